@@ -1,0 +1,1 @@
+"""Multi-turn evaluations of LLM agents, run at the floor that the rate limit sets."""

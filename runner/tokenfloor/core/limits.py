@@ -1,0 +1,27 @@
+"""The things that a provider limits, and what it says about them in a reply."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Dimension = Literal["requests", "tokens", "input_tokens", "output_tokens"]
+Period = Literal["minute", "day"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one reply's headers, or a refusal's text, say of one meter."""
+
+    dimension: Dimension
+    period: Period = "minute"
+    limit: int | None = None  # for each period
+    remaining: int | None = None
+    coarseness: int = 0  # how far `remaining` may be from the truth, by rounding
+    window_ends_in_seconds: float | None = None  # only when the reset header shows a fixed window
+    refills: bool = False  # only when the reset header shows a bucket that refills continuously
+    for_key: bool = False  # a project's or a workspace's own limit, inside the organisation's
+
+
+@dataclass(frozen=True)
+class LimitReport:
+    organisation: str | None = None
+    readings: tuple[Reading, ...] = ()

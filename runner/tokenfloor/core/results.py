@@ -1,0 +1,51 @@
+"""How a conversation was graded."""
+
+from typing import Literal
+
+from tokenfloor.core.record import Record
+from tokenfloor.core.transcript import Ending, Turn
+
+Status = Literal["passed", "failed", "errored"]
+
+
+class Breach(Record):
+    turn: int | None  # None when it is about the conversation as a whole
+    message: str  # reads alone: "turn 9: book_flight price 610 is above 600"
+
+
+class CheckResult(Record):
+    check: str  # the check in words
+    exercised: bool = True  # False when the tool that it constrains was never called
+    breaches: tuple[Breach, ...] = ()
+
+
+class TurnScore(Record):
+    turn: int
+    score: int | None  # 1 to 5; None is unscored
+    reason: str = ""
+    raw: str | None = None  # the judge's reply, kept when it could not be read
+
+
+class Verdict(Record):
+    passed: bool | None  # None is unscored
+    reason: str = ""
+    raw: str | None = None
+
+
+class Outcome(Record):
+    conversation: str
+    scenario: str
+    repeat: int  # from 1
+    arm: str | None = None
+    tags: tuple[str, ...] = ()
+    status: Status
+    problems: tuple[str, ...] = ()  # why it failed or errored, a line each
+    ending: Ending
+    checks: tuple[CheckResult, ...] = ()
+    scores: tuple[TurnScore, ...] = ()
+    verdict: Verdict | None = None
+
+
+class Transcript(Record):
+    conversation: str
+    turns: tuple[Turn, ...]

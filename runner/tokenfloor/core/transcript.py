@@ -1,0 +1,52 @@
+"""What was said in a conversation, free of any provider's wire format."""
+
+from typing import Literal
+
+from tokenfloor.core.record import Json, Record
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: Json | None  # None when the model wrote something that is not a JSON object
+    raw_arguments: str | None = None  # what it wrote, in that case
+
+
+class Message(Record):
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None  # on a tool's result
+    is_error: bool = False  # on a tool's result: the call did not succeed
+    native: Json | None = None  # what the provider wants back untouched, such as signed thinking blocks
+
+
+class Turn(Record):
+    """The user's words, and all that the agent and its tools added in answer."""
+
+    number: int  # from 1
+    user: str
+    scripted: bool
+    messages: tuple[Message, ...] = ()
+    agent_seconds: float = 0  # without waits for the bucket
+
+    @property
+    def reply(self) -> str:
+        """All the text that the user was shown."""
+        return "\n\n".join(m.text for m in self.messages if m.role == "assistant" and m.text)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for message in self.messages for call in message.tool_calls]
+
+    def result_of(self, call: ToolCall) -> Message | None:
+        return next((m for m in self.messages if m.tool_call_id == call.id), None)
+
+
+class Ending(Record):
+    by: Literal["script", "turn_limit", "user", "tool", "agent_failure", "error"]
+    reason: str
+
+
+def history(turns: "list[Turn] | tuple[Turn, ...]") -> list[Message]:
+    return [message for turn in turns for message in (Message(role="user", text=turn.user), *turn.messages)]
