@@ -1,0 +1,243 @@
+"""The stand-in provider: admits, charges and answers requests on loopback."""
+
+import asyncio
+import hashlib
+import json
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from threading import Thread
+from typing import Self
+
+from aiohttp import web
+
+from tokenfloor.core.limits import Dimension
+from tokenfloor.core.transcript import ToolCall
+from tokenfloor.core.usage import Usage
+from tokenfloor.sandbox.books import Books, Call
+from tokenfloor.sandbox.cache import Lookup, Prefix, PromptCache, extend
+from tokenfloor.sandbox.chat_wire import ChatWire
+from tokenfloor.sandbox.hooks import Answer, Hang, Raw
+from tokenfloor.sandbox.messages_wire import MessagesWire
+from tokenfloor.sandbox.meter import Meter
+from tokenfloor.sandbox.plain_model import plain_answer
+from tokenfloor.sandbox.request import Request, read_request
+from tokenfloor.sandbox.settings import Settings
+from tokenfloor.sandbox.wire import Completion, Meters, Shortfall, Wire
+
+OPEN_ACCOUNT = "org-sandbox"
+MOST_REQUEST_BYTES = 32 * 1024 * 1024
+
+
+class Sandbox:
+    """Serves `url`/v1/chat/completions and `url`/v1/messages. `respond` and `intercept` may be set at any time."""
+
+    url: str
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self.respond = self.settings.respond
+        self.intercept = self.settings.intercept
+        self.books = Books()
+        self._meters: dict[tuple[str, str | None], Meters] = {}
+        self._cache = PromptCache(self.settings.cache_minimum_tokens, self.settings.cache_seconds)
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(client_max_size=MOST_REQUEST_BYTES)
+        app.router.add_post("/v1/chat/completions", partial(self._handle, ChatWire()))
+        app.router.add_post("/v1/messages", partial(self._handle, MessagesWire()))
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.settings.port, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    async def _handle(self, wire: Wire, http: web.Request) -> web.StreamResponse:
+        written = await http.read()
+        try:
+            body = json.loads(written)
+        except ValueError:
+            body = None
+        secret = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")
+        body = body if isinstance(body, dict) else {}
+        books = self.books
+        call = Call(
+            number=len(books.calls) + 1,
+            at=time.monotonic(),
+            model=str(body.get("model", "")),
+            body=body,
+            body_hash=hashlib.sha256(written).hexdigest(),
+            account=OPEN_ACCOUNT if self.settings.secrets is None else self.settings.secrets.get(secret),
+        )
+        books.calls.append(call)
+        books.in_flight += 1
+        books.peak_in_flight = max(books.peak_in_flight, books.in_flight)
+        try:
+            outcome = await self._intercepted(call) or await self._serve(wire, http, call, secret)
+            if not isinstance(outcome, Raw):
+                return outcome
+            call.status = outcome.status
+            return _response(outcome)
+        finally:
+            books.in_flight -= 1
+            call.ended_at = time.monotonic()
+
+    async def _intercepted(self, call: Call) -> Raw | None:
+        scripted = self.intercept(call.number, call.body) if self.intercept else None
+        if isinstance(scripted, Hang):
+            await (asyncio.Event().wait() if scripted.seconds is None else asyncio.sleep(scripted.seconds))
+            return None
+        return scripted
+
+    async def _serve(self, wire: Wire, http: web.Request, call: Call, secret: str) -> web.StreamResponse | Raw:
+        if call.account is None:
+            return wire.wrong_secret(secret)
+        try:
+            request = read_request(call.body)
+            wire.check(request)
+        except KeyError as missing:
+            return wire.bad_request(f"The request is not a JSON object with the field {missing}.")
+        except (TypeError, AttributeError, ValueError) as fault:
+            return wire.bad_request(str(fault))
+
+        input_tokens, lookup = self._look_up(wire, call.account, request)
+        completion = self._complete(call, request, input_tokens, lookup)
+        first, last = self._charges(wire, request, completion.usage)
+        meters = self._meters_of(call.account, request.model)
+        if shortfall := _shortfall(call.account, request.model, meters, first):
+            refusal = wire.refusal(shortfall)
+            return Raw(refusal.status, {**self._headers(wire, call.account, meters), **refusal.headers}, refusal.body)
+
+        await _charge(call, meters, first)
+        call.status, call.usage = 200, completion.usage
+        headers = self._headers(wire, call.account, meters)
+        writing_seconds = completion.usage.output_tokens * self.settings.seconds_per_output_token
+        try:
+            await asyncio.sleep(self.settings.latency_seconds)
+            self._cache.keep(lookup)  # not sooner: calls that are sent together each pay for the write
+            if call.body.get("stream"):
+                return await _stream(http, headers, list(wire.events(completion, call.body)), writing_seconds)
+            await asyncio.sleep(writing_seconds)
+            return Raw(200, headers, wire.whole(completion))
+        finally:
+            await _charge(call, meters, last)
+
+    def _tokens(self, text: str) -> int:
+        return math.ceil(len(text.encode(errors="replace")) / self.settings.bytes_per_token)
+
+    def _look_up(self, wire: Wire, account: str, request: Request) -> tuple[int, Lookup]:
+        prefixes = [Prefix(repr((account, request.model)).encode(), tokens=0, marked=False)]
+        for block in request.blocks:
+            prefixes.append(extend(prefixes[-1], block.text, self._tokens(block.text), block.marked))
+        if not self.settings.caching:
+            return prefixes[-1].tokens, Lookup()
+        return prefixes[-1].tokens, (self._cache.explicit if wire.explicit_cache else self._cache.automatic)(prefixes)
+
+    def _complete(self, call: Call, request: Request, input_tokens: int, lookup: Lookup) -> Completion:
+        answer = self.respond(call.body) if self.respond else None
+        if answer is None:
+            answer = plain_answer(request, call.body_hash)
+        elif isinstance(answer, str):
+            answer = Answer(answer)
+        text = answer.text
+        tool_calls = tuple(
+            ToolCall(id=f"{call.body_hash[:16]}{index}", name=name, arguments=arguments)
+            for index, (name, arguments) in enumerate(answer.tool_calls)
+        )
+        wanted = max(1, self._tokens(text + "".join(c.name + json.dumps(c.arguments) for c in tool_calls)))
+        written = wanted if request.max_tokens is None else min(wanted, request.max_tokens)
+        if written < wanted:
+            text, tool_calls = text[: int(written * self.settings.bytes_per_token)], ()
+        usage = Usage(
+            input_tokens=input_tokens,
+            cache_read_tokens=lookup.read_tokens,
+            cache_write_tokens=lookup.write_tokens,
+            output_tokens=written,
+        )
+        return Completion(call.number, request.model, text, tool_calls, written < wanted, usage)
+
+    def _charges(self, wire: Wire, request: Request, usage: Usage) -> tuple[dict[Dimension, int], dict[Dimension, int]]:
+        """What each meter loses at admission, and at the end."""
+        stated = self.settings.cache_reads_count
+        reads_count = wire.cache_reads_count if stated is None else stated
+        counted = usage.input_tokens - (0 if reads_count else usage.cache_read_tokens)
+        first, last = wire.tokens_charged(request, counted, usage.output_tokens)
+        return (
+            {"requests": 1, "tokens": first, "input_tokens": counted, "output_tokens": 0},
+            {"tokens": last, "output_tokens": usage.output_tokens},
+        )
+
+    def _meters_of(self, account: str, model: str) -> Meters:
+        owner = (account, model if self.settings.per_model else None)
+        if owner not in self._meters:
+            limits, burst_seconds = self.settings.limits, self.settings.burst_seconds
+            self._meters[owner] = {dimension: Meter(limit, burst_seconds) for dimension, limit in limits.items()}
+        return self._meters[owner]
+
+    def _headers(self, wire: Wire, account: str, meters: Meters) -> dict[str, str]:
+        return wire.limit_headers(account, meters) if self.settings.headers else {}
+
+
+@contextmanager
+def serve_in_thread(settings: Settings | None = None) -> Iterator[Sandbox]:
+    """A sandbox on an event loop of its own, for callers that block."""
+    sandbox = Sandbox(settings)
+    started: Future[None] = Future()
+    leaving: Future[None] = Future()
+
+    async def serve() -> None:
+        try:
+            async with sandbox:
+                started.set_result(None)
+                await asyncio.wrap_future(leaving)
+        except OSError as fault:
+            started.set_exception(fault)
+
+    thread = Thread(target=lambda: asyncio.run(serve()), name="sandbox", daemon=True)
+    thread.start()
+    try:
+        started.result()
+        yield sandbox
+    finally:
+        leaving.set_result(None)
+        thread.join()
+
+
+def _shortfall(account: str, model: str, meters: Meters, charges: dict[Dimension, int]) -> Shortfall | None:
+    for dimension, meter in meters.items():
+        if charges[dimension] > meter.capacity:
+            return Shortfall(account, model, dimension, meter, charges[dimension], None)
+    waits = {dimension: meter.seconds_until(charges[dimension]) for dimension, meter in meters.items()}
+    if not any(waits.values()):
+        return None
+    scarcest = max(waits, key=waits.__getitem__)
+    return Shortfall(account, model, scarcest, meters[scarcest], charges[scarcest], waits[scarcest])
+
+
+async def _charge(call: Call, meters: Meters, charges: dict[Dimension, int]) -> None:
+    for dimension, amount in charges.items():
+        call.charged[dimension] = call.charged.get(dimension, 0) + amount
+        if dimension in meters:
+            await meters[dimension].take(amount)
+
+
+def _response(raw: Raw) -> web.Response:
+    text = raw.body if isinstance(raw.body, str) else json.dumps(raw.body)
+    response = web.Response(status=raw.status, text=text, content_type="application/json")
+    response.headers.update(raw.headers)
+    return response
+
+
+async def _stream(http: web.Request, headers: dict[str, str], events: list[str], seconds: float) -> web.StreamResponse:
+    response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream"})
+    await response.prepare(http)
+    for event in events:
+        await response.write(event.encode())
+        await asyncio.sleep(seconds / len(events))
+    return response

@@ -1,0 +1,44 @@
+"""How a sandbox behaves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tokenfloor.core.limits import Dimension
+from tokenfloor.sandbox.hooks import Intercept, Respond
+
+
+@dataclass(frozen=True)
+class Settings:
+    port: int = 0  # 0 takes any free one
+
+    # Each account's allowance. None is no limit.
+    tokens_per_minute: int | None = None
+    input_tokens_per_minute: int | None = None
+    output_tokens_per_minute: int | None = None
+    requests_per_minute: int | None = None
+    burst_seconds: float = 60  # a full bucket holds this much refill
+    per_model: bool = False  # each model has the whole allowance to itself
+    secrets: Mapping[str, str] | None = None  # secret to account; None lets anyone in, on one account
+    headers: bool = True  # the limit headers and the organisation's
+
+    latency_seconds: float = 0
+    seconds_per_output_token: float = 0
+    bytes_per_token: float = 4
+
+    caching: bool = True
+    cache_reads_count: bool | None = None  # against the limit; None is yes on Chat Completions, no on Messages
+    cache_minimum_tokens: int = 1024
+    cache_seconds: float = 300
+
+    respond: Respond | None = None
+    intercept: Intercept | None = None
+
+    @property
+    def limits(self) -> dict[Dimension, int]:
+        stated: dict[Dimension, int | None] = {
+            "requests": self.requests_per_minute,
+            "tokens": self.tokens_per_minute,
+            "input_tokens": self.input_tokens_per_minute,
+            "output_tokens": self.output_tokens_per_minute,
+        }
+        return {dimension: limit for dimension, limit in stated.items() if limit is not None}

@@ -1,0 +1,70 @@
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import support
+from tokenfloor.sandbox import Settings, serve_in_thread
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """TOKENFLOOR_HOME. No test sees the runs, the Redis or the secrets of the person who runs it."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("TOKENFLOOR_HOME", str(folder))
+    for name in ("TOKENFLOOR_REDIS_URL", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _process_redis():
+    with support.RedisServer(durable=False) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(_process_redis):
+    """An empty Redis, which no test that runs at the same time shares."""
+    with _process_redis.client() as client:
+        client.flushall()
+    return _process_redis.url
+
+
+@pytest.fixture
+def own_redis():
+    """A Redis that the test may `stop()` or `kill()`, and `start()` again at the same `url` with its data."""
+    with support.RedisServer(durable=True) as server:
+        yield server
+
+
+@pytest.fixture
+def sandbox():
+    """`sandbox(**settings)` starts a stand-in provider, which stops after the test."""
+    with ExitStack() as running:
+        yield lambda **chosen: running.enter_context(serve_in_thread(Settings(**chosen)))
+
+
+@pytest.fixture
+def wait_until():
+    return support.wait_until
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the folder ../shared beside the repository")
+    return SHARED
