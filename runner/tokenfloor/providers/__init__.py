@@ -1,0 +1,1 @@
+"""What differs between providers: wire formats, charging rules, limit headers, refusals and prices."""

@@ -1,0 +1,34 @@
+"""Refusals that a changed request cures. None of the changes alters what the model is asked."""
+
+import re
+
+from tokenfloor.providers.complaints import read_complaint
+
+NEW_CAP_NAME = "max_completion_tokens"
+OLD_CAP_NAME = "max_tokens"
+NO_SCHEMA = "no_schema"
+NO_CACHE_MARKS = "no_cache_marks"
+
+_UNWANTED = re.compile(
+    r"unsupported|not support|n't support|only supported|enabled only|unrecogni[sz]ed|unknown|unexpected|unavailable"
+    r"|not (?:permitted|allowed|available|implemented)|extra_forbidden|must be one of|input should be"
+)
+
+
+def quirk_for(status: int, body: bytes) -> str | None:
+    """The quirk to pass to `build_request` from now on, if there is one that answers this refusal."""
+    if status not in (400, 422):
+        return None
+    complaint = read_complaint(body)
+    words = " ".join((complaint.parameter, complaint.message, *sorted(complaint.labels))).lower()
+    if not _UNWANTED.search(words):
+        return None
+    if re.search(r"prompt_cache_|cache_control", words):
+        return NO_CACHE_MARKS
+    if re.search(r"response_format|json_schema|output_config(?!\.effort)|output.format|structured output", words):
+        return NO_SCHEMA
+    # The name that is refused comes first: "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+    refused = re.search(r"max_(completion_)?tokens", words)
+    if not refused or complaint.says("too large", "at most", "less than", "greater than"):
+        return None
+    return OLD_CAP_NAME if refused[1] else NEW_CAP_NAME

@@ -1,0 +1,179 @@
+"""What to do about an answer that is not a reply: wait, retry, fail the call or stop the run."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Literal, cast
+from urllib.parse import quote
+
+from tokenfloor.core.limits import Dimension, Reading
+from tokenfloor.providers.complaints import Complaint, read_complaint
+from tokenfloor.providers.documents import as_objects, as_text
+from tokenfloor.providers.quantities import DURATION, count, duration_seconds, number
+from tokenfloor.spec.config import Key
+
+Action = Literal["wait", "retry", "fail", "stop"]
+
+LONGEST_WAIT_SECONDS = 15 * 60
+_REASON_CHARACTERS = 300
+_HIDDEN = "[secret]"
+
+_ACCOUNT_LABELS = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_usage_limit_exceeded",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "enforced_spend_limit_reached",
+    "billing_hard_limit_reached",
+    "billing_not_active",
+    "billing_error",
+    "authentication_error",
+    "permission_error",
+    "invalid_api_key",
+    "api_key_invalid",
+    "model_not_found",
+    "unknown_model",
+    "deploymentnotfound",
+)
+_ACCOUNT_PHRASES = ("reached your specified", "credit balance is too low", "api key not valid", "not a valid model")
+_THIS_CALL_LABELS = ("context_length_exceeded", "exceed_context_size_error", "request_too_large", "content_filter")
+_THIS_CALL_PHRASES = (
+    "request too large",
+    "prompt is too long",
+    "context size",
+    "maximum context length",
+    "input was flagged",
+)
+_THROTTLE_LABELS = ("rate_limit_exceeded", "rate_limit_error", "ratelimitreached", "resource_exhausted")
+
+_METER = r"(?P<what>requests|(?:(?:input|output)[ _])?tokens) per (?P<period>min|day)"
+_NAMED_LIMITS = (
+    re.compile(rf"on {_METER}[^:]{{0,20}}: limit:? (?P<limit>\d[\d,]*)"),
+    re.compile(rf"limit of (?P<limit>\d[\d,]*) {_METER}"),
+)
+_WAIT_IN_UNITS = re.compile(rf"(?:try again|retry) in ({DURATION.pattern})\b", re.IGNORECASE)
+_WAIT_IN_SECONDS = re.compile(r"(?:try again in|retry after|wait) ([\d.]+) seconds?", re.IGNORECASE)
+_MASKED_SECRET = re.compile(r"(?<![\w-])[\w-]+\*{3,}[\w-]*|(?<!\*)\*{4,}[\w-]+|\bsk-[\w-]{0,20}\.{3}\w+")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    action: Action
+    reason: str  # the provider's words, which may echo a secret: `scrub` them before they are kept or shown
+    retry_after_seconds: float | None = None
+    reading: Reading | None = None  # the limit that the text names
+
+
+def classify(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> Refusal:
+    """Status 200 stands for a body that held no reply."""
+    named = {name.lower(): value for name, value in headers.items()}
+    complaint = read_complaint(body)
+    reason = _one_line(complaint.message) or f"HTTP {status} with no explanation"
+    if 300 <= status < 400:  # following it would carry the secret to wherever it points
+        return Refusal("stop", f"HTTP {status}: the server redirects, so base_url is not the API's address")
+    if status == 200:
+        status = _status_meant(complaint)
+        named.pop("retry-after", None)  # Anthropic has sent one with good replies too
+    wait, reading = _retry_after(named, complaint), _named_limit(complaint)
+    action = _action(key, status, named.get("x-should-retry", "").lower(), complaint, wait)
+    if action in ("wait", "retry") and wait and wait > LONGEST_WAIT_SECONDS:
+        hours, minutes = divmod(math.ceil(wait / 60), 60)
+        return Refusal("stop", f"{reason} (resets in {hours} h {minutes} min)", wait, reading)
+    # Gemini's delay is a few seconds even when it is the day's quota that is spent.
+    if action == "wait" and reading and reading.period == "day" and (wait is None or _violations(complaint)):
+        return Refusal("stop", f"{reason} (the daily limit is spent)", None, reading)
+    return Refusal(action, reason, wait, reading)
+
+
+def _status_meant(complaint: Complaint) -> int:
+    """The status that an error inside a 200 would have had on its own."""
+    if coded := next((label for label in sorted(complaint.labels) if re.fullmatch(r"[45]\d\d", label)), None):
+        return int(coded)
+    if complaint.labelled(*_THROTTLE_LABELS):
+        return 429
+    return 400 if complaint.labelled("invalid_request_error", "invalid_prompt") else 502
+
+
+def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait: float | None) -> Action:
+    if complaint.labelled(*_ACCOUNT_LABELS) or complaint.says(*_ACCOUNT_PHRASES):
+        return "stop"
+    if status == 413 or complaint.labelled(*_THIS_CALL_LABELS) or complaint.says(*_THIS_CALL_PHRASES):
+        return "fail"
+    if status in (401, 402, 403, 404, 405, 407, 410):
+        return "stop"
+    if any(str(violation.get("quotaValue")) == "0" for violation in _violations(complaint)):
+        return "stop"
+    # For a call larger than the whole limit, this header is all that Anthropic changes.
+    if should_retry == "false" and not (status == 429 and wait):
+        return "fail"
+    if status == 429 and key.provider == "azure" and complaint.says("high demand", "temporarily unable"):
+        return "retry"
+    if status == 429 or complaint.labelled("slow_down"):
+        return "wait"
+    return "retry" if status >= 500 or status in (408, 409) or should_retry == "true" else "fail"
+
+
+def _retry_after(named: Mapping[str, str], complaint: Complaint) -> float | None:
+    milliseconds, header = number(named.get("retry-after-ms")), named.get("retry-after")
+    seconds = number(header) if number(header) is not None else _seconds_until(header, named.get("date"))
+    # The milliseconds are the finer figure when the seconds are only their rounding. Azure has sent 0 beside 1.
+    if milliseconds and (seconds is None or seconds - 1 < milliseconds / 1000):
+        return milliseconds / 1000
+    if seconds:
+        return seconds
+    hints = [duration_seconds(as_text(detail.get("retryDelay"))) for detail in complaint.details]
+    hints += map(duration_seconds, _WAIT_IN_UNITS.findall(complaint.message))
+    hints += map(number, _WAIT_IN_SECONDS.findall(complaint.message))
+    return max(filter(None, hints), default=None)
+
+
+def _seconds_until(date: str | None, sent: str | None) -> float | None:
+    if not date:
+        return None
+    try:
+        now = parsedate_to_datetime(sent) if sent else datetime.now(UTC)
+        return max(0, (parsedate_to_datetime(date) - now).total_seconds())
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def _violations(complaint: Complaint) -> list[Mapping[str, object]]:
+    return [violation for detail in complaint.details for violation in as_objects(detail.get("violations"))]
+
+
+def _named_limit(complaint: Complaint) -> Reading | None:
+    for pattern in _NAMED_LIMITS:
+        if (found := pattern.search(complaint.message.lower())) and (limit := count(found["limit"].replace(",", ""))):
+            dimension = cast(Dimension, found["what"].replace(" ", "_"))
+            return Reading(dimension, "day" if found["period"] == "day" else "minute", limit)
+    quotas = [(as_text(v.get("quotaId")), count(str(v.get("quotaValue"))) or None) for v in _violations(complaint)]
+    for name, limit in sorted(quotas, key=lambda quota: "PerDay" not in quota[0]):
+        if "PerDay" in name or "PerMinute" in name:
+            return Reading("tokens" if "Token" in name else "requests", "day" if "PerDay" in name else "minute", limit)
+    return None
+
+
+def _one_line(text: str) -> str:
+    line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    if len(line) <= _REASON_CHARACTERS:
+        return line
+    # Cut between words, because `scrub` would not know half a secret.
+    return f"{line[:_REASON_CHARACTERS].rpartition(' ')[0]} …".lstrip()
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    """Without the secrets: whole, escaped, or partly masked as OpenAI echoes them."""
+    forms = {
+        form for secret in secrets if secret for form in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1])
+    }
+    for form in sorted(forms, key=len, reverse=True):
+        # A local server's stand-in secret, such as "x", is also part of ordinary words.
+        text = (
+            text.replace(form, _HIDDEN) if len(form) >= 8 else re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", _HIDDEN, text)
+        )
+    return _MASKED_SECRET.sub(_HIDDEN, text)

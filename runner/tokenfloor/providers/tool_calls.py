@@ -1,0 +1,31 @@
+"""Tool calls as models really write them: with broken arguments, and without ids."""
+
+import hashlib
+from collections.abc import Iterable
+
+from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import ToolCall
+from tokenfloor.providers.documents import as_text, parse, serialise
+
+
+def read_tool_calls(written: Iterable[tuple[object, object, object]], body: bytes) -> tuple[ToolCall, ...]:
+    """From (id, name, arguments). A missing or repeated id is replaced, since results are matched by it."""
+    calls: dict[str, ToolCall] = {}
+    for index, (given_id, name, arguments) in enumerate(written):
+        call_id = as_text(given_id)
+        if not call_id or call_id in calls:
+            call_id = f"call_{hashlib.sha256(body).hexdigest()[:16]}_{index}"
+        value = arguments
+        if arguments is None or isinstance(arguments, str):
+            value = parse(arguments) if arguments and arguments.strip() else {}
+        if isinstance(value, dict):
+            calls[call_id] = ToolCall(id=call_id, name=as_text(name), arguments=value)
+        else:
+            raw = as_text(arguments) or serialise(arguments).decode()
+            calls[call_id] = ToolCall(id=call_id, name=as_text(name), arguments=None, raw_arguments=raw)
+    return tuple(calls.values())
+
+
+def arguments_to_send(call: ToolCall) -> Json:
+    """Most servers refuse a history whose arguments are not an object, so broken ones go back wrapped in one."""
+    return {"invalid_json": call.raw_arguments or ""} if call.arguments is None else call.arguments
