@@ -1,0 +1,1 @@
+"""Config and suite files: what they may hold, and how they are read."""

@@ -1,0 +1,190 @@
+"""tokenfloor.yaml: keys, their allowances, and the models on them. It holds no secrets."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from tokenfloor.core.money import Price
+from tokenfloor.spec.values import Count, FieldError, Name, Names, Spec, Text
+
+CONFIG_NAME = "tokenfloor.yaml"
+DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_SECRET_HEADER = re.compile(
+    r"auth|(api|subscription|access|virtual|functions)[-_]?key|token$|secret|passw|cookie", re.I
+)
+_SECRET_VALUE = re.compile(r"\s*(bearer |basic |sk-)", re.I)
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must be the name of a variable, such as OPENAI_API_KEY; the secret itself goes in .env")
+    return name
+
+
+def _base_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\x00-\x20]", url):
+        raise ValueError("must be an address such as https://host/v1 or http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc:
+        raise ValueError("must hold no credentials; name a variable with `env`")
+    if "?" in url or "#" in url:
+        raise ValueError("must have no query; use `env` for a secret, and `api_version` for Azure's version")
+    if ending := re.search(r"/(chat/completions|v1/messages)/?$", url):
+        raise ValueError(f"must stop before {ending[0]}, which is added to each call")
+    return url.rstrip("/")
+
+
+def redis_address(url: str) -> str:
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("must start with redis://, rediss:// or unix://")
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        raise ValueError("has a host or a port that cannot be read") from None
+    return url
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
+
+
+class Limits(Spec):
+    """An allowance. What is left out is learned from the provider."""
+
+    tokens_per_minute: Count | None = None
+    input_tokens_per_minute: Count | None = None
+    output_tokens_per_minute: Count | None = None
+    requests_per_minute: Count | None = None
+    tokens_per_day: Count | None = None
+    requests_per_day: Count | None = None
+    max_in_flight: Count | None = None
+    burst_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
+    """The size of the provider's bucket, or its window."""
+
+
+class FromEnv(Spec):
+    """A header's value that is kept in an environment variable."""
+
+    env: Variable
+
+
+def _header_value(value: Any) -> Any:
+    return value if isinstance(value, str) else FromEnv.model_validate(value)
+
+
+class Key(Spec):
+    provider: Literal["openai", "anthropic", "azure"]
+    """openai is also for any compatible server."""
+    base_url: Annotated[str, AfterValidator(_base_url)] = ""
+    """By default, OpenAI's or Anthropic's own."""
+    env: Variable | None = None
+    """The variable that holds the secret."""
+    token_command: Annotated[list[Text], Field(min_length=1)] | None = None
+    """In place of env: a command, as a list of words, that prints a token."""
+    headers: dict[str, Annotated[str | FromEnv, BeforeValidator(_header_value)]] = {}
+    api_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] | None = None
+    """Selects Azure's dated URL form."""
+    limits: Limits = Limits()
+    hold_to: Limits | None = None
+    """A share that this key never passes, whatever the provider offers."""
+    shares: Name | None = None
+    """Another key, whose allowance this one draws on."""
+    headroom: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The part of the bucket that is left for other traffic, once that shows."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
+
+    _places: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def wire_format(self) -> Literal["openai", "anthropic"]:
+        return "anthropic" if self.provider == "anthropic" else "openai"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_url(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "base_url" not in fields and str(fields.get("provider")) in DEFAULT_URLS:
+            return fields | {"base_url": DEFAULT_URLS[fields["provider"]]}
+        return fields
+
+    @field_validator("headers")
+    @classmethod
+    def _no_secret_headers(cls, headers: dict[str, str | FromEnv]) -> dict[str, str | FromEnv]:
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError("has a name that no header can have")
+            if isinstance(value, str) and (_SECRET_HEADER.search(name) or _SECRET_VALUE.match(value)):
+                raise FieldError(name, "would put a secret in the config; write {env: VARIABLE}")
+            if isinstance(value, str) and not HEADER_VALUE.fullmatch(value):
+                raise FieldError(name, "must be one line of ASCII")
+        return headers
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.base_url:
+            raise ValueError("needs a `base_url`, such as https://RESOURCE.openai.azure.com/openai/v1")
+        if self.env and self.token_command:
+            raise FieldError("token_command", "cannot go with `env`; keep one")
+        if not (self.env or self.token_command) and self.base_url in DEFAULT_URLS.values():
+            raise ValueError("needs `env`, the variable that holds its secret (or a `base_url`, for a local server)")
+        if self.api_version and self.provider != "azure":
+            raise FieldError("api_version", "is only for `provider: azure`")
+        if self.shares and self.limits != Limits():
+            raise FieldError("limits", "cannot go with `shares`; state them on the other key, or use `hold_to`")
+        return self
+
+
+Usd = Annotated[Decimal, Field(ge=0, max_digits=30)]
+
+
+class StatedPrice(Spec):
+    """USD for a million tokens. A cache price that is left out is the input price."""
+
+    input: Usd
+    output: Usd
+    cache_read: Usd | None = None
+    cache_write: Usd | None = None
+
+
+def _strict_price(price: Any) -> Any:
+    return price if isinstance(price, Price) else dict(StatedPrice.model_validate(price))
+
+
+class Model(Spec):
+    key: Annotated[Names, Field(min_length=1)]
+    """A key's name, or a list of them to spread the calls over."""
+    name: Name
+    """The provider's name for the model; on Azure, the deployment."""
+    price: Annotated[Price, BeforeValidator(_strict_price, json_schema_input_type=StatedPrice)] | None = None
+    limits: Limits | None = None
+    """An allowance that this model has to itself."""
+    cache: bool = True
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(self.key))
+
+
+class Config(Spec):
+    redis_url: Annotated[str, AfterValidator(redis_address)] | None = Field(default=None, repr=False)
+    """Left out, a private Redis is started. TOKENFLOOR_REDIS_URL overrides it."""
+    keys: dict[Name, Key]
+    models: dict[Name, Model]
+    path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)
+
+
+def load_config(path: Path | None = None) -> Config:
+    """Read the config at `path`, or else the nearest one, and the .env beside it."""
+    from tokenfloor.spec.config_file import find_config, read_config  # which builds the models above
+
+    return read_config(path or find_config(Path.cwd()))

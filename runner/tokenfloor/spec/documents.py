@@ -1,0 +1,104 @@
+"""What is read from a file: plain lists and dicts that remember the line of each entry."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokenfloor.core.errors import InputError
+
+MAX_FILE_BYTES = 50_000_000
+MAX_VALUES = 5_000_000  # in a suite, with aliases, defaults and named files written out
+MAX_CHARACTERS = 200_000_000  # likewise
+MAX_NESTING = 64
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Fields(dict[str, Any]):
+    __slots__ = ("place", "places")
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.places: dict[str, Place] = {}
+
+    def put(self, name: str, value: Any, place: Place) -> None:
+        self[name] = value
+        self.places[name] = place
+
+    def overlaid(self, other: "Fields") -> "Fields":
+        both = Fields(other.place)
+        both.update(self | other)
+        both.places = self.places | other.places
+        return both
+
+
+class Items(list[Any]):
+    __slots__ = ("places",)
+
+    def __init__(self) -> None:
+        self.places: list[Place] = []
+
+    def put(self, value: Any, place: Place) -> None:
+        self.append(value)
+        self.places.append(place)
+
+
+def place_of(fields: Fields, *path: str | int) -> Place:
+    """The line of the entry at `path`, or of the nearest one around it that the file has."""
+    place = fields.place
+    node: Any = fields
+    for step in path:
+        if isinstance(node, Fields) and str(step) in node:
+            place, node = node.places[str(step)], node[str(step)]
+        elif isinstance(node, Items) and isinstance(step, int) and step < len(node):
+            place, node = node.places[step], node[step]
+        else:
+            break
+    return place
+
+
+class Budget:
+    """Bounds what a small file can grow into."""
+
+    def __init__(self) -> None:
+        self.values = self.characters = 0
+
+    def spend(self, place: Place, values: int, characters: int) -> None:
+        self.values += values
+        self.characters += characters
+        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
+            raise InputError(
+                f"{place}: with aliases, defaults and files written out, this passes the limit of "
+                f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters; split it"
+            )
+
+    def spend_on(self, place: Place, value: Any, times: int = 1, depth: int = 0) -> None:
+        if depth > MAX_NESTING:
+            raise too_deep(place)
+        self.spend(place, times, times * len(value) if isinstance(value, str) else 0)
+        if isinstance(value, dict | list):
+            for part in (*value, *value.values()) if isinstance(value, dict) else value:
+                self.spend_on(place, part, times, depth + 1)
+
+
+def too_deep(place: Place) -> InputError:
+    return InputError(f"{place}: nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: is not UTF-8; save it as UTF-8 (in Excel, as CSV UTF-8)") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None

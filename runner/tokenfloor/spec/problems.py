@@ -1,0 +1,144 @@
+"""Gathers everything that is wrong with a file, so that one try shows it all."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.spec.documents import Fields, Place, place_of
+from tokenfloor.spec.values import FieldError
+
+MAX_SHOWN = 100
+
+M = TypeVar("M", bound=BaseModel)
+
+_MAPPING = "must be a mapping of `name: value` lines; check its indentation"
+_WORDING = {
+    "missing": "is missing",
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "list_type": "must be a list, such as [a, b] or lines that start with a dash",
+    "too_short": "is empty",
+    "string_type": "must be text; put it in quotes if it has a colon or starts with a bracket",
+    "int_parsing": "must be a whole number, in digits alone",
+    "float_parsing": "must be a number, such as 0.5, with no unit",
+    "decimal_parsing": "must be a number, such as 0.5, with no unit or currency",
+    "bool_parsing": "must be true or false",
+    "timezone_aware": "needs a time zone, such as Z or +01:00",
+}
+
+
+def nearest(name: str, known: Collection[str], cutoff: float = 0.6) -> str | None:
+    folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name[:200].casefold(), folded, n=1, cutoff=cutoff)
+    return folded[close[0]] if close else None
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    if close := nearest(name, known):
+        return f"; did you mean {close!r}?"
+    return f"; choose from {', '.join(sorted(known))}" if 0 < len(known) <= 20 else ""
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._found: dict[tuple[Place, str], None] = {}  # a fault in the defaults is found once for each scenario
+
+    def add(self, place: Place, message: str) -> None:
+        self._found[place, message] = None
+        if len(self._found) > MAX_SHOWN:
+            self.raise_any()
+
+    @contextmanager
+    def reading(self, place: Place) -> Iterator[None]:
+        """Note that a file named at `place` cannot be read, and go on with the rest."""
+        try:
+            yield
+        except _Report:
+            raise
+        except InputError as error:
+            self.add(place, str(error))
+
+    def validate(self, model: type[M], fields: Fields, *prefix: str) -> M | None:
+        try:
+            return model.model_validate(fields)
+        except ValidationError as invalid:
+            errors = invalid.errors(include_url=False)
+        misspelt = set()
+        for error in sorted(errors, key=lambda error: error["type"] == "missing"):
+            path = [step for step in error["loc"] if step != "[key]"]
+            if isinstance(cause := error.get("ctx", {}).get("error"), FieldError):
+                path.append(cause.field)
+            if error["type"] == "extra_forbidden":
+                name, known = str(path[-1]), _names_at(model, path[:-1])
+                misspelt.add((*path[:-1], nearest(name, known)))
+                message = f"is not a known key{_likely_fix(name, error['input'], known, model, path)}"
+            elif error["type"] == "missing" and tuple(path) in misspelt:
+                continue
+            else:
+                message = _in_words(error)
+            label = ".".join(step for step in (*prefix, *path) if isinstance(step, str))
+            self.add(place_of(fields, *path), f"{label or model.__name__.lower()} {message}")
+        return None
+
+    def raise_any(self) -> None:
+        if not self._found:
+            return
+        found = sorted(self._found, key=lambda problem: problem[0])
+        lines = [_printable(f"{place}: {message}") for place, message in found[:MAX_SHOWN]]
+        if len(found) > MAX_SHOWN:
+            lines.append(f"Stopped after {MAX_SHOWN} problems.")
+        raise _Report("\n".join(lines))
+
+
+class _Report(InputError):
+    """All the problems that were found."""
+
+
+def _printable(line: str) -> str:
+    shown = line if len(line) <= 1_000 else f"{line[:600]} … {line[-300:]}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
+
+
+def _in_words(error: ErrorDetails) -> str:
+    if error["input"] is None and error["type"].endswith("_type"):
+        return "has no value; give it one or remove it"
+    return _WORDING.get(error["type"]) or re.sub(r"^(Value error, |Input |String |Decimal input )", "", error["msg"])
+
+
+def _likely_fix(name: str, value: Any, known: list[str], model: type[BaseModel], path: Sequence[str | int]) -> str:
+    if any(name in _names_at(model, path[:depth]) for depth in range(len(path) - 1)):
+        return " here; it is probably indented too far"
+    for field in known:
+        if name in _names_at(model, [*path[:-1], field]) or name in _names_at(model, [*path[:-1], field, 0]):
+            return (
+                f" here; did you mean {close!r}?"
+                if (close := nearest(name, known, 0.8))
+                else f" here; it goes under `{field}`"
+            )
+    if value is None and " " in name:
+        return "; inside {…}, text with a comma needs quotes"
+    if name in ("vars", "variables", "metadata") and "data" in known:
+        return "; a scenario's own values go under `data`, and its `checks` beside that"
+    return suggestion(name, known)
+
+
+def _names_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
+    """The keys that are allowed at `path`."""
+    kind: Any = model
+    for step in path:
+        if step in getattr(kind, "model_fields", ()):
+            kind = kind.model_fields[step].annotation
+        elif get_origin(kind) in (list, dict):
+            kind = get_args(kind)[-1]
+        else:
+            return []
+        while get_origin(kind) in (Annotated, Union, UnionType):
+            kind = get_args(kind)[0]
+    return [name for name, field in getattr(kind, "model_fields", {}).items() if not field.exclude]

@@ -1,0 +1,57 @@
+"""Reads secrets from the environment, at the moment they are needed. No message here holds a value."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.spec.config import HEADER_VALUE, Config, Key
+from tokenfloor.spec.problems import suggestion
+
+# Some secrets are valid names of variables, so only what looks like words is ever repeated.
+_PLAINLY_A_NAME = re.compile(r"(?=.{1,64}$)[A-Z]{1,15}[0-9]{0,3}(_+([A-Z0-9]{1,15}))*")
+
+
+def secret_of(name: str, key: Key) -> str | None:
+    """None for a key with no `env`: it has a token command, or needs no secret."""
+    return _read(name, key, "env", key.env) if key.env else None
+
+
+def headers_of(name: str, key: Key) -> dict[str, str]:
+    return {
+        header: value if isinstance(value, str) else _read(name, key, f"headers.{header}", value.env)
+        for header, value in key.headers.items()
+    }
+
+
+def require_secrets(config: Config, model_names: Iterable[str]) -> None:
+    """Raise one error that names every secret which these models need and lack."""
+    faults = []
+    for model in model_names:
+        if model not in config.models:
+            faults.append(f"{config.path}: has no model {model!r}{suggestion(model, config.models)}")
+            continue
+        for name in config.models[model].keys:
+            for read in (secret_of, headers_of):
+                try:
+                    read(name, config.keys[name])
+                except InputError as error:
+                    faults.append(str(error))
+    if faults:
+        raise InputError("\n".join(dict.fromkeys(faults)))
+
+
+def _read(name: str, key: Key, field: str, variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if value and HEADER_VALUE.fullmatch(value):
+        return value
+    if value:
+        fault = "has a line break or a character outside ASCII, which cannot go in a header; copy it again"
+    else:
+        fault = f"is {'empty' if variable in os.environ else 'not set'}; export it, or put it in .env beside the config"
+    if variable in os.environ or _PLAINLY_A_NAME.fullmatch(variable):
+        fault = f"needs {variable}, which {fault}"
+    else:
+        fault = f"names a variable that {fault}. `env` takes the variable's name, never the secret itself"
+    place = f"{key._places[field]}: " if field in key._places else ""
+    raise InputError(f"{place}key {name!r} {fault}")

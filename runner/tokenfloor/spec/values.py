@@ -1,0 +1,91 @@
+"""The kinds of value that configs and suites are made of."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from tokenfloor.core.record import Json
+
+MAX_TURNS = 1_000
+
+_BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
+# YAML 1.2's numbers, but for those with leading zeros: 007 is a code, and would not survive as 7.
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,300})|0o[0-7]{1,300}|0x[0-9a-fA-F]{1,300}")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+
+
+class Unquoted(str):
+    """A value as it was typed. Its field decides whether `1.10` is that text or a number."""
+
+    __slots__ = ()
+
+    def meaning(self) -> bool | int | float | str:
+        if self in _BOOLEANS:
+            return _BOOLEANS[self]
+        if _INTEGER.fullmatch(self):
+            return int(self, 0)
+        if _FLOAT.fullmatch(self):
+            return float(self)
+        return math.nan if _NOT_FINITE.fullmatch(self) else str(self)
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        hide_input_in_errors=True,  # the input may be a secret in the wrong place
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class FieldError(ValueError):
+    """A fault that takes several fields to see, and that belongs on the line of one of them."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, Unquoted):
+        value = value.meaning()
+    if isinstance(value, dict):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("holds a number that is not finite; if it is text, put it in quotes")
+    if isinstance(value, str):
+        value.encode()  # half of a surrogate pair could be neither stored nor sent
+    return value
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    return text
+
+
+def _name(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text):
+        raise ValueError("must be one line, with no control characters")
+    return _filled(text).strip()
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, AfterValidator(_filled)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_name)]
+Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+Count = Annotated[int, Field(ge=1, le=10**15)]
+TurnNumber = Annotated[int, Field(ge=1, le=MAX_TURNS)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+JsonValue = Annotated[Any, BeforeValidator(as_json)]
+JsonObject = Annotated[Json, BeforeValidator(as_json)]
