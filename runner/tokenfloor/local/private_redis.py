@@ -1,0 +1,203 @@
+"""The Redis that a user's commands share when none is configured.
+
+Three file locks decide who starts and stops it. The system frees each when its holder dies, so none goes stale:
+  door.lock    exclusive, while a command arrives or leaves
+  users.lock   shared, by every command that is using the server
+  server.lock  exclusive, by the server itself: it says whether one is running, with no process id to trust
+"""
+
+import fcntl
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tokenfloor.core.errors import InputError, TokenfloorError
+
+PATIENCE_SECONDS = 30  # for a server that says nothing; one that is loading its data may take as long as it needs
+POLL_SECONDS = 0.01
+SOCKETS = Path("/tmp")  # a socket's path may have 103 bytes on macOS, and neither home nor TMPDIR need be short
+INHERITED_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH")  # the rest may hold secrets
+INSTALL_COMMANDS = {
+    "brew": "brew install redis",
+    "apt-get": "sudo apt-get install redis-server",
+    "dnf": "sudo dnf install valkey",
+    "pacman": "sudo pacman -S valkey",
+    "apk": "sudo apk add redis",
+    "micromamba": "micromamba install -c conda-forge redis-server",
+}
+
+
+@contextmanager
+def private_redis(home: Path) -> Iterator[str]:
+    """Yields the URL of the server that keeps its data under `home`, which runs until its last user leaves."""
+    folder = _folder(home)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        users = (folder / "users.lock").open("ab")
+    except OSError as fault:
+        raise InputError(f"Cannot keep data in {folder}: {fault.strerror}. Set TOKENFLOOR_HOME.") from None
+    with users:
+        server = _Server(folder)
+        try:
+            with _door(folder):
+                fcntl.flock(users, fcntl.LOCK_SH)
+                url = server.ready_url()
+            yield url
+        finally:
+            with _door(folder):
+                fcntl.flock(users, fcntl.LOCK_UN)
+                last = _try_lock(users)
+                fcntl.flock(users, fcntl.LOCK_UN)
+                if last:
+                    server.stop()
+
+
+def has_data(home: Path) -> bool:
+    """Whether anything was ever stored, so that a command that only looks need not start a server."""
+    folder = _folder(home)
+    # Redis 7 writes a first snapshot even of nothing. Any later one has replaced a log of writes.
+    if any(not snapshot.name.endswith(".1.base.rdb") for snapshot in folder.rglob("*.rdb")):
+        return True
+    return any(log.stat().st_size for log in folder.rglob("*.aof"))
+
+
+class _Server:
+    """To be used only with the door locked."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._log = folder / "redis.log"
+        self._socket_link = folder / "socket-folder"
+
+    def ready_url(self) -> str:
+        started = False
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            if not self._running():
+                if started:
+                    last_lines = self._log.read_text(errors="replace").splitlines()[-5:]
+                    raise TokenfloorError("\n".join([f"Redis did not start. From {self._log}:", *last_lines]))
+                self._start()
+                started = True
+            try:
+                with self._client() as client:
+                    client.dbsize()  # refused until the data is loaded
+                return f"unix://{self._socket()}"
+            except redis.BusyLoadingError:
+                deadline = time.monotonic() + PATIENCE_SECONDS
+            except (redis.ConnectionError, redis.TimeoutError):
+                pass
+            time.sleep(POLL_SECONDS)
+        raise self._silence()
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._running():
+            if time.monotonic() > deadline:
+                raise self._silence()
+            with suppress(redis.RedisError), self._client() as client:
+                client.shutdown()
+            time.sleep(POLL_SECONDS)
+        if sockets := self._socket_folder():
+            shutil.rmtree(sockets)
+        self._socket_link.unlink(missing_ok=True)
+
+    def _start(self) -> None:
+        program = _find_program()
+        if not self._socket_folder():  # after a crash, the old address brings the server's other users back too
+            self._socket_link.unlink(missing_ok=True)
+            self._socket_link.symlink_to(tempfile.mkdtemp(prefix="tokenfloor-", dir=SOCKETS))
+        options = {
+            "port": "0",
+            "unixsocket": str(self._socket()),
+            "unixsocketperm": "600",
+            "appendonly": "yes",
+            "save": "",
+            "daemonize": "yes",
+            "pidfile": "redis.pid",
+            "logfile": self._log.name,
+        }
+        self._log.unlink(missing_ok=True)
+        with (self._folder / "server.lock").open("ab") as alive, self._log.open("ab") as log:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            subprocess.run(
+                [program, *(word for name, value in options.items() for word in (f"--{name}", value))],
+                cwd=self._folder,
+                env={name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[alive.fileno()],
+                start_new_session=True,
+                umask=0o077,
+                check=False,
+            )
+
+    def _running(self) -> bool:
+        with (self._folder / "server.lock").open("ab") as alive:
+            return not _try_lock(alive)
+
+    def _socket_folder(self) -> Path | None:
+        """None unless it is still ours alone: once /tmp has been emptied, anyone could take the old name."""
+        with suppress(FileNotFoundError):
+            folder = self._socket_link.readlink()
+            found = folder.lstat()
+            private = stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o077
+            if private and folder.parent == SOCKETS:
+                return folder
+        return None
+
+    def _socket(self) -> Path:
+        if not (folder := self._socket_folder()):
+            raise self._silence()
+        return folder / "redis.sock"
+
+    def _client(self) -> redis.Redis:
+        return redis.Redis(unix_socket_path=str(self._socket()), socket_timeout=5, retry=Retry(NoBackoff(), 0))
+
+    def _silence(self) -> TokenfloorError:
+        return TokenfloorError(
+            f"The private Redis is running but cannot be reached. End the process that {self._folder / 'redis.pid'} "
+            "names, and try again: its data is kept."
+        )
+
+
+def _folder(home: Path) -> Path:
+    return home.absolute() / "redis"
+
+
+@contextmanager
+def _door(folder: Path) -> Iterator[None]:
+    with (folder / "door.lock").open("ab") as door:
+        fcntl.flock(door, fcntl.LOCK_EX)
+        yield
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _find_program() -> Path:
+    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return Path(found).absolute()
+    usual = INSTALL_COMMANDS["brew"] if sys.platform == "darwin" else "conda install -c conda-forge redis-server"
+    command = next((command for manager, command in INSTALL_COMMANDS.items() if shutil.which(manager)), usual)
+    if os.geteuid() == 0:
+        command = command.removeprefix("sudo ")
+    raise InputError(f"tokenfloor needs Redis, and there is no redis-server or valkey-server on PATH. Run: {command}")
