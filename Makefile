@@ -1,0 +1,50 @@
+# Each target first sets up what it needs: .venv, and Redis if there is none on PATH.
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+REFEREE := ../shared/referee/race.py
+TEST_PROCESSES ?= 3
+CASES ?= orbit one-worker eight-workers anthropic cached output-bound request-bound azure byte-metered production \
+	overstated unstated per-model silent faults two-accounts one-account real-time large
+
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin
+
+.PHONY: help setup demo lint test test-live race bench
+
+help:
+	@echo "make demo       run the Orbit suite against a stand-in provider, with no key"
+	@echo "make test       lint, check types and imports, and run the tests"
+	@echo "make test-live  run a small suite against a real model, served on this machine"
+	@echo "make race       run the timed races; CASES=\"orbit azure\" picks some"
+	@echo "make bench      run the benchmarks"
+
+$(INSTALLED): pyproject.toml
+	@scripts/make-venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
+	@touch $@
+
+setup: $(INSTALLED)
+	@scripts/get-redis
+
+demo: setup
+	$(BIN)/tokenfloor demo
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup lint
+	$(BIN)/pytest -q -n $(TEST_PROCESSES)
+
+test-live: setup
+	@scripts/get-live-model
+	scripts/with-live-model $(BIN)/pytest -m live tests/live
+
+race: setup
+	@test -f $(REFEREE) || { echo "The races need $(REFEREE), which is not there." >&2; exit 1; }
+	$(BIN)/python $(REFEREE) $(CASES)
+
+bench: setup
+	$(BIN)/python benchmarks/run.py
