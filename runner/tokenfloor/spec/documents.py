@@ -62,6 +62,10 @@ def place_of(fields: Fields, *path: str | int) -> Place:
     return place
 
 
+class OverLimit(InputError):
+    """Reading stops at once, without looking for further problems."""
+
+
 class Budget:
     """Bounds what a small file can grow into."""
 
@@ -72,7 +76,7 @@ class Budget:
         self.values += values
         self.characters += characters
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
-            raise InputError(
+            raise OverLimit(
                 f"{place}: with aliases, defaults and files written out, this passes the limit of "
                 f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters; split it"
             )
@@ -87,7 +91,7 @@ class Budget:
 
 
 def too_deep(place: Place) -> InputError:
-    return InputError(f"{place}: nested deeper than the limit of {MAX_NESTING} levels")
+    return OverLimit(f"{place}: nested deeper than the limit of {MAX_NESTING} levels")
 
 
 def read_text(path: Path) -> str:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import Fields, Place, place_of
+from tokenfloor.spec.documents import Fields, OverLimit, Place, place_of
 from tokenfloor.spec.values import FieldError
 
 MAX_SHOWN = 100
@@ -60,10 +60,14 @@ class Problems:
         """Note that a file named at `place` cannot be read, and go on with the rest."""
         try:
             yield
-        except _Report:
+        except OverLimit:
             raise
         except InputError as error:
-            self.add(place, str(error))
+            located = re.match(r"(.+?):([0-9]+): (.*)", str(error), re.DOTALL)
+            if located:
+                self.add(Place(located[1], int(located[2])), located[3])
+            else:
+                self.add(place, str(error))
 
     def validate(self, model: type[M], fields: Fields, *prefix: str) -> M | None:
         try:
@@ -94,11 +98,7 @@ class Problems:
         lines = [_printable(f"{place}: {message}") for place, message in found[:MAX_SHOWN]]
         if len(found) > MAX_SHOWN:
             lines.append(f"Stopped after {MAX_SHOWN} problems.")
-        raise _Report("\n".join(lines))
-
-
-class _Report(InputError):
-    """All the problems that were found."""
+        raise (OverLimit if len(found) > MAX_SHOWN else InputError)("\n".join(lines))
 
 
 def _printable(line: str) -> str:

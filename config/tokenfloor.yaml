@@ -1,0 +1,27 @@
+# yaml-language-server: $schema=../schemas/config.schema.json
+keys:
+  openai:
+    provider: openai
+    env: OPENAI_API_KEY
+    hold_to: {tokens_per_minute: 300000}      # production uses this organisation too
+  anthropic:
+    provider: anthropic
+    env: ANTHROPIC_API_KEY
+    limits: {input_tokens_per_minute: 450000, output_tokens_per_minute: 90000, requests_per_minute: 1000}
+  azure:
+    provider: azure
+    base_url: https://example.openai.azure.com/openai/v1
+    token_command: [az, account, get-access-token, --resource, "https://cognitiveservices.azure.com",
+                    --query, accessToken, --output, tsv]
+  laptop:
+    provider: openai
+    base_url: http://127.0.0.1:8080/v1
+    limits: {max_in_flight: 4}
+models:
+  mid:
+    key: anthropic
+    name: claude-sonnet-4-5
+    price: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}
+  small: {key: [openai, azure], name: gpt-4.1-mini}
+  grader: {key: openai, name: gpt-4.1}
+  local: {key: laptop, name: local, price: {input: 0, output: 0}}

@@ -1,0 +1,94 @@
+"""Whether a scenario can be played and graded as its author meant, given the rest of its suite."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tokenfloor.spec.checks import KINDS, Check, path_steps
+from tokenfloor.spec.documents import Fields, Place, place_of
+from tokenfloor.spec.problems import nearest, suggestion
+from tokenfloor.spec.suite import Scenario, Tool
+
+Fault = tuple[Place, str]
+
+_NEVER_DATA = ("checks", "criteria", "script", "max_turns", "end_on_tool")
+_SWALLOWED_CHECKS = re.compile(r"\n *checks: *(\[|\n *- )")
+_OPEN_SCHEMA = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a suite gives each of its scenarios."""
+
+    has_user: bool
+    has_judge: bool
+    tools: dict[str, Tool | None]  # None for one that has faults of its own
+    default_checks: int
+
+
+def misplaced(fields: Fields) -> Iterator[Fault]:
+    """Fields that were indented too far, and so became data or text."""
+    if isinstance(data := fields.get("data"), Fields):
+        for name in data:
+            if name in _NEVER_DATA:
+                yield data.places[name], f"`{name}` under `data` would do nothing; move it left, beside `data`"
+            else:
+                yield from _checks_within(name, data[name], data.places[name])
+    script = fields.get("script")
+    for holder in (fields, script) if isinstance(script, Fields) else (fields,):
+        for name, text in holder.items():
+            if isinstance(text, str) and _SWALLOWED_CHECKS.search(text):
+                yield holder.places[name], f"the text of `{name}` has taken in the `checks:` below it; move that left"
+
+
+def _checks_within(name: str, value: Any, place: Place) -> Iterator[Fault]:
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, Fields):
+            reads_as_check = item.keys() <= Check.model_fields.keys() and not item.keys().isdisjoint(KINDS)
+            if reads_as_check and nearest(name, ["checks", "assert"]):
+                yield place, f"`{name}` under `data` would check nothing; put it in `checks`, beside `data`"
+                return
+            for inner in item:
+                yield from _checks_within(inner, item[inner], item.places[inner])
+
+
+def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fault]:
+    name = f"scenario {scenario.id!r}"
+    if not scenario.checks and not setting.has_judge:
+        yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`"
+    if scenario.criteria and not setting.has_judge:
+        yield place_of(fields, "criteria"), "criteria are for a judge, and the suite has none; add `judge`"
+    if len(scenario.script) < scenario.last_turn:
+        turn = next(n for n in range(1, scenario.last_turn + 1) if n not in scenario.script)
+        if not setting.has_user:
+            yield fields.place, f"{name} has no words for turn {turn}; script it, or give the suite a `user`"
+        elif not scenario.goal.strip():
+            yield fields.place, f"{name} leaves turn {turn} to the simulated user, who needs a `goal`"
+    for tool in scenario.end_on_tool:
+        if tool not in setting.tools:
+            yield place_of(fields, "end_on_tool"), _no_tool(tool, setting)
+    for index, check in enumerate(scenario.checks):
+        for fault in _tool_faults(check, setting):
+            yield place_of(fields, "checks", index), fault
+        # A default's range may run past the end of a short scenario, as long as it starts inside it.
+        reach = check.from_turn if index < setting.default_checks else check.to_turn or check.from_turn
+        if reach > scenario.last_turn:
+            fault = f"this check names turn {reach}, but {name} ends at turn {scenario.last_turn}"
+            yield place_of(fields, "checks", index), fault
+
+
+def _no_tool(name: str, setting: Setting) -> str:
+    return f"the agent has no tool {name!r}{suggestion(name, setting.tools) or '; add it under agent.tools'}"
+
+
+def _tool_faults(check: Check, setting: Setting) -> Iterator[str]:
+    yield from (_no_tool(name, setting) for name in check.tool_names() if name not in setting.tools)
+    if check.tool and check.argument and (tool := setting.tools.get(check.tool)):
+        known, first = tool.parameters.get("properties"), path_steps(check.argument)[0]
+        is_closed = known and not any(tool.parameters.get(word) for word in _OPEN_SCHEMA)
+        if is_closed and known and first not in known and check.argument not in known:
+            yield f"{tool.name} has no argument {first!r}{suggestion(first, known)}"
+    for call in check.exactly or ():
+        if (tool := setting.tools.get(call.tool)) and tool.error and not tool.read_only:
+            yield f"`exactly` wants {tool.name} to succeed, but that tool always gives an error; use `called`"

@@ -1,0 +1,54 @@
+"""JSON Schemas of the files as people write them. `python -m tokenfloor.spec.schemas FOLDER` writes them."""
+
+import json
+import sys
+from pathlib import Path
+
+from tokenfloor.core.record import Json
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.includes import LONG_TEXTS
+from tokenfloor.spec.suite_file import SuiteFile
+
+_DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_FILE = {"$ref": "#/$defs/File"}
+_SCALAR = {"type": ["string", "number", "boolean"]}  # whatever is typed is kept as text
+_TEXT = {"anyOf": [_SCALAR, _FILE]}
+
+
+def suite_schema() -> Json:
+    schema = SuiteFile.model_json_schema()
+    models = schema["$defs"]
+    for model in models.values():
+        for name in model["properties"].keys() & LONG_TEXTS:
+            described = {key: value for key, value in model["properties"][name].items() if key == "description"}
+            model["properties"][name] = described | _TEXT
+    models["File"] = {
+        "type": "object",
+        "properties": {"file": {"type": "string", "description": "A path from this file's folder."}},
+        "required": ["file"],
+        "additionalProperties": False,
+    }
+    for name in ("contains", "lacks"):
+        models["Check"]["properties"][name]["anyOf"] = [_SCALAR]
+    scenario = models["Scenario"]
+    script = {"type": "object", "patternProperties": {"^[1-9][0-9]*$": _TEXT}, "additionalProperties": False}
+    scenario["properties"] |= {"id": _SCALAR, "opening": _TEXT, "script": script}
+    scenario["patternProperties"] = {"^turn_[1-9][0-9]*$": _TEXT}
+    shared = {name: field for name, field in scenario["properties"].items() if name != "id"}
+    described = {"description": schema["properties"]["defaults"]["description"]}
+    entry = {"anyOf": [{"$ref": "#/$defs/Scenario"}, _FILE]}
+    schema["properties"]["defaults"] = (
+        scenario | described | {"title": "Defaults", "properties": shared, "required": []}
+    )
+    schema["properties"]["scenarios"] = {"anyOf": [{"type": "array", "items": entry, "minItems": 1}, _FILE]}
+    return _DIALECT | schema | {"title": "Suite"}
+
+
+def schema_files() -> dict[str, str]:
+    schemas = {"config.schema.json": _DIALECT | Config.model_json_schema(), "suite.schema.json": suite_schema()}
+    return {name: json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
+
+
+if __name__ == "__main__":
+    for file_name, text in schema_files().items():
+        Path(sys.argv[1], file_name).write_text(text, encoding="utf-8")

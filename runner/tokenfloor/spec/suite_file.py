@@ -1,0 +1,165 @@
+"""Reads a suite file into a suite that needs no other file."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.usage import ROLES
+from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, place_of, read_text
+from tokenfloor.spec.includes import Includes
+from tokenfloor.spec.problems import Problems, suggestion
+from tokenfloor.spec.scenario_rules import Setting, faults, misplaced
+from tokenfloor.spec.suite import MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite, Tool
+from tokenfloor.spec.values import JsonObject
+from tokenfloor.spec.yaml_reader import read_yaml
+
+_TURN_KEY = re.compile(r"opening|turn_([0-9]+)")
+
+
+class SuiteFile(Suite):
+    """A suite as it is written."""
+
+    defaults: JsonObject = {}  # noqa: RUF012 (pydantic copies it)
+    """Scenario fields that apply to each. Checks and tags add to a scenario's own."""
+
+
+def read_suite(path: Path, models: Collection[str] | None) -> Suite:
+    problems, budget, top = Problems(), Budget(), Place(str(path), 1)
+    fields = read_yaml(read_text(path), top, problems, budget)
+    if not isinstance(fields, Fields):
+        raise InputError(
+            f"{top}: a suite is a mapping with `name`, `agent` and `scenarios`; `tokenfloor init` writes one"
+        )
+    includes = Includes(problems, budget)
+    for role in ROLES:
+        includes.read_texts(fields.get(role))
+    tools = _tools(fields, includes, problems)
+    stated = fields.get("scenarios")
+    if "scenarios" in fields:
+        fields["scenarios"] = []
+        if not stated:
+            problems.add(fields.places["scenarios"], "scenarios is empty")
+    head = problems.validate(SuiteFile, fields)
+    if models is not None:
+        _check_models(fields, models, problems)
+
+    defaults = _defaults(fields, includes, problems)
+    default_checks = len(checks) if isinstance(checks := defaults.get("checks"), list) else 0
+    setting = Setting(fields.get("user") is not None, fields.get("judge") is not None, tools, default_checks)
+    written: list[Fields] = []
+    for entry in includes.scenarios(stated or Items(), place_of(fields, "scenarios")):
+        if len(written) == MAX_SCENARIOS:
+            raise OverLimit(f"{entry.place}: more than the limit of {MAX_SCENARIOS:,} scenarios; split the suite")
+        includes.read_texts(entry)
+        written.append(entry)
+    budget.spend_on(defaults.place, defaults, times=len(written))
+    scenarios = _scenarios(written, defaults, setting, problems)
+    if head and len(scenarios) == len(written):
+        _check_whole(head, scenarios, fields, problems)
+    problems.raise_any()
+    assert head is not None
+    return Suite.model_construct(
+        **{name: getattr(head, name) for name in Suite.model_fields} | {"scenarios": scenarios}
+    )
+
+
+def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Tool | None]:
+    agent = fields.get("agent")
+    stated = agent.get("tools") if isinstance(agent, Fields) else None
+    tools: dict[str, Tool | None] = {}
+    for tool in stated if isinstance(stated, list) else ():
+        if isinstance(tool, Fields) and isinstance(name := tool.get("name"), str):
+            includes.read_texts(tool)
+            if name in tools:
+                problems.add(tool.place, f"there are two tools named {name!r}; keep one")
+            tools[str(name)] = Problems().validate(Tool, tool)  # its faults are reported with the agent's
+    return tools
+
+
+def _check_models(fields: Fields, models: Collection[str], problems: Problems) -> None:
+    for role in ROLES:
+        name = speaker.get("model") if isinstance(speaker := fields.get(role), Fields) else None
+        if isinstance(name, str) and name.strip() not in models:
+            problems.add(place_of(fields, role, "model"), f"the config has no model {name!r}{suggestion(name, models)}")
+
+
+def _defaults(fields: Fields, includes: Includes, problems: Problems) -> Fields:
+    defaults = fields.get("defaults")
+    if not isinstance(defaults, Fields):
+        return Fields(fields.place)
+    if "id" in defaults:
+        problems.add(defaults.places["id"], "an id cannot be a default; give each scenario its own")
+    includes.read_texts(defaults)
+    return _with_script(defaults, problems)
+
+
+def _with_script(fields: Fields, problems: Problems) -> Fields:
+    """Move `opening`, `turn_2`… into `script`."""
+    stated = fields.get("script", Fields(fields.place))
+    if not isinstance(stated, Fields):
+        return fields
+    moved, script = Fields(fields.place), Fields(fields.place).overlaid(stated)
+    for name, value in fields.items():
+        place = fields.places[name]
+        if not (turn := _TURN_KEY.fullmatch(name)):
+            moved.put(name, value, place)
+        elif (number := turn[1] or "1") in script:
+            problems.add(place, f"`{name}` gives turn {number} a second time; keep one")
+        else:
+            script.put(number, value, place)
+    if script:
+        moved.put("script", script, place_of(fields, "script"))
+    return moved
+
+
+def _with_defaults(own: Fields, defaults: Fields) -> Fields:
+    fields = defaults.overlaid(own)
+    for length, other in (("turns", "max_turns"), ("max_turns", "turns")):
+        if length in own and other not in own:
+            fields.pop(other, None)
+    for name in own.keys() & defaults.keys():
+        if name in ("script", "data") and isinstance(own[name], Fields) and isinstance(defaults[name], Fields):
+            fields[name] = defaults[name].overlaid(own[name])
+        elif name in ("checks", "tags"):
+            fields[name] = both = Items()
+            for source in (defaults, own):
+                for index, item in enumerate(source[name] if isinstance(source[name], list) else [source[name]]):
+                    both.put(item, place_of(source, name, index))
+    return fields
+
+
+def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, problems: Problems) -> list[Scenario]:
+    lookups = [name for name, tool in setting.tools.items() if tool and tool.read_only]
+    scenarios: list[Scenario] = []
+    seen: dict[str, Place] = {}
+    for own in written:
+        fields = _with_defaults(_with_script(own, problems), defaults)
+        for fault in misplaced(fields):
+            problems.add(*fault)
+        if isinstance(name := fields.get("id"), str):
+            if name.strip() in seen:
+                problems.add(fields.places["id"], f"the id {name!r} is already used at {seen[name.strip()]}")
+            seen.setdefault(name.strip(), fields.places["id"])
+        if (scenario := problems.validate(Scenario, fields)) is None:
+            continue
+        for fault in faults(scenario, fields, setting):
+            problems.add(*fault)
+        checks = [
+            check if check.exactly is None else check.model_copy(update={"ignore": sorted({*check.ignore, *lookups})})
+            for check in scenario.checks
+        ]
+        scenarios.append(scenario.model_copy(update={"checks": checks, "tags": list(dict.fromkeys(scenario.tags))}))
+    return scenarios
+
+
+def _check_whole(head: Suite, scenarios: list[Scenario], fields: Fields, problems: Problems) -> None:
+    if (total := len(scenarios) * head.repeats) > MAX_CONVERSATIONS:
+        problems.add(
+            place_of(fields, "repeats"), f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}"
+        )
+    known = {name for scenario in scenarios for name in (scenario.id, *scenario.tags)}
+    for index, name in enumerate(head.gate.must_pass if head.gate and scenarios else ()):
+        if name not in known:
+            place = place_of(fields, "gate", "must_pass", index)
+            problems.add(place, f"no scenario has the tag or id {name!r}{suggestion(name, known)}")
