@@ -48,9 +48,18 @@ _RULES = {
     "groq": Rules("input_plus_cap", cache_reads_are_free=True),
     "gemini": Rules("input"),
 }
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 _COUNTS_CACHE_READS = re.compile(r"claude-3[-.]5-haiku|claude-haiku-3[-.]5")
 
 
 def rules_for(key: Key, model_name: str = "") -> Rules:
     rules = _RULES[vendor_of(key)]
     return replace(rules, cache_reads_are_free=False) if _COUNTS_CACHE_READS.search(model_name) else rules
+
+
+def bills_cache_writes(key: Key, model_name: str) -> bool:
+    """Whether storing a prompt costs more than sending it: on Anthropic, and on OpenAI's models from GPT-5.6."""
+    vendor, version = vendor_of(key), _GPT_VERSION.match(model_name)
+    if version and vendor in ("openai", "azure"):
+        return (int(version[1]), int(version[2] or 0)) >= (5, 6)
+    return vendor == "anthropic"

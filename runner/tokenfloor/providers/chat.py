@@ -1,19 +1,18 @@
 """Chat Completions: OpenAI, Azure and every compatible server."""
 
-import re
 from itertools import groupby
 
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.providers import quirks as quirk
+from tokenfloor.providers.charging import bills_cache_writes
 from tokenfloor.providers.documents import as_object, as_objects, as_text, serialise
 from tokenfloor.providers.endpoints import vendor_of
 from tokenfloor.providers.tool_calls import arguments_to_send, read_tool_calls
 from tokenfloor.providers.usage import read_usage
 from tokenfloor.spec.config import Key, Model
 
-_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _REASONING_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")  # DeepSeek, OpenRouter, Gemini
 
@@ -29,7 +28,7 @@ def body_of(key: Key, model: Model, prompt: Prompt, quirks: frozenset[str]) -> t
     if prompt.schema and quirk.NO_SCHEMA not in quirks:
         schema = {"name": "answer", "strict": True, "schema": prompt.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    explicit = _pays_for_cache_writes(key, model) and quirk.NO_CACHE_MARKS not in quirks
+    explicit = bills_cache_writes(key, model.name) and quirk.NO_CACHE_MARKS not in quirks
     if explicit:  # the automatic breakpoint would pay to store endings that nothing reads
         body["prompt_cache_options"] = {"mode": "explicit"}
     body["messages"] = _messages(prompt, marked=explicit and model.cache)
@@ -43,13 +42,6 @@ def _cap_name(key: Key, quirks: frozenset[str]) -> str:
     vendor = vendor_of(key)
     takes_new = vendor == "openai" or (vendor == "azure" and not key.base_url.rstrip("/").endswith("/models"))
     return "max_completion_tokens" if takes_new and quirk.OLD_CAP_NAME not in quirks else "max_tokens"
-
-
-def _pays_for_cache_writes(key: Key, model: Model) -> bool:
-    version = _GPT_VERSION.match(model.name)
-    if not version or vendor_of(key) not in ("openai", "azure"):
-        return False
-    return (int(version[1]), int(version[2] or 0)) >= (5, 6)
 
 
 def _messages(prompt: Prompt, marked: bool) -> list[Json]:

@@ -19,8 +19,7 @@ def body_of(model: Model, prompt: Prompt, quirks: frozenset[str]) -> tuple[Json,
     body: Json = {"model": model.name, "max_tokens": prompt.max_tokens}
     if prompt.tools:
         body["tools"] = [
-            {"name": t.name, "description": t.description, "input_schema": {"type": "object"} | t.parameters}
-            for t in prompt.tools
+            {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools
         ]
     if prompt.schema and quirk.NO_SCHEMA not in quirks:
         schema = {"type": "json_schema", "schema": prompt.schema}

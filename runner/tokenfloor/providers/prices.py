@@ -7,17 +7,18 @@ from functools import cache
 from typing import Any
 
 from tokenfloor.core.money import Price, Tier
+from tokenfloor.providers.charging import bills_cache_writes
 from tokenfloor.spec.config import Key, Model
 
-ANTHROPIC_WRITE_PREMIUM = Decimal("1.25")
+CACHE_WRITE_PREMIUM = Decimal("1.25")
 _RELEASE_SUFFIX = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest)$")
 
 
 def price_of(key: Key, model: Model) -> Price | None:
     """None when it is unknown."""
     price = _listed(key.base_url, model.name.lower()) if model.price is None else model.price
-    if price and price.cache_write is None and key.provider == "anthropic":
-        return price.model_copy(update={"cache_write": price.input * ANTHROPIC_WRITE_PREMIUM})
+    if price and price.cache_write is None and bills_cache_writes(key, model.name):
+        return price.model_copy(update={"cache_write": price.input * CACHE_WRITE_PREMIUM})
     return price
 
 

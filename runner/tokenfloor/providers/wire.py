@@ -28,8 +28,6 @@ __all__ = [
 _MESSAGE_FRAME_BYTES = 8
 _TOOL_FRAME_BYTES = 48
 _NOT_FIRST_BYTE_OF_WIDE = bytes(range(0xC0))
-# These would unmeter the call, or change the shape of its reply.
-_NOT_FROM_PARAMS = frozenset({"max_tokens", "max_completion_tokens", "stream", "stream_options", "n"})
 
 
 class UnreadableReply(TokenfloorError):
@@ -47,7 +45,7 @@ def build_request(key: Key, model: Model, prompt: Prompt, quirks: frozenset[str]
     )
     if prompt.temperature is not None:
         fields["temperature"] = prompt.temperature
-    body = serialise({name: value for name, value in prompt.params.items() if name not in _NOT_FROM_PARAMS} | fields)
+    body = serialise(prompt.params | fields)
     definitions = b"".join(serialise(part) + b"\n" for part in leading if part)
     size = _size(prompt, body, len(definitions))
     return Request(api=api, model=model.name, body=body, size=size, prefix=definitions.decode() + prompt.system)
@@ -73,7 +71,8 @@ def _size(prompt: Prompt, body: bytes, definition_bytes: int) -> Size:
 def read_reply(api: Api, body: bytes) -> Reply:
     """The reply to a request from `build_request`, which speaks Chat Completions and Messages."""
     document = as_object(parse(body))
-    reply = None if document.get("error") else (messages if api == "messages" else chat).reply_in(document, body)
+    reply_in = messages.reply_in if api == "messages" else chat.reply_in
+    reply = None if document.get("error") else reply_in(document, body)
     if reply is None:
         raise UnreadableReply(read_usage(api, document))
     return reply
