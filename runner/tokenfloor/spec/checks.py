@@ -68,7 +68,7 @@ class Check(Spec):
     never_called: Name | None = None
     exactly: list[ExpectedCall] | None = None
     """The calls that succeed are these and no others, in any order."""
-    ignore: Names = []
+    ignore: Names = Field(default=[])
     """Tools that `exactly` leaves out, besides the agent's read_only ones."""
     contains: Text | None = None
     """Some reply has this text, in any case."""

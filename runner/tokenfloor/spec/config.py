@@ -92,7 +92,7 @@ class Key(Spec):
     """The variable that holds the secret."""
     token_command: Annotated[list[Text], Field(min_length=1)] | None = None
     """In place of env: a command, as a list of words, that prints a token."""
-    headers: dict[str, Annotated[str | FromEnv, BeforeValidator(_header_value)]] = {}
+    headers: dict[str, Annotated[str | FromEnv, BeforeValidator(_header_value)]] = Field(default={})
     api_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] | None = None
     """Selects Azure's dated URL form."""
     limits: Limits = Limits()

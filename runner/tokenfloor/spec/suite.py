@@ -77,10 +77,16 @@ def _each_turn_once(script: object) -> object:
     return script
 
 
+def _in_order(script: dict[int, str]) -> dict[int, str]:
+    return dict(sorted(script.items()))
+
+
 class Tool(Spec):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
     description: str = ""
-    parameters: Annotated[JsonObject, AfterValidator(_object_schema)] = {"type": "object", "properties": {}}
+    parameters: Annotated[JsonObject, AfterValidator(_object_schema)] = Field(
+        default={"type": "object", "properties": {}}
+    )
     """A JSON Schema of the arguments."""
     result: JsonValue = None
     """What every call returns."""
@@ -103,7 +109,7 @@ class Speaker(Spec):
     """A name under `models` in the config."""
     max_tokens: Count = 1024
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    params: Annotated[JsonObject, AfterValidator(_extra_fields)] = {}
+    params: Annotated[JsonObject, AfterValidator(_extra_fields)] = Field(default={})
     """Further fields of the request body."""
 
 
@@ -111,7 +117,7 @@ class Agent(Speaker):
     system: str = ""
     max_steps: Annotated[int, Field(ge=1, le=1_000)] = 20
     """The most model calls in one turn. An agent that needs more has failed."""
-    tools: list[Tool] = []
+    tools: list[Tool] = Field(default=[])
 
 
 class SimulatedUser(Speaker):
@@ -134,17 +140,19 @@ class Scenario(Spec):
     """Exactly this many turns are played."""
     max_turns: TurnNumber | None = None
     """The simulated user may stop sooner."""
-    end_on_tool: Names = []
+    end_on_tool: Names = Field(default=[])
     """The conversation ends with the turn in which one of these is called."""
-    script: Annotated[dict[TurnNumber, Text], BeforeValidator(_each_turn_once)] = {}
+    script: Annotated[dict[TurnNumber, Text], BeforeValidator(_each_turn_once), AfterValidator(_in_order)] = Field(
+        default={}
+    )
     """The user's exact words, by turn."""
-    checks: list[WrittenCheck] = []
-    tags: Names = []
+    checks: list[WrittenCheck] = Field(default=[])
+    tags: Names = Field(default=[])
     criteria: str = ""
     """What the judge's verdict asks for."""
     reference: str = ""
     """A right answer, shown to the judge."""
-    data: JsonObject = {}
+    data: JsonObject = Field(default={})
 
     @property
     def last_turn(self) -> int:
@@ -163,7 +171,7 @@ class Scenario(Spec):
 
 class Gate(Spec):
     pass_rate: Fraction | None = None
-    must_pass: Names = []
+    must_pass: Names = Field(default=[])
     """Tags or ids whose every conversation must pass."""
     max_errored: Fraction = 0
     max_cost_usd: Annotated[float, Field(gt=0)] | None = None

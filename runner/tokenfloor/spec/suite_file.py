@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from pydantic import Field
+
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, place_of, read_text
@@ -20,7 +22,7 @@ _TURN_KEY = re.compile(r"opening|turn_([0-9]+)")
 class SuiteFile(Suite):
     """A suite as it is written."""
 
-    defaults: JsonObject = {}  # noqa: RUF012 (pydantic copies it)
+    defaults: JsonObject = Field(default={})
     """Scenario fields that apply to each. Checks and tags add to a scenario's own."""
 
 
@@ -59,9 +61,7 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
         _check_whole(head, scenarios, fields, problems)
     problems.raise_any()
     assert head is not None
-    return Suite.model_construct(
-        **{name: getattr(head, name) for name in Suite.model_fields} | {"scenarios": scenarios}
-    )
+    return Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | {"scenarios": scenarios})
 
 
 def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Tool | None]:

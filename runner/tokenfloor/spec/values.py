@@ -81,10 +81,17 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _whole(value: Any) -> Any:
+    # pydantic would read 400.000, which is how much of the world writes 400,000, as 400.
+    if isinstance(value, str) and re.search(r"\.[0-9]{3}", value):
+        raise ValueError("must be a whole number, in digits alone")
+    return value
+
+
 Text = Annotated[str, AfterValidator(_filled)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
-Count = Annotated[int, Field(ge=1, le=10**15)]
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
 TurnNumber = Annotated[int, Field(ge=1, le=MAX_TURNS)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 JsonValue = Annotated[Any, BeforeValidator(as_json)]

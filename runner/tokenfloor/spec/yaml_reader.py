@@ -4,6 +4,7 @@ Only libyaml's parser is used, for its speed. What a value means is settled here
 YAML 1.1's surprises (`no`, `12:30`, dates) can arise, and nothing in a file can name a Python object.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.values import Unquoted
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_NUMBER_SIGN = re.compile(r" #[0-9]")  # "order #12 is late" would silently become "order"
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _TAGS = {None, *_TEXT_TAGS, *(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "map", "seq"))}
 
@@ -28,10 +30,11 @@ def read_yaml(text: str, start: Place, problems: Problems, budget: Budget) -> An
         mark = (error.context_mark if unclosed else None) or error.problem_mark
         line = start.line + (mark.line if mark else 0)
         begun = f" ({error.context} from line {start.line + error.context_mark.line})" if error.context_mark else ""
-        raise InputError(
-            f"{start.file}:{line}: is not valid YAML: {error.problem}{begun}; "
-            "indent with spaces, and put text that has ': ' or starts with punctuation in quotes"
-        ) from None
+        fix = "indent with spaces, and put text that has ': ' or starts with punctuation in quotes"
+        if odd_space := re.search(r"(:|^ *-?)\xa0", text, re.MULTILINE):
+            odd_line = start.line + text.count("\n", 0, odd_space.start())
+            fix = f"line {odd_line} has a no-break space; type a plain one"
+        raise InputError(f"{start.file}:{line}: is not valid YAML: {error.problem}{begun}; {fix}") from None
     except yaml.reader.ReaderError as error:
         line = start.line + text.encode().count(b"\n", 0, error.position)
         raise InputError(
@@ -42,7 +45,7 @@ def read_yaml(text: str, start: Place, problems: Problems, budget: Budget) -> An
 class _Reader:
     def __init__(self, text: str, start: Place, problems: Problems, budget: Budget) -> None:
         self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.CBaseLoader)
-        self._start, self._problems, self._budget = start, problems, budget
+        self._text, self._start, self._problems, self._budget = text, start, problems, budget
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # with its values, characters and height
         self._deepest = 0
 
@@ -75,6 +78,8 @@ class _Reader:
             value = event.value
             if not event.style and event.tag not in _TEXT_TAGS:
                 value = None if value in _NULLS else Unquoted(value)
+                if _NUMBER_SIGN.match(self._text, event.end_mark.index):
+                    self._problems.add(self._place(event), "# starts a comment, which cuts this text short; quote it")
         else:
             budget.spend(self._start, 1, 0)
             value = self._items(depth) if isinstance(event, yaml.SequenceStartEvent) else self._fields(event, depth)
