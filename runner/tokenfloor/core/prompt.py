@@ -31,3 +31,4 @@ class Reply(Record):
     message: Message
     usage: Usage | None  # None when the provider reported none
     finish: Literal["stop", "tool_calls", "length", "refusal"] = "stop"
+    seconds: float = 0  # how long the provider took

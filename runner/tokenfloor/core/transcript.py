@@ -1,5 +1,7 @@
 """What was said in a conversation, free of any provider's wire format."""
 
+from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Literal
 
 from tokenfloor.core.record import Json, Record
@@ -29,6 +31,7 @@ class Turn(Record):
     scripted: bool
     messages: tuple[Message, ...] = ()
     agent_seconds: float = 0  # without waits for the bucket
+    broken: bool = False  # the agent failed before it had answered
 
     @property
     def reply(self) -> str:
@@ -40,7 +43,9 @@ class Turn(Record):
         return [call for message in self.messages for call in message.tool_calls]
 
     def result_of(self, call: ToolCall) -> Message | None:
-        return next((m for m in self.messages if m.tool_call_id == call.id), None)
+        """The first after the call, since some servers use an id again in a later step."""
+        after = dropwhile(lambda m: not any(made is call for made in m.tool_calls), self.messages)
+        return next((m for m in after if m.tool_call_id == call.id), None)
 
 
 class Ending(Record):
@@ -48,5 +53,5 @@ class Ending(Record):
     reason: str
 
 
-def history(turns: "list[Turn] | tuple[Turn, ...]") -> list[Message]:
+def history(turns: Sequence[Turn]) -> list[Message]:
     return [message for turn in turns for message in (Message(role="user", text=turn.user), *turn.messages)]

@@ -1,0 +1,116 @@
+-- Grants a desk's first waiters what fits now, in order, and posts a ticket for the first that must wait.
+-- args: route, desk, run, keys (the run's), lease_seconds,
+--       waiters [{attempt, conversation, epoch, rank, arrived, amounts, least, prefix, row}]
+-- reply: {account, answers: {attempt: {result, ...}}, wait}, where a result is granted, halted, too_large
+--        or exhausted, and `wait` is the seconds until the desk should ask again unless it is woken
+local route, keys = args.route, args.keys
+local account = load_account(account_of(route.credential))
+local leases, deadlines = account_key(account.id, ':leases'), account_key(account.id, ':deadlines')
+local run = redis.call('HMGET', keys.run, 'state', 'priority')
+local priority = run[2] or '0'
+local ALONE_SECONDS = 10  -- the longest that others wait for a call that goes first
+
+-- After a silence it may be Redis that was away, so living workers get time to renew first.
+local function free_dead_leases()
+  if now - (account.asked_at or 0) > args.lease_seconds / 3 then account.awake_since = now end
+  account.asked_at = now
+  if now - account.awake_since <= args.lease_seconds / 3 then return end
+  for _, attempt in ipairs(redis.call('ZRANGEBYSCORE', deadlines, '-inf', now)) do
+    local lease = remove_lease(account.id, attempt)
+    if lease then end_lease(account, lease) end
+  end
+end
+
+local function refusal(pools, waiter)
+  for _, pool in ipairs(pools) do
+    for name, meter in pairs(pool.meters) do
+      local least = waiter.least[meter.dimension]
+      if applies(meter, route) and meter.source ~= 'feel' and least > capacity(meter) then
+        return {result = 'too_large', meter = name, amount = least, capacity = capacity(meter)}
+      end
+      if applies(meter, route) and meter.period > 60 and meter.level < least then
+        return {result = 'exhausted', meter = name, capacity = capacity(meter),
+          full_in = (capacity(meter) - meter.level) / rate(meter)}
+      end
+    end
+  end
+end
+
+local function wait_of(pools, ticket, prefix)
+  local longest, wakeable = 0, false
+  for _, pool in ipairs(pools) do
+    local ahead = ahead_in(account, pool, ticket)
+    longest = math.max(longest, (pool.paused_until or 0) - now)
+    if pool.ramp and pool.in_flight + ahead.in_flight >= pool.ramp
+        and (pool.in_flight == 0 or now - pool.granted_at < ALONE_SECONDS or ahead.in_flight > 0) then
+      longest, wakeable = math.huge, true
+    end
+    for _, meter in pairs(pool.meters) do
+      if applies(meter, route) then
+        local wait, sooner = wait_for(meter, ticket.amounts[meter.dimension], ahead[meter.dimension], route.headroom)
+        longest, wakeable = math.max(longest, wait), wakeable or sooner
+      end
+    end
+  end
+  if prefix and redis.call('GET', prefix) == 'warming' then return math.huge, true end
+  return longest, wakeable
+end
+
+local function grant(pools, waiter, prefix)
+  redis.call('HSET', leases, waiter.attempt, cjson.encode(draw(pools, route, waiter.amounts)))
+  redis.call('ZADD', deadlines, now + args.lease_seconds, waiter.attempt)
+  redis.call('EXPIRE', leases, DAY)
+  redis.call('EXPIRE', deadlines, DAY)
+  redis.call('HSET', keys.unanswered, waiter.attempt, waiter.row)
+  if prefix then redis.call('SET', prefix, 'warming', 'NX', 'EX', ALONE_SECONDS) end
+  count_served(account, args.run, priority, waiter.amounts[route.main_dimension])
+end
+
+free_dead_leases()
+drop_silent(account)
+join(account, args.run, priority)
+local pools = pools_of(account, route)
+speed_up(pools[1], route)
+-- What we know of an idle pool is old: one call goes alone, and its headers bring it up to date.
+if pools[1].in_flight == 0 and now - (pools[1].heard_at or 0) > math.max(60, route.burst) then
+  pools[1].ramp, pools[1].stale = 1, true
+end
+
+local names = {}
+for _, pool in ipairs(pools) do names[pool.name] = true end
+local was_posted, gave_way = account.tickets[args.desk], #args.waiters == 0
+account.tickets[args.desk] = nil
+
+local answers, wait = {}, nil
+for _, waiter in ipairs(args.waiters) do
+  local answer
+  if redis.call('HEXISTS', leases, waiter.attempt) == 1 then
+    answer = {result = 'granted'}  -- the reply to an earlier ask was lost
+  elseif run[1] ~= 'running' or not is_current(keys, waiter.conversation, waiter.epoch) then
+    answer = {result = 'halted'}
+  else
+    answer = refusal(pools, waiter)
+  end
+  if answer then
+    gave_way = true
+  else
+    local ticket = {run = args.run, priority = priority, rank = waiter.rank, arrived = waiter.arrived,
+      amounts = waiter.amounts, pools = names, seen = now}
+    local prefix = waiter.prefix and account_key(account.id, ':prefix:' .. waiter.prefix)
+    wait, ticket.wakeable = wait_of(pools, ticket, prefix)
+    if wait > 0 then
+      account.tickets[args.desk] = ticket
+      break
+    end
+    grant(pools, waiter, prefix)
+    answer = {result = 'granted'}
+  end
+  answers[waiter.attempt] = answer
+end
+
+if was_posted and gave_way then wake(account.id) end
+if (pools[1].paused_until or 0) > now and run[1] == 'running' then
+  redis.call('HSET', keys.run, 'pause', pools[1].pause, 'paused_until', pools[1].paused_until)
+end
+save_account(account)
+return cjson.encode({account = account.id, answers = answers, wait = math.min(wait or 0, SILENT_SECONDS / 3)})

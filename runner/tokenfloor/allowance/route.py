@@ -1,0 +1,99 @@
+"""What the config says of the allowances that one model on one key draws on, in the form that the scripts take."""
+
+import os
+from dataclasses import dataclass
+from hashlib import sha256
+
+from tokenfloor.core.limits import Dimension
+from tokenfloor.core.record import Json
+from tokenfloor.providers.charging import Rules, rules_for
+from tokenfloor.spec.config import Config, Key, Limits, Model
+
+DAY_SECONDS = 86_400
+_DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens", "input_tokens", "output_tokens")
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    key_name: str
+    model_name: str  # in the config
+    key: Key
+    model: Model
+    rules: Rules
+    burst_seconds: float
+    described: Json  # for the scripts
+
+    def account_of(self, organisation: str | None) -> str | None:
+        """The account that a reply's headers show."""
+        return fingerprint(self.key.base_url, "organisation", organisation) if organisation else None
+
+
+def fingerprint(*parts: str) -> str:
+    return sha256("\n".join(parts).encode()).hexdigest()[:20]
+
+
+def route_of(config: Config, key_name: str, model_name: str) -> Route:
+    key, model = config.keys[key_name], config.models[model_name]
+    owner = config.keys[key.shares] if key.shares else key
+    rules = rules_for(key, model.name)
+    credential, own_credential = _credential(owner, rules), _credential(key, None)
+    limits = model.limits or owner.limits
+    burst = limits.burst_seconds if "burst_seconds" in limits.model_fields_set else owner.limits.burst_seconds
+
+    pools = [_pool(f"own:{model.name}" if model.limits else "all", _meters(limits, burst, rules))]
+    if model.limits:
+        pools.append(_pool("all", _meters(owner.limits, owner.limits.burst_seconds, rules)))
+        pools.append(_pool(f"slots:{model.name}", _slots(model.limits)))
+    pools.append(_pool(f"slots:{credential}", _slots(owner.limits)))
+    if key.hold_to:
+        held_burst = key.hold_to.burst_seconds if "burst_seconds" in key.hold_to.model_fields_set else burst
+        pools.append(_pool(f"held:{own_credential}", _meters(key.hold_to, held_burst, None) | _slots(key.hold_to)))
+
+    described = {
+        "credential": credential,
+        "model": model.name,
+        "own_pool": model.limits is not None,
+        "pools": [pools[0], *(pool for pool in pools[1:] if pool["stated"])],
+        "burst": burst,
+        "headroom": key.headroom,
+        "windows": rules.fixed_windows,
+        "request_slice": rules.request_slice or False,
+        "main_dimension": "input_tokens" if key.provider == "anthropic" else "tokens",
+        # Where a reservation may be far above the charge: output is a guess, and a cache read may be free.
+        "loose": {"output_tokens": True} | dict.fromkeys(("tokens", "input_tokens"), rules.cache_reads_are_free),
+    }
+    return Route(key_name, model_name, key, model, rules, burst, described)
+
+
+def _credential(key: Key, rules: Rules | None) -> str:
+    """The same for any config that has the same endpoint and secret."""
+    if rules and rules.allowance_is_endpoint:
+        return fingerprint(key.base_url.partition("/openai")[0].removesuffix("/models"))
+    # A key that is only named by `shares` need not have its secret here.
+    secret = os.environ.get(key.env, key.env).strip() if key.env else " ".join(key.token_command or ())
+    return fingerprint(key.base_url, "secret", secret)
+
+
+def _pool(name: str, stated: Json) -> Json:
+    return {"name": name, "stated": stated}
+
+
+def _meter(dimension: str, limit: int, period: float, burst: float, shape: str = "bucket") -> Json:
+    return {"dimension": dimension, "limit": limit, "period": period, "burst": burst, "shape": shape}
+
+
+def _meters(limits: Limits, burst: float, rules: Rules | None) -> Json:
+    meters: Json = {}
+    for dimension in _DIMENSIONS:
+        if limit := getattr(limits, f"{dimension}_per_minute"):
+            if rules and rules.request_slice and dimension == "requests":
+                meters[dimension] = _meter(dimension, limit, 60, burst * rules.request_slice)
+            else:
+                shape = "window" if rules and rules.fixed_windows else "bucket"
+                meters[dimension] = _meter(dimension, limit, 60, burst, shape)
+    daily = {"requests": limits.requests_per_day, "tokens": limits.tokens_per_day}
+    return meters | {f"{name}_per_day": _meter(name, n, DAY_SECONDS, DAY_SECONDS) for name, n in daily.items() if n}
+
+
+def _slots(limits: Limits) -> Json:
+    return {"in_flight": _meter("in_flight", limits.max_in_flight, 1, 1, "slots")} if limits.max_in_flight else {}

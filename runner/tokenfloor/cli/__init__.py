@@ -1,0 +1,5 @@
+"""The command line."""
+
+from tokenfloor.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,72 @@
+"""The worker processes that `run` starts for itself. They stay in its process group, and leave when it dies."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.store import roster
+from tokenfloor.store.connection import Database
+
+DEFAULT_CAPACITY = 500
+RESTARTS_EACH = 10
+
+
+def worker_command(config: Path, queue: str, capacity: int) -> list[str]:
+    # -P keeps a user's own files, such as json.py, from standing in for modules.
+    options = ["--config", str(config.absolute()), "--queue", queue, "--capacity", str(capacity)]
+    return [sys.executable, "-P", "-m", "tokenfloor_workers", *options]
+
+
+def worker_environment(redis_url: str) -> dict[str, str]:
+    """The address may hold a password, so it does not go on the command line."""
+    return os.environ | {"TOKENFLOOR_REDIS_URL": redis_url}
+
+
+class Crew:
+    def __init__(self, config: Path, redis_url: str, queue: str, size: int) -> None:
+        self._command = [*worker_command(config, queue, DEFAULT_CAPACITY), "--owned"]
+        self._environment, self._queue = worker_environment(redis_url), queue
+        self._restarts = RESTARTS_EACH * size
+        self._processes = [self._start() for _ in range(size)]
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # Standard output is the command's JSON. A worker watches its standard input to see its parent go.
+        return subprocess.Popen(self._command, env=self._environment, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+
+    async def assemble(self, db: Database, given_up: asyncio.Event) -> int:
+        """Wait for all, so that none is still loading while the others pace calls. Returns the room they have."""
+        while len(present := await roster.capacities(db, self._queue)) < len(self._processes):
+            if given_up.is_set():
+                break
+            if any(process.poll() is not None for process in self._processes):
+                raise TokenfloorError("A worker could not start; its own message is above.")
+            await asyncio.sleep(0.02)
+        return sum(present)
+
+    def replace_the_dead(self) -> bool:
+        """False once they have died too often."""
+        for index, process in enumerate(self._processes):
+            if process.poll() is not None:
+                self._restarts -= 1
+                if self._restarts < 0:
+                    return False
+                _dismiss(process)
+                self._processes[index] = self._start()
+        return True
+
+    async def disband(self, at_once: asyncio.Event) -> None:
+        """Workers wait for their calls in flight, unless `at_once` is set."""
+        for process in self._processes:
+            _dismiss(process)
+        while living := [process for process in self._processes if process.poll() is None]:
+            for process in living if at_once.is_set() else ():
+                process.kill()
+            await asyncio.sleep(0.02)
+
+
+def _dismiss(process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    process.stdin.close()

@@ -1,0 +1,1 @@
+"""The one metered call. Nothing else talks to a provider."""

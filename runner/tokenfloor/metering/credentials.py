@@ -1,0 +1,88 @@
+"""A key's secret and headers, as this process has them. They go to the provider and nowhere else."""
+
+import asyncio
+import base64
+import json
+import time
+from contextlib import suppress
+
+from tokenfloor.allowance.ticket import KeyUnusable
+from tokenfloor.core.errors import InputError
+from tokenfloor.providers.refusals import scrub
+from tokenfloor.providers.wire import auth_headers
+from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
+from tokenfloor.spec.secrets import headers_of, secret_of
+
+TOKEN_SECONDS = 30 * 60  # for a token that does not say when it expires
+COMMAND_SECONDS = 60
+
+
+class Credentials:
+    def __init__(self, name: str, key: Key) -> None:
+        self._name, self._key = name, key
+        self._headers: dict[str, str] | None = None
+        self._secrets: set[str] = set()
+        self._good_until = 0.0
+        self._fetching = asyncio.Lock()
+
+    async def headers(self) -> dict[str, str]:
+        async with self._fetching:
+            if self._headers is None or (self._key.token_command and time.time() > self._good_until):
+                self._headers = await self._read()
+            return self._headers
+
+    def renew(self, refused: dict[str, str]) -> bool:
+        """After a 401: whether a new token may help. Many refusals of one token fetch one new one."""
+        if refused is self._headers:
+            self._good_until = 0
+        return self._key.token_command is not None
+
+    def scrub(self, text: str) -> str:
+        return scrub(text, self._secrets)
+
+    def scrub_body(self, body: bytes) -> bytes:
+        """Only whole secrets of a real length, since a model's words must otherwise stay as they are."""
+        for secret in self._secrets:
+            if len(secret) >= 16:
+                body = body.replace(secret.encode(), b"[secret]")
+        return body
+
+    async def _read(self) -> dict[str, str]:
+        try:
+            secret, extra = secret_of(self._name, self._key), headers_of(self._name, self._key)
+        except InputError as error:
+            raise KeyUnusable(str(error)) from None
+        if self._key.token_command:
+            secret = await _run(self._key.token_command)
+            self._good_until = _expiry(secret) - 120
+        self._secrets.update(extra[name] for name, value in self._key.headers.items() if isinstance(value, FromEnv))
+        self._secrets.update([secret] if secret else [])
+        return auth_headers(self._key, secret) | {name.lower(): value for name, value in extra.items()}
+
+
+async def _run(command: list[str]) -> str:
+    """Neither of its outputs is ever shown, since either may hold the token."""
+    pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(*command, stdin=nothing, stdout=pipe, stderr=nothing)
+    except OSError as error:
+        raise KeyUnusable(f"token_command {command[0]!r} cannot be run: {error.strerror}") from None
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
+    except TimeoutError:
+        process.kill()
+        await process.wait()
+        raise KeyUnusable(f"token_command {command[0]!r} gave no token in {COMMAND_SECONDS} s") from None
+    token = output.decode(errors="replace").strip()
+    if process.returncode or not token or not HEADER_VALUE.fullmatch(token):
+        fault = f"exited with {process.returncode}" if process.returncode else "must print the token alone, on one line"
+        raise KeyUnusable(f"token_command {command[0]!r} {fault}; run it yourself to see why")
+    return token
+
+
+def _expiry(token: str) -> float:
+    """Entra's tokens are JWTs, and its command may hand out one that is nearly spent."""
+    with suppress(ValueError, LookupError, TypeError):
+        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        return max(float(claims["exp"]), time.time() + 130)
+    return time.time() + TOKEN_SECONDS

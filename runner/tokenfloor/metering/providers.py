@@ -1,0 +1,31 @@
+"""What a process needs in order to call providers, shared by all its conversations."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from tokenfloor.allowance.bucket import Bucket
+from tokenfloor.allowance.route import Route, route_of
+from tokenfloor.core.usage import Role
+from tokenfloor.metering.credentials import Credentials
+from tokenfloor.metering.estimates import Estimator
+from tokenfloor.metering.transport import Transport
+from tokenfloor.spec.config import Config
+from tokenfloor.store.connection import Database
+
+
+class Providers:
+    def __init__(self, config: Config, bucket: Bucket, transport: Transport) -> None:
+        self.config, self.bucket, self.transport = config, bucket, transport
+        self.routes = {
+            name: {key: route_of(config, key, name) for key in model.keys} for name, model in config.models.items()
+        }
+        self.credentials = {name: Credentials(name, key) for name, key in config.keys.items()}
+        self.estimators: defaultdict[tuple[str, Role], Estimator] = defaultdict(Estimator)
+        self.quirks: defaultdict[Route, frozenset[str]] = defaultdict(frozenset)
+
+
+@asynccontextmanager
+async def open_providers(config: Config, db: Database) -> AsyncIterator[Providers]:
+    async with Transport() as transport, Bucket(db) as bucket:
+        yield Providers(config, bucket, transport)

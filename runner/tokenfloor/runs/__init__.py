@@ -1,0 +1,1 @@
+"""A run's life: submit, advance, summarise, archive."""

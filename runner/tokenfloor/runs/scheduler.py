@@ -1,0 +1,57 @@
+"""How many conversations to play at once. It is a function that workers call, not a process."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rq import Queue
+
+from tokenfloor.allowance.drawn import allowances_of
+from tokenfloor.core.summary import Allowance
+from tokenfloor.runs.queue import enqueue, job_prefix
+from tokenfloor.store.connection import UNREACHABLE
+from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.run import Advance, RunStore
+
+# Twice what would just keep the allowance busy: enough to draw the bucket down and to end without a tail, and few
+# enough that each conversation comes back while its cache is warm.
+OVERSUBSCRIPTION = 2
+USUAL_CALL_SECONDS = 2.5
+OPENING_WITHOUT_LIMITS = 16
+MOST_WITHOUT_LIMITS = 64
+
+
+def opening(tokens_per_minute: float | None, first_call_tokens: int) -> int:
+    if tokens_per_minute is None:
+        return OPENING_WITHOUT_LIMITS
+    return _enough(USUAL_CALL_SECONDS / (first_call_tokens * 60 / tokens_per_minute))
+
+
+def wanted(manifest: Manifest, totals: Counter[str], allowances: Sequence[Allowance]) -> int:
+    """By Little's law: the seconds that calls took, for each second of allowance that they used."""
+    if not totals["status:ok"]:
+        return manifest.opening
+    if not allowances or not allowances[0].floor_seconds:
+        return min(MOST_WITHOUT_LIMITS, OPENING_WITHOUT_LIMITS + totals["status:ok"])
+    scarcest = allowances[0]
+    conversations = _enough(totals["busy_ms"] / 1000 / scarcest.floor_seconds)
+    if totals["turns"] and scarcest.floor_seconds < scarcest.burst_seconds:  # those that the full bucket pays for
+        seconds_each = scarcest.floor_seconds / totals["turns"] * manifest.total_turns / manifest.conversations
+        conversations += int((scarcest.burst_seconds - scarcest.floor_seconds) / seconds_each)
+    return conversations
+
+
+def _enough(just_busy: float) -> int:
+    return math.ceil(OVERSUBSCRIPTION * just_busy) + 2
+
+
+async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int) -> Advance:
+    """Safe to call at any time and from anywhere. `room` is how many conversations the workers can hold."""
+    count = wanted(manifest, await run.totals(), await allowances_of(run))
+    step = await run.advance(queue.name, queue.key, job_prefix(manifest), count, room)
+    if step.released:
+        with suppress(*UNREACHABLE):  # they will be found missing, and released again
+            await asyncio.to_thread(enqueue, queue, manifest, step.released)
+    return step

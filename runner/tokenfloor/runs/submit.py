@@ -1,0 +1,88 @@
+"""Starting a run, and starting it again."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.providers.prices import price_of
+from tokenfloor.runs import scheduler
+from tokenfloor.runs.archive import folder_of
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.suite import Suite
+from tokenfloor.store.manifest import FrozenModel, Manifest
+from tokenfloor.store.run import RunStore
+
+RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+def new_run_id(suite: Suite) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", suite.name).strip("-").lower()[:40] or "run"
+    return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
+
+
+def check_run_id(run_id: str) -> None:
+    if not RUN_ID.fullmatch(run_id):
+        raise InputError(f"{run_id!r} cannot be a run's id: use up to 100 letters, digits, dots, dashes or underscores")
+
+
+def id_in_use(run_id: str) -> InputError:
+    return InputError(f"The id {run_id!r} is in use. Choose another, or finish it with `tokenfloor resume {run_id}`.")
+
+
+def freeze(suite: Suite, config: Config, run_id: str) -> Manifest:
+    check_run_id(run_id)
+    if folder_of(run_id).exists():
+        raise id_in_use(run_id)
+    models = {}
+    for name in suite.model_names().values():
+        model = config.models[name]
+        models[name] = FrozenModel(name=model.name, prices={k: price_of(config.keys[k], model) for k in model.keys})
+    unpriced = [name for name, model in models.items() if None in model.prices.values()]
+    if unpriced and suite.gate and suite.gate.max_cost_usd:
+        raise InputError(f"gate.max_cost_usd needs a price for model {unpriced[0]!r}; give it one in {config.path}")
+    return Manifest(
+        run_id=run_id,
+        token=uuid4().hex,
+        created_at=datetime.now(UTC),
+        suite=suite.model_copy(update={"scenarios": []}),
+        scenario_count=len(suite.scenarios),
+        total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.repeats,
+        models=models,
+        opening=_opening(suite, config),
+    )
+
+
+def check_models(manifest: Manifest, config: Config) -> None:
+    """A run must not go on with another model than it began with."""
+    for name, frozen in manifest.models.items():
+        if name not in config.models or config.models[name].name != frozen.name:
+            raise InputError(
+                f"Run {manifest.run_id!r} needs model {name!r} to be {frozen.name!r}, and in {config.path} it is not. "
+                "Put that back, or start a new run."
+            )
+
+
+async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) -> None:
+    """Open a stored run. Conversations that errored before are played on from where they broke."""
+    await run.set_lifetime(manifest.conversations, None)
+    lengths = [scenario.last_turn async for scenario in run.scenarios(manifest.scenario_count)]
+    errored = {n: outcome async for n, outcome in run.outcomes(manifest.conversations) if outcome.status == "errored"}
+    await run.open(queue, priority, _longest_first(manifest, lengths), errored)
+
+
+def _longest_first(manifest: Manifest, lengths: Sequence[int]) -> list[int]:
+    return sorted(range(manifest.conversations), key=lambda number: -lengths[manifest.seat(number).scenario_index])
+
+
+def _opening(suite: Suite, config: Config) -> int:
+    model = config.models[suite.agent.model]
+    rates = []
+    for key in (config.keys[name] for name in model.keys):
+        limits = key.hold_to or model.limits or config.keys.get(key.shares or "", key).limits
+        if limits.max_in_flight:
+            return scheduler.OVERSUBSCRIPTION * limits.max_in_flight
+        rates.append(limits.tokens_per_minute or limits.input_tokens_per_minute)
+    first_call_tokens = max(suite.agent.max_tokens, len(suite.agent.model_dump_json()) // 4)
+    return scheduler.opening(sum(filter(None, rates)) or None, first_call_tokens)

@@ -1,0 +1,127 @@
+"""A run's summary, from Redis."""
+
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import cast
+
+from tokenfloor.allowance.drawn import allowances_of
+from tokenfloor.core.summary import (
+    Allowance,
+    Attempts,
+    Binding,
+    Calls,
+    Conversations,
+    Problem,
+    RoleSpend,
+    RunState,
+    Scores,
+    Summary,
+)
+from tokenfloor.core.usage import ROLES, Role
+from tokenfloor.runs.gate import judge_run
+from tokenfloor.runs.notices import about_allowances
+from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.run import RunStore
+from tokenfloor.store.totals import PICO
+
+
+async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
+    """Without the problems and the gate, the work does not grow with the run."""
+    fields, totals = await run.fields(run.keys.run), await run.totals()
+    state, reason = await _state(run, fields)
+    live = state == "running"
+    now = await run.db.seconds()
+    allowances = await allowances_of(run, with_saturation=live)
+    ended = now if live else float(fields.get("advanced_at", 0))
+    wall = float(fields.get("earlier_seconds", 0)) + ended - float(fields.get("opened_at", ended))
+    if live and (paused := float(fields.get("paused_until", 0)) - now) > 0:
+        reason = f"paused for {paused:.0f} s more: {fields['pause']}"
+
+    roles = {role: _spend(totals, role) for role in ROLES if totals[f"{role}:calls"]}
+    costs = [spend.cost_usd for spend in roles.values()]
+    unpriced = any(None in model.prices.values() for model in manifest.models.values())
+    progress = 1 if state == "finished" else min(1, totals["turns"] / manifest.total_turns)
+    summary = Summary(
+        run_id=manifest.run_id,
+        suite=manifest.suite.name,
+        state=state,
+        reason=reason,
+        created_at=manifest.created_at,
+        conversations=Conversations(
+            total=manifest.conversations,
+            playing=await run.db.zcard(run.keys.released) if live else 0,
+            **{status: totals[status] for status in ("passed", "failed", "errored")},
+        ),
+        progress=progress,
+        usage=Calls(**{name: sum(getattr(spend, name) for spend in roles.values()) for name in Calls.model_fields}),
+        cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), Decimal(0)),
+        wall_seconds=round(wall, 3),
+        floor_seconds=allowances[0].floor_seconds if allowances else 0,
+        seconds_left=_seconds_left(wall, progress, allowances) if live else None,
+        binding=_binding(wall, totals, allowances),
+        roles=roles,
+        attempts=Attempts(
+            refused=totals["status:refused"],
+            errors=totals["status:error"],
+            unconfirmed=totals["status:unconfirmed"] + (0 if live else await run.db.hlen(run.keys.unanswered)),
+        ),
+        scores=Scores(
+            scored=totals["scored"],
+            unscored=totals["unscored"],
+            mean=totals["score_sum"] / totals["scored"] if totals["scored"] else None,
+        ),
+        checks_not_exercised=totals["not_exercised"],
+        allowances=tuple(allowances),
+        notices=(*await _notices(run, totals), *about_allowances(allowances)),
+    )
+    if not with_problems:
+        return summary
+    not_passed = [outcome async for _, outcome in run.outcomes(manifest.conversations) if outcome.status != "passed"]
+    problems = tuple(Problem(conversation=o.conversation, status=o.status, reasons=o.problems) for o in not_passed)
+    gate = judge_run(manifest.suite.gate, summary, not_passed)
+    return summary.model_copy(update={"problems": problems, "gate": gate})
+
+
+async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
+    state = cast(RunState, fields.get("state", "running"))
+    if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.db.exists(run.keys.driver):
+        return "interrupted", "the command that ran it is gone"
+    return state, fields.get("reason", "")
+
+
+async def _notices(run: RunStore, totals: Counter[str]) -> list[str]:
+    notices = sorted((await run.fields(run.keys.notices)).values())
+    if totals["estimated"]:
+        notices.append(f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated.")
+    return notices
+
+
+def _spend(totals: Counter[str], role: Role) -> RoleSpend:
+    cost = None if totals[f"{role}:unpriced"] else Decimal(totals[f"{role}:pico"]) / PICO
+    return RoleSpend(cost_usd=cost, **{name: totals[f"{role}:{name}"] for name in Calls.model_fields})
+
+
+def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance]) -> Binding | None:
+    if not wall or not totals["status:ok"]:
+        return None
+    floor = allowances[0].floor_seconds if allowances else 0
+    queued = totals["waited_ms"] > 0.25 * totals["busy_ms"]
+    drawn_down = bool(allowances) and floor > 0.8 * allowances[0].burst_seconds
+    if queued and drawn_down and floor > 0.85 * wall:
+        return "allowance"
+    if totals["paused_ms"] / 1000 > 0.25 * wall:
+        return "provider_errors"
+    if totals["waited_ms"] > totals["busy_ms"] and (drawn_down or totals["status:ok"] > 100):
+        return "allowance"  # shared with other runs, or with other traffic
+    return "workers" if totals["short_of_workers_ms"] / 1000 > 0.5 * wall else "latency"
+
+
+def _seconds_left(wall: float, progress: float, allowances: Sequence[Allowance]) -> float | None:
+    """At the pace so far, leaving out the head start that the full bucket gave."""
+    if progress < 0.05:
+        return None
+    drawn_down = bool(allowances) and allowances[0].floor_seconds > allowances[0].burst_seconds
+    so_far = max(wall, allowances[0].floor_seconds) if drawn_down else wall
+    return round(so_far * (1 - progress) / progress, 1)

@@ -1,0 +1,1 @@
+"""A run's state in Redis: its conversations, their journals, and the ledger."""

@@ -1,0 +1,110 @@
+"""Connections to Redis, and Lua scripts called with one JSON argument."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+from asyncio_throttle import Throttler  # type: ignore[attr-defined]
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis
+
+from tokenfloor.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
+MOST_CONNECTIONS = 12
+
+
+class Database(Redis):
+    """A patient one waits out an outage and then repeats the command, so every write must be safe to repeat."""
+
+    def __init__(self, url: str, patient: bool = False) -> None:
+        pool = BlockingConnectionPool.from_url(
+            url, max_connections=MOST_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=30
+        )
+        super().__init__(connection_pool=pool)
+        self.url = url
+        self.patient = patient
+        self._reconnecting = asyncio.Lock()
+        self._reconnects = Throttler(rate_limit=4, period=1, retry_interval=0.05)
+
+    async def execute_command(self, *args: Any, **options: Any) -> Any:
+        while True:
+            try:
+                return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+            except UNREACHABLE:
+                if not self.patient:
+                    raise
+                await self._wait_until_back()
+
+    async def _wait_until_back(self) -> None:
+        first = not self._reconnecting.locked()
+        async with self._reconnecting:
+            if not first:
+                return
+            log.info("Redis is unreachable; nothing is sent until it is back")
+            while self.patient:
+                async with self._reconnects:
+                    with suppress(*UNREACHABLE):
+                        await super().execute_command("PING")  # type: ignore[no-untyped-call]
+                        return
+
+    async def seconds(self) -> float:
+        whole, micro = await self.time()
+        return float(whole + micro / 1e6)
+
+
+def without_password(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@asynccontextmanager
+async def connected(url: str, patient: bool = False) -> AsyncIterator[Database]:
+    try:
+        db = Database(url)
+    except ValueError as error:
+        raise InputError("redis_url is not a redis://, rediss:// or unix:// address") from error
+    try:
+        try:
+            await db.ping()
+        except exceptions.RedisError as error:
+            raise InputError(
+                f"Cannot use Redis at {without_password(url)}: {error}\n"
+                "Start it, or leave out redis_url and TOKENFLOOR_REDIS_URL to get a private one."
+            ) from error
+        db.patient = patient
+        yield db
+    finally:
+        await db.connection_pool.disconnect()
+
+
+class Script:
+    """Lua files of a package, joined after the common prelude: the last is the operation, the rest its helpers."""
+
+    def __init__(self, package: str, *names: str) -> None:
+        self._parts = (("tokenfloor.store", "prelude"), *((package, name) for name in names))
+
+    async def __call__(self, db: Database, **arguments: Any) -> Any:
+        source, digest = _load(self._parts)
+        # cjson reads null as a true value, so absent arguments are left out.
+        payload = json.dumps({name: value for name, value in arguments.items() if value is not None})
+        try:
+            reply = await db.execute_command("EVALSHA", digest, 0, payload)
+        except exceptions.NoScriptError:
+            reply = await db.execute_command("EVAL", source, 0, payload)
+        return None if reply is None else json.loads(reply)
+
+
+@cache
+def _load(parts: tuple[tuple[str, str], ...]) -> tuple[str, str]:
+    source = "\n".join((files(package) / "lua" / f"{name}.lua").read_text("utf-8") for package, name in parts)
+    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

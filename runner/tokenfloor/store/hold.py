@@ -1,0 +1,92 @@
+"""A job's hold on one conversation: its checkpoints and its journal of replies."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any, Self
+from uuid import uuid4
+
+from tokenfloor.core.errors import Halted
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.transcript import Turn
+from tokenfloor.store import totals
+from tokenfloor.store.connection import Database, Script
+from tokenfloor.store.run import LEASE_SECONDS, RunStore
+
+_CLAIM, _RECORD, _CHECKPOINT, _LEAVE, _RENEW = (
+    Script("tokenfloor.store", name) for name in ("claim", "record", "checkpoint", "leave", "renew")
+)
+_JOURNAL = "call:"
+
+
+def turns_in(fields: Mapping[str, str]) -> list[Turn]:
+    turns: list[Turn] = []
+    while stored := fields.get(f"turn:{len(turns) + 1}"):
+        turns.append(Turn.model_validate_json(stored))
+    return turns
+
+
+async def renew(db: Database, key: str, members: Iterable[str]) -> None:
+    await _RENEW(db, key=key, members=list(members), seconds=LEASE_SECONDS)
+
+
+class Hold:
+    def __init__(self, run: RunStore, number: int, epoch: int, found: dict[str, str]) -> None:
+        self.run, self.number, self.epoch = run, number, epoch
+        self.found = found  # what earlier holders left
+        self._journalled = {field for field in found if field.startswith(_JOURNAL)}
+        self._occurrences: Counter[str] = Counter()
+
+    @classmethod
+    async def claim(cls, run: RunStore, number: int, epoch: int) -> Self | None:
+        """None when this delivery is out of date, or is the second of the same job."""
+        naming = {"keys": run.keys.for_scripts, "conversation": number, "epoch": epoch}
+        if not await _CLAIM(run.db, **naming, holder=uuid4().hex, lease_seconds=LEASE_SECONDS):
+            return None
+        return cls(run, number, epoch, await run.fields(run.keys.conversation(number)))
+
+    @property
+    def member(self) -> str:
+        return f"{self.number}:{self.epoch}"
+
+    @property
+    def fruitless_deliveries(self) -> int:
+        """How many jobs before this one took the conversation and died with no progress."""
+        return int(self.found.get("stalls", 1)) - 1
+
+    def journal_field(self, step: str, request: bytes) -> str:
+        """The name of this occurrence of this request. A step is what one checkpoint covers, such as "agent:3"."""
+        name = f"{_JOURNAL}{step}:{sha256(request).hexdigest()[:32]}"
+        self._occurrences[name] += 1
+        return f"{name}:{self._occurrences[name]}"
+
+    async def record(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> None:
+        sums = totals.as_arguments(totals.of_row(row))
+        await self._call(_RECORD, attempt=row.attempt, row=row.compact_json(), totals=sums, field=field, reply=reply)
+        if field:
+            self._journalled.add(field)
+
+    async def checkpoint(
+        self, keep: Mapping[str, str], steps: Iterable[str], sums: Mapping[str, int] | None = None
+    ) -> None:
+        """Keep what these steps came to, in place of their replies."""
+        prefixes = tuple(f"{_JOURNAL}{step}:" for step in steps)
+        drop = [field for field in self._journalled if field.startswith(prefixes)]
+        self._journalled.difference_update(drop)
+        if not await self._call(_CHECKPOINT, keep=keep, drop=drop, totals=totals.as_arguments(sums or {})):
+            raise Halted("another worker has this conversation now")
+
+    async def finish(self, outcome: Outcome, unplayed_turns: int) -> None:
+        """An errored conversation keeps its journal, so that `resume` need not pay for those replies again."""
+        errored = outcome.status == "errored"
+        sums = totals.of_outcome(outcome) + Counter(turns=0 if errored else unplayed_turns)
+        drop = [] if errored else list(self._journalled)
+        await self._call(_LEAVE, outcome=outcome.compact_json(), totals=totals.as_arguments(sums), drop=drop)
+
+    async def give_back(self) -> None:
+        await self._call(_LEAVE)
+
+    async def _call(self, script: Script, **arguments: Any) -> Any:
+        naming = {"keys": self.run.keys.for_scripts, "conversation": self.number, "epoch": self.epoch}
+        return await script(self.run.db, **naming, **arguments)

@@ -1,0 +1,116 @@
+"""Every Redis key that tokenfloor uses, apart from RQ's own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+FORMAT_VERSION = 1
+PREFIX = f"tokenfloor:{FORMAT_VERSION}:"
+
+RUNS = f"{PREFIX}runs"  # sorted set: run id by creation time; an id leaves when its run has expired
+WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters should ask again
+
+# The scripts in allowance/lua/ add an id to these, since only they know which account a credential leads to.
+CREDENTIAL = f"{PREFIX}credential:"  # string: the account id; expires a month after its last use
+ACCOUNT = f"{PREFIX}account:"  # JSON: pools and tickets; with :leases, :deadlines, :prefix:*; expires after a day
+
+
+def open_runs(queue: str) -> str:
+    """Set: the runs that this queue's workers advance. A run leaves when it stops."""
+    return f"{PREFIX}queue:{queue}:runs"
+
+
+def workers(queue: str) -> str:
+    """Sorted set: "name:capacity" by the time when that worker counts as dead. Expires with the last."""
+    return f"{PREFIX}queue:{queue}:workers"
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    """None of these expires until the run has been archived."""
+
+    run_id: str
+
+    @property
+    def run(self) -> str:
+        """Hash: state, reason, queue, priority and the clock."""
+        return f"{PREFIX}run:{self.run_id}"
+
+    @property
+    def manifest(self) -> str:
+        """Hash: "run" is the manifest, and each number a scenario."""
+        return f"{self.run}:manifest"
+
+    @property
+    def waiting(self) -> str:
+        """List: the conversations that are not on the queue yet."""
+        return f"{self.run}:waiting"
+
+    @property
+    def released(self) -> str:
+        """Sorted set: "conversation:epoch" of those queued or playing, by the time when they count as lost."""
+        return f"{self.run}:released"
+
+    @property
+    def epochs(self) -> str:
+        """Hash: each conversation's epoch. Only the holder of the current one may reserve or journal."""
+        return f"{self.run}:epochs"
+
+    @property
+    def outcomes(self) -> str:
+        """Hash: each finished conversation's outcome."""
+        return f"{self.run}:outcomes"
+
+    @property
+    def ledger(self) -> str:
+        """List: the row of each attempt that has ended."""
+        return f"{self.run}:ledger"
+
+    @property
+    def attempts(self) -> str:
+        """Set: the attempts in the ledger, so that none is entered twice."""
+        return f"{self.run}:attempts"
+
+    @property
+    def placements(self) -> str:
+        """Hash: how many conversations each key has been given, and under "dead:KEY", why it takes no more."""
+        return f"{self.run}:placements"
+
+    @property
+    def unanswered(self) -> str:
+        """Hash: the row of each attempt that was granted and has not ended."""
+        return f"{self.run}:unanswered"
+
+    @property
+    def totals(self) -> str:
+        """Hash: running sums of the ledger and the outcomes."""
+        return f"{self.run}:totals"
+
+    @property
+    def draws(self) -> str:
+        """Hash: what each meter was charged, and under the same name with "?" before it, what that meter is."""
+        return f"{self.run}:draws"
+
+    @property
+    def notices(self) -> str:
+        """Hash: things to tell the user, by topic."""
+        return f"{self.run}:notices"
+
+    @property
+    def driver(self) -> str:
+        """String: the `run` or `resume` that owns the run now. Expires in seconds unless renewed."""
+        return f"{self.run}:driver"
+
+    def conversation(self, number: int | str) -> str:
+        """Hash: finished turns, scores, journalled replies and the holder."""
+        return f"{self.run}:conversation:{number}"
+
+    @cached_property
+    def for_scripts(self) -> dict[str, str]:
+        return {part: getattr(self, part) for part in _PARTS} | {"conversation": self.conversation("")}
+
+    def all(self, conversations: int) -> list[str]:
+        parts = (*_PARTS, "manifest", "notices")
+        return [*(getattr(self, part) for part in parts), *map(self.conversation, range(conversations))]
+
+
+_PARTS = "run waiting released epochs outcomes ledger attempts placements unanswered totals draws".split()  # noqa: SIM905

@@ -1,0 +1,149 @@
+"""One run in Redis."""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, cast
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.summary import RunState
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.store import keys, totals
+from tokenfloor.store.connection import Database, Script
+from tokenfloor.store.manifest import Manifest
+
+LEASE_SECONDS = 15  # a conversation or a call whose worker has been silent this long is taken back
+DRIVER_SECONDS = 5
+PAGE = 500
+
+_OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME = (
+    Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime")
+)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Advance:
+    state: RunState | Literal["expired"]
+    closing: bool  # every conversation has been started
+    released: list[tuple[int, int]]  # conversation and epoch, for the RQ queue
+
+
+def pages(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + PAGE] for start in range(0, len(items), PAGE))
+
+
+class RunStore:
+    def __init__(self, db: Database, run_id: str) -> None:
+        self.db = db
+        self.run_id = run_id
+        self.keys = keys.RunKeys(run_id)
+
+    async def fields(self, key: str) -> dict[str, str]:
+        return cast(dict[str, str], await self.db.hgetall(key))
+
+    async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
+        """The manifest goes last, so that a run which exists is whole. Only its driver may call this."""
+        for page in pages(range(len(scenarios))):
+            await self.db.hset(self.keys.manifest, mapping={str(n): scenarios[n].model_dump_json() for n in page})
+        await self.db.zadd(keys.RUNS, {self.run_id: manifest.created_at.timestamp()})
+        await self.db.hset(self.keys.manifest, "run", manifest.model_dump_json())
+
+    async def manifest(self) -> Manifest | None:
+        stored = await self.db.hget(self.keys.manifest, "run")
+        return Manifest.model_validate_json(stored) if stored else None
+
+    async def scenario(self, index: int) -> Scenario:
+        return Scenario.model_validate_json(await self.db.hget(self.keys.manifest, str(index)) or "")
+
+    async def scenarios(self, count: int) -> AsyncIterator[Scenario]:
+        async for _, stored in self._numbered(self.keys.manifest, count):
+            yield Scenario.model_validate_json(stored)
+
+    async def outcomes(self, count: int) -> AsyncIterator[tuple[int, Outcome]]:
+        async for number, stored in self._numbered(self.keys.outcomes, count):
+            yield number, Outcome.model_validate_json(stored)
+
+    async def _numbered(self, key: str, count: int) -> AsyncIterator[tuple[int, str | bytes]]:
+        for page in pages(range(count)):
+            for number, stored in zip(page, await self.db.hmget(key, [str(n) for n in page]), strict=True):
+                if stored:
+                    yield number, stored
+
+    async def ledger(self) -> AsyncIterator[LedgerRow]:
+        """In the order in which they ended; then those that have not."""
+        unanswered, start = await self.fields(self.keys.unanswered), 0
+        while page := await self.db.lrange(self.keys.ledger, start, start + PAGE - 1):
+            start += len(page)
+            for row in map(LedgerRow.model_validate_json, page):
+                unanswered.pop(row.attempt, None)
+                yield row
+        for stored in unanswered.values():
+            yield LedgerRow.model_validate_json(stored)
+
+    async def totals(self) -> Counter[str]:
+        return Counter({name: int(value) for name, value in (await self.fields(self.keys.totals)).items()})
+
+    async def draws(self) -> list[tuple[list[str], float, dict[str, Any]]]:
+        """For each key, model and meter: the parts of its name, what it was charged, and what the meter is."""
+        stored = await self.fields(self.keys.draws)
+        return [
+            (name.split("\n"), float(amount), json.loads(stored[f"?{name}"]))
+            for name, amount in stored.items()
+            if f"?{name}" in stored
+        ]
+
+    async def open(self, queue: str, priority: int, order: Sequence[int], again: dict[int, Outcome]) -> None:
+        """Start the run, or start it again without the outcomes in `again`. Every epoch is raised."""
+        counted: Counter[str] = Counter()
+        for outcome in again.values():
+            counted.subtract(totals.of_outcome(outcome))
+        await _OPEN(
+            self.db,
+            **self._naming(queue),
+            queue=queue,
+            priority=priority,
+            order=list(order),
+            reopen=list(again),
+            uncount=totals.as_arguments(counted),
+        )
+
+    async def advance(self, queue: str, rq_queue: str, job_prefix: str, wanted: int, room: int) -> Advance:
+        reply = await _ADVANCE(
+            self.db,
+            **self._naming(queue),
+            rq_queue=rq_queue,
+            job_prefix=job_prefix,
+            wanted=wanted,
+            room=room,
+            lease_seconds=LEASE_SECONDS,
+        )
+        return Advance(reply["state"], reply["closing"], [(number, epoch) for number, epoch in reply["released"]])
+
+    async def stop(self, state: RunState, reason: str) -> bool:
+        queue = await self.queue() or ""
+        return bool(
+            await _STOP(self.db, **self._naming(queue), state=state, reason=reason, wake_channel=keys.WAKE_CHANNEL)
+        )
+
+    async def state(self) -> str | None:
+        return cast(str | None, await self.db.hget(self.keys.run, "state"))
+
+    async def queue(self) -> str | None:
+        return cast(str | None, await self.db.hget(self.keys.run, "queue"))
+
+    async def drive(self, driver: str) -> bool:
+        """Take or renew the lock. False while another command has it."""
+        return bool(await _DRIVE(self.db, key=self.keys.driver, driver=driver, seconds=DRIVER_SECONDS))
+
+    async def notice(self, topic: str, text: str) -> None:
+        await self.db.hsetnx(self.keys.notices, topic, text)
+
+    async def set_lifetime(self, conversations: int, seconds: int | None) -> None:
+        for page in pages(self.keys.all(conversations)):
+            await _LIFETIME(self.db, keys=page, seconds=seconds)
+
+    def _naming(self, queue: str) -> dict[str, Any]:
+        return {"keys": self.keys.for_scripts, "id": self.run_id, "open_runs": keys.open_runs(queue)}

@@ -1,0 +1,41 @@
+"""Running sums, kept beside the ledger and the outcomes so that a summary need not read either."""
+
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome
+
+PICO = 10**12  # money is summed in whole picodollars
+
+
+def of_row(row: LedgerRow) -> Counter[str]:
+    sums = Counter({f"status:{row.status}": 1, "waited_ms": round(row.waited_seconds * 1000)})
+    if row.status == "ok":
+        sums["busy_ms"] = round(row.seconds * 1000)
+        sums.update({f"{row.role}:{name}": count for name, count in row.usage})
+        sums.update({f"{row.role}:calls": 1, "estimated": int(row.estimated)})
+        sums.update({f"{row.role}:unpriced": 1} if row.cost_usd is None else {f"{row.role}:pico": pico(row.cost_usd)})
+    return sums
+
+
+def of_outcome(outcome: Outcome) -> Counter[str]:
+    scores = [score.score for score in outcome.scores if score.score is not None]
+    return Counter(
+        {
+            outcome.status: 1,
+            "scored": len(scores),
+            "score_sum": sum(scores),
+            "unscored": len(outcome.scores) - len(scores),
+            "not_exercised": sum(not check.exercised for check in outcome.checks),
+        }
+    )
+
+
+def pico(usd: Decimal) -> int:
+    return round(usd * PICO)
+
+
+def as_arguments(sums: Mapping[str, int]) -> dict[str, str]:
+    return {name: str(amount) for name, amount in sums.items() if amount}

@@ -1,0 +1,10 @@
+"""A worker process. `tokenfloor run` starts these, and `tokenfloor worker` becomes one."""
+
+import signal
+
+# Ctrl-C reaches the whole process group. Until the worker is ready to drain, it is the parent's to handle.
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+from tokenfloor_workers.process.main import main  # noqa: E402
+
+main()

@@ -1,0 +1,72 @@
+"""The turns of a conversation: the user speaks, the agent answers, and each finished turn is checkpointed."""
+
+from collections.abc import Callable
+
+from tokenfloor.core.errors import AgentFailed, CallFailed
+from tokenfloor.core.transcript import Ending, Turn
+from tokenfloor.dialogue.user import UserWords, read_user_reply, user_prompt
+from tokenfloor_workers.agents import Answer, built_in
+from tokenfloor_workers.jobs.conversation import Conversation
+
+
+class Dialogue:
+    def __init__(self, conversation: Conversation, on_turn: Callable[[], None]) -> None:
+        self._conversation, self._on_turn = conversation, on_turn
+        self._scenario, self._hold = conversation.scenario, conversation.hold
+
+    async def play(self) -> Ending:
+        if stored := self._hold.found.get("ending"):
+            return Ending.model_validate_json(stored)
+        while True:
+            if ending := await self._turn(len(self._conversation.turns) + 1):
+                return ending
+
+    async def _turn(self, number: int) -> Ending | None:
+        words = await self._user_words(number)
+        stopped = Ending(by="user", reason=f"the user ended it at turn {number}") if words.stops else None
+        if stopped and not words.text:
+            await self._hold.checkpoint({"ending": stopped.compact_json()}, [f"user:{number}"])
+            return stopped
+
+        answer, failure = Answer(), None
+        try:
+            await built_in.answer(self._conversation, number, words.text, answer)
+        except AgentFailed as error:
+            failure = Ending(by="agent_failure", reason=f"turn {number}: {error}")
+        turn = Turn(
+            number=number,
+            user=words.text,
+            scripted=number in self._scenario.script,
+            messages=tuple(answer.messages),
+            agent_seconds=round(answer.seconds, 4),
+            broken=failure is not None,
+        )
+        ending = failure or stopped or self._ending_after(turn)
+        keep = {f"turn:{number}": turn.compact_json()} | ({"ending": ending.compact_json()} if ending else {})
+        await self._hold.checkpoint(keep, [f"user:{number}", f"agent:{number}"], {"turns": 1})
+        self._conversation.turns.append(turn)
+        self._on_turn()
+        return ending
+
+    async def _user_words(self, number: int) -> UserWords:
+        conversation, scenario = self._conversation, self._scenario
+        if number in scenario.script:
+            return UserWords(scenario.script[number], stops=False)
+        assert conversation.suite.user, "a suite with unscripted turns and no user is refused when it is loaded"
+        prompt = user_prompt(conversation.suite.user, scenario, conversation.turns, conversation.suite.clock)
+        words = read_user_reply((await conversation.ask("user", prompt, number)).message.text)
+        stops = words.stops and scenario.max_turns is not None and number > max(scenario.script, default=1)
+        if not words.text and not stops:
+            await self._hold.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
+            raise CallFailed(f"turn {number}: the simulated user said nothing")
+        return UserWords(words.text, stops)
+
+    def _ending_after(self, turn: Turn) -> Ending | None:
+        scenario = self._scenario
+        if called := next((call.name for call in turn.tool_calls if call.name in scenario.end_on_tool), None):
+            return Ending(by="tool", reason=f"the agent called {called} at turn {turn.number}")
+        if turn.number < scenario.last_turn:
+            return None
+        if scenario.turns or scenario.max_turns:
+            return Ending(by="turn_limit", reason=f"turn {turn.number} was the last allowed")
+        return Ending(by="script", reason="the script was played to its end")

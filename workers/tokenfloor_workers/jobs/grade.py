@@ -1,0 +1,90 @@
+"""The judge. It scores turns beside the dialogue, one after another so that each call finds the last one's cache."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.results import TurnScore, Verdict
+from tokenfloor.grading.judge import ask_again, read_score, read_verdict, turn_prompt, verdict_prompt
+from tokenfloor_workers.jobs.conversation import Conversation
+
+_VERDICT_STEP = "judge:verdict"
+
+
+class Grader:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._hold = conversation, conversation.hold
+        self._judge = conversation.suite.judge
+        self._scores = {
+            score.turn: score
+            for field, stored in self._hold.found.items()
+            if field.startswith("score:") and (score := TurnScore.model_validate_json(stored))
+        }
+        self._news = asyncio.Event()
+        self._dialogue_over = False
+
+    @property
+    def scores(self) -> tuple[TurnScore, ...]:
+        return tuple(self._scores[turn] for turn in sorted(self._scores))
+
+    def turn_finished(self) -> None:
+        self._news.set()
+
+    def no_more_turns(self) -> None:
+        self._dialogue_over = True
+        self._news.set()
+
+    async def score_turns(self) -> None:
+        if not self._judge or not self._judge.per_turn or self._verdict_gives_the_score:
+            return
+        turns, number = self._conversation.turns, self._judge.from_turn
+        while number <= len(turns) or not self._dialogue_over:
+            if number > len(turns):
+                self._news.clear()
+                await self._news.wait()
+                continue
+            if number not in self._scores and not turns[number - 1].broken:
+                await self._score(turn_prompt(self._judge, self._conversation.scenario, turns[:number]), number)
+            number += 1
+
+    async def verdict(self) -> Verdict | None:
+        if not self._judge:
+            return None
+        conversation, with_score = self._conversation, self._verdict_gives_the_score
+        prompt = verdict_prompt(self._judge, conversation.scenario, conversation.turns, with_score)
+        try:
+            async with aclosing(self._replies(prompt, len(conversation.turns), _VERDICT_STEP)) as replies:
+                async for reply in replies:
+                    verdict = read_verdict(reply)
+                    if with_score:
+                        self._scores[1] = read_score(reply, 1)
+                    if verdict.passed is not None and not (with_score and self._scores[1].score is None):
+                        break
+        except CallFailed as error:
+            verdict = Verdict(passed=None, reason=str(error))
+        if verdict.passed is None:
+            await self._hold.checkpoint({}, [_VERDICT_STEP])  # so that `resume` asks again
+        return verdict
+
+    @property
+    def _verdict_gives_the_score(self) -> bool:
+        judge = self._judge
+        return bool(judge and judge.per_turn and judge.from_turn == self._conversation.scenario.last_turn == 1)
+
+    async def _score(self, prompt: Prompt, number: int) -> None:
+        try:
+            async with aclosing(self._replies(prompt, number, f"judge:{number}")) as replies:
+                async for reply in replies:
+                    if (score := read_score(reply, number)).score is not None:
+                        break
+        except CallFailed as error:
+            score = TurnScore(turn=number, score=None, reason=str(error))
+        await self._hold.checkpoint({f"score:{number}": score.compact_json()}, [f"judge:{number}"])
+        self._scores[number] = score
+
+    async def _replies(self, prompt: Prompt, turn: int, step: str) -> AsyncGenerator[Reply, None]:
+        """The reply, and one more if that cannot be read."""
+        yield await self._conversation.ask("judge", prompt, turn, step)
+        yield await self._conversation.ask("judge", ask_again(prompt), turn, step)

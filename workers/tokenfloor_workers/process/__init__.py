@@ -1,0 +1,1 @@
+"""The worker process: an RQ worker that plays many conversations on one event loop."""

@@ -1,0 +1,57 @@
+"""Starting a worker, and the signals that stop it."""
+
+import argparse
+import asyncio
+import logging
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.metering.providers import open_providers
+from tokenfloor.spec.config import load_config
+from tokenfloor.store.connection import connected
+from tokenfloor_workers.process.worker import Worker
+
+OPEN_FILES = 10_240  # each call in flight holds a connection; macOS starts at 256
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tokenfloor_workers")
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--queue", required=True)
+    parser.add_argument("--capacity", type=int, required=True)
+    parser.add_argument("--owned", action="store_true", help="leave when standard input closes")
+    options = parser.parse_args()
+    level = logging.WARNING if options.owned else logging.INFO
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+    try:
+        asyncio.run(_serve(options.config, options.queue, options.capacity, options.owned))
+    except TokenfloorError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+
+
+async def _serve(config_path: Path, queue: str, capacity: int, owned: bool) -> None:
+    config = load_config(config_path)
+    async with connected(config.redis_url or "", patient=True) as db, open_providers(config, db) as providers:
+        worker = Worker(db, providers, queue, capacity)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, worker.drain)
+        if owned:
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+            def orphaned() -> None:
+                loop.remove_reader(sys.stdin)
+                worker.drain()
+
+            loop.add_reader(sys.stdin, orphaned)
+        else:
+            loop.add_signal_handler(signal.SIGINT, lambda: os._exit(130) if worker.draining else worker.drain())
+        await worker.serve()

@@ -1,0 +1,123 @@
+"""All that leans on RQ's insides. Each job parks a thread, while its conversation runs on the event loop."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from rq import Queue
+from rq.exceptions import DequeueTimeout
+from rq.executions import Execution
+from rq.job import Job
+from rq.serializers import JSONSerializer
+from rq.timeouts import BaseDeathPenalty
+from rq.worker import BaseWorker
+
+from tokenfloor.runs.queue import JOB_FUNCTION
+from tokenfloor.store.connection import UNREACHABLE
+
+log = logging.getLogger(__name__)
+
+# RQ's own heartbeats only keep `rq info` true. Lost conversations come back by their leases, much sooner.
+HEARTBEAT_SECONDS = 60
+DEQUEUE_SECONDS = 1
+
+Play = Callable[[str, int, int], None]
+
+
+class _NoTimeLimit(BaseDeathPenalty):
+    """RQ's own uses an alarm signal, which only the main thread may."""
+
+    def setup_death_penalty(self) -> None: ...
+
+    def cancel_death_penalty(self) -> None: ...
+
+
+class PlayJob(Job):
+    """Runs tokenfloor's job function, and nothing else that a job may name: no function, callback or webhook."""
+
+    play: Play
+    success_callback = failure_callback = stopped_callback = None
+
+    def _execute(self) -> None:
+        if self.func_name != JOB_FUNCTION:
+            raise ValueError(f"this worker runs only {JOB_FUNCTION}")
+        run_id, number, epoch = self.args
+        self.play(str(run_id), int(number), int(epoch))
+
+    def send_webhooks(self, *_: Any, **__: Any) -> None: ...
+
+
+class ThreadedWorker(BaseWorker):
+    death_penalty_class = _NoTimeLimit
+
+    def __init__(self, queue: Queue, name: str, capacity: int, play: Play) -> None:
+        super().__init__([queue], name, connection=queue.connection, job_class=PlayJob, serializer=JSONSerializer)
+        self.log.setLevel(logging.WARNING)
+        self._play = play
+        self._places = threading.Semaphore(capacity)
+        self._threads: dict[threading.Thread, tuple[Job, Execution]] = {}
+        self._beaten_at = time.monotonic()
+        self.stopping = threading.Event()
+
+    def take_jobs(self) -> None:
+        """In place of `work`, which leaves when Redis does, and starts a pub/sub thread that can hang an exit."""
+        while not self.stopping.is_set():
+            try:
+                self._keep_house()
+                self._take_one()
+            except UNREACHABLE:
+                self.stopping.wait(0.5)
+
+    def teardown(self) -> None:
+        for thread in list(self._threads):
+            thread.join(5)
+        with suppress(*UNREACHABLE):
+            self.register_death()
+
+    def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
+        return 3 * HEARTBEAT_SECONDS
+
+    def execute_job(self, job: Job, queue: Queue) -> None:
+        assert isinstance(job, PlayJob)
+        job.play, job.redis_server_version = self._play, self.get_redis_server_version()
+        execution = self.prepare_execution(job)
+        thread = threading.Thread(target=self._perform, args=(job, queue, execution), daemon=True)
+        self._threads[thread] = (job, execution)
+        thread.start()
+
+    def _take_one(self) -> None:
+        if not self._places.acquire(timeout=DEQUEUE_SECONDS):
+            return
+        started = False
+        try:
+            with suppress(DequeueTimeout):
+                if found := Queue.dequeue_any(
+                    self.queues, DEQUEUE_SECONDS, self.connection, job_class=PlayJob, serializer=JSONSerializer
+                ):
+                    self.execute_job(*found)
+                    started = True
+        finally:
+            if not started:
+                self._places.release()
+
+    def _perform(self, job: Job, queue: Queue, execution: Execution) -> None:
+        try:
+            with suppress(*UNREACHABLE):
+                self.perform_job(job, queue, execution)
+        finally:
+            self.executions.pop(execution.id, None)
+            del self._threads[threading.current_thread()]
+            self._places.release()
+
+    def _keep_house(self) -> None:
+        if time.monotonic() - self._beaten_at < HEARTBEAT_SECONDS:
+            return
+        self._beaten_at = time.monotonic()
+        self.heartbeat()
+        for job, execution in list(self._threads.values()):
+            self.maintain_heartbeats(job, execution)
+        if self.should_run_maintenance_tasks:
+            self.run_maintenance_tasks()
