@@ -78,7 +78,7 @@ class _Reader:
             value = event.value
             if not event.style and event.tag not in _TEXT_TAGS:
                 value = None if value in _NULLS else Unquoted(value)
-                if _NUMBER_SIGN.match(self._text, event.end_mark.index):
+                if event.end_mark and _NUMBER_SIGN.match(self._text, event.end_mark.index):
                     self._problems.add(self._place(event), "# starts a comment, which cuts this text short; quote it")
         else:
             budget.spend(self._start, 1, 0)
