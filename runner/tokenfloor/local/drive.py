@@ -38,7 +38,7 @@ def run_suite(suite: Suite, config: Config, run_id: str, workers: int, priority:
     manifest = submit.freeze(suite, config, run_id)
 
     async def run(url: str) -> Summary:
-        async with connected(url) as db:
+        async with connected(url, lease_seconds=config.lease_seconds) as db:
             store = RunStore(db, run_id)
             if await store.manifest() or not await store.drive(driver := uuid4().hex):
                 raise submit.id_in_use(run_id)
@@ -53,7 +53,7 @@ def resume_run(run_id: str, config: Config, workers: int, priority: int | None, 
     submit.check_run_id(run_id)
 
     async def resume(url: str) -> Summary:
-        async with connected(url) as db:
+        async with connected(url, lease_seconds=config.lease_seconds) as db:
             store = RunStore(db, run_id)
             if (manifest := await store.manifest()) is None:
                 return _already_complete(run_id)

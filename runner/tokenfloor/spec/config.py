@@ -178,6 +178,8 @@ class Model(Spec):
 class Config(Spec):
     redis_url: Annotated[str, AfterValidator(redis_address)] | None = Field(default=None, repr=False)
     """Left out, a private Redis is started. TOKENFLOOR_REDIS_URL overrides it."""
+    lease_seconds: Annotated[float, Field(ge=1, le=3_600)] = 15
+    """A conversation or a call whose worker has been silent this long is taken back."""
     keys: dict[Name, Key]
     models: dict[Name, Model]
     path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)

@@ -16,23 +16,26 @@ from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.spec.config import Config
 
 log = logging.getLogger(__name__)
 
 UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
 MOST_CONNECTIONS = 12
+LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
 
 
 class Database(Redis):
     """A patient one waits out an outage and then repeats the command, so every write must be safe to repeat."""
 
-    def __init__(self, url: str, patient: bool = False) -> None:
+    def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
         pool = BlockingConnectionPool.from_url(
             url, max_connections=MOST_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=30
         )
         super().__init__(connection_pool=pool)
         self.url = url
         self.patient = patient
+        self.lease_seconds = lease_seconds  # how long what this process holds outlives its last sign of life
         self._reconnecting = asyncio.Lock()
         self._reconnects = Throttler(rate_limit=4, period=1, retry_interval=0.05)
 
@@ -68,9 +71,9 @@ def without_password(url: str) -> str:
 
 
 @asynccontextmanager
-async def connected(url: str, patient: bool = False) -> AsyncIterator[Database]:
+async def connected(url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> AsyncIterator[Database]:
     try:
-        db = Database(url)
+        db = Database(url, lease_seconds=lease_seconds)
     except ValueError as error:
         raise InputError("redis_url is not a redis://, rediss:// or unix:// address") from error
     try:

@@ -12,7 +12,7 @@ from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
 from tokenfloor.store import totals
 from tokenfloor.store.connection import Database, Script
-from tokenfloor.store.run import LEASE_SECONDS, RunStore
+from tokenfloor.store.run import RunStore
 
 _CLAIM, _RECORD, _CHECKPOINT, _LEAVE, _RENEW = (
     Script("tokenfloor.store", name) for name in ("claim", "record", "checkpoint", "leave", "renew")
@@ -28,7 +28,7 @@ def turns_in(fields: Mapping[str, str]) -> list[Turn]:
 
 
 async def renew(db: Database, key: str, members: Iterable[str]) -> None:
-    await _RENEW(db, key=key, members=list(members), seconds=LEASE_SECONDS)
+    await _RENEW(db, key=key, members=list(members), seconds=db.lease_seconds)
 
 
 class Hold:
@@ -42,7 +42,7 @@ class Hold:
     async def claim(cls, run: RunStore, number: int, epoch: int) -> Self | None:
         """None when this delivery is out of date, or is the second of the same job."""
         naming = {"keys": run.keys.for_scripts, "conversation": number, "epoch": epoch}
-        if not await _CLAIM(run.db, **naming, holder=uuid4().hex, lease_seconds=LEASE_SECONDS):
+        if not await _CLAIM(run.db, **naming, holder=uuid4().hex, lease_seconds=run.db.lease_seconds):
             return None
         return cls(run, number, epoch, await run.fields(run.keys.conversation(number)))
 

@@ -2,7 +2,6 @@
 
 from tokenfloor.store import keys
 from tokenfloor.store.connection import Database, Script
-from tokenfloor.store.run import LEASE_SECONDS
 
 _ROLL_CALL = Script("tokenfloor.store", "roll_call")
 
@@ -10,7 +9,7 @@ _ROLL_CALL = Script("tokenfloor.store", "roll_call")
 async def capacities(db: Database, queue: str, present: tuple[str, int] | None = None) -> list[int]:
     """Those of the living workers. A worker passes its own name and capacity, to be counted among them."""
     member = present and _member(*present)
-    members = await _ROLL_CALL(db, key=keys.workers(queue), member=member, seconds=LEASE_SECONDS)
+    members = await _ROLL_CALL(db, key=keys.workers(queue), member=member, seconds=db.lease_seconds)
     return [int(member.rpartition(":")[2]) for member in members]
 
 

@@ -11,10 +11,10 @@ from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
+from tokenfloor.store.connection import LEASE_SECONDS as LEASE_SECONDS
 from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.manifest import Manifest
 
-LEASE_SECONDS = 15  # a conversation or a call whose worker has been silent this long is taken back
 DRIVER_SECONDS = 5
 PAGE = 500
 
@@ -118,7 +118,7 @@ class RunStore:
             job_prefix=job_prefix,
             wanted=wanted,
             room=room,
-            lease_seconds=LEASE_SECONDS,
+            lease_seconds=self.db.lease_seconds,
         )
         return Advance(reply["state"], reply["closing"], [(number, epoch) for number, epoch in reply["released"]])
 

@@ -40,7 +40,10 @@ def main() -> None:
 
 async def _serve(config_path: Path, queue: str, capacity: int, owned: bool) -> None:
     config = load_config(config_path)
-    async with connected(config.redis_url or "", patient=True) as db, open_providers(config, db) as providers:
+    async with (
+        connected(config.redis_url or "", patient=True, lease_seconds=config.lease_seconds) as db,
+        open_providers(config, db) as providers,
+    ):
         worker = Worker(db, providers, queue, capacity)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, worker.drain)

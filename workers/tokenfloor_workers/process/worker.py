@@ -16,7 +16,7 @@ from tokenfloor.runs.queue import open_queue
 from tokenfloor.store import keys, roster
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.hold import Hold, renew
-from tokenfloor.store.run import LEASE_SECONDS, RunStore
+from tokenfloor.store.run import RunStore
 from tokenfloor_workers.jobs import OpenRun, play
 from tokenfloor_workers.process.rq_worker import ThreadedWorker
 
@@ -103,7 +103,7 @@ class Worker:
             self._room = sum(await roster.capacities(self._db, self._queue.name, (self._name, self._capacity)))
             for store in {hold.run for hold in self._holds}:
                 await renew(self._db, store.keys.released, [hold.member for hold in self._holds if hold.run is store])
-            await asyncio.sleep(LEASE_SECONDS / 5)
+            await asyncio.sleep(self._db.lease_seconds / 5)
 
     async def _tick(self) -> None:
         while True:
@@ -114,8 +114,9 @@ class Worker:
                 await self._advance(open_ids)
             in_use = open_ids | {hold.run.run_id for hold in self._holds}
             self._runs = {run_id: run for run_id, run in self._runs.items() if run_id in in_use}
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._tick_now.wait(), TICK_SECONDS)
+            with suppress(TimeoutError):  # `advance` takes a third of a lease without a tick for an outage
+                async with asyncio.timeout(min(TICK_SECONDS, self._db.lease_seconds / 10)):
+                    await self._tick_now.wait()
             await asyncio.sleep(started + LEAST_TICK_SECONDS - time.monotonic())
 
     async def _advance(self, run_ids: set[str]) -> None:

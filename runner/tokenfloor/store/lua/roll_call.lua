@@ -2,7 +2,7 @@
 -- args: key, and for a worker, member ("name:capacity") and seconds
 if args.member then
   redis.call('ZADD', args.key, now + args.seconds, args.member)
-  redis.call('EXPIRE', args.key, args.seconds)
+  redis.call('EXPIRE', args.key, math.ceil(args.seconds))
 end
 redis.call('ZREMRANGEBYSCORE', args.key, '-inf', now)
 return cjson.encode(redis.call('ZRANGE', args.key, 0, -1))
