@@ -5,7 +5,7 @@ from typing import Literal
 from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Ending, Turn
 
-Status = Literal["passed", "failed", "errored"]
+Status = Literal["passed", "failed", "errored", "ungraded"]  # only an imported conversation can be ungraded
 
 
 class Breach(Record):
@@ -30,6 +30,7 @@ class Verdict(Record):
     passed: bool | None  # None is unscored
     reason: str = ""
     raw: str | None = None
+    user_kept_to_goal: bool | None = None  # None when the judge did not say
 
 
 class Outcome(Record):

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PlainSerializer
+from pydantic import PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tokenfloor.core.record import Record
 from tokenfloor.core.usage import Role, Usage
@@ -19,11 +19,12 @@ class Conversations(Record):
     passed: int = 0
     failed: int = 0
     errored: int = 0
+    ungraded: int = 0  # imported without a grade
     playing: int = 0
 
     @property
     def done(self) -> int:
-        return self.passed + self.failed + self.errored
+        return self.passed + self.failed + self.errored + self.ungraded
 
 
 class Calls(Usage):
@@ -98,6 +99,25 @@ class Summary(Record):
     notices: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     gate: GateResult | None = None  # None while the run is incomplete
+    imported: bool = False  # then `wall_seconds` and `floor_seconds` are unknown, and null in JSON
+    usage_known: bool = True  # when False, so is every count in `usage`
+
+    @model_serializer(mode="wrap")
+    def _unknown_is_null(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = write(self)
+        if self.imported:
+            fields |= {name: None for name in ("wall_seconds", "floor_seconds") if name in fields}
+        if not self.usage_known and "usage" in fields:
+            fields["usage"] = dict.fromkeys(Calls.model_fields)
+        return fields
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unknown(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("imported"):
+            fields = fields | {"wall_seconds": 0, "floor_seconds": 0}
+            return fields if fields.get("usage_known", True) else fields | {"usage": Calls()}
+        return fields
 
     @property
     def complete(self) -> bool:

@@ -49,7 +49,7 @@ class Turn(Record):
 
 
 class Ending(Record):
-    by: Literal["script", "turn_limit", "user", "tool", "agent_failure", "error"]
+    by: Literal["script", "turn_limit", "user", "tool", "agent_failure", "error", "recording"]
     reason: str
 
 

@@ -1,0 +1,26 @@
+"""What a run's results mean, with their uncertainty."""
+
+from tokenfloor.analysis.data import RunData, Spend
+from tokenfloor.analysis.findings import ArmFindings, Findings, SetApart, analyse
+from tokenfloor.analysis.intervals import Estimate
+from tokenfloor.analysis.latency import Latency
+from tokenfloor.analysis.noise import NoiseFloor, Purchase, Resolution
+from tokenfloor.analysis.rates import Rate
+from tokenfloor.analysis.turns import Cliff, TurnPoint
+
+__all__ = [
+    "ArmFindings",
+    "Cliff",
+    "Estimate",
+    "Findings",
+    "Latency",
+    "NoiseFloor",
+    "Purchase",
+    "Rate",
+    "Resolution",
+    "RunData",
+    "SetApart",
+    "Spend",
+    "TurnPoint",
+    "analyse",
+]

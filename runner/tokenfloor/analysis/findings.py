@@ -1,0 +1,68 @@
+"""Everything that a report says about one run."""
+
+from tokenfloor.analysis.data import RunData, mean_score, scenario_means
+from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate
+from tokenfloor.analysis.latency import Latency, latency
+from tokenfloor.analysis.noise import NoiseFloor, Resolution, noise_floor, resolution
+from tokenfloor.analysis.rates import Rate, pass_k, pass_rate, rates_by_tag, user_left_goal
+from tokenfloor.analysis.turns import Cliff, TurnPoint, by_turn, cliffs
+from tokenfloor.core.record import Record
+
+
+class ArmFindings(Record):
+    arm: str | None  # None for a suite without arms
+    pass_rate: Rate
+    pass_k: dict[int, Estimate]
+    tags: dict[str, Rate]
+    score: Estimate | None
+    turns: tuple[TurnPoint, ...]
+    cliffs: tuple[Cliff, ...]
+    latency: Latency | None
+    noise_floor: NoiseFloor | None  # None without repeats
+    resolution: Resolution | None  # None when nothing was graded
+
+
+class SetApart(Record):
+    """Conversations whose simulated user left its goal, and the pass rate without them."""
+
+    conversations: tuple[str, ...]
+    pass_rate_without: Rate
+
+
+class Findings(Record):
+    pass_rate: Rate
+    pass_k: dict[int, Estimate]
+    tags: dict[str, Rate]
+    latency: Latency | None
+    arms: tuple[ArmFindings, ...]  # at least one
+    set_apart: SetApart | None
+
+
+def analyse(run: RunData) -> Findings:
+    strayed = tuple(outcome.conversation for outcome in run.outcomes if user_left_goal(outcome))
+    kept = [outcome for outcome in run.outcomes if not user_left_goal(outcome)]
+    return Findings(
+        pass_rate=pass_rate(run.outcomes),
+        pass_k=pass_k(run.outcomes),
+        tags=rates_by_tag(run.outcomes),
+        latency=latency(run.outcomes, run.spend),
+        arms=tuple(_of_arm(run, arm) for arm in run.arms),
+        set_apart=SetApart(conversations=strayed, pass_rate_without=pass_rate(kept)) if strayed else None,
+    )
+
+
+def _of_arm(run: RunData, arm: str | None) -> ArmFindings:
+    outcomes = [outcome for outcome in run.outcomes if outcome.arm == arm]
+    scores = scenario_means((outcome.scenario, mean_score(outcome)) for outcome in outcomes)
+    return ArmFindings(
+        arm=arm,
+        pass_rate=pass_rate(outcomes),
+        pass_k=pass_k(outcomes),
+        tags=rates_by_tag(outcomes),
+        score=estimate(scores.values(), LOWEST_SCORE, HIGHEST_SCORE),
+        turns=by_turn(outcomes, run.spend),
+        cliffs=cliffs(outcomes, run.spend),
+        latency=latency(outcomes, run.spend),
+        noise_floor=noise_floor(outcomes),
+        resolution=resolution(run, outcomes),
+    )

@@ -1,0 +1,96 @@
+"""What a suite does against itself, and what that lets it tell apart."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, variance
+
+import numpy as np
+
+from tokenfloor.analysis import resolution as power
+from tokenfloor.analysis.data import RunData, mean_score
+from tokenfloor.analysis.rates import Rate, grades_by_scenario, pass_rate
+from tokenfloor.core.record import Record
+from tokenfloor.core.results import Outcome
+
+_Z = 1.96
+
+
+class NoiseFloor(Record):
+    repeats: dict[int, Rate]
+    pass_rate: float  # two identical runs of one repeat differ by less than this, 19 times in 20
+    score: float | None  # likewise, for the mean score
+    flaky: tuple[str, ...]  # scenarios that both passed and failed
+
+
+class Purchase(Record):
+    """One run of one arm that is large enough, at the same number of repeats."""
+
+    scenarios: int
+    cost_usd: float | None
+    minutes: float | None
+
+
+class Resolution(Record):
+    change: float | None  # of pass rate, from 0 to 1; None when the suite is too small to show any
+    power: float  # how often a change of that size is found
+    measured: bool  # False without repeats: the noise is then taken at its worst
+    five_points: Purchase
+
+
+def noise_floor(outcomes: Sequence[Outcome]) -> NoiseFloor | None:
+    """Of one arm. None without repeats."""
+    grades = grades_by_scenario(outcomes)
+    if not (repeated := [tries for tries in grades.values() if len(tries) > 1]):
+        return None
+    repeats, scores = defaultdict(list), defaultdict(list)
+    for outcome in outcomes:
+        repeats[outcome.repeat].append(outcome)
+        if (score := mean_score(outcome)) is not None:
+            scores[outcome.scenario].append(score)
+    rescored = [tries for tries in scores.values() if len(tries) > 1]
+    return NoiseFloor(
+        repeats={number: pass_rate(repeats[number]) for number in sorted(repeats)},
+        pass_rate=_spread(repeated, len(grades)),
+        score=_spread(rescored, len(scores)) if rescored else None,
+        flaky=tuple(scenario for (scenario, _), tries in grades.items() if len(set(tries)) > 1),
+    )
+
+
+def resolution(run: RunData, outcomes: Sequence[Outcome]) -> Resolution | None:
+    """Of one arm, against another run like it. None when nothing was graded."""
+    if not (grades := grades_by_scenario(outcomes).values()):
+        return None
+    passes, tries = np.array([sum(g) for g in grades]), np.array([len(g) for g in grades], float)
+    rates, repeated = passes / tries, tries > 1
+    measured = bool(repeated.mean() >= 0.5)
+    noise = power.noise_of_repeats(passes[repeated], tries[repeated]) if measured else power.noise_at_worst(rates)
+    pair_variance, rate = float(2 * noise * (1 / tries).mean()), float(rates.mean())
+    change = float(power.smallest_change(len(grades), pair_variance, rate))
+    needed = power.scenarios_to_resolve(power.FIVE_POINTS, pair_variance, rate)
+    return Resolution(
+        change=None if math.isnan(change) else change,
+        power=power.POWER,
+        measured=measured,
+        five_points=_purchase(run, outcomes, needed, needed * float(tries.mean())),
+    )
+
+
+def _spread(repeated: Sequence[Sequence[float]], scenarios: int) -> float:
+    return _Z * math.sqrt(2 * fmean(map(variance, repeated)) / scenarios)
+
+
+def _purchase(run: RunData, outcomes: Sequence[Outcome], scenarios: int, conversations: float) -> Purchase:
+    costs = [run.spend[outcome.conversation].cost_usd for outcome in outcomes if outcome.status != "errored"]
+    known = [float(cost) for cost in costs if cost is not None]
+    summary, growth = run.summary, conversations / len(run.outcomes)
+    # Conversations play side by side, so more of them take longer only once the allowance or the workers bind.
+    paced = summary.floor_seconds and summary.binding != "workers"
+    seconds = summary.wall_seconds * growth
+    if paced:
+        seconds = max(summary.floor_seconds * growth, min(seconds, summary.wall_seconds))
+    return Purchase(
+        scenarios=scenarios,
+        cost_usd=fmean(known) * conversations if len(known) == len(costs) else None,
+        minutes=None if summary.imported else seconds / 60,
+    )

@@ -1,0 +1,71 @@
+"""Pass rates, in which every scenario weighs the same."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from tokenfloor.analysis.data import passed, scenario_means
+from tokenfloor.analysis.intervals import Estimate, estimate
+from tokenfloor.core.record import Record
+from tokenfloor.core.results import Outcome
+
+
+class Rate(Record):
+    value: float | None  # None, like `low` and `high`, when nothing was graded
+    low: float | None
+    high: float | None
+    scenarios: int  # that have a graded conversation
+    passed: int
+    failed: int
+    errored: int
+    ungraded: int  # imported without a grade
+    unscored: int  # turn scores and verdicts that the judge did not give
+
+
+def pass_rate(outcomes: Sequence[Outcome]) -> Rate:
+    found = estimate(scenario_means((outcome.scenario, passed(outcome)) for outcome in outcomes).values())
+    counts = Counter(outcome.status for outcome in outcomes)
+    return Rate(
+        **(found.model_dump() if found else {"value": None, "low": None, "high": None, "scenarios": 0}),
+        passed=counts["passed"],
+        failed=counts["failed"],
+        errored=counts["errored"],
+        ungraded=counts["ungraded"],
+        unscored=sum(map(_unscored, outcomes)),
+    )
+
+
+def rates_by_tag(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
+    tagged = defaultdict(list)
+    for outcome in outcomes:
+        for tag in set(outcome.tags):
+            tagged[tag].append(outcome)
+    return {tag: pass_rate(tagged[tag]) for tag in sorted(tagged)}
+
+
+def pass_k(outcomes: Sequence[Outcome]) -> dict[int, Estimate]:
+    """The chance that k tries of a scenario all pass, over the scenarios that have k graded repeats."""
+    chances: dict[int, list[tuple[str, float]]] = defaultdict(list)
+    for (scenario, _), grades in grades_by_scenario(outcomes).items():
+        chance, passes = 1.0, sum(grades)
+        for drawn in range(len(grades)):
+            chance *= max(0, passes - drawn) / (len(grades) - drawn)
+            chances[drawn + 1].append((scenario, chance))
+    return {k: found for k in sorted(chances) if (found := estimate(scenario_means(chances[k]).values()))}
+
+
+def grades_by_scenario(outcomes: Sequence[Outcome]) -> dict[tuple[str, str | None], list[float]]:
+    """Keyed by arm too: another arm is another agent, not another try."""
+    grades = defaultdict(list)
+    for outcome in outcomes:
+        if (grade := passed(outcome)) is not None:
+            grades[outcome.scenario, outcome.arm].append(grade)
+    return grades
+
+
+def user_left_goal(outcome: Outcome) -> bool:
+    return outcome.verdict is not None and outcome.verdict.user_kept_to_goal is False
+
+
+def _unscored(outcome: Outcome) -> int:
+    no_verdict = outcome.verdict is not None and outcome.verdict.passed is None
+    return no_verdict + sum(score.score is None for score in outcome.scores)
