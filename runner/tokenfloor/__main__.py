@@ -1,0 +1,3 @@
+from tokenfloor.cli import main
+
+main()

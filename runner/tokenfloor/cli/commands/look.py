@@ -1,0 +1,49 @@
+"""`status`, `runs` and `ledger`."""
+
+import typer
+
+from tokenfloor.cli import output
+from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("status nightly", "status ./baseline --json"))
+def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Show where a run stands.
+
+    It exits 0 for any run that exists, whatever the result.
+    """
+    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.local.lookup import find_run
+
+    with find_run(run, config_path, output.warn) as found:
+        print_summary(found.summary, found.folder, as_json, resume_command(found.summary.run_id, config_path))
+
+
+@app.command(epilog=examples("runs"))
+def runs(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
+    """List runs, newest first."""
+    from tokenfloor.local.lookup import list_runs
+    from tokenfloor.reports.tables import runs_table
+
+    summaries = list_runs(config_path, output.warn)
+    if as_json:
+        output.document_of_rows(summary.model_dump(mode="json", exclude={"problems"}) for summary in summaries)
+    elif summaries:
+        output.lines(runs_table(summaries))
+    else:
+        output.say("No runs yet. `tokenfloor demo` makes one, with no key.")
+
+
+@app.command(epilog=examples("ledger nightly", "ledger nightly --json"))
+def ledger(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) -> None:
+    """List every call of a run, with its tokens and cost."""
+    from tokenfloor.local.lookup import find_run
+    from tokenfloor.reports.tables import ledger_document, ledger_table
+
+    with find_run(run, config_path, output.warn) as found:
+        if as_json:
+            output.document_of_rows(map(ledger_document, found.ledger()))
+        else:
+            output.lines(ledger_table(found.ledger()))

@@ -1,0 +1,39 @@
+"""The arguments and options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_WORKERS = 2
+MOST_WORKERS = 64
+MOST_PRIORITY = 1000
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the folder of its archive.")]
+ConfigPath = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The config. By default, the nearest tokenfloor.yaml.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+Workers = Annotated[
+    int,
+    typer.Option(
+        metavar="N", min=1, max=MOST_WORKERS, help="Processes to start. Each plays hundreds of conversations."
+    ),
+]
+Priority = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=-MOST_PRIORITY, max=MOST_PRIORITY, help="On a shared key, the higher goes first."),
+]
+Repeats = Annotated[int | None, typer.Option(metavar="N", help="Play each scenario this many times.")]
+Tags = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with this tag. Repeatable.")
+]
+Only = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this scenario. Repeatable.")]
+NewId = Annotated[
+    str | None, typer.Option("--id", metavar="ID", help="A name for the run. By default, the suite's and the time.")
+]
+
+
+def examples(*commands: str) -> str:
+    """An epilog. The backspace keeps its lines from being filled."""
+    return "\n".join(["\b", "For example:", *(f"  tokenfloor {command}" for command in commands)])

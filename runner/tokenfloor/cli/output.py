@@ -1,0 +1,74 @@
+"""What commands print. A reader that has gone away changes neither what a command does nor its exit status."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TextIO
+
+from tokenfloor.reports.wording import inert
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_document_begun = False
+
+
+def say(text: str) -> None:
+    lines(map(inert, text.splitlines()))
+
+
+def warn(text: str) -> None:
+    _write(sys.stderr, (f"{inert(line)}\n" for line in text.splitlines()))
+
+
+def lines(each: Iterable[str]) -> None:
+    _write(sys.stdout, (f"{line}\n" for line in each))
+
+
+def show(view: "RenderableType") -> None:
+    from tokenfloor.reports.screen import rendered
+
+    lines(rendered(view, sys.stdout))
+
+
+def document(value: Any) -> None:
+    global _document_begun
+    _document_begun = True
+    lines([json.dumps(value, indent=2)])
+
+
+def document_of_rows(rows: Iterable[Any]) -> None:
+    """A list, a row at a time. If the rows break off, it is still closed, and the exit status tells."""
+
+    def parts() -> Iterator[str]:
+        global _document_begun
+        for row in rows:
+            yield f"{',' if _document_begun else '['}\n{json.dumps(row)}"
+            _document_begun = True
+
+    try:
+        _write(sys.stdout, parts())
+    finally:
+        if _document_begun:
+            lines(["", "]"])
+    if not _document_begun:
+        document([])
+
+
+def document_of_error(message: str, exit_status: int) -> None:
+    if not _document_begun:
+        document({"error": message, "exit_status": exit_status})
+
+
+def discard(stream: TextIO) -> None:
+    """Python flushes once more as it exits, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _write(stream: TextIO, parts: Iterable[str]) -> None:
+    try:
+        stream.writelines(parts)
+        stream.flush()
+    except BrokenPipeError:
+        discard(stream)

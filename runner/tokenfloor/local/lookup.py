@@ -1,0 +1,165 @@
+"""Finds runs, in their archives and in Redis."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.summary import Summary
+from tokenfloor.local.private_redis import has_data, private_redis
+from tokenfloor.runs.archive import HEAD_FILE, Archive, export, folder_of, runs_folder
+from tokenfloor.runs.submit import RUN_ID, check_run_id
+from tokenfloor.runs.summarise import summarise
+from tokenfloor.spec.config import load_config
+from tokenfloor.spec.config_file import find_config
+from tokenfloor.spec.home import home
+from tokenfloor.store import keys
+from tokenfloor.store.connection import UNREACHABLE, Database, connected
+from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.run import PAGE, RunStore
+
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class FoundRun:
+    manifest: Manifest
+    summary: Summary
+    folder: Path | None  # of its archive; None while it runs
+    ledger: Callable[[], Iterator[LedgerRow]]
+
+
+@contextmanager
+def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundRun]:
+    """`name` is an id or an archive's folder. The ledger can be read until the block ends."""
+    run_id, archive = _named(name)
+    with ExitStack() as stack:
+        found = None
+        if run_id and not (archive and archive.summary.complete):
+            try:
+                redis = stack.enter_context(_redis(config_path))
+                found = redis and redis.look_up(run_id, archive)
+            except TokenfloorError as error:
+                if archive is None:
+                    raise
+                warn(f"{error}\nThis is the run as it was last archived.")
+        if not (found := found or (archive and _from(archive))):
+            raise InputError(f"There is no run {name!r}. `tokenfloor runs` lists them.")
+        yield found
+
+
+def list_runs(config_path: Path | None, warn: Warn) -> list[Summary]:
+    """Newest first. What cannot be read is reported, and does not hide the rest."""
+    archives = {}
+    for head in runs_folder().glob(f"*/{HEAD_FILE}"):
+        with _reported(warn):
+            archives[head.parent.name] = Archive(head.parent)
+    summaries = {run_id: archive.summary for run_id, archive in archives.items()}
+    if config_path:
+        load_config(config_path)  # one that was asked for by name must be right
+    with _reported(warn), _redis(config_path) as redis:
+        for run_id in redis.run_ids() if redis else ():
+            if redis and not (run_id in summaries and summaries[run_id].complete):
+                with _reported(warn):
+                    if found := redis.look_up(run_id, archives.get(run_id)):
+                        summaries[run_id] = found.summary
+    return sorted(summaries.values(), key=lambda summary: summary.created_at, reverse=True)
+
+
+def archive_of(run_id: str) -> Archive | None:
+    check_run_id(run_id)
+    return Archive(folder_of(run_id)) if (folder_of(run_id) / HEAD_FILE).exists() else None
+
+
+def _named(name: str) -> tuple[str | None, Archive | None]:
+    """The id to ask Redis about, and the archive. A copy of an archive stands alone, as it was when copied."""
+    folder = Path(name).absolute()
+    copy = Archive(folder) if os.path.isfile(folder / HEAD_FILE) else None  # noqa: PTH113 (Path raises on a long name)
+    if copy and folder.resolve() == folder_of(copy.manifest.run_id).resolve():
+        return copy.manifest.run_id, copy
+    if not RUN_ID.fullmatch(name):
+        if copy is None:
+            raise InputError(f"{name!r} is neither a run's id nor a folder with a {HEAD_FILE} in it.")
+        return None, copy
+    own = archive_of(name)
+    if copy and own and copy.manifest.token != own.manifest.token:
+        raise InputError(f"{name!r} is both a run's id and another run's folder. Say ./{name} or {own.folder}.")
+    return (None, copy) if copy and not own else (name, own)
+
+
+def _from(archive: Archive) -> FoundRun:
+    return FoundRun(archive.manifest, archive.summary, archive.folder, archive.ledger)
+
+
+@contextmanager
+def _reported(warn: Warn) -> Iterator[None]:
+    try:
+        yield
+    except TokenfloorError as error:
+        warn(str(error))
+
+
+class _Redis:
+    def __init__(self, loop: asyncio.Runner, db: Database) -> None:
+        self._loop, self._db = loop, db
+
+    def run_ids(self) -> list[str]:
+        return self._loop.run(self._run_ids())
+
+    def look_up(self, run_id: str, archive: Archive | None) -> FoundRun | None:
+        return self._loop.run(self._look_up(RunStore(self._db, run_id), archive))
+
+    async def _run_ids(self) -> list[str]:
+        present = []
+        for run_id in map(str, await self._db.zrange(keys.RUNS, 0, -1)):
+            if await self._db.exists(keys.RunKeys(run_id).manifest):
+                present.append(run_id)
+            else:
+                await self._db.zrem(keys.RUNS, run_id)
+        return present
+
+    async def _look_up(self, run: RunStore, archive: Archive | None) -> FoundRun | None:
+        if (manifest := await run.manifest()) is None:
+            return None
+        summary = await summarise(run, manifest)
+        if summary.state == "running" or await self._db.exists(run.keys.driver):  # its driver will archive it
+            return FoundRun(manifest, summary, None, lambda: self._rows(run.ledger()))
+        if archive is None or archive.summary.model_dump_json() != summary.model_dump_json():
+            archive = Archive(await export(run, manifest, summary))
+        return _from(archive)
+
+    def _rows(self, rows: AsyncIterator[LedgerRow]) -> Iterator[LedgerRow]:
+        async def next_page() -> list[LedgerRow]:
+            return [row for _ in range(PAGE) if (row := await anext(rows, None))]
+
+        while page := self._loop.run(next_page()):
+            yield from page
+
+
+@contextmanager
+def _redis(config_path: Path | None) -> Iterator[_Redis | None]:
+    """None when there is only a private Redis, which has never held anything."""
+    url = _configured_url(config_path)
+    if not url and not has_data(home()):
+        yield None
+        return
+    with ExitStack() as stack:
+        url = url or stack.enter_context(private_redis(home()))
+        loop, connection = stack.enter_context(asyncio.Runner()), AsyncExitStack()
+        stack.callback(lambda: loop.run(connection.aclose()))
+        try:
+            yield _Redis(loop, loop.run(connection.enter_async_context(connected(url))))
+        except UNREACHABLE:
+            raise TokenfloorError("Redis has become unreachable.") from None
+
+
+def _configured_url(config_path: Path | None) -> str | None:
+    try:
+        config_path = config_path or find_config(Path.cwd())
+    except InputError:
+        return os.environ.get("TOKENFLOOR_REDIS_URL", "").strip()
+    return load_config(config_path).redis_url

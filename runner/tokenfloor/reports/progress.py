@@ -1,0 +1,131 @@
+"""Live progress on standard error: redrawn on a terminal, and a line at a time elsewhere."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Group, RenderableType
+from rich.control import Control
+from rich.live_render import LiveRender
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tokenfloor.core.summary import Allowance, Summary
+from tokenfloor.reports.pace import limit_in_words, time_against_floor
+from tokenfloor.reports.screen import console_for, labelled
+from tokenfloor.reports.wording import counted, dollars, duration, one_line
+
+BAR_WIDTH = 20
+
+
+class Lines:
+    interval_seconds = 5.0
+
+    def show(self, summary: Summary) -> None:
+        self.say(progress_line(summary))
+
+    def say(self, text: str) -> None:
+        _write(f"{one_line(text, 1000)}\n")
+
+
+class Panel:
+    """Unlike rich's Live, it never hides the cursor, which a killed run could not bring back."""
+
+    interval_seconds = 0.5
+
+    def __init__(self) -> None:
+        self._console = console_for(sys.stderr)
+        self._drawn: LiveRender | None = None
+
+    def show(self, summary: Summary) -> None:
+        self._replace(LiveRender(progress_view(summary)))
+
+    def say(self, text: str) -> None:
+        self._replace(None, Text(one_line(text, 1000)))
+
+    def close(self) -> None:
+        self._replace(None)
+
+    def _replace(self, drawn: LiveRender | None, *lasting: Text) -> None:
+        erase = self._drawn.position_cursor() if self._drawn else Control()
+        self._drawn = drawn
+        with suppress(OSError), self._console.capture() as captured:
+            self._console.print(Group(erase, *lasting, *([drawn] if drawn else [])), end="")
+        _write(captured.get())
+
+
+@contextmanager
+def watching() -> Iterator[Lines | Panel]:
+    if not sys.stderr.isatty() or console_for(sys.stderr).is_dumb_terminal:
+        yield Lines()
+        return
+    panel = Panel()
+    try:
+        yield panel
+    finally:
+        panel.close()
+
+
+def _write(text: str) -> None:
+    with suppress(OSError):  # a run outlives whoever was watching it
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def progress_line(summary: Summary) -> str:
+    fullest = _fullest(summary)
+    parts = [
+        f"{summary.conversations.done:,}/{summary.conversations.total:,} done ({_counts(summary)})",
+        _spend(summary),
+        f"saturation {fullest.saturation:.0%}" if fullest else "",
+        time_against_floor(summary),
+        time_left(summary),
+        summary.reason,
+    ]
+    return f"{summary.run_id}: {'; '.join(filter(None, parts))}"
+
+
+def progress_view(summary: Summary) -> RenderableType:
+    counts, rows = summary.conversations, labelled()
+    rows.add_row("Run", one_line(summary.run_id))
+    rows.add_row("Progress", _bar(summary.progress, "green", f"{counts.done:,} of {counts.total:,} conversations done"))
+    rows.add_row("", _counts(summary))
+    if fullest := _fullest(summary):
+        rows.add_row("Limit", _bar(fullest.saturation or 0, "cyan", "saturated"))
+        rows.add_row("", limit_in_words(fullest))
+    rows.add_row("Spend", _spend(summary))
+    rows.add_row("Time", ", ".join(filter(None, [time_against_floor(summary), time_left(summary)])))
+    if summary.reason:
+        rows.add_row("Waiting", Text(one_line(summary.reason), "yellow"))
+    return rows
+
+
+def time_left(summary: Summary) -> str:
+    if summary.seconds_left is None:
+        return ""
+    return f"about {duration(max(1, round(summary.seconds_left))).replace('.0 s', ' s')} left"
+
+
+def _bar(share: float, colour: str, caption: str) -> Table:
+    line = Table.grid(padding=(0, 1))
+    line.add_column(width=BAR_WIDTH)
+    bar = ProgressBar(1, share, BAR_WIDTH, complete_style=colour, finished_style=colour)
+    line.add_row(bar, f"{int(share * 100):>3}%", caption)
+    return line
+
+
+def _counts(summary: Summary) -> str:
+    counts = summary.conversations
+    return f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.errored:,} errored, {counts.playing:,} playing"
+
+
+def _spend(summary: Summary) -> str:
+    cost = "cost unknown" if summary.cost_usd is None else dollars(summary.cost_usd)
+    refused = f", {summary.attempts.refused:,} refused" if summary.attempts.refused else ""
+    return f"{cost} for {counted(summary.usage.calls, 'call')}{refused}"
+
+
+def _fullest(summary: Summary) -> Allowance | None:
+    measured = [allowance for allowance in summary.allowances if allowance.saturation is not None]
+    return max(measured, key=lambda allowance: allowance.saturation or 0, default=None)

@@ -1,0 +1,65 @@
+"""The ledger and the list of runs, a line for each row, so that they can be searched and streamed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC
+from itertools import chain, islice
+
+from rich.cells import cell_len
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.record import Json
+from tokenfloor.core.summary import Summary
+from tokenfloor.reports.wording import dollars, duration, one_line
+
+ROWS_MEASURED = 1000
+
+
+def ledger_document(row: LedgerRow) -> Json:
+    return row.model_dump(mode="json") | {"cost_usd": None if row.cost_usd is None else float(row.cost_usd)}
+
+
+def ledger_table(rows: Iterable[LedgerRow]) -> Iterator[str]:
+    headings = ("UTC", "conversation", "turn", "role", "model", "in", "cached", "out", "cost", "status")
+    return _aligned(headings, "<<><<>>>><", map(_ledger_cells, rows))
+
+
+def runs_table(summaries: Iterable[Summary]) -> Iterator[str]:
+    headings = ("id", "started (UTC)", "result", "passed", "errored", "cost", "time")
+    return _aligned(headings, "<<<>>>>", map(_run_cells, summaries))
+
+
+def _ledger_cells(row: LedgerRow) -> list[str]:
+    tokens = (row.usage.input_tokens, row.usage.cache_read_tokens, row.usage.output_tokens)
+    notes = ("" if row.status == "ok" else str(row.http_status or ""), "estimated" * row.estimated, row.detail)
+    return [
+        *(f"{row.at.astimezone(UTC):%H:%M:%S}", row.conversation, str(row.turn), row.role, row.model),
+        *(f"{count:,}" if row.status == "ok" else "-" for count in tokens),
+        dollars(row.cost_usd) if row.status in ("ok", "unconfirmed") else "-",
+        " ".join((row.status, *notes)),
+    ]
+
+
+def _run_cells(summary: Summary) -> list[str]:
+    counts = summary.conversations
+    result: str = "incomplete" if summary.state == "finished" else summary.state
+    if summary.gate:
+        result = "passed" if summary.gate.passed else "failed"
+    return [
+        *(summary.run_id, f"{summary.created_at.astimezone(UTC):%Y-%m-%d %H:%M}", result),
+        *(f"{counts.passed}/{counts.total}", str(counts.errored)),
+        *(dollars(summary.cost_usd), duration(summary.wall_seconds)),
+    ]
+
+
+def _aligned(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """The first rows set the widths. A later cell that is wider is never cut."""
+    cleaned = ([one_line(cell) for cell in row] for row in chain([headings], rows))
+    first = list(islice(cleaned, ROWS_MEASURED))
+    widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, cleaned):
+        yield "  ".join(map(_padded, row, sides, widths)).rstrip()
+
+
+def _padded(cell: str, side: str, width: int) -> str:
+    gap = " " * (width - cell_len(cell))
+    return cell + gap if side == "<" else gap + cell
