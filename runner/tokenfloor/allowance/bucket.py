@@ -17,7 +17,6 @@ from tokenfloor.core.record import Json
 from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.hold import renew
-from tokenfloor.store.run import LEASE_SECONDS
 
 
 class Bucket:
@@ -68,7 +67,7 @@ class Bucket:
                 self._desks[name] = Desk(ticket.hold.run, ticket.route, self._abandon)
             lease = await self._desks[name].wait(ticket)
             # A process that was frozen meanwhile may have lost both the lease and the conversation.
-            if time.monotonic() - lease.granted_at < LEASE_SECONDS / 3:
+            if time.monotonic() - lease.granted_at < self._db.lease_seconds / 3:
                 return lease
             await self.settle(lease, _unsent(ticket))
 
@@ -108,7 +107,7 @@ class Bucket:
 
     async def _renew(self) -> None:
         while True:
-            await asyncio.sleep(LEASE_SECONDS / 5)
+            await asyncio.sleep(self._db.lease_seconds / 5)
             by_account = defaultdict(list)
             for attempt, lease in self._leases.items():
                 by_account[lease.account].append(attempt)
@@ -142,8 +141,8 @@ def _described(reading: Reading) -> Json:
         "limit": reading.limit,
         "remaining": reading.remaining,
         "coarseness": reading.coarseness,
-        # A whole number of seconds may have been rounded down.
-        "window_ends_in": ends_in if ends_in is None else ends_in + (1 if float(ends_in).is_integer() else 0.001),
+        "window_ends_in": ends_in,
+        "rounding": 1 if float(ends_in or 0).is_integer() else 0.001,  # of window_ends_in
         "refills": reading.refills,
         "for_key": reading.for_key,
     }

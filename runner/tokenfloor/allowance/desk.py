@@ -13,7 +13,7 @@ from tokenfloor.allowance.scripts import ACQUIRE
 from tokenfloor.allowance.ticket import KeyUnusable, Lease, Ticket
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.record import Json
-from tokenfloor.store.run import LEASE_SECONDS, RunStore
+from tokenfloor.store.run import RunStore
 
 LARGEST_BATCH = 32
 
@@ -93,7 +93,7 @@ class Desk:
             desk=self._name,
             run=self._run.run_id,
             keys=self._run.keys.for_scripts,
-            lease_seconds=LEASE_SECONDS,
+            lease_seconds=self._run.db.lease_seconds,
             waiters=[_described(waiter.ticket) for waiter in batch],
         )
         self._account, answers = reply["account"], reply["answers"]

@@ -36,13 +36,17 @@ local function align_window(meter, reading, call)
   if reading.refills and not meter.aligned then meter.shape, meter.window = 'bucket', nil end
   if not reading.window_ends_in then return end
   -- The reply left the provider before now, so this is never too early. The quickest reply gives the best.
-  local latest = now + reading.window_ends_in
+  local ends_at = now + reading.window_ends_in
   if not meter.aligned then
-    meter.shape, meter.window, meter.ends_at, meter.aligned = 'window', meter.window or 0, latest, true
+    meter.shape, meter.window, meter.aligned = 'window', meter.window or 0, true
+    meter.ends_at = ends_at + reading.rounding
     return
   end
-  local late = (latest - meter.ends_at + meter.burst / 2) % meter.burst - meter.burst / 2
-  if late < 0 or late > call.seconds + transit(meter) then meter.ends_at = meter.ends_at + late end
+  local later = (ends_at - meter.ends_at + meter.burst / 2) % meter.burst - meter.burst / 2
+  local in_step = call.seconds + transit(meter) + reading.rounding < meter.burst / 2  -- or it may be a window out
+  if in_step and (later + reading.rounding < 0 or later - reading.rounding > call.seconds + transit(meter)) then
+    meter.ends_at = meter.ends_at + later + reading.rounding
+  end
 end
 
 -- Corrections that keep going down are traffic that is not ours.

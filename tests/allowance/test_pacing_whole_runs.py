@@ -1,0 +1,174 @@
+"""Whole runs against a provider with a real limit, judged by its books. Most are faults that users have met."""
+
+import asyncio
+import time
+
+import aiohttp
+import pytest
+
+from tests.support.in_process import play, playing
+from tests.support.project import SECRET, config_for, scripted, suite_of
+from tokenfloor.sandbox import Raw
+
+THROTTLED = {"error": {"message": "Rate limit reached", "code": "rate_limit_exceeded"}}
+
+
+def limits(tokens_per_second, burst_seconds=0.5):
+    return {"tokens_per_minute": tokens_per_second * 60, "burst_seconds": burst_seconds}
+
+
+def cases(count, tokens=500):
+    return suite_of(count, agent={"max_tokens": tokens})
+
+
+def assert_never_above(calls, per_second, bucket, dimension="tokens"):
+    start, spent = calls[0].at, 0
+    for call in calls:
+        spent += call.charged[dimension]
+        assert spent <= bucket + per_second * (call.at - start + 0.25)
+
+
+async def test_a_call_larger_than_the_allowance_errors_alone_and_is_never_sent(redis_url, sandbox):
+    provider = sandbox(tokens_per_minute=6_000)
+    scenarios = [scripted(f"small-{n}") for n in range(9)] + [scripted("large", script={1: "word " * 7_200})]
+    run = await play(redis_url, config_for(provider, key={"limits": {"tokens_per_minute": 6_000}}), suite_of(scenarios))
+    assert (run.summary.conversations.passed, len(provider.books.calls)) == (9, 9)
+    (problem,) = run.summary.problems
+    assert "at least 9,003 tokens" in problem.reasons[0]
+    assert "6,000" in problem.reasons[0]
+
+
+async def test_workers_and_runs_share_one_limit(redis_url, sandbox):
+    provider = sandbox(**limits(10_000), headers=False)
+    config = config_for(provider, key={"limits": limits(10_000)})
+    async with playing(redis_url, config, cases(30), workers=3) as first:
+        second = await play(redis_url, config, cases(20), run_id="other")
+        await first.ended()
+    assert (first.archive.summary.conversations.passed, second.summary.conversations.passed) == (30, 20)
+    assert not provider.books.refused
+    assert_never_above(provider.books.calls, 10_000, 5_000)
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "openai"])
+async def test_cache_reads_are_charged_only_where_the_provider_charges_them(redis_url, sandbox, wire):
+    dimension = "input_tokens" if wire == "anthropic" else "tokens"
+    stated = {f"{dimension}_per_minute": 3_000_000, "burst_seconds": 0.4}
+    provider = sandbox(**stated)
+    suite = suite_of(4, turns=5, agent={"system": "Keep to the rules. " * 1_150})
+    run = await play(redis_url, config_for(provider, wire, key={"limits": stated}), suite)
+    charged = sum(call.charged[dimension] for call in provider.books.answered)
+    assert not provider.books.refused
+    assert (charged < run.summary.usage.input_tokens / 5) == (wire == "anthropic")
+    assert run.summary.floor_seconds == pytest.approx(charged / 50_000, rel=0.1)
+
+
+async def test_a_429_pauses_every_worker_and_they_restart_one_by_one(redis_url, sandbox):
+    window = []
+
+    def throttle(number, _):
+        if number == 5:
+            window.append(time.monotonic() + 1)
+        if window and (left := window[0] - time.monotonic()) > 0:
+            return Raw(429, {"retry-after-ms": f"{left * 1000 + 1:.0f}"}, THROTTLED)
+        return None
+
+    provider = sandbox(**limits(20_000, 0.1), latency_seconds=0.05, intercept=throttle)
+    run = await play(redis_url, config_for(provider, key={"limits": limits(20_000, 0.1)}), cases(30), workers=3)
+    assert run.summary.conversations.passed == 30
+    assert len(provider.books.refused) <= 5  # only those that were granted before the first came back
+    first, second = [call for call in provider.books.calls if call.at >= window[0]][:2]
+    assert second.at >= first.ended_at
+
+
+async def test_a_long_string_of_429s_is_shown_outlived_and_forgotten(redis_url, sandbox):
+    provider = sandbox(headers=False, intercept=lambda n, _: Raw(429, {}, THROTTLED) if 3 <= n < 28 else None)
+    reasons = set()
+    async with playing(redis_url, config_for(provider, key={"limits": limits(20_000, 0.1)}), cases(40)) as run:
+        while (summary := await run.summary()).state == "running":
+            reasons.add(summary.reason)
+            await asyncio.sleep(0.03)
+    assert run.archive.summary.conversations.passed == 40
+    assert any("paused" in reason and "Rate limit reached" in reason for reason in reasons)
+    assert run.archive.summary.allowances[0].limit == 20_000 * 60
+
+
+async def test_a_key_that_is_held_keeps_to_its_share_whatever_the_headers_offer(redis_url, sandbox):
+    provider = sandbox(**limits(100_000))
+    config = config_for(provider, key={"limits": {"burst_seconds": 0.5}, "hold_to": {"tokens_per_minute": 600_000}})
+    run = await play(redis_url, config, cases(40), workers=3)
+    assert run.summary.conversations.passed == 40
+    assert_never_above(provider.books.calls, 10_000, 5_000)
+
+
+async def test_other_traffic_is_noticed_and_served(redis_url, sandbox):
+
+    provider = sandbox(**limits(10_000, 1))
+    statuses = []
+
+    async def production():
+        body = {"model": "agent", "max_tokens": 200, "messages": [{"role": "user", "content": "Hello"}]}
+        async with aiohttp.ClientSession(headers={"authorization": f"Bearer {SECRET}"}) as http:
+            while True:
+                async with http.post(f"{provider.url}/v1/chat/completions", json=body) as reply:
+                    statuses.append(reply.status)
+                await asyncio.sleep(0.05)
+
+    other = asyncio.create_task(production())
+    run = await play(redis_url, config_for(provider, key={"limits": limits(10_000, 1)}), cases(60))
+    other.cancel()
+    await asyncio.wait([other])
+    assert run.summary.conversations.passed == 60
+    assert statuses.count(429) <= 2
+    assert run.summary.attempts.refused <= 3
+    assert any("Other traffic" in notice for notice in run.summary.notices)
+
+
+async def test_with_no_limit_and_no_headers_the_pace_is_found_by_feel(redis_url, sandbox):
+    provider = sandbox(**limits(20_000), headers=False)
+    run = await play(redis_url, config_for(provider, key={"limits": {"burst_seconds": 0.5}}), cases(120))
+    assert run.summary.conversations.passed == 120
+    assert len(provider.books.refused) < 40
+    assert run.summary.allowances[0].limit == pytest.approx(20_000 * 60, rel=0.5)
+
+
+async def test_a_wrong_limit_is_corrected_and_said(redis_url, sandbox):
+    provider = sandbox(**limits(10_000))
+    run = await play(redis_url, config_for(provider, key={"limits": limits(40_000)}), cases(25))
+    assert not provider.books.refused
+    assert any("2,400,000 tokens a minute, but the provider says 600,000" in n for n in run.summary.notices)
+
+
+async def test_a_local_server_never_has_more_calls_than_its_cap(redis_url, sandbox):
+    provider = sandbox(latency_seconds=0.03, headers=False)
+    run = await play(redis_url, config_for(provider, key={"limits": {"max_in_flight": 2}}), cases(20), workers=2)
+    assert (run.summary.conversations.passed, provider.books.peak_in_flight) == (20, 2)
+
+
+def two_keys(provider, monkeypatch):
+    monkeypatch.setenv("SECOND_KEY", "sk-second-0123456789abcdef")
+    config = config_for(provider, key={"limits": limits(20_000)})
+    config["keys"]["second"] = config["keys"]["main"] | {"env": "SECOND_KEY", "limits": limits(20_000)}
+    config["models"]["agent"]["key"] = ["main", "second"]
+    return config
+
+
+@pytest.mark.parametrize(("organisation", "allowances"), [("one", 1), ("two", 2)])
+async def test_a_second_key_counts_only_in_another_organisation(
+    redis_url, sandbox, monkeypatch, organisation, allowances
+):
+    provider = sandbox(**limits(20_000), secrets={SECRET: "one", "sk-second-0123456789abcdef": organisation})
+    run = await play(redis_url, two_keys(provider, monkeypatch), suite_of(20, 3, agent={"max_tokens": 500}))
+    assert not provider.books.refused
+    assert len([a for a in run.summary.allowances if a.meter == "tokens"]) == allowances
+    assert any("share one allowance" in notice for notice in run.summary.notices) == (allowances == 1)
+    placements = {(row.conversation, row.key) for row in run.ledger()}
+    assert len(placements) == 20
+    assert {key for _, key in placements} == {"main", "second"}
+
+
+async def test_conversations_move_when_their_key_dies(redis_url, sandbox, monkeypatch):
+    provider = sandbox(secrets={SECRET: "one"})
+    run = await play(redis_url, two_keys(provider, monkeypatch), suite_of(8, 2))
+    assert run.summary.conversations.passed == 8
+    assert {row.key for row in run.ledger() if row.status == "ok"} == {"main"}
+    assert any("moved to another key from key 'second'" in notice for notice in run.summary.notices)

@@ -1,0 +1,62 @@
+"""The bucket alone: tickets for stated amounts, with no provider behind them."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from uuid import uuid4
+
+from tokenfloor.allowance.bucket import Bucket
+from tokenfloor.allowance.route import route_of
+from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.allowance.ticket import Settlement, Ticket
+from tokenfloor.core.limits import LimitReport
+from tokenfloor.spec.config import Config
+from tokenfloor.store.connection import connected
+from tokenfloor.store.hold import Hold
+from tokenfloor.store.run import RunStore
+
+
+def config_with(limits, provider="openai", **key):
+    key = {"provider": provider, "base_url": "http://127.0.0.1:9/v1", "limits": limits, **key}
+    return Config(keys={"main": key}, models={name: {"key": "main", "name": name} for name in ("a", "b")})
+
+
+def amounts(tokens):
+    return {"requests": 1, "tokens": tokens, "input_tokens": tokens, "output_tokens": 0}
+
+
+class Client:
+    """One worker's side of the bucket, playing one conversation of one run."""
+
+    def __init__(self, db, bucket, hold, config):
+        self.db, self.bucket, self.hold = db, bucket, hold
+        self.routes = {name: route_of(config, "main", name) for name in config.models}
+        self.account = None
+
+    def reserve(self, tokens, model="a", **fields):
+        return self.bucket.reserve(
+            Ticket(uuid4().hex, self.hold, self.routes[model], amounts(tokens), amounts(tokens), "{}", **fields)
+        )
+
+    async def call(self, tokens, *readings, seconds=0, charged=None, result="answered", **fields):
+        """Returns Redis's clock just after the grant."""
+        async with self.reserve(tokens, **fields) as lease:
+            granted_at, self.account = await self.db.seconds(), lease.account
+            await asyncio.sleep(seconds)
+            paid = amounts(tokens if charged is None else charged)
+            await self.bucket.settle(lease, Settlement(result, paid, LimitReport(readings=readings), seconds=seconds))
+        return granted_at
+
+    async def pools(self):
+        return (await LOOK(self.db, accounts=[self.account]))[self.account]
+
+    async def in_flight(self):
+        return (await self.pools())["all"]["in_flight"]
+
+
+@asynccontextmanager
+async def client(redis_url, config, run_id=None, priority=0, lease_seconds=15):
+    async with connected(redis_url, True, lease_seconds) as db, Bucket(db) as bucket:
+        run = RunStore(db, run_id or uuid4().hex)
+        if not await run.state():
+            await run.open("queue", priority, [0], {})
+        yield Client(db, bucket, Hold(run, 0, 1, {}), config)
