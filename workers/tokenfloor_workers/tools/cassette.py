@@ -1,0 +1,160 @@
+"""A scenario's cassette: the pool of every recording of its tool calls, and the file that holds it."""
+
+import fcntl
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.record import Json, Record
+
+FORMAT_VERSION = 1
+
+_PLAIN_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,79}")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
+
+
+class Result(Record):
+    """What a call came to: `error`, or else `result`."""
+
+    result: Any = None
+    error: Any = None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None
+
+
+class Entry(Result):
+    model_config = ConfigDict(extra="forbid")
+
+    arguments: Json
+    after: dict[str, str] = Field(default={})  # by tool, a fingerprint of the writes that had been made
+    nth: int = 1  # of the identical calls in its conversation
+    seen_in: tuple[str, ...] = ()  # the takes that had this result: a repeat's number, after its arm
+
+    @property
+    def outcome(self) -> Result:
+        return Result(result=self.result, error=self.error)
+
+
+class Track(Record):
+    """One tool's recordings."""
+
+    signature: Any = None
+    calls: list[Entry]
+
+
+class Cassette(Record):
+    format_version: int = FORMAT_VERSION
+    scenario: str
+    tools: dict[str, Track]
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def comparable(arguments: Json, ignore: Iterable[str] = ()) -> Json:
+    """With sorted keys, 2.0 as 2, and without the ignored paths. `legs.note` reaches into each item of a list."""
+
+    def tidy(value: Any, paths: list[list[str]]) -> Any:
+        if isinstance(value, dict):
+            return {
+                name: tidy(value[name], [path[1:] for path in paths if path[:1] == [name]])
+                for name in sorted(value)
+                if not any(".".join(path) == name for path in paths if path)
+            }
+        if isinstance(value, list):
+            return [tidy(item, paths) for item in value]
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    return dict(tidy(arguments, [path.split(".") for path in ignore]))
+
+
+def file_of(folder: Path, scenario: str) -> Path:
+    """No two ids share a name, even where the file system ignores case: only a changed id gets the second dot."""
+    if _PLAIN_ID.fullmatch(scenario) and not _WINDOWS_DEVICE.fullmatch(scenario):
+        return folder / f"{scenario}.json"
+    stem = re.sub(r"[^a-z0-9]+", "-", scenario.lower())[:60].strip("-")
+    stem = stem if stem and not _WINDOWS_DEVICE.fullmatch(stem) else "scenario"
+    return folder / f"{stem}.{sha256(scenario.encode()).hexdigest()[:12]}.json"
+
+
+def read(folder: Path, scenario: str) -> dict[str, Track]:
+    path = file_of(folder, scenario)
+    try:
+        document = json.loads(path.read_bytes())
+        if (version := document["format_version"]) != FORMAT_VERSION:
+            raise CallFailed(f"{path} has format version {version}; upgrade tokenfloor to read it")
+        return Cassette.model_validate(document).tools
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        cause = " ".join(str(error).splitlines()[:3])
+        raise CallFailed(f"{path} cannot be read as a cassette; mend or delete it: {cause}") from None
+
+
+def pooled(tracks: Mapping[str, Track], recorded: Mapping[str, Track]) -> dict[str, Track]:
+    """A take's new result replaces its own old one, and no other's. A new signature empties that tool's track."""
+    merged = dict(tracks)
+    for tool, new in recorded.items():
+        old = tracks.get(tool)
+        kept = old.calls if old and canonical(old.signature) == canonical(new.signature) else []
+        merged[tool] = Track(signature=new.signature, calls=_pooled_calls(kept, new.calls))
+    return dict(sorted(merged.items()))
+
+
+def _pooled_calls(old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
+    takes: defaultdict[tuple[str, str, int], dict[str, Entry]] = defaultdict(dict)
+    for entry in (*old, *new):
+        place = canonical(entry.arguments), canonical(entry.after), entry.nth
+        takes[place].update(dict.fromkeys(entry.seen_in or ("1",), entry))
+    calls = []
+    for _, by_take in sorted(takes.items()):
+        alike: defaultdict[str, list[str]] = defaultdict(list)
+        for take, entry in sorted(by_take.items()):
+            alike[canonical([entry.result, entry.error])].append(take)
+        calls += [by_take[seen[0]].model_copy(update={"seen_in": tuple(seen)}) for seen in alike.values()]
+    return calls
+
+
+def add(folder: Path, scenario: str, recorded: Mapping[str, Track]) -> None:
+    """Safe beside other workers. The lock is on the folder itself, so that it leaves no file for git to see."""
+    path = file_of(folder, scenario)
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            cassette = Cassette(scenario=scenario, tools=pooled(read(folder, scenario), recorded))
+            draft.write_text(_text(cassette), "utf-8", errors="backslashreplace")
+            draft.replace(path)
+        finally:
+            os.close(lock)
+    except OSError as error:
+        raise CallFailed(f"the cassette {path} cannot be written: {error}") from None
+
+
+def _text(cassette: Cassette) -> str:
+    """A result keeps the order of its keys, since the agent is shown it as text."""
+
+    def written(entry: Entry) -> Json:
+        place = ({"after": entry.after} if entry.after else {}) | ({"nth": entry.nth} if entry.nth > 1 else {})
+        outcome = {"error": entry.error} if entry.failed else {"result": entry.result}
+        return {"arguments": entry.arguments, **place, **outcome, "seen_in": entry.seen_in}
+
+    tools = {
+        name: {"signature": track.signature, "calls": [written(entry) for entry in track.calls]}
+        for name, track in cassette.tools.items()
+    }
+    document = {"format_version": cassette.format_version, "scenario": cassette.scenario, "tools": tools}
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
