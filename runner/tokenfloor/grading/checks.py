@@ -28,8 +28,9 @@ class _Call:
 
 
 def run_checks(checks: Sequence[Check], turns: Sequence[Turn]) -> list[CheckResult]:
+    """All but the `python` checks, which only a worker can run."""
     calls = [call for turn in turns for call in _calls_in(turn)]
-    return [_run(check, turns, calls) for check in checks]
+    return [_run(check, turns, calls) for check in checks if not check.python]
 
 
 def describe(check: Check) -> str:
@@ -188,6 +189,8 @@ def _subject(check: Check) -> str:
     if check.exactly is not None:
         tools = [call.tool for call in check.exactly if call.tool not in check.ignore]
         return f"exactly these calls: {', '.join(tools) or 'none'}"
+    if check.python is not None:
+        return f"python {check.python}"
     kind = next(kind for kind in ("contains", "lacks", "matches") if getattr(check, kind) is not None)
     return f"{kind} {shown(getattr(check, kind))}"
 

@@ -9,11 +9,11 @@ import regex
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tokenfloor.spec.sentences import check_fields
-from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Text, TurnNumber
+from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Target, Text, TurnNumber
 
 MAX_PATTERN_REPEATS = 10_000
 
-KINDS = ("argument", "before", "called", "never_called", "exactly", "contains", "lacks", "matches")
+KINDS = ("argument", "before", "called", "never_called", "exactly", "contains", "lacks", "matches", "python")
 CONDITIONS = ("at_most", "at_least", "equals", "one_of")
 
 _PATH = re.compile(r"[^.\[\]]+(\.[^.\[\]]+|\[(\*|[0-9]{1,9})\])*")
@@ -76,6 +76,8 @@ class Check(Spec):
     """No reply has this text, in any case."""
     matches: Annotated[Text, Field(max_length=2_000), AfterValidator(_pattern)] | None = None
     """This regular expression is found in some reply."""
+    python: Target | None = None
+    """A function that looks at how the conversation ended, before teardown."""
     from_turn: TurnNumber = 1
     to_turn: TurnNumber | None = None
 
@@ -93,6 +95,8 @@ class Check(Spec):
             raise FieldError(kinds[0], "needs `tool`" if self.tool is None else "takes no `tool`")
         if self.argument is not None and not conditions:
             raise FieldError("argument", f"needs one of {', '.join(CONDITIONS)} (for null, write one_of: [null])")
+        if self.python and (self.from_turn > 1 or self.to_turn):
+            raise FieldError("python", "looks at the end state, so it takes no from_turn or to_turn")
         if self.ignore and self.exactly is None:
             raise FieldError("ignore", "goes only with `exactly`")
         if self.before is not None and self.before == self.tool:

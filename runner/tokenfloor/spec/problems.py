@@ -78,7 +78,7 @@ class Problems:
         for error in sorted(errors, key=lambda error: error["type"] == "missing"):
             path = [step for step in error["loc"] if step != "[key]"]
             if isinstance(cause := error.get("ctx", {}).get("error"), FieldError):
-                path.append(cause.field)
+                path += cause.path
             if error["type"] == "extra_forbidden":
                 name, known = str(path[-1]), _names_at(model, path[:-1])
                 misspelt.add((*path[:-1], nearest(name, known)))

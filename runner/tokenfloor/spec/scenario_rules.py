@@ -8,7 +8,8 @@ from typing import Any
 from tokenfloor.spec.checks import KINDS, Check, path_steps
 from tokenfloor.spec.documents import Fields, Place, place_of
 from tokenfloor.spec.problems import nearest, suggestion
-from tokenfloor.spec.suite import Scenario, Tool
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.spec.tools import Tool
 
 Fault = tuple[Place, str]
 
@@ -25,6 +26,10 @@ class Setting:
     has_judge: bool
     tools: dict[str, Tool | None]  # None for one that has faults of its own
     default_checks: int
+    any_tool: bool  # an own agent that lists no tools may have any
+
+    def lacks(self, tool: str) -> bool:
+        return not self.any_tool and tool not in self.tools
 
 
 def misplaced(fields: Fields) -> Iterator[Fault]:
@@ -66,7 +71,7 @@ def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fau
         elif not scenario.goal.strip():
             yield fields.place, f"{name} leaves turn {turn} to the simulated user, who needs a `goal`"
     for tool in scenario.end_on_tool:
-        if tool not in setting.tools:
+        if setting.lacks(tool):
             yield place_of(fields, "end_on_tool"), _no_tool(tool, setting)
     for index, check in enumerate(scenario.checks):
         for fault in _tool_faults(check, setting):
@@ -83,7 +88,7 @@ def _no_tool(name: str, setting: Setting) -> str:
 
 
 def _tool_faults(check: Check, setting: Setting) -> Iterator[str]:
-    yield from (_no_tool(name, setting) for name in check.tool_names() if name not in setting.tools)
+    yield from (_no_tool(name, setting) for name in check.tool_names() if setting.lacks(name))
     if check.tool and check.argument and (tool := setting.tools.get(check.tool)):
         known, first = tool.parameters.get("properties"), path_steps(check.argument)[0]
         is_closed = known and not any(tool.parameters.get(word) for word in _OPEN_SCHEMA)

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import WrittenCheck
 from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.speakers import Agent as Agent
+from tokenfloor.spec.speakers import Arm, Speaker
+from tokenfloor.spec.speakers import Judge as Judge
+from tokenfloor.spec.speakers import SimulatedUser as SimulatedUser
+from tokenfloor.spec.tools import Cassettes
 from tokenfloor.spec.values import (
-    Count,
     FieldError,
     Fraction,
     JsonObject,
-    JsonValue,
     Name,
     Names,
     Spec,
@@ -28,37 +30,8 @@ if TYPE_CHECKING:
 
 MAX_SCENARIOS = 100_000
 MAX_REPEATS = 1_000
+MAX_ARMS = 100
 MAX_CONVERSATIONS = 1_000_000
-
-# Fields of the request body that tokenfloor writes, or that would make a call cost more than was reserved for it.
-_OWN_FIELDS = frozenset(
-    {"model", "messages", "system", "tools", "functions", "stream", "stream_options", "n", "best_of"}
-    | {"max_tokens", "max_completion_tokens", "temperature"}
-)
-
-
-def _extra_fields(params: Json) -> Json:
-    for name in params:
-        if name in _OWN_FIELDS:
-            beside = {"max_tokens": name, "max_completion_tokens": "max_tokens", "temperature": name}.get(name)
-            raise FieldError(
-                name, "is set by tokenfloor; " + (f"put `{beside}` beside params" if beside else "remove it")
-            )
-    return params
-
-
-def _object_schema(parameters: Json) -> Json:
-    from jsonschema import Draft202012Validator, SchemaError, validators  # slow to import
-
-    try:
-        known = isinstance(parameters.get("$schema"), str)
-        dialect = validators.validator_for(parameters, Draft202012Validator) if known else Draft202012Validator
-        dialect.check_schema(parameters)
-    except SchemaError as error:
-        raise ValueError(f"is not a JSON Schema: at {error.json_path}, {error.message}") from None
-    if parameters.get("type", "object") != "object":
-        raise ValueError("must have `type: object`, with a property for each argument")
-    return {"type": "object"} | parameters
 
 
 def _not_a_number(clock: object) -> object:
@@ -81,55 +54,13 @@ def _in_order(script: dict[int, str]) -> dict[int, str]:
     return dict(sorted(script.items()))
 
 
-class Tool(Spec):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
-    description: str = ""
-    parameters: Annotated[JsonObject, AfterValidator(_object_schema)] = Field(
-        default={"type": "object", "properties": {}}
-    )
-    """A JSON Schema of the arguments."""
-    result: JsonValue = None
-    """What every call returns."""
-    error: Text | None = None
-    """Calls do not succeed, and return this."""
-    read_only: bool = False
-    """A lookup that changes nothing, which `exactly` checks leave out."""
-
-    @model_validator(mode="after")
-    def _one_answer(self) -> Self:
-        if self.error is not None and self.result is not None:
-            raise FieldError("error", "cannot go with `result`; keep one")
-        return self
+def _arm_name(name: str) -> str:
+    if "@" in name or "#" in name:
+        raise ValueError("must have no @ or #, which separate the parts of a conversation's name")
+    return name
 
 
-class Speaker(Spec):
-    """What every role that calls a model states."""
-
-    model: Name
-    """A name under `models` in the config."""
-    max_tokens: Count = 1024
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    params: Annotated[JsonObject, AfterValidator(_extra_fields)] = Field(default={})
-    """Further fields of the request body."""
-
-
-class Agent(Speaker):
-    system: str = ""
-    max_steps: Annotated[int, Field(ge=1, le=1_000)] = 20
-    """The most model calls in one turn. An agent that needs more has failed."""
-    tools: list[Tool] = Field(default=[])
-
-
-class SimulatedUser(Speaker):
-    instructions: str = ""
-    max_tokens: Count = 512
-
-
-class Judge(Speaker):
-    rubric: Text
-    from_turn: TurnNumber = 1
-    per_turn: bool = True
-    """False asks for the verdict alone."""
+ArmName = Annotated[Name, AfterValidator(_arm_name)]
 
 
 class Scenario(Spec):
@@ -187,7 +118,39 @@ class Suite(Spec):
     judge: Judge | None = None
     scenarios: list[Scenario]
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 1
+    arms: Annotated[dict[ArmName, Arm], Field(max_length=MAX_ARMS)] = Field(default={})
+    """Named overrides, each a full set of conversations. `name: {}` is the suite as it stands."""
+    cassettes: Cassettes | None = None
     gate: Gate | None = None
+    folder: Path = Path()
+    """Where the user's code is found and run, as a path from the suite's file."""
+
+    def arm(self, name: str | None) -> "Suite":
+        """The suite as this arm plays it."""
+        if name is None:
+            return self
+        return self.model_copy(update={role: speaker for role, speaker in self.arms[name] if speaker} | {"arms": {}})
+
+    def played(self) -> list["Suite"]:
+        """Each arm's suite, or with no arms, this one."""
+        return [self.arm(name) for name in self.arms] or [self]
+
+    @property
+    def conversations_each(self) -> int:
+        """How many conversations one scenario makes."""
+        return self.repeats * max(1, len(self.arms))
+
+    def all_model_names(self) -> list[str]:
+        """Those that any arm names."""
+        named = (name for arm in self.played() for name in (*arm.model_names().values(), arm.agent.context.model))
+        return list(dict.fromkeys(filter(None, named)))
+
+    def python_targets(self) -> list[str]:
+        """Every function of the user's that a run may call."""
+        named = [check.python for scenario in self.scenarios for check in scenario.checks]
+        for agent in (arm.agent for arm in self.played()):
+            named += [agent.python, agent.setup, agent.teardown, *(tool.python for tool in agent.tools)]
+        return list(dict.fromkeys(filter(None, named)))
 
     def model_names(self) -> dict[Role, str]:
         speakers: dict[Role, Speaker | None] = {"agent": self.agent, "user": self.user, "judge": self.judge}
@@ -214,8 +177,8 @@ def select(suite: Suite, tags: list[str], only: list[str], repeats: int | None) 
     repeats = suite.repeats if repeats is None else repeats
     if not 1 <= repeats <= MAX_REPEATS:
         faults.append(f"--repeats must be from 1 to {MAX_REPEATS:,}")
-    elif len(chosen) * repeats > MAX_CONVERSATIONS:
-        faults.append(f"{len(chosen) * repeats:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}")
+    elif (total := len(chosen) * repeats * max(1, len(suite.arms))) > MAX_CONVERSATIONS:
+        faults.append(f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}")
     if faults:
         raise InputError("\n".join(faults))
     return suite.model_copy(update={"scenarios": chosen, "repeats": repeats})

@@ -12,7 +12,9 @@ from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, p
 from tokenfloor.spec.includes import Includes
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.scenario_rules import Setting, faults, misplaced
-from tokenfloor.spec.suite import MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite, Tool
+from tokenfloor.spec.speakers import BUILT_IN_ONLY, OWN_KINDS, Arm
+from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
+from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import JsonObject
 from tokenfloor.spec.yaml_reader import read_yaml
 
@@ -37,6 +39,9 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
     for role in ROLES:
         includes.read_texts(fields.get(role))
     tools = _tools(fields, includes, problems)
+    written_arms = _take_arms(fields, includes, problems)
+    for arm in written_arms.values():
+        tools = _tools(arm, includes, problems) | tools
     stated = fields.get("scenarios")
     if "scenarios" in fields:
         fields["scenarios"] = []
@@ -44,11 +49,16 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
             problems.add(fields.places["scenarios"], "scenarios is empty")
     head = problems.validate(SuiteFile, fields)
     if models is not None:
-        _check_models(fields, models, problems)
+        for speakers in (fields, *written_arms.values()):
+            _check_models(speakers, models, problems)
+    # An arm would only repeat the faults of the suite that it is laid over.
+    arms = {name: _arm(name, arm, fields, problems) for name, arm in written_arms.items()} if head else {}
 
     defaults = _defaults(fields, includes, problems)
     default_checks = len(checks) if isinstance(checks := defaults.get("checks"), list) else 0
-    setting = Setting(fields.get("user") is not None, fields.get("judge") is not None, tools, default_checks)
+    agents = [agent for holder in (fields, *written_arms.values()) if isinstance(agent := holder.get("agent"), Fields)]
+    any_tool = any(not agent.get("tools") and any(map(agent.get, OWN_KINDS)) for agent in agents)
+    setting = Setting(fields.get("user") is not None, fields.get("judge") is not None, tools, default_checks, any_tool)
     written: list[Fields] = []
     for entry in includes.scenarios(stated or Items(), place_of(fields, "scenarios")):
         if len(written) == MAX_SCENARIOS:
@@ -61,7 +71,42 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
         _check_whole(head, scenarios, fields, problems)
     problems.raise_any()
     assert head is not None
-    return Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | {"scenarios": scenarios})
+    read = {"scenarios": scenarios, "arms": arms, "folder": (path.parent / head.folder).resolve()}
+    return Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | read)
+
+
+def _take_arms(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Fields]:
+    """Leaves each arm empty in `fields`, since its overrides are not whole speakers."""
+    stated = fields.get("arms")
+    if not isinstance(stated, Fields) or len(stated) > MAX_ARMS:
+        return {}
+    arms = {}
+    for name, arm in stated.items():
+        if arm is None or isinstance(arm, Fields):
+            if name.strip() in arms:
+                problems.add(stated.places[name], f"there are two arms named {name.strip()!r}; keep one")
+            arms[name.strip()] = arm = arm or Fields(stated.places[name])
+            stated[name] = {}
+            for role in ROLES:
+                includes.read_texts(arm.get(role))
+    return arms
+
+
+def _arm(name: str, overrides: Fields, suite: Fields, problems: Problems) -> Arm | None:
+    whole = Fields(overrides.place).overlaid(overrides)
+    for role in ROLES:
+        base, own = suite.get(role), overrides.get(role)
+        if role in overrides and (base is None or own is None):
+            problems.add(overrides.places[role], f"an arm can change the suite's {role}, but not add or remove one")
+            del whole[role]
+        elif isinstance(base, Fields) and isinstance(own, Fields):
+            whole[role] = speaker = base.overlaid(own)
+            if isinstance(base.get("params"), Fields) and isinstance(own.get("params"), Fields):
+                speaker["params"] = base["params"].overlaid(own["params"])
+            if any(map(own.get, OWN_KINDS)):  # another agent altogether
+                for field in {*OWN_KINDS, *BUILT_IN_ONLY} - own.keys():
+                    speaker.pop(field, None)
+    return problems.validate(Arm, whole, "arms", name)
 
 
 def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Tool | None]:
@@ -79,9 +124,11 @@ def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, 
 
 def _check_models(fields: Fields, models: Collection[str], problems: Problems) -> None:
     for role in ROLES:
-        name = speaker.get("model") if isinstance(speaker := fields.get(role), Fields) else None
-        if isinstance(name, str) and name.strip() not in models:
-            problems.add(place_of(fields, role, "model"), f"the config has no model {name!r}{suggestion(name, models)}")
+        speaker = fields.get(role)
+        for holder in (speaker, speaker.get("context")) if isinstance(speaker, Fields) else ():
+            name = holder.get("model") if isinstance(holder, Fields) else None
+            if isinstance(name, str) and name.strip() not in models:
+                problems.add(place_of(holder, "model"), f"the config has no model {name!r}{suggestion(name, models)}")
 
 
 def _defaults(fields: Fields, includes: Includes, problems: Problems) -> Fields:
@@ -154,7 +201,7 @@ def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, proble
 
 
 def _check_whole(head: Suite, scenarios: list[Scenario], fields: Fields, problems: Problems) -> None:
-    if (total := len(scenarios) * head.repeats) > MAX_CONVERSATIONS:
+    if (total := len(scenarios) * head.conversations_each) > MAX_CONVERSATIONS:
         problems.add(
             place_of(fields, "repeats"), f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}"
         )

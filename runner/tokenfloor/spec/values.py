@@ -3,6 +3,7 @@
 import math
 import re
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -46,9 +47,9 @@ class Spec(BaseModel):
 class FieldError(ValueError):
     """A fault that takes several fields to see, and that belongs on the line of one of them."""
 
-    def __init__(self, field: str, message: str) -> None:
+    def __init__(self, field: str | tuple[str, ...], message: str) -> None:
         super().__init__(message)
-        self.field = field
+        self.path = (field,) if isinstance(field, str) else field
 
 
 def as_json(value: Any) -> Any:
@@ -88,6 +89,28 @@ def _whole(value: Any) -> Any:
     return value
 
 
+def _target(text: str) -> str:
+    module, _, function = text.partition(":")
+    if module.endswith(".py") or not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
+        raise ValueError("must be module:function, such as my_agent:reply for reply() in my_agent.py")
+    return text
+
+
+def _web_address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\x00-\x20]", url):
+        raise ValueError("must be an address such as http://127.0.0.1:8000/reply")
+    if "@" in parts.netloc:
+        raise ValueError("must hold no credentials, since a suite is kept with its run")
+    return url
+
+
+Target = Annotated[str, AfterValidator(_target)]
+WebAddress = Annotated[str, AfterValidator(_web_address)]
 Text = Annotated[str, AfterValidator(_filled)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]

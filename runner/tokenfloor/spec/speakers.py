@@ -1,0 +1,125 @@
+"""Who takes part in a suite's conversations: the agent, the simulated user and the judge."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tokenfloor.core.record import Json
+from tokenfloor.spec.context import Context
+from tokenfloor.spec.tools import Tool
+from tokenfloor.spec.values import Count, FieldError, JsonObject, Name, Spec, Target, Text, TurnNumber, WebAddress
+
+OWN_KINDS = ("python", "command", "url")
+BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
+
+# Fields of the request body that tokenfloor writes, or that would make a call cost more than was reserved for it.
+_OWN_FIELDS = frozenset(
+    {"model", "messages", "system", "tools", "functions", "stream", "stream_options", "n", "best_of"}
+    | {"max_tokens", "max_completion_tokens", "temperature"}
+)
+
+
+def _taken_fields(params: Json) -> Iterator[tuple[str, str]]:
+    for name in params:
+        if name in _OWN_FIELDS:
+            beside = {"max_tokens": name, "max_completion_tokens": "max_tokens", "temperature": name}.get(name)
+            yield name, "is set by tokenfloor; " + (f"put `{beside}` beside params" if beside else "remove it")
+
+
+def _extra_fields(params: Json) -> Json:
+    if fault := next(_taken_fields(params), None):
+        raise FieldError(*fault)
+    return params
+
+
+class Speaker(Spec):
+    """What every role that calls a model states."""
+
+    model: Name
+    """A name under `models` in the config."""
+    max_tokens: Count = 1024
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    params: Annotated[JsonObject, AfterValidator(_extra_fields)] = Field(default={})
+    """Further fields of the request body."""
+
+
+class TurnBudget(Spec):
+    """What one turn of a deployed agent is expected to use."""
+
+    input_tokens: Count
+    output_tokens: Count
+    calls: Annotated[int, Field(ge=1, le=1_000)] = 1
+
+
+class Agent(Speaker):
+    """The built-in agent, or with one of `python`, `command` and `url`, the user's own."""
+
+    params: JsonObject = Field(default={})
+    """Further fields of the request body. An own agent is given them with each turn."""
+    system: str = ""
+    max_steps: Annotated[int, Field(ge=1, le=1_000)] = 20
+    """The most model calls in one turn of the built-in agent. An agent that needs more has failed."""
+    tools: list[Tool] = Field(default=[])
+    context: Context = Context()
+    python: Target | None = None
+    """A function that answers a turn."""
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    """A program, as a list of words, that reads a turn as JSON and prints its answer."""
+    url: WebAddress | None = None
+    """An address that each turn is posted to."""
+    setup: Target | None = None
+    """A function that is called before each conversation."""
+    teardown: Target | None = None
+    """A function that is called after each conversation, however it ended."""
+    max_at_once: Count | None = None
+    """The most conversations at a time, over all workers."""
+    turn_timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 300
+    """An own agent that takes longer, not counting waits for the bucket, has failed."""
+    budget: TurnBudget | None = None
+    """Declares that the agent's calls cannot be routed through tokenfloor, and paces it by this."""
+
+    @property
+    def is_own(self) -> bool:
+        return any(getattr(self, kind) for kind in OWN_KINDS)
+
+    @property
+    def has_world(self) -> bool:
+        """Whether its conversations change something that a checkpoint cannot hold."""
+        return bool(self.setup or self.teardown)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = [kind for kind in OWN_KINDS if getattr(self, kind)]
+        if len(kinds) > 1:
+            raise FieldError(kinds[1], f"cannot go with `{kinds[0]}`; keep one")
+        if not kinds:
+            if self.budget:
+                raise FieldError("budget", "is only for an agent with `python`, `command` or `url`")
+            if fault := next(_taken_fields(self.params), None):
+                raise FieldError(("params", fault[0]), fault[1])
+            return self
+        for name in BUILT_IN_ONLY:
+            if getattr(self, name) != Agent.model_fields[name].default:
+                raise FieldError(name, f"would do nothing beside `{kinds[0]}`; pass it to your agent in `params`")
+        return self
+
+
+class SimulatedUser(Speaker):
+    instructions: str = ""
+    max_tokens: Count = 512
+
+
+class Judge(Speaker):
+    rubric: Text
+    from_turn: TurnNumber = 1
+    per_turn: bool = True
+    """False asks for the verdict alone."""
+
+
+class Arm(Spec):
+    """In a file, the fields that differ from the suite's. Once read, each speaker that differs, whole."""
+
+    agent: Agent | None = None
+    user: SimulatedUser | None = None
+    judge: Judge | None = None

@@ -1,0 +1,44 @@
+"""In a child: makes SDK clients that were built once, at import, call on behalf of whichever conversation uses them."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Collection
+from typing import Any
+
+from tokenfloor_workers.host.current import CURRENT
+
+
+def sign_requests_to(gateway: str) -> None:
+    for name in ("httpx2", "httpx"):  # the official SDKs use the first, and their older versions the second
+        if importlib.util.find_spec(name):
+            library = importlib.import_module(name)
+            address = library.URL(gateway)
+            for client in (library.Client, library.AsyncClient):
+                client.send = _signing(client.send, (address.scheme, address.netloc))
+
+
+def _signing(send: Any, origin: tuple[str, bytes]) -> Any:
+    @functools.wraps(send)
+    def signed(client: Any, request: Any, **options: Any) -> Any:
+        current = CURRENT.get()
+        if current and current.api_key and not current.over and (request.url.scheme, request.url.netloc) == origin:
+            for header in ("x-api-key", "api-key"):
+                if header in request.headers:
+                    request.headers[header] = current.api_key
+            request.headers["authorization"] = f"Bearer {current.api_key}"
+        return send(client, request, **options)
+
+    return signed
+
+
+def fix_variables(names: Collection[str]) -> None:
+    """So that the user's own load_dotenv() brings back no secret, and turns no client away from the gateway."""
+
+    class Fixed(os._Environ[str]):
+        def __setitem__(self, name: str, value: str) -> None:
+            if name not in names:
+                super().__setitem__(name, value)
+
+    os.environ.__class__ = Fixed

@@ -1,0 +1,25 @@
+"""How a call of a user's code can go wrong."""
+
+from tokenfloor.core.errors import TokenfloorError
+
+MOST_DETAIL = 4_000  # characters
+
+
+class CodeFailed(TokenfloorError):
+    """The code hung, ended its process, or returned what is not JSON. `summary` reads on from its name."""
+
+    def __init__(self, summary: str, detail: str = "") -> None:
+        self.summary, self.detail = summary[:MOST_DETAIL], detail.strip()[-MOST_DETAIL:]
+        super().__init__(f"{self.summary}\n{self.detail}".strip())
+
+
+class CodeRaised(CodeFailed):
+    """`detail` is the traceback."""
+
+    def __init__(self, kind: str, message: str, detail: str) -> None:
+        super().__init__(f"raised {kind}: {message}" if message else f"raised {kind}", detail)
+        self.kind, self.message = kind, message[:MOST_DETAIL]
+
+
+class Displaced(Exception):
+    """The conversation's process is gone, and that may be another's fault. What was under way must be done again."""

@@ -1,0 +1,105 @@
+"""Gives each conversation a child to run its Python in, and runs users' programs."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from tokenfloor.core.record import Json
+from tokenfloor_workers.host.child import Child
+from tokenfloor_workers.host.environment import Overrides, environment
+from tokenfloor_workers.host.failures import CodeFailed, Displaced
+from tokenfloor_workers.host.processes import Processes
+from tokenfloor_workers.host.scope import Scope
+
+# Conversations to a child, by how many children they have lost. One that keeps ending its process ends up alone.
+ROOM = (64, 8, 1)
+MOST_OUTPUT_BYTES = 16_000_000
+
+
+class Host:
+    """Nothing is started until it is needed. `overrides` change the environment that users' code gets."""
+
+    def __init__(self, folder: Path, overrides: Overrides | None = None) -> None:
+        self._overrides = overrides or {}
+        self._processes = Processes(folder)
+        self._children: list[Child] = []
+        self._homes: dict[str, Child] = {}
+        self._strikes: Counter[str] = Counter()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._processes.close()
+
+    async def call(self, target: str, argument: Json, scope: Scope) -> Json:
+        """Call `module:function`, sync or async. Returns {"value": its result, "state": the argument's, afterwards}.
+
+        Raises CodeFailed when the fault is this call's. Displaced is for the dialogue to catch, which plays the turn
+        again.
+        """
+        child = self._home_of(scope.conversation)
+        try:
+            return await child.call(target, argument, scope)
+        except Displaced:
+            self._strikes[scope.conversation] = min(child.strikes + 1, len(ROOM) - 1)
+            raise
+        finally:
+            if child.gone and self._homes.get(scope.conversation) is child:
+                self._move_out(scope.conversation)
+
+    async def load(self, target: str, conversation: str) -> None:
+        """Only import it."""
+        await self._home_of(conversation).load(target, conversation)
+
+    def leave(self, conversation: str) -> None:
+        self._strikes.pop(conversation, None)
+        self._move_out(conversation)
+
+    async def run(self, argv: Sequence[str], stdin: bytes, scope: Scope) -> bytes:
+        """Run a program to its end, and return what it printed. Raises CodeFailed."""
+        output = bytearray()
+
+        def keep(data: bytes) -> None:
+            if len(output) > MOST_OUTPUT_BYTES:
+                process.kill()
+            else:
+                output.extend(data)
+
+        try:
+            process = await self._processes.start(argv, environment(self._overrides, scope.api_key), keep)
+        except OSError as error:
+            raise CodeFailed(f"could not be run: {error}") from None
+        try:
+            process.write(stdin, last=True)
+            in_time = await scope.in_time(process.ended)
+        finally:
+            process.kill()
+        await asyncio.wait([process.ended])
+        if not in_time:
+            raise CodeFailed(scope.too_slow, process.stderr)
+        if len(output) > MOST_OUTPUT_BYTES:
+            raise CodeFailed(f"printed more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB", process.stderr)
+        if process.ended.result():
+            raise CodeFailed(process.how_it_ended, process.stderr)
+        return bytes(output)
+
+    def _home_of(self, conversation: str) -> Child:
+        if conversation not in self._homes:
+            strikes = self._strikes[conversation]
+            self._children = [child for child in self._children if not child.retired]
+            with_room = (c for c in self._children if c.strikes == strikes and len(c.guests) < ROOM[strikes])
+            if (child := next(with_room, None)) is None:
+                self._children.append(child := Child(self._processes, self._overrides, strikes))
+            child.guests.add(conversation)
+            child.admitted += 1
+            self._homes[conversation] = child
+        return self._homes[conversation]
+
+    def _move_out(self, conversation: str) -> None:
+        if child := self._homes.pop(conversation, None):
+            child.guests.discard(conversation)
+            if not child.guests and (child.retired or child.strikes):
+                child.kill()
