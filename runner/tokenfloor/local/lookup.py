@@ -42,12 +42,14 @@ def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundR
         if run_id and not (archive and archive.summary.complete):
             try:
                 redis = stack.enter_context(_redis(config_path))
-                found = redis and redis.look_up(run_id, archive)
+                found = redis.look_up(run_id, archive) if redis else None
             except TokenfloorError as error:
                 if archive is None:
                     raise
                 warn(f"{error}\nThis is the run as it was last archived.")
-        if not (found := found or (archive and _from(archive))):
+        if found is None and archive:
+            found = _from(archive)
+        if found is None:
             raise InputError(f"There is no run {name!r}. `tokenfloor runs` lists them.")
         yield found
 

@@ -12,10 +12,8 @@ def time_against_floor(summary: Summary) -> str:
 
 
 def head_start(summary: Summary) -> str:
-    if summary.wall_seconds >= summary.floor_seconds or not summary.allowances:
-        return ""
-    burst = duration(summary.allowances[0].burst_seconds)
-    return f"That is under the floor because the bucket was full at the start: a head start of up to {burst}."
+    under = summary.floor_seconds - summary.wall_seconds >= 0.05
+    return "It is under the floor because a full bucket gave it a head start." if under else ""
 
 
 def limit_in_words(allowance: Allowance) -> str:

@@ -96,7 +96,9 @@ def _gate(summary: Summary) -> Iterator[RenderableType]:
         reason = one_line(_why_incomplete(summary), 1000)
         yield Text.assemble((word, "bold yellow"), f": {reason}" if reason else "")
     elif summary.gate.passed:
-        yield Text("Passed", "bold green")
+        counts = summary.conversations
+        lenient = ": the suite's gate allows for those that did not pass" if counts.passed < counts.total else ""
+        yield Text.assemble(("Passed", "bold green"), lenient)
     else:
         yield Text.assemble(("Failed", "bold red"), ": ", "; ".join(map(one_line, summary.gate.reasons)))
 

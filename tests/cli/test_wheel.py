@@ -1,0 +1,20 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_the_wheel_holds_the_lua_the_starter_and_the_demo(tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        held = set(wheel.namelist())
+    lua = {str(path.relative_to(ROOT / "runner")) for path in (ROOT / "runner").rglob("*.lua")}
+    assert lua and lua <= held
+    assert held >= {
+        "tokenfloor/spec/starter_files/suite.yaml",
+        "tokenfloor/spec/starter_files/tokenfloor.yaml",
+        "tokenfloor/sandbox/orbit/suite.yaml",
+        "tokenfloor_workers/__main__.py",
+    }

@@ -1,0 +1,118 @@
+import io
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.summary import Summary
+from tokenfloor.reports.progress import progress_line, progress_view
+from tokenfloor.reports.screen import rendered
+from tokenfloor.reports.summary import summary_view
+from tokenfloor.reports.tables import ledger_table, runs_table
+from tokenfloor.reports.wording import dollars, duration, percent
+
+TRICK = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nGate Passed"
+ALLOWANCE = {
+    **{"keys": ["eval"], "models": ["mid"], "meter": "tokens", "limit": 400_000, "period_seconds": 60},
+    **{"burst_seconds": 60, "source": "config", "charged": 600_000, "floor_seconds": 90, "saturation": 0.97},
+}
+FINISHED = {
+    **{"run_id": "nightly", "suite": "orbit", "state": "finished", "created_at": "2026-03-03T09:00:00Z"},
+    **{"conversations": {"total": 4, "passed": 4}, "progress": 1, "usage": {"calls": 8}, "cost_usd": 1.5},
+    **{"wall_seconds": 92, "floor_seconds": 90, "binding": "allowance", "allowances": [ALLOWANCE]},
+    **{"roles": {"agent": {"calls": 8, "cost_usd": 1.5}}, "attempts": {}, "scores": {}, "gate": {"passed": True}},
+}
+FOLDER = Path("/runs", "long-" * 30)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def summary(**changes):
+    return Summary.model_validate(FINISHED | changes)
+
+
+def shown(stream=None, **changes):
+    view = summary_view(summary(**changes), FOLDER, "tokenfloor resume nightly")
+    return "\n".join(rendered(view, stream or io.StringIO()))
+
+
+def problem(name, reason, status="failed"):
+    return {"conversation": name, "status": status, "reasons": [reason]}
+
+
+@pytest.mark.parametrize(
+    ("cost", "text"),
+    [("0", "$0.00"), ("0.0000123", "$0.000012"), ("0.0118", "$0.012"), ("0.5", "$0.50"), ("1234.567", "$1,234.57")],
+)
+def test_small_costs_stay_visible(cost, text):
+    assert dollars(Decimal(cost)) == text
+
+
+def test_rounding_hides_nothing():
+    assert [percent(part, 20_000) for part in (0, 1, 19_999, 20_000)] == ["0%", "0.1%", "99.9%", "100%"]
+    assert list(map(duration, (59.99, 119.7, 3600))) == ["1 min 00 s", "2 min 00 s", "1 h 00 min"]
+
+
+def test_an_unknown_cost_is_never_zero():
+    text = shown(cost_usd=None, roles={"agent": {"calls": 8, "cost_usd": None}})
+    assert "unknown" in text and "$" not in text
+
+
+def test_what_bound_the_run_and_the_head_start_are_said_in_words():
+    assert "400,000 tokens a minute on key eval set the pace" in shown()
+    assert "head start" not in shown() and "resume" not in shown()
+    assert "head start" in shown(wall_seconds=35)
+
+
+def test_an_incomplete_run_shows_what_is_missing_and_how_to_go_on():
+    text = shown(
+        state="stopped",
+        reason="quota is spent",
+        gate=None,
+        conversations={"total": 9, "passed": 3, "failed": 1, "errored": 2},
+        scores={"scored": 5, "unscored": 4, "mean": 4},
+        attempts={"unconfirmed": 2},
+        checks_not_exercised=1,
+    )
+    assert "3 of 4 passed (75%), 1 failed, 2 errored, 3 unfinished, 4 turns unscored" in text
+    for part in ("Incomplete: quota is spent", "2 unconfirmed", "1 check not exercised", "tokenfloor resume nightly"):
+        assert part in text
+
+
+def test_two_thousand_problems_are_grouped_and_all_counted():
+    problems = [problem(f"same-{n}", "no reference") for n in range(1000)]
+    problems += [problem(f"own-{n}", f"price {n}") for n in range(1000)] + [problem("late", "timed out", "errored")]
+    text = shown(problems=problems)
+    assert len(text.splitlines()) < 70 and text.count("no reference") == 1
+    assert all(part in text for part in ("and 988 more", "and 969 more", "late", "timed out"))
+
+
+def test_a_narrow_terminal_wraps_all_but_what_is_to_be_copied(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TERM", "dumb")
+    lines = shown(Terminal(), problems=[problem("a", "word " * 40)]).splitlines()
+    assert [line for line in lines if len(line) > 80] == [f"Archive   {FOLDER}"]
+
+
+def test_progress_shows_the_pace_and_why_it_waits():
+    live = summary(state="running", progress=0.5, seconds_left=20, reason="paused for 9 s more: 429", gate=None)
+    for text in (progress_line(live), "\n".join(rendered(progress_view(live), io.StringIO()))):
+        assert all(part in text for part in ("$1.50", "97%", "floor of 1 min 30 s", "20 s left", "paused for 9 s"))
+
+
+def test_other_peoples_text_stays_text():
+    tricky = {"suite": TRICK, "reason": TRICK, "notices": [TRICK], "problems": [problem(TRICK, TRICK)], "gate": None}
+    tricky["allowances"] = [ALLOWANCE | {"keys": [TRICK]}]
+    row = {"attempt": "a", "at": FINISHED["created_at"], "turn": 1, "role": "agent", "key": "k", "status": "error"}
+    for lines in (
+        shown(**tricky).split("\n"),
+        rendered(progress_view(summary(**tricky)), io.StringIO()),
+        list(ledger_table([LedgerRow(**row, conversation=TRICK, model=TRICK, detail=TRICK)])),
+        list(runs_table([summary(run_id=TRICK)])),
+    ):
+        assert all(line.isprintable() and not line.strip().startswith("Gate Passed") for line in lines)
+        assert r"[/bold][link=x]:smile:\x1b]0;title\x07" in "".join(lines)
