@@ -15,7 +15,7 @@ from typing import Any
 
 Json = dict[str, Any]
 Call = Callable[..., Awaitable[Json]]  # takes the fields of a chat request, and returns the reply's message
-AgentTurn = Callable[[str], Awaitable[list[str]]]  # takes the user's words, and returns what followed, the reply last
+AgentTurn = Callable[[str], Awaitable[list[tuple[str, str]]]]  # the user's words to (who, text) for each answer
 
 JOB = json.loads(Path("job.json").read_text())
 SHARD = int(sys.argv[1])
@@ -66,8 +66,10 @@ async def play(scenario: Json, agent_turn: AgentTurn, call: Call) -> None:
             said = scenario["script"].get(str(number))
             said = said or (await call(model="user", messages=as_user, max_tokens=USER_MAX_TOKENS))["content"]
             events = await agent_turn(said)
-            as_user = [*as_user, {"role": "assistant", "content": said}, {"role": "user", "content": events[-1]}]
-            as_judge = [*as_judge, {"role": "user", "content": "\n".join([f"Turn {number}. User: {said}", *events])}]
+            shown = "\n\n".join(text for who, text in events if who == "assistant")
+            evidence = "\n".join(f"{who}: {text}" for who, text in [(f"turn {number}, user", said), *events])
+            as_user = [*as_user, {"role": "assistant", "content": said}, {"role": "user", "content": shown}]
+            as_judge = [*as_judge, {"role": "user", "content": evidence}]
             judges.create_task(judge(as_judge, f"Score turn {number}."))
         judges.create_task(judge(as_judge, "Give your verdict on the whole conversation."))
     print("finished", scenario["id"], flush=True)
@@ -77,19 +79,19 @@ def tool_loop(call: Call) -> AgentTurn:
     """An agent for one conversation, for the peers that bring no loop of their own."""
     messages: list[Json] = [{"role": "system", "content": AGENT["system"]}]
 
-    async def turn(said: str) -> list[str]:
+    async def turn(said: str) -> list[tuple[str, str]]:
         messages.append({"role": "user", "content": said})
         events = []
         for _ in range(10):
             reply = await call(model="agent", messages=list(messages), tools=TOOLS, max_tokens=AGENT["max_tokens"])
             messages.append({k: reply[k] for k in ("role", "content", "tool_calls") if reply.get(k)})
-            events.append(reply["content"])
+            events.append(("assistant", reply["content"]))
             if not reply.get("tool_calls"):
                 return events
             for wanted in reply["tool_calls"]:
                 name, arguments = wanted["function"]["name"], wanted["function"]["arguments"]
                 messages.append({"role": "tool", "tool_call_id": wanted["id"], "content": RESULTS[name]})
-                events += [f"{name}({arguments})", RESULTS[name]]
+                events += [("call", f"{name}({arguments})"), ("tool", RESULTS[name])]
         raise RuntimeError("the agent is still calling tools after 10 calls")
 
     return turn

@@ -49,14 +49,15 @@ async def call(model: str, messages: list[Json], max_tokens: int, response_forma
 @solver
 def converse() -> Solver:
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        async def agent_turn(said: str) -> list[str]:
+        async def agent_turn(said: str) -> list[tuple[str, str]]:
             state.messages.append(ChatMessageUser(content=said))
             known = len(state.messages)
             await generate(state, max_tokens=AGENT["max_tokens"])
             events = []
             for message in state.messages[known:]:
                 calls = getattr(message, "tool_calls", None) or []
-                events += [message.text, *(f"{c.function}({json.dumps(c.arguments)})" for c in calls)]
+                events += [(message.role, message.text)]
+                events += [("call", f"{c.function}({json.dumps(c.arguments)})") for c in calls]
             return events
 
         state.tools = TOOLS
