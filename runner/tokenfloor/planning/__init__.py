@@ -1,0 +1,1 @@
+"""Says what a run will cost and take, before anything is spent. Nothing here calls a model."""

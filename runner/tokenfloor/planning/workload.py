@@ -1,0 +1,117 @@
+"""What a run will do, whether that came from a suite or from a profile."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from tokenfloor.core.limits import Dimension
+from tokenfloor.core.money import Price
+from tokenfloor.core.plan import Assumption, Basis
+from tokenfloor.core.usage import Role, Usage
+from tokenfloor.providers.charging import Rules
+from tokenfloor.providers.request import Size
+from tokenfloor.spec.config import Limits
+
+ZERO, ONE = Decimal(0), Decimal(1)
+NAIVE_WORKERS = 8
+VERDICT, SUMMARY = "verdict", "summary"  # steps that levers know by name
+
+# Means are not whole numbers, and prices and charging rules take whole ones: they are given parts of a token.
+_PARTS = 10**12
+
+
+def exact(number: float | Decimal) -> Decimal:
+    """As it was written: 2.4, and not the float nearest to that."""
+    return Decimal(str(number))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallGroup:
+    """Like calls. Counts are for the whole run; tokens and seconds are the mean for one call."""
+
+    role: Role
+    turn: int
+    step: str = ""  # "" for the role's usual call; else VERDICT, SUMMARY, or any name
+    arm: str | None = None
+    track: str = ""  # the groups of one arm and track make up one kind of conversation, in turn order
+    conversations: Decimal  # that these calls are spread over
+    calls: Decimal
+    fewest_calls: Decimal | None = None
+    most_calls: Decimal | None = None
+    model: str
+    price: Price | None
+    allowances: tuple[str, ...] = ()  # each call draws on all of them
+    rules: Rules
+    query_tokens: Decimal = ZERO
+    instruction_tokens: Decimal = ZERO
+    tool_tokens: Decimal = ZERO  # the tools' definitions
+    history_tokens: Decimal = ZERO
+    cache_read_tokens: Decimal = ZERO  # part of the four above, as are the writes
+    cache_write_tokens: Decimal = ZERO
+    output_tokens: Decimal = ZERO
+    max_tokens: int | None = None
+    text_bytes: Decimal = ZERO  # of message text, for limiters that estimate from it
+    seconds: float = 0
+    serial: bool = True  # the conversation waits for it
+
+    @property
+    def prefix_tokens(self) -> Decimal:
+        return self.instruction_tokens + self.tool_tokens
+
+    @property
+    def input_tokens(self) -> Decimal:
+        return self.prefix_tokens + self.history_tokens + self.query_tokens
+
+    def cost_each(self) -> Decimal | None:
+        if (price := self.price) is None:
+            return None
+        if price.tiers:
+            passed = [tier.price for tier in price.tiers if self.input_tokens > tier.above_input_tokens]
+            price = (price, *passed)[-1].model_copy(update={"tiers": ()})
+        return price.cost(self._in_parts()) / _PARTS
+
+    def charge_each(self) -> dict[Dimension, Decimal]:
+        size = Size(0, int(self.text_bytes * _PARTS), self.max_tokens and self.max_tokens * _PARTS, 0)
+        charged = self.rules.charge(size, self._in_parts())
+        return {meter: Decimal(n) if meter == "requests" else Decimal(n) / _PARTS for meter, n in charged.items()}
+
+    def _in_parts(self) -> Usage:
+        return Usage(**{name: round(getattr(self, name) * _PARTS) for name in Usage.model_fields})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolUse:
+    """Calls of one tool over the whole run, with the fee and the seconds of one."""
+
+    name: str
+    arm: str | None = None
+    track: str = ""
+    conversations: Decimal
+    calls: Decimal
+    fee_usd: Decimal = ZERO
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Pool:
+    """An allowance. With no limit for a minute, its pace is unknown."""
+
+    name: str
+    limits: Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    name: str
+    basis: Basis
+    calibrated_from: str | None = None
+    scenarios: int
+    repeats: int = 1
+    conversations: int  # scenarios, times arms, times repeats
+    groups: tuple[CallGroup, ...]
+    tools: tuple[ToolUse, ...] = ()
+    allowances: tuple[Pool, ...] = ()
+    max_at_once: int | None = None  # conversations
+    workers: int = NAIVE_WORKERS  # for the naive figure alone
+    overhead_seconds: float = 0  # starting and closing the run
+    assumptions: tuple[Assumption, ...] = ()
+    notices: tuple[str, ...] = ()
