@@ -87,6 +87,8 @@ class Bucket:
             reserved={**ticket.amounts, "in_flight": 1},
             charged=settlement.charged and {**settlement.charged, "in_flight": 1},
             readings=[_described(reading) for reading in settlement.limits.readings],
+            spared=settlement.spared_tokens or None,
+            organisation=settlement.limits.organisation,
             shown_account=route.account_of(settlement.limits.organisation),
             lag=(settlement.sent_at or lease.granted_at) - lease.granted_at,
             seconds=settlement.seconds,

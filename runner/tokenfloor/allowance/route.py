@@ -51,6 +51,7 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
 
     described = {
         "credential": credential,
+        "borrowed": key.shares is not None,
         "model": model.name,
         "own_pool": model.limits is not None,
         "pools": [pools[0], *(pool for pool in pools[1:] if pool["stated"])],

@@ -46,6 +46,7 @@ class Settlement:
     seconds: float = 0
     retry_after_seconds: float | None = None
     reason: str = ""
+    spared_tokens: int = 0  # read from a cache, where that is free
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 -- Ends a lease: corrects the meters to what was charged, learns from the headers, and pauses on trouble.
 -- args: route, keys (the run's), account (that granted it), attempt, caller, key_name, model_name, prefix,
 --   result (answered, refused, faulted, rejected or unsent), reserved, charged (absent when unknown),
---   readings, shown_account, lag (grant to send), seconds (send to reply), retry_after, reason
+--   readings, organisation, shown_account, lag (grant to send), seconds (send to reply), retry_after, reason,
+--   spared (tokens that were read from a cache, and not charged for that reason)
 -- reply: {outage, first_refusal, ever_answered, troubled_seconds}
 local call, route = args, args.route
 local PREFIX_SECONDS = 240  -- a little under the shortest cache life
@@ -25,17 +26,20 @@ if args.prefix then
 end
 
 -- The headers name the organisation, and the buckets are the organisation's.
-local moved = args.shown_account and args.shown_account ~= account.id
-if args.shown_account then redis.call('SET', args.credential_prefix .. route.credential, args.shown_account, 'EX', 30 * DAY) end
+-- A key that `shares` another's goes where that one has been found to be.
+local shown = (not route.borrowed or account.id == route.credential) and args.shown_account
+local moved = shown and shown ~= account.id
+if shown then redis.call('SET', args.credential_prefix .. route.credential, shown, 'EX', 30 * DAY) end
 if moved then
   account.tickets = {}
   save_account(account)
   wake(account.id)
-  account = load_account(args.shown_account)
+  account = load_account(shown)
   lease = draw(pools_of(account, route), route, args.charged or args.reserved)
   end_lease(account, lease)
   for _, entry in ipairs(lease.pools) do entry.marks = {} end
 end
+if shown then account.organisation = args.organisation end
 
 local pool, marks = pool_named(account, lease.pools[1].name), lease.pools[1].marks
 local main = pool.meters[route.main_dimension]
@@ -72,6 +76,9 @@ if args.result ~= 'refused' and args.result ~= 'unsent' then
         local stated = route.pools[index].stated[name]
         local amount = meter.shape == 'slots' and args.seconds or charged[meter.dimension]
         redis.call('HINCRBYFLOAT', args.keys.draws, field, amount - (index == 1 and credits[name] or 0))
+        if args.spared and (meter.dimension == 'input_tokens' or meter.dimension == 'tokens') then
+          redis.call('HINCRBYFLOAT', args.keys.draws, '~' .. field, args.spared)
+        end
         redis.call('HSET', args.keys.draws, '?' .. field, cjson.encode({pool = drawn.name, at = now,
           dimension = meter.dimension, limit = meter.base or meter.limit, period = meter.period, burst = meter.burst,
           source = meter.source, stated = stated and stated.limit, others = (meter.others_until or 0) > now}))

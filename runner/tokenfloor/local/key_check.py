@@ -1,0 +1,50 @@
+"""`keys list` and `keys probe`, on the Redis that runs would use."""
+
+import asyncio
+from collections.abc import Callable
+
+from tokenfloor.allowance.known import key_facts
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.key_facts import KeyFacts
+from tokenfloor.local.private_redis import has_data
+from tokenfloor.local.redis_choice import redis_for
+from tokenfloor.runs.probe import MAX_TOKENS, probe
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.home import home
+from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.secrets import headers_of, secret_of
+from tokenfloor.store.connection import connected
+
+
+def list_keys(config: Config) -> list[KeyFacts]:
+    if not config.redis_url and not has_data(home()):
+        return asyncio.run(key_facts(config, None))
+    return _after_probing(config, {})
+
+
+def probe_keys(config: Config, names: list[str], model: str | None, announce: Callable[[str], None]) -> list[KeyFacts]:
+    for name, known, kind in [*((name, config.keys, "key") for name in names), (model, config.models, "model")]:
+        if name is not None and name not in known:
+            raise InputError(f"{config.path} has no {kind} {name!r}{suggestion(name, known)}")
+    chosen = {}
+    for key in names or config.keys:
+        on_it = [name for name, each in config.models.items() if key in each.keys and model in (None, name)]
+        if on_it:
+            chosen[key] = on_it[0]
+            secret_of(key, config.keys[key])
+            headers_of(key, config.keys[key])
+        elif names:
+            raise InputError(f"Key {key!r} has no model {model!r}." if model else f"No model is on key {key!r}.")
+    for key, name in chosen.items():
+        announce(f"Calling {config.models[name].name} once on key {key!r}, for at most {MAX_TOKENS} tokens of output.")
+    return _after_probing(config, chosen)
+
+
+def _after_probing(config: Config, models: dict[str, str]) -> list[KeyFacts]:
+    async def look(url: str) -> list[KeyFacts]:
+        async with connected(url) as db:
+            probes = {key: await probe(config, db, key, model) for key, model in models.items()}
+            return [facts.model_copy(update={"probe": probes.get(facts.key)}) for facts in await key_facts(config, db)]
+
+    with redis_for(config) as url:
+        return asyncio.run(look(url))

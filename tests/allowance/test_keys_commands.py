@@ -1,0 +1,33 @@
+"""`keys list` and `keys probe`."""
+
+from tests.support.project import SECRET, Project, config_for
+
+OTHERS = {"twin": "sk-twin-0123456789abcdef", "apart": "sk-apart-0123456789abcdef", "wrong": "sk-wrong-0123456789abc"}
+
+
+def test_a_probe_finds_real_limits_and_who_shares_them(tmp_path, redis_url, sandbox, monkeypatch):
+    provider = sandbox(
+        tokens_per_minute=90_000, secrets={SECRET: "acme", OTHERS["twin"]: "acme", OTHERS["apart"]: "lab"}
+    )
+    config = config_for(provider, key={"limits": {"tokens_per_minute": 400_000}}, redis_url=redis_url)
+    for name, secret in OTHERS.items():
+        monkeypatch.setenv(name.upper(), secret)
+        config["keys"][name] = {"provider": "openai", "base_url": f"{provider.url}/v1", "env": name.upper()}
+    config["models"]["agent"]["key"] = list(config["keys"])
+
+    with Project(tmp_path, config) as project:
+        before = project.cli("keys", "list", "--json").json
+        assert not provider.books.calls
+        assert [key["shares_with"] for key in before] == [[]] * 4
+
+        probed = project.cli("keys", "probe", "--json")
+        listed = project.cli("keys", "list")
+
+    main, twin, apart, wrong = probed.json
+    assert (probed.status, len(provider.books.calls), probed.stderr.count("Calling agent once")) == (3, 4, 4)
+    assert (main["organisation"], main["shares_with"], twin["shares_with"]) == ("acme", ["twin"], ["main"])
+    assert (apart["organisation"], apart["shares_with"]) == ("lab", [])
+    assert "401" in wrong["probe"]["error"]
+    assert 0 < main["probe"]["cost_usd"] < 0.001
+    assert "agent: 90,000 tokens a minute (provider, but the config says 400,000)" in listed.stdout
+    assert not any(secret in probed.stdout + probed.stderr + listed.stdout for secret in (SECRET, *OTHERS.values()))
