@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from itertools import permutations
 from pathlib import Path
 
+from tokenfloor.spec.tools import Cassettes
 from tokenfloor_workers.tools.cassette import Result, comparable, pooled
 from tokenfloor_workers.tools.tape import Tape, Use
 
@@ -32,7 +33,7 @@ def calls_in(trial):
 
 def uses_in(trial, ignore):
     for tool, arguments, outcome in calls_in(trial):
-        yield Use(tool, comparable(arguments, ignore.get(tool, ())), kind_of(tool)), outcome
+        yield Use(tool, comparable(arguments, ignore(tool)), kind_of(tool)), outcome
 
 
 def record(trials, ignore):
@@ -77,7 +78,7 @@ def main():
     parser.add_argument("trials", type=Path)
     trials = json.loads(parser.parse_args().trials.read_bytes())
     for label, ignore in (("exact arguments", {}), ("free text ignored", FREE_TEXT)):
-        for pool, n in measure(trials, ignore).items():
+        for pool, n in measure(trials, Cassettes(ignore=ignore).ignored).items():
             print(
                 f"{label}, against {pool}: {n['missed']} of {n['replays']} replays miss "
                 f"({n['missed'] / n['replays']:.1%}); {n['wrong']} of {n['served']} results served were wrong"

@@ -1,4 +1,4 @@
-"""One row for each attempt to call a model."""
+"""One row for each attempt to call a model or a live tool."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -17,8 +17,8 @@ class LedgerRow(Record):
     at: datetime
     conversation: str
     turn: int
-    role: Role
-    model: str  # its name in the config
+    role: Role | Literal["tool"]
+    model: str  # its name in the config, or the tool's
     key: str
     status: AttemptStatus
     usage: Usage = Usage()

@@ -35,6 +35,14 @@ class RoleSpend(Calls):
     cost_usd: Dollars | None
 
 
+class ToolSpend(Record):
+    """In the run's cost, and outside `usage.calls`."""
+
+    calls: int = 0  # live ones
+    replayed: int = 0
+    cost_usd: Dollars = Decimal(0)
+
+
 class Attempts(Record):
     """Attempts that are not in `usage.calls`."""
 
@@ -92,6 +100,7 @@ class Summary(Record):
     seconds_left: float | None = None
     binding: Binding | None = None
     roles: dict[Role, RoleSpend]
+    tools: ToolSpend = ToolSpend()
     attempts: Attempts
     scores: Scores
     checks_not_exercised: int = 0

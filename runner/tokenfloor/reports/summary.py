@@ -65,13 +65,17 @@ def _cost(summary: Summary) -> Iterator[RenderableType]:
             table.add_column(heading, justify="right", overflow="fold")
         for role, spend in summary.roles.items():
             table.add_row(role, *_figures(spend.cost_usd, spend))
-        if len(summary.roles) > 1:
+        if summary.tools.calls:
+            table.add_row("tools", dollars(summary.tools.cost_usd))
+        if len(summary.roles) > 1 or summary.tools.calls:
             table.add_row("all", *_figures(summary.cost_usd, summary.usage), style="bold")
         yield table
         if summary.cost_usd is None:
             yield "A model has no known price. Give it a `price` in the config."
     else:
         yield "No call was answered."
+    if summary.tools.calls or summary.tools.replayed:
+        yield f"Tool calls: {summary.tools.calls:,} live, {summary.tools.replayed:,} from cassettes."
     attempts = summary.attempts
     if attempts.refused or attempts.errors:
         yield f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} met another error."

@@ -17,11 +17,13 @@ from tokenfloor.core.summary import (
     RunState,
     Scores,
     Summary,
+    ToolSpend,
 )
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.runs.gate import judge_run
 from tokenfloor.runs.notices import about_allowances
 from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.runs.stale_cassettes import gathered
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO
@@ -41,6 +43,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
 
     roles = {role: _spend(totals, role) for role in ROLES if totals[f"{role}:calls"]}
     costs = [spend.cost_usd for spend in roles.values()]
+    fees = Decimal(totals["tool:pico"]) / PICO
     unpriced = any(None in model.prices.values() for model in manifest.models.values())
     progress = 1 if state == "finished" else min(1, totals["turns"] / manifest.total_turns)
     summary = Summary(
@@ -56,12 +59,13 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         ),
         progress=progress,
         usage=Calls(**{name: sum(getattr(spend, name) for spend in roles.values()) for name in Calls.model_fields}),
-        cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), Decimal(0)),
+        cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), fees),
         wall_seconds=round(wall, 3),
         floor_seconds=allowances[0].floor_seconds if allowances else 0,
         seconds_left=_seconds_left(wall, progress, allowances) if live else None,
         binding=_binding(wall, totals, allowances),
         roles=roles,
+        tools=ToolSpend(calls=totals["tool:calls"], replayed=totals["tool:replayed"], cost_usd=fees),
         attempts=Attempts(
             refused=totals["status:refused"],
             errors=totals["status:error"],
@@ -74,7 +78,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         ),
         checks_not_exercised=totals["not_exercised"],
         allowances=tuple(allowances),
-        notices=(*await _notices(run, totals), *about_allowances(allowances)),
+        notices=(*await _notices(run, manifest, totals), *about_allowances(allowances)),
     )
     if not with_problems:
         return summary
@@ -91,8 +95,8 @@ async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     return state, fields.get("reason", "")
 
 
-async def _notices(run: RunStore, totals: Counter[str]) -> list[str]:
-    notices = sorted((await run.fields(run.keys.notices)).values())
+async def _notices(run: RunStore, manifest: Manifest, totals: Counter[str]) -> list[str]:
+    notices = gathered(await run.fields(run.keys.notices), manifest.suite)
     if totals["estimated"]:
         notices.append(f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated.")
     return notices

@@ -38,6 +38,8 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
     includes = Includes(problems, budget)
     for role in ROLES:
         includes.read_texts(fields.get(role))
+    if fields.get("cassettes", ...) is None:  # a bare `cassettes:` must not mean live calls
+        fields["cassettes"] = {}
     tools = _tools(fields, includes, problems)
     written_arms = _take_arms(fields, includes, problems)
     for arm in written_arms.values():

@@ -1,12 +1,22 @@
 """An agent's tools, and the cassettes that stand in for live ones."""
 
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Target, Text, WebAddress
+
+Mode = Literal["replay", "record", "record_missing", "live"]
+EVERY_TOOL = "*"
+
+_LIVE_ONLY = ("calls_per_second", "fee_usd", "timeout_seconds", "idempotent")
+_OPEN_SCHEMA = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
 
 
 def _object_schema(parameters: Json) -> Json:
@@ -23,6 +33,23 @@ def _object_schema(parameters: Json) -> Json:
     return {"type": "object"} | parameters
 
 
+def _for_every_tool(ignore: object) -> object:
+    return {EVERY_TOOL: ignore} if isinstance(ignore, list | str) else ignore
+
+
+class Row(Spec):
+    when: JsonObject
+    """Arguments that must be equal. Others, at any depth, may be anything."""
+    result: JsonValue = None
+    error: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if (self.result is None) == (self.error is None):
+            raise ValueError("needs a `result` or an `error`, and not both")
+        return self
+
+
 class Tool(Spec):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
     description: str = ""
@@ -31,31 +58,67 @@ class Tool(Spec):
     )
     """A JSON Schema of the arguments."""
     result: JsonValue = None
-    """What every call returns."""
+    """What a call returns, unless a row of `results` matches."""
     error: Text | None = None
-    """Calls do not succeed, and return this."""
+    """A call does not succeed, and returns this, unless a row of `results` matches."""
+    results: list[Row] = Field(default=[])
+    """Canned results by arguments. The first row that matches answers."""
     read_only: bool = False
     """A lookup that changes nothing, which `exactly` checks leave out."""
     python: Target | None = None
     """A function that is called with the arguments."""
     url: WebAddress | None = None
     """An address that the arguments are posted to."""
-    calls_per_second: Annotated[float, Field(gt=0)] | None = None
+    calls_per_second: Annotated[float, Field(ge=0.001, le=100_000)] | None = None
     """A cap that all workers share."""
-    fee_usd: Annotated[Decimal, Field(ge=0, max_digits=30)] | None = None
+    fee_usd: Annotated[Decimal, Field(ge=0, le=1_000, decimal_places=12)] = Decimal(0)
     """What each live call costs."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=3_600)] = 60
+    """A live call that takes longer errors its conversation."""
+    idempotent: bool = False
+    """A write that is safe to send again when its answer was lost."""
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.python or self.url)
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
         answers = [name for name in ("result", "error", "python", "url") if getattr(self, name) is not None]
         if len(answers) > 1:
             raise FieldError(answers[1], f"cannot go with `{answers[0]}`; keep one")
+        if self.is_live and self.results:
+            raise FieldError("results", f"cannot go with `{answers[0]}`; keep one")
+        for name in () if self.is_live else _LIVE_ONLY:
+            if getattr(self, name) != Tool.model_fields[name].default:
+                raise FieldError(name, "would do nothing without `python` or `url`")
+        if known := self.parameters.get("properties"):
+            for name in (name for row in self.results for name in row.when):
+                if name not in known and self.parameters.keys().isdisjoint(_OPEN_SCHEMA):
+                    raise FieldError("results", f"names {name!r}, which is no parameter{suggestion(name, known)}")
         return self
 
 
 class Cassettes(Spec):
-    folder: Name = "cassettes"
-    """A path from the suite's folder."""
-    mode: Literal["replay", "record", "record_missing"] = "replay"
-    ignore: Names = Field(default=[])
-    """Arguments that need not match."""
+    folder: Text | None = None
+    """A path from the suite's folder. By default, cassettes/ and the suite's name."""
+    mode: Mode = "replay"
+    ignore: Annotated[
+        dict[Name, Names], BeforeValidator(_for_every_tool, json_schema_input_type=dict[str, list[str]] | list[str])
+    ] = Field(default={})
+    """Arguments that need not match, such as passenger.note: a list for every tool, or lists by tool."""
+    steady: Names = Field(default=[])
+    """Tools that change nothing, and whose results no write changes."""
+    started_by: SkipJsonSchema[tuple[str, ...]] = ("tokenfloor", "run", "SUITE")  # for telling how to record again
+
+    def ignored(self, tool: str) -> list[str]:
+        return [*self.ignore.get(EVERY_TOOL, ()), *self.ignore.get(tool, ())]
+
+
+def as_run(cassettes: Cassettes | None, mode: str | None, command: Sequence[str]) -> Cassettes | None:
+    """The suite's cassettes under `--cassettes MODE`, which `command` leaves out."""
+    if mode is None:
+        return cassettes and cassettes.model_copy(update={"started_by": tuple(command)})
+    if (name := mode.replace("-", "_")) not in get_args(Mode):
+        raise InputError(f"--cassettes must be one of {', '.join(get_args(Mode))}, and not {mode!r}")
+    return (cassettes or Cassettes()).model_copy(update={"mode": name, "started_by": tuple(command)})

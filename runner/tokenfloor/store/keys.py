@@ -19,6 +19,11 @@ def open_runs(queue: str) -> str:
     return f"{PREFIX}queue:{queue}:runs"
 
 
+def tool_pace(fingerprint: str) -> str:
+    """String: when a live tool's next call may go. Expires just after that."""
+    return f"{PREFIX}tool:{fingerprint}"
+
+
 def workers(queue: str) -> str:
     """Sorted set: "name:capacity" by the time when that worker counts as dead. Expires with the last."""
     return f"{PREFIX}queue:{queue}:workers"

@@ -11,6 +11,9 @@ PICO = 10**12  # money is summed in whole picodollars
 
 
 def of_row(row: LedgerRow) -> Counter[str]:
+    if row.role == "tool":  # which tells nothing of the providers' pace
+        answered = {"tool:calls": 1, "tool:pico": pico(row.cost_usd or Decimal(0))}
+        return Counter(answered if row.status == "ok" else {f"status:{row.status}": 1})
     sums = Counter({f"status:{row.status}": 1, "waited_ms": round(row.waited_seconds * 1000)})
     if row.status == "ok":
         sums["busy_ms"] = round(row.seconds * 1000)

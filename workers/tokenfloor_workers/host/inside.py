@@ -25,6 +25,7 @@ from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
+from tokenfloor import cassettes
 from tokenfloor_workers.host.clients import fix_variables, sign_requests_to
 from tokenfloor_workers.host.current import CURRENT, Current
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
@@ -261,6 +262,7 @@ def _plain(value: Any) -> Any:
 if __name__ == "__main__":
     server = Server()
     faulthandler.enable()
+    cassettes.hosted_by(CURRENT)
     fix_variables(set(json.loads(sys.argv.pop())))
     if gateway := os.environ.get("OPENAI_BASE_URL"):
         sign_requests_to(gateway)

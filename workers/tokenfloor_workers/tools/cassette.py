@@ -79,13 +79,17 @@ def comparable(arguments: Json, ignore: Iterable[str] = ()) -> Json:
     return dict(tidy(arguments, [path.split(".") for path in ignore]))
 
 
+def safe_name(name: str) -> str:
+    """No two names get the same, even where the file system ignores case: only a changed one has a dot."""
+    if _PLAIN_ID.fullmatch(name) and not _WINDOWS_DEVICE.fullmatch(name):
+        return name
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
+    stem = stem if stem and not _WINDOWS_DEVICE.fullmatch(stem) else "named"
+    return f"{stem}.{sha256(name.encode()).hexdigest()[:12]}"
+
+
 def file_of(folder: Path, scenario: str) -> Path:
-    """No two ids share a name, even where the file system ignores case: only a changed id gets the second dot."""
-    if _PLAIN_ID.fullmatch(scenario) and not _WINDOWS_DEVICE.fullmatch(scenario):
-        return folder / f"{scenario}.json"
-    stem = re.sub(r"[^a-z0-9]+", "-", scenario.lower())[:60].strip("-")
-    stem = stem if stem and not _WINDOWS_DEVICE.fullmatch(stem) else "scenario"
-    return folder / f"{stem}.{sha256(scenario.encode()).hexdigest()[:12]}.json"
+    return folder / f"{safe_name(scenario)}.json"
 
 
 def read(folder: Path, scenario: str) -> dict[str, Track]:

@@ -6,7 +6,7 @@ the other side of a write.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from hashlib import sha256
@@ -75,13 +75,13 @@ class Tape:
     """Calls count in the order in which they began, so that parallel ones fall the same way live and replayed."""
 
     def __init__(
-        self, tracks: Mapping[str, Track], take: str, ignore: Mapping[str, Sequence[str]], past: Sequence[Mark] = ()
+        self, tracks: Mapping[str, Track], take: str, ignored: Callable[[str], list[str]], past: Sequence[Mark] = ()
     ) -> None:
         self.tracks, self._take = tracks, take
         self._entries: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
         for tool, track in tracks.items():
             for entry in track.calls:
-                self._entries[tool, canonical(comparable(entry.arguments, ignore.get(tool, ())))].append(entry)
+                self._entries[tool, canonical(comparable(entry.arguments, ignored(tool)))].append(entry)
         self.place = Place()
         for mark in past:
             self.place.move(mark)

@@ -29,6 +29,9 @@ def run(
     repeats: Repeats = None,
     tags: Tags = None,
     only: Only = None,
+    cassettes: Annotated[
+        str | None, typer.Option(metavar="MODE", help="For tools: replay, record, record_missing or live.")
+    ] = None,
     priority: Priority = 0,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -44,9 +47,12 @@ def run(
     from tokenfloor.runs.submit import new_run_id
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite, select
+    from tokenfloor.spec.tools import as_run
 
     config = load_config(config_path)
     suite = select(load_suite(suite_path, config), tags or [], only or [], repeats)
+    command = ["tokenfloor", "run", str(suite_path), *(["--config", str(config_path)] if config_path else [])]
+    suite = suite.model_copy(update={"cassettes": as_run(suite.cassettes, cassettes, command)})
     run_id = new_run_id(suite) if run_id is None else run_id
     with watching() as watcher:
         summary = run_suite(suite, config, run_id, workers, priority or 0, watcher)

@@ -1,0 +1,272 @@
+"""For an agent's own code: `@recorded` puts a tool on the suite's cassettes. Outside a run it changes nothing.
+
+This module is imported in production, so it needs only the standard library.
+"""
+
+import functools
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar, cast, get_type_hints, overload
+from urllib.parse import urljoin
+
+__all__ = ["CassetteError", "NoConversation", "Setting", "current", "during", "recorded"]
+
+ROUTE = "/tokenfloor/cassette"
+ROUTE_VARIABLE = "TOKENFLOOR_CASSETTE_URL"  # set for users' code when its suite has cassettes
+_ANSWER_SECONDS = 60
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_Json = dict[str, Any]
+
+
+class CassetteError(Exception):
+    """The call was neither played back nor made. Its conversation is errored, even if this is caught."""
+
+
+class NoConversation(BaseException):
+    """The call cannot be tied to a conversation that could be errored, so `except Exception` must not hide this."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a tool is told beside its arguments. Outside a run, all of it is empty."""
+
+    clock: datetime | None = None
+    data: _Json = field(default_factory=dict)
+    conversation_id: str | None = None
+    call_id: str | None = None  # the same when a call of the built-in agent's is sent again
+
+
+_turn: ContextVar[Mapping[str, Any] | None] = ContextVar("tokenfloor_turn", default=None)
+_within_tool: ContextVar[bool] = ContextVar("tokenfloor_within_tool", default=False)
+_hosted: list[ContextVar[Any]] = []
+
+
+def hosted_by(call: ContextVar[Any]) -> None:
+    """Called by tokenfloor's own child process, with the variable that holds the call under way."""
+    _hosted.append(call)
+
+
+@contextmanager
+def during(turn: Mapping[str, Any]) -> Iterator[None]:
+    """For a `url:` agent, around its work on the turn that was posted to it."""
+    token = _turn.set(turn)
+    try:
+        yield
+    finally:
+        _turn.reset(token)
+
+
+def current() -> Setting:
+    call = _hosted[0].get() if _hosted else None
+    told = _turn.get() or (call and call.context) or {}
+    clock = datetime.fromisoformat(told["clock"]) if told.get("clock") else None
+    return Setting(clock, told.get("data") or {}, told.get("conversation_id"), told.get("call_id"))
+
+
+@overload
+def recorded(function: Function, /) -> Function: ...
+@overload
+def recorded(
+    *, name: str | None = None, read_only: bool = False, ignore: Iterable[str] = ()
+) -> Callable[[Function], Function]: ...
+def recorded(
+    function: Any = None, /, *, name: str | None = None, read_only: bool = False, ignore: Iterable[str] = ()
+) -> Any:
+    """Record or play back a sync or async function. `ignore` names parameters such as a connection."""
+    if function is None:
+        return functools.partial(recorded, name=name, read_only=read_only, ignore=ignore)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function.__name__} is a generator, which cannot be recorded; have it return a list")
+    tool = _Tool(function, name or function.__name__, read_only, {ignore} if isinstance(ignore, str) else set(ignore))
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (gateway := _gateway()) is None:
+            return function(*args, **kwargs)
+        answer = gateway.ask(tool.question(args, kwargs))
+        if answer["action"] == "replay":
+            return tool.played(answer)
+        try:
+            with _making_the_call():
+                value = function(*args, **kwargs)
+        except Exception as error:
+            gateway.ask(tool.raised(answer, error))
+            raise
+        report = tool.returned(answer, value)
+        gateway.ask(report)
+        return tool.played(report) if "result" in report else value
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if (gateway := _gateway()) is None:
+            return await function(*args, **kwargs)
+        # Asking blocks, for a moment, so that calls which are started together keep their order.
+        answer = gateway.ask(tool.question(args, kwargs))
+        if answer["action"] == "replay":
+            return tool.played(answer)
+        try:
+            with _making_the_call():
+                value = await function(*args, **kwargs)
+        except Exception as error:
+            gateway.ask(tool.raised(answer, error))
+            raise
+        report = tool.returned(answer, value)
+        gateway.ask(report)
+        return tool.played(report) if "result" in report else value
+
+    return call_async if inspect.iscoroutinefunction(function) else call
+
+
+@contextmanager
+def _making_the_call() -> Iterator[None]:
+    """Tools that this one calls are part of it, since a replay never reaches them."""
+    token = _within_tool.set(True)
+    try:
+        yield
+    finally:
+        _within_tool.reset(token)
+
+
+@dataclass(frozen=True)
+class _Gateway:
+    url: str
+    api_key: str
+
+    def ask(self, message: _Json) -> _Json:
+        import urllib.error
+        import urllib.request
+
+        if message.get("id", "") is None:  # the end of a call that is not being recorded
+            return {}
+        headers = {"Authorization": f"Bearer {self.api_key}", "Content-Type": "application/json"}
+        request = urllib.request.Request(self.url, json.dumps(message).encode(), headers)
+        try:
+            with _opener().open(request, timeout=_ANSWER_SECONDS) as response:
+                return cast(_Json, json.load(response))
+        except urllib.error.HTTPError as error:
+            with error:
+                text = error.read().decode(errors="replace")
+            if error.code == 409:
+                raise CassetteError(json.loads(text)["error"]["message"]) from None
+            raise NoConversation(
+                f"a recorded tool was refused with HTTP {error.code}: {text}\n"
+                "On a thread of your own, call it through contextvars.copy_context().run."
+            ) from None
+        except OSError as error:
+            raise NoConversation(f"a recorded tool cannot reach tokenfloor's gateway: {error}") from None
+
+
+@functools.cache
+def _opener() -> Any:
+    import urllib.request
+
+    return urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def _gateway() -> _Gateway | None:
+    if _within_tool.get() or current().call_id:  # the built-in agent's calls have been through the cassette
+        return None
+    if turn := _turn.get():
+        return _Gateway(urljoin(turn["base_url"], ROUTE), turn["api_key"]) if turn.get("base_url") else None
+    if url := os.environ.get(ROUTE_VARIABLE):
+        call = _hosted[0].get() if _hosted else None
+        return _Gateway(url, call.api_key if call else os.environ.get("OPENAI_API_KEY", ""))
+    return None
+
+
+@dataclass(frozen=True)
+class _Tool:
+    """Turns one function's calls, values and exceptions into JSON, and back."""
+
+    function: Callable[..., Any]
+    name: str
+    read_only: bool
+    ignore: set[str]
+
+    def question(self, args: tuple[Any, ...], kwargs: _Json) -> _Json:
+        signature = inspect.signature(self.function)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        names = [name for name in signature.parameters if name not in {"self", "cls", *self.ignore}]
+        question = {"tool": self.name, "read_only": self.read_only, "signature": sorted(names)}
+        try:
+            return question | {"arguments": _as_json({name: bound.arguments[name] for name in names})}
+        except (TypeError, ValueError) as error:
+            return {"tool": self.name, "fault": f"has an argument that is not JSON; name it in `ignore`: {error}"}
+
+    def returned(self, answer: _Json, value: Any) -> _Json:
+        if answer["id"] is None:
+            return {"id": None}
+        try:
+            written = _as_json(value)
+            if self._read(written) != value:
+                json.dumps(value)  # a tuple may come back as a list, and is a list when recording too
+        except (TypeError, ValueError) as error:
+            advice = "return JSON, or annotate the type that it returns"
+            return {"tool": self.name, "fault": f"returned what cannot be played back; {advice}: {error}"}
+        return {"id": answer["id"], "result": written}
+
+    def raised(self, answer: _Json, error: Exception) -> _Json:
+        plain = all(isinstance(item, str | int) for item in error.args)
+        told = {"type": f"{type(error).__module__}:{type(error).__qualname__}"}
+        fields = {name: item for name, item in vars(error).items() if isinstance(item, str | int | None)}
+        told |= {"args": list(error.args) if plain else [str(error)]} | ({"fields": fields} if fields else {})
+        return {"id": answer["id"], "error": told}
+
+    def played(self, answer: _Json) -> Any:
+        if answer.get("error") is not None:
+            raise _exception(answer["error"])
+        return self._read(answer["result"])
+
+    def _read(self, written: Any) -> Any:
+        """As the type that the function says that it returns, where the value is one."""
+        if "return" not in getattr(self.function, "__annotations__", {}):
+            return written
+        try:
+            return _reader(self.function).validate_json(json.dumps(written), strict=True)
+        except (NameError, TypeError, ValueError, RuntimeError):
+            return written
+
+
+@functools.cache
+def _reader(function: Callable[..., Any]) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(get_type_hints(function)["return"])
+
+
+def _as_json(value: Any) -> Any:
+    def plain(item: Any) -> Any:
+        from pydantic_core import to_jsonable_python
+
+        if isinstance(item, Iterator):
+            raise TypeError("an iterator would be used up")
+        written = to_jsonable_python(item)
+        return sorted(written, key=json.dumps) if isinstance(item, set | frozenset) else written
+
+    return json.loads(json.dumps(value, default=plain, allow_nan=False))
+
+
+def _exception(told: Any) -> Exception:
+    """Of the recorded class if the agent has imported it. A cassette is data: it imports and runs nothing."""
+    if not isinstance(told, dict):
+        return RuntimeError(told)
+    module, _, path = str(told.get("type")).partition(":")
+    kind: Any = sys.modules.get(module)
+    for name in path.split("."):
+        kind = getattr(kind, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        kind = RuntimeError
+    built_in = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: Exception = built_in.__new__(kind, *told.get("args", ()))
+    error.args = tuple(told.get("args", ()))
+    vars(error).update(told.get("fields", {}))
+    return error

@@ -1,0 +1,88 @@
+"""How much of a conversation the built-in agent is shown. A turn is shown whole or not at all."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.record import Record
+from tokenfloor.core.transcript import Message, Turn, history
+from tokenfloor.dialogue.agent import agent_prompt
+from tokenfloor.spec.context import Context
+from tokenfloor.spec.speakers import Agent
+
+BYTES_PER_TOKEN = 4
+
+_ASK = (
+    "Pause the conversation. Write a summary of it so far, which you will be given in its place. Keep what the user "
+    "wants, each limit and preference that they stated, what has been done and what is still open, with exact names, "
+    "numbers and references. Call no tool, and write the summary alone."
+)
+
+
+class Recap(Record):
+    """A summary that stands for the first turns."""
+
+    text: str = ""
+    through_turn: int = 0
+
+
+def shown(context: Context, turns: Sequence[Turn], recap: Recap, words: str) -> list[Message]:
+    """What opens the turn after `turns`, in which the user says `words`."""
+    first = max(0, len(turns) + 1 - context.window) if context.window else recap.through_turn
+    return _after_recap(recap, [*history(turns[first:]), Message(role="user", text=words)])
+
+
+def turns_to_summarise(context: Context, turns: Sequence[Turn], recap: Recap) -> int | None:
+    """The last turn that a new summary should cover, if one is due before the turn after `turns`."""
+    through = len(turns) - context.keep_turns
+    if context.summarise_after_tokens is None or through <= recap.through_turn:
+        return None
+    lines = _lines(_after_recap(recap, history(turns[recap.through_turn :])))
+    return (
+        through
+        if sum(len(line.encode()) for line in lines) / BYTES_PER_TOKEN > context.summarise_after_tokens
+        else None
+    )
+
+
+def summary_prompts(agent: Agent, clock: datetime | None, turns: Sequence[Turn], recap: Recap) -> tuple[Prompt, ...]:
+    """Ways to ask for a summary of `turns`, to be tried in order.
+
+    The first starts as the agent's own calls do, so that it reads their cache. The last has no tools: it is for a
+    model that answered by calling one, and for a model other than the agent's.
+    """
+    ask = f"{_ASK}\n\n{agent.context.instructions}".strip()
+    messages = _after_recap(recap, history(turns[recap.through_turn :]))
+    written_out = Message(role="user", text="\n".join([*_lines(messages), "", ask]))
+    plain = Prompt(system="", messages=(written_out,), max_tokens=agent.max_tokens, passing_messages=1)
+    if agent.context.model not in (None, agent.model):
+        return (plain,)
+    cached = agent_prompt(agent, clock, [*messages, Message(role="user", text=ask)])
+    return replace(cached, passing_messages=1), plain
+
+
+def step_prompt(agent: Agent, clock: datetime | None, messages: Sequence[Message], number: int, last: int) -> Prompt:
+    """The agent's prompt in turn `number`. Once a window is full, the next turn starts with other messages."""
+    prompt = agent_prompt(agent, clock, messages, number == last)
+    window_moves = agent.context.window is not None and number >= agent.context.window
+    return replace(prompt, passing_messages=len(messages)) if window_moves and not agent.tools else prompt
+
+
+def _after_recap(recap: Recap, messages: list[Message]) -> list[Message]:
+    """The summary joins the first message and not the system prompt, which every conversation's cache shares."""
+    if not recap.text:
+        return messages
+    first, *rest = messages
+    text = f"<summary_of_earlier_turns>\n{recap.text}\n</summary_of_earlier_turns>\n\n{first.text}"
+    return [Message(role="user", text=text), *rest]
+
+
+def _lines(messages: Sequence[Message]) -> Iterator[str]:
+    for message in messages:
+        if message.text:
+            yield f"{message.role}: {message.text}"
+        for call in message.tool_calls:
+            arguments = call.raw_arguments or json.dumps(call.arguments, ensure_ascii=False)
+            yield f"{message.role} calls {call.name}: {arguments}"

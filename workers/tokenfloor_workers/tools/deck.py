@@ -1,0 +1,87 @@
+"""What a suite's cassette mode makes of each tool call in one conversation: play it back, make it, or refuse it."""
+
+import asyncio
+import itertools
+import json
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.record import Json
+from tokenfloor.spec.tools import Cassettes
+from tokenfloor.store.hold import Hold
+from tokenfloor_workers.tools import cassette
+from tokenfloor_workers.tools.cassette import Result, comparable
+from tokenfloor_workers.tools.tape import Kind, Mark, Tape, Use
+
+_SHOWN_CHARACTERS = 300
+
+
+class Deck:
+    def __init__(self, settings: Cassettes, folder: Path, scenario: str, hold: Hold, tape: Tape) -> None:
+        self._settings, self._folder, self._scenario, self._hold, self._tape = settings, folder, scenario, hold, tape
+        self.stale: str | None = None  # why the scenario must be recorded again
+        self.fault: str | None = None  # why a call could not be put on the cassette at all
+        self._lent: dict[int, Use] = {}
+        self._loans = itertools.count(1)
+
+    @classmethod
+    async def open(cls, settings: Cassettes, folder: Path, scenario: str, take: str, hold: Hold, turn: int) -> "Deck":
+        """At the start of `turn`, which is not the first when the conversation has been taken over."""
+        tracks = await asyncio.to_thread(cassette.read, folder, scenario)
+        past = [Mark(*mark) for n in range(1, turn) for mark in json.loads(hold.found.get(f"tape:{n}", "[]"))]
+        return cls(settings, folder, scenario, hold, Tape(tracks, take, settings.ignored, past))
+
+    def use(self, tool: str, arguments: Json, read_only: bool, signature: Any) -> Use:
+        kind: Kind = "steady" if tool in self._settings.steady else "lookup" if read_only else "write"
+        return Use(tool, comparable(arguments, self._settings.ignored(tool)), kind, signature)
+
+    def start(self, use: Use) -> Result | None:
+        """The recorded result, or None when the call is to be made. Raises CallFailed when it may be neither."""
+        if refusal := self.stale or self.fault:
+            raise CallFailed(refusal)
+        mode = self._settings.mode
+        if mode != "record" and use.outcome is None:
+            use.outcome = self._tape.find(use, stretch=mode == "replay")
+            use.replayed = use.outcome is not None
+            if not use.replayed and mode == "replay":
+                self._refuse(use, self._why_missing(use))
+            if not use.replayed and use.kind == "lookup" and (write := self._tape.place.replayed_write):
+                self._refuse(use, f"is not recorded, and made now it would not see {write}, which was only played back")
+        self._tape.begin(use)
+        return use.outcome
+
+    def lend(self, use: Use) -> int:
+        """For a call that an own agent makes: the number under which it reports the outcome."""
+        self._lent[number := next(self._loans)] = use
+        return number
+
+    def finish(self, number: int, outcome: Result) -> None:
+        if number not in self._lent:
+            raise ValueError(f"no call with the id {number} is under way")
+        self._lent.pop(number).outcome = outcome
+
+    async def end_turn(self, number: int) -> None:
+        self._lent.clear()
+        recorded, marks = self._tape.cut()
+        if recorded:
+            await asyncio.to_thread(cassette.add, self._folder, self._scenario, recorded)
+        if marks or f"tape:{number}" in self._hold.found:
+            keep = {f"tape:{number}": json.dumps(marks)}
+            await self._hold.checkpoint(keep, [], {"tool:replayed": sum(mark.replayed for mark in marks)})
+            self._hold.found.update(keep)
+
+    def _why_missing(self, use: Use) -> str:
+        if self._tape.signature_changed(use):
+            return "has another signature than when it was recorded"
+        if not self._tape.knows_arguments(use):
+            return "is not recorded"
+        if use.kind == "lookup":
+            return "is recorded only after other writes (if no write changes it, list it in cassettes.steady)"
+        return "is made more often than was recorded (if it changes nothing, mark it read_only)"
+
+    def _refuse(self, use: Use, why: str) -> NoReturn:
+        arguments = json.dumps(use.arguments)
+        shown = arguments if len(arguments) <= _SHOWN_CHARACTERS else arguments[:_SHOWN_CHARACTERS] + "…"
+        self.stale = f"cassette {cassette.file_of(self._folder, self._scenario).name}: {use.tool}({shown}) {why}"
+        raise CallFailed(self.stale)

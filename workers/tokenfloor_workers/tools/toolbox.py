@@ -1,0 +1,113 @@
+"""One conversation's tools."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Message, ToolCall
+from tokenfloor.runs.stale_cassettes import topic_of
+from tokenfloor.spec.tools import Tool
+from tokenfloor_workers.tools.canned import canned_result
+from tokenfloor_workers.tools.cassette import Result, safe_name
+from tokenfloor_workers.tools.deck import Deck
+from tokenfloor_workers.tools.live import LiveCall
+
+if TYPE_CHECKING:
+    from tokenfloor_workers.jobs.conversation import Conversation
+
+_PROSE = ("description", "title", "examples", "$comment")
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+
+
+class Toolbox:
+    def __init__(self, conversation: "Conversation") -> None:
+        self._conversation = conversation
+        self._deck: Deck | None = None
+        self._finished_turn = 0
+        self.turn_under_way: int | None = None
+
+    @property
+    def on_cassettes(self) -> bool:
+        settings = self._conversation.suite.cassettes
+        return settings is not None and settings.mode != "live"
+
+    @property
+    def deck(self) -> Deck | None:
+        return self._deck if self.turn_under_way else None
+
+    @asynccontextmanager
+    async def turn(self, number: int) -> AsyncIterator[None]:
+        if self.on_cassettes and (self._deck is None or number != self._finished_turn + 1):
+            self._deck = await self._open_deck(number)
+        self.turn_under_way, self._finished_turn = number, -1
+        try:
+            yield
+        except Exception:
+            await self._end_turn(number)
+            raise
+        await self._end_turn(number)
+        self._finished_turn = number
+
+    async def result_of(self, call: ToolCall) -> tuple[Message, float]:
+        """For the built-in agent: what it is shown, and the seconds that the tool took."""
+        tool = next((tool for tool in self._conversation.suite.agent.tools if tool.name == call.name), None)
+        seconds = 0.0
+        if tool is None:
+            outcome = Result(error=f"There is no tool named {call.name}.")
+        elif call.arguments is None:
+            outcome = Result(error="The arguments are not a JSON object.")
+        elif tool.is_live:
+            outcome, seconds = await self._live_result(tool, call.arguments)
+        else:
+            outcome = canned_result(tool, call.arguments)
+        value = outcome.error if outcome.failed else outcome.result
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return Message(role="tool", tool_call_id=call.id, text=text, is_error=outcome.failed), seconds
+
+    async def _live_result(self, tool: Tool, arguments: Json) -> tuple[Result, float]:
+        assert self.turn_under_way, "the built-in agent answers inside Toolbox.turn"
+        live = LiveCall(self._conversation, self.turn_under_way, tool, arguments)
+        if self.deck is None:
+            return live.journalled or await live.make(), live.seconds
+        use = self.deck.use(tool.name, arguments, tool.read_only, _shape(tool.parameters))
+        use.outcome = live.journalled
+        use.outcome = self.deck.start(use) or await live.make()
+        return use.outcome, live.seconds
+
+    async def _open_deck(self, turn: int) -> Deck:
+        conversation, suite, hold = self._conversation, self._conversation.suite, self._conversation.hold
+        assert suite.cassettes
+        folder = suite.folder / (suite.cassettes.folder or f"cassettes/{safe_name(suite.name)}")
+        take = " ".join(filter(None, [conversation.seat.arm, str(conversation.seat.repeat)]))
+        await hold.run.db.hdel(hold.run.keys.notices, topic_of(hold.number))
+        return await Deck.open(suite.cassettes, folder, conversation.scenario.id, take, hold, turn)
+
+    async def _end_turn(self, number: int) -> None:
+        conversation, deck, self.turn_under_way = self._conversation, self._deck, None
+        if deck is None:
+            return
+        await deck.end_turn(number)
+        if deck.stale:
+            await conversation.hold.run.notice(topic_of(conversation.hold.number), conversation.scenario.id)
+        if refusal := deck.stale or deck.fault:
+            raise CallFailed(f"turn {number}: {refusal}")
+
+
+def _shape(schema: Any) -> Any:
+    """A schema without its prose, so that rewording a description spoils no cassette."""
+    if isinstance(schema, list):
+        return [_shape(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    shape = {}
+    for word, value in sorted(schema.items()):
+        if word in _BY_NAME and isinstance(value, dict):
+            shape[word] = {name: _shape(value[name]) for name in sorted(value)}
+        elif word in ("required", "enum") and isinstance(value, list):
+            shape[word] = sorted(value, key=json.dumps)
+        elif word not in _PROSE:
+            shape[word] = _shape(value)
+    return shape
