@@ -7,7 +7,7 @@ from tokenfloor.core.summary import Dollars
 class ModelLimits(Record):
     model: str
     stated: dict[str, int]  # by the config's names, such as tokens_per_minute
-    found: dict[str, int] = {}  # from the provider, in the last day
+    found: dict[str, int]  # from the provider, in the last day
 
 
 class Probe(Record):
@@ -23,6 +23,6 @@ class KeyFacts(Record):
     secret: str  # where it comes from, and whether it is there; never the secret
     organisation: str | None = None
     shares_with: tuple[str, ...] = ()
-    held_to: dict[str, int] = {}
+    held_to: dict[str, int]
     models: tuple[ModelLimits, ...] = ()
     probe: Probe | None = None
