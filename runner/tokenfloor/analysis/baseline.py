@@ -1,0 +1,72 @@
+"""The gate against a baseline: it fails on a regression that is beyond noise and large enough to matter."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tokenfloor.analysis.intervals import TAIL
+from tokenfloor.analysis.pairs import Measures, Ratio
+from tokenfloor.analysis.sides import Side
+from tokenfloor.core.record import Record
+
+# Of a 5% chance to fail on noise, pass rate takes half, so that the gate agrees with the verdict.
+# Score, cost and latency share the rest.
+OTHERS_TAIL = TAIL / 3
+UNFELT_SECONDS = 0.05  # against a local model, a busy machine can double a turn of a few milliseconds
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    pass_rate: float = 0.01
+    score: float = 0.1
+    cost: float = 0.1  # a part of the baseline's
+    latency: float = 0.25  # likewise; a provider's speed drifts between runs, and pairing cannot see that
+
+
+class BaselineGate(Record):
+    result: Literal["passed", "failed", "undecided"]
+    reasons: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()  # the measures that both sides have
+
+    @property
+    def exit_status(self) -> int:
+        return {"passed": 0, "failed": 1, "undecided": 3}[self.result]
+
+
+def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, tolerance: Tolerance) -> BaselineGate:
+    spending, spent = ("tokens", found.tokens) if by_tokens else ("cost", found.cost)
+    every = {"pass rate": found.pass_rate, "score": found.score, spending: spent, "latency": found.latency}
+    checked = tuple(name for name, pairs in every.items() if pairs.scenarios)
+
+    regressions = []
+    rate, score = found.pass_rate.difference(), found.score.difference(OTHERS_TAIL)
+    if rate and rate.verdict == "worse" and -rate.difference > tolerance.pass_rate:
+        regressions.append(f"the pass rate fell from {rate.a:.1%} to {rate.b:.1%}")
+    if score and score.verdict == "worse" and -score.difference > tolerance.score:
+        regressions.append(f"the mean score fell from {score.a:.2f} to {score.b:.2f}")
+    if rise := _rise(spent.ratio(OTHERS_TAIL), tolerance.cost):
+        regressions.append(f"the agent's {spending} rose {rise}")
+    if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, UNFELT_SECONDS):
+        regressions.append(f"the agent's latency rose {rise}")
+
+    gaps = list(_gaps(a, b, len(found.pass_rate.scenarios)))
+    result = "failed" if regressions else "undecided" if gaps else "passed"
+    return BaselineGate(result=result, reasons=(*regressions, *gaps), checked=checked)
+
+
+def _rise(change: Ratio | None, share: float, least: float = 0) -> str | None:
+    if change is None or change.verdict != "worse" or change.b - change.a <= max(share * change.a, least):
+        return None
+    return "from nothing" if change.ratio is None else f"by {change.ratio - 1:.0%}"
+
+
+def _gaps(a: Side, b: Side, pairs: int) -> Iterator[str]:
+    """What is missing may be the regression itself."""
+    gate, total = b.run.manifest.suite.gate, len(b.outcomes)
+    errored = sum(outcome.status == "errored" for outcome in b.outcomes)
+    if b.run.summary.state != "finished":
+        yield f"the candidate is {b.run.summary.state}"
+    if errored and (errored / total > (gate.max_errored if gate else 0) or 2 * errored >= total):
+        yield f"{errored:,} of the candidate's {total:,} conversations errored"
+    if 2 * pairs <= len(a.run.scenarios):
+        yield f"only {pairs:,} of the baseline's {len(a.run.scenarios):,} scenarios are graded on both sides"

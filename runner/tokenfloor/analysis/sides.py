@@ -1,0 +1,112 @@
+"""One side of a comparison: a run, one of its arms, or one of its repeats."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tokenfloor.analysis.data import RunData, scenario_means
+from tokenfloor.analysis.rates import user_left_goal
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.results import Outcome
+from tokenfloor.spec.suite import Speaker
+from tokenfloor.store.manifest import FrozenModel
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    run: RunData
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def scenarios(self) -> set[str]:
+        return {outcome.scenario for outcome in self.outcomes}
+
+    def means(self, measure: Callable[[Outcome], float | None]) -> dict[str, float]:
+        """An errored conversation was cut short, so it would look cheap."""
+        return scenario_means((o.scenario, measure(o)) for o in self.outcomes if o.status != "errored")
+
+    def model(self, speaker: Speaker | None) -> FrozenModel | None:
+        return self.run.manifest.models.get(speaker.model) if speaker else None
+
+
+def side_of(run: RunData, arm: str | None = None, repeat: int | None = None) -> Side:
+    name, arms = run.manifest.run_id, [known for known in run.arms if known]
+    if arm is None and len(run.arms) > 1:
+        raise InputError(f"Run {name!r} has arms. Name one, as in {name}@{arms[0]}; they are {', '.join(arms)}.")
+    if arm is not None and arm not in arms:
+        raise InputError(f"Run {name!r} has no arm {arm!r}; it has {', '.join(arms) or 'none'}.")
+    outcomes = tuple(o for o in run.outcomes if arm in (None, o.arm) and repeat in (None, o.repeat))
+    if repeat is not None and not outcomes:
+        last = max((outcome.repeat for outcome in run.outcomes), default=0)
+        raise InputError(f"Run {name!r} has no repeat {repeat}; repeats count from 1, and its last is {last}.")
+    return Side(name + (f"@{arm}" if arm else "") + (f"#{repeat}" if repeat else ""), run, outcomes)
+
+
+def agent_was_repriced(a: Side, b: Side) -> bool:
+    """Then a change of cost is the price list's doing, and only tokens speak of the agent."""
+    first, second = (side.model(side.run.manifest.suite.agent) for side in (a, b))
+    return bool(first and second and first.name == second.name and _prices(first) != _prices(second))
+
+
+def caveats(a: Side, b: Side) -> Iterator[str]:
+    """What differs besides the agent."""
+    yield from _of_scenarios(a, b)
+    yield from _of_roles(a, b)
+    for letter, side in (("a", a), ("b", b)):
+        summary = side.run.summary
+        if summary.state != "finished":
+            counts = summary.conversations
+            yield f"Run {letter} is {summary.state}, with {counts.done:,} of {counts.total:,} conversations done."
+        if strayed := sum(map(user_left_goal, side.outcomes)):
+            yield f"In {letter}, the simulated user left its goal in {strayed:,} of the conversations compared."
+    if a.run.summary.imported != b.run.summary.imported:
+        yield "One run was imported and the other played, so they may not have been graded alike."
+    same_run = a.run.manifest.token == b.run.manifest.token
+    if same_run and not {o.conversation for o in a.outcomes}.isdisjoint(o.conversation for o in b.outcomes):
+        yield "Both sides hold the same conversations, so they look more alike than two runs would."
+
+
+def _of_scenarios(a: Side, b: Side) -> Iterator[str]:
+    for letter, alone in (("a", a.scenarios - b.scenarios), ("b", b.scenarios - a.scenarios)):
+        if alone:
+            yield f"The scenarios differ. Only in {letter}, and left out: {_named(alone)}."
+    # An imported scenario's length is what was seen, not what was asked for.
+    ignored = {"tags", "max_turns"} if a.run.summary.imported else {"tags"}
+    edited = {
+        name
+        for name in a.scenarios & b.scenarios
+        if a.run.scenarios[name].model_dump(exclude=ignored) != b.run.scenarios[name].model_dump(exclude=ignored)
+    }
+    if edited:
+        yield f"The scenarios differ. Their words, length or checks were edited: {_named(edited)}."
+
+
+def _of_roles(a: Side, b: Side) -> Iterator[str]:
+    first, second = a.run.manifest.suite, b.run.manifest.suite
+    if first.judge and second.judge and first.judge.rubric != second.judge.rubric:
+        yield "The rubric differs, so scores and verdicts were not measured alike."
+    if _settings(a, first.judge) != _settings(b, second.judge):
+        yield "The judge differs, so scores and verdicts were not measured alike."
+    if _settings(a, first.user) != _settings(b, second.user):
+        yield "The simulated user differs, so the agent did not face the same conversations."
+    for role in ("agent", "user", "judge"):
+        one, other = a.model(getattr(first, role)), b.model(getattr(second, role))
+        if one and other and _prices(one) != _prices(other):
+            yield f"The prices differ for the {role}'s model."
+
+
+def _settings(side: Side, speaker: Speaker | None) -> object:
+    """With the provider's name for the model: the config's may be another for the same, or the same for another."""
+    model = side.model(speaker)
+    return speaker and (model and model.name, speaker.model_dump(exclude={"model", "rubric"}))
+
+
+def _prices(model: FrozenModel) -> set[object]:
+    return set(model.prices.values())
+
+
+def _named(names: set[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(sorted(names)[:_MOST_NAMED]) + more

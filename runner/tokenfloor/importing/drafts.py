@@ -1,0 +1,48 @@
+"""Scenarios drafted from recordings. The opening is the user's own, word for word."""
+
+from typing import TextIO
+
+import yaml
+
+from tokenfloor.core.record import Json
+from tokenfloor.importing.recordings import Recording
+
+HEADER = """\
+# Drafted from recorded conversations. Take out personal details, sharpen each goal, and add checks.
+# A suite reads them with `scenarios: {file: this file}`.
+"""
+_MOST_GOAL_CHARACTERS = 2000
+
+
+class Drafts:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.written: set[str] = set()
+        file.write(HEADER)
+
+    def add(self, recording: Recording) -> None:
+        """One for each scenario, from the first of its conversations that has an opening."""
+        if recording.scenario not in self.written and recording.turns and recording.turns[0].user.strip():
+            self.written.add(recording.scenario)
+            self._file.write("\n" + yaml.dump([_draft(recording)], Dumper=_Dumper, **_LAYOUT))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text of several lines, where other styles would change some kinds of line break."""
+
+    def choose_scalar_style(self) -> str:
+        style = str(super().choose_scalar_style())  # type: ignore[no-untyped-call]
+        return '"' if style else style
+
+
+_LAYOUT: Json = {"allow_unicode": True, "sort_keys": False, "width": float("inf")}
+
+
+def _draft(recording: Recording) -> Json:
+    opening, *later = (turn.user for turn in recording.turns)
+    draft: Json = {"id": recording.scenario, "script": {1: opening}}
+    if later or recording.goal:
+        went_on = " / ".join(later)[:_MOST_GOAL_CHARACTERS]
+        goal = recording.goal or f"Get what your opening asks for. The real user went on to say: {went_on}"
+        draft |= {"goal": goal, "max_turns": len(recording.turns)}
+    return draft | ({"tags": recording.tags} if recording.tags else {})

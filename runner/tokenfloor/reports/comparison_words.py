@@ -1,0 +1,105 @@
+"""What a comparison says, whatever it is then laid out in."""
+
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+
+from tokenfloor.analysis.baseline import BaselineGate
+from tokenfloor.analysis.comparison import Compared, Comparison, Flip, Letter
+from tokenfloor.analysis.pairs import Difference, Ratio
+from tokenfloor.reports.wording import counted, dollars
+
+HEADINGS = ("", "a", "b", "change", "95% interval", "b is")
+_MOST_FLIPS_NAMED = 20
+
+
+def headline(comparison: Comparison) -> str:
+    rate, resolution = comparison.pass_rate, comparison.resolution
+    if rate is None or resolution is None:
+        return "No verdict: no scenario is graded on both sides."
+    found = "b is within noise of a" if rate.verdict == "within noise" else f"b is {rate.verdict} than a"
+    size = "any change" if resolution.change is None else f"a change of less than {resolution.change * 100:.1f} points"
+    return (
+        f"On pass rate, {found}. With {counted(rate.scenarios, 'scenario')}, this could have missed {size}; "
+        f"five points would take about {resolution.scenarios_for_five_points:,}."
+    )
+
+
+def about(side: Compared) -> str:
+    rate = side.pass_rate
+    words = f"{rate.passed:,} passed, {rate.failed:,} failed, {rate.errored:,} errored, {rate.unscored:,} unscored"
+    if rate.ungraded:
+        words += f", {rate.ungraded:,} ungraded"
+    if rate.value is not None:
+        words = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}); {words}"
+    if side.latency:
+        words += f"; a turn takes p50 {_seconds(side.latency.p50_seconds)}, p95 {_seconds(side.latency.p95_seconds)}"
+    return words
+
+
+def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+    if rate := comparison.pass_rate:
+        change, interval = f"{rate.difference * 100:+.1f} points", f"{rate.low * 100:+.1f} to {rate.high * 100:+.1f}"
+        yield "pass rate", f"{rate.a:.1%}", f"{rate.b:.1%}", change, interval, rate.verdict
+    if comparison.score:
+        yield _score_row("mean score", comparison.score)
+    yield _ratio_row("agent tokens a conversation", comparison.tokens, lambda tokens: f"{tokens:,.0f}")
+    yield _ratio_row("agent cost a conversation", comparison.cost_usd, lambda cost: dollars(Decimal(cost)))
+    yield _ratio_row("agent time a turn", comparison.latency_seconds, _seconds)
+
+
+def turn_rows(comparison: Comparison) -> list[tuple[str, ...]]:
+    return [_score_row(f"score in turn {turn}", change) for turn, change in comparison.score_by_turn.items()]
+
+
+def winners(comparison: Comparison) -> dict[str, str]:
+    by_tokens = comparison.cheaper_by == "tokens"
+    spent = comparison.tokens if by_tokens else comparison.cost_usd
+    return {
+        "Cheaper": _winner(comparison.cheaper, spent) + (" (by tokens)" if by_tokens and spent else ""),
+        "Faster": _winner(comparison.faster, comparison.latency_seconds),
+    }
+
+
+def flips(comparison: Comparison) -> dict[str, str]:
+    groups = {
+        "Now fail": [flip for flip in comparison.flipped if flip.b < flip.a],
+        "Now pass": [flip for flip in comparison.flipped if flip.b > flip.a],
+    }
+    return {label: _named(group) for label, group in groups.items() if group}
+
+
+def gate_words(gate: BaselineGate) -> str:
+    reasons = "; ".join(gate.reasons) or f"no regression beyond noise and tolerance in {', '.join(gate.checked)}"
+    return f"{gate.result.capitalize()}: {reasons}."
+
+
+def _score_row(label: str, score: Difference) -> tuple[str, ...]:
+    interval = f"{score.low:+.2f} to {score.high:+.2f}"
+    return label, f"{score.a:.2f}", f"{score.b:.2f}", f"{score.difference:+.2f}", interval, score.verdict
+
+
+def _ratio_row(label: str, change: Ratio | None, shown: Callable[[float], str]) -> tuple[str, ...]:
+    if change is None:
+        return label, "", "", "unknown", "", ""
+    moved = "" if change.ratio is None else f"{change.ratio - 1:+.1%}"
+    interval = "none"
+    if change.low is not None and change.high is not None:
+        interval = f"{change.low - 1:+.1%} to " + (f"{change.high - 1:+.1%}" if change.high < 101 else "over +10,000%")
+    return label, shown(change.a), shown(change.b), moved, interval, change.verdict
+
+
+def _winner(letter: Letter | None, change: Ratio | None) -> str:
+    if change is None:
+        return "unknown"
+    if letter is None:
+        return "neither"
+    return f"{letter}, though within noise" if change.verdict == "within noise" else letter
+
+
+def _named(group: list[Flip]) -> str:
+    more = f" and {len(group) - _MOST_FLIPS_NAMED:,} more" if len(group) > _MOST_FLIPS_NAMED else ""
+    return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MOST_FLIPS_NAMED])}{more}"
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"

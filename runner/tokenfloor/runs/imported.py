@@ -1,0 +1,182 @@
+"""Recorded conversations, archived as a run."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome, Transcript
+from tokenfloor.core.summary import Attempts, Calls, Conversations, Problem, RoleSpend, Scores, Summary
+from tokenfloor.core.usage import Usage
+from tokenfloor.importing.drafts import Drafts
+from tokenfloor.importing.intake import Intake
+from tokenfloor.importing.lengths import Lengths, lengths_of
+from tokenfloor.importing.recordings import Recording, read_recording
+from tokenfloor.importing.records import files_in, records_in
+from tokenfloor.runs.archive import FORMAT_VERSION, HEAD_FILE, Head, folder_of, runs_folder
+from tokenfloor.runs.gate import judge_run
+from tokenfloor.runs.submit import check_run_id
+from tokenfloor.spec.home import home
+from tokenfloor.spec.suite import MAX_REPEATS, Agent, Suite
+from tokenfloor.store.manifest import Manifest
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Imported:
+    summary: Summary
+    lengths: Lengths
+    folder: Path
+    drafted: int
+
+
+def import_run(paths: Sequence[Path], run_id: str, suite: Suite | None = None, draft: Path | None = None) -> Imported:
+    """All or nothing: a fault in any conversation leaves neither a run nor a draft."""
+    check_run_id(run_id)
+    files, folder = files_in(paths), folder_of(run_id)
+    if folder.exists():
+        raise InputError(f"The id {run_id!r} is in use. Choose another.")
+    if draft and (draft.exists() or not draft.parent.is_dir()):
+        raise InputError(f"{draft}: {'exists already' if draft.exists() else 'its folder does not exist'}")
+    runs_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+    with TemporaryDirectory(prefix=".import-", dir=home()) as scratch:
+        unfinished, drafted = Path(scratch, "run"), Path(scratch, "draft.yaml")
+        unfinished.mkdir(mode=0o700)
+        with ExitStack() as stack:
+            writer = _Writer(unfinished, run_id, suite, stack)
+            drafts = Drafts(stack.enter_context(drafted.open("w", encoding="utf-8"))) if draft else None
+            for recording in (read_recording(value, place) for file in files for place, value in records_in(file)):
+                writer.add(recording)
+                if drafts:
+                    drafts.add(recording)
+            summary, lengths = writer.close()
+        if draft:
+            shutil.copyfile(drafted, draft)
+        unfinished.rename(folder)
+    return Imported(summary, lengths, folder, len(drafts.written) if drafts else 0)
+
+
+class _Writer:
+    def __init__(self, folder: Path, run_id: str, suite: Suite | None, stack: ExitStack) -> None:
+        self._folder, self._run_id, self._suite = folder, run_id, suite
+        self._files = {
+            name: stack.enter_context((folder / f"{name}.jsonl").open("w", encoding="utf-8"))
+            for name in ("scenarios", "outcomes", "transcripts", "ledger")
+        }
+        self._now, self._intake = datetime.now(UTC), Intake(suite)
+        self._statuses: Counter[str] = Counter()
+        self._problems: list[Problem] = []
+        self._usage, self._system = Usage(), ""
+        self._calls = self._with_usage = self._not_exercised = 0
+
+    def add(self, recording: Recording) -> None:
+        outcome = self._intake.take(recording)
+        transcript = Transcript(conversation=outcome.conversation, turns=tuple(recording.turns))
+        print(outcome.compact_json(), file=self._files["outcomes"])
+        print(transcript.compact_json(), file=self._files["transcripts"])
+        self._system = self._system or recording.system
+        self._statuses[outcome.status] += 1
+        self._not_exercised += sum(not check.exercised for check in outcome.checks)
+        if outcome.status == "failed":
+            self._problems.append(Problem(conversation=outcome.conversation, status="failed", reasons=outcome.problems))
+        if recording.usage:
+            self._with_usage += 1
+            self._usage += recording.usage
+            self._calls += sum(m.role == "assistant" for turn in recording.turns for m in turn.messages)
+            print(self._ledger_row(recording, outcome).model_dump_json(), file=self._files["ledger"])
+
+    def close(self) -> tuple[Summary, Lengths]:
+        if not self._statuses:
+            raise InputError("There is no conversation in it.")
+        if self._suite and not self._intake.checked:
+            raise InputError(
+                "None of the suite's checks applies: no conversation has the id or the opening of a scenario with "
+                "checks. Put those that hold for any conversation under `defaults`."
+            )
+        for scenario in self._intake.scenarios.values():
+            print(scenario.model_dump_json(), file=self._files["scenarios"])
+        lengths, manifest = lengths_of(self._intake.lengths), self._manifest()
+        summary = self._summary(manifest, lengths)
+        head = Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)
+        (self._folder / HEAD_FILE).write_text(head.model_dump_json(indent=2) + "\n", "utf-8")
+        return summary, lengths
+
+    def _ledger_row(self, recording: Recording, outcome: Outcome) -> LedgerRow:
+        return LedgerRow(
+            attempt=uuid4().hex,
+            at=self._now,
+            conversation=outcome.conversation,
+            turn=len(recording.turns),
+            role="agent",
+            model=recording.model or UNKNOWN,
+            key=UNKNOWN,
+            status="ok",
+            usage=recording.usage or Usage(),
+            detail="imported: all the calls of this conversation",
+        )
+
+    def _manifest(self) -> Manifest:
+        return Manifest(
+            run_id=self._run_id,
+            token=uuid4().hex,
+            created_at=self._now,
+            suite=Suite(
+                name=self._suite.name if self._suite else "imported",
+                agent=Agent(model=UNKNOWN, system=self._system),
+                scenarios=[],
+                repeats=min(MAX_REPEATS, max(self._intake.repeats.values())),
+            ),
+            scenario_count=len(self._intake.scenarios),
+            total_turns=sum(turns * count for turns, count in self._intake.lengths.items()),
+            models={},
+            opening=0,
+        )
+
+    def _summary(self, manifest: Manifest, lengths: Lengths) -> Summary:
+        counts = Conversations(total=self._statuses.total(), **self._statuses)
+        known = self._with_usage == counts.total
+        usage = Calls(calls=self._calls, **self._usage.model_dump()) if known else Calls()
+        summary = Summary(
+            run_id=self._run_id,
+            suite=manifest.suite.name,
+            state="finished",
+            reason="no conversation has a grade" if counts.ungraded == counts.total else "",
+            created_at=self._now,
+            conversations=counts,
+            progress=1,
+            usage=usage,
+            usage_known=known,
+            imported=True,
+            cost_usd=None,
+            wall_seconds=0,
+            floor_seconds=0,
+            roles={"agent": RoleSpend(cost_usd=None, **usage.model_dump())} if known else {},
+            attempts=Attempts(),
+            scores=Scores(),
+            checks_not_exercised=self._not_exercised,
+            notices=(lengths.words, *self._notices(counts)),
+            problems=tuple(self._problems),
+        )
+        return summary.model_copy(update={"gate": judge_run(None, summary, [])})
+
+    def _notices(self, counts: Conversations) -> Iterator[str]:
+        of_all = f"of {counts.total:,} conversations"
+        if counts.ungraded:
+            yield f"No grade came with {counts.ungraded:,} {of_all}; they count as neither passed nor failed."
+        if self._with_usage < counts.total:
+            yield f"No token counts came with {counts.total - self._with_usage:,} {of_all}, so usage is unknown."
+        if self._suite and self._intake.unmatched:
+            yield (
+                f"No scenario of the suite matches {self._intake.unmatched:,} {of_all}; "
+                "they had only the checks that all its scenarios share."
+            )
+        if self._suite and self._suite.judge:
+            yield "The suite's checks were applied, but its judge was not asked."
