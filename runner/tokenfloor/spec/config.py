@@ -175,11 +175,24 @@ class Model(Spec):
         return list(dict.fromkeys(self.key))
 
 
+class GatewayAddress(Spec):
+    """Where each worker listens for the calls of own agents."""
+
+    host: Name = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65_535)] = 0
+    """0 takes any free one. A stated port serves one worker to a machine."""
+    url: Annotated[str, AfterValidator(_base_url)] | None = None
+    """The address as the agent must write it, when that differs."""
+
+
 class Config(Spec):
     redis_url: Annotated[str, AfterValidator(redis_address)] | None = Field(default=None, repr=False)
     """Left out, a private Redis is started. TOKENFLOOR_REDIS_URL overrides it."""
     lease_seconds: Annotated[float, Field(ge=1, le=3_600)] = 15
     """A conversation or a call whose worker has been silent this long is taken back."""
+    gateway: GatewayAddress = GatewayAddress()
+    allow_code: bool = False
+    """Whether standing workers with this config play suites that have a `python`, a `command` or a `url`."""
     keys: dict[Name, Key]
     models: dict[Name, Model]
     path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)

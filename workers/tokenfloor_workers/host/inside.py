@@ -26,6 +26,8 @@ from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from tokenfloor import cassettes
+from pydantic_core import from_json
+
 from tokenfloor_workers.host.clients import fix_variables, sign_requests_to
 from tokenfloor_workers.host.current import CURRENT, Current
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
@@ -138,6 +140,7 @@ class Server:
             line = json.dumps(call | answer, default=_plain, allow_nan=False)
             if len(line) > MOST_OUTPUT_BYTES:
                 raise ValueError(f"it is over the limit of {MOST_OUTPUT_BYTES // 10**6} MB")
+            from_json(line)  # refuses what the worker could not store: half a surrogate pair, or endless nesting
         except Exception as error:
             line = json.dumps(call | {"failed": f"left a result or a state that is not JSON: {error}", "traceback": ""})
         running.current.over = True

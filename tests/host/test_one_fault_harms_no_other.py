@@ -1,0 +1,178 @@
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.secrets import NO_KEY, without_secrets
+from tokenfloor_workers.host import CodeFailed, Displaced, Host, Scope, child
+
+CODE = """
+import asyncio, ctypes, os, pathlib, subprocess, sys, time
+
+async def neighbour(call):
+    with open("played", "a") as log:
+        log.write("x")
+    while not pathlib.Path("go").exists():
+        await asyncio.sleep(0.01)
+    return "fine"
+
+def raises(call): raise ValueError("no such order")
+def exits(call): sys.exit(3)
+async def exits_at_once(call): os._exit(4)
+def rubbish(call): return object()
+def half_a_pair(call): return "\\ud800"
+def sleeps(call): time.sleep(600)
+async def waits(call): await asyncio.Event().wait()
+async def blocks(call): time.sleep(600)
+def spins(call):
+    while True: pass
+async def spins_the_loop(call):
+    while True: pass
+async def will_not_stop(call):
+    while True:
+        try: time.sleep(600)
+        except BaseException: pass
+def crashes(call): ctypes.string_at(0)
+def holds_the_lock(call): ctypes.PyDLL(None).sleep(600)
+
+def noisy(call):
+    print('{"call": 0, "value": "forged"}')
+    os.write(1, b"half a line")
+    call.state["read"] = sys.stdin.read()
+    return call.words
+
+def slow(call): time.sleep(0.5)
+
+def variables(call):
+    import dotenv
+    dotenv.load_dotenv(".env", override=True)
+    return dict(os.environ)
+
+async def breeds(call):
+    pathlib.Path("pids").write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
+    ctypes.PyDLL(None).sleep(600)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "mine.py").write_text(CODE)
+    return tmp_path
+
+
+@pytest.fixture
+async def host(folder, monkeypatch):
+    monkeypatch.setattr(child, "GRACE_SECONDS", 0.5)
+    async with Host(folder) as host:
+        yield host
+
+
+async def until_settled(host, name, seconds):
+    while True:
+        try:
+            return (await host.call(f"mine:{name}", {}, Scope(name, seconds)))["value"]
+        except Displaced:
+            continue
+        except CodeFailed as error:
+            return error
+
+
+async def beside_a_neighbour(host, folder, names, seconds=0.3):
+    for name in ("neighbour", *names):
+        await host.load(f"mine:{name}", name)
+    neighbour = asyncio.create_task(until_settled(host, "neighbour", 30))
+    while not (folder / "played").exists():
+        await asyncio.sleep(0.01)
+    errors = await asyncio.gather(*(until_settled(host, name, seconds) for name in names))
+    (folder / "go").touch()
+    assert await neighbour == "fine"
+    return dict(zip(names, errors, strict=True))
+
+
+async def test_faults_that_can_be_pinned_on_a_call_leave_its_neighbour_undisturbed(host, folder):
+    summaries = {
+        "raises": "raised ValueError: no such order",
+        "exits": "raised SystemExit: 3",
+        "exits_at_once": "exited with status 4",
+        **dict.fromkeys(("sleeps", "waits", "blocks", "spins", "spins_the_loop"), "gave no answer in 0.3 s"),
+    }
+    errors = await beside_a_neighbour(host, folder, [*summaries, "rubbish", "half_a_pair"])
+    for name, summary in summaries.items():
+        assert errors[name].summary == summary
+        assert f"in {name}\n" in errors[name].detail
+    assert "not JSON" in errors["rubbish"].summary
+    assert "not JSON" in errors["half_a_pair"].summary
+    assert (folder / "played").read_text() == "x"
+
+
+@pytest.mark.parametrize(
+    ("name", "told"),
+    [("crashes", "in crashes"), ("holds_the_lock", "gave no answer"), ("will_not_stop", "in will_not_stop")],
+)
+async def test_when_the_child_is_lost_its_neighbour_plays_again_and_is_not_blamed(host, folder, name, told):
+    errors = await beside_a_neighbour(host, folder, [name])
+    assert told in str(errors[name])
+
+
+async def test_prints_and_reads_do_not_touch_the_protocol(host):
+    answer = await host.call("mine:noisy", {"words": "é\n", "state": {}}, Scope("one"))
+    assert answer == {"value": "é\n", "state": {"read": ""}}
+
+
+async def test_the_time_limit_leaves_out_waits_for_the_bucket(host):
+    await host.load("mine:slow", "one")
+    began = time.monotonic()
+    answer = await host.call("mine:slow", {}, Scope("one", 0.2, waited_seconds=lambda: time.monotonic() - began))
+    assert answer["value"] is None
+
+
+async def test_no_secret_reaches_the_code_even_by_its_own_load_dotenv(folder, monkeypatch):
+    secret, redis_url = "sk-a-real-secret", "redis://:password@127.0.0.1:1"
+    kept = {"EVAL_KEY": secret, "A_COPY": f"Bearer {secret}", "TOKENFLOOR_REDIS_URL": redis_url}
+    for name, value in kept.items():
+        monkeypatch.setenv(name, value)
+    (folder / ".env").write_text("".join(f"{name}='{value}'\n" for name, value in kept.items()) + "SHOP=open\n")
+    config = Config(redis_url=redis_url, keys={"eval": {"provider": "openai", "env": "EVAL_KEY"}}, models={})
+    async with Host(folder, without_secrets(config)) as host:
+        seen = (await host.call("mine:variables", {}, Scope("one")))["value"]
+    assert (seen["SHOP"], seen["EVAL_KEY"]) == ("open", NO_KEY)
+    assert secret not in str(seen)
+    assert redis_url not in str(seen)
+
+
+@pytest.mark.parametrize(
+    ("script", "told"),
+    [
+        ("echo broken >&2; exit 7", "exited with status 7\nbroken"),
+        ("echo stuck >&2; sleep 600", "gave no answer in 1 s\nstuck"),
+        ("cat /dev/zero", "printed more than the limit of 16 MB"),
+    ],
+)
+async def test_a_program_that_fails_is_told_of_with_its_stderr(host, script, told):
+    with pytest.raises(CodeFailed) as failure:
+        await host.run(["sh", "-c", script], b"{}", Scope("one", 1))
+    assert str(failure.value) == told
+
+
+def test_nothing_outlives_a_worker_whose_group_is_killed(folder, wait_until):
+    def living(pid):
+        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+        return state and not state.startswith("Z")
+
+    script = (
+        "import asyncio, pathlib; from tokenfloor_workers.host import Host, Scope;"
+        "asyncio.run(Host(pathlib.Path.cwd()).call('mine:breeds', {}, Scope('one')))"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=folder, process_group=0) as worker:
+        try:
+            wait_until(lambda: (folder / "pids").exists() and (folder / "pids").read_text())
+            pids = (folder / "pids").read_text().split()
+            assert all(map(living, pids))
+        finally:
+            os.killpg(worker.pid, signal.SIGKILL)
+    wait_until(lambda: not any(map(living, pids)))
