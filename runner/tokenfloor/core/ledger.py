@@ -23,7 +23,9 @@ class LedgerRow(Record):
     status: AttemptStatus
     usage: Usage = Usage()
     cost_usd: Decimal | None = None  # None when the price or the outcome is unknown
-    estimated: bool = False  # the provider reported no usage, so ours is from the sizes
+    uncached_cost_usd: Decimal | None = None  # what an answered call would have cost with no cache
+    estimated: bool = False  # the usage is from the sizes, or the cost lacks a fee; `detail` says which
+    reported: bool = False  # a whole turn of an agent whose calls we did not see
     seconds: float = 0
     waited_seconds: float = 0  # for the bucket
     http_status: int | None = None

@@ -17,18 +17,20 @@ class Price(Record):
     cache_write: Decimal | None = None
     tiers: tuple["Tier", ...] = ()  # dearer prices for long prompts, lowest threshold first
 
-    def cost(self, usage: Usage) -> Decimal:
-        """Of one call, since the length of its own prompt decides the tier."""
-        for tier in reversed(self.tiers):
-            if usage.input_tokens > tier.above_input_tokens:
-                return tier.price.cost(usage)
-        read = self.input if self.cache_read is None else self.cache_read
-        write = self.input if self.cache_write is None else self.cache_write
+    def at(self, input_tokens: int) -> "Price":
+        """For a prompt of this length."""
+        return next((tier.price for tier in reversed(self.tiers) if input_tokens > tier.above_input_tokens), self)
+
+    def cost(self, usage: Usage, calls: int = 1) -> Decimal:
+        """The length of one call's prompt decides the tier, so several are taken to be of equal length."""
+        price = self.at(usage.input_tokens // calls)
+        read = price.input if price.cache_read is None else price.cache_read
+        write = price.input if price.cache_write is None else price.cache_write
         return (
-            usage.fresh_tokens * self.input
+            usage.fresh_tokens * price.input
             + usage.cache_read_tokens * read
             + usage.cache_write_tokens * write
-            + usage.output_tokens * self.output
+            + usage.output_tokens * price.output
         ) / MILLION
 
 

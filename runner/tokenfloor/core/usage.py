@@ -19,5 +19,9 @@ class Usage(Record):
         """Input that was neither read from a cache nor written to one."""
         return max(0, self.input_tokens - self.cache_read_tokens - self.cache_write_tokens)
 
+    @property
+    def uncached(self) -> "Usage":
+        return Usage(input_tokens=self.input_tokens, output_tokens=self.output_tokens)
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: getattr(self, name) + getattr(other, name) for name in Usage.model_fields})

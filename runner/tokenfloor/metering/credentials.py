@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import InputError
+from tokenfloor.providers.documents import parse, serialise
 from tokenfloor.providers.refusals import scrub
 from tokenfloor.providers.wire import auth_headers
 from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
@@ -40,12 +41,31 @@ class Credentials:
     def scrub(self, text: str) -> str:
         return scrub(text, self._secrets)
 
+    @property
+    def long_secrets(self) -> list[str]:
+        """Those that cannot be ordinary words, as a local server's stand-in secret can."""
+        return [secret for secret in self._secrets if len(secret) >= 16]
+
     def scrub_body(self, body: bytes) -> bytes:
         """Only whole secrets of a real length, since a model's words must otherwise stay as they are."""
-        for secret in self._secrets:
-            if len(secret) >= 16:
-                body = body.replace(secret.encode(), b"[secret]")
+        for secret in self.long_secrets:
+            body = body.replace(secret.encode(), b"[secret]")
         return body
+
+    def scrub_error(self, body: bytes) -> bytes:
+        """Masked and escaped secrets too. JSON stays JSON, and a body with none stays as it is."""
+        document = parse(body)
+        if document is None:
+            return self.scrub(body.decode(errors="replace")).encode()
+        clean = self._scrub_value(document)
+        return self.scrub_body(body if clean == document else serialise(clean))
+
+    def _scrub_value(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {name: self._scrub_value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._scrub_value(item) for item in value]
+        return self.scrub(value) if isinstance(value, str) else value
 
     async def _read(self) -> dict[str, str]:
         try:

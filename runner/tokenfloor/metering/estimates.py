@@ -16,7 +16,7 @@ _MEMORY = 0.9
 
 def weight(size: Size) -> int:
     """Bytes, with a wide character counted as a token's worth."""
-    return size.prompt_bytes + size.wide_characters
+    return size.prompt_bytes + size.wide_characters + 4 * size.media_tokens
 
 
 @dataclass(frozen=True)
@@ -48,26 +48,37 @@ class Estimator:
         """A little high, so that settling is mostly a refund."""
         ratio = self._ratio * 1.03 if self._ratio else HIGH_RATIO
         tokens = ratio * weight(size)
-        if previous and weight(size) >= previous.weight:
+        if previous and size.continues:
+            tokens += previous.usage.input_tokens + previous.usage.output_tokens
+        elif previous and weight(size) >= previous.weight:
             tokens = previous.usage.input_tokens + ratio * (weight(size) - previous.weight)
         cached = previous.cached_for(size) * self._cache_holds if previous else 0
         output = FIRST_OUTPUT_TOKENS if self._output is None else self._output * 1.1
         return Usage(
             input_tokens=math.ceil(tokens),
             cache_read_tokens=int(min(cached, tokens)),
-            output_tokens=math.ceil(min(output, size.max_tokens or math.inf)),
+            output_tokens=math.ceil(
+                min(output * size.choices, math.inf if size.max_tokens is None else size.max_tokens)
+            ),
         )
+
+    def input_tokens(self, size: Size, previous: Previous | None) -> int:
+        """The best guess, for a call whose usage was never told."""
+        carried = previous.usage.input_tokens + previous.usage.output_tokens if previous and size.continues else 0
+        return carried + math.ceil((self._ratio or 0.25) * weight(size))
 
     def least(self, size: Size, previous: Previous | None) -> Usage:
         # Short prompts are mostly the provider's framing, and say little about long ones.
         ratio = self._ratio * 0.85 if self._ratio and self._weight > 8000 else LOW_RATIO
-        tokens = int(min(ratio, HIGH_RATIO) * weight(size))
+        tokens = int(min(ratio, HIGH_RATIO) * (weight(size) - 4 * size.media_tokens))
         return Usage(input_tokens=tokens, cache_read_tokens=min(tokens, previous.cached_for(size) if previous else 0))
 
     def learn(self, size: Size, previous: Previous | None, usage: Usage) -> None:
-        self._tokens = self._tokens * _MEMORY + usage.input_tokens
-        self._weight = self._weight * _MEMORY + weight(size)
-        self._output = _blend(self._output or usage.output_tokens, usage.output_tokens)
+        if not size.media_tokens and not size.continues:  # their bytes say nothing of their tokens
+            self._tokens = self._tokens * _MEMORY + usage.input_tokens
+            self._weight = self._weight * _MEMORY + weight(size)
+        output = usage.output_tokens / size.choices
+        self._output = _blend(self._output or output, output)
         if previous and (expected := previous.cached_for(size)):
             self._cache_holds = _blend(self._cache_holds, min(1, usage.cache_read_tokens / expected))
 

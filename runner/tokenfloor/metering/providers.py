@@ -1,6 +1,6 @@
 """What a process needs in order to call providers, shared by all its conversations."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -9,9 +9,12 @@ from tokenfloor.allowance.route import Route, route_of
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.estimates import Estimator
+from tokenfloor.metering.prefixes import PrefixWatch
 from tokenfloor.metering.transport import Transport
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
+
+MOST_PREFIX_WATCHES = 32
 
 
 class Providers:
@@ -23,6 +26,14 @@ class Providers:
         self.credentials = {name: Credentials(name, key) for name, key in config.keys.items()}
         self.estimators: defaultdict[tuple[str, Role], Estimator] = defaultdict(Estimator)
         self.quirks: defaultdict[Route, frozenset[str]] = defaultdict(frozenset)
+        self._prefix_watches: OrderedDict[tuple[str, str, Role], PrefixWatch] = OrderedDict()
+
+    def prefix_watch(self, run_token: str, model: str, role: Role) -> PrefixWatch:
+        watches, lane = self._prefix_watches, (run_token, model, role)
+        watches[lane] = watches.pop(lane) if lane in watches else PrefixWatch(role)
+        if len(watches) > MOST_PREFIX_WATCHES:
+            watches.popitem(last=False)
+        return watches[lane]
 
 
 @asynccontextmanager

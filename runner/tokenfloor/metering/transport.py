@@ -1,8 +1,10 @@
 """One HTTP exchange with a provider."""
 
+import asyncio
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Self
 from urllib.parse import urlsplit
@@ -14,15 +16,23 @@ from tokenfloor.core.errors import TokenfloorError
 
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 4  # many servers close an idle connection at 5 s, and a request that crosses that close is lost
+LAST_BYTES_SECONDS = 0.1
+MOST_STREAM_BYTES = 128 * 2**20
+
+Tap = Callable[[bytes], bool]  # takes a chunk of a stream, and says whether it was the last
 
 
-@dataclass(frozen=True)
+@dataclass
 class Exchange:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-    sent_at: float  # when the request's bytes were written, by time.monotonic()
-    seconds: float
+    """Filled in as it goes, so that one that breaks off can still be accounted for."""
+
+    status: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    streamed: bool = False  # the body went to the tap
+    sent_at: float | None = None  # when the request's bytes were written, by time.monotonic()
+    seconds: float = 0
+    broken: str = ""  # why it did not end as it should
 
 
 class NoAnswer(TokenfloorError):
@@ -47,8 +57,15 @@ class Transport:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def post(self, url: str, headers: Mapping[str, str], body: bytes, timeout_seconds: float) -> Exchange:
-        progress = SimpleNamespace(sent_at=None)
+    async def post(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        timeout_seconds: float,
+        exchange: Exchange,
+        tap: Tap | None = None,
+    ) -> None:
         started = time.monotonic()
         try:
             async with self._session.post(
@@ -58,15 +75,21 @@ class Transport:
                 allow_redirects=False,
                 proxy=self._proxy_for(url),
                 timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS),
-                trace_request_ctx=progress,
+                trace_request_ctx=exchange,
             ) as response:
-                content = await response.read()
+                exchange.status, exchange.headers = response.status, response.headers
+                exchange.sent_at = exchange.sent_at or started
+                if tap and response.status == 200 and response.content_type != "application/json":
+                    exchange.streamed = True
+                    await _pour(response.content, tap)
+                else:
+                    exchange.body = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            timed_out = isinstance(error, TimeoutError) and progress.sent_at is not None
+            timed_out = isinstance(error, TimeoutError) and exchange.sent_at is not None
             what = f"no answer in {timeout_seconds:g} s" if timed_out else str(error) or type(error).__name__
-            raise NoAnswer(what, progress.sent_at, timed_out) from None
-        sent_at = progress.sent_at or started
-        return Exchange(response.status, response.headers, content, sent_at, time.monotonic() - sent_at)
+            raise NoAnswer(what, exchange.sent_at, timed_out) from None
+        finally:
+            exchange.seconds = time.monotonic() - (exchange.sent_at or started)
 
     def _proxy_for(self, url: str) -> str | None:
         """Looked up once: aiohttp's trust_env would do it on a thread for every call."""
@@ -75,6 +98,17 @@ class Transport:
             direct = parts.hostname in ("127.0.0.1", "::1", "localhost") or proxy_bypass(parts.netloc)
             self._proxies[url] = None if direct else getproxies().get(parts.scheme)
         return self._proxies[url]
+
+
+async def _pour(content: aiohttp.StreamReader, tap: Tap) -> None:
+    while chunk := await content.readany():
+        if content.total_bytes > MOST_STREAM_BYTES:
+            raise aiohttp.ClientPayloadError(f"the stream is longer than {MOST_STREAM_BYTES // 2**20} MB")
+        if tap(chunk):
+            with suppress(TimeoutError, aiohttp.ClientError):
+                async with asyncio.timeout(LAST_BYTES_SECONDS):
+                    await content.wait_eof()  # so that the connection can be used again
+            return
 
 
 async def _note_sent(_session: object, context: SimpleNamespace, _chunk: object) -> None:

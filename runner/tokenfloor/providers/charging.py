@@ -57,6 +57,13 @@ def rules_for(key: Key, model_name: str = "") -> Rules:
     return replace(rules, cache_reads_are_free=False) if _COUNTS_CACHE_READS.search(model_name) else rules
 
 
+def least_cached_tokens(model_name: str) -> int:
+    """A prefix of this length is cached by every provider that caches this model's prompts at all."""
+    if re.search(r"haiku|opus-4-[56]", model_name):
+        return 4096
+    return 2048 if "opus-4-7" in model_name else 1024
+
+
 def bills_cache_writes(key: Key, model_name: str) -> bool:
     """Whether storing a prompt costs more than sending it: on Anthropic, and on OpenAI's models from GPT-5.6."""
     vendor, version = vendor_of(key), _GPT_VERSION.match(model_name)

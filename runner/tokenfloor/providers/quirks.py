@@ -8,6 +8,7 @@ NEW_CAP_NAME = "max_completion_tokens"
 OLD_CAP_NAME = "max_tokens"
 NO_SCHEMA = "no_schema"
 NO_CACHE_MARKS = "no_cache_marks"
+NO_STREAM_USAGE = "no_stream_usage"
 
 _UNWANTED = re.compile(
     r"unsupported|not support|n't support|only supported|enabled only|unrecogni[sz]ed|unknown|unexpected|unavailable"
@@ -23,6 +24,8 @@ def quirk_for(status: int, body: bytes) -> str | None:
     words = " ".join((complaint.parameter, complaint.message, *sorted(complaint.labels))).lower()
     if not _UNWANTED.search(words):
         return None
+    if re.search(r"stream_options|include_usage", words):
+        return NO_STREAM_USAGE
     if re.search(r"prompt_cache_|cache_control", words):
         return NO_CACHE_MARKS
     if re.search(r"response_format|json_schema|output_config(?!\.effort)|output.format|structured output", words):

@@ -18,22 +18,23 @@ class StreamUsage:
 
     def __init__(self, api: Api) -> None:
         self._api: Api = api
-        self._counts: Json = {}
+        self.counts: Json = {}
 
     def feed(self, data: Json) -> None:
         holder = as_object(data.get("message") or data.get("response")) or data
-        self._counts |= {name: value for name, value in _counts_in(holder).items() if value is not None}
+        if counts := _counts_in(holder):
+            self.counts |= {name: value for name, value in counts.items() if value is not None}
 
     @property
     def usage(self) -> Usage | None:
-        return _from_counts(self._api, self._counts)
+        return _from_counts(self._api, self.counts)
 
 
 def _counts_in(document: Json) -> Json:
     return as_object(document.get("usage") or as_object(document.get("x_groq")).get("usage"))
 
 
-def _count(counts: Json, name: str) -> int:
+def count_of(counts: Json, name: str) -> int:
     value = counts.get(name)
     if isinstance(value, bool) or not isinstance(value, int | float):
         return 0
@@ -47,24 +48,24 @@ def _from_counts(api: Api, counts: Json) -> Usage | None:
 
 
 def _anthropic(counts: Json) -> Usage:
-    read, written = _count(counts, "cache_read_input_tokens"), _count(counts, "cache_creation_input_tokens")
+    read, written = count_of(counts, "cache_read_input_tokens"), count_of(counts, "cache_creation_input_tokens")
     return Usage(
-        input_tokens=_count(counts, "input_tokens") + read + written,
+        input_tokens=count_of(counts, "input_tokens") + read + written,
         cache_read_tokens=read,
         cache_write_tokens=written,
-        output_tokens=_count(counts, "output_tokens"),
+        output_tokens=count_of(counts, "output_tokens"),
     )
 
 
 def _openai(api: Api, counts: Json) -> Usage:
     inward, outward = ("input", "output") if api == "responses" else ("prompt", "completion")
     details = as_object(counts.get(f"{inward}_tokens_details"))
-    read, written = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
-    prompt, total = _count(counts, f"{inward}_tokens"), _count(counts, "total_tokens")
+    read, written = count_of(details, "cached_tokens"), count_of(details, "cache_write_tokens")
+    prompt, total = count_of(counts, f"{inward}_tokens"), count_of(counts, "total_tokens")
     if api == "embeddings":
         return Usage(input_tokens=prompt or total)
     if read + written > prompt:  # then this server's prompt count cannot include them
         prompt += read + written
     # Gemini bills thinking as output, but shows it only in the total.
-    output = max(_count(counts, f"{outward}_tokens"), total - prompt)
+    output = max(count_of(counts, f"{outward}_tokens"), total - prompt)
     return Usage(input_tokens=prompt, cache_read_tokens=read, cache_write_tokens=written, output_tokens=output)

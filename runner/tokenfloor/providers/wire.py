@@ -7,7 +7,7 @@ from tokenfloor.providers import chat, messages
 from tokenfloor.providers.documents import as_object, parse, serialise
 from tokenfloor.providers.endpoints import auth_headers, url_of
 from tokenfloor.providers.quirks import quirk_for
-from tokenfloor.providers.request import Api, Request, Size
+from tokenfloor.providers.request import Api, Request, Size, wide_characters
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import StreamUsage, read_usage
 from tokenfloor.spec.config import Key, Model
@@ -27,7 +27,6 @@ __all__ = [
 # A provider wraps each message, and each tool call or result, in a few tokens of its own.
 _MESSAGE_FRAME_BYTES = 8
 _TOOL_FRAME_BYTES = 48
-_NOT_FIRST_BYTE_OF_WIDE = bytes(range(0xC0))
 
 
 class UnreadableReply(TokenfloorError):
@@ -64,7 +63,7 @@ def _size(prompt: Prompt, body: bytes, definition_bytes: int) -> Size:
             other += _TOOL_FRAME_BYTES
         for call in message.tool_calls:
             other += _TOOL_FRAME_BYTES + len(call.id) + len(call.name) + len(serialise(arguments_to_send(call)))
-    wide = 0 if body.isascii() else len(body.translate(None, _NOT_FIRST_BYTE_OF_WIDE))
+    wide = wide_characters(body)
     return Size(prompt_bytes=text + other, text_bytes=text, max_tokens=prompt.max_tokens, wide_characters=wide)
 
 

@@ -1,0 +1,156 @@
+"""The errand of a request that an agent's own code wrote, streamed or not, on any API."""
+
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tokenfloor.allowance.route import Route
+from tokenfloor.core.errors import CallFailed, TokenfloorError
+from tokenfloor.core.record import Json, Record
+from tokenfloor.core.transcript import ToolCall
+from tokenfloor.metering.credentials import Credentials
+from tokenfloor.metering.errand import Errand, Receipt
+from tokenfloor.metering.relay import Relay
+from tokenfloor.metering.transport import Exchange, NoAnswer, Tap
+from tokenfloor.providers.complaints import read_complaint
+from tokenfloor.providers.documents import as_object, parse, serialise
+from tokenfloor.providers.events import error_document
+from tokenfloor.providers.quirks import NO_STREAM_USAGE
+from tokenfloor.providers.raw_reply import holds_reply, is_silent_refusal, tool_calls_in, written_bytes
+from tokenfloor.providers.raw_request import raw_request, wants_stream_usage
+from tokenfloor.providers.refusals import Refusal
+from tokenfloor.providers.request import Api, Request
+from tokenfloor.providers.terms import read_terms
+from tokenfloor.providers.wire import UnreadableReply, read_usage
+
+_API_NAMES = {"chat": "Chat Completions", "messages": "Messages", "responses": "Responses", "embeddings": "embeddings"}
+
+
+class Rejected(CallFailed):
+    """The request itself is at fault. The status and the body are for its sender."""
+
+    def __init__(self, reason: str, status: int, body: bytes) -> None:
+        super().__init__(reason)
+        self.status, self.body = status, body
+
+    @classmethod
+    def by_us(cls, api: Api, reason: str, status: int = 400) -> "Rejected":
+        return cls(reason, status, serialise(error_document(api, f"tokenfloor: {reason}", "invalid_request_error")))
+
+
+@dataclass(frozen=True)
+class Forwarded:
+    body: bytes  # of a stream, only what has not been passed on yet
+    streamed: bool
+    tool_calls: tuple[ToolCall, ...]
+    seconds: float
+    cut: str = ""  # why the stream ended early
+
+
+class _Journalled(Record):
+    packed: str  # a stream repeats its envelope for every token
+    streamed: bool
+    seconds: float
+
+
+class Forwarding(Errand[Forwarded]):
+    def __init__(
+        self, api: Api, body: bytes, document: Json, headers: Mapping[str, str], send: Callable[[bytes], None]
+    ) -> None:
+        """`send` is given a stream's events as they come."""
+        super().__init__()
+        self._api: Api = api
+        self._body, self._document, self._headers, self._send = body, document, headers, send
+        self._hide_usage = api == "chat" and not wants_stream_usage(document)
+        self._relay: Relay | None = None
+
+    @property
+    def under_way(self) -> bool:
+        return bool(self._relay and self._relay.under_way)
+
+    @property
+    def said_all(self) -> bool:
+        return bool(self._relay and self._relay.assembly.said_all)
+
+    def request(self, route: Route, quirks: frozenset[str]) -> Request:
+        if (self._api == "messages") != (route.key.provider == "anthropic"):
+            raise Rejected.by_us(
+                self._api,
+                f"model {route.model_name!r} is on key {route.key_name!r}, whose provider ({route.key.provider}) does "
+                f"not speak the {_API_NAMES[self._api]} API; use that provider's SDK, or another model",
+            )
+        return raw_request(self._api, self._body, self._document, route.model.name, NO_STREAM_USAGE not in quirks)
+
+    def headers(self, ours: Mapping[str, str]) -> Mapping[str, str]:
+        betas = {name: f"{ours[name]},{v}" for name, v in self._headers.items() if name in ours and "beta" in name}
+        return {**ours, **self._headers, **betas}
+
+    def tap(self, request: Request, credentials: Credentials) -> Tap | None:
+        self._relay = Relay(self._api, self._send, self._hide_usage, credentials) if request.streamed else None
+        return self._relay.feed if self._relay else None
+
+    def recall(self, request: Request, journalled: str) -> Forwarded:
+        kept = _Journalled.model_validate_json(journalled)
+        body = zlib.decompress(b64decode(kept.packed))
+        if not kept.streamed:
+            return Forwarded(body, False, tool_calls_in(self._api, as_object(parse(body)), body), kept.seconds)
+        relay = Relay(self._api, self._send, self._hide_usage, None)
+        relay.feed(body)
+        calls = tool_calls_in(self._api, relay.assembly.document, body)
+        return Forwarded(bytes(relay.unsent), True, calls, kept.seconds)
+
+    def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Forwarded]:
+        if self._relay and exchange.streamed:
+            return self._read_stream(self._relay, exchange, credentials)
+        body = credentials.scrub_body(exchange.body)
+        document = as_object(parse(body))
+        if not holds_reply(self._api, document):
+            raise UnreadableReply(read_usage(self._api, document))
+        result = Forwarded(body, False, tool_calls_in(self._api, document, body), exchange.seconds)
+        return self._receipt(result, body, document, written_bytes(self._api, document))
+
+    def _read_stream(self, relay: Relay, exchange: Exchange, credentials: Credentials) -> Receipt[Forwarded]:
+        relay.end()
+        assembly, whole, cut = relay.assembly, bytes(relay.whole), ""
+        if assembly.error is not None:
+            if not relay.under_way:
+                exchange.body = assembly.error
+                raise UnreadableReply
+            cut = read_complaint(assembly.error).message or "the provider sent an error"
+        elif not assembly.closed and (exchange.broken or not assembly.said_all or self._api != "chat"):
+            cut = exchange.broken or "the provider closed it early"
+            if not relay.under_way:
+                raise NoAnswer(cut, exchange.sent_at, timed_out=False)
+        document = assembly.document
+        calls = tuple(
+            c for c in tool_calls_in(self._api, document, whole) if not cut or assembly.said_all or c.arguments
+        )
+        result = Forwarded(bytes(relay.unsent), True, calls, exchange.seconds, credentials.scrub(cut))
+        return self._receipt(result, whole, document, assembly.written_bytes)
+
+    def _receipt(self, result: Forwarded, whole: bytes, document: Json, written: int) -> Receipt[Forwarded]:
+        packed = b64encode(zlib.compress(whole, 1)).decode()
+        kept = _Journalled(packed=packed, streamed=result.streamed, seconds=round(result.seconds, 4))
+        usage, terms = read_usage(self._api, document), read_terms(document)
+        journal = None if result.cut else kept.compact_json()
+        return Receipt(result, journal, usage, written, terms, is_silent_refusal(document), result.cut)
+
+    def cure(self, exchange: Exchange) -> str | None:
+        """Only what we added is ours to take out."""
+        we_asked = self._hide_usage and self._relay is not None
+        return NO_STREAM_USAGE if we_asked and super().cure(exchange) == NO_STREAM_USAGE else None
+
+    def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
+        status = exchange.status
+        malformed = refusal.action == "fail" and status != 429 and refusal.reading is None
+        if malformed or (status in (404, 405) and self._names_what_is_missing(exchange.body)):
+            return Rejected(reason, status if 400 <= status < 500 else 400, credentials.scrub_error(exchange.body))
+        return super().failure(refusal, reason, exchange, credentials)
+
+    def _names_what_is_missing(self, body: bytes) -> bool:
+        """A stored response, a file or an optional API that the server lacks is no reason to stop the whole run."""
+        complaint = read_complaint(body)
+        if complaint.labelled("model_not_found", "deploymentnotfound"):
+            return False
+        return self._api in ("responses", "embeddings") or complaint.says("file_", "container")

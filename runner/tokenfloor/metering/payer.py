@@ -1,0 +1,37 @@
+"""The conversation that calls are billed to, and what its calls share."""
+
+from datetime import UTC, datetime
+from secrets import token_hex
+
+from tokenfloor.allowance.route import Route
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.money import Price
+from tokenfloor.core.usage import Role
+from tokenfloor.metering.errand import Purpose
+from tokenfloor.metering.estimates import Previous
+from tokenfloor.metering.placement import Placement
+from tokenfloor.metering.providers import Providers
+from tokenfloor.store.hold import Hold
+from tokenfloor.store.manifest import Manifest
+
+
+class Payer:
+    def __init__(self, providers: Providers, hold: Hold, manifest: Manifest, conversation: str) -> None:
+        self.providers, self.hold, self.manifest, self.conversation = providers, hold, manifest, conversation
+        self.placement = Placement(hold, providers.routes)
+        self.previous: dict[tuple[str, Role], Previous] = {}
+
+    def price(self, route: Route) -> Price | None:
+        return self.manifest.models[route.model_name].prices.get(route.key_name)
+
+    def new_row(self, route: Route, purpose: Purpose) -> LedgerRow:
+        return LedgerRow(
+            attempt=token_hex(8),
+            at=datetime.now(UTC),
+            conversation=self.conversation,
+            turn=purpose.turn,
+            role=purpose.role,
+            model=route.model_name,
+            key=route.key_name,
+            status="unconfirmed",
+        )

@@ -1,0 +1,75 @@
+"""Server-sent events, cut from a stream wherever its chunks happen to end."""
+
+import re
+from dataclasses import dataclass
+
+from tokenfloor.core.record import Json
+from tokenfloor.providers.documents import as_object, as_objects, parse, serialise
+from tokenfloor.providers.request import Api
+
+_BLANK_LINE = re.compile(rb"\r?\n\r?\n")
+_DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+_TEXT_FIELDS = ("content", "text", "partial_json", "arguments", "thinking", "reasoning_content", "reasoning", "refusal")
+
+
+@dataclass(slots=True)
+class Event:
+    raw: bytes
+    payload: bytes  # empty for a comment
+    data: Json
+    text_at: tuple[Json, str] | None  # where in `data` the model's next words are
+
+    @classmethod
+    def read(cls, raw: bytes) -> "Event":
+        payload = b"\n".join(_DATA.findall(raw))
+        data = as_object(parse(payload))
+        return cls(raw, payload, data, _text_at(data))
+
+    @property
+    def text(self) -> str:
+        return self.text_at[0][self.text_at[1]] if self.text_at else ""
+
+    def rewrite(self, text: str) -> None:
+        if self.text_at:
+            self.text_at[0][self.text_at[1]] = text
+            self.payload = serialise(self.data)
+            name = b"".join(line for line in self.raw.splitlines(keepends=True) if line.startswith(b"event:"))
+            self.raw = name + b"data: " + self.payload + b"\n\n"
+
+
+def _text_at(data: Json) -> tuple[Json, str] | None:
+    if isinstance(data.get("delta"), str):
+        return data, "delta"
+    choices = as_objects(data.get("choices"))
+    delta = as_object((choices[0] if choices else data).get("delta"))
+    if calls := as_objects(delta.get("tool_calls")):
+        delta = as_object(calls[0].get("function"))
+    for name in _TEXT_FIELDS:
+        if (text := delta.get(name)) and isinstance(text, str):
+            return delta, name
+    return None
+
+
+class Splitter:
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        searched, start, events = max(0, len(self.rest) - 3), 0, []
+        self.rest += chunk
+        while found := _BLANK_LINE.search(self.rest, max(start, searched)):
+            events.append(bytes(self.rest[start : found.end()]))
+            start = found.end()
+        del self.rest[:start]
+        return events
+
+
+def error_document(api: Api, message: str, kind: str) -> Json:
+    if api == "messages":
+        return {"type": "error", "error": {"type": kind, "message": message}}
+    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+def error_event(api: Api, document: Json) -> bytes:
+    """One that makes this API's SDK raise."""
+    return (b"" if api == "chat" else b"event: error\n") + b"data: " + serialise(document) + b"\n\n"

@@ -1,0 +1,7 @@
+"""The gateway: an agent's own SDK calls it in place of the provider, and each request becomes a metered call."""
+
+from tokenfloor_workers.gateway.seen import Seen
+from tokenfloor_workers.gateway.server import Gateway
+from tokenfloor_workers.gateway.visit import Visit
+
+__all__ = ["Gateway", "Seen", "Visit"]

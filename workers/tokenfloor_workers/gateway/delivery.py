@@ -1,0 +1,120 @@
+"""Gives one connection a flight's reply, and keeps it from timing out meanwhile."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import HttpVersion11, web
+
+from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.metering.forwarding import Forwarded, Rejected
+from tokenfloor.providers.documents import as_object, parse, serialise
+from tokenfloor.providers.events import error_document, error_event
+from tokenfloor.providers.quantities import number
+from tokenfloor.providers.request import Api
+from tokenfloor_workers.gateway.flight import Flight, Listener
+from tokenfloor_workers.gateway.incoming import Incoming
+
+KEEP_ALIVE_SECONDS = 3.0
+_SHORTEST_KEEP_ALIVE_SECONDS = 0.02
+_JSON, _EVENTS = "application/json", "text/event-stream"
+
+
+def error_response(api: Api, error: TokenfloorError) -> web.Response:
+    """Never a status that clients retry: whatever could be retried, has been."""
+    status = error.status if isinstance(error, Rejected) else 424
+    return web.Response(
+        status=status, body=_error_body(api, error), content_type=_JSON, headers={"x-should-retry": "false"}
+    )
+
+
+def _error_body(api: Api, error: TokenfloorError) -> bytes:
+    if isinstance(error, Rejected):
+        return error.body
+    return serialise(error_document(api, f"tokenfloor: {error}", "api_error"))
+
+
+class Delivery:
+    def __init__(self, request: web.Request, incoming: Incoming, flight: Flight) -> None:
+        self._request, self._flight, self._retries = request, flight, incoming.retries
+        self._api: Api = incoming.api
+        self._streamed = incoming.document.get("stream") is True
+        self._response: web.StreamResponse | None = None  # once the status has gone out
+        headers = request.headers
+        timeout = number(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout"))
+        interval = min(KEEP_ALIVE_SECONDS, timeout / 4) if timeout else KEEP_ALIVE_SECONDS
+        self._interval = max(_SHORTEST_KEEP_ALIVE_SECONDS, interval)
+        # The official Python SDKs skip interim responses. Some other clients would take one for the reply.
+        self._takes_interim = headers.get("x-stainless-lang") == "python" and request.version == HttpVersion11
+        self._quiet = False
+
+    async def deliver(self) -> web.StreamResponse:
+        with self._flight.listen(self._retries) as listener, suppress(ConnectionError):
+            self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick, listener)
+            try:
+                return await self._follow(listener)
+            finally:
+                self._timer.cancel()
+        return self._response or web.Response(status=499)
+
+    def _tick(self, listener: Listener) -> None:
+        self._quiet = True
+        listener.news.set()
+        self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick, listener)
+
+    async def _follow(self, listener: Listener) -> web.StreamResponse:
+        flight, sent = self._flight, 0
+        while True:
+            listener.news.clear()
+            if sent < len(flight.events):
+                events, sent = b"".join(flight.events[sent:]), len(flight.events)
+                listener.got_events, self._quiet = True, False
+                flight.mark_delivered()
+                await (await self._begin()).write(events)
+            elif flight.outcome is not None:
+                return await self._finish(flight.outcome)
+            elif self._quiet:
+                self._quiet = False
+                await self._keep_alive()
+            else:
+                await listener.news.wait()
+
+    async def _begin(self) -> web.StreamResponse:
+        if self._response is None:
+            headers = {"content-type": _EVENTS if self._streamed else _JSON, "cache-control": "no-cache"}
+            self._response = web.StreamResponse(headers=headers)
+            await self._response.prepare(self._request)
+        return self._response
+
+    async def _keep_alive(self) -> None:
+        if self._response is None and self._takes_interim:  # this leaves the true status still to be sent
+            if transport := self._request.transport:
+                transport.write(b"HTTP/1.1 102 Processing\r\n\r\n")
+        else:
+            await (await self._begin()).write(b": waiting\n\n" if self._streamed else b" ")
+
+    async def _finish(self, outcome: Forwarded | TokenfloorError) -> web.StreamResponse:
+        response = self._response
+        if response is not None and not self._streamed and not isinstance(outcome, Forwarded):
+            # After a 200, an error's body would be read as a reply. The client's retry gets the true status.
+            if transport := self._request.transport:
+                transport.abort()
+            return response
+        self._flight.mark_delivered()
+        if not isinstance(outcome, Forwarded):
+            if response is None:
+                return error_response(self._api, outcome)
+            last = self._error_event(outcome)
+        elif response is None:
+            return web.Response(body=outcome.body, content_type=_EVENTS if outcome.streamed else _JSON)
+        else:
+            last = outcome.body
+            if outcome.cut:
+                last += self._error_event(TokenfloorError(f"the provider's stream was cut short: {outcome.cut}"))
+        await response.write_eof(last)
+        return response
+
+    def _error_event(self, error: TokenfloorError) -> bytes:
+        document = as_object(parse(_error_body(self._api, error)))
+        if not document.get("error"):
+            document = error_document(self._api, str(error), "api_error")
+        return error_event(self._api, document)

@@ -1,0 +1,101 @@
+"""One metered call, which outlives the connection that asked for it so that a retry can join it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tokenfloor.core.errors import CallFailed, Halted, TokenfloorError
+from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.forwarding import Forwarded, Forwarding, Rejected
+from tokenfloor.metering.watch import HUNG_UP, Abandoned
+from tokenfloor_workers.gateway.incoming import Incoming
+
+log = logging.getLogger(__name__)
+
+LINGER_SECONDS = 1.5  # beyond the SDKs' own backoff, which is 0.5 s doubling to 8
+
+
+class Listener:
+    """One connection's wait for news."""
+
+    def __init__(self) -> None:
+        self.news = asyncio.Event()
+        self.got_events = False
+
+
+class Flight:
+    def __init__(self, caller: Caller, purpose: Purpose, incoming: Incoming) -> None:
+        self.events: list[bytes] = []
+        self.outcome: Forwarded | TokenfloorError | None = None
+        self.delivered_at: float | None = None  # when a client was first given any of the outcome
+        self._listeners: list[Listener] = []
+        self._lingering: asyncio.TimerHandle | None = None
+        errand = Forwarding(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
+        self._errand: Forwarding | None = errand
+        self.watch = errand.watch
+        self.task = asyncio.create_task(self._fly(caller, incoming.model, errand, purpose))
+
+    @property
+    def joinable(self) -> bool:
+        if self.outcome is None:
+            return self.watch.may_send
+        return not isinstance(self.outcome, Abandoned) and not (
+            isinstance(self.outcome, Forwarded) and self.outcome.cut
+        )
+
+    @property
+    def orphaned(self) -> bool:
+        return not self._listeners and self.delivered_at is None
+
+    @property
+    def fault(self) -> Halted | CallFailed | None:
+        outcome = self.outcome
+        if isinstance(outcome, Forwarded):
+            ours = outcome.cut and outcome.cut != HUNG_UP
+            return CallFailed(f"the provider's stream was cut short: {outcome.cut}") if ours else None
+        return outcome if isinstance(outcome, Halted | CallFailed) and not isinstance(outcome, Rejected) else None
+
+    def mark_delivered(self) -> None:
+        self.delivered_at = self.delivered_at or time.monotonic()
+
+    @contextmanager
+    def listen(self, retries: int) -> Iterator[Listener]:
+        listener = Listener()
+        self._listeners.append(listener)
+        if self._lingering:
+            self._lingering.cancel()
+        try:
+            yield listener
+        finally:
+            self._listeners.remove(listener)
+            if self._errand and not self._listeners:
+                # No SDK retries a stream that it has begun to read. But once the model has stopped, its usage is near.
+                if listener.got_events and not self._errand.said_all:
+                    self.watch.abandon()
+                else:
+                    seconds = LINGER_SECONDS + min(8, 0.5 * 2**retries)
+                    self._lingering = asyncio.get_running_loop().call_later(seconds, self.watch.abandon)
+
+    async def _fly(self, caller: Caller, model: str, errand: Forwarding, purpose: Purpose) -> None:
+        try:
+            self.outcome = await caller.call(model, errand, purpose)
+        except TokenfloorError as error:
+            self.outcome = error.with_traceback(None)
+        except Exception as error:
+            log.exception("A call of conversation %s broke", caller.conversation)
+            self.outcome = CallFailed(f"a fault in tokenfloor: {type(error).__name__}")
+        finally:
+            self.outcome = self.outcome or Halted("the worker is stopping")
+            self._errand = None  # a turn's requests together grow with the square of its calls
+            self.watch.end_wait()
+            self._tell()
+
+    def _add(self, events: bytes) -> None:
+        self.events.append(events)
+        self._tell()
+
+    def _tell(self) -> None:
+        for listener in self._listeners:
+            listener.news.set()

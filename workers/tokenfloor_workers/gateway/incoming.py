@@ -1,0 +1,80 @@
+"""What a client's request asks for: which API, which model, and which of its headers may go on."""
+
+import re
+from dataclasses import dataclass
+from hashlib import sha256
+
+from aiohttp import web
+
+from tokenfloor.core.record import Json
+from tokenfloor.metering.forwarding import Rejected
+from tokenfloor.providers.documents import as_text, parse
+from tokenfloor.providers.quantities import number
+from tokenfloor.providers.request import Api
+from tokenfloor.spec.config import HEADER_VALUE
+from tokenfloor.store.manifest import Manifest
+
+MOST_BODY_BYTES = 32 * 2**20  # Anthropic's own limit
+FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+
+_APIS: dict[str, Api] = {
+    "chat/completions": "chat",
+    "responses": "responses",
+    "messages": "messages",
+    "embeddings": "embeddings",
+}
+_PATH = re.compile(rf"(?:/v1|/openai|/models){{0,3}}(?:/deployments/(?P<deployment>.+?))?/(?P<api>{'|'.join(_APIS)})/?")
+
+
+@dataclass(frozen=True)
+class Incoming:
+    api: Api
+    model: str  # in the config
+    body: bytes
+    document: Json
+    headers: dict[str, str]
+    identity: bytes  # the same for a retry
+    retries: int  # how often the SDK says that it has sent this before
+
+
+def api_of(path: str) -> tuple[Api, str | None] | None:
+    """With the deployment that an Azure client names in the path."""
+    found = _PATH.fullmatch(path)
+    return (_APIS[found["api"]], found["deployment"]) if found else None
+
+
+async def read_incoming(request: web.Request, api: Api, deployment: str | None, manifest: Manifest) -> Incoming:
+    too_large = Rejected.by_us(api, f"a request's body may have {MOST_BODY_BYTES // 2**20} MB at most", 413)
+    if (request.content_length or 0) > MOST_BODY_BYTES:
+        raise too_large
+    try:
+        body = await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    document = parse(body)
+    if not isinstance(document, dict):
+        raise Rejected.by_us(api, "the request's body must be a JSON object")
+    if document.get("background"):
+        raise Rejected.by_us(api, "a background response cannot be metered; leave out `background`")
+    if not isinstance(document.get("stream"), bool | None):
+        raise Rejected.by_us(api, "`stream` must be true or false")
+    model = _model(api, deployment or as_text(document.get("model")), manifest)
+    headers = {name: ",".join(request.headers.getall(name)) for name in FORWARDED_HEADERS if name in request.headers}
+    if not all(map(HEADER_VALUE.fullmatch, headers.values())):
+        raise Rejected.by_us(api, f"the headers {', '.join(headers)} must be ASCII")
+    identity = sha256(f"{api}\n{model}\n".encode() + body).digest()
+    retries = int(min(100, number(request.headers.get("x-stainless-retry-count")) or 0))
+    return Incoming(api, model, body, document, headers, identity, retries)
+
+
+def _model(api: Api, asked: str, manifest: Manifest) -> str:
+    """Where a name could mean several, the agent's own model comes first, then the config's names."""
+    models, own = manifest.models, manifest.suite.agent.model
+    if own in models and models[own].name == asked:
+        return own
+    if asked in models:
+        return asked
+    if found := next((name for name, model in models.items() if model.name == asked), None):
+        return found
+    known = ", ".join(name if name == model.name else f"{name} ({model.name})" for name, model in models.items())
+    raise Rejected.by_us(api, f"the model {asked[:100]!r} is not in the config, which has: {known}", 404)

@@ -1,0 +1,94 @@
+"""One turn's calls, and what the gateway saw in them."""
+
+import asyncio
+from collections import defaultdict
+
+from tokenfloor.core.errors import CallFailed, Halted
+from tokenfloor.core.transcript import Message
+from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.forwarding import Forwarded
+from tokenfloor.providers.raw_reply import tool_results_in
+from tokenfloor_workers.gateway.flight import Flight
+from tokenfloor_workers.gateway.incoming import Incoming
+
+
+class Seen:
+    """Its properties may be read at any time."""
+
+    def __init__(self, caller: Caller, purpose: Purpose) -> None:
+        self._caller, self._purpose = caller, purpose
+        self._flights: list[Flight] = []
+        self._alike: defaultdict[bytes, list[Flight]] = defaultdict(list)
+        self._results: dict[tuple[Flight, str], Message] = {}
+
+    @property
+    def calls(self) -> int:
+        """Replays count. An SDK's retries do not."""
+        return len(self._flights)
+
+    @property
+    def waited_seconds(self) -> float:
+        """The time during which at least one call was waiting, for the bucket or for our retries."""
+        total = reached = 0.0
+        for start, end in (flight.watch.wait for flight in self._flights):
+            total += max(0, end - max(start, reached))
+            reached = max(reached, end)
+        return total
+
+    @property
+    def model_seconds(self) -> float:
+        return sum(flight.outcome.seconds for flight in self._flights if isinstance(flight.outcome, Forwarded))
+
+    @property
+    def tool_messages(self) -> list[Message]:
+        """Each reply's tool calls, followed by those of their results that a later request carried."""
+        messages = []
+        for flight, reply in self._tool_replies():
+            messages.append(Message(role="assistant", tool_calls=reply.tool_calls))
+            messages += filter(None, (self._results.get((flight, call.id)) for call in reply.tool_calls))
+        return messages
+
+    @property
+    def fault(self) -> Halted | CallFailed | None:
+        """What went wrong through no doing of the agent's. A request that it sent again with success is none."""
+        halted = (flight.outcome for flight in self._flights if isinstance(flight.outcome, Halted))
+        failed = (flights[-1].fault for flights in self._alike.values())
+        return next(halted, None) or next(filter(None, failed), None)
+
+    def flight_for(self, incoming: Incoming) -> Flight:
+        """A request whose twin never reached its client is a retry, whatever its headers say."""
+        alike = self._alike[incoming.identity]
+        if orphan := next((flight for flight in alike if flight.orphaned and flight.joinable), None):
+            return orphan
+        if incoming.retries and alike and alike[-1].joinable:
+            return alike[-1]
+        self._note_results(incoming)
+        alike.append(Flight(self._caller, self._purpose, incoming))
+        self._flights.append(alike[-1])
+        return alike[-1]
+
+    async def close(self, at_once: bool) -> None:
+        """Nothing more is sent, and what is in flight gets its ledger row."""
+        for flight in self._flights:
+            flight.watch.send_no_more()
+        try:
+            if not at_once:
+                await self._landed()
+        finally:
+            for flight in self._flights:
+                flight.watch.abandon()
+            await self._landed()
+
+    async def _landed(self) -> None:
+        if flying := [flight.task for flight in self._flights if not flight.task.done()]:
+            await asyncio.wait(flying)
+
+    def _tool_replies(self) -> list[tuple[Flight, Forwarded]]:
+        delivered = sorted((f for f in self._flights if f.delivered_at), key=lambda flight: flight.delivered_at or 0)
+        return [(f, f.outcome) for f in delivered if isinstance(f.outcome, Forwarded) and f.outcome.tool_calls]
+
+    def _note_results(self, incoming: Incoming) -> None:
+        calls = ((flight, call.id) for flight, reply in self._tool_replies() for call in reply.tool_calls)
+        if unanswered := [call for call in calls if call not in self._results]:
+            results = tool_results_in(incoming.document)
+            self._results |= {call: results[call[1]] for call in unanswered if call[1] in results}

@@ -1,0 +1,92 @@
+"""The gateway's HTTP server: who may call, and where each request goes."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Self
+
+from aiohttp import web
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.metering.call import Caller
+from tokenfloor.metering.forwarding import Rejected
+from tokenfloor.providers.request import Api
+from tokenfloor_workers.gateway.delivery import Delivery, error_response
+from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES, api_of, read_incoming
+from tokenfloor_workers.gateway.visit import Visit
+
+Handler = Callable[[Visit, web.Request], Awaitable[web.StreamResponse]]
+
+_ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Gateway:
+    url: str  # the root, as agents reach it
+
+    def __init__(self, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
+        self._host, self._port, self._public_url = host, port, url
+        self._visits: dict[bytes, Visit] = {}
+        self._routes: dict[str, Handler] = {}
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(client_max_size=MOST_BODY_BYTES)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, self._host, self._port, backlog=1024).start()
+        except OSError as error:
+            await self._runner.cleanup()
+            raise InputError(f"The gateway cannot listen on {self._host}, port {self._port}: {error}") from None
+        host = _ANY_ADDRESS.get(self._host, self._host)
+        own = f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}"
+        self.url = (self._public_url or own).rstrip("/")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    @contextmanager
+    def admit(self, caller: Caller) -> Iterator[Visit]:
+        """The visit's token is good until the block is left."""
+        visit = Visit(caller, self.url)
+        self._visits[_digest(visit.api_key)] = visit
+        try:
+            yield visit
+        finally:
+            del self._visits[_digest(visit.api_key)]
+
+    def add_route(self, path: str, handler: Handler) -> None:
+        """For this exact path, by any method, in or out of a turn. Only requests with a live token get there."""
+        self._routes[path] = handler
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        found = api_of(request.path)
+        api: Api = found[0] if found else "chat"
+        try:
+            visit = self._visit_of(request, api)
+            if handler := self._routes.get(request.path):
+                return await handler(visit, request)
+            if not found or request.method != "POST":
+                served = "POST to Chat Completions, Responses, Messages and embeddings"
+                raise Rejected.by_us(api, f"the gateway takes {served}, not {request.method} {request.path[:100]}", 404)
+            seen = visit.seen
+            incoming = await read_incoming(request, *found, visit.caller.manifest)
+            if seen is None or seen is not visit.seen:
+                raise Rejected.by_us(api, "a model can be called only while the agent is answering a turn", 403)
+        except Rejected as error:
+            return error_response(api, error)
+        return await Delivery(request, incoming, seen.flight_for(incoming)).deliver()
+
+    def _visit_of(self, request: web.Request, api: Api) -> Visit:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        shown = [request.headers.get(name, "") for name in ("x-api-key", "api-key")]
+        for token in (bearer if scheme.lower() == "bearer" else "", *shown):
+            if visit := self._visits.get(_digest(token.strip())):
+                return visit
+        raise Rejected.by_us(api, "this is not the key of a conversation under way; use the turn's api_key", 401)
+
+
+def _digest(token: str) -> bytes:
+    """Tokens are looked up by digest, so the time that a comparison takes says nothing of one."""
+    return sha256(token.encode(errors="replace")).digest()

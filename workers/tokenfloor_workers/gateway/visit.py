@@ -1,0 +1,33 @@
+"""One conversation's access to the gateway."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from secrets import token_urlsafe
+
+from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor_workers.gateway.seen import Seen
+
+
+class Visit:
+    def __init__(self, caller: Caller, url: str) -> None:
+        self.caller, self._url = caller, url
+        self.api_key = f"tf-{token_urlsafe(32)}"
+        self.seen: Seen | None = None  # of the turn under way
+
+    def base_url(self, provider: str) -> str:
+        """As that provider's SDK wants it."""
+        return f"{self._url}/v1" if provider == "openai" else self._url
+
+    @asynccontextmanager
+    async def turn(self, purpose: Purpose) -> AsyncIterator[Seen]:
+        """Leaving waits for the calls in flight, or gives them up when it is by cancellation."""
+        seen = self.seen = Seen(self.caller, purpose)
+        cancelled = False
+        try:
+            yield seen
+        except BaseException as error:
+            cancelled = not isinstance(error, Exception)
+            raise
+        finally:
+            self.seen = None
+            await seen.close(at_once=cancelled)
