@@ -84,7 +84,7 @@ def _meters(workload: Workload, groups: list[CallGroup]) -> Iterator[MeterPlan]:
 def _meters_of(pool: Pool, charged: dict[str, Decimal], windowed: bool) -> Iterator[MeterPlan]:
     def meter(name: str, limit: int, period: int, burst: float, in_windows: bool) -> MeterPlan:
         needed = round(float(charged[name] * period / limit), 6)
-        paced = (math.ceil(needed / burst) - 1) * burst if in_windows else needed - burst
+        paced = (math.ceil(needed / max(burst, 0.001)) - 1) * burst if in_windows else needed - burst
         return MeterPlan(
             allowance=pool.name,
             meter=name,

@@ -110,6 +110,7 @@ class Workload:
     groups: tuple[CallGroup, ...]
     tools: tuple[ToolUse, ...] = ()
     allowances: tuple[Pool, ...] = ()
+    context_held: bool = False  # a window or summaries already bound the agent's history
     max_at_once: int | None = None  # conversations
     workers: int = NAIVE_WORKERS  # for the naive figure alone
     overhead_seconds: float = 0  # starting and closing the run

@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenfloor.core.record import Json
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.includes import LONG_TEXTS
+from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.suite_file import SuiteFile
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -49,6 +50,7 @@ def suite_schema() -> Json:
 
 def schema_files() -> dict[str, str]:
     schemas = {"config.schema.json": _DIALECT | Config.model_json_schema(), "suite.schema.json": suite_schema()}
+    schemas["profile.schema.json"] = _DIALECT | Profile.model_json_schema()
     return {name: json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
 
 

@@ -9,6 +9,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import WrittenCheck
 from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.profile_costs import Costs
 from tokenfloor.spec.speakers import Agent as Agent
 from tokenfloor.spec.speakers import Arm, Speaker
 from tokenfloor.spec.speakers import Judge as Judge
@@ -122,6 +123,8 @@ class Suite(Spec):
     """Named overrides, each a full set of conversations. `name: {}` is the suite as it stands."""
     cassettes: Cassettes | None = None
     gate: Gate | None = None
+    costs: Costs | None = None
+    """How often it runs, what it takes to maintain and what it does not cover, for `plan`."""
     folder: Path = Path()
     """Where the user's code is found and run, as a path from the suite's file."""
 

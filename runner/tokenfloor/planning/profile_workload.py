@@ -1,0 +1,172 @@
+"""Turns a profile into a workload."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from tokenfloor.core.money import Price
+from tokenfloor.core.usage import Role
+from tokenfloor.planning.changes import compacted
+from tokenfloor.planning.profile_defaults import assumptions, serial_calls, settled
+from tokenfloor.planning.workload import VERDICT, ZERO, CallGroup, Pool, ToolUse, Workload
+from tokenfloor.providers.charging import rules_for
+from tokenfloor.spec.config import Key, StatedPrice
+from tokenfloor.spec.profile import Caller, Profile, ProfileContext, Step
+from tokenfloor.spec.profile_file import Loaded
+
+SHARED = "the key"
+
+
+def profile_workload(loaded: Loaded) -> Workload:
+    profile = settled(loaded.profile)
+    agent, context, draft = profile.roles.agent, profile.context, profile.draft
+    own = [Pool(_allowance(role, caller), caller.limits) for role, caller in profile.roles if caller and caller.limits]
+    assumed = tuple(assumptions(loaded))
+    notices = [f'No rule read "{words}", so it is not in the plan.' for words in draft.unread] if draft else []
+    if any(assumption.hypothesis for assumption in assumed):
+        notices.append("That a cheaper model takes a bounded decision as well is a hypothesis: nothing here tests it.")
+    workload = Workload(
+        name=profile.name,
+        basis="draft" if draft and not draft.reviewed else "profile",
+        scenarios=profile.scenarios,
+        repeats=profile.repeats,
+        conversations=int(_conversations(profile)),
+        groups=(*_user(profile), *(_agent(profile) if agent.steps is None else _steps(profile)), *_judge(profile)),
+        tools=tuple(_tools(profile)),
+        allowances=(Pool(SHARED, profile.limits), *own),
+        context_held=bool(context.policies),
+        workers=profile.workers,
+        assumptions=assumed,
+        notices=tuple(notices),
+    )
+    if context.summarise_after_tokens:
+        return compacted(workload, context.summarise_after_tokens, context.summary_tokens)
+    return workload
+
+
+def _conversations(profile: Profile) -> Decimal:
+    return Decimal(profile.scenarios * profile.arms * profile.repeats)
+
+
+def _allowance(role: str, caller: Caller) -> str:
+    return f"the {role}'s key" if caller.limits else SHARED
+
+
+def _price(stated: StatedPrice | None) -> Price | None:
+    return Price(**dict(stated)) if stated else None
+
+
+def _first_call(profile: Profile, role: Role, caller: Caller) -> CallGroup:
+    """One in each conversation, with no history."""
+    return CallGroup(
+        role=role,
+        turn=1,
+        conversations=_conversations(profile),
+        calls=_conversations(profile),
+        model=role,
+        price=_price(caller.price),
+        allowances=(_allowance(role, caller),),
+        rules=rules_for(Key.model_construct(provider=profile.provider)),
+        query_tokens=caller.query_tokens or ZERO,
+        instruction_tokens=caller.instruction_tokens or ZERO,
+        tool_tokens=getattr(caller, "tool_tokens", ZERO),
+        output_tokens=caller.output_tokens,
+        max_tokens=caller.max_tokens,
+        seconds=(profile.conversation_seconds or 0) / (profile.measured_at_turns or 1) / serial_calls(profile),
+        serial=role != "judge",
+    )
+
+
+def _history(profile: Profile, caller: Caller, turns_before: Decimal | int) -> Decimal:
+    """It grows evenly from nothing, and has the stated mean over the turns that were measured."""
+    mean, measured = caller.input_tokens - caller.stated_parts(), profile.measured_at_turns or 1
+    if profile.context.flat:
+        return mean
+    if measured == 1:  # which shows no growth: each turn leaves its words and its replies
+        replies = caller.output_tokens * getattr(caller, "calls_per_turn", 1)
+        return mean + turns_before * ((caller.query_tokens or ZERO) + replies)
+    return 2 * mean * turns_before / (measured - 1)
+
+
+def _at(first: CallGroup, caller: Caller, turn: int, history: Decimal) -> CallGroup:
+    """What is cached beyond the fixed prefix is a steady part of the rest."""
+    read = min(caller.cached_tokens, first.prefix_tokens)
+    if beyond := caller.cached_tokens - read:
+        read += (history + first.query_tokens) * beyond / (caller.input_tokens - first.prefix_tokens)
+    return replace(first, turn=turn, history_tokens=history, cache_read_tokens=read)
+
+
+def _agent(profile: Profile) -> Iterator[CallGroup]:
+    agent, context = profile.roles.agent, profile.context
+    first = _first_call(profile, "agent", agent)
+    first = replace(first, calls=first.calls * agent.calls_per_turn)
+    for turn in range(1, profile.turns + 1):
+        history = _history(profile, agent, min(turn, context.window or turn) - 1)
+        yield _at(first, agent, turn, _windowed(context, history))
+
+
+def _user(profile: Profile) -> Iterator[CallGroup]:
+    if user := profile.roles.user:
+        first = _first_call(profile, "user", user)
+        for turn in range(1, profile.turns + 1):
+            yield _at(first, user, turn, _history(profile, user, turn - 1))
+
+
+def _judge(profile: Profile) -> Iterator[CallGroup]:
+    """Every call has the mean size, which follows the conversation's length."""
+    if judge := profile.roles.judge:
+        history = _history(profile, judge, Decimal(profile.turns - 1) / 2)
+        mean = _at(_first_call(profile, "judge", judge), judge, profile.turns, history)
+        if judge.per_turn:
+            yield from (replace(mean, turn=turn) for turn in range(judge.from_turn, profile.turns + 1))
+        yield replace(mean, step=VERDICT)
+
+
+def _windowed(context: ProfileContext, history: Decimal) -> Decimal:
+    return min(history, Decimal(context.window_tokens or history))
+
+
+def _in_order(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        for _ in range(step.repeat):
+            yield from _in_order(step.steps) if step.steps else (step,)
+
+
+def _steps(profile: Profile) -> Iterator[CallGroup]:
+    agent, context = profile.roles.agent, profile.context
+    definitions = sum((tool.definition_tokens for tool in agent.tools.values()), ZERO)
+    first = replace(_first_call(profile, "agent", agent), tool_tokens=definitions)
+    steps, cheaper = list(_in_order(agent.steps or ())), _price(agent.cheaper_price)
+
+    def left_by(step: Step) -> Decimal:
+        usual = agent.tools[step.tool].result_tokens if step.tool else ZERO
+        return step.output_tokens + (usual if step.result_tokens is None else step.result_tokens)
+
+    def call(turn: int, name: str, history: Decimal, output: Decimal) -> CallGroup:
+        group = replace(first, turn=turn, step=name, history_tokens=_windowed(context, history), output_tokens=output)
+        return replace(group, cache_read_tokens=min(agent.cached_tokens, group.prefix_tokens + group.history_tokens))
+
+    whole_turn = first.query_tokens + sum(map(left_by, steps)) + agent.output_tokens
+    for turn in range(1, profile.turns + 1):
+        history = whole_turn * (min(turn, context.window or turn) - 1)
+        for step in steps:
+            own = call(turn, step.tool or "think", history, step.output_tokens)
+            # Another model has a cache of its own.
+            yield replace(own, model="cheaper", price=cheaper, cache_read_tokens=ZERO) if step.bounded_decision else own
+            if step.fallback:
+                yield replace(own, step=f"{own.step} again")
+            history += left_by(step)
+        yield call(turn, "answer", history, agent.output_tokens)
+
+
+def _tools(profile: Profile) -> Iterator[ToolUse]:
+    agent, conversations = profile.roles.agent, _conversations(profile)
+    turns = conversations * profile.turns
+    if agent.tool_fees_per_turn_usd:
+        yield ToolUse(name="tools", conversations=conversations, calls=turns, fee_usd=agent.tool_fees_per_turn_usd)
+    for name, count in Counter(step.tool for step in _in_order(agent.steps or ()) if step.tool).items():
+        tool = agent.tools[name]
+        yield ToolUse(
+            name=name, conversations=conversations, calls=turns * count, fee_usd=tool.fee_usd, seconds=tool.seconds
+        )

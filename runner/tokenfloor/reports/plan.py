@@ -1,0 +1,88 @@
+"""A plan in the terminal. The bill and the time come last, where a long plan leaves them on the screen."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tokenfloor.core.plan import Plan, TurnLine
+from tokenfloor.reports import plan_wording as words
+from tokenfloor.reports.screen import labelled
+from tokenfloor.reports.wording import one_line
+
+Sections = dict[str, list[RenderableType]]
+
+
+def plan_view(plan: Plan) -> RenderableType:
+    title = Text.assemble((one_line(plan.name, 80), "bold"), f" ({plan.basis}): {one_line(words.size(plan))}\n")
+    shown = (a for a in plan.assumptions if not a.name.startswith("costs.") or a.source == "override")
+    assumed = ([a.name, words.assumed_value(a), words.origin(a)] for a in shown)  # the four costs have their own rows
+    return Group(
+        title,
+        *([_table(["assumption", "value", "from"], "<><", assumed), ""] if plan.assumptions else []),
+        _laid_out({"Levers": list(_levers(plan)), **_four_costs(plan), **_headline(plan)}),
+    )
+
+
+def short_plan_view(plan: Plan) -> RenderableType:
+    """The bill, the time and any notices."""
+    return _laid_out(_headline(plan))
+
+
+def ledger_view(lines: Iterable[TurnLine]) -> RenderableType:
+    parts: list[RenderableType] = []
+    for names, track in groupby(lines, key=lambda line: (line.arm, line.track)):
+        heading = " ".join(filter(None, names)) or "One conversation"
+        parts += [Text(f"{one_line(heading)}: tokens for each call", "bold")]
+        parts += [_table(words.LEDGER_HEADINGS, "><>>>>>>>", map(words.ledger_cells, track)), ""]
+    return Group(*parts)
+
+
+def _laid_out(sections: Sections) -> Table:
+    rows = labelled()
+    for label, parts in sections.items():
+        if parts:
+            if rows.row_count:
+                rows.add_row()
+            rows.add_row(label, Group(*parts))
+    return rows
+
+
+def _headline(plan: Plan) -> Sections:
+    time = f"{words.time_or_unknown(plan.wall_seconds)} expected; floor {words.time_or_unknown(plan.floor_seconds)}"
+    return {
+        "Cost": [Text(words.bill(plan), "bold"), _table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan))],
+        "Time": [Text("unknown" if plan.binding is None else time, "bold"), *map(one_line, words.time_sentences(plan))],
+        "Notices": [Text(one_line(notice), "yellow") for notice in plan.notices],
+    }
+
+
+def _levers(plan: Plan) -> Iterator[RenderableType]:
+    if plan.levers:
+        table = _table(words.LEVER_HEADINGS, "<>>", ())
+        for lever in plan.levers:
+            change, *savings = map(one_line, words.lever_cells(lever))
+            table.add_row(Group(change, Padding.indent(Text(one_line(lever.catch), "dim"), 2)), *savings)
+        yield table
+
+
+def _four_costs(plan: Plan) -> Sections:
+    if not plan.costs:
+        return {}
+    sentences = words.cost_sentences(plan, plan.costs)
+    sections: Sections = {label: [*map(one_line, lines)] for label, lines in sentences.items()}
+    if plan.costs.cadence:
+        sections["Month"].append(_table(words.CADENCE_HEADINGS, "<>>><", words.cadence_rows(plan.costs)))
+    return sections
+
+
+def _table(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading, side in zip(headings, sides, strict=True):
+        table.add_column(heading, justify="left" if side == "<" else "right", no_wrap=side == ">", overflow="fold")
+    for row in rows:
+        table.add_row(*map(one_line, row))
+    return table

@@ -1,0 +1,132 @@
+"""A plan's figures in words, for the terminal and the editor alike."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from tokenfloor.core.plan import Assumption, FourCosts, Lever, MeterPlan, Plan, TurnLine
+from tokenfloor.reports.wording import counted, dollars, duration
+
+Cells = list[str]
+
+ROLE_HEADINGS = ["role", "calls", "input", "cached", "output", "cost", "share"]
+LEVER_HEADINGS = ["change", "bill", "time"]
+CADENCE_HEADINGS = ["cadence", "runs", "each", "a month", "time"]
+LEDGER_HEADINGS = ["turn", "call", "calls", "query", "instr.", "tools", "history", "output", "cost"]
+
+
+def time_or_unknown(seconds: float | None) -> str:
+    return "unknown" if seconds is None else duration(seconds)
+
+
+def size(plan: Plan) -> str:
+    parts = [counted(plan.scenarios, "scenario"), counted(plan.conversations, "conversation")]
+    calibrated = [f"calibrated by run {plan.calibrated_from}"] if plan.calibrated_from else []
+    return ", ".join([*parts, counted(plan.usage.calls, "call"), *calibrated])
+
+
+def bill(plan: Plan) -> str:
+    if plan.cost_low_usd == plan.cost_high_usd:
+        return dollars(plan.cost_usd)
+    return f"{dollars(plan.cost_usd)}, between {dollars(plan.cost_low_usd)} and {dollars(plan.cost_high_usd)}"
+
+
+def role_rows(plan: Plan) -> Iterator[Cells]:
+    for name, role in plan.roles.items():
+        if role.calls:
+            counts = (role.calls, role.input_tokens, role.cache_read_tokens, role.output_tokens)
+            yield [name, *(f"{count:,}" for count in counts), dollars(role.cost_usd), _share(role.share)]
+    if plan.tool_fees_usd:
+        share = float(plan.tool_fees_usd / plan.cost_usd) if plan.cost_usd else None
+        yield ["tool fees", "", "", "", "", dollars(plan.tool_fees_usd), _share(share)]
+
+
+def time_sentences(plan: Plan) -> Iterator[str]:
+    match plan.binding:
+        case None:
+            yield f"At least {duration(plan.least_wall_seconds)}, whatever the limit turns out to be."
+        case "allowance":
+            yield f"The limit of {_limit(plan.meters[0])} binds: more workers would not help."
+        case "workers":
+            yield "The cap on conversations at once binds: a higher limit would not help."
+        case _:
+            longest = duration(plan.longest_conversation_seconds)
+            yield f"The longest conversation binds, at {longest}: a higher limit would not help."
+    if plan.wall_seconds is not None and plan.wall_seconds < (plan.floor_seconds or 0):
+        yield "It ends under the floor because a full bucket gives a head start."
+    yield (
+        f"Serial time / workers would say {duration(plan.naive_seconds)} "
+        f"({duration(plan.serial_seconds)} / {plan.workers:,})."
+    )
+
+
+def lever_cells(lever: Lever) -> Cells:
+    money, seconds = lever.saves_usd, lever.saves_seconds
+    return [
+        lever.change,
+        "unknown" if money is None else _signed(money, dollars(abs(money))),
+        "unknown" if seconds is None else _signed(round(seconds, 1), duration(abs(seconds))),
+    ]
+
+
+def cadence_rows(costs: FourCosts) -> Iterator[Cells]:
+    for line in costs.cadence:
+        time = time_or_unknown(line.wall_seconds) + _against(line.max_minutes, line.in_time)
+        yield [line.name, f"{line.runs_per_month:,g}", dollars(line.run_usd), dollars(line.month_usd), time]
+
+
+def cost_sentences(plan: Plan, costs: FourCosts) -> dict[str, list[str]]:
+    """One that is not stated says so, since it is still paid."""
+    month = f"{dollars(costs.month_usd)} a month, {dollars(costs.year_usd)} a year."
+    minutes = f"One run takes {time_or_unknown(plan.wall_seconds)}{_against(costs.max_minutes, costs.in_time)}."
+    upkeep = ["Not stated: costs.maintenance."]
+    if work := costs.maintenance:
+        priced = "With no day_rate" if work.year_cost is None else f"{work.year_cost:,.0f} {work.currency} a year"
+        upkeep = [
+            f"{work.growing_hours + work.fixed_hours:,.1f} hours a quarter: "
+            f"{work.growing_hours:,.1f} grow with scenarios, {work.fixed_hours:,.1f} do not.",
+            f"{priced}: {work.route}.",
+        ]
+    return {
+        "Month": [month if costs.cadence else "Not stated: costs.cadence."],
+        "Minutes": [minutes if costs.max_minutes else "Not stated: costs.max_minutes."],
+        "Upkeep": upkeep,
+        "Uncovered": list(costs.not_covered) or ["Not stated: costs.not_covered."],
+    }
+
+
+def assumed_value(assumption: Assumption) -> str:
+    value = assumption.value
+    return "none" if value is None else value if isinstance(value, str) else f"{value:,.12g}"
+
+
+def origin(assumption: Assumption) -> str:
+    source, detail = assumption.source, assumption.detail
+    words = f'"{detail}"' if source == "phrase" else f"run {detail}" if source == "run" else source
+    if detail and source not in ("phrase", "run"):
+        words += f": {detail}"
+    return words + (", a hypothesis" if assumption.hypothesis else "")
+
+
+def ledger_cells(line: TurnLine) -> Cells:
+    tokens = (line.query_tokens, line.instruction_tokens, line.tool_tokens, line.history_tokens, line.output_tokens)
+    call = f"{line.role} {line.step}".strip()
+    return [str(line.turn), call, f"{line.calls:.3g}", *(f"{count:,}" for count in tokens), dollars(line.cost_usd)]
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def _signed(saved: Decimal | float, words: str) -> str:
+    return "same" if not saved else f"{'-' if saved > 0 else '+'}{words}"
+
+
+def _against(max_minutes: float | None, in_time: bool | None) -> str:
+    if max_minutes is None:
+        return ""
+    return f", {'against' if in_time is None else 'within' if in_time else 'OVER'} {max_minutes:,g} min"
+
+
+def _limit(meter: MeterPlan) -> str:
+    unit = "calls at once" if meter.meter == "in_flight" else f"{meter.meter.replace('_', ' ')} a minute"
+    return f"{meter.limit:,.0f} {unit} on {meter.allowance}"

@@ -1,0 +1,208 @@
+"""A profile: a suite described by numbers alone, for planning."""
+
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tokenfloor.spec.config import Limits, StatedPrice
+from tokenfloor.spec.profile_costs import Amount, Costs, Many
+from tokenfloor.spec.values import Count, FieldError, Name, Spec, TurnNumber, _whole
+
+MAX_STEP_CALLS = 2_000  # in one conversation
+
+Tokens = Annotated[Amount, BeforeValidator(_whole)]
+Seconds = Annotated[float, Field(ge=0, le=10**6)]
+
+
+class Caller(Spec):
+    """Tokens are the mean for one call."""
+
+    input_tokens: Tokens
+    output_tokens: Tokens
+    cached_tokens: Tokens = Decimal(0)
+    """The part of the input that is read from the provider's cache."""
+    instruction_tokens: Tokens | None = None
+    """The part of the input that is the same in every call, without tool definitions."""
+    query_tokens: Tokens | None = None
+    """The part of the input that is the turn's own words."""
+    max_tokens: Count | None = None
+    price: StatedPrice | None = None
+    limits: Limits | None = None
+    """An allowance that this role has to itself."""
+
+    def stated_parts(self) -> Decimal:
+        return (self.instruction_tokens or Decimal(0)) + (self.query_tokens or 0)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.input_tokens is not None:
+            if self.cached_tokens > self.input_tokens:
+                raise FieldError("cached_tokens", "is more than input_tokens, which it is part of")
+            if self.stated_parts() > self.input_tokens:
+                raise FieldError("input_tokens", "is less than its parts: instructions, tool definitions and query")
+        return self
+
+
+class ProfileTool(Spec):
+    definition_tokens: Tokens = Decimal(150)
+    result_tokens: Tokens = Decimal(500)
+    fee_usd: Amount = Decimal(0)
+    """For each call."""
+    seconds: Seconds = 0
+
+
+class Step(Spec):
+    """One model call and the tool that it asks for; or, with `steps`, a stage."""
+
+    tool: Name | None = None
+    steps: Annotated[list["Step"], Field(min_length=1)] | None = None
+    repeat: Annotated[Count, Field(le=MAX_STEP_CALLS)] = 1
+    output_tokens: Tokens = Decimal(80)
+    result_tokens: Tokens | None = None
+    """By default, the tool's."""
+    bounded_decision: bool = False
+    """The cheaper model takes this step. That it does as well is a hypothesis."""
+    fallback: bool = False
+    """The first answer is thrown away, and the agent's own model is asked. The tool runs once."""
+
+    @property
+    def calls(self) -> int:
+        return self.repeat * (sum(step.calls for step in self.steps) if self.steps else 1 + self.fallback)
+
+    @model_validator(mode="after")
+    def _call_or_stage(self) -> Self:
+        if self.steps and (others := sorted(self.model_fields_set - {"steps", "repeat"})):
+            raise FieldError(others[0], "cannot go with `steps`; put it on a step inside the stage")
+        if self.result_tokens is not None and not self.tool:
+            raise FieldError("result_tokens", "needs a `tool`")
+        return self
+
+
+class ProfileAgent(Caller):
+    """By its means, with `input_tokens`; or spelt out, with `steps`."""
+
+    input_tokens: Tokens | None = None  # type: ignore[assignment]
+    calls_per_turn: Annotated[Amount, Field(gt=0, le=1_000)] = Decimal(1)
+    tool_tokens: Tokens = Decimal(0)
+    """The part of the input that is tool definitions."""
+    tool_fees_per_turn_usd: Amount = Decimal(0)
+    tools: Annotated[dict[Name, ProfileTool], Field(max_length=100)] = Field(default={})
+    steps: list[Step] | None = None
+    """What happens in each turn before the answer, whose length is `output_tokens`."""
+    cheaper_price: StatedPrice | None = None
+    """Of the model that takes bounded decisions."""
+
+    def stated_parts(self) -> Decimal:
+        return super().stated_parts() + self.tool_tokens
+
+    @model_validator(mode="after")
+    def _means_or_steps(self) -> Self:
+        if self.steps is None:
+            if self.input_tokens is None:
+                raise ValueError("needs `input_tokens`, or `steps`")
+            for name in ("tools", "cheaper_price"):
+                if getattr(self, name):
+                    raise FieldError(name, "goes only with `steps`")
+            return self
+        for name in ("input_tokens", "calls_per_turn", "tool_tokens", "tool_fees_per_turn_usd"):
+            if name in self.model_fields_set:
+                raise FieldError(name, "cannot go with `steps`, which decide it")
+        waiting = list(self.steps)
+        while waiting:
+            step = waiting.pop()
+            waiting += step.steps or ()
+            if step.tool and step.tool not in self.tools:
+                raise FieldError("steps", f"use {step.tool!r}, which is not under `tools`")
+            if step.bounded_decision and not self.cheaper_price:
+                raise FieldError("steps", "have a bounded decision, which needs `cheaper_price`")
+        return self
+
+
+class ProfileJudge(Caller):
+    """One call for each judged turn, and one for each conversation."""
+
+    from_turn: TurnNumber = 1
+    per_turn: bool = True
+    """False asks for the verdict alone."""
+
+
+class Roles(Spec):
+    agent: ProfileAgent
+    user: Caller | None = None
+    judge: ProfileJudge | None = None
+
+
+class ProfileContext(Spec):
+    """What holds the agent's history. With nothing stated, it grows with each turn."""
+
+    window: TurnNumber | None = None
+    """Only this many of the latest turns. The rest is discarded."""
+    window_tokens: Count | None = None
+    """Only this much history. The rest is discarded."""
+    summarise_after_tokens: Count | None = None
+    """Past this many tokens, a call of its own replaces the history by a summary."""
+    summary_tokens: Count = 400
+    flat: bool = False
+    """The stated means hold at any length, for every role."""
+
+    @property
+    def policies(self) -> list[str]:
+        return [name for name in ("window", "window_tokens", "summarise_after_tokens", "flat") if getattr(self, name)]
+
+    @model_validator(mode="after")
+    def _one_policy(self) -> Self:
+        if len(self.policies) > 1:
+            raise FieldError(self.policies[1], f"cannot go with `{self.policies[0]}`; keep one")
+        if self.summarise_after_tokens and self.summarise_after_tokens <= self.summary_tokens:
+            raise FieldError("summarise_after_tokens", f"must be above summary_tokens, {self.summary_tokens}")
+        return self
+
+
+class Drafted(Spec):
+    value: Amount
+    phrase: Name | None = None
+    """The task's words. With none, the value is a default."""
+
+
+class Draft(Spec):
+    """Where a drafted profile's quantities came from."""
+
+    task: Annotated[str, Field(max_length=2_000)]
+    reviewed: bool = False
+    """Set it once a person has checked the numbers."""
+    quantities: dict[Name, Drafted] = Field(default={})
+    unread: list[Name] = Field(default=[])
+    """Words of the task that no rule could use."""
+
+
+class Profile(Spec):
+    name: Name
+    scenarios: Many
+    turns: TurnNumber
+    measured_at_turns: TurnNumber | None = None
+    """The length at which the means and `conversation_seconds` hold. By default, `turns` in the file."""
+    repeats: Annotated[Count, Field(le=1_000)] = 1
+    arms: Annotated[Count, Field(le=100)] = 1
+    provider: Literal["openai", "anthropic", "azure"] = "openai"
+    """Whose rules say what a call takes from the limits."""
+    limits: Limits = Limits()
+    conversation_seconds: Seconds | None = None
+    """How long one conversation waits for models."""
+    workers: Many = 8
+    """For the naive figure, serial time / workers."""
+    context: ProfileContext = ProfileContext()
+    roles: Roles
+    costs: Costs | None = None
+    draft: Draft | None = None
+
+    @model_validator(mode="after")
+    def _steps_fit(self) -> Self:
+        if (steps := self.roles.agent.steps) is not None:
+            if self.context.flat:
+                raise FieldError(("context", "flat"), "cannot go with `steps`; use a window")
+            if self.turns * (1 + sum(step.calls for step in steps)) > MAX_STEP_CALLS:
+                raise FieldError(
+                    ("roles", "agent", "steps"), f"pass the limit of {MAX_STEP_CALLS:,} calls in a conversation"
+                )
+        return self
