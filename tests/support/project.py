@@ -31,7 +31,7 @@ def config_for(sandbox, provider="openai", key=None, **settings):
 def scripted(name, turns=1, **fields):
     """A scenario that the sandbox's plain model passes. No two of its requests are alike."""
     script = {number: f"{name} says {number}" for number in range(1, turns + 1)}
-    return {"id": name, "script": script, "checks": [{"lacks": "forbidden"}], **fields}
+    return {"id": name, "goal": f"Be {name}.", "script": script, "checks": [{"lacks": "forbidden"}], **fields}
 
 
 def suite_of(scenarios=1, turns=1, agent=None, **fields):

@@ -4,6 +4,7 @@ import signal
 
 # Ctrl-C reaches the whole process group. Until the worker is ready to drain, it is the parent's to handle.
 signal.signal(signal.SIGINT, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # the parent blocked it while Python started
 
 from tokenfloor_workers.process.main import main  # noqa: E402
 

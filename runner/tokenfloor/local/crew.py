@@ -2,13 +2,15 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.store import roster
-from tokenfloor.store.connection import Database
+from tokenfloor.store.connection import UNREACHABLE, Database
 
 DEFAULT_CAPACITY = 500
 RESTARTS_EACH = 10
@@ -33,8 +35,15 @@ class Crew:
         self._processes = [self._start() for _ in range(size)]
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # Standard output is the command's JSON. A worker watches its standard input to see its parent go.
-        return subprocess.Popen(self._command, env=self._environment, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        # A child inherits the mask, so a Ctrl-C cannot reach it before its first line of Python.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            # Standard output is the command's JSON. A worker watches its standard input to see its parent go.
+            return subprocess.Popen(
+                self._command, env=self._environment, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     async def assemble(self, db: Database, given_up: asyncio.Event) -> int:
         """Wait for all, so that none is still loading while the others pace calls. Returns the room they have."""
@@ -57,14 +66,29 @@ class Crew:
                 self._processes[index] = self._start()
         return True
 
-    async def disband(self, at_once: asyncio.Event) -> None:
-        """Workers wait for their calls in flight, unless `at_once` is set."""
+    async def disband(self, db: Database, at_once: asyncio.Event) -> None:
+        """Workers wait for their calls in flight, unless `at_once` is set. Those silent for a lease are killed."""
         for process in self._processes:
             _dismiss(process)
-        while living := [process for process in self._processes if process.poll() is None]:
-            for process in living if at_once.is_set() else ():
-                process.kill()
-            await asyncio.sleep(0.02)
+        silence = asyncio.create_task(self._silence(db))
+        try:
+            while living := [process for process in self._processes if process.poll() is None]:
+                for process in living if at_once.is_set() or silence.done() else ():
+                    process.kill()
+                await asyncio.sleep(0.02)
+        finally:
+            silence.cancel()
+
+    async def _silence(self, db: Database) -> None:
+        """Returns once no worker has been on the roster for a lease. While Redis is away, nobody can tell."""
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < db.lease_seconds:
+            await asyncio.sleep(db.lease_seconds / 5)
+            try:
+                if await roster.capacities(db, self._queue):
+                    heard_at = time.monotonic()
+            except UNREACHABLE:
+                heard_at = time.monotonic()
 
 
 def _dismiss(process: subprocess.Popen[bytes]) -> None:

@@ -131,7 +131,7 @@ class Drive:
                             await scheduler.advance(store, self._manifest, queue, room)
                     await self._follow(crew)
                 finally:
-                    await crew.disband(self._impatient)
+                    await crew.disband(store.db, self._impatient)
                 await asyncio.to_thread(remove_queue, url, self._queue)
                 summary = await summarise(store, self._manifest)
                 await archive.export(store, self._manifest, summary)

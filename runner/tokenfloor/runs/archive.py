@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
-from tokenfloor.core.errors import InputError
+from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome, Transcript
@@ -17,12 +17,13 @@ from tokenfloor.spec.home import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.hold import turns_in
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunStore
+from tokenfloor.store.run import RunStore, pages
 
 FORMAT_VERSION = 1
 HEAD_FILE = "run.json"
 COMPLETE_SECONDS = 3600  # how long Redis keeps an archived run that has nothing left to do
 RESUMABLE_SECONDS = 30 * 86_400
+TRANSCRIPTS_AT_ONCE = 50
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -81,22 +82,38 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
     folder = folder_of(manifest.run_id)
     if (folder / HEAD_FILE).exists() and Archive(folder).manifest.token != manifest.token:
         raise InputError(f"{folder} holds another run of the same id; move it, and run `tokenfloor status` again")
+    try:
+        await _write_all(folder, run, manifest, summary)
+    except OSError as error:
+        raise TokenfloorError(
+            f"Cannot write the archive in {folder}: {error.strerror}. The run is still in Redis; "
+            f"put that right, and `tokenfloor resume {manifest.run_id}` archives it."
+        ) from None
+    if await run.state() != "running":
+        await run.set_lifetime(manifest.conversations, COMPLETE_SECONDS if summary.complete else RESUMABLE_SECONDS)
+    return folder
+
+
+async def _write_all(folder: Path, run: RunStore, manifest: Manifest, summary: Summary) -> None:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     await _write(folder / "scenarios.jsonl", run.scenarios(manifest.scenario_count))
     await _write(folder / "outcomes.jsonl", (outcome async for _, outcome in run.outcomes(manifest.conversations)))
     await _write(folder / "transcripts.jsonl", _transcripts(run, manifest))
     await _write(folder / "ledger.jsonl", run.ledger())
     await _write(folder / HEAD_FILE, _only(Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)), 2)
-    if await run.state() != "running":
-        await run.set_lifetime(manifest.conversations, COMPLETE_SECONDS if summary.complete else RESUMABLE_SECONDS)
-    return folder
 
 
 async def _transcripts(run: RunStore, manifest: Manifest) -> AsyncIterator[Transcript]:
-    for number in range(manifest.conversations):
-        if turns := turns_in(await run.fields(run.keys.conversation(number))):
-            scenario = await run.scenario(manifest.seat(number).scenario_index)
-            yield Transcript(conversation=manifest.name_of(number, scenario), turns=tuple(turns))
+    for page in pages(range(manifest.conversations), TRANSCRIPTS_AT_ONCE):
+        async with run.db.pipeline(transaction=False) as pipeline:
+            for number in page:
+                pipeline.hget(run.keys.manifest, str(manifest.seat(number).scenario_index))
+                pipeline.hgetall(run.keys.conversation(number))
+            replies = await pipeline.execute()
+        for number, scenario, fields in zip(page, replies[::2], replies[1::2], strict=True):
+            if turns := turns_in(fields):
+                name = manifest.name_of(number, Scenario.model_validate_json(scenario))
+                yield Transcript(conversation=name, turns=tuple(turns))
 
 
 async def _only(row: BaseModel) -> AsyncIterator[BaseModel]:

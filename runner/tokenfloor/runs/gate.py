@@ -1,6 +1,7 @@
 """Whether a finished run passes."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import GateResult, Summary
@@ -27,7 +28,7 @@ def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]
     if broken:
         more = f" and {len(broken) - _MOST_NAMED} more" if len(broken) > _MOST_NAMED else ""
         reasons.append(f"must pass, and failed: {', '.join(broken[:_MOST_NAMED])}{more}")
-    if gate.max_cost_usd is not None and (summary.cost_usd is None or summary.cost_usd > gate.max_cost_usd):
+    if gate.max_cost_usd and (summary.cost_usd is None or summary.cost_usd > Decimal(str(gate.max_cost_usd))):
         cost = "an unknown sum" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
         reasons.append(f"it cost {cost}, and the most allowed is ${gate.max_cost_usd:g}")
     if gate.max_minutes is not None and summary.wall_seconds > gate.max_minutes * 60:

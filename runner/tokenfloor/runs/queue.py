@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from uuid import uuid4
 
 from redis import BlockingConnectionPool, Redis
-from rq import Queue
+from rq import Queue, worker_registration
 from rq.serializers import JSONSerializer
 
 from tokenfloor.store.manifest import Manifest
@@ -53,5 +53,8 @@ def remove_queue(redis_url: str, name: str) -> None:
         left = [job for registry in registries for job in registry.get_job_ids(cleanup=False)]
         for job_id in left + queue.intermediate_queue.get_job_ids():
             queue.connection.delete(queue.job_class.key_for(job_id))
-        queue.connection.delete(queue.intermediate_queue_key, f"rq:workers:{name}", *(r.key for r in registries))
+        workers = worker_registration.WORKERS_BY_QUEUE_KEY % name
+        if killed := worker_registration.get_keys(queue):
+            queue.connection.srem(worker_registration.REDIS_WORKER_KEYS, *killed)
+        queue.connection.delete(queue.intermediate_queue_key, workers, *(r.key for r in registries))
         queue.delete(delete_jobs=True)

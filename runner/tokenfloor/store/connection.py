@@ -42,11 +42,22 @@ class Database(Redis):
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         while True:
             try:
-                return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+                return await self._execute_once(*args, **options)
             except UNREACHABLE:
                 if not self.patient:
                     raise
                 await self._wait_until_back()
+
+    async def _execute_once(self, *args: Any, **options: Any) -> Any:
+        """redis-py writes under `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation."""
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
+        try:
+            return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        finally:
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError
 
     async def _wait_until_back(self) -> None:
         first = not self._reconnecting.locked()
@@ -57,7 +68,7 @@ class Database(Redis):
             while self.patient:
                 async with self._reconnects:
                     with suppress(*UNREACHABLE):
-                        await super().execute_command("PING")  # type: ignore[no-untyped-call]
+                        await self._execute_once("PING")
                         return
 
     async def seconds(self) -> float:

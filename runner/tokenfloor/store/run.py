@@ -18,8 +18,8 @@ from tokenfloor.store.manifest import Manifest
 DRIVER_SECONDS = 5
 PAGE = 500
 
-_OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME = (
-    Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime")
+_OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME, _ENLIST = (
+    Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime", "enlist")
 )
 T = TypeVar("T")
 
@@ -31,8 +31,8 @@ class Advance:
     released: list[tuple[int, int]]  # conversation and epoch, for the RQ queue
 
 
-def pages(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + PAGE] for start in range(0, len(items), PAGE))
+def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 class RunStore:
@@ -48,7 +48,13 @@ class RunStore:
         """The manifest goes last, so that a run which exists is whole. Only its driver may call this."""
         for page in pages(range(len(scenarios))):
             await self.db.hset(self.keys.manifest, mapping={str(n): scenarios[n].model_dump_json() for n in page})
-        await self.db.zadd(keys.RUNS, {self.run_id: manifest.created_at.timestamp()})
+        await _ENLIST(
+            self.db,
+            runs=keys.RUNS,
+            id=self.run_id,
+            created_at=manifest.created_at.timestamp(),
+            manifest_key=keys.RunKeys("%s").manifest,
+        )
         await self.db.hset(self.keys.manifest, "run", manifest.model_dump_json())
 
     async def manifest(self) -> Manifest | None:

@@ -54,16 +54,19 @@ class Grader:
             return None
         conversation, with_score = self._conversation, self._verdict_gives_the_score
         prompt = verdict_prompt(self._judge, conversation.scenario, conversation.turns, with_score)
+        verdict = Verdict(passed=None)
         try:
             async with aclosing(self._replies(prompt, len(conversation.turns), _VERDICT_STEP)) as replies:
                 async for reply in replies:
-                    verdict = read_verdict(reply)
-                    if with_score:
+                    if verdict.passed is None:
+                        verdict = read_verdict(reply)
+                    if with_score and (1 not in self._scores or self._scores[1].score is None):
                         self._scores[1] = read_score(reply, 1)
                     if verdict.passed is not None and not (with_score and self._scores[1].score is None):
                         break
         except CallFailed as error:
-            verdict = Verdict(passed=None, reason=str(error))
+            if verdict.passed is None:
+                verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw)
         if verdict.passed is None:
             await self._hold.checkpoint({}, [_VERDICT_STEP])  # so that `resume` asks again
         return verdict

@@ -54,6 +54,7 @@ class ThreadedWorker(BaseWorker):
     death_penalty_class = _NoTimeLimit
 
     def __init__(self, queue: Queue, name: str, capacity: int, play: Play) -> None:
+        queue.job_class = PlayJob  # RQ's upkeep loads abandoned jobs through the queue, and calls their callbacks
         super().__init__([queue], name, connection=queue.connection, job_class=PlayJob, serializer=JSONSerializer)
         self.log.setLevel(logging.WARNING)
         self._play = play
@@ -70,19 +71,22 @@ class ThreadedWorker(BaseWorker):
                 self._take_one()
             except UNREACHABLE:
                 self.stopping.wait(0.5)
+            except Exception:  # such as a damaged job: without this thread, the worker would live on and take nothing
+                log.exception("Could not take a job")
+                self.stopping.wait(0.5)
 
     def teardown(self) -> None:
         for thread in list(self._threads):
             thread.join(5)
         with suppress(*UNREACHABLE):
-            self.register_death()
+            self.register_death()  # type: ignore[no-untyped-call]
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return 3 * HEARTBEAT_SECONDS
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         assert isinstance(job, PlayJob)
-        job.play, job.redis_server_version = self._play, self.get_redis_server_version()
+        job.play, job.redis_server_version = self._play, self.get_redis_server_version()  # type: ignore[no-untyped-call]
         execution = self.prepare_execution(job)
         thread = threading.Thread(target=self._perform, args=(job, queue, execution), daemon=True)
         self._threads[thread] = (job, execution)
@@ -97,11 +101,20 @@ class ThreadedWorker(BaseWorker):
                 if found := Queue.dequeue_any(
                     self.queues, DEQUEUE_SECONDS, self.connection, job_class=PlayJob, serializer=JSONSerializer
                 ):
-                    self.execute_job(*found)
-                    started = True
+                    if self.stopping.is_set():
+                        self._put_back(*found)
+                    else:
+                        self.execute_job(*found)
+                        started = True
         finally:
             if not started:
                 self._places.release()
+
+    def _put_back(self, job: Job, queue: Queue) -> None:
+        with self.connection.pipeline() as pipeline:
+            pipeline.lrem(queue.intermediate_queue_key, 1, job.id)
+            queue.push_job_id(job.id, pipeline, at_front=True)
+            pipeline.execute()
 
     def _perform(self, job: Job, queue: Queue, execution: Execution) -> None:
         try:
@@ -120,4 +133,4 @@ class ThreadedWorker(BaseWorker):
         for job, execution in list(self._threads.values()):
             self.maintain_heartbeats(job, execution)
         if self.should_run_maintenance_tasks:
-            self.run_maintenance_tasks()
+            self.run_maintenance_tasks()  # type: ignore[no-untyped-call]

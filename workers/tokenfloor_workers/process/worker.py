@@ -50,7 +50,7 @@ class Worker:
         self._providers.bucket.close()
 
     async def serve(self) -> None:
-        self._rq.register_birth()
+        self._rq.register_birth()  # type: ignore[no-untyped-call]
         threading.Thread(target=self._rq.take_jobs, daemon=True).start()
         log.info("Worker %s plays up to %d conversations from queue %s", self._name, self._capacity, self._queue.name)
         chores = [asyncio.create_task(chore) for chore in (self._stay_alive(), self._tick())]
