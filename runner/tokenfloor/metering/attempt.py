@@ -116,7 +116,9 @@ class Attempt(Generic[Result]):
         elif receipt.terms.unpriced:
             self._amend(estimated=True, detail=f"the cost takes no account of {' or '.join(receipt.terms.unpriced)}")
         await self._caller.hold.record(self._row, self._field if receipt.journal else None, receipt.journal)
-        await self._settle(lease, exchange, Settlement("answered", self._route.rules.charge(size, usage)))
+        rules = self._route.rules
+        spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
+        await self._settle(lease, exchange, Settlement("answered", rules.charge(size, usage), spared_tokens=spared))
         if exact:
             await self._learn(exact, exchange.sent_at or lease.granted_at)
 

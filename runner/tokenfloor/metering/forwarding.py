@@ -143,7 +143,8 @@ class Forwarding(Errand[Forwarded]):
 
     def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
         status = exchange.status
-        malformed = refusal.action == "fail" and status != 429 and refusal.reading is None
+        their_side = status == 429 or refusal.reading or (status >= 500 and "x-should-retry" in exchange.headers)
+        malformed = refusal.action == "fail" and not their_side
         if malformed or (status in (404, 405) and self._names_what_is_missing(exchange.body)):
             return Rejected(reason, status if 400 <= status < 500 else 400, credentials.scrub_error(exchange.body))
         return super().failure(refusal, reason, exchange, credentials)

@@ -2,7 +2,7 @@
 
 from tokenfloor.sandbox.books import Books, Call
 from tokenfloor.sandbox.demo import DEMO_SETTINGS, write_demo
-from tokenfloor.sandbox.hooks import Answer, Hang, Raw
+from tokenfloor.sandbox.hooks import Answer, Cut, Hang, Raw
 from tokenfloor.sandbox.request import read_request
 from tokenfloor.sandbox.server import Sandbox, serve_in_thread
 from tokenfloor.sandbox.settings import Settings
@@ -12,6 +12,7 @@ __all__ = [
     "Answer",
     "Books",
     "Call",
+    "Cut",
     "Hang",
     "Raw",
     "Sandbox",

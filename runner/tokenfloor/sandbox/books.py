@@ -16,6 +16,8 @@ class Call:
     body: Json
     body_hash: str
     account: str | None  # None for a wrong secret
+    path: str = ""  # with the query
+    headers: dict[str, str] = field(default_factory=dict)  # by their names in lower case
     status: int | None = None  # None while it hangs; 200 from admission, whether or not the client stays
     usage: Usage | None = None  # only when the model answered
     charged: dict[Dimension, int] = field(default_factory=dict)

@@ -22,6 +22,7 @@ LIMIT_NAMES = {
 class ChatWire:
     explicit_cache = False
     cache_reads_count = True
+    writes = True
 
     def check(self, request: Request) -> None:
         if request.max_tokens == 0:

@@ -30,5 +30,13 @@ class Hang:
     seconds: float | None = None
 
 
+@dataclass(frozen=True)
+class Cut:
+    """Answer and charge as usual, but break a stream off after so many events: drop the connection, or fall silent."""
+
+    after_events: int
+    hang: bool = False
+
+
 Respond = Callable[[Json], Answer | str | None]  # request body
-Intercept = Callable[[int, Json], Raw | Hang | None]  # call number from 1, request body
+Intercept = Callable[[int, Json], Raw | Hang | Cut | None]  # call number from 1, request body

@@ -17,6 +17,7 @@ MOST_CACHE_MARKERS = 4
 class MessagesWire:
     explicit_cache = True
     cache_reads_count = False
+    writes = True
 
     def check(self, request: Request) -> None:
         if request.max_tokens is None:

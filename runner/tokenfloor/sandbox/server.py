@@ -20,11 +20,13 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.books import Books, Call
 from tokenfloor.sandbox.cache import Lookup, Prefix, PromptCache, extend
 from tokenfloor.sandbox.chat_wire import ChatWire
-from tokenfloor.sandbox.hooks import Answer, Hang, Raw
+from tokenfloor.sandbox.embeddings_wire import EmbeddingsWire
+from tokenfloor.sandbox.hooks import Answer, Cut, Hang, Raw
 from tokenfloor.sandbox.messages_wire import MessagesWire
 from tokenfloor.sandbox.meter import Meter
 from tokenfloor.sandbox.plain_model import plain_answer
 from tokenfloor.sandbox.request import Request, read_request
+from tokenfloor.sandbox.responses_wire import ResponsesWire
 from tokenfloor.sandbox.settings import Settings
 from tokenfloor.sandbox.wire import Completion, Meters, Shortfall, Wire
 
@@ -33,7 +35,7 @@ MOST_REQUEST_BYTES = 32 * 1024 * 1024
 
 
 class Sandbox:
-    """Serves `url`/v1/chat/completions and `url`/v1/messages. `respond` and `intercept` may be set at any time."""
+    """Serves the four APIs under `url`/v1, and at Azure's paths. `respond` and `intercept` may be set at any time."""
 
     url: str
 
@@ -47,7 +49,11 @@ class Sandbox:
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MOST_REQUEST_BYTES)
-        app.router.add_post("/v1/chat/completions", partial(self._handle, ChatWire()))
+        for root in ("/v1", "/openai/v1", "/openai/deployments/{deployment}", "/models"):
+            app.router.add_post(f"{root}/chat/completions", partial(self._handle, ChatWire()))
+            app.router.add_post(f"{root}/embeddings", partial(self._handle, EmbeddingsWire()))
+        for root in ("/v1", "/openai/v1", "/openai"):
+            app.router.add_post(f"{root}/responses", partial(self._handle, ResponsesWire()))
         app.router.add_post("/v1/messages", partial(self._handle, MessagesWire()))
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
@@ -64,8 +70,12 @@ class Sandbox:
             body = json.loads(written)
         except ValueError:
             body = None
-        secret = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")
+        headers = {name.lower(): value for name, value in http.headers.items()}
+        bearer = headers.get("authorization", "").removeprefix("Bearer ")
+        secret = headers.get("x-api-key") or headers.get("api-key") or bearer
         body = body if isinstance(body, dict) else {}
+        if deployment := http.match_info.get("deployment"):
+            body["model"] = deployment
         books = self.books
         call = Call(
             number=len(books.calls) + 1,
@@ -74,12 +84,15 @@ class Sandbox:
             body=body,
             body_hash=hashlib.sha256(written).hexdigest(),
             account=OPEN_ACCOUNT if self.settings.secrets is None else self.settings.secrets.get(secret),
+            path=http.path_qs,
+            headers=headers,
         )
         books.calls.append(call)
         books.in_flight += 1
         books.peak_in_flight = max(books.peak_in_flight, books.in_flight)
         try:
-            outcome = await self._intercepted(call) or await self._serve(wire, http, call, secret)
+            scripted = await self._intercepted(call)
+            outcome = scripted if isinstance(scripted, Raw) else await self._serve(wire, http, call, secret, scripted)
             if not isinstance(outcome, Raw):
                 return outcome
             call.status = outcome.status
@@ -88,14 +101,16 @@ class Sandbox:
             books.in_flight -= 1
             call.ended_at = time.monotonic()
 
-    async def _intercepted(self, call: Call) -> Raw | None:
+    async def _intercepted(self, call: Call) -> Raw | Cut | None:
         scripted = self.intercept(call.number, call.body) if self.intercept else None
         if isinstance(scripted, Hang):
             await (asyncio.Event().wait() if scripted.seconds is None else asyncio.sleep(scripted.seconds))
             return None
         return scripted
 
-    async def _serve(self, wire: Wire, http: web.Request, call: Call, secret: str) -> web.StreamResponse | Raw:
+    async def _serve(
+        self, wire: Wire, http: web.Request, call: Call, secret: str, cut: Cut | None
+    ) -> web.StreamResponse | Raw:
         if call.account is None:
             return wire.wrong_secret(secret)
         try:
@@ -107,7 +122,7 @@ class Sandbox:
             return wire.bad_request(str(fault))
 
         input_tokens, lookup = self._look_up(wire, call.account, request)
-        completion = self._complete(call, request, input_tokens, lookup)
+        completion = self._complete(wire, call, request, input_tokens, lookup)
         first, last = self._charges(wire, request, completion.usage)
         meters = self._meters_of(call.account, request.model)
         if shortfall := _shortfall(call.account, request.model, meters, first):
@@ -122,7 +137,7 @@ class Sandbox:
             await asyncio.sleep(self.settings.latency_seconds)
             self._cache.keep(lookup)  # not sooner: calls that are sent together each pay for the write
             if call.body.get("stream"):
-                return await _stream(http, headers, list(wire.events(completion, call.body)), writing_seconds)
+                return await _stream(http, headers, list(wire.events(completion, call.body)), writing_seconds, cut)
             await asyncio.sleep(writing_seconds)
             return Raw(200, headers, wire.whole(completion))
         finally:
@@ -135,11 +150,11 @@ class Sandbox:
         prefixes = [Prefix(repr((account, request.model)).encode(), tokens=0, marked=False)]
         for block in request.blocks:
             prefixes.append(extend(prefixes[-1], block.text, self._tokens(block.text), block.marked))
-        if not self.settings.caching:
+        if not self.settings.caching or not wire.writes:
             return prefixes[-1].tokens, Lookup()
         return prefixes[-1].tokens, (self._cache.explicit if wire.explicit_cache else self._cache.automatic)(prefixes)
 
-    def _complete(self, call: Call, request: Request, input_tokens: int, lookup: Lookup) -> Completion:
+    def _complete(self, wire: Wire, call: Call, request: Request, input_tokens: int, lookup: Lookup) -> Completion:
         answer = self.respond(call.body) if self.respond else None
         if answer is None:
             answer = plain_answer(request, call.body_hash)
@@ -158,9 +173,9 @@ class Sandbox:
             input_tokens=input_tokens,
             cache_read_tokens=lookup.read_tokens,
             cache_write_tokens=lookup.write_tokens,
-            output_tokens=written,
+            output_tokens=written if wire.writes else 0,
         )
-        return Completion(call.number, request.model, text, tool_calls, written < wanted, usage)
+        return Completion(call.number, request.model, text, tool_calls, written < wanted, usage, call.body)
 
     def _charges(self, wire: Wire, request: Request, usage: Usage) -> tuple[dict[Dimension, int], dict[Dimension, int]]:
         """What each meter loses at admission, and at the end."""
@@ -234,10 +249,16 @@ def _response(raw: Raw) -> web.Response:
     return response
 
 
-async def _stream(http: web.Request, headers: dict[str, str], events: list[str], seconds: float) -> web.StreamResponse:
+async def _stream(
+    http: web.Request, headers: dict[str, str], events: list[str], seconds: float, cut: Cut | None
+) -> web.StreamResponse:
     response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream"})
     await response.prepare(http)
-    for event in events:
+    for event in events[: cut.after_events if cut else None]:
         await response.write(event.encode())
         await asyncio.sleep(seconds / len(events))
+    if cut and cut.hang:
+        await asyncio.Event().wait()
+    if cut and http.transport:
+        http.transport.close()
     return response

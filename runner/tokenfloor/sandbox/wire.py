@@ -1,4 +1,4 @@
-"""What the two wire formats have in common."""
+"""What the wire formats have in common."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,6 +24,7 @@ class Completion:
     tool_calls: tuple[ToolCall, ...]
     cut_off: bool
     usage: Usage
+    body: Json  # of the request
 
     @property
     def words(self) -> list[str]:
@@ -46,6 +47,7 @@ class Shortfall:
 class Wire(Protocol):
     explicit_cache: bool
     cache_reads_count: bool
+    writes: bool  # whether a reply has output tokens
 
     def check(self, request: Request) -> None:
         """Raises ValueError for what this provider would not accept."""

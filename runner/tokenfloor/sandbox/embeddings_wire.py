@@ -1,0 +1,21 @@
+"""OpenAI's embeddings, from the server's side."""
+
+import hashlib
+
+from tokenfloor.core.record import Json
+from tokenfloor.sandbox.chat_wire import ChatWire
+from tokenfloor.sandbox.request import read_request
+from tokenfloor.sandbox.wire import Completion
+
+
+class EmbeddingsWire(ChatWire):
+    writes = False
+
+    def whole(self, completion: Completion) -> Json:
+        digests = [hashlib.sha256(message.text.encode()).digest() for message in read_request(completion.body).messages]
+        data = [
+            {"object": "embedding", "index": index, "embedding": [byte / 256 for byte in digest[:8]]}
+            for index, digest in enumerate(digests)
+        ]
+        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), completion.usage.input_tokens)
+        return {"object": "list", "model": completion.model, "data": data, "usage": usage}

@@ -1,0 +1,166 @@
+import asyncio
+import json
+
+import anthropic
+import openai
+import pytest
+
+from tests.gateway.rig import APIS, PURPOSE, create, rigged, say
+from tests.support import eventually
+from tokenfloor.core.errors import CallFailed, Halted
+from tokenfloor.core.usage import Usage
+from tokenfloor.sandbox import Cut, Hang, Raw
+from tokenfloor_workers.gateway import delivery, flight
+
+ONE_AT_ONCE = {"limits": {"max_in_flight": 1}}
+BAD = Raw(400, body={"error": {"message": "No such tool."}})
+
+
+async def hold_the_only_place(rig, seconds):
+    taken = asyncio.Event()
+
+    async def hold():
+        async with rig.caller.report("user", PURPOSE, Usage(input_tokens=1)):
+            taken.set()
+            await asyncio.sleep(seconds)
+
+    holder = asyncio.create_task(hold())
+    await taken.wait()
+    return holder
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_throttling_and_faults_never_reach_the_client(redis_url, api):
+    overloaded = f"event: error\ndata: {json.dumps({'type': 'error', 'error': {'type': 'overloaded_error'}})}\n\n"
+    script = {
+        1: Raw(429, {"retry-after-ms": "20"}),
+        2: Raw(502),
+        3: Raw(200, {"content-type": "text/event-stream"}, overloaded),
+    }
+    async with rigged(redis_url, api, intercept=lambda number, _: script.get(number)) as rig:
+        async with rig.turn() as seen:
+            assert await say(rig.client(api, max_retries=0), api, stream=True)
+        assert [row.status for row in await rig.ledger()] == ["refused", "error", "error", "ok"]
+        assert (seen.calls, seen.fault) == (1, None)
+        assert seen.waited_seconds >= rig.books.calls[2].at - rig.books.calls[0].at
+
+
+@pytest.mark.parametrize(("api", "stream"), [("chat", False), ("chat", True), ("messages", False)])
+async def test_a_wait_outlasts_a_short_timeout(redis_url, api, stream):
+    async with rigged(redis_url, api, ONE_AT_ONCE) as rig, rig.turn() as seen:
+        client = rig.client(api, timeout=0.6, max_retries=0)
+        await say(client, api)
+        holder = await hold_the_only_place(rig, 0.9)
+        assert await say(client, api, stream)
+        assert holder.done()
+        assert len(rig.books.calls) == seen.calls == 2
+
+
+async def test_a_complaint_after_keep_alives_keeps_its_status(redis_url, monkeypatch):
+    monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.02)
+    async with rigged(redis_url, key=ONE_AT_ONCE, intercept=lambda *_: BAD) as rig, rig.turn():
+        # The second client is padded with spaces, and learns the status from its retry.
+        for options in ({"max_retries": 0}, {"default_headers": {"X-Stainless-Lang": "js"}}):
+            client = rig.client(**options)
+            holder = await hold_the_only_place(rig, 0.2)
+            with pytest.raises(openai.BadRequestError, match="No such tool"):
+                await say(client)
+            await holder
+        assert len(rig.books.calls) == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_any_client_can_read_a_padded_reply(redis_url, monkeypatch, stream):
+    monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.02)
+    async with rigged(redis_url, latency_seconds=0.1, respond=lambda _: "Late.") as rig, rig.turn():
+        assert await say(rig.client(default_headers={"X-Stainless-Lang": "js"}), stream=stream) == "Late."
+
+
+async def test_a_retry_joins_its_call_and_a_repeat_does_not(redis_url):
+    async with rigged(redis_url, intercept=lambda number, _: Hang(0.3) if number == 1 else None) as rig:
+        client = rig.client()
+        async with rig.turn() as seen:
+            impatient = asyncio.create_task(say(client))
+            await eventually(lambda: rig.books.calls)
+            impatient.cancel()
+            await eventually(lambda: rig.books.answered)
+            await say(client)
+            async with rig.post(headers={"x-stainless-retry-count": "1"}, data=compact(rig)) as response:
+                assert (await response.json())["id"] == "chatcmpl-1"
+            assert len(rig.books.calls) == 1
+            await asyncio.gather(say(client), say(client))
+        assert len(rig.books.calls) == seen.calls == 3
+        await rig.assert_books_agree()
+
+
+def compact(rig):
+    return json.dumps(rig.books.calls[0].body, separators=(",", ":"))
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_hanging_up_on_a_stream_frees_its_place(redis_url, api):
+    async with rigged(redis_url, api, ONE_AT_ONCE, intercept=lambda n, _: Cut(4, hang=True) if n == 1 else None) as rig:
+        client = rig.client(api)
+        async with rig.turn() as seen:
+            async with await create(client, api, stream=True) as stream:
+                await anext(stream)
+            assert await say(client, api, stream=True)
+        cut, whole = await rig.ledger()
+        assert (cut.status, cut.estimated, whole.estimated, seen.fault) == ("ok", True, False, None)
+        assert cut.usage.input_tokens and cut.usage.output_tokens and cut.cost_usd
+
+
+async def test_a_call_that_nobody_comes_back_for_is_given_up(redis_url, monkeypatch):
+    monkeypatch.setattr(flight, "LINGER_SECONDS", 0)
+    async with rigged(redis_url, key=ONE_AT_ONCE, intercept=lambda n, _: Hang() if n == 1 else None) as rig:
+        client = rig.client()
+        async with rig.turn() as seen:
+            calls = [asyncio.create_task(say(client)) for _ in range(2)]
+            await eventually(lambda: rig.books.calls and seen.calls == 2)
+            for call in calls:
+                call.cancel()
+        async with rig.turn():
+            await say(client)
+        assert [row.status for row in await rig.ledger()] == ["unconfirmed", "ok"]
+        assert len(rig.books.calls) == 2
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_stream_that_the_provider_cuts_is_an_error_and_is_not_replayed(redis_url, api):
+    async with rigged(redis_url, api, intercept=lambda number, _: Cut(4) if number == 1 else None) as rig:
+        async with rig.turn() as seen:
+            with pytest.raises((openai.APIError, anthropic.APIError), match="cut short"):
+                await say(rig.client(api), api, stream=True)
+        assert isinstance(seen.fault, CallFailed)
+        await rig.admit()
+        async with rig.turn():
+            assert await say(rig.client(api), api, stream=True)
+        assert [(row.status, row.estimated) for row in await rig.ledger()] == [("ok", True), ("ok", False)]
+
+
+async def test_leaving_a_turn_waits_for_its_calls(redis_url):
+    async with rigged(redis_url, latency_seconds=0.2) as rig:
+        async with rig.turn() as seen:
+            background = asyncio.create_task(say(rig.client()))
+            await eventually(lambda: rig.books.calls)
+        await rig.assert_books_agree()
+        assert await background
+        assert seen.model_seconds == pytest.approx((await rig.ledger())[0].seconds, abs=0.001)
+
+
+async def test_a_spent_quota_halts_the_turn(redis_url):
+    spent = Raw(429, body={"error": {"type": "insufficient_quota", "message": "Out of credit."}})
+    async with rigged(redis_url, intercept=lambda *_: spent) as rig, rig.turn() as seen:
+        with pytest.raises(openai.APIStatusError, match="Out of credit"):
+            await say(rig.client())
+        assert isinstance(seen.fault, Halted)
+        assert len(rig.books.calls) == 1
+
+
+async def test_choices_count_against_the_allowance_and_an_images_bytes_do_not(redis_url):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 200_000}}
+    async with rigged(redis_url, key={"limits": {"tokens_per_minute": 6000}}) as rig, rig.turn() as seen:
+        with pytest.raises(openai.APIStatusError, match="at least 8,000 tokens"):
+            await say(rig.client(), n=4, max_tokens=2000)
+        assert isinstance(seen.fault, CallFailed)
+        assert await say(rig.client(), messages=[{"role": "user", "content": [image]}])
