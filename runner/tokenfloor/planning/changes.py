@@ -47,8 +47,7 @@ def screened(workload: Workload, like: CallGroup, escalated: Decimal) -> Workloa
     groups = []
     for group in workload.groups:
         if scores_a_turn(group):
-            on_model = replace(group, model=like.model, price=like.price, allowances=like.allowances, rules=like.rules)
-            groups += [replace(on_model, step="screening"), _times(group, escalated)]
+            groups += [replace(_on_model(group, like), step="screening"), _times(group, escalated)]
         else:
             groups.append(group)
     return replace(workload, groups=tuple(groups))
@@ -58,6 +57,7 @@ def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Wor
     """A summary is a call of its own, which reads the history that it replaces."""
 
     def groups() -> Iterator[CallGroup]:
+        answering = {(g.arm, g.track): g for g in workload.groups if g.role == "agent"}  # the last, so no cheaper step
         dropped: dict[tuple[str | None, str], Decimal] = {}
         for group in sorted(workload.groups, key=lambda group: group.turn):
             if group.role != "agent":
@@ -68,7 +68,7 @@ def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Wor
             if shown.history_tokens > above_tokens:
                 calls = min(group.calls, group.conversations)
                 summary = replace(shown, step=SUMMARY, calls=calls, fewest_calls=None, most_calls=None)
-                yield replace(summary, output_tokens=Decimal(summary_tokens))
+                yield replace(_on_model(summary, answering[track]), output_tokens=Decimal(summary_tokens))
                 dropped[track] = group.history_tokens - summary_tokens
                 shown = _without_history(group, dropped[track])
             yield shown
@@ -82,6 +82,10 @@ def doubled_allowance(workload: Workload, name: str) -> Workload:
         return Pool(pool.name, pool.limits.model_copy(update=twice))
 
     return replace(workload, allowances=tuple(doubled(p) if p.name == name else p for p in workload.allowances))
+
+
+def _on_model(group: CallGroup, like: CallGroup) -> CallGroup:
+    return replace(group, model=like.model, price=like.price, allowances=like.allowances, rules=like.rules)
 
 
 def _times(group: CallGroup, factor: Decimal) -> CallGroup:

@@ -41,7 +41,8 @@ _DIGITS = r"(?:[0-9]{1,3}(?:,[0-9]{3}){1,3}|[0-9]{1,12})(?:\.[0-9]{1,2})?k?\b(?!
 _NUMBER = rf"(?:{_DIGITS}|{_BELOW_100}|a(?= {_MANY}))(?: {_MANY}(?: (?:and )?{_BELOW_100}(?!-))?){{0,3}}"
 _QUANTITY = re.compile(
     rf"(?<![\w.,$€£#-])(?P<number>{_NUMBER})[ -]"
-    r"(?:(?P<rate>tokens (?:a|per) minute)|(?P<whole>scenario|conversation|turn)s?\b|(?P<size>token|word|page)s?\b"
+    r"(?:(?P<rate>tokens (?:a|per) minute)|(?P<whole>(?a:scenario|conversation|turn))s?\b"
+    r"|(?P<size>token|word|page)s?\b"
     rf"|(?=(?:{_NUMBER}-\w+ ))|[^\W\d]+)",
     re.I,
 )
@@ -49,6 +50,7 @@ _LEFT_OVER = re.compile(
     rf"\S*(?:[0-9]|\b(?:{_ONES}|{_TEN}|{_MANY}|twice\b|each of\b|for each\b))\S*(?: [^\W\d]+)?", re.I
 )
 _CLAUSES = re.compile(r"(?<!hundred)(?<!thousand) and |\bthen\b|[;,.](?= |$)", re.I)
+_YEAR = re.compile(r"\b(the|in|from|since|of) (19|20)[0-9]{2}$", re.I)
 _WHOLE = {"scenario": "scenarios", "conversation": "scenarios", "turn": "turns"}
 _AGENT = "roles.agent"
 
@@ -56,7 +58,7 @@ _AGENT = "roles.agent"
 @dataclass
 class _Notes:
     found: dict[str, tuple[int, str]] = field(default_factory=dict)  # by name: the value and its phrase
-    tools: list[str] = field(default_factory=list)  # one for each step
+    steps: list[tuple[str, str]] = field(default_factory=list)  # each one's tool, and the verb that asked for it
     unread: list[str] = field(default_factory=list)
 
     def take(self, name: str, value: Decimal, phrase: str) -> None:
@@ -75,7 +77,7 @@ def draft(task: str) -> str:
     notes = _Notes()
     for clause in filter(None, map(str.strip, _CLAUSES.split(task))):
         _read_clause(clause, notes)
-    if len(notes.tools) > MAX_STEPS:
+    if len(notes.steps) > MAX_STEPS:
         raise InputError(f"the task has more than the limit of {MAX_STEPS} steps")
     return profile_text(read_profile(yaml.safe_dump(_profile(task, notes), allow_unicode=True), "draft").profile)
 
@@ -83,13 +85,13 @@ def draft(task: str) -> str:
 def _read_clause(clause: str, notes: _Notes) -> None:
     quantities = list(_QUANTITY.finditer(clause))
     verb = _VERB.search(_QUANTITY.sub(" ", clause))
-    tool = verb.lastgroup if verb else None
+    tool, said = (verb.lastgroup, verb[0]) if verb else (None, "")
     own = [found for found in quantities if not (found["rate"] or found["whole"])]
-    if not verb and notes.tools and own and own[0].start() == 0 and not own[0]["size"]:
-        tool = notes.tools[-1]  # "read ten contracts and five invoices"
+    if not verb and notes.steps and own and own[0].start() == 0 and not own[0]["size"]:
+        tool, said = notes.steps[-1]  # "read ten contracts and five invoices"
     if tool and tool != "answer":
-        notes.tools.append(tool)
-    step = f"{_AGENT}.steps.{len(notes.tools)}"
+        notes.steps.append((tool, said))
+    step = f"{_AGENT}.steps.{len(notes.steps)}"
     if not tool and not quantities:
         notes.unread.append(clause)
         return
@@ -97,13 +99,15 @@ def _read_clause(clause: str, notes: _Notes) -> None:
         number, phrase = _number(found["number"]), found[0].strip()
         # In "fetch five pages", the pages are what is counted.
         is_size = found["size"] and not (tool == "fetch" and found is own[0])
-        if found["rate"]:
+        if _YEAR.search(clause[: found.end("number")]) and not (found["size"] or found["rate"]):
+            notes.unread.append(phrase)
+        elif found["rate"]:
             notes.take("limits.tokens_per_minute", number, phrase)
         elif found["whole"]:
-            notes.take(_WHOLE[found["whole"].lower()], number, phrase)
-        elif is_size and (tool or notes.tools):
+            notes.take(_WHOLE[found["whole"].casefold()], number, phrase)
+        elif is_size and (tool or notes.steps):
             name = f"{_AGENT}.output_tokens" if tool == "answer" else f"{step}.result_tokens"
-            notes.take(name, number * TOKENS_IN[found["size"].lower()], phrase)
+            notes.take(name, number * TOKENS_IN[found["size"].casefold()], phrase)
         elif tool and tool != "answer":
             notes.take(f"{step}.repeat", number, phrase)
         else:
@@ -141,12 +145,14 @@ def _profile(task: str, notes: _Notes) -> Json:
         fields["limits"] = values("limits", tokens_per_minute=0)
     agent = values(_AGENT, output_tokens=800) | {
         "price": values(f"{_AGENT}.price", input=3, output=15, cache_read=0.3),
-        "tools": {tool: {} for tool in notes.tools},
+        "tools": {tool: {} for tool, _ in notes.steps},
         "steps": [
             {"tool": tool} | values(f"{_AGENT}.steps.{number}", repeat=1, result_tokens=_TOOLS[tool][1])
-            for number, tool in enumerate(notes.tools, 1)
+            for number, (tool, _) in enumerate(notes.steps, 1)
         ],
     }
+    for number, (tool, verb) in enumerate(notes.steps, 1):
+        quantities[f"{_AGENT}.steps.{number}.tool"] = {"value": tool, "phrase": verb}
     unread = [words[:200] for words in dict.fromkeys(notes.unread)]
     record = {"task": task, "reviewed": False, "quantities": quantities} | ({"unread": unread} if unread else {})
     return fields | {"roles": {"agent": agent}, "draft": record}

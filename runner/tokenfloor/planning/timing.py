@@ -69,7 +69,7 @@ def _serial_seconds(workload: Workload) -> tuple[float, float]:
 
 def _meters(workload: Workload, groups: list[CallGroup]) -> Iterator[MeterPlan]:
     charged: defaultdict[str, defaultdict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-    windowed = set()
+    windowed: set[str] = set()
     for group in groups:
         for meter, amount in (*group.charge_each().items(), (IN_FLIGHT, exact(group.seconds))):
             for name in group.allowances:

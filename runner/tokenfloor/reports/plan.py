@@ -22,7 +22,8 @@ def plan_view(plan: Plan) -> RenderableType:
     assumed = ([a.name, words.assumed_value(a), words.origin(a)] for a in shown)  # the four costs have their own rows
     return Group(
         title,
-        *([_table(["assumption", "value", "from"], "<><", assumed), ""] if plan.assumptions else []),
+        _table(["assumption", "value", "from"], "<><", assumed),
+        "",
         _laid_out({"Levers": list(_levers(plan)), **_four_costs(plan), **_headline(plan)}),
     )
 

@@ -160,7 +160,7 @@ class ProfileContext(Spec):
 
 
 class Drafted(Spec):
-    value: Amount
+    value: Annotated[Amount | Name, Field(union_mode="left_to_right")]
     phrase: Name | None = None
     """The task's words. With none, the value is a default."""
 

@@ -1,0 +1,96 @@
+"""The editor's routes. They keep nothing, read no file that a request names, and call no model."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from importlib.resources import files
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ValidationError
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Json
+from tokenfloor.planning.drafting import draft
+from tokenfloor.spec.profile_file import read_profile
+from tokenfloor.web.editor.view import editor_view
+
+MAX_BODY_BYTES = 500_000
+MAX_WAITING = 8
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/editor.css": ("editor.css", "text/css"),
+    "/editor.js": ("editor.js", "text/javascript"),
+    "/example.yaml": ("example.yaml", "text/plain"),
+}
+
+B = TypeVar("B", bound=BaseModel)
+
+
+class _Edited(BaseModel):
+    profile: str
+    overrides: dict[str, str] = {}
+
+
+class _Task(BaseModel):
+    task: str
+
+
+def editor_app() -> web.Application:
+    """To be mounted at any path that ends in a slash."""
+    app, desk = web.Application(), _Desk()
+    for path, (name, content_type) in _FILES.items():
+        app.router.add_get(path, _file(name, content_type))
+    app.router.add_post("/price", desk.handler(_Edited, _price))
+    app.router.add_post("/draft", desk.handler(_Task, lambda body: {"profile": draft(body.task)}))
+    return app
+
+
+def _price(body: _Edited) -> Json:
+    return editor_view(read_profile(body.profile, "profile", [f"{n}={value}" for n, value in body.overrides.items()]))
+
+
+def _file(name: str, content_type: str) -> Handler:
+    text = (files(__package__) / "page" / name).read_text(encoding="utf-8")
+
+    async def serve(_: web.Request) -> web.Response:
+        return web.Response(text=text, content_type=content_type)
+
+    return serve
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status)
+
+
+class _Desk:
+    """Works on one request at a time, off the loop that also serves metrics."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._waiting = 0
+
+    def handler(self, shape: type[B], work: Callable[[B], Json]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            if request.content_type != "application/json":
+                return _refusal(415, "send application/json")
+            try:
+                body = shape.model_validate_json(await request.clone(client_max_size=MAX_BODY_BYTES).read())
+            except web.HTTPRequestEntityTooLarge:
+                return _refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES:,} bytes")
+            except ValidationError:
+                return _refusal(400, f"send a JSON object with {' and '.join(shape.model_fields)}, as text")
+            if self._waiting >= MAX_WAITING:
+                return _refusal(503, "the editor is busy; try again")
+            self._waiting += 1
+            try:
+                async with self._turn:
+                    return web.json_response(await asyncio.to_thread(work, body))
+            except InputError as error:
+                return _refusal(422, re.sub(r"(?m)^--set:\d+: (roles\.)?", "", str(error)))
+            finally:
+                self._waiting -= 1
+
+        return handle

@@ -1,0 +1,119 @@
+from contextlib import suppress
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.planning.profiles import ledger_of, named, plan_of
+from tokenfloor.core.errors import InputError
+from tokenfloor.planning.drafting import draft
+
+STEPS = """\
+name: steps
+scenarios: 1
+turns: 1
+roles:
+  agent:
+    instruction_tokens: 100
+    query_tokens: 10
+    output_tokens: 50
+    price: {input: 10, output: 10}
+    cheaper_price: {input: 1, output: 1}
+    tools:
+      search: {definition_tokens: 20, result_tokens: 200, fee_usd: 0.5}
+      read: {definition_tokens: 30, result_tokens: 1000}
+    steps:
+      - {tool: search, output_tokens: 5}
+      - {repeat: 2, steps: [{tool: read, output_tokens: 5}]}
+"""
+CONTRACTS = "read ten contracts and prepare a report"
+
+
+def histories(*overrides):
+    return [line.history_tokens for line in ledger_of(STEPS, *overrides)]
+
+
+def test_each_step_carries_what_came_before():
+    assert histories() == [0, 205, 1210, 2215]
+    assert histories("turns=2")[4:] == [2275, 2480, 3485, 4490]
+    plan = plan_of(STEPS)
+    assert (plan.usage.input_tokens, plan.usage.output_tokens, plan.tool_fees_usd) == (4270, 65, Decimal("0.5"))
+    assert plan.cost_usd == Decimal("0.54335")
+
+
+def test_a_window_discards_and_adds_no_call():
+    assert histories("context.window_tokens=1000") == [0, 205, 1000, 1000]
+    assert histories("turns=2", "context.window=1") == histories() * 2
+
+
+def test_a_fallback_bills_both_requests_and_the_tool_once():
+    assert histories("steps.1.fallback=true") == [0, 0, 205, 1210, 2215]
+    assert plan_of(STEPS, "steps.1.fallback=true").cost_usd - plan_of(STEPS).cost_usd == Decimal("0.00165")
+
+
+def test_a_bounded_decision_is_cheaper_and_a_hypothesis():
+    bounded = "steps.1.bounded_decision=true"
+    plan = plan_of(STEPS, bounded)
+    assert plan_of(STEPS).cost_usd - plan.cost_usd == 165 * Decimal("0.000009")
+    assert [a.name for a in plan.assumptions if a.hypothesis] == ["agent.steps.1.bounded_decision"]
+    models = [line.model for line in ledger_of(STEPS, bounded, "steps.1.fallback=true")]
+    assert models == ["cheaper", "agent", "agent", "agent", "agent"]
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        (CONTRACTS, {"agent.steps.1.repeat": (10, "ten contracts")}),
+        ("Read 1,200 emails.", {"agent.steps.1.repeat": (1200, "1,200 emails")}),
+        ("classify two hundred and fifty tickets", {"agent.steps.1.repeat": (250, "two hundred and fifty tickets")}),
+        (
+            "review a dozen 20-page leases, then write a 600-word memo",
+            {
+                "agent.steps.1.repeat": (12, "a dozen"),
+                "agent.steps.1.result_tokens": (13_000, "20-page"),
+                "agent.output_tokens": (800, "600-word"),
+            },
+        ),
+        (
+            "fetch twenty-five pages and 3 feeds; 40 scenarios at 400k tokens per minute",
+            {
+                "agent.steps.1.repeat": (25, "twenty-five pages"),
+                "agent.steps.2.repeat": (3, "3 feeds"),
+                "scenarios": (40, "40 scenarios"),
+                "limits.tokens_per_minute": (400_000, "400k tokens per minute"),
+            },
+        ),
+        ("read the 2024 accounts", {}),
+    ],
+)
+def test_a_draft_gives_each_quantity_its_phrase_and_labels_the_rest(task, expected):
+    assumed = plan_of(draft(task)).assumptions
+    assert {a.name: (a.value, a.detail) for a in assumed if a.source == "phrase" and ".tool" not in a.name} == expected
+    assert {a.source for a in assumed} <= {"phrase", "default"}
+
+
+def test_words_that_no_rule_reads_are_reported():
+    notices = " ".join(plan_of(draft("read five leases twice, ponder deeply and write 3 memos")).notices)
+    assert all(f'"{words}"' in notices for words in ("twice", "ponder deeply", "3 memos"))
+
+
+def test_an_edited_quantity_loses_its_phrase_and_a_reviewed_draft_is_a_profile():
+    text = draft(CONTRACTS)
+    assert (plan_of(text).basis, plan_of(text).usage.calls) == ("draft", 11)
+    edited = plan_of(text.replace("repeat: 10", "repeat: 4").replace("reviewed: false", "reviewed: true"))
+    assert (edited.basis, named(edited.assumptions)["agent.steps.1.repeat"].source) == ("profile", "profile")
+
+
+WORDS = "read \u017fearch \u017fix f\u0130ve and a hundred 0 7 1.5k pages turns , null #1 : *"
+
+
+@given(st.text(max_size=40) | st.lists(st.sampled_from(WORDS.split()), max_size=8).map(" ".join))
+def test_any_sentence_is_drafted_or_refused(task):
+    with suppress(InputError):
+        assert plan_of(draft(task)).cost_usd > 0
+
+
+def test_a_summary_is_never_left_to_the_cheaper_model():
+    lines = ledger_of(STEPS, "steps.2.steps.1.bounded_decision=true", "context.summarise_after_tokens=1000")
+    assert {line.model for line in lines if line.step == "summary"} == {"agent"}
