@@ -117,3 +117,9 @@ def test_any_sentence_is_drafted_or_refused(task):
 def test_a_summary_is_never_left_to_the_cheaper_model():
     lines = ledger_of(STEPS, "steps.2.steps.1.bounded_decision=true", "context.summarise_after_tokens=1000")
     assert {line.model for line in lines if line.step == "summary"} == {"agent"}
+
+
+def test_a_default_that_no_step_uses_is_not_listed():
+    name = "agent.tools.read.result_tokens"
+    assert name not in named(plan_of(draft(CONTRACTS)).assumptions)
+    assert named(plan_of(draft(CONTRACTS), "steps.1.result_tokens=").assumptions)[name].value == 500

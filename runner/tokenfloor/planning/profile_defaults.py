@@ -102,9 +102,18 @@ def _default_matters(profile: Profile, name: str, value: Any) -> bool:
         return bool(profile.context.summarise_after_tokens)
     if last == "calls_per_turn":
         return profile.roles.agent.steps is None
+    if last == "result_tokens" and name.startswith("roles.agent.tools."):
+        return name in _results_left_to_tools(profile.roles.agent.steps or [])
     if name == "context.window":
         return not profile.context.policies
     return bool(value) or name in _SHOWN_WHEN_EMPTY or last in _SHOWN_WHEN_DEFAULT
+
+
+def _results_left_to_tools(steps: list[Step]) -> Iterator[str]:
+    for step in steps:
+        yield from _results_left_to_tools(step.steps or [])
+        if step.tool and step.result_tokens is None:
+            yield f"roles.agent.tools.{step.tool}.result_tokens"
 
 
 def _leaves(name: str, value: Any, written: Any, is_stated: bool = True) -> Iterator[tuple[str, Any, bool]]:
