@@ -62,7 +62,7 @@ def _rise(change: Ratio | None, share: float, least: float = 0) -> str | None:
 
 def _gaps(a: Side, b: Side, pairs: int) -> Iterator[str]:
     """What is missing may be the regression itself."""
-    gate, total = b.run.manifest.suite.gate, len(b.outcomes)
+    gate, total = b.suite.gate, len(b.outcomes)
     errored = sum(outcome.status == "errored" for outcome in b.outcomes)
     if b.run.summary.state != "finished":
         yield f"the candidate is {b.run.summary.state}"

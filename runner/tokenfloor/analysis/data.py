@@ -38,7 +38,7 @@ class RunData:
     @property
     def arms(self) -> list[str | None]:
         """`[None]` for a suite without arms."""
-        return list(dict.fromkeys(outcome.arm for outcome in self.outcomes)) or [None]
+        return [*self.manifest.suite.arms] or [None]
 
 
 def scenario_means(values: Iterable[tuple[str, float | None]]) -> dict[str, float]:

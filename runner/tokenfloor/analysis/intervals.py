@@ -79,6 +79,7 @@ def ratio_of_totals(a: Values, b: Values, tail: float = TAIL) -> Bounds:
     # A few dear scenarios can make up most of a bill, and then the total rests on fewer than were run.
     shares = (a / total_a + b / total_b) / 2
     freedom = np.maximum(1, 1 / (shares**2).sum(-1) - 1)
-    margin = np.exp(np.minimum(stdtrit(freedom, 1 - tail) * error, 100))
+    quantile = stdtrit(freedom, 1 - 0.8 * tail)  # a little wider than t, for costs are skewed
+    margin = np.exp(np.minimum(quantile * error, 100))
     ratio = (total_b / total_a)[..., 0]
     return ratio / margin, ratio * margin

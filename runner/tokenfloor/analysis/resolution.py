@@ -9,6 +9,7 @@ import numpy as np
 from tokenfloor.analysis.intervals import Values, lower_bound
 
 POWER = 0.8
+_AIM = NormalDist().inv_cdf(0.85)  # above the power that is promised, since the noise is itself an estimate
 FIVE_POINTS = 0.05
 _MOST_SCENARIOS = 100_000  # five points never take more than a few thousand
 
@@ -56,5 +57,5 @@ def _is_found(change: Any, scenarios: int, pair_variance: Any, rate: Any) -> Any
     untouched = np.maximum(0, 1 - change / np.maximum(rate, 1 - rate))
     noise = np.minimum(untouched * pair_variance, 1 - change)
     spread = np.sqrt((noise + change * (1 - change)) / scenarios)
-    seen = np.maximum(0, change - NormalDist().inv_cdf(POWER) * spread - 0.5 / scenarios)  # flips come whole
+    seen = np.maximum(0, change - _AIM * spread - 0.5 / scenarios)  # flips come whole
     return lower_bound(scenarios, (1 + seen) / 2, (1 + 3 * seen + noise) / 4) > 0.5

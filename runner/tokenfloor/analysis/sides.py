@@ -7,7 +7,8 @@ from tokenfloor.analysis.data import RunData, scenario_means
 from tokenfloor.analysis.rates import user_left_goal
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome
-from tokenfloor.spec.suite import Speaker
+from tokenfloor.spec.speakers import Speaker
+from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel
 
 _MOST_NAMED = 5
@@ -17,6 +18,7 @@ _MOST_NAMED = 5
 class Side:
     name: str
     run: RunData
+    suite: Suite  # as its arm played it
     outcomes: tuple[Outcome, ...]
 
     @property
@@ -32,8 +34,8 @@ class Side:
 
 
 def side_of(run: RunData, arm: str | None = None, repeat: int | None = None) -> Side:
-    name, arms = run.manifest.run_id, [known for known in run.arms if known]
-    if arm is None and len(run.arms) > 1:
+    name, arms = run.manifest.run_id, list(run.manifest.suite.arms)
+    if arm is None and len(arms) > 1:
         raise InputError(f"Run {name!r} has arms. Name one, as in {name}@{arms[0]}; they are {', '.join(arms)}.")
     if arm is not None and arm not in arms:
         raise InputError(f"Run {name!r} has no arm {arm!r}; it has {', '.join(arms) or 'none'}.")
@@ -41,12 +43,13 @@ def side_of(run: RunData, arm: str | None = None, repeat: int | None = None) -> 
     if repeat is not None and not outcomes:
         last = max((outcome.repeat for outcome in run.outcomes), default=0)
         raise InputError(f"Run {name!r} has no repeat {repeat}; repeats count from 1, and its last is {last}.")
-    return Side(name + (f"@{arm}" if arm else "") + (f"#{repeat}" if repeat else ""), run, outcomes)
+    name += (f"@{arm}" if arm else "") + (f"#{repeat}" if repeat else "")
+    return Side(name, run, run.manifest.suite.arm(arm or next(iter(arms), None)), outcomes)
 
 
 def agent_was_repriced(a: Side, b: Side) -> bool:
     """Then a change of cost is the price list's doing, and only tokens speak of the agent."""
-    first, second = (side.model(side.run.manifest.suite.agent) for side in (a, b))
+    first, second = (side.model(side.suite.agent) for side in (a, b))
     return bool(first and second and first.name == second.name and _prices(first) != _prices(second))
 
 
@@ -84,7 +87,7 @@ def _of_scenarios(a: Side, b: Side) -> Iterator[str]:
 
 
 def _of_roles(a: Side, b: Side) -> Iterator[str]:
-    first, second = a.run.manifest.suite, b.run.manifest.suite
+    first, second = a.suite, b.suite
     if first.judge and second.judge and first.judge.rubric != second.judge.rubric:
         yield "The rubric differs, so scores and verdicts were not measured alike."
     if _settings(a, first.judge) != _settings(b, second.judge):

@@ -1,5 +1,6 @@
 """Scenarios drafted from recordings. The opening is the user's own, word for word."""
 
+import math
 from typing import TextIO
 
 import yaml
@@ -24,18 +25,15 @@ class Drafts:
         """One for each scenario, from the first of its conversations that has an opening."""
         if recording.scenario not in self.written and recording.turns and recording.turns[0].user.strip():
             self.written.add(recording.scenario)
-            self._file.write("\n" + yaml.dump([_draft(recording)], Dumper=_Dumper, **_LAYOUT))
+            self._file.write("\n")
+            yaml.dump([_draft(recording)], self._file, _Dumper, allow_unicode=True, sort_keys=False, width=math.inf)
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text of several lines, where other styles would change some kinds of line break."""
+    """Where text needs quotes they are double, since single ones would change some kinds of line break."""
 
     def choose_scalar_style(self) -> str:
-        style = str(super().choose_scalar_style())  # type: ignore[no-untyped-call]
-        return '"' if style else style
-
-
-_LAYOUT: Json = {"allow_unicode": True, "sort_keys": False, "width": float("inf")}
+        return '"' if super().choose_scalar_style() else ""
 
 
 def _draft(recording: Recording) -> Json:

@@ -21,6 +21,8 @@ class _Expected:
 class Intake:
     def __init__(self, suite: Suite | None) -> None:
         stated = suite.scenarios if suite else []
+        if coded := next((s.id for s in stated for check in s.checks if check.python), None):
+            raise InputError(f"Scenario {coded!r} has a `python` check, which runs only while a suite is played.")
         self._by_id = {scenario.id: scenario for scenario in stated}
         openings = Counter(scenario.script.get(1) for scenario in stated)
         self._by_opening = {s.script[1]: s for s in stated if 1 in s.script and openings[s.script[1]] == 1}

@@ -127,8 +127,9 @@ def _usage(record: Json, written: list[Json]) -> Usage | None:
 
 def _usage_in(holder: Json) -> Usage | None:
     counts = as_object(holder.get("usage"))
-    api = "chat" if "prompt_tokens" in counts else "responses" if "input_tokens_details" in counts else "messages"
-    return read_usage(api, holder)
+    if "input_tokens_details" in counts:  # its `input_tokens` includes the cached ones, and Messages' does not
+        return read_usage("responses", holder)
+    return read_usage("chat" if "prompt_tokens" in counts else "messages", holder)
 
 
 def _is_whole(value: object) -> bool:

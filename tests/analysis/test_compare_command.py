@@ -1,0 +1,44 @@
+import shutil
+
+import pytest
+
+from tests.support.project import Project, config_for, suite_of
+from tokenfloor.analysis import analyse
+from tokenfloor.cli.commands.compare import split_name
+from tokenfloor.runs.results import read_results
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("night", ("night", None, None)),
+        ("night@short#2", ("night", "short", 2)),
+        ("./ci@2#1", ("./ci@2#1", None, None)),
+        ("./ci@2#1@short#3", ("./ci@2#1", "short", 3)),
+        ("./no@such/folder", ("./no@such/folder", None, None)),
+    ],
+)
+def test_a_folder_that_exists_is_taken_whole(name, parts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ci@2#1").mkdir()
+    assert split_name(name) == parts
+
+
+def test_a_longer_prompt_fails_the_gate_against_a_kept_baseline(tmp_path, sandbox):
+    with Project(tmp_path, config_for(sandbox()), suite_of(8, turns=2)) as project:
+        assert project.run("before").status == 0
+        archive = project.archive("before")
+        run = read_results(archive)
+        assert sum(spend.cost_usd for spend in run.spend.values()) == pytest.approx(run.summary.cost_usd)
+        assert analyse(run).latency.turns == 16
+        shutil.move(archive.folder, tmp_path / "baseline")
+        project.write(suite=suite_of(8, turns=2, agent={"system": "You help, and at length. " * 40}))
+        assert project.run("after").status == 0
+
+        gated = project.cli("compare", "./baseline", "after", "--gate", "--json")
+        assert (gated.status, gated.json["verdict"], gated.json["cheaper"]) == (1, "within noise", "a")
+        assert gated.json["pass_rate"].keys() >= {"a", "b", "difference", "low", "high"}
+        lenient = ("--tolerate", "cost=9000", "--tolerate", "latency=inf")
+        assert project.cli("compare", "./baseline", "after", "--gate", *lenient).status == 0
+        wrong = project.cli("compare", "./baseline", "after", "--gate", "--tolerate", "costs=5")
+        assert wrong.status == 2 and "costs=5" in wrong.stderr

@@ -1,0 +1,127 @@
+import io
+import random
+
+import pytest
+
+from tests.analysis.builders import graded, played, run_of
+from tokenfloor.analysis.baseline import Tolerance
+from tokenfloor.analysis.comparison import compare
+from tokenfloor.analysis.sides import side_of
+from tokenfloor.core.errors import InputError
+from tokenfloor.reports.comparison import comparison_view
+from tokenfloor.reports.comparison_markdown import comparison_markdown
+from tokenfloor.reports.screen import rendered
+
+JUDGE = {"model": "m", "rubric": "Be fair."}
+
+
+def compared(a, b, both=None, **of_b):
+    return compare(side_of(run_of(a, "a", **both or {})), side_of(run_of(b, "b", **(both or {}) | of_b)), Tolerance())
+
+
+def spending(seed, cost=1, seconds=1, scenarios=40, noise=0.1):
+    rng = random.Random(seed)
+    return [
+        played(n, cost=cost * (1 + n) * rng.gauss(1, noise), tokens=100, seconds=[seconds * rng.gauss(1, noise)])
+        for n in range(scenarios)
+    ]
+
+
+def test_one_version_can_be_cheaper_and_the_other_faster():
+    a = [played(n, tokens=t, seconds=[ms / 1000]) for n, (t, ms) in enumerate([(120, 80), (90, 110), (150, 70)])]
+    b = [played(n, tokens=t, seconds=[ms / 1000]) for n, (t, ms) in enumerate([(80, 140), (70, 130), (60, 160)])]
+    found = compared(a, b)
+    assert (found.verdict, found.cheaper, found.faster, found.cost_usd) == ("within noise", "b", "a", None)
+    assert (3 * found.tokens.a, 3 * found.tokens.b) == (360, 210)
+    assert (3 * found.latency_seconds.a, 3 * found.latency_seconds.b) == pytest.approx((0.26, 0.43))
+    assert "could have missed any change" in "".join(comparison_markdown(found))
+
+
+@pytest.mark.parametrize(("flips", "verdict", "status"), [(5, "within noise", 0), (6, "worse", 1)])
+def test_six_scenarios_that_all_flip_one_way_are_beyond_noise(flips, verdict, status):
+    found = compared(graded(*"P" * 40), graded(*"F" * flips, *"P" * (40 - flips)))
+    assert (found.verdict, found.gate.exit_status, len(found.flipped)) == (verdict, status, flips)
+    assert found.pass_rate.difference == -flips / 40
+
+
+def test_an_improvement_is_better_and_passes():
+    found = compared(graded(*"F" * 10), graded(*"P" * 10))
+    assert (found.verdict, found.gate.result) == ("better", "passed")
+
+
+@pytest.mark.parametrize(("change", "word"), [({"cost": 1.7}, "cost rose"), ({"seconds": 2}, "latency rose")])
+def test_the_gate_fails_a_right_answer_that_is_dear_or_slow(change, word):
+    gate = compared(spending(0), spending(1, **change)).gate
+    assert gate.result == "failed" and word in gate.reasons[0]
+
+
+def test_the_gate_fails_on_scores_alone_and_the_turn_is_shown():
+    found = compared(*([played(n, scores=[5, last]) for n in range(20)] for last in (5, 3)))
+    assert found.gate.reasons == ("the mean score fell from 5.00 to 4.00",)
+    assert [change.verdict for change in found.score_by_turn.values()] == ["within noise", "worse"]
+
+
+def test_the_gate_lets_by_what_is_certain_but_trivial():
+    found = compared(spending(0, seconds=0.002, noise=0.001), spending(1, cost=1.02, seconds=0.01, noise=0.001))
+    assert (found.cost_usd.verdict, found.latency_seconds.verdict, found.gate.result) == ("worse", "worse", "passed")
+
+
+def test_the_gate_seldom_fails_on_noise():
+    gates = (compared(*(spending(2 * n + m, scenarios=8, noise=0.25) for m in (0, 1))).gate for n in range(60))
+    assert sum(gate.result != "passed" for gate in gates) <= 3
+
+
+def test_a_new_price_list_is_not_the_agents_regression():
+    found = compared(spending(0), spending(0, cost=2), price=2)
+    assert (found.gate.result, found.cheaper) == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "run"),
+    [
+        (graded(*"PPPP"), {"state": "stopped"}),
+        (graded(*"PPPE"), {}),
+        (graded(*["PEE"] * 4), {"gate": {"max_errored": 1}}),
+        (graded(*"EEEE"), {}),
+        (graded(*"UUUU"), {}),
+        (graded("P"), {}),
+    ],
+)
+def test_an_incomplete_candidate_never_passes(candidate, run):
+    assert compared(graded(*"PPPP"), candidate, **run).gate.exit_status == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"judge": JUDGE | {"rubric": "Be kind."}}, "The rubric differs"),
+        ({"judge": JUDGE | {"from_turn": 5}}, "The judge differs"),
+        ({"goal": "Another."}, "The scenarios differ"),
+        ({"price": 2}, "The prices differ"),
+    ],
+)
+def test_it_says_what_else_differs(change, said):
+    assert compared(graded("P"), graded("P"), {"judge": JUDGE}).caveats == ()
+    assert {c[: len(said)] for c in compared(graded("P"), graded("P"), {"judge": JUDGE}, **change).caveats} == {said}
+
+
+def test_arms_and_repeats_are_chosen_by_name():
+    run = run_of([*graded("PF", arm="x"), *graded("FP", arm="y")], arms={"x": {}, "y": {"judge": JUDGE}})
+    found = compare(side_of(run, "x", 1), side_of(run, "y", 1))
+    assert (found.b.name, found.pass_rate.difference) == ("run@y#1", -1)
+    assert found.caveats[0].startswith("The judge differs")
+    for wrong, said in (((), "Name one"), (("z",), "no arm 'z'"), (("x", 0), "no repeat 0")):
+        with pytest.raises(InputError, match=said):
+            side_of(run, *wrong)
+
+
+def test_runs_with_no_scenario_in_common_are_refused():
+    with pytest.raises(InputError, match="nothing to pair"):
+        compared([played("x")], [played("y")])
+
+
+def test_a_scenarios_name_stays_text():
+    name = "`<b>[red]@all\u202e"
+    found = compared([played(name)], [played(name, "F")])
+    assert "- **Now fail**: `` 1 scenario: `<b>[red]@all\\u202e ``" in list(comparison_markdown(found))
+    assert "`<b>[red]@all\\u202e" in "".join(rendered(comparison_view(found), io.StringIO()))
