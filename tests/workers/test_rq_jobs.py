@@ -3,9 +3,10 @@
 import asyncio
 import os
 from contextlib import contextmanager
-from threading import Event, Thread
+from threading import Barrier, Event, Thread
 
 import pytest
+from redis import Redis
 from rq import Callback, Worker
 from rq.job import Job
 
@@ -60,6 +61,14 @@ def test_rq_sees_the_worker_and_its_jobs_and_capacity_bounds_them(queue, monkeyp
         wait_until(lambda: not queue.connection.keys("rq:job:*"))
     assert sorted(played) == [("run", number, 1) for number in range(3)]
     assert Worker.all(queue=queue) == []
+
+
+def test_many_jobs_can_end_at_the_same_moment(queue, redis_url):
+    together = Barrier(100)
+    for number in range(together.parties):
+        queue.enqueue(JOB_FUNCTION, "run", number, 1, result_ttl=0)
+    with serving(queue, lambda *job: together.wait(), together.parties), Redis.from_url(redis_url) as client:
+        wait_until(lambda: not client.keys("rq:job:*"))
 
 
 def test_a_job_that_names_another_function_or_a_callback_runs_nothing(queue, tmp_path):

@@ -20,7 +20,7 @@ def private_queue_name() -> str:
 
 
 def open_queue(redis_url: str, name: str) -> Queue:
-    pool = BlockingConnectionPool.from_url(redis_url, max_connections=6, timeout=None, socket_timeout=30)
+    pool = BlockingConnectionPool.from_url(redis_url, max_connections=12, timeout=None, socket_timeout=30)
     return Queue(name, connection=Redis.from_pool(pool), serializer=JSONSerializer)
 
 

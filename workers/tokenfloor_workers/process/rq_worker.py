@@ -13,6 +13,7 @@ from rq.executions import Execution
 from rq.job import Job
 from rq.serializers import JSONSerializer
 from rq.timeouts import BaseDeathPenalty
+from rq.utils import now
 from rq.worker import BaseWorker
 
 from tokenfloor.runs.queue import JOB_FUNCTION
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 # RQ's own heartbeats only keep `rq info` true. Lost conversations come back by their leases, much sooner.
 HEARTBEAT_SECONDS = 60
 DEQUEUE_SECONDS = 1
+# RQ holds one connection while it asks for another, so many jobs that ended together would deadlock on the pool.
+BOOKKEEPERS = 2
 
 Play = Callable[[str, int, int], None]
 
@@ -59,6 +62,7 @@ class ThreadedWorker(BaseWorker):
         self.log.setLevel(logging.WARNING)
         self._play = play
         self._places = threading.Semaphore(capacity)
+        self._bookkeeping = threading.Semaphore(BOOKKEEPERS)
         self._threads: dict[threading.Thread, tuple[Job, Execution]] = {}
         self._beaten_at = time.monotonic()
         self.stopping = threading.Event()
@@ -84,9 +88,12 @@ class ThreadedWorker(BaseWorker):
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return 3 * HEARTBEAT_SECONDS
 
+    def handle_execution_ended(self, job: Job, queue: Queue, heartbeat_ttl: int) -> None:
+        job.ended_at = now()  # without RQ's last heartbeat, which buys time for callbacks
+
     def execute_job(self, job: Job, queue: Queue) -> None:
         assert isinstance(job, PlayJob)
-        job.play, job.redis_server_version = self._play, self.get_redis_server_version()  # type: ignore[no-untyped-call]
+        job.play, job.redis_server_version = self._play_aside, self.get_redis_server_version()  # type: ignore[no-untyped-call]
         execution = self.prepare_execution(job)
         thread = threading.Thread(target=self._perform, args=(job, queue, execution), daemon=True)
         self._threads[thread] = (job, execution)
@@ -118,12 +125,19 @@ class ThreadedWorker(BaseWorker):
 
     def _perform(self, job: Job, queue: Queue, execution: Execution) -> None:
         try:
-            with suppress(*UNREACHABLE):
+            with self._bookkeeping, suppress(*UNREACHABLE):
                 self.perform_job(job, queue, execution)
         finally:
             self.executions.pop(execution.id, None)
             del self._threads[threading.current_thread()]
             self._places.release()
+
+    def _play_aside(self, run_id: str, number: int, epoch: int) -> None:
+        self._bookkeeping.release()
+        try:
+            self._play(run_id, number, epoch)
+        finally:
+            self._bookkeeping.acquire()
 
     def _keep_house(self) -> None:
         if time.monotonic() - self._beaten_at < HEARTBEAT_SECONDS:
