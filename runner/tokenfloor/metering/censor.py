@@ -1,5 +1,7 @@
 """Keeps a secret out of a stream even when it comes a few characters to an event."""
 
+import re
+
 from tokenfloor.providers.events import Event
 
 _TELLING = 4  # fewer of a secret's first characters than this are in ordinary words, and tell nothing
@@ -10,10 +12,15 @@ class Censor:
 
     def __init__(self, secrets: list[str]) -> None:
         self._secrets = secrets
+        self._starts = re.compile("|".join(re.escape(secret[:_TELLING]) for secret in secrets)) if secrets else None
         self._held: list[Event] = []
         self._passed = ""  # the last few characters that have gone out
 
     def feed(self, event: Event) -> list[Event]:
+        text = self._passed + event.text
+        if not self._held and not (self._starts and self._starts.search(text)):
+            self._passed = text[1 - _TELLING :]
+            return [event]
         self._held.append(event)
         if len(self._held) > 1 and not event.text:
             return []

@@ -16,6 +16,7 @@ from tokenfloor.spec.secrets import headers_of, secret_of
 
 TOKEN_SECONDS = 30 * 60  # for a token that does not say when it expires
 COMMAND_SECONDS = 60
+LONG_SECRET = 16
 
 
 class Credentials:
@@ -44,12 +45,13 @@ class Credentials:
     @property
     def long_secrets(self) -> list[str]:
         """Those that cannot be ordinary words, as a local server's stand-in secret can."""
-        return [secret for secret in self._secrets if len(secret) >= 16]
+        return [secret for secret in self._secrets if len(secret) >= LONG_SECRET]
 
     def scrub_body(self, body: bytes) -> bytes:
         """Only whole secrets of a real length, since a model's words must otherwise stay as they are."""
-        for secret in self.long_secrets:
-            body = body.replace(secret.encode(), b"[secret]")
+        for secret in self._secrets:
+            if len(secret) >= LONG_SECRET:
+                body = body.replace(secret.encode(), b"[secret]")
         return body
 
     def scrub_error(self, body: bytes) -> bytes:

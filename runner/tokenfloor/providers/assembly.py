@@ -25,7 +25,8 @@ class Assembly:
 
     def feed(self, event: Event) -> None:
         data, kind = event.data, event.data.get("type")
-        self._usage.feed(data)
+        if b'usage"' in event.payload:
+            self._usage.feed(data)
         self.written_bytes += len(event.text.encode())
         if data.get("error") or kind in ("error", "response.failed"):
             self.error = event.payload
@@ -44,8 +45,8 @@ class Assembly:
         for choice in as_objects(data.get("choices")):
             self.begun = True
             self.said_all = bool(choice.get("finish_reason"))
-            if not choice.get("index"):
-                for piece in as_objects(as_object(choice.get("delta")).get("tool_calls")):
+            if not choice.get("index") and "tool_calls" in as_object(choice.get("delta")):
+                for piece in as_objects(choice["delta"]["tool_calls"]):
                     self._chat_call(piece)
 
     def _chat_call(self, piece: Json) -> None:

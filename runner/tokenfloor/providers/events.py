@@ -18,20 +18,19 @@ class Event:
     payload: bytes  # empty for a comment
     data: Json
     text_at: tuple[Json, str] | None  # where in `data` the model's next words are
+    text: str
 
     @classmethod
     def read(cls, raw: bytes) -> "Event":
-        payload = b"\n".join(_DATA.findall(raw))
+        one_line = raw.startswith(b"data: ") and raw.find(b"\n") == len(raw) - 2
+        payload = raw[6:-2] if one_line else b"\n".join(_DATA.findall(raw))
         data = as_object(parse(payload))
-        return cls(raw, payload, data, _text_at(data))
-
-    @property
-    def text(self) -> str:
-        return self.text_at[0][self.text_at[1]] if self.text_at else ""
+        at = _text_at(data)
+        return cls(raw, payload, data, at, at[0][at[1]] if at else "")
 
     def rewrite(self, text: str) -> None:
         if self.text_at:
-            self.text_at[0][self.text_at[1]] = text
+            self.text_at[0][self.text_at[1]] = self.text = text
             self.payload = serialise(self.data)
             name = b"".join(line for line in self.raw.splitlines(keepends=True) if line.startswith(b"event:"))
             self.raw = name + b"data: " + self.payload + b"\n\n"
@@ -42,7 +41,7 @@ def _text_at(data: Json) -> tuple[Json, str] | None:
         return data, "delta"
     choices = as_objects(data.get("choices"))
     delta = as_object((choices[0] if choices else data).get("delta"))
-    if calls := as_objects(delta.get("tool_calls")):
+    if "tool_calls" in delta and (calls := as_objects(delta["tool_calls"])):
         delta = as_object(calls[0].get("function"))
     for name in _TEXT_FIELDS:
         if (text := delta.get(name)) and isinstance(text, str):
@@ -55,6 +54,8 @@ class Splitter:
         self.rest = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if not self.rest and b"\r" not in chunk and 0 <= chunk.find(b"\n\n") == len(chunk) - 2:
+            return [chunk]  # the usual case: one whole event
         searched, start, events = max(0, len(self.rest) - 3), 0, []
         self.rest += chunk
         while found := _BLANK_LINE.search(self.rest, max(start, searched)):

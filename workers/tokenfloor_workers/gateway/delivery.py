@@ -46,6 +46,7 @@ class Delivery:
         # The official Python SDKs skip interim responses. Some other clients would take one for the reply.
         self._takes_interim = headers.get("x-stainless-lang") == "python" and request.version == HttpVersion11
         self._quiet = False
+        self._sent = 0  # of the flight's events
 
     async def deliver(self) -> web.StreamResponse:
         with self._flight.listen(self._retries) as listener, suppress(ConnectionError):
@@ -62,14 +63,16 @@ class Delivery:
         self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick, listener)
 
     async def _follow(self, listener: Listener) -> web.StreamResponse:
-        flight, sent = self._flight, 0
+        flight = self._flight
         while True:
             listener.news.clear()
-            if sent < len(flight.events):
-                events, sent = b"".join(flight.events[sent:]), len(flight.events)
+            if self._sent < len(flight.events):
+                events, self._sent = b"".join(flight.events[self._sent :]), len(flight.events)
                 listener.got_events, self._quiet = True, False
                 flight.mark_delivered()
                 await (await self._begin()).write(events)
+                if self._sent == len(flight.events) and self._request.version == HttpVersion11:
+                    listener.write = self._write_chunk
             elif flight.outcome is not None:
                 return await self._finish(flight.outcome)
             elif self._quiet:
@@ -77,6 +80,12 @@ class Delivery:
                 await self._keep_alive()
             else:
                 await listener.news.wait()
+
+    def _write_chunk(self, events: bytes) -> None:
+        """Straight to the socket, which spares a wake of this task and a turn of the loop for every token."""
+        self._sent += 1
+        if (transport := self._request.transport) and not transport.is_closing():
+            transport.write(b"%x\r\n%b\r\n" % (len(events), events))
 
     async def _begin(self) -> web.StreamResponse:
         if self._response is None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tokenfloor.core.errors import CallFailed, Halted, TokenfloorError
@@ -23,6 +23,7 @@ class Listener:
     def __init__(self) -> None:
         self.news = asyncio.Event()
         self.got_events = False
+        self.write: Callable[[bytes], None] | None = None  # once it has caught up with the stream
 
 
 class Flight:
@@ -90,12 +91,13 @@ class Flight:
             self.outcome = self.outcome or Halted("the worker is stopping")
             self._errand = None  # a turn's requests together grow with the square of its calls
             self.watch.end_wait()
-            self._tell()
+            for listener in self._listeners:
+                listener.news.set()
 
     def _add(self, events: bytes) -> None:
         self.events.append(events)
-        self._tell()
-
-    def _tell(self) -> None:
         for listener in self._listeners:
-            listener.news.set()
+            if listener.write:
+                listener.write(events)
+            else:
+                listener.news.set()
