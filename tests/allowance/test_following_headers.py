@@ -49,8 +49,8 @@ async def test_a_header_does_not_give_back_what_later_calls_hold(redis_url):
 @pytest.mark.parametrize(("second", "pools"), [(left(99_000), 2), (left(30_000, limit=200), 2), (left(39_000), 1)])
 async def test_models_share_a_pool_until_their_headers_differ(redis_url, second, pools):
     async with client(redis_url, config_with(LIMITS)) as worker:
-        await worker.call(1_000, left(40_000))
-        for _ in range(2):
+        for _ in range(3):
+            await worker.call(1_000, left(40_000))
             await worker.call(1_000, second, model="b")
         assert len(await worker.pools()) == pools
         assert await level(worker) < 40_020

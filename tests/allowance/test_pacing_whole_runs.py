@@ -172,3 +172,10 @@ async def test_conversations_move_when_their_key_dies(redis_url, sandbox, monkey
     assert run.summary.conversations.passed == 8
     assert {row.key for row in run.ledger() if row.status == "ok"} == {"main"}
     assert any("moved to another key from key 'second'" in notice for notice in run.summary.notices)
+
+
+async def test_one_early_429_sets_no_pace(redis_url, sandbox):
+    refusal = Raw(429, {"retry-after-ms": "20"}, THROTTLED)
+    provider = sandbox(headers=False, intercept=lambda number, _: refusal if number == 2 else None)
+    run = await play(redis_url, config_for(provider), cases(20))
+    assert (run.summary.conversations.passed, run.summary.allowances) == (20, ())

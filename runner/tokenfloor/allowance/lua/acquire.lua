@@ -113,4 +113,5 @@ if (pools[1].paused_until or 0) > now and run[1] == 'running' then
   redis.call('HSET', keys.run, 'pause', pools[1].pause, 'paused_until', pools[1].paused_until)
 end
 save_account(account)
-return cjson.encode({account = account.id, answers = answers, wait = math.min(wait or 0, SILENT_SECONDS / 3)})
+wait = math.min(wait or 0, SILENT_SECONDS / 3, args.lease_seconds / 6)
+return cjson.encode({account = account.id, answers = answers, wait = wait})

@@ -7,9 +7,12 @@ local function meter_name(reading, route)
   return reading.for_key and name .. '@' .. route.credential or name
 end
 
+-- Where requests are checked over a slice of the window, the header's count is still the whole window's.
+local function is_sliced(reading, route) return reading.dimension == 'requests' and route.request_slice end
+
 -- How far the header is below (negative) or above the band.
 local function disagreement(meter, mark, reading, call)
-  if mark.window ~= meter.window then return 0 end
+  if mark.window ~= meter.window or is_sliced(reading, call.route) then return 0 end
   local own = mark.refund or 0
   local after_grant = mark.level + own + meter.synced - mark.synced
   local lowered = meter.lowered - mark.lowered - math.max(0, -own)
@@ -29,7 +32,7 @@ local function disagreement(meter, mark, reading, call)
     after_grant + raised + refilled + not_yet_charged(mark.unsettled, mark.unarrived),
     meter.level + not_yet_charged(meter.unsettled, unarrived(meter)))
   if meter.dimension == 'output_tokens' then highest = highest + mark.amount - own end
-  return math.max(0, reading.remaining - reading.coarseness - highest)
+  return math.max(0, math.min(capacity(meter), reading.remaining - reading.coarseness) - highest)
 end
 
 local function align_window(meter, reading, call)
@@ -59,7 +62,7 @@ end
 local function meter_for(pool, reading, route)
   local name = meter_name(reading, route)
   if not pool.meters[name] and reading.limit then
-    local sliced = reading.dimension == 'requests' and route.request_slice
+    local sliced = reading.period == 60 and is_sliced(reading, route)
     local daily = reading.period > 60
     pool.meters[name] = new_meter({dimension = reading.dimension, limit = reading.limit, period = reading.period,
       burst = daily and reading.period or route.burst * (sliced or 1),
@@ -77,7 +80,7 @@ local function sync(pool, marks, call)
     if meter then
       local unknown = pool.stale or not meter.heard or (reading.limit and reading.limit ~= meter.limit)
       if reading.limit then meter.limit, meter.source = reading.limit, 'provider' end
-      if not (reading.dimension == 'requests' and call.route.request_slice) then align_window(meter, reading, call) end
+      if not is_sliced(reading, call.route) then align_window(meter, reading, call) end
       if reading.remaining and unknown then
         local level = math.min(capacity(meter), reading.remaining - reading.coarseness) - meter.unsettled
         if meter.dimension == 'output_tokens' and call.charged then level = level - call.charged.output_tokens end

@@ -15,7 +15,10 @@ end
 -- How long a granted call may take to reach the provider's own meter.
 local function transit(meter) return math.min(2, meter.burst / 5) end
 
-local function unarrived(meter) return math.min(meter.unsettled, meter.recent) end
+-- What the provider may not have charged yet. Output is charged only as it is generated.
+local function unarrived(meter)
+  return meter.dimension == 'output_tokens' and meter.unsettled or math.min(meter.unsettled, meter.recent)
+end
 
 -- The provider's bucket may stay full until our calls arrive, and refills only from then on.
 local function ceiling(meter)

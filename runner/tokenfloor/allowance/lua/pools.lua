@@ -1,6 +1,6 @@
 -- Telling pools apart. Models share one until their headers show that they do not: the safe way to be wrong.
 -- A pool follows its leader's headers, and those of models that have agreed with it for long enough.
-local AGREEMENTS_TO_TRUST, ODDITIES_TO_LEAVE = 10, 2
+local AGREEMENTS_TO_TRUST, ODDITIES_TO_LEAVE = 10, 3
 
 local function same_limits(pool, call)
   for _, reading in ipairs(call.readings) do
@@ -53,7 +53,12 @@ local function pool_described(account, pool, marks, call)
     end
     local finding = compare_levels(pool, marks, call)
     model.agreed = finding == 'odd' and 0 or model.agreed + (finding == 'agrees' and 1 or 0)
-    model.odd = finding == 'odd' and model.odd + 1 or 0
+    -- An error of ours passes once the leader's headers have put it right, so only what outlasts them counts.
+    if finding ~= 'odd' then
+      model.odd = 0
+    elseif model.odd == 0 or pool.led_at > model.odd_at then
+      model.odd, model.odd_at = model.odd + 1, now
+    end
     if model.odd < ODDITIES_TO_LEAVE then return nil end
   end
 
