@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tokenfloor.core.record import Record
 from tokenfloor.core.usage import Role, Usage
@@ -92,6 +92,7 @@ class Summary(Record):
     reason: str = ""  # why it stopped, or what it is waiting for
     created_at: datetime
     conversations: Conversations
+    arms: dict[str, Conversations] = Field(default={})  # without `playing`
     progress: float  # the part of all turns that have been played
     usage: Calls
     cost_usd: Dollars | None

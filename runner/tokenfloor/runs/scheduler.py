@@ -10,6 +10,7 @@ from rq import Queue
 
 from tokenfloor.allowance.drawn import allowances_of
 from tokenfloor.core.summary import Allowance
+from tokenfloor.runs import routing
 from tokenfloor.runs.queue import enqueue, job_prefix
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
@@ -43,14 +44,23 @@ def wanted(manifest: Manifest, totals: Counter[str], allowances: Sequence[Allowa
     return conversations
 
 
+def most_at_once(manifest: Manifest, totals: Counter[str]) -> int | None:
+    """Arms are played side by side, so the lowest of their caps holds for all."""
+    caps = [arm.agent.max_at_once for arm in manifest.suite.played()]
+    if routing.unproven(manifest.suite, totals):
+        caps.append(routing.MOST_UNPROVEN)
+    return min(filter(None, caps), default=None)
+
+
 def _enough(just_busy: float) -> int:
     return math.ceil(OVERSUBSCRIPTION * just_busy) + 2
 
 
 async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int) -> Advance:
     """Safe to call at any time and from anywhere. `room` is how many conversations the workers can hold."""
-    count = wanted(manifest, await run.totals(), await allowances_of(run))
-    step = await run.advance(queue.name, queue.key, job_prefix(manifest), count, room)
+    totals = await run.totals()
+    count = wanted(manifest, totals, await allowances_of(run))
+    step = await run.advance(queue.name, queue.key, job_prefix(manifest), count, room, most_at_once(manifest, totals))
     if step.released:
         with suppress(*UNREACHABLE):  # they will be found missing, and released again
             await asyncio.to_thread(enqueue, queue, manifest, step.released)

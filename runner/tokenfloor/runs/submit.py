@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.providers.prices import price_of
-from tokenfloor.runs import scheduler
+from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.archive import folder_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
@@ -36,10 +36,11 @@ def freeze(suite: Suite, config: Config, run_id: str) -> Manifest:
     if folder_of(run_id).exists():
         raise id_in_use(run_id)
     models = {}
-    for name in suite.model_names().values():
+    # An own agent may call any model in the config.
+    for name in config.models if any(arm.agent.is_own for arm in suite.played()) else suite.all_model_names():
         model = config.models[name]
         models[name] = FrozenModel(name=model.name, prices={k: price_of(config.keys[k], model) for k in model.keys})
-    unpriced = [name for name, model in models.items() if None in model.prices.values()]
+    unpriced = [name for name in suite.all_model_names() if None in models[name].prices.values()]
     if unpriced and suite.gate and suite.gate.max_cost_usd:
         raise InputError(f"gate.max_cost_usd needs a price for model {unpriced[0]!r}; give it one in {config.path}")
     return Manifest(
@@ -48,14 +49,17 @@ def freeze(suite: Suite, config: Config, run_id: str) -> Manifest:
         created_at=datetime.now(UTC),
         suite=suite.model_copy(update={"scenarios": []}),
         scenario_count=len(suite.scenarios),
-        total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.repeats,
+        total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.conversations_each,
         models=models,
-        opening=_opening(suite, config),
+        opening=min(_opening(arm, config) for arm in suite.played()),
+        runs_code=code.runs_code(suite),
+        code=code.fingerprint(suite, config),
     )
 
 
 def check_models(manifest: Manifest, config: Config) -> None:
-    """A run must not go on with another model than it began with."""
+    """A run must not go on with another model than it began with, or with other code around it."""
+    code.check_code(manifest)
     for name, frozen in manifest.models.items():
         if name not in config.models or config.models[name].name != frozen.name:
             raise InputError(
@@ -85,4 +89,6 @@ def _opening(suite: Suite, config: Config) -> int:
             return scheduler.OVERSUBSCRIPTION * limits.max_in_flight
         rates.append(limits.tokens_per_minute or limits.input_tokens_per_minute)
     first_call_tokens = max(suite.agent.max_tokens, len(suite.agent.model_dump_json()) // 4)
+    if budget := suite.agent.budget:
+        first_call_tokens = budget.input_tokens // budget.calls + 1
     return scheduler.opening(sum(filter(None, rates)) or None, first_call_tokens)

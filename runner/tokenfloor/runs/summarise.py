@@ -20,13 +20,14 @@ from tokenfloor.core.summary import (
     ToolSpend,
 )
 from tokenfloor.core.usage import ROLES, Role
+from tokenfloor.runs import routing
 from tokenfloor.runs.gate import judge_run
 from tokenfloor.runs.notices import about_allowances
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.stale_cassettes import gathered
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
-from tokenfloor.store.totals import PICO
+from tokenfloor.store.totals import PICO, of_arm
 
 
 async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
@@ -57,6 +58,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
             playing=await run.db.zcard(run.keys.released) if live else 0,
             **{status: totals[status] for status in ("passed", "failed", "errored")},
         ),
+        arms={arm: _of_arm(manifest, totals, arm) for arm in manifest.suite.arms},
         progress=progress,
         usage=Calls(**{name: sum(getattr(spend, name) for spend in roles.values()) for name in Calls.model_fields}),
         cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), fees),
@@ -99,7 +101,21 @@ async def _notices(run: RunStore, manifest: Manifest, totals: Counter[str]) -> l
     notices = gathered(await run.fields(run.keys.notices), manifest.suite)
     if totals["estimated"]:
         notices.append(f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated.")
+    if totals["reported"]:
+        notices.append(
+            f"The agent's usage and cost in {totals['reported']:,} turns are as it reported them, not as measured. "
+            "Each such turn counts as one call."
+        )
+    if totals["budgeted"]:
+        notices.append(f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in.")
+    if await run.state() == "finished":
+        notices += routing.notices(manifest.suite, totals)
     return notices
+
+
+def _of_arm(manifest: Manifest, totals: Counter[str], arm: str) -> Conversations:
+    counts = {status: totals[of_arm(arm, status)] for status in ("passed", "failed", "errored")}
+    return Conversations(total=manifest.scenario_count * manifest.suite.repeats, **counts)
 
 
 def _spend(totals: Counter[str], role: Role) -> RoleSpend:

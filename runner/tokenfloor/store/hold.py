@@ -14,10 +14,11 @@ from tokenfloor.store import totals
 from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.run import RunStore
 
-_CLAIM, _RECORD, _CHECKPOINT, _LEAVE, _RENEW = (
-    Script("tokenfloor.store", name) for name in ("claim", "record", "checkpoint", "leave", "renew")
+_CLAIM, _RECORD, _CHECKPOINT, _LEAVE, _RENEW, _FORGET = (
+    Script("tokenfloor.store", name) for name in ("claim", "record", "checkpoint", "leave", "renew", "forget")
 )
 _JOURNAL = "call:"
+_OUTLASTS_A_RESTART = (_JOURNAL, "key:", "stalls", "holder", "claimed_epoch")
 
 
 def turns_in(fields: Mapping[str, str]) -> list[Turn]:
@@ -34,6 +35,10 @@ async def renew(db: Database, key: str, members: Iterable[str]) -> None:
 class Hold:
     def __init__(self, run: RunStore, number: int, epoch: int, found: dict[str, str]) -> None:
         self.run, self.number, self.epoch = run, number, epoch
+        self.keeps_journal = False  # to the end, for a conversation that can only start again from its first turn
+        self._begin_with(found)
+
+    def _begin_with(self, found: dict[str, str]) -> None:
         self.found = found  # what earlier holders left
         self._journalled = {field for field in found if field.startswith(_JOURNAL)}
         self._occurrences: Counter[str] = Counter()
@@ -71,11 +76,24 @@ class Hold:
         self, keep: Mapping[str, str], steps: Iterable[str], sums: Mapping[str, int] | None = None
     ) -> None:
         """Keep what these steps came to, in place of their replies."""
-        prefixes = tuple(f"{_JOURNAL}{step}:" for step in steps)
+        prefixes = () if keep and self.keeps_journal else tuple(f"{_JOURNAL}{step}:" for step in steps)
         drop = [field for field in self._journalled if field.startswith(prefixes)]
         self._journalled.difference_update(drop)
         if not await self._call(_CHECKPOINT, keep=keep, drop=drop, totals=totals.as_arguments(sums or {})):
             raise Halted("another worker has this conversation now")
+
+    async def reread(self) -> None:
+        """Go on as a new holder would: from the last checkpoint, and the replies since."""
+        self._begin_with(await self.run.fields(self.run.keys.conversation(self.number)))
+
+    async def restart(self) -> None:
+        """Drop every checkpoint. The journal stays, so whatever comes out the same again costs nothing."""
+        if fields := [field for field in self.found if not field.startswith(_OUTLASTS_A_RESTART)]:
+            await self.forget(fields, {"turns": -len(turns_in(self.found))})
+            await self.reread()
+
+    async def forget(self, fields: list[str], sums: Mapping[str, int] | None = None) -> None:
+        await self._call(_FORGET, fields=fields, totals=totals.as_arguments(sums or {}))
 
     async def finish(self, outcome: Outcome, unplayed_turns: int) -> None:
         """An errored conversation keeps its journal, so that `resume` need not pay for those replies again."""

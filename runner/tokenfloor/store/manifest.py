@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import Field
+
 from tokenfloor.core.money import Price
 from tokenfloor.core.record import Record
 from tokenfloor.spec.suite import Scenario, Suite
@@ -19,6 +21,7 @@ class Seat:
 
     scenario_index: int
     repeat: int
+    arm: str | None = None
 
 
 class Manifest(Record):
@@ -30,14 +33,24 @@ class Manifest(Record):
     total_turns: int  # at most
     models: dict[str, FrozenModel]
     opening: int  # how many conversations to start before anything has been measured
+    runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
+    code: dict[str, str] = Field(
+        default={}
+    )  # a digest of each of the user's files, by its path from the suite's folder
 
     @property
     def conversations(self) -> int:
-        return self.scenario_count * self.suite.repeats
+        return self.scenario_count * self.suite.conversations_each
 
     def seat(self, number: int) -> Seat:
-        repeat, index = divmod(number, self.scenario_count)
-        return Seat(index, repeat + 1)
+        """A scenario's arms sit side by side, and take turns to go first, so that none gets the quiet hour."""
+        arms: list[str | None] = [*self.suite.arms] or [None]
+        row, place = divmod(number, len(arms))
+        repeat, index = divmod(row, self.scenario_count)
+        return Seat(index, repeat + 1, arms[(place + index + repeat) % len(arms)])
 
     def name_of(self, number: int, scenario: Scenario) -> str:
-        return scenario.id if self.suite.repeats == 1 else f"{scenario.id}#{self.seat(number).repeat}"
+        seat = self.seat(number)
+        return (
+            scenario.id + (f"@{seat.arm}" if seat.arm else "") + (f"#{seat.repeat}" if self.suite.repeats > 1 else "")
+        )

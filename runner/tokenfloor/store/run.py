@@ -116,7 +116,9 @@ class RunStore:
             uncount=totals.as_arguments(counted),
         )
 
-    async def advance(self, queue: str, rq_queue: str, job_prefix: str, wanted: int, room: int) -> Advance:
+    async def advance(
+        self, queue: str, rq_queue: str, job_prefix: str, wanted: int, room: int, most: int | None = None
+    ) -> Advance:
         reply = await _ADVANCE(
             self.db,
             **self._naming(queue),
@@ -124,6 +126,7 @@ class RunStore:
             job_prefix=job_prefix,
             wanted=wanted,
             room=room,
+            most=most,
             lease_seconds=self.db.lease_seconds,
         )
         return Advance(reply["state"], reply["closing"], [(number, epoch) for number, epoch in reply["released"]])

@@ -11,14 +11,22 @@ PICO = 10**12  # money is summed in whole picodollars
 
 
 def of_row(row: LedgerRow) -> Counter[str]:
-    if row.role == "tool":  # which tells nothing of the providers' pace
-        answered = {"tool:calls": 1, "tool:pico": pico(row.cost_usd or Decimal(0))}
+    if row.role == "tool":  # its time keeps a conversation from the allowance, as a call's does
+        answered = {
+            "busy_ms": round(row.seconds * 1000),
+            "tool:calls": 1,
+            "tool:pico": pico(row.cost_usd or Decimal(0)),
+        }
         return Counter(answered if row.status == "ok" else {f"status:{row.status}": 1})
     sums = Counter({f"status:{row.status}": 1, "waited_ms": round(row.waited_seconds * 1000)})
     if row.status == "ok":
         sums["busy_ms"] = round(row.seconds * 1000)
         sums.update({f"{row.role}:{name}": count for name, count in row.usage})
-        sums.update({f"{row.role}:calls": 1, "estimated": int(row.estimated)})
+        sums[f"{row.role}:calls"] = 1
+        if row.reported:
+            sums["budgeted" if row.estimated else "reported"] = 1
+        else:
+            sums["estimated"] = int(row.estimated)
         sums.update({f"{row.role}:unpriced": 1} if row.cost_usd is None else {f"{row.role}:pico": pico(row.cost_usd)})
     return sums
 
@@ -28,12 +36,17 @@ def of_outcome(outcome: Outcome) -> Counter[str]:
     return Counter(
         {
             outcome.status: 1,
+            **({of_arm(outcome.arm, outcome.status): 1} if outcome.arm else {}),
             "scored": len(scores),
             "score_sum": sum(scores),
             "unscored": len(outcome.scores) - len(scores),
             "not_exercised": sum(not check.exercised for check in outcome.checks),
         }
     )
+
+
+def of_arm(arm: str, status: str) -> str:
+    return f"arm:{status}:{arm}"
 
 
 def pico(usd: Decimal) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenfloor.core.record import Json
 from tokenfloor_workers.host.environment import Overrides, environment
-from tokenfloor_workers.host.failures import CodeFailed, CodeRaised, Displaced
+from tokenfloor_workers.host.failures import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.processes import Process, Processes
 from tokenfloor_workers.host.scope import Scope
 
@@ -36,7 +36,6 @@ class Child:
         self._calls: dict[int, _Call] = {}
         self._numbers = itertools.count()
         self._unread = bytearray()
-        self._culprit_known = False
 
     @property
     def gone(self) -> bool:
@@ -103,8 +102,8 @@ class Child:
     def _loss(self) -> Exception:
         """Only a conversation that had the child to itself can be blamed for its end."""
         assert self._process
-        if self.admitted == 1 and not self._culprit_known:
-            return CodeFailed(f"lost its process, which {self._process.how_it_ended}", self._process.stderr)
+        if self.admitted == 1:
+            return CodeLost(f"lost its process, which {self._process.how_it_ended}", self._process.stderr)
         return Displaced()
 
     def _send(self, request: Json) -> None:
@@ -123,7 +122,6 @@ class Child:
             for number in self._calls.keys() & message["excuse"]:
                 self._calls[number].excused_seconds += message["seconds"]
             if message["given_up_seconds"] > GRACE_SECONDS:
-                self._culprit_known = True
                 self.kill()
         elif (call := self._calls.get(message["call"])) and not call.answer.done():
             call.answer.set_result(message)

@@ -2,25 +2,29 @@
 
 import os
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
+from tokenfloor.cassettes import ROUTE, ROUTE_VARIABLE
 from tokenfloor.spec.secrets import NO_KEY
 
-_ADDRESSES = {
-    "OPENAI_BASE_URL": "openai",
-    "OPENAI_API_BASE": "openai",  # LangChain's and LiteLLM's name
-    "ANTHROPIC_BASE_URL": "anthropic",
-    "ANTHROPIC_API_URL": "anthropic",  # LangChain's
-    "AZURE_OPENAI_ENDPOINT": "azure",
+_PATHS = {
+    "OPENAI_BASE_URL": "/v1",
+    "OPENAI_API_BASE": "/v1",  # LangChain's and LiteLLM's name
+    "ANTHROPIC_BASE_URL": "",
+    "ANTHROPIC_API_URL": "",  # LangChain's
+    "AZURE_OPENAI_ENDPOINT": "",
 }
 
 Overrides = Mapping[str, str | None]  # None removes a variable
 
 
-def towards(base_urls: Mapping[str, str]) -> dict[str, str | None]:
-    """`base_urls` are the gateway's, by provider."""
-    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"]))
-    addresses = {name: base_urls[provider] for name, provider in _ADDRESSES.items()}
-    return {**addresses, "NO_PROXY": direct, "no_proxy": direct}
+def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
+    direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), urlsplit(gateway).hostname]
+    return {
+        **{name: gateway + path for name, path in _PATHS.items()},
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct))),
+        ROUTE_VARIABLE: gateway + ROUTE if cassettes else None,
+    }
 
 
 def environment(overrides: Overrides, api_key: str = NO_KEY) -> dict[str, str]:

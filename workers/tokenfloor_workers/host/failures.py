@@ -13,6 +13,10 @@ class CodeFailed(TokenfloorError):
         super().__init__(f"{self.summary}\n{self.detail}".strip())
 
 
+class CodeLost(CodeFailed):
+    """Its process ended, during the call or before it, and no other conversation had used that process."""
+
+
 class CodeRaised(CodeFailed):
     """`detail` is the traceback."""
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -32,6 +33,9 @@ class Host:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._processes.close()
 
     async def call(self, target: str, argument: Json, scope: Scope) -> Json:
@@ -40,22 +44,19 @@ class Host:
         Raises CodeFailed when the fault is this call's. Displaced is for the dialogue to catch, which plays the turn
         again.
         """
-        child = self._home_of(scope.conversation)
-        try:
+        with self._at_home(scope.conversation) as child:
             return await child.call(target, argument, scope)
-        except Displaced:
-            self._strikes[scope.conversation] = min(child.strikes + 1, len(ROOM) - 1)
-            raise
-        finally:
-            if child.gone and self._homes.get(scope.conversation) is child:
-                self._move_out(scope.conversation)
 
     async def load(self, target: str, conversation: str) -> None:
         """Only import it."""
-        await self._home_of(conversation).load(target, conversation)
+        with self._at_home(conversation) as child:
+            await child.load(target, conversation)
 
-    def leave(self, conversation: str) -> None:
-        self._strikes.pop(conversation, None)
+    def leave(self, conversation: str, successor: str | None = None) -> None:
+        """A successor is the same conversation under a new name, and under the same suspicion."""
+        strikes = self._strikes.pop(conversation, 0)
+        if successor and strikes:
+            self._strikes[successor] = strikes
         self._move_out(conversation)
 
     async def run(self, argv: Sequence[str], stdin: bytes, scope: Scope) -> bytes:
@@ -85,6 +86,18 @@ class Host:
         if process.ended.result():
             raise CodeFailed(process.how_it_ended, process.stderr)
         return bytes(output)
+
+    @contextmanager
+    def _at_home(self, conversation: str) -> Iterator[Child]:
+        child = self._home_of(conversation)
+        try:
+            yield child
+        except (Displaced, CodeFailed) as error:
+            if isinstance(error, Displaced):
+                self._strikes[conversation] = min(child.strikes + 1, len(ROOM) - 1)
+            if child.gone and self._homes.get(conversation) is child:
+                self._move_out(conversation)
+            raise
 
     def _home_of(self, conversation: str) -> Child:
         if conversation not in self._homes:

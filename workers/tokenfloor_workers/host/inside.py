@@ -25,9 +25,9 @@ from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-from tokenfloor import cassettes
 from pydantic_core import from_json
 
+from tokenfloor import cassettes
 from tokenfloor_workers.host.clients import fix_variables, sign_requests_to
 from tokenfloor_workers.host.current import CURRENT, Current
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES

@@ -14,7 +14,7 @@ from tokenfloor.core.record import Json
 from tokenfloor_workers.host import CodeFailed, Host, Scope
 from tokenfloor_workers.host.environment import towards
 
-_NO_GATEWAY = dict.fromkeys(("openai", "anthropic", "azure"), "http://gateway.invalid")
+_NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 
 
 def source_files() -> list[str]:

@@ -1,17 +1,19 @@
 """The turns of a conversation: the user speaks, the agent answers, and each finished turn is checkpointed."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.dialogue.user import UserWords, read_user_reply, user_prompt
 from tokenfloor_workers.agents import Answer, built_in
+from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.jobs.conversation import Conversation
 
 
 class Dialogue:
-    def __init__(self, conversation: Conversation, on_turn: Callable[[], None]) -> None:
-        self._conversation, self._on_turn = conversation, on_turn
+    def __init__(self, conversation: Conversation, own: OwnAgent | None, on_turn: Callable[[], None]) -> None:
+        self._conversation, self._own, self._on_turn = conversation, own, on_turn
         self._scenario, self._hold = conversation.scenario, conversation.hold
 
     async def play(self) -> Ending:
@@ -28,9 +30,13 @@ class Dialogue:
             await self._hold.checkpoint({"ending": stopped.compact_json()}, [f"user:{number}"])
             return stopped
 
-        answer, failure = Answer(), None
+        answer, failure, sums = Answer(), None, Counter(turns=1)
         try:
-            await built_in.answer(self._conversation, number, words.text, answer)
+            async with self._conversation.toolbox.turn(number):
+                if self._own:
+                    await self._own.answer(number, words.text, answer, sums)
+                else:
+                    await built_in.answer(self._conversation, number, words.text, answer)
         except AgentFailed as error:
             failure = Ending(by="agent_failure", reason=f"turn {number}: {error}")
         turn = Turn(
@@ -43,7 +49,8 @@ class Dialogue:
         )
         ending = failure or stopped or self._ending_after(turn)
         keep = {f"turn:{number}": turn.compact_json()} | ({"ending": ending.compact_json()} if ending else {})
-        await self._hold.checkpoint(keep, [f"user:{number}", f"agent:{number}"], {"turns": 1})
+        keep |= self._conversation.to_keep(number)
+        await self._hold.checkpoint(keep, [f"user:{number}", f"agent:{number}"], sums)
         self._conversation.turns.append(turn)
         self._on_turn()
         return ending

@@ -1,10 +1,19 @@
 """A run, as the conversations on one worker share it."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tokenfloor.core.errors import InputError
+from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.runs.submit import check_models
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.secrets import without_secrets
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
+from tokenfloor_workers.host import Host
+from tokenfloor_workers.host.environment import towards
+from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
 
 _IN_ORDER_OF_ARRIVAL = -1e6
 
@@ -14,8 +23,37 @@ class OpenRun:
     store: RunStore
     manifest: Manifest
     advance_soon: Callable[[], None]
+    gateway: WorkerGateway
     closing: bool = False  # every conversation has been started
     replies: int = 0
+    _host: Host | None = None
+    _preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def host(self) -> Host:
+        assert self._host, "a run is prepared before it is played"
+        return self._host
+
+    async def prepare(self, config: Config) -> None:
+        """Raises InputError when this worker must not play the run. Each run has its own children, with its code."""
+        async with self._preparing:
+            if self._host:
+                return
+            suite, runs_code = self.manifest.suite, self.manifest.runs_code
+            if runs_code and not config.allow_code and await self.store.queue() == STANDING_QUEUE:
+                raise InputError(
+                    "The suite has a `python`, a `command` or a `url`, which a standing worker plays only when its "
+                    f"own config, {config.path}, says `allow_code: true`."
+                )
+            await asyncio.to_thread(check_models, self.manifest, config)
+            overrides = without_secrets(config)
+            if runs_code:
+                overrides |= towards(await self.gateway.start(), cassettes=suite.cassettes is not None)
+            self._host = Host(suite.folder, overrides)
+
+    async def close(self) -> None:
+        if self._host:
+            await self._host.close()
 
     def rank(self, turns_left: int) -> float:
         """Taking turns keeps caches warm. At the close, those with most left go first, so that all end together."""

@@ -2,14 +2,19 @@
 
 import asyncio
 import logging
+from contextlib import ExitStack
+
+from pydantic import TypeAdapter
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
-from tokenfloor.core.results import Outcome, Status, Verdict
+from tokenfloor.core.results import CheckResult, Outcome, Status, Verdict
 from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.metering.providers import Providers
-from tokenfloor.runs.submit import check_models
 from tokenfloor.store.hold import Hold
+from tokenfloor_workers.agents.own import OwnAgent
+from tokenfloor_workers.agents.world import check_end_state, tear_down, world_of
+from tokenfloor_workers.host import Displaced
 from tokenfloor_workers.jobs.conversation import Conversation
 from tokenfloor_workers.jobs.dialogue import Dialogue
 from tokenfloor_workers.jobs.grade import Grader
@@ -19,21 +24,58 @@ log = logging.getLogger(__name__)
 
 MOST_FRUITLESS_DELIVERIES = 5
 
+_END_STATE = "end_state"  # once this is kept, the world is no longer needed
+_Results = TypeAdapter(list[CheckResult])
+
 
 async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
     """Raises Halted when it must be left unfinished."""
     try:
-        check_models(run.manifest, providers.config)
+        await run.prepare(providers.config)
     except InputError as error:
         await run.store.stop("stopped", str(error))
         raise Halted(str(error)) from None
     scenario = await run.store.scenario(run.manifest.seat(hold.number).scenario_index)
     conversation = Conversation(run, hold, providers, scenario)
-    grader = Grader(conversation)
+    try:
+        while True:
+            if conversation.suite.agent.has_world:
+                conversation = await _in_a_new_world(conversation)
+            if outcome := await _outcome_of(conversation):
+                break
+            await hold.reread()
+            conversation = _successor(conversation)
+    finally:
+        run.host.leave(conversation.id)
+    await hold.finish(outcome, scenario.last_turn - len(conversation.turns))
+
+
+async def _in_a_new_world(conversation: Conversation) -> Conversation:
+    """A world cannot be put back to a checkpoint, so an unfinished dialogue starts again, from the journal."""
+    hold = conversation.hold
+    hold.keeps_journal = True
+    if "world" in hold.found:
+        await tear_down(conversation)
+    if _END_STATE not in hold.found:
+        await hold.restart()
+    return _successor(conversation)
+
+
+def _successor(before: Conversation) -> Conversation:
+    after = Conversation(before.run, before.hold, before.caller.providers, before.scenario)
+    before.host.leave(before.id, successor=after.id)
+    return after
+
+
+async def _outcome_of(conversation: Conversation) -> Outcome | None:
+    """None when it lost its child process, and must be played on in another."""
+    run, hold, grader = conversation.run, conversation.hold, Grader(conversation)
     try:
         if hold.fruitless_deliveries >= MOST_FRUITLESS_DELIVERIES:
             raise CallFailed(f"{hold.fruitless_deliveries} workers in a row died while playing it")
-        outcome = await _play_and_grade(conversation, grader)
+        return await _play_and_grade(conversation, grader)
+    except Displaced:
+        return None
     except Halted:
         raise
     except Exception as error:
@@ -41,14 +83,32 @@ async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
         if not expected:
             log.exception("Conversation %s of run %s broke", conversation.name, run.manifest.run_id)
         reason = str(error) if expected else f"a fault in tokenfloor: {type(error).__name__}: {error}"
-        outcome = _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason))
-    await hold.finish(outcome, scenario.last_turn - len(conversation.turns))
+        return _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason))
+
+
+async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, list[CheckResult]]:
+    """How the dialogue ended, and what the `python` checks made of the end state."""
+    hold = conversation.hold
+    if stored := hold.found.get(_END_STATE):
+        return Ending.model_validate_json(hold.found["ending"]), _Results.validate_json(stored)
+    with ExitStack() as admission:
+        own = None
+        if conversation.suite.agent.is_own:
+            visit = admission.enter_context(conversation.run.gateway.admit(conversation.caller, conversation.toolbox))
+            own = OwnAgent(conversation, visit)
+        async with world_of(conversation):
+            ending = await Dialogue(conversation, own, on_turn=grader.turn_finished).play()
+            checks = [] if ending.by == "agent_failure" else conversation.scenario.checks
+            results = [await check_end_state(conversation, check) for check in checks if check.python]
+            if results or conversation.suite.agent.has_world:
+                await hold.checkpoint({_END_STATE: _Results.dump_json(results).decode()}, [])
+    return ending, results
 
 
 async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome:
     scoring = asyncio.create_task(grader.score_turns())
     try:
-        ending = await Dialogue(conversation, on_turn=grader.turn_finished).play()
+        ending, end_state = await _play(conversation, grader)
     except asyncio.CancelledError:
         scoring.cancel()
         raise
@@ -57,7 +117,7 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
         grader.no_more_turns()
         await scoring
 
-    checks = run_checks(conversation.scenario.checks, conversation.turns)
+    checks = run_checks(conversation.scenario.checks, conversation.turns) + end_state
     problems = [breach.message for check in checks for breach in check.breaches]
     verdict: Verdict | None = None
     if ending.by == "agent_failure":
@@ -80,6 +140,7 @@ def _outcome(
         conversation=conversation.name,
         scenario=conversation.scenario.id,
         repeat=conversation.seat.repeat,
+        arm=conversation.seat.arm,
         tags=tuple(conversation.scenario.tags),
         status=status,
         problems=tuple(problems),

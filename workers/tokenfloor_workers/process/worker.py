@@ -18,6 +18,7 @@ from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.hold import Hold, renew
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.jobs import OpenRun, play
+from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
 from tokenfloor_workers.process.rq_worker import ThreadedWorker
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,9 @@ class Worker:
         self._queue = open_queue(db.url, queue)
         self._rq = ThreadedWorker(self._queue, self._name, capacity, self._play_from_thread)
         self._runs: dict[str, OpenRun] = {}
+        self._gateway = WorkerGateway(providers.config.gateway)
         self._holds: set[Hold] = set()
-        self._jobs: set[asyncio.Task[object]] = set()
+        self._jobs: dict[asyncio.Task[object], str] = {}  # and the run of each
         self._room = capacity
         self._tick_now = asyncio.Event()
 
@@ -59,11 +61,14 @@ class Worker:
         self.drain()
         if self._jobs:
             log.info("Waiting for the calls in flight of %d conversations", len(self._jobs))
-            await asyncio.wait(self._jobs, timeout=DRAIN_SECONDS)
+            await asyncio.wait(list(self._jobs), timeout=DRAIN_SECONDS)
         self._db.patient = False
         for task in (*chores, *self._jobs):
             task.cancel()
         await asyncio.gather(*chores, *self._jobs, return_exceptions=True)
+        for run in self._runs.values():
+            await run.close()
+        await self._gateway.close()
         with suppress(*UNREACHABLE):
             await roster.sign_off(self._db, self._queue.name, self._name, self._capacity)
         await asyncio.to_thread(self._rq.teardown)
@@ -76,8 +81,8 @@ class Worker:
     async def _play(self, run_id: str, number: int, epoch: int) -> None:
         task = asyncio.current_task()
         assert task
-        self._jobs.add(task)
-        task.add_done_callback(self._jobs.discard)
+        self._jobs[task] = run_id
+        task.add_done_callback(self._jobs.pop)
         run = await self._open(run_id)
         if run is None or (hold := await Hold.claim(run.store, number, epoch)) is None:
             return
@@ -95,7 +100,7 @@ class Worker:
             store = RunStore(self._db, run_id)
             if (manifest := await store.manifest()) is None:
                 return None
-            self._runs.setdefault(run_id, OpenRun(store, manifest, self._tick_now.set))
+            self._runs.setdefault(run_id, OpenRun(store, manifest, self._tick_now.set, self._gateway))
         return self._runs[run_id]
 
     async def _stay_alive(self) -> None:
@@ -112,8 +117,9 @@ class Worker:
             open_ids = {str(run_id) for run_id in await self._db.smembers(keys.open_runs(self._queue.name))}
             if not self.draining:
                 await self._advance(open_ids)
-            in_use = open_ids | {hold.run.run_id for hold in self._holds}
-            self._runs = {run_id: run for run_id, run in self._runs.items() if run_id in in_use}
+            in_use = open_ids | set(self._jobs.values())
+            for run in [self._runs.pop(run_id) for run_id in self._runs.keys() - in_use]:
+                await run.close()
             with suppress(TimeoutError):  # `advance` takes a third of a lease without a tick for an outage
                 async with asyncio.timeout(min(TICK_SECONDS, self._db.lease_seconds / 10)):
                     await self._tick_now.wait()

@@ -1,5 +1,6 @@
 -- Takes back lost conversations, releases more up to `wanted`, and closes the run when all are done.
--- args: keys, id, open_runs, wanted, room (what the workers can hold), lease_seconds, rq_queue, job_prefix
+-- args: keys, id, open_runs, wanted, room (what the workers can hold), lease_seconds, rq_queue, job_prefix,
+--       most (a cap that holds even at the close; absent for none)
 -- reply: {state, closing, released: [[conversation, epoch]]}; the caller puts those on the RQ queue
 local keys = args.keys
 local run = redis.call('HMGET', keys.run, 'state', 'advanced_at', 'awake_since', 'closing')
@@ -36,6 +37,7 @@ end
 -- The last ones all start early, so that none is left to finish alone.
 local closing = run[4] or waiting <= args.wanted
 local wanted = closing and out + waiting or args.wanted
+if args.most then wanted = math.min(wanted, args.most) end
 if math.min(wanted, out + waiting) > args.room then
   redis.call('HINCRBY', keys.totals, 'short_of_workers_ms', math.floor(silence * 1000))
 end

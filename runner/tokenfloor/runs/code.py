@@ -1,0 +1,81 @@
+"""The user's code that a suite names: that it can be run, and that it stays the same throughout a run."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from hashlib import file_digest
+from pathlib import Path
+
+from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.secrets import without_secrets
+from tokenfloor.spec.suite import Suite
+from tokenfloor.store.manifest import Manifest
+
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".sh", ".php", ".go", ".java")
+_BUILT = (".jar", ".dll")
+
+
+def runs_code(suite: Suite) -> bool:
+    agents = [arm.agent for arm in suite.played()]
+    return bool(suite.python_targets()) or any(a.is_own or any(tool.url for tool in a.tools) for a in agents)
+
+
+def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
+    """A digest of each file, by its path from the suite's folder. Raises InputError when the code cannot be run."""
+    commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
+    if not commands and not suite.python_targets():
+        return {}
+    if not suite.folder.is_dir():
+        raise InputError(f"The suite's `folder`, {suite.folder}, is not a folder.")
+    files = _imported_files(suite, config)
+    for command in commands:
+        if not shutil.which(suite.folder / command[0] if os.sep in command[0] else command[0]):
+            raise InputError(
+                f"agent.command: {command[0]!r} is not a program on PATH, or an executable file such as ./agent in "
+                f"{suite.folder}. Write each word as an item of the list."
+            )
+        files += (file for word in command for file in _program_files(suite.folder / word))
+    return {os.path.relpath(file, suite.folder): _digest(file) for file in files}
+
+
+def check_code(manifest: Manifest) -> None:
+    folder = manifest.suite.folder
+    if changed := [name for name, digest in manifest.code.items() if _digest(folder / name) != digest]:
+        more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+        raise InputError(
+            f"The agent's code has changed since run {manifest.run_id!r} began: {changed[0]}{more}, in {folder}. "
+            "Put that back, or start a new run."
+        )
+
+
+def _imported_files(suite: Suite, config: Config) -> list[Path]:
+    if not (targets := suite.python_targets()):
+        return []
+    request = json.dumps({"folder": str(suite.folder), "targets": targets, "overrides": without_secrets(config)})
+    probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
+    done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
+    if done.returncode:
+        raise TokenfloorError("The suite's code could not be tried; the message is above.")
+    if "fault" in (found := json.loads(done.stdout)):
+        raise InputError(found["fault"])
+    return [Path(file) for file in found["files"]]
+
+
+def _program_files(path: Path) -> list[Path]:
+    """A script may import those beside it. A word that names data, which may well change, counts for nothing."""
+    if not os.path.isfile(path):  # noqa: PTH113 (a word may be too long for a file's name)
+        return []
+    if path.suffix in _SCRIPTS:
+        return sorted(path.parent.glob(f"*{path.suffix}"))
+    return [path] if os.access(path, os.X_OK) or path.suffix in _BUILT else []
+
+
+def _digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return file_digest(file, "sha256").hexdigest()[:32]
+    except OSError:
+        return "unreadable"

@@ -1,0 +1,50 @@
+"""Whether an own agent's calls reach the gateway. Until they are seen to, it may be spending production's allowance."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tokenfloor.spec.suite import Suite
+
+MOST_UNPROVEN = 4  # conversations at once
+MOST_SILENT_TURNS = 10  # enough for each of those to open with two canned replies
+
+_ADVICE = (
+    "Give its client the turn's base_url and api_key. If its calls cannot be routed, or it makes none, "
+    "declare agent.budget."
+)
+
+
+def routed(arm: str | None) -> str:
+    """The total that counts turns with a call."""
+    return f"routed:{arm or ''}"
+
+
+def silent(arm: str | None) -> str:
+    """The total that counts turns that were answered with none."""
+    return f"silent:{arm or ''}"
+
+
+def unproven(suite: Suite, totals: Counter[str]) -> list[str | None]:
+    """The arms that should be calling the gateway, and have not yet."""
+    arms: list[str | None] = [*suite.arms] or [None]
+    agents = {arm: suite.arm(arm).agent for arm in arms}
+    return [arm for arm, agent in agents.items() if agent.is_own and not agent.budget and not _proven(totals, arm)]
+
+
+def bypassed(totals: Counter[str], arm: str | None) -> str | None:
+    """Why the run must stop, if it must."""
+    return _words(totals, arm) if not _proven(totals, arm) and totals[silent(arm)] >= MOST_SILENT_TURNS else None
+
+
+def notices(suite: Suite, totals: Counter[str]) -> Iterator[str]:
+    """For a run that ended before it could be stopped."""
+    return (_words(totals, arm) for arm in unproven(suite, totals) if totals[silent(arm)])
+
+
+def _proven(totals: Counter[str], arm: str | None) -> bool:
+    return bool(totals[routed(arm)] or (arm is None and totals["agent:calls"]))
+
+
+def _words(totals: Counter[str], arm: str | None) -> str:
+    whose = f" of arm {arm!r}" if arm else ""
+    return f"The agent{whose} answered {totals[silent(arm)]} turns, and no call of its reached the gateway. {_ADVICE}"

@@ -1,0 +1,116 @@
+import signal
+import threading
+from collections import Counter
+
+from tests.agents.test_own_agents import ASK
+from tests.support.books import assert_books_agree, calls_by
+from tests.support.in_process import play
+from tests.support.project import Project, config_for
+from tokenfloor.sandbox import Raw
+
+SHOP = f"""{ASK}
+import pathlib, time
+
+def note(what, conversation):
+    with open("log", "a") as log:
+        log.write(f"{{what}} {{conversation.conversation_id}}\\n")
+
+def setup(conversation):
+    note("setup", conversation)
+    conversation.state["refunds"] = 0
+
+def teardown(conversation):
+    note("teardown", conversation)
+
+def check(conversation):
+    note("check", conversation)
+    assert conversation.state["refunds"] == 1, "not one refund"
+
+def reply(turn):
+    text = ask(turn)
+    if turn.number == 2:
+        note("refund", turn)
+        turn.state["refunds"] = turn.state.get("refunds", 0) + 1
+        text += pathlib.Path("news").read_text() if pathlib.Path("news").exists() else ""
+    if turn.number == 3 and pathlib.Path("pause").exists():
+        note("paused", turn)
+        time.sleep(600)
+    return text
+"""
+WORLD = {"setup": "mine:setup", "teardown": "mine:teardown"}
+SCENARIO = {"id": "refund", "goal": "Get a refund.", "turns": 4, "checks": [{"python": "mine:check"}]}
+SPEAKERS = {"user": {"model": "user"}, "judge": {"model": "judge", "rubric": "5 is good."}}
+
+
+def log_of(folder):
+    """Each entry's event, with a number for its world."""
+    entries = [line.split() for line in (folder / "log").read_text().splitlines()]
+    worlds = list(dict.fromkeys(world for _, world in entries))
+    return [f"{what} {worlds.index(world)}" for what, world in entries]
+
+
+def test_a_killed_run_resumes_without_paying_again_and_refunds_no_one_twice(
+    own, sandbox, redis_url, tmp_path, wait_until
+):
+    provider = sandbox()
+    arms = {"plain": {}, "world": {"agent": WORLD}}
+    suite = own(SHOP, [SCENARIO], arms=arms, user=SPEAKERS["user"])
+    (tmp_path / "pause").touch()
+    with Project(tmp_path, config_for(provider, redis_url=redis_url), suite) as project:
+        run = project.start_run()
+        wait_until(lambda: (tmp_path / "log").exists() and (tmp_path / "log").read_text().count("paused") == 2, 30)
+        run.signal_group(signal.SIGKILL)
+        (tmp_path / "pause").unlink()
+
+        (tmp_path / "mine.py").write_text(SHOP + "# edited")
+        refused = project.resume()
+        assert refused.status == 2
+        assert "code has changed" in refused.stderr
+
+        (tmp_path / "mine.py").write_text(SHOP)
+        resumed = project.resume()
+        assert resumed.status == 0, resumed.stderr
+        assert_books_agree(project.archive(), provider)
+    assert len(calls_by("agent", provider)) == len(calls_by("user", provider)) == 2 * 4
+    stories = {}
+    for what, world in map(str.split, log_of(tmp_path)):
+        stories.setdefault(world, []).append(what)
+    assert sorted(stories.values()) == [
+        ["refund", "paused", "check"],
+        ["setup", "refund", "check", "teardown"],
+        ["setup", "refund", "paused", "teardown"],
+    ]
+
+
+async def test_a_world_that_differs_is_live_from_there_and_scored_again(own, sandbox, redis_url, tmp_path):
+    down = threading.Event()
+    down.set()
+
+    def refuse_the_last_turn(_, body):
+        last = body["model"] == "user" and len(body["messages"]) > 7
+        return Raw(400, body={"error": {"message": "no"}}) if last and down.is_set() else None
+
+    provider = sandbox(intercept=refuse_the_last_turn)
+    first = await play(redis_url, config_for(provider), own(SHOP, [SCENARIO], agent=WORLD, **SPEAKERS))
+    assert first.summary.conversations.errored == 1
+    down.clear()
+    (tmp_path / "news").write_text(" It has changed.")
+    archive = await play(redis_url, config_for(provider))
+    assert archive.summary.conversations.passed == 1
+    assert log_of(tmp_path) == ["setup 0", "refund 0", "teardown 0", "setup 1", "refund 1", "check 1", "teardown 1"]
+    paid = Counter((row.role, row.turn) for row in archive.ledger() if row.status == "ok")
+    twice = {("judge", 2), ("user", 3), ("agent", 3), ("judge", 3), ("judge", 4)}  # turn 4 has the verdict too
+    assert {call for call, count in paid.items() if count > 1} == twice
+    assert archive.summary.scores.scored == 4
+
+
+async def test_the_cap_holds_over_workers_and_teardown_follows_every_ending(own, sandbox, redis_url, tmp_path):
+    scenarios = [SCENARIO | {"id": f"case-{n}", "turns": turns} for n, turns in enumerate([1, 2, 2, 2, 2])]
+    suite = own(SHOP, scenarios, agent=WORLD | {"max_at_once": 2}, user=SPEAKERS["user"])
+    archive = await play(redis_url, config_for(sandbox(latency_seconds=0.03)), suite, workers=2)
+    assert [problem.reasons for problem in archive.summary.problems] == [("mine:check: not one refund",)]
+    standing = 0
+    for entry in log_of(tmp_path):
+        standing += entry.startswith("setup") - entry.startswith("teardown")
+        assert standing <= 2
+    assert (standing, archive.summary.conversations.passed) == (0, 4)

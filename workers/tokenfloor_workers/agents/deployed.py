@@ -1,0 +1,42 @@
+"""Posts a turn to an agent that runs elsewhere."""
+
+import asyncio
+
+import aiohttp
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor_workers.host import CodeFailed, Scope
+from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
+
+CONNECT_SECONDS = 10
+
+
+async def post_turn(url: str, turn: bytes, scope: Scope) -> bytes:
+    """Raises CodeFailed, or CallFailed when the turn never reached the agent."""
+    posting = asyncio.create_task(_post(url, turn))
+    try:
+        if not await scope.in_time(posting):
+            raise CodeFailed(scope.too_slow)
+        return posting.result()
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise CallFailed(f"the agent cannot be reached: {error}") from None
+    except aiohttp.ClientError as error:
+        raise CodeFailed(f"broke off its answer: {error}") from None
+    finally:
+        posting.cancel()
+
+
+async def _post(url: str, turn: bytes) -> bytes:
+    # A connection for each turn: one that the server closed while it was idle would look like the agent's crash.
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)) as session,
+        session.post(url, data=turn, headers={"content-type": "application/json"}, allow_redirects=False) as response,
+    ):
+        body = bytearray()
+        async for chunk in response.content.iter_any():
+            body += chunk
+            if len(body) > MOST_OUTPUT_BYTES:
+                raise CodeFailed(f"answered with more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB")
+    if response.status != 200:
+        raise CodeFailed(f"answered HTTP {response.status}", body.decode(errors="replace"))
+    return bytes(body)

@@ -1,0 +1,82 @@
+"""What lies outside a conversation's transcript: its setup, the checks of its end state, and its teardown."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.results import Breach, CheckResult
+from tokenfloor.grading.checks import describe
+from tokenfloor.spec.checks import Check
+from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
+from tokenfloor_workers.host.failures import MOST_DETAIL
+from tokenfloor_workers.host.host import ROOM
+from tokenfloor_workers.jobs.conversation import Conversation
+
+
+@asynccontextmanager
+async def world_of(conversation: Conversation) -> AsyncIterator[None]:
+    agent = conversation.suite.agent
+    if not agent.has_world:
+        yield
+        return
+    await conversation.hold.checkpoint({"world": conversation.id}, [])  # so that a successor can tear it down
+    try:
+        if agent.setup:
+            await _set_up(conversation, agent.setup)
+        yield
+    finally:
+        await tear_down(conversation)
+
+
+async def tear_down(conversation: Conversation) -> None:
+    if target := conversation.suite.agent.teardown:
+        try:
+            await _call_to_its_end(conversation, target)
+        except CodeFailed as error:
+            await conversation.hold.run.notice(
+                "teardown", f"Teardown may have left something behind. For {conversation.name}, {target} {error}"
+            )
+    await conversation.hold.forget(["world"])
+
+
+async def check_end_state(conversation: Conversation, check: Check) -> CheckResult:
+    assert check.python
+    try:
+        value = (await _call(conversation, check.python))["value"]
+    except CodeFailed as error:
+        if not isinstance(error, CodeRaised) or error.kind != "AssertionError":
+            raise CallFailed(f"the check {check.python} {error}") from None
+        value = error.message or error.detail
+    if value is None or value is True:
+        return CheckResult(check=describe(check))
+    if value is not False and not (isinstance(value, str) and value):
+        raise CallFailed(f"the check {check.python} must return True, False, None or text that says what is wrong")
+    message = f"{check.python}: {value[:MOST_DETAIL] if value else 'returned False'}"
+    return CheckResult(check=describe(check), breaches=(Breach(turn=None, message=message),))
+
+
+async def _set_up(conversation: Conversation, target: str) -> None:
+    try:
+        state = (await _call(conversation, target))["state"]
+    except CodeFailed as error:
+        raise CallFailed(f"the setup {target} {error}") from None
+    if not isinstance(state, dict):
+        raise CallFailed(f"the setup {target} must leave `state` a JSON object")
+    conversation.state = state
+    await conversation.hold.checkpoint(conversation.to_keep(), [])
+
+
+async def _call_to_its_end(conversation: Conversation, target: str) -> None:
+    for _ in ROOM:  # after that many losses it has a child to itself
+        with suppress(Displaced, CodeLost):
+            await _call(conversation, target)
+            return
+    try:
+        await _call(conversation, target)
+    except Displaced:
+        raise CodeFailed("kept losing its process") from None
+
+
+async def _call(conversation: Conversation, target: str) -> dict[str, Any]:
+    return await conversation.host.call(target, conversation.told(), conversation.scope())

@@ -1,0 +1,45 @@
+"""A worker's one gateway, which starts when a run first needs it."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+from aiohttp import web
+
+from tokenfloor.cassettes import ROUTE
+from tokenfloor.metering.call import Caller
+from tokenfloor.spec.config import GatewayAddress
+from tokenfloor_workers.gateway import Gateway, Visit
+from tokenfloor_workers.tools import Toolbox, serve_cassette
+
+
+class WorkerGateway:
+    def __init__(self, address: GatewayAddress) -> None:
+        self._gateway = Gateway(address.host, address.port, address.url)
+        self._gateway.add_route(ROUTE, self._serve_cassette)
+        self._toolboxes: dict[Visit, Toolbox] = {}
+        self._starting, self._started = asyncio.Lock(), False
+        self._exits = AsyncExitStack()
+
+    async def start(self) -> str:
+        """Its address. Raises InputError when it cannot listen."""
+        async with self._starting:
+            if not self._started:
+                await self._exits.enter_async_context(self._gateway)
+                self._started = True
+        return self._gateway.url
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+
+    @contextmanager
+    def admit(self, caller: Caller, toolbox: Toolbox) -> Iterator[Visit]:
+        with self._gateway.admit(caller) as visit:
+            self._toolboxes[visit] = toolbox
+            try:
+                yield visit
+            finally:
+                del self._toolboxes[visit]
+
+    async def _serve_cassette(self, visit: Visit, request: web.Request) -> web.StreamResponse:
+        return await serve_cassette(self._toolboxes[visit], request)
