@@ -216,7 +216,7 @@ class _Tool:
 
     def raised(self, answer: _Json, error: Exception) -> _Json:
         plain = all(isinstance(item, str | int) for item in error.args)
-        told = {"type": f"{type(error).__module__}:{type(error).__qualname__}"}
+        told: _Json = {"type": f"{type(error).__module__}:{type(error).__qualname__}"}
         fields = {name: item for name, item in vars(error).items() if isinstance(item, str | int | None)}
         told |= {"args": list(error.args) if plain else [str(error)]} | ({"fields": fields} if fields else {})
         return {"id": answer["id"], "error": told}

@@ -97,6 +97,15 @@ def test_any_id_gets_a_file_of_its_own_inside_the_folder(tmp_path):
     assert [replayed(cassette.read(tmp_path, name), ("get", 1))[0] for name in ids] == ids
 
 
+def test_recording_the_same_again_in_another_order_changes_no_byte(tmp_path):
+    lookups = [("get", 2, {"z": 1, "a": "é"}), ("weather", 1, None), ("get", 1, Result(error="gone"))]
+    cassette.add(tmp_path, "one", recording(*lookups))
+    before = (tmp_path / "one.json").read_text("utf-8")
+    cassette.add(tmp_path, "one", recording(*reversed(lookups)))
+    assert (tmp_path / "one.json").read_text("utf-8") == before
+    assert json.dumps(replayed(cassette.read(tmp_path, "one"), ("get", 2))) == json.dumps([lookups[0][2]])
+
+
 def test_writers_at_once_lose_nothing(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: cassette.add(tmp_path, "one", recording(("get", n, n), take=str(n))), range(40)))

@@ -1,36 +1,53 @@
-"""The agent that a suite spells out: a system prompt, a model, and tools with stated results."""
+"""The agent that a suite spells out: a system prompt, a model, tools and a context policy."""
 
-import json
-
-from tokenfloor.core.errors import AgentFailed
-from tokenfloor.core.transcript import Message, ToolCall, history
-from tokenfloor.dialogue.agent import agent_prompt
-from tokenfloor.spec.suite import Agent
+from tokenfloor.core.errors import AgentFailed, CallFailed
+from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.jobs.conversation import Conversation
 
 
 async def answer(conversation: Conversation, number: int, words: str, into: Answer) -> None:
     agent, clock = conversation.suite.agent, conversation.suite.clock
-    before = [*history(conversation.turns), Message(role="user", text=words)]
+    before = shown(agent.context, conversation.turns, await _recap(conversation, number, into), words)
     for _ in range(agent.max_steps):
-        prompt = agent_prompt(agent, clock, before + into.messages, number == conversation.scenario.last_turn)
+        prompt = step_prompt(agent, clock, before + into.messages, number, conversation.scenario.last_turn)
         reply = await conversation.ask("agent", prompt, number)
         into.messages.append(reply.message)
         into.seconds += reply.seconds
         if not reply.message.tool_calls:
             return
-        into.messages += [_result_of(agent, call) for call in reply.message.tool_calls]
+        for call in reply.message.tool_calls:
+            result, seconds = await conversation.toolbox.result_of(call)
+            into.messages.append(result)
+            into.seconds += seconds
     raise AgentFailed(f"the agent was still calling tools after {agent.max_steps} steps (agent.max_steps)")
 
 
-def _result_of(agent: Agent, call: ToolCall) -> Message:
-    tool = next((tool for tool in agent.tools if tool.name == call.name), None)
-    if tool is None:
-        error: str | None = f"There is no tool named {call.name}."
-    else:
-        error = "The arguments are not a JSON object." if call.arguments is None else tool.error
-    if tool is None or error:
-        return Message(role="tool", tool_call_id=call.id, text=error or "", is_error=True)
-    text = tool.result if isinstance(tool.result, str) else json.dumps(tool.result, ensure_ascii=False)
-    return Message(role="tool", tool_call_id=call.id, text=text)
+async def _recap(conversation: Conversation, number: int, into: Answer) -> Recap:
+    """The summary that this turn starts from. If the turn is played again, the journal has its call."""
+    context, hold = conversation.suite.agent.context, conversation.hold
+    if context.summarise_after_tokens is None:
+        return Recap()
+    earlier = (hold.found.get(f"recap:{turn}") for turn in range(number - 1, 0, -1))
+    recap = Recap.model_validate_json(next(filter(None, earlier), "{}"))
+    if through := turns_to_summarise(context, conversation.turns, recap):
+        recap = Recap(text=await _summary(conversation, number, through, recap, into), through_turn=through)
+        keep = {f"recap:{number}": recap.compact_json()}
+        await hold.checkpoint(keep, [])
+        hold.found.update(keep)
+    return recap
+
+
+async def _summary(conversation: Conversation, number: int, through: int, recap: Recap, into: Answer) -> str:
+    agent, step = conversation.suite.agent, f"summary:{number}"
+    purpose = conversation.purpose("agent", number, step)
+    for prompt in summary_prompts(agent, conversation.suite.clock, conversation.turns[:through], recap):
+        try:
+            reply = await conversation.caller.ask(agent.context.model or agent.model, prompt, purpose)
+        except CallFailed as error:
+            raise CallFailed(f"turn {number}, the call for a summary: {error}") from None
+        into.seconds += reply.seconds
+        if reply.message.text.strip() and reply.finish in ("stop", "length") and not reply.message.tool_calls:
+            return reply.message.text.strip()
+    await conversation.hold.checkpoint({}, [step])  # so that `resume` asks again
+    raise CallFailed(f"turn {number}: the model wrote no summary of the earlier turns")

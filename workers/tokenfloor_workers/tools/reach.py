@@ -8,7 +8,7 @@ import aiohttp
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.spec.tools import Tool
-from tokenfloor_workers.host import CodeFailed, CodeRaised, Displaced, Host, Scope
+from tokenfloor_workers.host import CodeFailed, CodeRaised, Host, Scope
 from tokenfloor_workers.tools.cassette import Result
 
 MOST_RESULT_BYTES = 4_000_000
@@ -29,8 +29,6 @@ async def load_function(host: Host, target: str, conversation: str) -> None:
         await host.load(target, conversation)
     except CodeFailed as error:
         raise Unreached(f"cannot be imported: {error}", may_have_run=False) from None
-    except Displaced:
-        raise Unreached("cannot be imported: its process ended", may_have_run=False) from None
 
 
 async def call_function(host: Host, tool: Tool, arguments: Json, scope: Scope) -> Result:

@@ -102,7 +102,7 @@ def _shape(schema: Any) -> Any:
         return [_shape(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    shape = {}
+    shape: Json = {}
     for word, value in sorted(schema.items()):
         if word in _BY_NAME and isinstance(value, dict):
             shape[word] = {name: _shape(value[name]) for name in sorted(value)}
