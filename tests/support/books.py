@@ -6,6 +6,8 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox import read_request
 from tokenfloor.store import keys
 
+KEPT = (keys.RUNS, keys.COUNTERS)
+
 
 def said(body):
     """The last message of a request, on either wire."""
@@ -31,4 +33,4 @@ def assert_books_agree(archive, provider):
 def leaked_keys(redis_url):
     """What would stay in Redis for ever, apart from the list of runs."""
     with redis.Redis.from_url(redis_url, decode_responses=True) as client:
-        return sorted(key for key in client.scan_iter() if client.ttl(key) == -1 and key != keys.RUNS)
+        return sorted(key for key in client.scan_iter() if client.ttl(key) == -1 and key not in KEPT)

@@ -10,12 +10,13 @@ from tokenfloor.core.errors import Halted
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
-from tokenfloor.store import totals
+from tokenfloor.store import counters, totals
 from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.run import RunStore
 
-_CLAIM, _RECORD, _CHECKPOINT, _LEAVE, _RENEW, _FORGET = (
-    Script("tokenfloor.store", name) for name in ("claim", "record", "checkpoint", "leave", "renew", "forget")
+_RECORD = Script("tokenfloor.store", "count", "record")
+_CLAIM, _CHECKPOINT, _LEAVE, _RENEW, _FORGET = (
+    Script("tokenfloor.store", name) for name in ("claim", "checkpoint", "leave", "renew", "forget")
 )
 _JOURNAL = "call:"
 _OUTLASTS_A_RESTART = (_JOURNAL, "key:", "stalls", "holder", "claimed_epoch")
@@ -68,7 +69,8 @@ class Hold:
 
     async def record(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> None:
         sums = totals.as_arguments(totals.of_row(row))
-        await self._call(_RECORD, attempt=row.attempt, row=row.compact_json(), totals=sums, field=field, reply=reply)
+        entry = {"row": row.compact_json(), "totals": sums, "counts": counters.of_row(row)}
+        await self._call(_RECORD, attempt=row.attempt, field=field, reply=reply, **entry)
         if field:
             self._journalled.add(field)
 

@@ -7,6 +7,7 @@ FORMAT_VERSION = 1
 PREFIX = f"tokenfloor:{FORMAT_VERSION}:"
 
 RUNS = f"{PREFIX}runs"  # sorted set: run id by creation time; an id leaves when its run has expired
+COUNTERS = f"{PREFIX}counters"  # hash: sums for metrics, of bounded size; never expires, since they must not fall
 WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters should ask again
 
 # The scripts in allowance/lua/ add an id to these, since only they know which account a credential leads to.

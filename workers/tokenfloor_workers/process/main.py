@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.core.logs import start_logging
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.spec.config import load_config
 from tokenfloor.store.connection import connected
@@ -26,12 +27,11 @@ def main() -> None:
     parser.add_argument("--capacity", type=int, required=True)
     parser.add_argument("--owned", action="store_true", help="leave when standard input closes")
     options = parser.parse_args()
-    level = logging.WARNING if options.owned else logging.INFO
-    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     try:
+        start_logging(logging.WARNING if options.owned else logging.INFO)
         asyncio.run(_serve(options.config, options.queue, options.capacity, options.owned))
     except TokenfloorError as error:
         print(error, file=sys.stderr)

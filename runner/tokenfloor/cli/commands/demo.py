@@ -1,12 +1,20 @@
 """`demo`."""
 
 import os
+import signal
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event, Thread
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tokenfloor.cli import output
 from tokenfloor.cli.options import DEFAULT_WORKERS, AsJson, examples
+
+if TYPE_CHECKING:
+    from tokenfloor.spec.config import Config
 
 app = typer.Typer()
 
@@ -23,9 +31,35 @@ The model was a stand-in, made to slip up so that there are failures to catch.
 """
 
 
-@app.command(epilog=examples("demo"))
-def demo(as_json: AsJson = False) -> None:
+@app.command(epilog=examples("demo", "demo --web"))
+def demo(
+    web: Annotated[bool, typer.Option("--web", help="Show it on the live page, which stays until Ctrl-C.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Run a travel suite against a stand-in model, with no key."""
+    with ExitStack() as page:
+        _play(page if web else None, as_json)
+        if web:
+            output.warn("The page stays up until you press Ctrl-C.")
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                Event().wait()
+
+
+def _show_page(page: ExitStack, config: "Config") -> None:
+    import webbrowser
+
+    from tokenfloor.web.app import service_app
+    from tokenfloor.web.server import serving_in_thread
+
+    address = page.enter_context(serving_in_thread(service_app, config, 0))
+    output.warn(f"The live page is at {address}/\n\n")
+    # With no desktop, `webbrowser` would start a text browser over the progress.
+    if sys.stderr.isatty() and (sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}):
+        Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+
+def _play(page: ExitStack | None, as_json: bool) -> None:
     from tempfile import TemporaryDirectory
 
     from tokenfloor.cli.closing import print_summary
@@ -44,6 +78,8 @@ def demo(as_json: AsJson = False) -> None:
         config = load_config(Path(folder, CONFIG_NAME))
         suite = load_suite(suite_path, config)
         run_id = new_run_id(suite.model_copy(update={"name": "demo"}))
+        if page:
+            _show_page(page, config)
         with watching() as watcher:
             summary = run_suite(suite, config, run_id, DEFAULT_WORKERS, 0, watcher)
     print_summary(summary, folder_of(run_id), as_json, "tokenfloor demo")  # its provider is gone, so it cannot resume

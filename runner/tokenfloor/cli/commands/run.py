@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tokenfloor.cli.metrics_port import MetricsPort, metrics_served
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
     AsJson,
@@ -33,6 +34,7 @@ def run(
         str | None, typer.Option(metavar="MODE", help="For tools: replay, record, record_missing or live.")
     ] = None,
     priority: Priority = 0,
+    metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -54,7 +56,7 @@ def run(
     command = ["tokenfloor", "run", str(suite_path), *(["--config", str(config_path)] if config_path else [])]
     suite = suite.model_copy(update={"cassettes": as_run(suite.cassettes, cassettes, command)})
     run_id = new_run_id(suite) if run_id is None else run_id
-    with watching() as watcher:
+    with metrics_served(config, metrics_port), watching() as watcher:
         summary = run_suite(suite, config, run_id, workers, priority or 0, watcher)
     print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
     raise typer.Exit(summary.exit_status)

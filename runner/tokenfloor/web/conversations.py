@@ -1,0 +1,140 @@
+"""A run's conversations, a page at a time, from Redis while it has them and from the archive afterwards."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Json
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.summary import Summary
+from tokenfloor.core.transcript import Turn
+from tokenfloor.local.lookup import archive_of
+from tokenfloor.reports.wording import one_line
+from tokenfloor.runs.archive import Archive
+from tokenfloor.runs.submit import check_run_id
+from tokenfloor.runs.summarise import summarise
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.store.connection import UNREACHABLE, Database
+from tokenfloor.store.hold import turns_in
+from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.run import RunStore
+
+PAGE_ROWS = 50
+FILTERS = ("all", "failed", "errored", "passed")
+
+
+async def open_run(db: Database, run_id: str) -> "_InRedis | _Archived":
+    check_run_id(run_id)
+    store = RunStore(db, run_id)
+    try:
+        if manifest := await store.manifest():
+            return _InRedis(store, manifest, await summarise(store, manifest, with_problems=False))
+    except UNREACHABLE:
+        if archive_of(run_id) is None:
+            raise
+    if (archive := await asyncio.to_thread(archive_of, run_id)) is None:
+        raise InputError(f"There is no run {run_id!r} here.")
+    return _Archived(archive, archive.manifest, archive.summary)
+
+
+@dataclass(frozen=True)
+class _InRedis:
+    store: RunStore
+    manifest: Manifest
+    summary: Summary
+
+    async def rows(self, shown: str, start: int) -> list[Json]:
+        """Up to one more than a page, which shows that there is a next."""
+        if shown == "all":
+            numbers = range(self.manifest.conversations)[start : start + PAGE_ROWS + 1]
+            return await asyncio.gather(*map(self._row_of, numbers))
+        end = min(start + PAGE_ROWS + 1, getattr(self.summary.conversations, shown))
+        rows: list[Json] = []
+        if start < end:
+            async for number, outcome in self.store.outcomes(self.manifest.conversations):
+                if outcome.status == shown:
+                    rows.append(_row(number, outcome))
+                    if len(rows) == end:
+                        break
+        return rows[start:]
+
+    async def conversation(self, number: int) -> Json:
+        turns = turns_in(await self.store.fields(self.store.keys.conversation(number)))
+        scenario = await self._scenario(number)
+        return _whole(await self._row_of(number), scenario, await self._outcome(number), turns)
+
+    async def _row_of(self, number: int) -> Json:
+        if outcome := await self._outcome(number):
+            return _row(number, outcome)
+        held = await self.store.db.hexists(self.store.keys.conversation(number), "holder")
+        status = "unfinished" if self.summary.state != "running" else "playing" if held else "waiting"
+        return _unfinished(number, self.manifest.name_of(number, await self._scenario(number)), status)
+
+    async def _outcome(self, number: int) -> Outcome | None:
+        stored = await self.store.db.hget(self.store.keys.outcomes, str(number))
+        return Outcome.model_validate_json(stored) if stored else None
+
+    async def _scenario(self, number: int) -> Scenario:
+        return await self.store.scenario(self.manifest.seat(number).scenario_index)
+
+
+@dataclass(frozen=True)
+class _Archived:
+    archive: Archive
+    manifest: Manifest
+    summary: Summary
+
+    async def rows(self, shown: str, start: int) -> list[Json]:
+        rows = (row for row, _, _ in self._each() if shown in ("all", row["status"]))
+        return await asyncio.to_thread(list, islice(rows, start, start + PAGE_ROWS + 1))
+
+    async def conversation(self, number: int) -> Json:
+        def read() -> Json:
+            for row, scenario, outcome in islice(self._each(), number, None):
+                turns = next((t.turns for t in self.archive.transcripts() if t.conversation == row["name"]), ())
+                return _whole(row, scenario, outcome, list(turns))
+            raise InputError(f"The archive has no conversation {number}.")
+
+        return await asyncio.to_thread(read)
+
+    def _each(self) -> Iterator[tuple[Json, Scenario | None, Outcome | None]]:
+        """Under the numbers that they had in Redis, so that a link outlives the run there."""
+        scenarios, outcomes = list(self.archive.scenarios()), self.archive.outcomes()
+        if self.summary.conversations.done == self.summary.conversations.total:
+            by_id = {scenario.id: scenario for scenario in scenarios}
+            yield from ((_row(n, outcome), by_id.get(outcome.scenario), outcome) for n, outcome in enumerate(outcomes))
+            return
+        upcoming = next(outcomes, None)
+        for number in range(self.manifest.conversations):
+            scenario = scenarios[self.manifest.seat(number).scenario_index]
+            name = self.manifest.name_of(number, scenario)
+            if upcoming and upcoming.conversation == name:
+                yield _row(number, upcoming), scenario, upcoming
+                upcoming = next(outcomes, None)
+            else:
+                yield _unfinished(number, name, "unfinished"), scenario, None
+
+
+def _row(number: int, outcome: Outcome) -> Json:
+    scores = [score.score for score in outcome.scores if score.score is not None]
+    return {
+        "number": number,
+        "name": outcome.conversation,
+        "status": outcome.status,
+        "why": one_line("; ".join(outcome.problems), 240),
+        "score": f"{sum(scores) / len(scores):.1f}" if scores else "",
+    }
+
+
+def _unfinished(number: int, name: str, status: str) -> Json:
+    return {"number": number, "name": name, "status": status, "why": "", "score": ""}
+
+
+def _whole(row: Json, scenario: Scenario | None, outcome: Outcome | None, turns: list[Turn]) -> Json:
+    return row | {
+        "goal": scenario and scenario.goal,
+        "outcome": outcome and outcome.model_dump(mode="json"),
+        "turns": [turn.model_dump(mode="json", exclude={"messages": {"__all__": {"native"}}}) for turn in turns],
+    }

@@ -1,0 +1,123 @@
+"""Every metric, in Prometheus's text format. Nothing is kept in this process: the figures are Redis's."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.store.counters import WAIT_BOUNDS_SECONDS, Count
+from tokenfloor.web.snapshot import SeenRun, Snapshot
+
+Samples = dict[tuple[str, ...], float]
+
+_OF_A_RUN: dict[str, tuple[str, Callable[[SeenRun], float | None]]] = {
+    "floor_seconds": ("The run's charges so far, over its scarcest allowance.", lambda run: run.summary.floor_seconds),
+    "elapsed_seconds": ("How long the run has run.", lambda run: run.summary.wall_seconds),
+    "remaining_seconds": ("How long it should still take, once that is known.", lambda run: run.summary.seconds_left),
+    "progress_ratio": ("The part of its turns that have been played.", lambda run: run.summary.progress),
+    "running": ("1 while it runs, and 0 once it has stopped.", lambda run: run.summary.state == "running"),
+    "cost_usd": (
+        "What it has spent. Absent when a price is unknown.",
+        lambda run: None if run.summary.cost_usd is None else float(run.summary.cost_usd),
+    ),
+}
+
+
+def exposition(snapshot: Snapshot | None) -> bytes:
+    return generate_latest(_Collector(snapshot))
+
+
+class _Collector(Collector):
+    def __init__(self, snapshot: Snapshot | None) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        snapshot = self._snapshot
+        yield _gauge("redis_up", "1 if Redis answered. At 0 no other metric is given.", (), {(): snapshot is not None})
+        if snapshot:
+            yield from _of_the_service(snapshot)
+            yield from _of_runs(snapshot.runs)
+            yield from _of_calls(snapshot.counts)
+
+
+def _of_the_service(snapshot: Snapshot) -> Iterator[Metric]:
+    saturation: Samples = {}
+    for gauge in snapshot.gauges:
+        for labels in ((key, gauge.dimension) for key in gauge.keys):
+            saturation[labels] = max(saturation.get(labels, 0), gauge.saturation)
+    about = "How far the key's emptiest bucket is drawn down: 0 is full, and at 1 calls wait."
+    yield _gauge("bucket_saturation_ratio", about, ("key", "dimension"), saturation)
+
+    standing = snapshot.queues[STANDING_QUEUE]
+    # Each `run` has a queue with a new name, so they share one label.
+    depths: Samples = {("standing",): standing.depth, ("private",): snapshot.depth - standing.depth}
+    yield _gauge("queue_depth", "Conversations that no worker has taken yet.", ("queue",), depths)
+    yield _gauge("workers", "Living workers, standing or started by `run`.", (), {(): snapshot.workers})
+    yield _gauge("standing_workers", "Living workers that take submitted runs.", (), {(): standing.workers})
+
+
+def _of_runs(runs: list[SeenRun]) -> Iterator[Metric]:
+    for name, (about, figure) in _OF_A_RUN.items():
+        known: Samples = {(run.summary.run_id,): value for run in runs if (value := figure(run)) is not None}
+        yield _gauge(f"run_{name}", about, ("run",), known)
+    counts: Samples = {
+        (run.summary.run_id, status): getattr(run.summary.conversations, status)
+        for run in runs
+        for status in ("total", "playing", "passed", "failed", "errored")
+    }
+    yield _gauge("run_conversations", "Its conversations, by status, and their total.", ("run", "status"), counts)
+    binding: Samples = {
+        (run.summary.run_id, run.summary.binding): 1
+        for run in runs
+        if run.summary.binding and run.summary.state == "running"
+    }
+    yield _gauge("run_binding", "1 for what sets a running run's pace.", ("run", "binding"), binding)
+
+
+def _of_calls(counts: list[Count]) -> Iterator[Metric]:
+    def sums(name: str, *by: str, detail: str | None = None) -> Samples:
+        found: Samples = defaultdict(float)
+        for count in counts:
+            if count.name == name:  # a series that starts at 0 lets Prometheus see its first rise
+                found[tuple(getattr(count, label) for label in by)] += count.amount * (detail in (None, count.detail))
+        return found
+
+    def by_key(detail: str) -> Samples:
+        return {labels: amount for labels, amount in sums("attempts", "key", detail=detail).items() if labels != ("",)}
+
+    source = ("key", "model", "role")
+    about = "Tokens of answered calls. The kinds do not overlap: input is what no cache read or wrote."
+    yield _counter("tokens", about, (*source, "kind"), sums("tokens", *source, "detail"))
+    yield _counter("calls", "Answered calls.", source, sums("attempts", *source, detail="ok"))
+    yield _counter("cost_usd", "What answered calls cost, where the price is known.", (), {(): sums("usd")[()]})
+    yield _counter("unpriced_calls", "Answered calls that the cost leaves out.", (), {(): sums("unpriced")[()]})
+    yield _counter("refusals", "Answers of 429.", ("key",), by_key("refused"))
+    yield _counter("provider_errors", "Other refusals, and failures to connect.", ("key",), by_key("error"))
+
+    waits = sums("waits", "detail")
+    rising = accumulate(waits[(str(bound),)] for bound in WAIT_BOUNDS_SECONDS)
+    yield HistogramMetricFamily(
+        "tokenfloor_bucket_wait_seconds",
+        "How long calls waited for the bucket.",
+        buckets=list(zip(map(floatToGoString, WAIT_BOUNDS_SECONDS), rising, strict=True)),
+        sum_value=sums("waited")[()],
+    )
+
+
+def _gauge(name: str, about: str, labels: Iterable[str], samples: Samples) -> Metric:
+    return _filled(GaugeMetricFamily(f"tokenfloor_{name}", about, labels=list(labels)), samples)
+
+
+def _counter(name: str, about: str, labels: Iterable[str], samples: Samples) -> Metric:
+    return _filled(CounterMetricFamily(f"tokenfloor_{name}", about, labels=list(labels)), samples)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:
+    for labels, value in samples.items():
+        family.add_metric(labels, value)
+    return family

@@ -1,0 +1,101 @@
+// A run: its card, its conversations, and one transcript.
+import { count, h, percent, pill } from "./dom.js";
+
+const BINDINGS = { allowance: "Allowance", latency: "Latency", workers: "Workers", provider_errors: "Provider errors" };
+
+export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
+export const bindingPill = (binding) => binding && pill(binding, BINDINGS[binding]);
+
+function bar(parts) {
+  return h("div.bar", parts.map(([tone, share]) => {
+    const part = h(`i.${tone}`);
+    part.style.width = `${Math.max(0, Math.min(1, share)) * 100}%`;
+    return part;
+  }));
+}
+
+function measure(name, { value, text, plan, plan_text }) {
+  return h("div", h("dt", name), h("dd",
+    h("div.inline", h("b", text), h("span.quiet.small", plan_text && `of ${plan_text} planned`)),
+    plan > 0 && value !== null && bar([[value > plan ? "over" : "within", value / plan]])));
+}
+
+export function runCard(run, withSentence) {
+  const { total, passed, failed, errored, ungraded, playing } = run.conversations;
+  const done = Object.entries({ passed, failed, errored, ungraded });
+  const underWay = run.progress - (passed + failed + errored + ungraded) / total;
+  const tally = [...done, ["playing", playing]].filter(([status, number]) => number || status === "passed");
+  const facts = [run.calls, run.refused > 0 && `${count(run.refused)} refused`, `${count(total)} conversations`];
+  return h("article.card.stack.run",
+    h("div.spread",
+      h("div.inline",
+        h("h3", h("a", { href: runLink(run.id) }, run.id)), pill(run.state),
+        h("span.quiet.small", [run.suite, run.origin].filter(Boolean).join(" · "))),
+      h("span", h("b", percent(run.progress)), h("span.quiet", run.left && ` · about ${run.left} left`))),
+    bar([...done.map(([status, number]) => [status, number / total]), ["playing", underWay]]),
+    h("div.spread.small",
+      h("div.inline", tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`))),
+      h("span.quiet", facts.filter(Boolean).join(" · "))),
+    h("dl.measures", measure("Time", run.time), measure("Floor", run.floor), measure("Spend", run.spend)),
+    withSentence && run.sentence && h("p.sentence", bindingPill(run.binding), run.sentence),
+    run.notices.map((text) => h("p.notice", text)));
+}
+
+export function runPage({ run, rows, more }, query) {
+  const shown = query.get("show") ?? "all";
+  const page = Number(query.get("page") ?? 1);
+  const link = (show, number) => ({ href: `${runLink(run.id)}?show=${show}&page=${number}` });
+  const filter = (show) => h("a", link(show, 1), { "aria-current": show === shown && "true" },
+    `${show[0].toUpperCase()}${show.slice(1)} ${count(run.conversations[show === "all" ? "total" : show])}`);
+  const row = (each) => h("tr",
+    h("td", h("a", { href: `${runLink(run.id)}/conversations/${each.number}` }, each.name)),
+    h("td", pill(each.status)), h("td.why", each.why), h("td.wide", each.score));
+  return [
+    h("a.small", { href: "#/" }, "← All runs"),
+    runCard(run, true),
+    h("div.spread.heading", h("h2", "Conversations"), h("nav", ["all", "failed", "errored", "passed"].map(filter))),
+    h("div.card.list", { id: "conversations" }, rows.length
+      ? h("table",
+        h("thead", h("tr", h("th", "Conversation"), h("th", "Result"), h("th.why", "Why"), h("th.wide", "Mean score"))),
+        h("tbody", rows.map(row)))
+      : h("p.quiet", "None.")),
+    (page > 1 || more) && h("div.spread.small",
+      h("span", page > 1 && h("a", link(shown, page - 1), "← Previous")),
+      h("span.quiet", `Page ${page}`),
+      h("span", more && h("a", link(shown, page + 1), "Next →"))),
+  ];
+}
+
+const said = (kind, who, tag, text) => h(`div.said.${kind}`, h("small", who), h(tag, text));
+
+function message({ role, text, tool_calls, is_error }) {
+  if (role === "tool") return said("tool", is_error ? "The tool's error" : "The tool's result", "pre", text);
+  return [
+    text && said(role, role === "user" ? "User" : "Agent", "p", text),
+    tool_calls.map((call) =>
+      said("tool", `Calls ${call.name}`, "pre", call.raw_arguments ?? JSON.stringify(call.arguments))),
+  ];
+}
+
+function turnCard(turn, outcome) {
+  const score = outcome?.scores.find((each) => each.turn === turn.number);
+  const breaches = (outcome?.checks ?? []).flatMap((check) => check.breaches).filter((b) => b.turn === turn.number);
+  return h("section.card.stack.turn",
+    h("h3.quiet", `Turn ${turn.number}`),
+    said("user", turn.scripted ? "User, scripted" : "User", "p", turn.user),
+    turn.messages.map(message),
+    turn.broken && h("p.notice.failed", "The agent failed before it had answered."),
+    breaches.map((breach) => h("p.notice.failed", breach.message)),
+    score && h("p.small.quiet", h("b", score.score === null ? "Unscored. " : `Judge: ${score.score} of 5. `), score.reason));
+}
+
+export function transcriptPage({ name, status, goal, outcome, turns }, runId) {
+  return [h("div.stack.transcript",
+    h("a.small", { href: runLink(runId) }, `← ${runId}`),
+    h("div.inline", h("h1", name), pill(status)),
+    goal && h("p.quiet", goal),
+    outcome?.problems.map((problem) => h(`p.notice.${status}`, problem)),
+    turns.length ? turns.map((turn) => turnCard(turn, outcome)) : h("p.quiet", "No turn has been played."),
+    outcome?.verdict?.reason && h("p", h("b", "Verdict. "), outcome.verdict.reason),
+    outcome && h("p.quiet", h("b", "Ending. "), outcome.ending.reason))];
+}

@@ -1,0 +1,16 @@
+document.getElementById("sign-in").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const error = document.getElementById("error");
+  try {
+    const response = await fetch("/sign-in", {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ token: document.getElementById("token").value }),
+    });
+    if (response.ok) return location.reload();
+    error.textContent = (await response.json()).error;
+  } catch {
+    error.textContent = "The server does not answer.";
+  }
+  error.hidden = false;
+});

@@ -1,0 +1,160 @@
+"""All that the page says, already in words, so that its script only draws."""
+
+from dataclasses import asdict
+
+from tokenfloor.allowance.overview import Gauge
+from tokenfloor.core.plan import Plan
+from tokenfloor.core.record import Json
+from tokenfloor.core.summary import Summary
+from tokenfloor.reports.pace import head_start, limit_in_words, what_bound
+from tokenfloor.reports.wording import counted, dollars, duration
+from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.store.manifest import Manifest
+from tokenfloor.web.history import Window
+from tokenfloor.web.snapshot import RECENT_RUNS, SeenRun, Snapshot
+
+
+def overview(snapshot: Snapshot, window: Window, archived: list[Json]) -> Json:
+    runs = [seen_run(seen, snapshot) for seen in snapshot.runs]
+    running = [view for view in runs if view["state"] == "running"]
+    in_redis = {view["id"] for view in runs}
+    stopped = [view for view in runs if view["state"] != "running"] + [v for v in archived if v["id"] not in in_redis]
+    stopped.sort(key=lambda view: view["created_at"], reverse=True)
+    return {
+        "headline": _headline(running, stopped),
+        "depth": snapshot.depth,
+        "playing": sum(seen.summary.conversations.playing for seen in snapshot.running),
+        "workers": snapshot.workers,
+        "capacity": sum(queue.capacity for queue in snapshot.queues.values()),
+        "allowances": _allowances(snapshot.gauges),
+        "history": asdict(window),
+        "running": running,
+        "stopped": stopped[:RECENT_RUNS],
+    }
+
+
+def seen_run(seen: SeenRun, snapshot: Snapshot) -> Json:
+    view = run(seen.manifest, seen.summary)
+    if seen.summary.state != "running":
+        return view
+    standing, unserved = seen.glance.queue == STANDING_QUEUE, False
+    if queue := snapshot.queues.get(seen.glance.queue):
+        unserved = not queue.workers
+    binding, sentence = _what_binds(seen.summary, standing, unserved)
+    left = None if unserved else _seconds_left(seen.summary, _plan(seen.manifest))
+    return view | {
+        "binding": binding,
+        "sentence": sentence,
+        "seconds_left": left,
+        "left": None if left is None else _roughly(left),
+        "origin": ("standing workers" if standing else "its own workers")
+        + (f" · priority {seen.glance.priority}" if seen.glance.priority else ""),
+    }
+
+
+def run(manifest: Manifest, summary: Summary) -> Json:
+    plan, timed = _plan(manifest), not summary.imported
+    wall, floor, cost = summary.wall_seconds, summary.floor_seconds, summary.cost_usd
+    planned_wall, planned_floor, planned_cost = (
+        (plan.wall_seconds, plan.floor_seconds, plan.cost_usd) if plan else [None] * 3
+    )
+    return {
+        "id": summary.run_id,
+        "suite": summary.suite,
+        "state": summary.state,
+        "created_at": summary.created_at.timestamp(),
+        "conversations": summary.conversations.model_dump(),
+        "progress": summary.progress,
+        "binding": summary.binding,
+        "sentence": f"{what_bound(summary)} {head_start(summary)}".strip(),
+        "notices": [text for text in (summary.reason, *summary.notices) if text],
+        "calls": counted(summary.usage.calls, "call") if summary.usage_known else "",
+        "refused": summary.attempts.refused,
+        "time": _against(wall if timed else None, planned_wall),
+        "floor": _against(floor if timed and summary.allowances else None, planned_floor),
+        "spend": {
+            "value": None if cost is None else float(cost),
+            "text": dollars(cost),
+            "plan": None if planned_cost is None else float(planned_cost),
+            "plan_text": None if planned_cost is None else dollars(planned_cost),
+        },
+    }
+
+
+def _plan(manifest: Manifest) -> Plan | None:
+    return getattr(manifest, "plan", None)
+
+
+def _against(seconds: float | None, planned: float | None) -> Json:
+    return {
+        "value": seconds,
+        "text": "unknown" if seconds is None else duration(seconds),
+        "plan": planned,
+        "plan_text": None if planned is None else duration(planned),
+    }
+
+
+def _seconds_left(summary: Summary, plan: Plan | None) -> float | None:
+    """By the plan, until the run has a pace of its own or has outlasted it."""
+    if summary.seconds_left is None and plan and plan.wall_seconds and plan.wall_seconds > summary.wall_seconds:
+        return plan.wall_seconds - summary.wall_seconds
+    return summary.seconds_left
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 3570 else duration(seconds)
+
+
+def _what_binds(summary: Summary, standing: bool, unserved: bool) -> tuple[str | None, str]:
+    if unserved:
+        remedy = "start one with “tokenfloor worker”" if standing else "its command is starting new ones"
+        return "workers", f"No worker is alive to play it, so more allowance would not help: {remedy}."
+    if summary.reason or summary.binding == "provider_errors":
+        return "provider_errors", (
+            "Pauses after the provider's errors set the pace: more workers would not help, and another deployment would."
+        )
+    if summary.binding == "allowance":
+        limit = f" of {limit_in_words(summary.allowances[0])}" if summary.allowances else ""
+        return "allowance", f"The limit{limit} sets the pace: more allowance would help, and more workers would not."
+    if summary.binding == "workers":
+        return "workers", "The workers have no room left: more workers would help, and more allowance would not."
+    if summary.binding == "latency":
+        return "latency", (
+            "The model's response time sets the pace: neither more workers nor more allowance would help."
+        )
+    return None, "No call has been answered yet, so it is too early to say what sets the pace."
+
+
+def _headline(running: list[Json], stopped: list[Json]) -> Json:
+    if not running:
+        after = f"The latest run, {stopped[0]['id']}, is {stopped[0]['state']}. " if stopped else ""
+        return {"title": "Nothing is running", "sentence": f"{after}Any run on this Redis shows here as it starts."}
+    last = max(running, key=lambda view: float("inf") if view["seconds_left"] is None else view["seconds_left"])
+    several = len(running) > 1
+    if last["left"]:
+        title = f"{f'All {len(running)} runs end' if several else 'Ends'} in about {last['left']}"
+    else:
+        title = f"{counted(len(running), 'run')}, with no end in sight yet"
+    return {
+        "title": title,
+        "seconds_left": last["seconds_left"],
+        "binding": last["binding"],
+        "sentence": last["sentence"],
+        "about": last["id"] if several else None,
+    }
+
+
+def _allowances(gauges: list[Gauge]) -> list[Json]:
+    """A chart for each set of keys and models, and a line on it for each meter."""
+    charts: dict[tuple[tuple[str, ...], tuple[str, ...]], list[Json]] = {}
+    for gauge in sorted(gauges, key=lambda gauge: (gauge.keys, gauge.models, "tokens" not in gauge.dimension)):
+        unit = gauge.dimension.replace("_per_day", " a day").replace("_", " ")
+        unit = "calls at once" if unit == "in flight" else unit if gauge.period_seconds > 60 else f"{unit} a minute"
+        line = {"id": gauge.id, "limit": f"{gauge.limit:,.0f} {unit}", "saturation": gauge.saturation}
+        charts.setdefault((gauge.keys, gauge.models), []).append(line)
+    return [
+        {"keys": " and ".join(keys), "models": ", ".join(models), "meters": meters}
+        for (keys, models), meters in charts.items()
+    ]
