@@ -1,4 +1,4 @@
-# Each target first sets up what it needs: .venv, and Redis if there is none on PATH.
+# Each target first sets up what it needs: .venv, Redis if there is none on PATH, and for the tests, Chromium.
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
@@ -36,6 +36,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: setup lint
+	@scripts/get-chromium
 	$(BIN)/pytest -q -n $(TEST_PROCESSES)
 
 test-live: setup

@@ -8,12 +8,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenfloor.core.summary import Calls, Summary
+from tokenfloor.core.summary import Caching, Calls, Summary
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
 from tokenfloor.reports.problems import problems_view
 from tokenfloor.reports.progress import time_left
 from tokenfloor.reports.screen import labelled
-from tokenfloor.reports.wording import counted, dollars, inert, one_line, percent
+from tokenfloor.reports.wording import counted, dollars, duration, inert, one_line, percent
+
+SPEND_HEADINGS = ("role", "cost", "calls", "tokens in", "of them cached", "tokens out")
 
 
 def summary_view(summary: Summary, folder: Path | None, next_command: str) -> RenderableType:
@@ -22,18 +24,21 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
         "Cost": list(_cost(summary)),
         "Time": list(filter(None, _time(summary))),
         "Notices": [Text(one_line(notice), "yellow") for notice in summary.notices],
-        "Gate": list(_gate(summary)),
+        "Gate": [gate_view(summary)],
     }
     rows = labelled()
     for label, parts in sections.items():
         if parts:
             rows.add_row(label, Group(*parts))
             rows.add_row()
-    title = Text.assemble((summary.run_id, "bold"), f" (suite {one_line(summary.suite, 80)}): {summary.state}\n")
     ending = [_whole_line("Archive", str(folder))] if folder else []
     if summary.state != "running" and not summary.complete:
         ending.append(_whole_line("Next", next_command))
-    return Group(title, *problems_view(summary.problems), rows, *ending)
+    return Group(title_view(summary), *problems_view(summary.problems), rows, *ending)
+
+
+def title_view(summary: Summary) -> Text:
+    return Text.assemble((inert(summary.run_id), "bold"), f" (suite {one_line(summary.suite, 80)}): {summary.state}\n")
 
 
 def _whole_line(label: str, text: str) -> Text:
@@ -46,11 +51,15 @@ def _results(summary: Summary) -> Iterator[str]:
     graded = counts.passed + counts.failed
     rate = f"{counts.passed:,} of {graded:,} passed ({percent(counts.passed, graded)})" if graded else "none graded"
     parts = [rate, f"{counts.failed:,} failed", f"{counts.errored:,} errored"]
+    if counts.ungraded:
+        parts.append(f"{counts.ungraded:,} ungraded")
     if counts.done < counts.total:
         parts.append(f"{counts.total - counts.done:,} unfinished")
     if scores.scored or scores.unscored:
         parts.append(f"{counted(scores.unscored, 'turn')} unscored")
     yield ", ".join(parts)
+    for name, arm in summary.arms.items():
+        yield f"Arm {one_line(name, 80)}: {arm.passed:,} passed, {arm.failed:,} failed, {arm.errored:,} errored"
     if scores.mean is not None:
         yield f"Mean score {scores.mean:.2f} of 5, over {counted(scores.scored, 'turn')}."
     if summary.checks_not_exercised:
@@ -58,30 +67,55 @@ def _results(summary: Summary) -> Iterator[str]:
 
 
 def _cost(summary: Summary) -> Iterator[RenderableType]:
-    if summary.roles:
+    if rows := list(spend_rows(summary)):
         table = Table(box=None, pad_edge=False, header_style="dim")
-        table.add_column("role")
-        for heading in ("cost", "calls", "tokens in", "of them cached", "tokens out"):
-            table.add_column(heading, justify="right", overflow="fold")
-        for role, spend in summary.roles.items():
-            table.add_row(role, *_figures(spend.cost_usd, spend))
-        if summary.tools.calls:
-            table.add_row("tools", dollars(summary.tools.cost_usd))
-        if len(summary.roles) > 1 or summary.tools.calls:
-            table.add_row("all", *_figures(summary.cost_usd, summary.usage), style="bold")
+        for heading in SPEND_HEADINGS:
+            table.add_column(heading, justify="left" if heading == "role" else "right", overflow="fold")
+        for cells in rows:
+            table.add_row(*cells, style="bold" if cells[0] == "all" else "")
         yield table
-        if summary.cost_usd is None:
-            yield "A model has no known price. Give it a `price` in the config."
-    else:
-        yield "No call was answered."
+    yield from (Text(words, "yellow" if warns else "") for words, warns in spend_notes(summary))
+
+
+def spend_rows(summary: Summary) -> Iterator[list[str]]:
+    for role, spend in summary.roles.items():
+        yield [role, *_figures(spend.cost_usd, spend)]
+    if summary.tools.calls:
+        yield ["tools", dollars(summary.tools.cost_usd), "", "", "", ""]
+    if len(summary.roles) > 1 or summary.tools.calls:
+        yield ["all", *_figures(summary.cost_usd, summary.usage)]
+
+
+def spend_notes(summary: Summary) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is a warning."""
+    if not summary.usage_known:
+        yield "Unknown: not every conversation came with token counts.", False
+    elif not summary.roles:
+        yield "No call was answered.", False
+    elif summary.imported:
+        yield "The cost is unknown: recorded conversations have no prices.", False
+    elif summary.cost_usd is None:
+        yield "A model has no known price. Give it a `price` in the config.", False
+    if summary.caching and (summary.caching.hit_rate or summary.caching.saved_usd):
+        yield _caching(summary.caching), False
     if summary.tools.calls or summary.tools.replayed:
-        yield f"Tool calls: {summary.tools.calls:,} live, {summary.tools.replayed:,} from cassettes."
+        yield f"Tool calls: {summary.tools.calls:,} live, {summary.tools.replayed:,} from cassettes.", False
     attempts = summary.attempts
     if attempts.refused or attempts.errors:
-        yield f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} met another error."
+        yield f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} met another error.", False
     if attempts.unconfirmed:
         unconfirmed = counted(attempts.unconfirmed, "unconfirmed attempt")
-        yield Text(f"{unconfirmed}, sent and never answered, may be billed on top of this.", "yellow")
+        yield f"{unconfirmed}, sent and never answered, may be billed on top of this.", True
+
+
+def _caching(caching: Caching) -> str:
+    saved = [dollars(caching.saved_usd)] if caching.saved_usd and caching.saved_usd > 0 else []
+    saved += [f"{duration(caching.saved_seconds)} of the floor"] if caching.saved_seconds >= 0.1 else []
+    words = f"{caching.hit_rate:.0%} of the input was read from a cache"
+    words += f", which saved {' and '.join(saved)}." if saved else "."
+    if caching.saved_usd and caching.saved_usd < 0:
+        words += f" Writing to it cost {dollars(-caching.saved_usd)} more than reading saved."
+    return words
 
 
 def _figures(cost: Decimal | None, used: Calls) -> list[str]:
@@ -90,21 +124,26 @@ def _figures(cost: Decimal | None, used: Calls) -> list[str]:
 
 
 def _time(summary: Summary) -> list[str]:
+    if summary.imported:
+        return ["Unknown: the conversations were recorded elsewhere."]
     clock = ", ".join(filter(None, [time_against_floor(summary), time_left(summary)]))
     return [f"{clock}.", head_start(summary), what_bound(summary)]
 
 
-def _gate(summary: Summary) -> Iterator[RenderableType]:
+def gate_words(summary: Summary) -> tuple[str, str]:
+    """The result, and the reason for it, which may be empty."""
     if summary.gate is None:
-        word = "Still running" if summary.state == "running" else "Incomplete"
-        reason = one_line(_why_incomplete(summary), 1000)
-        yield Text.assemble((word, "bold yellow"), f": {reason}" if reason else "")
-    elif summary.gate.passed:
-        counts = summary.conversations
-        lenient = ": the suite's gate allows for those that did not pass" if counts.passed < counts.total else ""
-        yield Text.assemble(("Passed", "bold green"), lenient)
-    else:
-        yield Text.assemble(("Failed", "bold red"), ": ", "; ".join(map(one_line, summary.gate.reasons)))
+        return "Still running" if summary.state == "running" else "Incomplete", one_line(_why_incomplete(summary), 1000)
+    if summary.gate.passed:
+        lenient = summary.conversations.passed < summary.conversations.total
+        return "Passed", "the suite's gate allows for those that did not pass" * lenient
+    return "Failed", "; ".join(map(one_line, summary.gate.reasons))
+
+
+def gate_view(summary: Summary) -> Text:
+    word, reason = gate_words(summary)
+    colour = {"Passed": "green", "Failed": "red"}.get(word, "yellow")
+    return Text.assemble((word, f"bold {colour}"), f": {reason}" if reason else "")
 
 
 def _why_incomplete(summary: Summary) -> str:

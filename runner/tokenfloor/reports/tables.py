@@ -9,13 +9,31 @@ from rich.cells import cell_len
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
+from tokenfloor.core.usage import Usage
+from tokenfloor.reports.spreadsheet import Value, csv_rows
 from tokenfloor.reports.wording import dollars, duration, one_line
 
 ROWS_MEASURED = 1000
 
 
 def ledger_document(row: LedgerRow) -> Json:
-    return row.model_dump(mode="json") | {"cost_usd": None if row.cost_usd is None else float(row.cost_usd)}
+    costs = {"cost_usd": row.cost_usd, "uncached_cost_usd": row.uncached_cost_usd}
+    return row.model_dump(mode="json") | {name: None if cost is None else float(cost) for name, cost in costs.items()}
+
+
+def ledger_csv(rows: Iterable[LedgerRow]) -> Iterator[str]:
+    columns = [
+        column for name in LedgerRow.model_fields for column in (Usage.model_fields if name == "usage" else [name])
+    ]
+    return csv_rows(chain([columns], (_ledger_values(row, columns) for row in rows)))
+
+
+def _ledger_values(row: LedgerRow, columns: Sequence[str]) -> list[Value]:
+    """What is unknown is empty: an unanswered attempt has no tokens, and not zero."""
+    values = dict(row) | (dict(row.usage) if row.status == "ok" else {})
+    values |= {"at": row.at.astimezone(UTC).isoformat(timespec="milliseconds")}
+    values |= {name: round(values[name], 3) for name in ("seconds", "waited_seconds")}
+    return [values.get(column) for column in columns]
 
 
 def ledger_table(rows: Iterable[LedgerRow]) -> Iterator[str]:
@@ -47,7 +65,7 @@ def _run_cells(summary: Summary) -> list[str]:
     return [
         *(summary.run_id, f"{summary.created_at.astimezone(UTC):%Y-%m-%d %H:%M}", result),
         *(f"{counts.passed}/{counts.total}", str(counts.errored)),
-        *(dollars(summary.cost_usd), duration(summary.wall_seconds)),
+        *(dollars(summary.cost_usd), "unknown" if summary.imported else duration(summary.wall_seconds)),
     ]
 
 

@@ -23,9 +23,7 @@ _DATA = "data."
 
 
 def read_sheet(text: str, file: str, problems: Problems, budget: Budget) -> Iterator[Fields]:
-    csv.field_size_limit(MAX_FILE_BYTES)
-    delimiter, first_line = _find_header(text, file)
-    rows = (row for row in _rows(text, file, delimiter, first_line) if any(row[1]))
+    delimiter, rows = sheet_rows(text, file, "id,opening,checks")
     place, header = next(rows)
     columns = _columns(header, place, problems)
     for place, cells in rows:
@@ -38,13 +36,20 @@ def read_sheet(text: str, file: str, problems: Problems, budget: Budget) -> Iter
                 yield _scenario(filled, place, problems, budget)
 
 
-def _find_header(text: str, file: str) -> tuple[str, int]:
+def sheet_rows(text: str, file: str, example: str) -> tuple[str, Iterator[tuple[Place, list[str]]]]:
+    """The delimiter, and the rows that are not empty, from the header on. `example` is a header, for the error."""
+    csv.field_size_limit(MAX_FILE_BYTES)
+    delimiter, first_line = _find_header(text, file, example)
+    return delimiter, (row for row in _rows(text, file, delimiter, first_line) if any(row[1]))
+
+
+def _find_header(text: str, file: str, example: str) -> tuple[str, int]:
     """The delimiter and the line of the first row with an `id` cell. Titles may come before it."""
     for number, line in enumerate(text.split("\n", _ROWS_ABOVE_HEADER)[:_ROWS_ABOVE_HEADER], 1):
         for delimiter in ",;\t|":
             if "id" in (cell.strip().strip('"').strip().casefold() for cell in line.split(delimiter, MAX_COLUMNS)):
                 return delimiter, number
-    raise InputError(f"{file}:1: has no `id` column; the first row names the columns, such as id,opening,checks")
+    raise InputError(f"{file}:1: has no `id` column; the first row names the columns, such as {example}")
 
 
 def _rows(text: str, file: str, delimiter: str, first_line: int) -> Iterator[tuple[Place, list[str]]]:

@@ -1,9 +1,12 @@
 """`status`, `runs` and `ledger`."""
 
+from typing import Annotated
+
 import typer
 
 from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
+from tokenfloor.core.errors import InputError
 
 app = typer.Typer()
 
@@ -36,14 +39,21 @@ def runs(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
         output.say("No runs yet. `tokenfloor demo` makes one, with no key.")
 
 
-@app.command(epilog=examples("ledger nightly", "ledger nightly --json"))
-def ledger(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) -> None:
+@app.command(epilog=examples("ledger nightly", "ledger nightly --csv > calls.csv"))
+def ledger(
+    run: Run,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
     """List every call of a run, with its tokens and cost."""
     from tokenfloor.local.lookup import find_run
-    from tokenfloor.reports.tables import ledger_document, ledger_table
+    from tokenfloor.reports.tables import ledger_csv, ledger_document, ledger_table
 
+    if as_csv and as_json:
+        raise InputError("--csv cannot go with --json; keep one.")
     with find_run(run, config_path, output.warn) as found:
         if as_json:
             output.document_of_rows(map(ledger_document, found.ledger()))
         else:
-            output.lines(ledger_table(found.ledger()))
+            output.lines((ledger_csv if as_csv else ledger_table)(found.ledger()))

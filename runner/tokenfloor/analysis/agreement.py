@@ -1,0 +1,142 @@
+"""How far people agree with each other, and with the judge, about the same turns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import permutations
+from statistics import fmean
+
+import numpy as np
+
+from tokenfloor.analysis.agreement_sample import JudgedTurn
+from tokenfloor.analysis.intervals import TAIL, Estimate, Values
+from tokenfloor.core.record import Record
+
+Pair = tuple[str, int, int]  # a scenario, and two scores for one of its turns
+
+MOST_DISPUTES = 10
+_BATCHES, _DRAWS = 16, 250
+_SCORES = np.arange(1, 6)
+_FIRST, _SECOND = np.repeat(_SCORES, 5), np.tile(_SCORES, 5)  # a table of pairs is a row of 25 counts
+_GAP = _FIRST - _SECOND
+
+
+class Agreement(Record):
+    pairs: int
+    kappa: Estimate | None  # Cohen's, with quadratic weights; None when every score is the same
+    exact: Estimate
+    within_one: Estimate
+    lean: Estimate  # the first score less the second
+
+
+class Dispute(Record):
+    id: str
+    conversation: str
+    turn: int
+    judge: int
+    reason: str
+    raters: dict[str, int]
+
+
+class AtScore(Record):
+    turns: int
+    raters_mean: float
+
+
+class Calibration(Record):
+    at: datetime
+    run_id: str
+    judge_model: str
+    turns: int
+    with_judge: Agreement  # the judge against each rating
+    among_raters: Agreement | None  # None when no turn has two ratings
+    raters: dict[str, Agreement]  # the judge against each rater
+    by_judge_score: dict[int, AtScore]
+    disputes: tuple[Dispute, ...]  # the widest first
+
+
+def calibrate(
+    turns: Iterable[JudgedTurn], ratings: Mapping[str, Mapping[str, int]], run_id: str, judge_model: str, at: datetime
+) -> Calibration:
+    """`ratings` is by a turn's id, and then by rater. It is not empty."""
+    rated = [(turn, dict(sorted(ratings[turn.id].items()))) for turn in turns if turn.id in ratings]
+    by_rater: dict[str, list[Pair]] = defaultdict(list)
+    by_score: dict[int, list[float]] = defaultdict(list)
+    among: list[Pair] = []
+    for turn, scores in rated:
+        by_score[turn.score].append(fmean(scores.values()))
+        among += [(turn.scenario, one, other) for one, other in permutations(scores.values(), 2)]
+        for rater, score in scores.items():
+            by_rater[rater].append((turn.scenario, turn.score, score))
+    return Calibration(
+        at=at,
+        run_id=run_id,
+        judge_model=judge_model,
+        turns=len(rated),
+        with_judge=agreement([pair for pairs in by_rater.values() for pair in pairs]),
+        # Raters have no order, so each pair went in both ways round.
+        among_raters=agreement(among).model_copy(update={"pairs": len(among) // 2}) if among else None,
+        raters={rater: agreement(by_rater[rater]) for rater in sorted(by_rater)},
+        by_judge_score={s: AtScore(turns=len(by_score[s]), raters_mean=fmean(by_score[s])) for s in sorted(by_score)},
+        disputes=_disputes(rated),
+    )
+
+
+def agreement(pairs: Sequence[Pair]) -> Agreement:
+    """Intervals are by the Bayesian bootstrap over scenarios, since the turns of one are not independent.
+
+    As for a pass rate, each end allows for one more scenario that pulls its way: otherwise a few turns in full
+    agreement would have an interval of no width.
+    """
+    counted: dict[str, Values] = defaultdict(lambda: np.zeros(25))
+    for (scenario, first, second), count in Counter(pairs).items():
+        counted[scenario][5 * (first - 1) + second - 1] = count
+    tables = np.array([counted[scenario] for scenario in sorted(counted)])
+    seen, random = tables.sum(0), np.random.default_rng(0)
+    drawn = np.concatenate([random.exponential(size=(_DRAWS, len(tables))) @ tables for _ in range(_BATCHES)])
+    extra = random.exponential(size=(len(drawn), 1)) * len(pairs) / len(tables)
+    reach = max(2, np.abs(_GAP[seen > 0]).max())
+
+    def with_one_more(*gaps: int) -> Values:
+        cells = np.isin(_GAP, gaps)
+        return np.asarray(drawn + extra * cells / cells.sum())
+
+    def bounded(value: Values, low: Values, high: Values) -> Estimate:
+        ends = min(value, np.quantile(low, TAIL)), max(value, np.quantile(high, 1 - TAIL))
+        return Estimate(value=float(value), low=float(ends[0]), high=float(ends[1]), scenarios=len(tables))
+
+    def mean(of: Values, lowering: Values, raising: Values) -> Estimate:
+        return bounded(_mean(seen, of), _mean(lowering, of), _mean(raising, of))
+
+    apart, alike = with_one_more(-reach, reach), with_one_more(0)
+    varied = len({score for _, *scores in pairs for score in scores}) > 1
+    return Agreement(
+        pairs=len(pairs),
+        kappa=bounded(_kappa(seen), _kappa(apart), _kappa(alike)) if varied else None,
+        exact=mean(1.0 * (_GAP == 0), apart, alike),
+        within_one=mean(1.0 * (np.abs(_GAP) <= 1), apart, alike),
+        lean=mean(1.0 * _GAP, with_one_more(-reach), with_one_more(reach)),
+    )
+
+
+def _mean(tables: Values, of: Values) -> Values:
+    return np.asarray(tables @ of / tables.sum(-1))
+
+
+def _kappa(tables: Values) -> Values:
+    first, second = 1.0 * _FIRST, 1.0 * _SECOND
+    by_chance = _mean(tables, first**2 + second**2) - 2 * _mean(tables, first) * _mean(tables, second)
+    return np.asarray(1 - _mean(tables, (first - second) ** 2) / by_chance)
+
+
+def _disputes(rated: Sequence[tuple[JudgedTurn, dict[str, int]]]) -> tuple[Dispute, ...]:
+    def width(turn: JudgedTurn, scores: Mapping[str, int]) -> tuple[int, float]:
+        given = [turn.score, *scores.values()]
+        return max(given) - min(given), abs(turn.score - fmean(scores.values()))
+
+    widest = sorted(rated, key=lambda each: width(*each), reverse=True)[:MOST_DISPUTES]
+    return tuple(
+        Dispute(id=t.id, conversation=t.conversation, turn=t.number, judge=t.score, reason=t.reason, raters=scores)
+        for t, scores in widest
+        if width(t, scores)[0]
+    )

@@ -1,0 +1,88 @@
+"""The turns that a judge has scored, and a sample of them for people to score."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from random import Random
+
+from tokenfloor.analysis.data import RunData
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Record
+from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.ratings import turn_id
+
+
+class Instrument(Record):
+    """What a calibration holds for. A change to any of it makes another judge."""
+
+    model: str  # the provider's name
+    rubric: str
+    temperature: float | None
+    params: dict[str, object]
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedTurn:
+    id: str
+    conversation: str
+    scenario: str
+    number: int
+    score: int
+    reason: str
+
+
+def instrument_of(run: RunData, arm: str | None) -> Instrument | None:
+    if (judge := run.manifest.suite.arm(arm).judge) is None:
+        return None
+    frozen = run.manifest.models.get(judge.model)
+    name = frozen.name if frozen else judge.model
+    return Instrument(model=name, rubric=judge.rubric, temperature=judge.temperature, params=judge.params)
+
+
+def judged_turns(run: RunData, arm: str | None = None) -> tuple[Instrument, list[JudgedTurn]]:
+    """Of one arm, or of all that have a judge, if it is the same one."""
+    if arm is not None and arm not in run.arms:
+        raise InputError(f"This run has no arm {arm!r}{suggestion(arm, run.manifest.suite.arms)}")
+    judges = {name: found for name in ([arm] if arm else run.arms) if (found := instrument_of(run, name))}
+    if not judges:
+        raise InputError("This run had no judge, so there is nothing to calibrate.")
+    instrument, *others = judges.values()
+    if any(other != instrument for other in others):
+        raise InputError(f"The arms have different judges. Choose one with --arm: {', '.join(map(str, judges))}")
+    if not (turns := sorted(_scored(run, [*judges], instrument.rubric), key=lambda turn: turn.id)):
+        raise InputError("The judge scored no turn of this run, so there is nothing to calibrate.")
+    return instrument, turns
+
+
+def sample(turns: Sequence[JudgedTurn], size: int, seed: int) -> list[JudgedTurn]:
+    """As many of each score as there can be, from as many scenarios as there can be, in no order."""
+    random = Random(seed)
+    groups: dict[int, dict[str, list[JudgedTurn]]] = defaultdict(lambda: defaultdict(list))
+    for turn in random.sample(turns, len(turns)):
+        groups[turn.score][turn.scenario].append(turn)
+    chosen = _dealt([_dealt([*of_score.values()]) for of_score in groups.values()])[:size]
+    random.shuffle(chosen)
+    return chosen
+
+
+def _dealt(piles: Sequence[Sequence[JudgedTurn]]) -> list[JudgedTurn]:
+    return [turn for one_of_each in zip_longest(*piles) for turn in one_of_each if turn]
+
+
+def _scored(run: RunData, arms: Sequence[str | None], rubric: str) -> Iterator[JudgedTurn]:
+    """An id stands for what the rater saw, so a sheet fits no run in which the words or the rubric differ."""
+    outcomes = {outcome.conversation: outcome for outcome in run.outcomes if outcome.arm in arms}
+    for transcript in run.transcripts():
+        if outcome := outcomes.get(transcript.conversation):
+            scores = {score.turn: score for score in outcome.scores}
+            seen = hashlib.sha256(f"{rubric}\0{outcome.conversation}".encode())
+            for turn in transcript.turns:
+                calls = [(call.name, call.arguments) for call in turn.tool_calls]
+                seen.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
+                if (given := scores.get(turn.number)) and given.score is not None:
+                    name = turn_id(seen.digest())
+                    yield JudgedTurn(
+                        name, outcome.conversation, outcome.scenario, turn.number, given.score, given.reason
+                    )

@@ -1,0 +1,101 @@
+"""`report`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from uuid import uuid4
+
+import typer
+
+from tokenfloor.cli import output
+from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
+from tokenfloor.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenfloor.analysis.agreement import Calibration
+    from tokenfloor.analysis.agreement_sample import Instrument
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples(
+        "report nightly",
+        "report nightly --html report.html",
+        "report ./baseline --junit junit.xml --markdown > comment.md",
+    )
+)
+def report(
+    run: Run,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one page, with the transcripts.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's results, with their uncertainty.
+
+    It exits as the run did: 0 passed, 1 the gate failed, 3 incomplete. The files are written in each case.
+    """
+    from tokenfloor.cli.closing import print_summary
+    from tokenfloor.local.lookup import find_run
+    from tokenfloor.reports.report import build_report, report_document
+    from tokenfloor.reports.report_junit import report_junit
+    from tokenfloor.reports.report_markdown import report_markdown
+    from tokenfloor.reports.report_page import report_page
+    from tokenfloor.reports.report_terminal import report_view
+    from tokenfloor.runs.archive import Archive
+    from tokenfloor.runs.results import read_results
+
+    if markdown and as_json:
+        raise InputError("--markdown cannot go with --json; keep one.")
+    if html and junit and html.resolve() == junit.resolve():
+        raise InputError("--html and --junit name the same file; give each its own.")
+    with find_run(run, config_path, output.warn) as found:
+        if found.folder is None:
+            output.warn(f"Run {run!r} is still running, so there is no report yet, and no file was written.")
+            if not markdown:
+                print_summary(found.summary, None, as_json, "")
+            raise typer.Exit(3)
+    built = build_report(read_results(Archive(found.folder)), recall)
+    for path, lay_out in ((html, report_page), (junit, report_junit)):
+        if path:
+            write_whole(path, lay_out(built))
+    if as_json:
+        output.document(report_document(built) | {"archive": str(found.folder)})
+    elif markdown:
+        output.lines([report_markdown(built)])
+    else:
+        output.show(report_view(built))
+    for path in filter(None, (html, junit)):
+        output.warn(f"Wrote {path}")
+    raise typer.Exit(found.summary.exit_status)
+
+
+def recall(instrument: "Instrument") -> "Calibration | None":
+    """A record that cannot be read is reported, and does not hide the run's results."""
+    from tokenfloor.runs.calibrations import last_calibration
+
+    try:
+        return last_calibration(instrument)
+    except InputError as error:
+        output.warn(str(error))
+        return None
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    """A fault on the way leaves no half of a file."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: is not a file")
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".tokenfloor-{uuid4().hex[:8]}")
+        try:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(parts)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None

@@ -1,0 +1,51 @@
+"""A sheet on which people score turns. It holds what the judge saw, and nothing that the judge said."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tokenfloor.analysis import RunData
+from tokenfloor.analysis.agreement_sample import JudgedTurn
+from tokenfloor.core.transcript import ToolCall, Turn
+from tokenfloor.reports.spreadsheet import csv_rows
+from tokenfloor.spec.ratings import COLUMNS
+
+
+def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimiter: str) -> Iterator[str]:
+    wanted = defaultdict(list)
+    for turn in chosen:
+        wanted[turn.conversation].append(turn)
+    lines = {}
+    for transcript in run.transcripts():
+        for turn in wanted.get(transcript.conversation, ()):
+            *earlier, last = (each for each in transcript.turns if each.number <= turn.number)
+            scenario = run.scenarios[turn.scenario]
+            aims = {"Goal": scenario.goal, "Criteria": scenario.criteria, "A right answer": scenario.reference}
+            context = (
+                "\n".join(f"{label}: {text}" for label, text in aims.items() if text),
+                "\n\n".join(f"User: {each.user}\n{_answer(each, 'Agent: ')}" for each in earlier),
+                last.user,
+                _answer(last),
+                rubric,
+            )
+            # A list's dash would have to be marked as no formula.
+            cells = [re.sub(r"(?m)^( *)- ", r"\1• ", text) for text in context]
+            [lines[turn.id]] = csv_rows([(turn.id, *cells, None, None)], delimiter)
+    yield "\ufeff" + delimiter.join(COLUMNS) + "\r\n"  # without the mark, Excel does not take it for UTF-8
+    yield from (lines[turn.id] + "\r\n" for turn in chosen)
+
+
+def written_arguments(call: ToolCall) -> str:
+    return (call.raw_arguments or "") if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False)
+
+
+def _answer(turn: Turn, label: str = "") -> str:
+    lines = []
+    for message in turn.messages:
+        if message.role == "tool":
+            lines.append(f"[Tool {'error' if message.is_error else 'result'}: {message.text}]")
+        elif message.text:
+            lines.append(label + message.text)
+        lines += [f"[Tool call: {call.name} {written_arguments(call)}]" for call in message.tool_calls]
+    return "\n".join(lines)

@@ -1,0 +1,56 @@
+"""A report as JUnit XML: a suite for each arm, and a case for each conversation."""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tokenfloor.core.results import Outcome
+from tokenfloor.reports.report import Report
+from tokenfloor.reports.summary import gate_words
+from tokenfloor.reports.wording import inert, one_line
+
+_TAGS = {"failed": "failure", "errored": "error", "ungraded": "skipped"}
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+
+
+def report_junit(report: Report) -> Iterator[str]:
+    run, summary = report.run, report.run.summary
+    root = Element("testsuites", name=_legal(summary.run_id))
+    suites = {}
+    for arm in run.arms:
+        name = _legal(f"{summary.suite}.{arm}" if arm else summary.suite)
+        suites[arm] = SubElement(root, "testsuite", name=name, timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
+    for outcome in run.outcomes:
+        _add_case(suites[outcome.arm], outcome, sum(run.spend[outcome.conversation].agent_seconds))
+    _add_gate(root, report)
+    for group in (root, *root):
+        group.attrib |= {count: str(sum(1 for _ in group.iter(tag))) for count, tag in _COUNTS.items()}
+        group.set("time", f"{sum(float(case.get('time', 0)) for case in group.iter('testcase')):.3f}")
+    indent(root)
+    yield from ('<?xml version="1.0" encoding="UTF-8"?>\n', tostring(root, encoding="unicode"), "\n")
+
+
+def _add_case(suite: Element, outcome: Outcome, seconds: float) -> None:
+    case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=_legal(outcome.conversation))
+    if seconds:
+        case.set("time", f"{seconds:.3f}")
+    if tag := _TAGS.get(outcome.status):
+        first = outcome.problems[0] if outcome.problems else outcome.status
+        fault = SubElement(case, tag, message=_legal(one_line(first.partition("\n")[0])))
+        fault.text = _legal("\n".join(outcome.problems))
+
+
+def _add_gate(root: Element, report: Report) -> None:
+    """A run that is cut short, or over its budget, must not look green for want of a case that says so."""
+    summary = report.run.summary
+    tag = "error" if summary.gate is None else None if summary.gate.passed else "failure"
+    if tag and (summary.state != "finished" or root.find(f".//{tag}") is None):
+        name = _legal(summary.suite)
+        case = SubElement(SubElement(root, "testsuite", name=f"{name} (gate)"), "testcase", classname=name, name="gate")
+        SubElement(case, tag, message=_legal(": ".join(gate_words(summary))))
+
+
+def _legal(text: str) -> str:
+    """With what XML cannot hold spelt out."""
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], "\n".join(map(inert, text.splitlines())))

@@ -1,0 +1,23 @@
+"""What a report holds, in order. A section that is added here shows in the terminal, the page and Markdown."""
+
+from tokenfloor.reports.report import Report
+from tokenfloor.reports.report_judge import standing_section
+from tokenfloor.reports.report_quality import noise_section, rates_section, reliability_section, turns_section
+from tokenfloor.reports.report_spend import cost_section, plan_section, time_section
+from tokenfloor.reports.sections import Note, Section, Theirs
+
+
+def outline(report: Report) -> list[Section]:
+    notices = [Note(Theirs(notice), warns=True) for notice in report.run.summary.notices]
+    sections = (
+        turns_section(report),
+        rates_section(report),
+        reliability_section(report),
+        noise_section(report),
+        standing_section(report.judges, report.kinships),
+        cost_section(report),
+        time_section(report),
+        plan_section(report),
+        Section("notices", "Notices", notes=notices),
+    )
+    return [section for section in sections if section.grids or section.notes]

@@ -1,0 +1,73 @@
+"""A report for a terminal. The result comes last, where a long one leaves it on the screen."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tokenfloor.analysis import TurnPoint
+from tokenfloor.reports.problems import problems_view
+from tokenfloor.reports.report import Report
+from tokenfloor.reports.report_outline import outline
+from tokenfloor.reports.report_quality import counts_in_words, graded_by_turn, interval_of
+from tokenfloor.reports.screen import labelled
+from tokenfloor.reports.sections import Grid, Row, Section, share_with_interval
+from tokenfloor.reports.summary import gate_view, title_view
+from tokenfloor.reports.wording import one_line
+
+_SCORE_BAR, _BROKEN_BAR = 10, 10
+
+
+def report_view(report: Report) -> RenderableType:
+    summary, rate = report.run.summary, report.findings.pass_rate
+    closing = labelled()
+    found = interval_of(rate)
+    closing.add_row("Pass rate", f"{share_with_interval(found) if found else 'none graded'}; {counts_in_words(rate)}")
+    closing.add_row("Gate", gate_view(summary))
+    sections = [_with_bars(section, report) if section.key == "turns" else section for section in outline(report)]
+    return Group(title_view(summary), *problems_view(summary.problems), sections_view(sections), "", closing)
+
+
+def sections_view(sections: Iterable[Section]) -> RenderableType:
+    parts: list[RenderableType] = []
+    for section in sections:
+        if body := list(_body(section)):
+            parts += [Text(section.title, "bold"), Padding(Group(*body), (0, 0, 0, 2), expand=False), ""]
+    return Group(*parts[:-1])
+
+
+def _body(section: Section) -> Iterator[RenderableType]:
+    for index, grid in enumerate(section.grids):
+        yield from [""] * bool(index)
+        if grid.caption:
+            yield Text(one_line(grid.caption))
+        yield _table(grid)
+    for note in section.notes:
+        yield Text(one_line(str(note), 1000), "yellow" if note.warns else "")
+
+
+def _table(grid: Grid) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for index, heading in enumerate(grid.headings):
+        table.add_column(heading, justify="right" if index and heading else "left", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(one_line(cell, 100) for cell in row.cells), style="bold" if row.strong else "")
+    return table
+
+
+def _with_bars(section: Section, report: Report) -> Section:
+    """The plot, as a bar beside each score and each share of broken checks."""
+    arms = graded_by_turn(report)
+    grids = []
+    for grid, arm in zip(section.grids, arms, strict=True):
+        rows = [Row(_barred(r.cells, point), strong=r.strong) for r, point in zip(grid.rows, arm.turns, strict=True)]
+        grids.append(Grid(("turn", "of", *grid.headings[2:3], "", *grid.headings[3:], ""), rows, grid.caption))
+    return Section(section.key, section.title, grids, section.notes)
+
+
+def _barred(cells: Sequence[str], point: TurnPoint) -> tuple[str, ...]:
+    score = "#" * round(point.score.value / 5 * _SCORE_BAR) if point.score else ""
+    broken = "x" * max(1, round(point.broken.value * _BROKEN_BAR)) if point.broken and point.breaches else ""
+    return *cells[:3], score, *cells[3:], broken

@@ -1,0 +1,122 @@
+"""People's scores for turns, from sheets that were saved as CSV or TSV."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.spec.documents import Place, read_text
+from tokenfloor.spec.problems import Problems
+from tokenfloor.spec.sheets import MAX_COLUMNS, sheet_rows
+
+CONTEXT_COLUMNS = ("scenario", "earlier turns", "user", "agent", "rubric")
+COLUMNS = ("id", *CONTEXT_COLUMNS, "score", "notes")
+MAX_RATERS = 50
+
+_PREFIX = "turn-"
+_LETTERS = "bcdfghjklmnpqrstvwxz"  # no digit for a spreadsheet to take for a number, and no word for it to correct
+_SCORE = re.compile(r"'?\+?0*([1-5])(?:[.,]0*)?(?:\s*/\s*5)?")
+_SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip")
+_NO_RATER_NAMED = re.compile(r"(your |my )?(score|rating)s?\W*(1\W*(to)?\W*5\W*)?")
+_NOTES = re.compile(r"\b(note|comment|remark|reason)s?\b")
+
+Row = tuple[Place, list[str]]
+
+
+@dataclass
+class Ratings:
+    scores: dict[str, dict[str, int]] = field(default_factory=dict)  # by a turn's id, and then by rater
+    notices: list[str] = field(default_factory=list)  # what was passed over
+
+
+def turn_id(digest: bytes) -> str:
+    return _PREFIX + "".join(_LETTERS[byte % len(_LETTERS)] for byte in digest[:12])
+
+
+def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
+    """A rater is named by a `rater` column, or else by the heading over the scores, or else by the file."""
+    ratings, problems = Ratings(), Problems()
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("A sheet is named twice, which would count its rater as two who agree. Name each once.")
+    stems_differ = len({path.stem.casefold() for path in paths}) == len(paths)
+    raters: dict[str, str] = {}  # as first spelt
+    for path in paths:
+        sheet = _Sheet(path, problems, ratings.notices)
+        for place, turn, rater, score in sheet.ratings(path.stem if stems_differ else str(path)):
+            rater = raters.setdefault(rater.casefold(), rater)
+            if len(raters) > MAX_RATERS:
+                raise InputError(f"{place}: there are more raters than the limit of {MAX_RATERS}")
+            if turn not in known_ids:
+                problems.add(place, f"{turn!r} is no turn of this run; is the sheet from another run, arm or rubric?")
+            elif (first := ratings.scores.setdefault(turn, {}).setdefault(rater, score)) != score:
+                problems.add(place, f"{rater!r} has scored {turn} both {first} and {score}; keep one")
+    problems.raise_any()
+    if not ratings.scores:
+        raise InputError("\n".join([*ratings.notices, "No turn has a score. Fill in the `score` column, from 1 to 5."]))
+    return ratings
+
+
+class _Sheet:
+    def __init__(self, path: Path, problems: Problems, notices: list[str]) -> None:
+        if path.suffix.casefold() in (".xlsx", ".xls", ".ods", ".numbers"):
+            raise InputError(f"{path}: save it as CSV (in Excel, as CSV UTF-8)")
+        self._problems, self._notices = problems, notices
+        _, rows = sheet_rows(read_text(path), str(path), "id,score")
+        self._place, self._header = next(rows)
+        if any(self._header[MAX_COLUMNS:]):
+            raise InputError(f"{self._place}: has more than the limit of {MAX_COLUMNS:,} columns")
+        self._names = [" ".join(heading.casefold().replace("_", " ").split()) for heading in self._header]
+        if "id" not in self._names:
+            raise InputError(f"{self._place}: has no `id` column")
+        self._rows = list(self._of_turns(rows))
+
+    def ratings(self, file_rater: str) -> Iterator[tuple[Place, str, str, int]]:
+        columns = self._score_columns()
+        if not columns:
+            self._notices.append(f"{self._place.file}: has no scores")
+        id_column = self._names.index("id")
+        rater_column = self._names.index("rater") if "rater" in self._names else None
+        for place, cells in self._rows:
+            named = cells[rater_column] if rater_column is not None and rater_column < len(cells) else ""
+            for column, cell in enumerate(cells):
+                if column not in columns or cell.casefold() in _SKIPPED:
+                    continue
+                heading = self._header[column]
+                plain = _NO_RATER_NAMED.fullmatch(self._names[column])
+                if not (score := _SCORE.fullmatch(cell)):
+                    hint = "" if plain else ", or if this column is no rater's, put `note` in its heading"
+                    self._problems.add(place, f"{heading!r} is {cell[:40]!r}; give a whole number from 1 to 5{hint}")
+                elif rater_column is not None and plain and not named:
+                    self._problems.add(place, "the `rater` is empty; fill it in on every row, or remove the column")
+                else:
+                    yield place, cells[id_column].casefold(), (named or file_rater) if plain else heading, int(score[1])
+
+    def _of_turns(self, rows: Iterator[Row]) -> Iterator[Row]:
+        column, passed_over = self._names.index("id"), []
+        for place, cells in rows:
+            if column < len(cells) and cells[column].casefold().startswith(_PREFIX):
+                if any(cell and (n >= len(self._names) or not self._names[n]) for n, cell in enumerate(cells)):
+                    self._problems.add(place, "a cell has no heading; name its column")
+                yield place, cells
+            elif cells != self._header:  # repeated, where sheets were joined
+                passed_over.append(place.line)
+        if passed_over:
+            lines = ", ".join(map(str, passed_over[:10])) + (" and more" if passed_over[10:] else "")
+            self._notices.append(f"{self._place.file}: passed over what has no turn's id, on line {lines}")
+
+    def _score_columns(self) -> set[int]:
+        filled, numeric = set(), set()
+        for _, cells in self._rows:
+            filled |= {n for n, cell in enumerate(cells) if cell.casefold() not in _SKIPPED}
+            numeric |= {n for n, cell in enumerate(cells) if _SCORE.fullmatch(cell)}
+        columns: dict[str, int] = {}
+        for column, name in enumerate(self._names):
+            if column not in filled or name in ("", "id", "rater", *CONTEXT_COLUMNS) or _NOTES.search(name):
+                continue
+            plain = _NO_RATER_NAMED.fullmatch(name)
+            if not plain and column not in numeric:
+                self._notices.append(f"{self._place}: passed over the column {self._header[column]!r}: it has no score")
+            elif columns.setdefault("" if plain else name, column) != column:
+                self._problems.add(self._place, f"{self._header[column]!r} repeats a column; head each with its rater")
+        return set(columns.values())
