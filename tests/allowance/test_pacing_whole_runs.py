@@ -60,6 +60,10 @@ async def test_cache_reads_are_charged_only_where_the_provider_charges_them(redi
     assert not provider.books.refused
     assert (charged < run.summary.usage.input_tokens / 5) == (wire == "anthropic")
     assert run.summary.floor_seconds == pytest.approx(charged / 50_000, rel=0.1)
+    caching, read = run.summary.caching, provider.books.usage.cache_read_tokens
+    assert caching.hit_rate == read / provider.books.usage.input_tokens > 0.9
+    assert caching.saved_usd == sum(row.uncached_cost_usd - row.cost_usd for row in run.ledger()) > 0
+    assert caching.saved_seconds == pytest.approx(read / 50_000 if wire == "anthropic" else 0, abs=0.01)
 
 
 async def test_a_429_pauses_every_worker_and_they_restart_one_by_one(redis_url, sandbox):

@@ -62,7 +62,18 @@ class Playing:
 
 
 @asynccontextmanager
-async def playing(redis_url, config, suite=None, *, run_id="trial", workers=1, capacity=500, priority=0, secret=SECRET):
+async def playing(
+    redis_url,
+    config,
+    suite=None,
+    *,
+    run_id="trial",
+    workers=1,
+    capacity=500,
+    priority=0,
+    secret=SECRET,
+    max_cost_usd=None,
+):
     """`config` and `suite` are dicts: see project.py. With no suite, the run is resumed. Leaving interrupts it."""
     config, suite = load(config, suite)
     with patch.dict(os.environ, SANDBOX_KEY=secret):
@@ -72,6 +83,8 @@ async def playing(redis_url, config, suite=None, *, run_id="trial", workers=1, c
                 await store.create(submit.freeze(suite, config, run_id), suite.scenarios)
             run = Playing(store, await store.manifest(), private_queue_name())
             await db.set(store.keys.driver, uuid4().hex, ex=600)
+            if max_cost_usd:
+                await store.set_cap(max_cost_usd)
             await submit.start(store, run.manifest, run.queue, priority)
             async with AsyncExitStack() as crew:
                 for _ in range(workers):

@@ -140,7 +140,6 @@ async def test_odd_text_is_kept_as_it_was_said(sandbox, redis_url, wire):
     assert_books_agree(archive, provider)
 
 
-@pytest.mark.xfail(strict=True, reason="providers.documents.parse rejects the whole reply, so it is asked for again")
 async def test_half_a_surrogate_pair_is_paid_for_once(sandbox, redis_url):
     provider = sandbox(intercept=lambda number, body: chat_reply(content="Bon voyage \ud83d") if number < 3 else None)
     archive = await play(redis_url, config_for(provider), suite_of())

@@ -14,6 +14,7 @@ from tokenfloor.allowance.ticket import KeyUnusable, Lease, Ticket
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.record import Json
 from tokenfloor.store.run import RunStore
+from tokenfloor.store.totals import PICO
 
 LARGEST_BATCH = 32
 
@@ -121,12 +122,20 @@ def _described(ticket: Ticket) -> Json:
         "least": {**ticket.least, "in_flight": 1},
         "prefix": ticket.prefix or False,
         "row": ticket.row,
+        "stake": ticket.stake or False,
     }
 
 
 def _error(answer: Json, route: Route) -> Exception:
     if answer["result"] == "halted":
         return Halted("the run has stopped, or another worker has this conversation")
+    if answer["result"] == "unpriced":
+        return CallFailed(f"a spend cap needs a price for model {route.model_name!r}; give it one in the config")
+    if answer["result"] == "month_spent":
+        return KeyUnusable(
+            f"the next call might pass its monthly_cap_usd of ${route.key.monthly_cap_usd}, "
+            f"of which ${answer['spent'] / PICO:,.2f} is spent; raise the cap, or wait for next month"
+        )
     unit = answer["meter"].partition("@")[0].removesuffix("_per_day").replace("_", " ")
     if answer["result"] == "exhausted":
         return KeyUnusable(

@@ -19,6 +19,7 @@ async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Al
     for (account, pool, meter), draws in groups.items():
         facts = max((draw[3] for draw in draws), key=lambda facts: facts["at"])
         charged = max(0, sum(draw[2] for draw in draws))
+        spared = 0 if facts["period"] > 60 else sum(draw[3]["spared"] for draw in draws)
         now = live.get(account, {}).get(pool, {}).get("meters", {}).get(meter, {})
         allowances.append(
             Allowance(
@@ -34,6 +35,7 @@ async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Al
                 charged=round(charged, 3),
                 # A day's limit can end a run, but does not pace it.
                 floor_seconds=0 if facts["period"] > 60 else round(charged * facts["period"] / facts["limit"], 3),
+                spared_seconds=round(spared * facts["period"] / facts["limit"], 3),
                 saturation=now.get("saturation"),
             )
         )

@@ -21,6 +21,7 @@ class Route:
     model: Model
     rules: Rules
     burst_seconds: float
+    own_credential: str  # of this very secret, whatever allowance it draws on
     described: Json  # for the scripts
 
     def account_of(self, organisation: str | None) -> str | None:
@@ -63,7 +64,7 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
         # Where a reservation may be far above the charge: output is a guess, and a cache read may be free.
         "loose": {"output_tokens": True} | dict.fromkeys(("tokens", "input_tokens"), rules.cache_reads_are_free),
     }
-    return Route(key_name, model_name, key, model, rules, burst, described)
+    return Route(key_name, model_name, key, model, rules, burst, own_credential, described)
 
 
 def _credential(key: Key, rules: Rules | None) -> str:

@@ -20,8 +20,8 @@ class AccountScript(Script):
         )
 
 
-ACQUIRE = AccountScript("tickets", "feel", "acquire")
-SETTLE = AccountScript("feel", "headers", "pools", "trouble", "settle")
+ACQUIRE = AccountScript("store/spend", "tickets", "feel", "acquire")
+SETTLE = AccountScript("store/spend", "feel", "headers", "pools", "trouble", "settle")
 CHOOSE_KEY = AccountScript("choose_key")
 LOOK = AccountScript("look")
 KNOW = AccountScript("know")

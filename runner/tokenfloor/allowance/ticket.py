@@ -7,6 +7,7 @@ from typing import Literal
 from tokenfloor.allowance.route import Route
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.limits import Dimension, LimitReport
+from tokenfloor.core.record import Json
 from tokenfloor.store.hold import Hold
 
 Amounts = dict[Dimension, int]
@@ -26,6 +27,7 @@ class Ticket:
     row: str  # the ledger's row, should no answer ever be recorded
     rank: float = 0  # within a run the lowest goes first, then the earliest
     prefix: str | None = None  # names a cacheable prefix, which one call warms before the rest use it
+    stake: Json | None = None  # its worst cost: see metering/spend.py
     arrived: float = field(default_factory=time.time)
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, mode
 from tokenfloor.core.record import Record
 from tokenfloor.core.usage import Role, Usage
 
-RunState = Literal["running", "finished", "interrupted", "stopped"]
+RunState = Literal["running", "finished", "interrupted", "stopped", "capped"]
 Binding = Literal["allowance", "latency", "workers", "provider_errors"]
 Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 
@@ -71,7 +71,14 @@ class Allowance(Record):
     other_traffic: bool = False
     charged: float
     floor_seconds: float
+    spared_seconds: float = 0  # what its floor would have been higher by, had cache reads counted
     saturation: float | None = None  # from 0, a full bucket, to 1; only while the run is live
+
+
+class Caching(Record):
+    hit_rate: float  # the part of all input that was read from a cache
+    saved_usd: Dollars | None  # net of what writes cost
+    saved_seconds: float  # of the floor
 
 
 class Problem(Record):
@@ -102,6 +109,7 @@ class Summary(Record):
     binding: Binding | None = None
     roles: dict[Role, RoleSpend]
     tools: ToolSpend = ToolSpend()
+    caching: Caching | None = None
     attempts: Attempts
     scores: Scores
     checks_not_exercised: int = 0

@@ -16,6 +16,7 @@ from tokenfloor.metering.errand import Errand, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import Previous, weight
 from tokenfloor.metering.payer import Payer
 from tokenfloor.metering.retries import Retries
+from tokenfloor.metering.spend import stake, worst_usage
 from tokenfloor.metering.transport import Exchange, NoAnswer
 from tokenfloor.metering.watch import Abandoned
 from tokenfloor.providers.headers import read_limits
@@ -94,6 +95,7 @@ class Attempt(Generic[Result]):
     def _ticket(self) -> Ticket:
         route, request = self._route, self._request
         cacheable = route.model.cache and request.asks_for_cache and len(request.prefix) >= CACHEABLE_BYTES
+        worst = worst_usage(request, route, self._previous.usage if self._previous else None)
         return Ticket(
             attempt=self._row.attempt,
             hold=self._caller.hold,
@@ -103,6 +105,7 @@ class Attempt(Generic[Result]):
             row=self._row.compact_json(),
             rank=LAST_RANK if self._retries.holds_up_others else self._purpose.rank(),
             prefix=fingerprint(request.model, request.prefix) if cacheable else None,
+            stake=stake(route, self._caller.price(route), worst),
         )
 
     async def _answered(self, lease: Lease, exchange: Exchange, receipt: Receipt[Result]) -> None:

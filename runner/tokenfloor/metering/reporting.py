@@ -11,6 +11,7 @@ from tokenfloor.allowance.ticket import Amounts, KeyUnusable, Settlement, Ticket
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.errand import Purpose
 from tokenfloor.metering.payer import Payer
+from tokenfloor.metering.spend import stake
 from tokenfloor.providers.request import Size
 
 
@@ -32,7 +33,10 @@ async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, r
             row = payer.new_row(route, purpose).model_copy(update={"reported": True})
             amounts = _charge(route, budget, requests)
             least = {dimension: amount // requests for dimension, amount in amounts.items()}  # one call must fit
-            ticket = Ticket(row.attempt, payer.hold, route, amounts, least, row.compact_json(), purpose.rank())
+            worst = stake(route, payer.price(route), budget)
+            ticket = Ticket(
+                row.attempt, payer.hold, route, amounts, least, row.compact_json(), purpose.rank(), stake=worst
+            )
             try:
                 lease = await held.enter_async_context(bucket.reserve(ticket))
                 break

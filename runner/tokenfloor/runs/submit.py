@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
@@ -41,8 +42,11 @@ def freeze(suite: Suite, config: Config, run_id: str) -> Manifest:
         model = config.models[name]
         models[name] = FrozenModel(name=model.name, prices={k: price_of(config.keys[k], model) for k in model.keys})
     unpriced = [name for name in suite.all_model_names() if None in models[name].prices.values()]
-    if unpriced and suite.gate and suite.gate.max_cost_usd:
-        raise InputError(f"gate.max_cost_usd needs a price for model {unpriced[0]!r}; give it one in {config.path}")
+    for name in unpriced:
+        if suite.gate and suite.gate.max_cost_usd:
+            raise InputError(f"gate.max_cost_usd needs a price for model {name!r}; give it one in {config.path}")
+        if any(config.keys[key].monthly_cap_usd for key in config.models[name].keys):
+            raise InputError(f"monthly_cap_usd needs a price for model {name!r}; give it one in {config.path}")
     return Manifest(
         run_id=run_id,
         token=uuid4().hex,
@@ -66,6 +70,12 @@ def check_models(manifest: Manifest, config: Config) -> None:
                 f"Run {manifest.run_id!r} needs model {name!r} to be {frozen.name!r}, and in {config.path} it is not. "
                 "Put that back, or start a new run."
             )
+
+
+def check_cap(manifest: Manifest, max_cost_usd: Decimal | None) -> None:
+    for name in manifest.suite.all_model_names() if max_cost_usd is not None else ():
+        if None in manifest.models[name].prices.values():
+            raise InputError(f"--max-cost needs a price for model {name!r}. Give it one in the config, for a new run.")
 
 
 async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) -> None:

@@ -10,6 +10,7 @@ from tokenfloor.core.summary import (
     Allowance,
     Attempts,
     Binding,
+    Caching,
     Calls,
     Conversations,
     Problem,
@@ -68,6 +69,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         binding=_binding(wall, totals, allowances),
         roles=roles,
         tools=ToolSpend(calls=totals["tool:calls"], replayed=totals["tool:replayed"], cost_usd=fees),
+        caching=_caching(totals, allowances, priced=None not in costs),
         attempts=Attempts(
             refused=totals["status:refused"],
             errors=totals["status:error"],
@@ -121,6 +123,18 @@ def _of_arm(manifest: Manifest, totals: Counter[str], arm: str) -> Conversations
 def _spend(totals: Counter[str], role: Role) -> RoleSpend:
     cost = None if totals[f"{role}:unpriced"] else Decimal(totals[f"{role}:pico"]) / PICO
     return RoleSpend(cost_usd=cost, **{name: totals[f"{role}:{name}"] for name in Calls.model_fields})
+
+
+def _caching(totals: Counter[str], allowances: Sequence[Allowance], priced: bool) -> Caching | None:
+    everything, read = (sum(totals[f"{role}:{kind}_tokens"] for role in ROLES) for kind in ("input", "cache_read"))
+    if not everything:
+        return None
+    uncached_floor = max((each.floor_seconds + each.spared_seconds for each in allowances), default=0)
+    return Caching(
+        hit_rate=read / everything,
+        saved_usd=Decimal(totals["cache_saved_pico"]) / PICO if priced else None,
+        saved_seconds=round(uncached_floor - allowances[0].floor_seconds, 3) if allowances else 0,
+    )
 
 
 def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance]) -> Binding | None:

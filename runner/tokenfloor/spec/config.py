@@ -102,6 +102,8 @@ class Key(Spec):
     """Another key, whose allowance this one draws on."""
     headroom: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The part of the bucket that is left for other traffic, once that shows."""
+    monthly_cap_usd: Annotated[Decimal, Field(gt=0, le=1_000_000)] | None = None
+    """The most that all runs on this Redis may spend on this key in a calendar month (UTC)."""
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
 
     _places: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -169,6 +171,8 @@ class Model(Spec):
     limits: Limits | None = None
     """An allowance that this model has to itself."""
     cache: bool = True
+    max_output_tokens: Count = 128_000
+    """The most that it can write. A spend cap holds this much for a call that sets no limit of its own."""
 
     @property
     def keys(self) -> list[str]:

@@ -105,7 +105,7 @@ class Script:
     """Lua files of a package, joined after the common prelude: the last is the operation, the rest its helpers."""
 
     def __init__(self, package: str, *names: str) -> None:
-        self._parts = (("tokenfloor.store", "prelude"), *((package, name) for name in names))
+        self._parts = (("tokenfloor.store", "prelude"), *(_located(package, name) for name in names))
 
     async def __call__(self, db: Database, **arguments: Any) -> Any:
         source, digest = _load(self._parts)
@@ -116,6 +116,12 @@ class Script:
         except exceptions.NoScriptError:
             reply = await db.execute_command("EVAL", source, 0, payload)
         return None if reply is None else json.loads(reply)
+
+
+def _located(package: str, name: str) -> tuple[str, str]:
+    """A name such as "store/spend" is in another package."""
+    other, _, own = name.rpartition("/")
+    return f"tokenfloor.{other}" if other else package, own
 
 
 @cache

@@ -14,7 +14,7 @@ from tokenfloor.store import counters, totals
 from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.run import RunStore
 
-_RECORD = Script("tokenfloor.store", "count", "record")
+_RECORD = Script("tokenfloor.store", "count", "spend", "record")
 _CLAIM, _CHECKPOINT, _LEAVE, _RENEW, _FORGET = (
     Script("tokenfloor.store", name) for name in ("claim", "checkpoint", "leave", "renew", "forget")
 )
@@ -70,7 +70,8 @@ class Hold:
     async def record(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> None:
         sums = totals.as_arguments(totals.of_row(row))
         entry = {"row": row.compact_json(), "totals": sums, "counts": counters.of_row(row)}
-        await self._call(_RECORD, attempt=row.attempt, field=field, reply=reply, **entry)
+        cost = None if row.cost_usd is None else totals.pico(row.cost_usd)
+        await self._call(_RECORD, attempt=row.attempt, cost=cost, field=field, reply=reply, **entry)
         if field:
             self._journalled.add(field)
 

@@ -1,6 +1,7 @@
 """Every Redis key that tokenfloor uses, apart from RQ's own."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 FORMAT_VERSION = 1
@@ -13,6 +14,11 @@ WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters sho
 # The scripts in allowance/lua/ add an id to these, since only they know which account a credential leads to.
 CREDENTIAL = f"{PREFIX}credential:"  # string: the account id; expires a month after its last use
 ACCOUNT = f"{PREFIX}account:"  # JSON: pools and tickets; with :leases, :deadlines, :prefix:*; expires after a day
+
+
+def month_spend(credential: str, at: datetime) -> str:
+    """String: picodollars spent or held on one key in one month. Expires two months after its last use."""
+    return f"{PREFIX}spend:{credential}:{at:%Y-%m}"
 
 
 def open_runs(queue: str) -> str:
@@ -77,6 +83,11 @@ class RunKeys:
         return f"{self.run}:attempts"
 
     @property
+    def stakes(self) -> str:
+        """Hash: the worst cost of each attempt that was granted and has not ended."""
+        return f"{self.run}:stakes"
+
+    @property
     def placements(self) -> str:
         """Hash: how many conversations each key has been given, and under "dead:KEY", why it takes no more."""
         return f"{self.run}:placements"
@@ -93,7 +104,7 @@ class RunKeys:
 
     @property
     def draws(self) -> str:
-        """Hash: what each meter was charged, and under the same name with "?" before it, what that meter is."""
+        """Hash: what each meter was charged, and with "?" or "~" before its name, what it is and was spared."""
         return f"{self.run}:draws"
 
     @property
@@ -119,4 +130,4 @@ class RunKeys:
         return [*(getattr(self, part) for part in parts), *map(self.conversation, range(conversations))]
 
 
-_PARTS = "run waiting released epochs outcomes ledger attempts placements unanswered totals draws".split()  # noqa: SIM905
+_PARTS = "run waiting released epochs outcomes ledger attempts placements stakes unanswered totals draws".split()  # noqa: SIM905

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
 from tokenfloor.core.ledger import LedgerRow
@@ -96,7 +97,11 @@ class RunStore:
         """For each key, model and meter: the parts of its name, what it was charged, and what the meter is."""
         stored = await self.fields(self.keys.draws)
         return [
-            (name.split("\n"), float(amount), json.loads(stored[f"?{name}"]))
+            (
+                name.split("\n"),
+                float(amount),
+                json.loads(stored[f"?{name}"]) | {"spared": float(stored.get(f"~{name}", 0))},
+            )
             for name, amount in stored.items()
             if f"?{name}" in stored
         ]
@@ -136,6 +141,10 @@ class RunStore:
         return bool(
             await _STOP(self.db, **self._naming(queue), state=state, reason=reason, wake_channel=keys.WAKE_CHANNEL)
         )
+
+    async def set_cap(self, usd: Decimal) -> None:
+        """The most that the run may spend, over all its starts."""
+        await self.db.hset(self.keys.run, "max_cost_pico", totals.pico(usd))
 
     async def state(self) -> str | None:
         return cast(str | None, await self.db.hget(self.keys.run, "state"))

@@ -66,7 +66,7 @@ class LiveCall:
             key="",
             status="unconfirmed",
         )
-        rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second)
+        rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second, tool.fee_usd)
         await rate.admit(self._hold, row, self._field, conversation.caller.providers.bucket.closed)
         sent_at, at = time.monotonic(), datetime.now(UTC)
 

@@ -1,8 +1,8 @@
 -- Grants a desk's first waiters what fits now, in order, and posts a ticket for the first that must wait.
 -- args: route, desk, run, keys (the run's), lease_seconds,
---       waiters [{attempt, conversation, epoch, rank, arrived, amounts, least, prefix, row}]
--- reply: {account, answers: {attempt: {result, ...}}, wait}, where a result is granted, halted, too_large
---        or exhausted, and `wait` is the seconds until the desk should ask again unless it is woken
+--       waiters [{attempt, conversation, epoch, rank, arrived, amounts, least, prefix, row, stake}]
+-- reply: {account, answers: {attempt: {result, ...}}, wait}, where a result is granted, halted, too_large,
+--        exhausted, unpriced or month_spent, and `wait` is the seconds until the desk should ask again unless it is woken
 local route, keys = args.route, args.keys
 local account = load_account(account_of(route.credential))
 local leases, deadlines = account_key(account.id, ':leases'), account_key(account.id, ':deadlines')
@@ -36,6 +36,22 @@ local function refusal(pools, waiter)
   end
 end
 
+-- The answer that a spend cap gives, and whether the call must first wait for those in flight.
+local function spend_refusal(stake)
+  if stake and stake.month_cap then
+    if not stake.pico then return {result = 'unpriced'} end
+    local spent = tonumber(redis.call('GET', stake.month)) or 0
+    if spent + stake.pico > stake.month_cap then
+      if redis.call('HLEN', leases) > 0 then return nil, true end
+      return {result = 'month_spent', spent = spent}
+    end
+  end
+  local finding = against_cap(keys, stake)
+  if finding == 'capped' then run[1] = 'capped' end
+  if finding == 'wait' then return nil, true end
+  return finding and {result = finding == 'capped' and 'halted' or finding}
+end
+
 local function wait_of(pools, ticket, prefix)
   local longest, wakeable = 0, false
   for _, pool in ipairs(pools) do
@@ -62,6 +78,7 @@ local function grant(pools, waiter, prefix)
   redis.call('EXPIRE', leases, DAY)
   redis.call('EXPIRE', deadlines, DAY)
   redis.call('HSET', keys.unanswered, waiter.attempt, waiter.row)
+  hold_stake(keys, waiter.attempt, waiter.conversation, waiter.epoch, waiter.stake)
   if prefix then redis.call('SET', prefix, 'warming', 'NX', 'EX', ALONE_SECONDS) end
   count_served(account, args.run, priority, waiter.amounts[route.main_dimension])
 end
@@ -83,13 +100,14 @@ account.tickets[args.desk] = nil
 
 local answers, wait = {}, nil
 for _, waiter in ipairs(args.waiters) do
-  local answer
+  local answer, short_of_money
   if redis.call('HEXISTS', leases, waiter.attempt) == 1 then
     answer = {result = 'granted'}  -- the reply to an earlier ask was lost
   elseif run[1] ~= 'running' or not is_current(keys, waiter.conversation, waiter.epoch) then
     answer = {result = 'halted'}
   else
     answer = refusal(pools, waiter)
+    if not answer then answer, short_of_money = spend_refusal(waiter.stake) end
   end
   if answer then
     gave_way = true
@@ -98,6 +116,7 @@ for _, waiter in ipairs(args.waiters) do
       amounts = waiter.amounts, pools = names, seen = now}
     local prefix = waiter.prefix and account_key(account.id, ':prefix:' .. waiter.prefix)
     wait, ticket.wakeable = wait_of(pools, ticket, prefix)
+    if short_of_money then wait, ticket.wakeable = math.huge, true end
     if wait > 0 then
       account.tickets[args.desk] = ticket
       break

@@ -17,7 +17,8 @@ local function compare_levels(pool, marks, call)
     local name = meter_name(reading, call.route)
     local meter = pool.meters[name]
     if reading.remaining and marks[name] and meter.heard then
-      if math.abs(disagreement(meter, marks[name], reading, call)) > 0.15 * capacity(meter) then return 'odd' end
+      local gap = disagreement(meter, marks[name], reading, call) / capacity(meter)
+      if math.abs(gap) > 0.15 then return gap > 0.35 and 'far above' or 'odd' end
       agrees = agrees or reading.remaining < 0.5 * capacity(meter)
     end
   end
@@ -52,12 +53,11 @@ local function pool_described(account, pool, marks, call)
       return pool
     end
     local finding = compare_levels(pool, marks, call)
-    model.agreed = finding == 'odd' and 0 or model.agreed + (finding == 'agrees' and 1 or 0)
-    -- An error of ours passes once the leader's headers have put it right, so only what outlasts them counts.
-    if finding ~= 'odd' then
-      model.odd = 0
-    elseif model.odd == 0 or pool.led_at > model.odd_at then
-      model.odd, model.odd_at = model.odd + 1, now
+    -- A small error of ours passes once the leader's headers have put it right, so only what outlasts them counts.
+    if finding == 'agrees' or finding == 'unclear' then
+      model.agreed, model.odd = model.agreed + (finding == 'agrees' and 1 or 0), 0
+    elseif finding == 'far above' or model.odd == 0 or pool.led_at > model.odd_at then
+      model.agreed, model.odd, model.odd_at = 0, model.odd + 1, now
     end
     if model.odd < ODDITIES_TO_LEAVE then return nil end
   end

@@ -7,7 +7,10 @@
 local call, route = args, args.route
 local PREFIX_SECONDS = 240  -- a little under the shortest cache life
 
-if args.result == 'unsent' then redis.call('HDEL', args.keys.unanswered, args.attempt) end
+if args.result == 'unsent' then
+  redis.call('HDEL', args.keys.unanswered, args.attempt)
+  settle_stake(args.keys, args.attempt, 0)
+end
 local lease = remove_lease(args.account, args.attempt)
 if not lease then return '{}' end
 local account = load_account(args.account)

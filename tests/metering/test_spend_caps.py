@@ -1,0 +1,62 @@
+"""Spend never passes a cap, counting calls in flight."""
+
+from decimal import Decimal
+
+import pytest
+
+from tests.support.in_process import load, play
+from tests.support.project import PRICE, config_for, suite_of
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.money import Price
+from tokenfloor.runs import submit
+from tokenfloor.sandbox import Hang
+
+LONG_REPLY = "word " * 780  # nearly all of max_tokens
+SUITE = suite_of(30, turns=2, agent={"max_tokens": 1_000})
+WORST_CALL = Decimal("0.02")
+
+
+def billed(provider):
+    return sum(Price(**PRICE).cost(call.usage) for call in provider.books.answered)
+
+
+async def test_many_workers_stop_just_under_the_cap_and_resume_with_a_higher_one(redis_url, sandbox):
+    provider = sandbox(latency_seconds=0.05, respond=lambda _: LONG_REPLY)
+    config, cap = config_for(provider), Decimal("0.2")
+    capped = (await play(redis_url, config, SUITE, workers=3, max_cost_usd=cap)).summary
+    assert (capped.state, capped.exit_status) == ("capped", 3)
+    assert "would pass the cap of $0.2" in capped.reason
+    assert cap - WORST_CALL < billed(provider) == capped.cost_usd <= cap
+    assert provider.books.peak_in_flight > 3
+
+    assert (await play(redis_url, config)).summary.state == "capped"
+    assert billed(provider) <= cap
+    finished = (await play(redis_url, config, max_cost_usd=Decimal(5))).summary
+    assert (finished.conversations.passed, finished.usage.calls, provider.books.answered_twice) == (30, 60, 0)
+
+
+async def test_a_call_that_was_never_answered_counts_at_its_worst(redis_url, sandbox):
+    provider = sandbox(intercept=lambda *_: Hang())
+    config = config_for(provider, key={"timeout_seconds": 0.1})
+    summary = (await play(redis_url, config, SUITE, max_cost_usd=Decimal("0.025"))).summary
+    assert (summary.state, len(provider.books.calls), summary.attempts.unconfirmed) == ("capped", 2, 2)
+
+
+async def test_a_monthly_cap_counts_every_run_on_the_key(redis_url, sandbox):
+    provider = sandbox(respond=lambda _: LONG_REPLY)
+    await play(redis_url, config_for(provider), suite_of(10, agent={"max_tokens": 1_000}), run_id="before-the-cap")
+    summary = (await play(redis_url, config_for(provider, key={"monthly_cap_usd": 0.15}), SUITE, workers=2)).summary
+    assert summary.state == "stopped"
+    assert "monthly_cap_usd of $0.15" in summary.reason
+    assert Decimal("0.15") - WORST_CALL < billed(provider) <= Decimal("0.15")
+
+
+def test_a_cap_on_a_model_with_no_price_is_refused(sandbox):
+    config = config_for(sandbox())
+    del config["models"]["agent"]["price"]
+    loaded, suite = load(config, SUITE)
+    with pytest.raises(InputError, match="--max-cost needs a price for model 'agent'"):
+        submit.check_cap(submit.freeze(suite, loaded, "trial"), Decimal(1))
+    config["keys"]["main"]["monthly_cap_usd"] = 10
+    with pytest.raises(InputError, match="monthly_cap_usd needs a price for model 'agent'"):
+        submit.freeze(suite, load(config)[0], "trial")
