@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from tokenfloor.core.evaluations import Evaluations
 from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Ending, Turn
 
@@ -45,6 +46,7 @@ class Outcome(Record):
     checks: tuple[CheckResult, ...] = ()
     scores: tuple[TurnScore, ...] = ()
     verdict: Verdict | None = None
+    evaluations: Evaluations | None = None
 
 
 class Transcript(Record):

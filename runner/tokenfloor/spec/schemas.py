@@ -34,6 +34,9 @@ def suite_schema() -> Json:
     for role, name in (("agent", "Agent"), ("user", "SimulatedUser"), ("judge", "Judge")):
         overrides = {field: {"$ref": f"#/$defs/{name}/properties/{field}"} for field in models[name]["properties"]}
         models["Arm"]["properties"][role] = {"type": "object", "properties": overrides, "additionalProperties": False}
+    models["Definition"]["required"] = []
+    own = models["Evaluators"]["properties"]["own"]
+    own["items"] = {"anyOf": [own["items"], {"type": "string"}, _FILE]}
     scenario = models["Scenario"]
     script = {"type": "object", "patternProperties": {"^[1-9][0-9]*$": _TEXT}, "additionalProperties": False}
     scenario["properties"] |= {"id": _SCALAR, "opening": _TEXT, "script": script}

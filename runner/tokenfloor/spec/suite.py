@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, mode
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import WrittenCheck
+from tokenfloor.spec.evaluators import Evaluators, Passages
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile_costs import Costs
 from tokenfloor.spec.speakers import Agent as Agent
@@ -84,6 +85,10 @@ class Scenario(Spec):
     """What the judge's verdict asks for."""
     reference: str = ""
     """A right answer, shown to the judge."""
+    context: Passages = Field(default=[])
+    """What the agent retrieves, for evaluators to hold its claims against. The agent is not given it."""
+    tool_path: Names = Field(default=[])
+    """The shortest right sequence of tools, for task_navigation_efficiency."""
     data: JsonObject = Field(default={})
 
     @property
@@ -117,6 +122,7 @@ class Suite(Spec):
     agent: Agent
     user: SimulatedUser | None = None
     judge: Judge | None = None
+    evaluators: Evaluators | None = None
     scenarios: list[Scenario]
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 1
     arms: Annotated[dict[ArmName, Arm], Field(max_length=MAX_ARMS)] = Field(default={})
@@ -146,11 +152,12 @@ class Suite(Spec):
     def all_model_names(self) -> list[str]:
         """Those that any arm names."""
         named = (name for arm in self.played() for name in (*arm.model_names().values(), arm.agent.context.model))
-        return list(dict.fromkeys(filter(None, named)))
+        return list(dict.fromkeys(filter(None, (*named, self.evaluators and self.evaluators.model))))
 
     def python_targets(self) -> list[str]:
         """Every function of the user's that a run may call."""
         named = [check.python for scenario in self.scenarios for check in scenario.checks]
+        named += [own.python for own in self.evaluators.own] if self.evaluators else []
         for agent in (arm.agent for arm in self.played()):
             named += [agent.python, agent.setup, agent.teardown, *(tool.python for tool in agent.tools)]
         return list(dict.fromkeys(filter(None, named)))

@@ -9,6 +9,7 @@ from pydantic import Field
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, place_of, read_text
+from tokenfloor.spec.evaluators import read_own
 from tokenfloor.spec.includes import Includes
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.scenario_rules import Setting, faults, misplaced
@@ -40,6 +41,7 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
         includes.read_texts(fields.get(role))
     if fields.get("cassettes", ...) is None:  # a bare `cassettes:` must not mean live calls
         fields["cassettes"] = {}
+    read_own(fields.get("evaluators"), problems, budget)
     tools = _tools(fields, includes, problems)
     written_arms = _take_arms(fields, includes, problems)
     for arm in written_arms.values():
@@ -125,7 +127,7 @@ def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, 
 
 
 def _check_models(fields: Fields, models: Collection[str], problems: Problems) -> None:
-    for role in ROLES:
+    for role in (*ROLES, "evaluators"):
         speaker = fields.get(role)
         for holder in (speaker, speaker.get("context")) if isinstance(speaker, Fields) else ():
             name = holder.get("model") if isinstance(holder, Fields) else None

@@ -1,0 +1,80 @@
+"""The evaluators and presets that ship with tokenfloor."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from tokenfloor.core.record import Json, Record
+from tokenfloor.grading.evaluators.code_first import CODE_FIRST
+from tokenfloor.spec.documents import Budget, Place, read_text
+from tokenfloor.spec.evaluators import Definition, Tier, read_rubric_fields
+from tokenfloor.spec.problems import Problems
+from tokenfloor.spec.values import as_json
+from tokenfloor.spec.yaml_reader import read_yaml
+
+_FOLDER = Path(__file__).parent
+
+Kind = Literal["code", "rubric", "hybrid", "composite", "python"]
+
+
+class Evaluator(Record):
+    key: str
+    kind: Kind
+    tier: Tier
+    per: Literal["turn", "conversation", "run"]
+    about: str = ""
+    needs: tuple[str, ...] = ()  # a composite's are its parts'
+    parts: dict[str, float] = Field(default={})  # with their weights
+    definition: Definition | None = None  # of a rubric, a hybrid or a function
+
+    @property
+    def calls_a_model(self) -> bool:
+        """By itself: a composite's calls are its parts'."""
+        return self.kind in ("rubric", "hybrid")
+
+
+def defined(definition: Definition, hybrid: bool = False) -> Evaluator:
+    return Evaluator(
+        key=definition.key,
+        kind="python" if definition.python else "hybrid" if hybrid else "rubric",
+        tier=definition.tier,
+        per=definition.per,
+        about=definition.about,
+        needs=tuple(definition.needs),
+        definition=definition,
+    )
+
+
+@cache
+def catalogue() -> Mapping[str, Evaluator]:
+    """By key, with those that are only parts of composites."""
+    problems = Problems()
+    files = [read_rubric_fields(path, problems, Budget()) for path in sorted(_FOLDER.glob("rubrics/*.yaml"))]
+    rubrics = [problems.validate(Definition, fields) for fields in files]
+    problems.raise_any()
+    found = [defined(rubric, rubric.key in CODE_FIRST) for rubric in rubrics if rubric]
+    for section, same in (
+        ("code", {"kind": "code", "tier": "trivial", "per": "conversation"}),
+        ("run", {"kind": "code", "tier": "trivial", "per": "run"}),
+        ("composites", {"kind": "composite", "per": "conversation"}),
+    ):
+        found += [Evaluator.model_validate({"key": key} | same | own) for key, own in _index()[section].items()]
+    return {evaluator.key: evaluator for evaluator in sorted(found, key=lambda evaluator: evaluator.key)}
+
+
+def listed() -> list[Evaluator]:
+    """Those that stand by themselves."""
+    return [evaluator for key, evaluator in catalogue().items() if key not in _index()["only_parts"]]
+
+
+def presets() -> dict[str, dict[str, float]]:
+    return {name: dict(weights) for name, weights in _index()["presets"].items()}
+
+
+@cache
+def _index() -> Json:
+    path = _FOLDER / "catalogue.yaml"
+    return dict(as_json(read_yaml(read_text(path), Place(str(path), 1), Problems(), Budget())))

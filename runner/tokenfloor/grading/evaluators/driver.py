@@ -1,0 +1,125 @@
+"""Scores one conversation. The caller supplies the means of reaching a model and the user's code."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from statistics import fmean
+from typing import Any
+
+from tokenfloor.core.errors import AgentFailed, CallFailed
+from tokenfloor.core.evaluations import Evaluation, Evaluations, not_applicable, scored, unscored, weighted_mean
+from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Turn
+from tokenfloor.grading.arguments import shown
+from tokenfloor.grading.evaluators.measures import MEASURES
+from tokenfloor.grading.evaluators.prompts import read_evaluation
+from tokenfloor.grading.evaluators.questions import Question, agenda_for
+from tokenfloor.grading.evaluators.selection import Selection
+from tokenfloor.grading.evaluators.subject import Subject, steps_in
+from tokenfloor.grading.judge import ask_again
+from tokenfloor.spec.evaluators import Definition
+
+Ask = Callable[[str, Prompt], Awaitable[Reply]]  # is given the question's name: `key`, or `key:turn`
+CallPython = Callable[[str, Json], Awaitable[Any]]  # is given module:function, and returns what that returned
+
+_MAX_REASON = 2_000
+
+
+async def evaluate(selection: Selection, subject: Subject, ask: Ask, call_python: CallPython) -> Evaluations:
+    """CallFailed from either, or AgentFailed from `call_python`, leaves that one evaluator unscored."""
+    agenda = agenda_for(selection, subject)
+    results = dict(agenda.settled)
+    by_turn: dict[str, dict[int, Evaluation]] = defaultdict(dict)
+    for question in agenda.questions:  # one after another, so that each finds the last one's cache
+        if question.turn is None:
+            results[question.rubric.key] = await answer(question, ask)
+        else:
+            by_turn[question.rubric.key][question.turn] = await answer(question, ask)
+    results |= {key: _over_turns(turns) for key, turns in by_turn.items()}
+    for key, evaluator in selection.evaluators.items():
+        if evaluator.kind == "code" and evaluator.per != "run":
+            results[key] = MEASURES[key](subject, selection.targets)
+        elif evaluator.kind == "python" and evaluator.definition:
+            results[key] = await _own_function(evaluator.definition, subject, call_python)
+        elif evaluator.kind == "composite":
+            results[key] = combine(evaluator.parts, results)
+    score = combine({key: weight for key, weight in selection.weights.items() if key in results}, results).score
+    return Evaluations(
+        fingerprint=selection.fingerprint,
+        results={key: results[key] for key in selection.evaluators if key in results},
+        score=score,
+        passed=None if score is None or selection.pass_score is None else score >= selection.pass_score,
+    )
+
+
+async def answer(question: Question, ask: Ask) -> Evaluation:
+    """A reply that cannot be read is asked for once more."""
+    found = None
+    try:
+        found = read_evaluation(await ask(question.name, question.prompt), question.rubric)
+        if found.status == "unscored":
+            found = read_evaluation(await ask(question.name, ask_again(question.prompt)), question.rubric)
+    except CallFailed as error:
+        return unscored(str(error), "model", found.raw if found else None)
+    return found
+
+
+def combine(weights: Mapping[str, float], results: Mapping[str, Evaluation]) -> Evaluation:
+    """The weighted score over those that apply. One that applies and is unscored leaves the whole unknown."""
+    if unread := [key for key in weights if results[key].status == "unscored"]:
+        return unscored(f"no score for {', '.join(unread)}", "parts")
+    score = weighted_mean((weight, results[key].score) for key, weight in weights.items())
+    if score is None:
+        return not_applicable("; ".join(dict.fromkeys(results[key].reason for key in weights)), "parts")
+    parts = [f"{key} {results[key].score:.2f}" for key in weights if results[key].score is not None]
+    return scored(score, ", ".join(parts), by="parts")
+
+
+def _over_turns(turns: dict[int, Evaluation]) -> Evaluation:
+    scores = {number: found.score for number, found in turns.items() if found.score is not None}
+    unread = [found for found in turns.values() if found.status == "unscored"]
+    if not scores:
+        return (unread or [*turns.values()])[0].model_copy(update={"turns": turns, "raw": None})
+    worst = min(scores, key=scores.__getitem__)
+    reason = f"lowest at turn {worst}: {turns[worst].reason}"
+    reason += f" ({len(unread)} of {len(turns)} turns unscored)" if unread else ""
+    return Evaluation(status="scored", score=fmean(scores.values()), reason=reason, by="model", turns=turns)
+
+
+async def _own_function(own: Definition, subject: Subject, call_python: CallPython) -> Evaluation:
+    if why := subject.lacks(own.needs, subject.turns):
+        return not_applicable(why)
+    try:
+        returned = await call_python(own.python or "", _told(subject))
+    except (CallFailed, AgentFailed) as error:
+        return unscored(str(error), "python")
+    fields = returned if isinstance(returned, dict) and "score" in returned else {"score": returned}
+    score, reason = fields["score"], str(fields.get("reason") or "")[:_MAX_REASON]
+    if score is None:
+        return not_applicable(reason or f"{own.python} gave no score", "python")
+    if not isinstance(score, int | float) or not 0 <= score <= 1:
+        return unscored(f"{own.python} returned {shown(score)}, and not a score from 0 to 1", "python")
+    return scored(float(score), reason, by="python")
+
+
+def _told(subject: Subject) -> Json:
+    told = subject.scenario.model_dump(mode="json", include={"id", "goal", "reference", "context", "tags", "data"})
+    return told | {
+        "turns": [_told_of(turn) for turn in subject.turns],
+        "passed": subject.passed,
+        "usage": subject.usage and subject.usage.model_dump(),
+        "cost_usd": None if subject.cost_usd is None else float(subject.cost_usd),
+    }
+
+
+def _told_of(turn: Turn) -> Json:
+    calls = [
+        {
+            "name": call.name,
+            "arguments": call.arguments,
+            "result": result and result.text,
+            "is_error": bool(result and result.is_error),
+        }
+        for _, call, result in steps_in([turn])
+    ]
+    return {"number": turn.number, "user": turn.user, "reply": turn.reply, "tool_calls": calls}

@@ -1,0 +1,81 @@
+"""Each rubric's good and bad example, and whether a judge can tell them apart."""
+
+import json
+from collections.abc import Sequence
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.evaluations import Evaluation
+from tokenfloor.core.record import Record
+from tokenfloor.core.transcript import Message, ToolCall, Turn
+from tokenfloor.grading.evaluators.catalogue import Evaluator
+from tokenfloor.grading.evaluators.driver import Ask, answer
+from tokenfloor.grading.evaluators.questions import Question, agenda_for
+from tokenfloor.grading.evaluators.selection import Selection
+from tokenfloor.grading.evaluators.subject import Subject
+from tokenfloor.spec.evaluators import ExampleCall
+from tokenfloor.spec.suite import Scenario
+
+
+class ExampleCheck(Record):
+    key: str
+    labelled_by: str
+    good: Evaluation
+    bad: Evaluation
+    told_apart: bool  # both were scored, and the good one higher
+
+
+def examples_of(evaluator: Evaluator) -> dict[str, Subject]:
+    """Under "good" and "bad". Empty for an evaluator that has none."""
+    if not (examples := evaluator.definition and evaluator.definition.examples):
+        return {}
+    before = [_turn(number, turn.user, turn.calls, turn.agent) for number, turn in enumerate(examples.before, 1)]
+    last = len(before) + 1
+    scenario = Scenario(
+        id=evaluator.key, turns=last, goal=examples.goal, reference=examples.reference, context=examples.context
+    )
+    return {
+        label: Subject(
+            scenario,
+            [*before, _turn(last, examples.user, [*examples.calls, *ending.calls], ending.agent)],
+            examples.instructions,
+            examples.tools,
+        )
+        for label, ending in (("good", examples.good), ("bad", examples.bad))
+    }
+
+
+def example_questions(selection: Selection, evaluator: Evaluator) -> dict[str, Question]:
+    """What `check_examples` asks, so that it can be priced first. A hybrid's code is passed over."""
+    alone = selection.model_copy(
+        update={"evaluators": {evaluator.key: evaluator.model_copy(update={"kind": "rubric"})}}
+    )
+    questions = {}
+    for label, subject in examples_of(evaluator).items():
+        agenda = agenda_for(alone, subject)
+        if not agenda.questions or agenda.questions[-1].turn not in (None, len(subject.turns)):
+            raise InputError(
+                f"the {label} example of {evaluator.key} lacks what it needs: {', '.join(evaluator.needs)}"
+            )
+        questions[label] = agenda.questions[-1]
+    return questions
+
+
+async def check_examples(selection: Selection, evaluator: Evaluator, ask: Ask) -> ExampleCheck | None:
+    """Two calls to the selection's model. None for an evaluator that has no examples."""
+    if not evaluator.definition or not (examples := evaluator.definition.examples):
+        return None
+    good, bad = [await answer(question, ask) for question in example_questions(selection, evaluator).values()]
+    apart = good.score is not None and bad.score is not None and good.score > bad.score
+    return ExampleCheck(key=evaluator.key, labelled_by=examples.labelled_by, good=good, bad=bad, told_apart=apart)
+
+
+def _turn(number: int, user: str, calls: Sequence[ExampleCall], reply: str) -> Turn:
+    messages = []
+    for index, made in enumerate(calls):
+        call = ToolCall(id=f"call_{index}", name=made.tool, arguments=made.arguments)
+        result = made.result if isinstance(made.result, str) else json.dumps(made.result, ensure_ascii=False)
+        messages += [
+            Message(role="assistant", tool_calls=(call,)),
+            Message(role="tool", text=made.error or result, tool_call_id=call.id, is_error=bool(made.error)),
+        ]
+    return Turn(number=number, user=user, scripted=True, messages=(*messages, Message(role="assistant", text=reply)))

@@ -1,0 +1,132 @@
+"""The evaluators of a conversation that are code alone."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Callable
+
+from tokenfloor.core.evaluations import Evaluation, not_applicable, scored
+from tokenfloor.core.transcript import Message
+from tokenfloor.grading.evaluators.subject import LACKING, Subject, steps_in
+from tokenfloor.providers.documents import as_object, parse
+from tokenfloor.spec.evaluators import Targets
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_SAYS_ERROR = re.compile(r"\s*(\w{0,40}(error|exception):|traceback \(most recent)", re.IGNORECASE)
+_NO_COST = "the agent's cost is not known"
+
+
+def token_f1(answer: str, reference: str) -> float:
+    """As SQuAD defines it: over bags of words, without case, ASCII punctuation or English articles."""
+    given, wanted = (
+        Counter(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
+        for text in (answer, reference)
+    )
+    if not given or not wanted:
+        return float(given == wanted)
+    return 2 * (given & wanted).total() / (given.total() + wanted.total())
+
+
+def failed(result: Message) -> bool:
+    """Recordings and users' own tools often report a failure only in the result's text."""
+    fields = as_object(parse(result.text))
+    return bool(
+        result.is_error
+        or _SAYS_ERROR.match(result.text)
+        or fields.get("error")
+        or fields.get("success") is False
+        or fields.get("ok") is False
+        or fields.get("status") == "error"
+    )
+
+
+def _f1_score(subject: Subject, _: Targets) -> Evaluation:
+    if why := subject.lacks(["reference"], subject.turns):
+        return not_applicable(why)
+    # What it said before its tool calls is no part of its answer.
+    said = [message.text for message in subject.turns[-1].messages if message.role == "assistant" and message.text]
+    f1 = token_f1(said[-1] if said else "", subject.scenario.reference)
+    return scored(f1, f"the last reply has an F1 of {f1:.2f} against the reference", f1)
+
+
+def _tool_failures(subject: Subject) -> list[bool]:
+    return [failed(step.result) for step in steps_in(subject.turns) if step.result]
+
+
+def _tool_call_success(subject: Subject, _: Targets) -> Evaluation:
+    if not (failures := _tool_failures(subject)):
+        return not_applicable(LACKING["tool_results"])
+    return _rate(sum(failures), len(failures), "tool calls failed")
+
+
+def _error_rate(subject: Subject, _: Targets) -> Evaluation:
+    failures = [turn.broken for turn in subject.turns] + [not ok for ok in subject.attempts] + _tool_failures(subject)
+    if not failures:
+        return not_applicable(LACKING["turn"])
+    return _rate(sum(failures), len(failures), "turns, model calls and tool calls failed")
+
+
+def _retry_rate(subject: Subject, _: Targets) -> Evaluation:
+    steps, retries = steps_in(subject.turns), subject.model_retries
+    if not steps and not subject.attempts:
+        return not_applicable("no model call or tool call is on record")
+    last_failed: dict[tuple[int, str], bool] = {}
+    for turn, call, result in steps:
+        retries += last_failed.get((turn, call.name), False)
+        last_failed[turn, call.name] = result is not None and failed(result)
+    return _rate(retries, len(steps) + len(subject.attempts), "model and tool calls followed a failed try")
+
+
+def _latency(subject: Subject, targets: Targets) -> Evaluation:
+    if not (slowest := max((turn.agent_seconds for turn in subject.turns), default=0)):
+        return not_applicable("the turns were not timed")
+    return _held_to(slowest, targets.turn_seconds, "seconds for the slowest turn")
+
+
+def _tool_latency(subject: Subject, targets: Targets) -> Evaluation:
+    if not subject.tool_seconds:
+        return not_applicable("no live tool call was timed")
+    return _held_to(max(subject.tool_seconds), targets.tool_seconds, "seconds for the slowest tool call")
+
+
+def _token_usage(subject: Subject, targets: Targets) -> Evaluation:
+    if subject.usage is None or not subject.turns:
+        return not_applicable("the agent's tokens are not known")
+    tokens = subject.usage.input_tokens + subject.usage.output_tokens
+    return _held_to(tokens / len(subject.turns), targets.tokens_per_turn, "tokens a turn")
+
+
+def _cost(subject: Subject, targets: Targets) -> Evaluation:
+    if subject.cost_usd is None or not subject.turns:
+        return not_applicable(_NO_COST)
+    return _held_to(float(subject.cost_usd) / len(subject.turns), targets.usd_per_turn, "USD a turn")
+
+
+def _cost_quality_efficiency(subject: Subject, targets: Targets) -> Evaluation:
+    if (cost := _cost(subject, targets)).score is None:
+        return cost
+    if subject.passed is None:
+        return not_applicable("the conversation has neither passed nor failed")
+    reason = f"it {'passed' if subject.passed else 'failed'} at {cost.reason}"
+    return scored(cost.score * subject.passed, reason, cost.value)
+
+
+def _rate(count: int, total: int, what: str) -> Evaluation:
+    return scored(1 - count / total, f"{count:,} of {total:,} {what}", count / total)
+
+
+def _held_to(value: float, target: float, what: str) -> Evaluation:
+    return scored(target / max(value, target), f"{value:,.6g} {what}, against a target of {target:,.6g}", value)
+
+
+MEASURES: dict[str, Callable[[Subject, Targets], Evaluation]] = {
+    "tool_call_success": _tool_call_success,
+    "f1_score": _f1_score,
+    "latency": _latency,
+    "token_usage": _token_usage,
+    "cost": _cost,
+    "error_rate": _error_rate,
+    "retry_rate": _retry_rate,
+    "tool_latency": _tool_latency,
+    "cost_quality_efficiency": _cost_quality_efficiency,
+}

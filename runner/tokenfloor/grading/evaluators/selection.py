@@ -1,0 +1,138 @@
+"""Which evaluators a run uses, at what weights, and which it leaves out."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import get_args
+
+from pydantic import Field
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Json, Record
+from tokenfloor.grading.evaluators.catalogue import Evaluator, catalogue, defined, presets
+from tokenfloor.spec.evaluators import BudgetTier, Evaluators, Targets, Tier
+from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.speakers import Judge
+from tokenfloor.spec.suite import Suite
+
+BUDGET_TIERS: tuple[str, ...] = get_args(BudgetTier)  # cheapest first
+
+
+class Dropped(Record):
+    key: str
+    tier: Tier
+    reason: str
+
+
+class Selection(Record):
+    """Stands alone: a run that has frozen it is graded alike after the rubric files have changed."""
+
+    preset: str | None = None
+    budget_tier: str = "all"
+    weights: dict[str, float]  # of those kept; they add up to 1
+    evaluators: dict[str, Evaluator]  # those kept and their parts, each once, and every part before its whole
+    dropped: tuple[Dropped, ...] = ()
+    fingerprint: str  # of the weights, rubrics and targets
+    targets: Targets = Targets()
+    pass_score: float | None = None
+    model: str | None = None  # its name in the config
+    max_tokens: int = 1024
+    temperature: float | None = None
+    params: Json = Field(default={})
+
+    @property
+    def calls_a_model(self) -> bool:
+        return any(evaluator.calls_a_model for evaluator in self.evaluators.values())
+
+
+def choose_for(suite: Suite, preset: str | None = None, budget_tier: str | None = None) -> Selection | None:
+    """None when neither the suite nor a flag asks for evaluators. Every arm is measured by the suite's own judge."""
+    if suite.evaluators is None and preset is None and budget_tier in (None, "all"):
+        return None
+    selection = choose(suite.evaluators, preset, budget_tier, suite.judge)
+    if selection.calls_a_model and selection.model is None:
+        raise InputError(
+            "these evaluators need a model: set `evaluators.model`, give the suite a `judge`, "
+            "or keep to --budget-tier trivial"
+        )
+    return selection
+
+
+def choose(
+    spec: Evaluators | None, preset: str | None = None, budget_tier: str | None = None, judge: Judge | None = None
+) -> Selection:
+    """`preset` and `budget_tier` are the flags, and take the place of the suite's."""
+    spec = spec or Evaluators()
+    preset = spec.preset if preset is None else preset
+    budget = spec.budget_tier if budget_tier is None else budget_tier
+    if budget not in BUDGET_TIERS:
+        raise InputError(f"--budget-tier must be one of {', '.join(BUDGET_TIERS)}, and not {budget!r}")
+    known = {**catalogue(), **{own.key: defined(own) for own in spec.own}}
+    wanted = _wanted(spec, preset, known)
+    why = {key: _why_dropped(known[key], weight, budget) for key, weight in wanted.items()}
+    kept = {key: weight for key, weight in wanted.items() if not why[key]}
+    if not kept:
+        raise InputError("no evaluator is left:\n" + "\n".join(f"  {key}: {reason}" for key, reason in why.items()))
+    if spec.pass_score is not None and all(known[key].per == "run" for key in kept):
+        raise InputError("`evaluators.pass_score` is for a conversation, and these evaluators score only a whole run")
+    weights = {key: weight / sum(kept.values()) for key, weight in kept.items()}
+    evaluators = _with_parts(kept, known)
+    asking: Json = {"model": spec.model}
+    if judge and spec.model in (None, judge.model):
+        asking = judge.model_dump(include={"model", "max_tokens", "temperature", "params"})
+    return Selection(
+        preset=preset,
+        budget_tier=budget,
+        weights=weights,
+        evaluators=evaluators,
+        dropped=tuple(Dropped(key=key, tier=known[key].tier, reason=reason) for key, reason in why.items() if reason),
+        fingerprint=_fingerprint(weights, evaluators, spec.targets),
+        targets=spec.targets,
+        pass_score=spec.pass_score,
+        **asking | ({"max_tokens": spec.max_tokens} if spec.max_tokens else {}),
+    )
+
+
+def _wanted(spec: Evaluators, preset: str | None, known: Mapping[str, Evaluator]) -> dict[str, float]:
+    sets, own = presets(), [own.key for own in spec.own]
+    wanted = dict.fromkeys([*spec.include, *own], 1.0) | sets.get(preset or "", {})
+    faults = [
+        f"there is no preset {name!r}{suggestion(name, sets)}"
+        for name in dict.fromkeys((preset, spec.preset))
+        if name is not None and name not in sets
+    ]
+    faults += [f"your evaluator {key!r} has a built-in one's key; give it another" for key in own if key in catalogue()]
+    for key in dict.fromkeys([*spec.include, *spec.weights]):
+        if key not in known:
+            faults.append(f"there is no evaluator {key!r}{suggestion(key, known)}")
+        elif key not in wanted and key not in sets.get(spec.preset or "", ()):
+            faults.append(f"`evaluators.weights` names {key}, which is not chosen; add it to `include`")
+    if not wanted and not faults:
+        faults.append("no evaluator is chosen; give --preset, or `preset`, `include` or `own` under `evaluators`")
+    if faults:
+        raise InputError("\n".join(faults))
+    return {key: spec.weights.get(key, weight) for key, weight in wanted.items()}
+
+
+def _why_dropped(evaluator: Evaluator, weight: float, budget: str) -> str:
+    if BUDGET_TIERS.index(evaluator.tier) > BUDGET_TIERS.index(budget):
+        return f"its tier, {evaluator.tier}, is above the budget tier, {budget}"
+    return "" if weight else "its weight is 0"
+
+
+def _with_parts(keys: Iterable[str], known: Mapping[str, Evaluator]) -> dict[str, Evaluator]:
+    found: dict[str, Evaluator] = {}
+    for key in keys:
+        found |= _with_parts(known[key].parts, known) | {key: known[key]}
+    return found
+
+
+def _fingerprint(weights: Mapping[str, float], evaluators: Mapping[str, Evaluator], targets: Targets) -> str:
+    """Of what decides a score, and so not of tiers, descriptions or examples."""
+    measures = {
+        key: [each.parts, each.definition and each.definition.model_dump(exclude={"about", "tier", "examples"})]
+        for key, each in evaluators.items()
+    }
+    shares = {key: round(weight, 9) for key, weight in weights.items()}
+    held_to = {name: float(target) for name, target in targets}
+    return hashlib.sha256(json.dumps([shares, measures, held_to], sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,116 @@
+"""One conversation, with all that is known about it."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.transcript import Message, ToolCall, Turn
+from tokenfloor.core.usage import Usage
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.spec.tools import Tool
+
+LACKING = {
+    "turn": "the agent answered no turn",
+    "previous_turn": "there is no earlier turn",
+    "history": "there is no earlier turn",
+    "tool_calls": "no tool was called",
+    "tool_results": "no tool gave a result",
+    "tools": "the agent's tools are not listed",
+    "instructions": "the agent's instructions are not known",
+    "goal": "the scenario has no goal or criteria",
+    "reference": "the scenario has no reference",
+    "context": "the scenario has no context",
+    "sources": "the scenario has no context, and no tool gave a result",
+}
+UP_TO_THE_AGENT = frozenset({"tool_calls", "tool_results", "sources"})  # not known until it has played
+
+
+@dataclass(frozen=True)
+class Subject:
+    """None is unknown. Usage, cost and attempts are the agent's alone."""
+
+    scenario: Scenario
+    turns: Sequence[Turn]
+    instructions: str = ""  # the agent's system prompt
+    tools: Sequence[Tool] = ()
+    passed: bool | None = None  # by its checks and verdict, or as it was imported
+    usage: Usage | None = None
+    cost_usd: Decimal | None = None
+    attempts: Sequence[bool] = ()  # whether each attempt at a model call was answered, in order
+    tool_seconds: Sequence[float] = ()  # of each live call
+
+    def with_ledger(self, rows: Iterable[LedgerRow]) -> Self:
+        """Fills in the telemetry from this conversation's rows."""
+        rows = sorted(rows, key=lambda row: row.at)
+        # A 429 is the allowance's doing, and says nothing of the agent.
+        attempts = [row for row in rows if row.role == "agent" and row.status != "refused"]
+        answered = [row for row in attempts if row.status == "ok"]
+        tools = [row for row in rows if row.role == "tool"]
+        costs = [row.cost_usd for row in (*answered, *tools) if row.status == "ok"]
+        usage = sum((row.usage for row in answered), Usage())
+        return replace(
+            self,
+            usage=None if usage == Usage() else usage,
+            cost_usd=sum(filter(None, costs), Decimal(0)) if answered and None not in costs else None,
+            attempts=[row.status == "ok" for row in attempts],
+            tool_seconds=[row.seconds for row in tools],
+        )
+
+    @property
+    def model_retries(self) -> int:
+        return sum(not answered for answered, _ in pairwise(self.attempts))
+
+    def has(self, need: str, turns: Sequence[Turn]) -> bool:
+        """`turns` are those that the evaluator would look at."""
+        match need:
+            case "turn":
+                return any(not turn.broken or turn.messages for turn in turns)
+            case "previous_turn" | "history":
+                return len(turns) > 1
+            case "tool_calls":
+                return any(turn.tool_calls for turn in turns)
+            case "tool_results":
+                return any(message.role == "tool" for turn in turns for message in turn.messages)
+            case "sources":
+                return self.has("context", turns) or self.has("tool_results", turns)
+            case "goal":
+                return bool(self.scenario.goal.strip() or self.scenario.criteria.strip())
+            case "reference":
+                return bool(self.scenario.reference.strip())
+            case "context":
+                return bool(self.scenario.context)
+            case "instructions":
+                return bool(self.instructions.strip())
+            case _:
+                return bool(self.tools)
+
+    def lacks(self, needs: Iterable[str], turns: Sequence[Turn]) -> str | None:
+        """Why an evaluator with these needs is not applicable."""
+        return next((LACKING[need] for need in ("turn", *needs) if not self.has(need, turns)), None)
+
+
+class Step(NamedTuple):
+    turn: int
+    call: ToolCall
+    result: Message | None
+
+
+def steps_in(turns: Sequence[Turn]) -> list[Step]:
+    """Each tool call with its result. Some models use an id again, so a call takes the next result with its id."""
+    steps: list[Step] = []
+    for turn in turns:
+        waiting: dict[str | None, deque[int]] = defaultdict(deque)
+        for message in turn.messages:
+            if message.tool_calls:
+                waiting.clear()
+            for call in message.tool_calls:
+                waiting[call.id].append(len(steps))
+                steps.append(Step(turn.number, call, None))
+            if message.role == "tool" and waiting[message.tool_call_id]:
+                index = waiting[message.tool_call_id].popleft()
+                steps[index] = steps[index]._replace(result=message)
+    return steps

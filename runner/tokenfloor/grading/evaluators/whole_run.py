@@ -1,0 +1,118 @@
+"""Totals for a run, and the evaluators that are by nature about all of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import comb
+from statistics import fmean
+
+from tokenfloor.core.evaluations import (
+    Evaluation,
+    EvaluatorTotal,
+    RunEvaluations,
+    not_applicable,
+    scored,
+    weighted_mean,
+)
+from tokenfloor.core.results import Outcome
+from tokenfloor.grading.evaluators.selection import Selection
+
+_NO_LABELS = "no turn that the judge scored has a person's rating, and no verdict has a known grade"
+
+
+@dataclass(frozen=True)
+class RunSubject:
+    outcomes: Sequence[Outcome]
+    ratings: Sequence[tuple[int, int]] = ()  # the judge's score and a person's, for the same turn
+    labels: Mapping[str, bool] = field(default_factory=dict)  # whether a conversation is known to have passed
+    earlier: Sequence[Outcome] = ()  # another grading of the same transcripts
+
+
+def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
+    graded = [
+        o.evaluations for o in run.outcomes if o.evaluations and o.evaluations.fingerprint == selection.fingerprint
+    ]
+    totals = {}
+    for key, evaluator in selection.evaluators.items():
+        whole = evaluator.per == "run"
+        found = [_OF_A_RUN[key](run)] if whole else [each.results[key] for each in graded]
+        scores = [each.score for each in found if each.score is not None]
+        reasons = Counter(each.reason for each in found if whole or each.score is None)
+        totals[key] = EvaluatorTotal(
+            weight=selection.weights.get(key, 0),
+            score=fmean(scores) if scores else None,
+            scored=len(scores),
+            not_applicable=sum(each.status == "not_applicable" for each in found),
+            unscored=sum(each.status == "unscored" for each in found),
+            reason=max(reasons, key=reasons.__getitem__, default=""),
+        )
+    unknown = any(total.weight and total.unscored and not total.scored for total in totals.values())
+    score = None if unknown else weighted_mean((total.weight, total.score) for total in totals.values())
+    return RunEvaluations(fingerprint=selection.fingerprint, evaluators=totals, score=score)
+
+
+def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
+    """Unweighted. None when both sides always give the same one grade, so that chance explains everything."""
+    firsts, seconds = Counter(one for one, _ in pairs), Counter(other for _, other in pairs)
+    by_chance = sum(count * seconds[grade] for grade, count in firsts.items())
+    agreed, total = sum(one == other for one, other in pairs), len(pairs)
+    return None if by_chance == total**2 else (agreed * total - by_chance) / (total**2 - by_chance)
+
+
+def _known_grades(run: RunSubject) -> tuple[Sequence[tuple[int, int]], str]:
+    if run.ratings:
+        return run.ratings, "ratings by people"
+    verdicts = [(o.verdict and o.verdict.passed, run.labels.get(o.conversation)) for o in run.outcomes]
+    return [(judge, known) for judge, known in verdicts if judge is not None and known is not None], "known grades"
+
+
+def _judge_agreement(run: RunSubject) -> Evaluation:
+    pairs, what = _known_grades(run)
+    if (kappa := cohens_kappa(pairs)) is None:
+        return not_applicable("every grade is the same, so kappa is undefined" if pairs else _NO_LABELS)
+    return scored(max(kappa, 0), f"Cohen's kappa is {kappa:.2f} over {len(pairs):,} {what}", kappa)
+
+
+def _calibration_accuracy(run: RunSubject) -> Evaluation:
+    pairs, what = _known_grades(run)
+    if not pairs:
+        return not_applicable(_NO_LABELS)
+    matched = sum(judge == known for judge, known in pairs)
+    return scored(matched / len(pairs), f"the judge matched {matched:,} of {len(pairs):,} {what}")
+
+
+def _grades(outcomes: Sequence[Outcome]) -> dict[tuple[str, int | None], float]:
+    """From 0 to 1, by conversation and turn. A verdict stands in only where the judge scored no turn."""
+    grades: dict[tuple[str, int | None], float] = {}
+    for outcome in outcomes:
+        grades |= {(outcome.conversation, s.turn): (s.score - 1) / 4 for s in outcome.scores if s.score is not None}
+        if not outcome.scores and outcome.verdict and outcome.verdict.passed is not None:
+            grades[outcome.conversation, None] = outcome.verdict.passed
+    return grades
+
+
+def _judge_drift(run: RunSubject) -> Evaluation:
+    now, then = _grades(run.outcomes), _grades(run.earlier)
+    if not (changes := [abs(now[at] - then[at]) for at in now.keys() & then.keys()]):
+        return not_applicable("the judge has not graded these transcripts before")
+    moved, most = sum(map(bool, changes)), max(changes)
+    return scored(1 - most, f"{moved:,} of {len(changes):,} grades changed, by at most {most:.0%} of the scale", most)
+
+
+def _stochastic_stability(run: RunSubject) -> Evaluation:
+    endings: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
+    for outcome in run.outcomes:
+        if outcome.status in ("passed", "failed"):
+            endings[outcome.scenario, outcome.arm][outcome.status] += 1
+    alike = [sum(comb(n, 2) for n in of.values()) / comb(of.total(), 2) for of in endings.values() if of.total() > 1]
+    if not alike:
+        return not_applicable("no scenario has two graded repeats")
+    return scored(fmean(alike), f"{sum(share < 1 for share in alike):,} of {len(alike):,} scenarios both pass and fail")
+
+
+_OF_A_RUN: dict[str, Callable[[RunSubject], Evaluation]] = {
+    "judge_agreement": _judge_agreement,
+    "calibration_accuracy": _calibration_accuracy,
+    "judge_drift": _judge_drift,
+    "stochastic_stability": _stochastic_stability,
+}
