@@ -37,10 +37,9 @@ class Bucket:
         self.close()
         await asyncio.gather(*(desk.pump for desk in self._desks.values() if desk.pump))
         await asyncio.gather(*self._releases, return_exceptions=True)
-        while living := [chore for chore in self._chores if not chore.done()]:
-            for chore in living:  # again if need be: on Python 3.11, redis-py can swallow a cancellation
-                chore.cancel()
-            await asyncio.wait(living, timeout=0.1)
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.wait(self._chores)
 
     def close(self) -> None:
         """Grant nothing more. Calls in flight go on, and settle."""

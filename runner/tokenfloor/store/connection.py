@@ -1,7 +1,6 @@
 """Connections to Redis, and Lua scripts called with one JSON argument."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
+from pydantic_core import from_json, to_json
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
 
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
 MOST_CONNECTIONS = 12
+SILENCE_SECONDS = 30
 LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
 
 
@@ -30,7 +31,7 @@ class Database(Redis):
 
     def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
         pool = BlockingConnectionPool.from_url(
-            url, max_connections=MOST_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=30
+            url, max_connections=MOST_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=None
         )
         super().__init__(connection_pool=pool)
         self.url = url
@@ -49,15 +50,12 @@ class Database(Redis):
                 await self._wait_until_back()
 
     async def _execute_once(self, *args: Any, **options: Any) -> Any:
-        """redis-py writes under `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation."""
-        task = asyncio.current_task()
-        assert task
-        cancellations = task.cancelling()
+        """Not redis-py's own time limit: that makes a task for each write, and on 3.11 can swallow a cancellation."""
         try:
-            return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
-        finally:
-            if task.cancelling() > cancellations:
-                raise asyncio.CancelledError
+            async with asyncio.timeout(SILENCE_SECONDS):
+                return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        except TimeoutError:
+            raise exceptions.TimeoutError(f"no answer in {SILENCE_SECONDS} s") from None
 
     async def _wait_until_back(self) -> None:
         first = not self._reconnecting.locked()
@@ -110,12 +108,12 @@ class Script:
     async def __call__(self, db: Database, **arguments: Any) -> Any:
         source, digest = _load(self._parts)
         # cjson reads null as a true value, so absent arguments are left out.
-        payload = json.dumps({name: value for name, value in arguments.items() if value is not None})
+        payload = to_json({name: value for name, value in arguments.items() if value is not None})
         try:
             reply = await db.execute_command("EVALSHA", digest, 0, payload)
         except exceptions.NoScriptError:
             reply = await db.execute_command("EVAL", source, 0, payload)
-        return None if reply is None else json.loads(reply)
+        return None if reply is None else from_json(reply)
 
 
 def _located(package: str, name: str) -> tuple[str, str]:

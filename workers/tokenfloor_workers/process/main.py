@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -9,6 +10,8 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+import uvloop
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.logs import start_logging
@@ -27,12 +30,14 @@ def main() -> None:
     parser.add_argument("--capacity", type=int, required=True)
     parser.add_argument("--owned", action="store_true", help="leave when standard input closes")
     options = parser.parse_args()
+    gc.freeze()  # or each full collection walks every imported module, while calls wait
+    gc.set_threshold(20_000)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     try:
         start_logging(logging.WARNING if options.owned else logging.INFO)
-        asyncio.run(_serve(options.config, options.queue, options.capacity, options.owned))
+        uvloop.run(_serve(options.config, options.queue, options.capacity, options.owned))
     except TokenfloorError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
