@@ -9,7 +9,7 @@ from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, mode
 from tokenfloor.core.record import Record
 from tokenfloor.core.usage import Role, Usage
 
-RunState = Literal["running", "finished", "interrupted", "stopped", "capped"]
+RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]
 Binding = Literal["allowance", "latency", "workers", "provider_errors"]
 Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 

@@ -26,13 +26,28 @@ def open_runs(queue: str) -> str:
     return f"{PREFIX}queue:{queue}:runs"
 
 
+def news(queue: str) -> str:
+    """A channel for this queue's workers: a run has opened, or jobs have been queued."""
+    return f"{PREFIX}queue:{queue}:news"
+
+
+def offer(digest: str) -> str:
+    """JSON: what some standing workers can serve. Expires soon after the last of them."""
+    return f"{PREFIX}offer:{digest}"
+
+
+def demand(board: str) -> str:
+    """Hash: how many conversations each run on an allowance, or on a queue, wants. Expires in seconds."""
+    return f"{PREFIX}demand:{board}"
+
+
 def tool_pace(fingerprint: str) -> str:
     """String: when a live tool's next call may go. Expires just after that."""
     return f"{PREFIX}tool:{fingerprint}"
 
 
 def workers(queue: str) -> str:
-    """Sorted set: "name:capacity" by the time when that worker counts as dead. Expires with the last."""
+    """Sorted set: "name:offer:capacity" by the time when that worker counts as dead. Expires with the last."""
     return f"{PREFIX}queue:{queue}:workers"
 
 
