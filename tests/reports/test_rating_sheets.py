@@ -46,7 +46,7 @@ def test_the_sheet_has_the_context_and_is_the_same_whatever_the_judge_said():
     [
         (["id,score\nturn-b,4\nturn-c,2\nturn-d,\n"], ONE),
         (['\ufeffMarch;;\r\n;;\r\nID;Agent;Score (1-5)\r\nturn-c;"a;\r\nb";2,0\r\nTURN-B;3;4,00\r\n'], ONE),
-        (["score\tid\tnotes\n4.0\tturn-b\t1\n2/5\tturn-c\nn/a\tturn-d\n3\tAverage\n"], ONE),
+        (["score\tid\tnotes\n4.0E+00\tturn-b\t1\n2/5\tturn-c\nn/a\tturn-d\n3\tAverage\n"], ONE),
         (["id,score,a,b\nturn-b,,4,5\nturn-c,,2,\n"], TWO),
         (["id,rater,score\nturn-b,a,4\nturn-c,A,2\nid,rater,score\nturn-b,b,5\n"], TWO),
         (["id,score\nturn-b,4\nturn-c,2\n", "id;score\nturn-b;5\n"], TWO),

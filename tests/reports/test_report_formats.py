@@ -15,6 +15,7 @@ from tests.reports.builders import MARKUP, report_of, run_with, talk, two_arms
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Calls
+from tokenfloor.core.transcript import Ending
 from tokenfloor.reports.report import build_report
 from tokenfloor.reports.report_junit import report_junit
 from tokenfloor.reports.report_markdown import report_markdown
@@ -50,6 +51,12 @@ def test_the_terminal_has_each_arm_its_cliff_and_those_set_apart():
 def test_errored_and_unscored_stand_beside_the_rate():
     text = shown(report_of([talk("a", scores=(5, None)), talk("b", "F"), talk("c", "E")]))
     assert "Pass rate 50.0% (1.3% to 98.7%); 1 passed, 1 failed, 1 errored, 1 unscored Gate Incomplete" in text
+
+
+def test_crashes_are_not_hidden_by_a_level_plot():
+    outcome, *rest = talk("a", "F")
+    text = shown(report_of([(outcome.model_copy(update={"ending": Ending(by="agent_failure", reason="")}), *rest)]))
+    assert "looped in 1 conversation, most often in turn 2" in text and "No cliff" not in text
 
 
 def test_the_plan_stands_against_what_happened():

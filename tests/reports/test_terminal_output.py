@@ -116,3 +116,8 @@ def test_other_peoples_text_stays_text():
     ):
         assert all(line.isprintable() and not line.strip().startswith("Gate Passed") for line in lines)
         assert r"[/bold][link=x]:smile:\x1b]0;title\x07" in "".join(lines)
+
+
+def test_each_arm_has_its_counts():
+    text = shown(arms={"full": {"total": 2, "passed": 2}, "short": {"total": 2, "failed": 1, "errored": 1}})
+    assert "Arm full: 2 passed, 0 failed, 0 errored" in text and "Arm short: 0 passed, 1 failed, 1 errored" in text

@@ -102,8 +102,8 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
         return np.asarray(drawn + extra * cells / cells.sum())
 
     def bounded(value: Values, low: Values, high: Values) -> Estimate:
-        ends = min(value, np.quantile(low, TAIL)), max(value, np.quantile(high, 1 - TAIL))
-        return Estimate(value=float(value), low=float(ends[0]), high=float(ends[1]), scenarios=len(tables))
+        middle, least, most = float(value), float(np.quantile(low, TAIL)), float(np.quantile(high, 1 - TAIL))
+        return Estimate(value=middle, low=min(least, middle), high=max(most, middle), scenarios=len(tables))
 
     def mean(of: Values, lowering: Values, raising: Values) -> Estimate:
         return bounded(_mean(seen, of), _mean(lowering, of), _mean(raising, of))
@@ -124,9 +124,10 @@ def _mean(tables: Values, of: Values) -> Values:
 
 
 def _kappa(tables: Values) -> Values:
-    first, second = 1.0 * _FIRST, 1.0 * _SECOND
-    by_chance = _mean(tables, first**2 + second**2) - 2 * _mean(tables, first) * _mean(tables, second)
-    return np.asarray(1 - _mean(tables, (first - second) ** 2) / by_chance)
+    first, second, squares, gap = (
+        np.array([_FIRST, _SECOND, _FIRST**2 + _SECOND**2, _GAP**2]) @ tables.T / tables.sum(-1)
+    )
+    return np.asarray(1 - gap / (squares - 2 * first * second))
 
 
 def _disputes(rated: Sequence[tuple[JudgedTurn, dict[str, int]]]) -> tuple[Dispute, ...]:

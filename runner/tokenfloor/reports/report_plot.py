@@ -51,7 +51,9 @@ def _plot(arm: ArmFindings, last_turn: int) -> Plot:
         values: Mapping[int, Estimate | None], y_of: Callable[[float], float], words: Callable[[Estimate], str]
     ) -> list[list[Mark]]:
         marks = [
-            e and Mark((turn - 0.5) * step, y_of(e.value), y_of(e.low), y_of(e.high), f"Turn {turn}: {words(e)}")
+            Mark((turn - 0.5) * step, y_of(e.value), y_of(e.low), y_of(e.high), f"Turn {turn}: {words(e)}")
+            if e
+            else None
             for turn, e in values.items()
         ]
         return [list(filter(None, group)) for known, group in groupby(marks, bool) if known]

@@ -1,5 +1,6 @@
 """The sections on how well the agent did, and how sure that is."""
 
+from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -75,11 +76,22 @@ def turns_section(report: Report) -> Section:
         ]
         grids.append(Grid(headings, rows, _caption(arm)))
         notes += [Note(*_of(arm), cliff_in_words(cliff), warns=True) for cliff in arm.cliffs]
-        if len(arm.turns) > 1 and not arm.cliffs:
-            notes.append(Note(*_of(arm), "No step from one turn to the next is worse beyond noise."))
+        if crashes := _crashes(report, arm):
+            notes.append(Note(*_of(arm), crashes, warns=True))
+        elif len(arm.turns) > 1 and not arm.cliffs:
+            notes.append(Note(*_of(arm), "No cliff: no step from one turn to the next is worse beyond noise."))
         if arm.score:
             notes.append(Note(*_of(arm), f"The mean score is {figure_with_interval(arm.score)}, out of 5."))
     return Section("turns", "Turn by turn", grids, notes)
+
+
+def _crashes(report: Report, arm: ArmFindings) -> str:
+    """A turn that the agent never finished has no score, so the plot alone would look well."""
+    crashed = (o for o in report.run.outcomes if o.arm == arm.arm and o.ending.by == "agent_failure")
+    if not (turns := Counter(report.run.spend[outcome.conversation].turns for outcome in crashed)):
+        return ""
+    where = f"{counted(turns.total(), 'conversation')}, most often in turn {turns.most_common(1)[0][0]}"
+    return f"The agent raised, hung or looped in {where}. The scores do not show that."
 
 
 def cliff_in_words(cliff: Cliff) -> str:
@@ -128,7 +140,8 @@ def noise_section(report: Report) -> Section:
 def _resolution_in_words(resolution: Resolution) -> str:
     found = "This suite is too small to show any change of pass rate."
     if resolution.change is not None:
-        found = f"This suite finds a change of {resolution.change * 100:.1f} points {resolution.power:.0%} of the time."
+        found = f"The smallest change that this suite finds {resolution.power:.0%} of the time"
+        found += f" is {resolution.change * 100:.1f} points."
     needed = resolution.five_points
     price = [] if needed.cost_usd is None else [dollars(Decimal(needed.cost_usd))]
     price += [] if needed.minutes is None else [duration(needed.minutes * 60)]

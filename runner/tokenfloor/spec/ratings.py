@@ -16,7 +16,7 @@ MAX_RATERS = 50
 
 _PREFIX = "turn-"
 _LETTERS = "bcdfghjklmnpqrstvwxz"  # no digit for a spreadsheet to take for a number, and no word for it to correct
-_SCORE = re.compile(r"'?\+?0*([1-5])(?:[.,]0*)?(?:\s*/\s*5)?")
+_SCORE = re.compile(r"'?\+?0*([1-5])(?:[.,]0*)?(?:[eE]\+?0+)?(?:\s*/\s*5)?")
 _SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip")
 _NO_RATER_NAMED = re.compile(r"(your |my )?(score|rating)s?\W*(1\W*(to)?\W*5\W*)?")
 _NOTES = re.compile(r"\b(note|comment|remark|reason)s?\b")

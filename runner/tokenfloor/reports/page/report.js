@@ -89,7 +89,7 @@ function transcriptView(conversation) {
       conversation.checks.length > 0 && fact("Checks", conversation.checks.map(check)),
       conversation.grades.map(gradeView),
       conversation.apart && fact("Set apart", "The simulated user left its goal, so this may not be the agent's doing."),
-      conversation.ending && fact("Ended", conversation.ending),
+      conversation.ending && !problems.includes(conversation.ending) && fact("Ended", conversation.ending),
       conversation.traceback && fact("Traceback", element("pre", "", marked(conversation.traceback))),
       conversation.leftOut && fact("Left out", "The page is full. This transcript is in the archive's transcripts.jsonl."),
       jump && fact("Failing turn", jump),
