@@ -145,7 +145,7 @@ class _Redis:
 @contextmanager
 def _redis(config_path: Path | None) -> Iterator[_Redis | None]:
     """None when there is only a private Redis, which has never held anything."""
-    url = _configured_url(config_path)
+    url = configured_url(config_path)
     if not url and not has_data(home()):
         yield None
         return
@@ -159,7 +159,7 @@ def _redis(config_path: Path | None) -> Iterator[_Redis | None]:
             raise TokenfloorError("Redis has become unreachable.") from None
 
 
-def _configured_url(config_path: Path | None) -> str | None:
+def configured_url(config_path: Path | None) -> str | None:
     try:
         config_path = config_path or find_config(Path.cwd())
     except InputError:

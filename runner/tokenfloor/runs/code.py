@@ -26,19 +26,23 @@ def runs_code(suite: Suite) -> bool:
 def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
     """A digest of each file, by its path from the suite's folder. Raises InputError when the code cannot be run."""
     commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
-    if not commands and not suite.python_targets():
+    return digests(suite.folder, suite.python_targets(), commands, config)
+
+
+def digests(folder: Path, targets: list[str], commands: list[list[str]], config: Config) -> dict[str, str]:
+    if not commands and not targets:
         return {}
-    if not suite.folder.is_dir():
-        raise InputError(f"The suite's `folder`, {suite.folder}, is not a folder.")
-    files = _imported_files(suite, config)
+    if not folder.is_dir():
+        raise InputError(f"The suite's `folder`, {folder}, is not a folder.")
+    files = _imported_files(folder, targets, config)
     for command in commands:
-        if not shutil.which(suite.folder / command[0] if os.sep in command[0] else command[0]):
+        if not shutil.which(folder / command[0] if os.sep in command[0] else command[0]):
             raise InputError(
                 f"agent.command: {command[0]!r} is not a program on PATH, or an executable file such as ./agent in "
-                f"{suite.folder}. Write each word as an item of the list."
+                f"{folder}. Write each word as an item of the list."
             )
-        files += (file for word in command for file in _program_files(suite.folder / word))
-    return {os.path.relpath(file, suite.folder): _digest(file) for file in files}
+        files += (file for word in command for file in _program_files(folder / word))
+    return {os.path.relpath(file, folder): _digest(file) for file in files}
 
 
 def check_code(manifest: Manifest) -> None:
@@ -51,10 +55,10 @@ def check_code(manifest: Manifest) -> None:
         )
 
 
-def _imported_files(suite: Suite, config: Config) -> list[Path]:
-    if not (targets := suite.python_targets()):
+def _imported_files(folder: Path, targets: list[str], config: Config) -> list[Path]:
+    if not targets:
         return []
-    request = json.dumps({"folder": str(suite.folder), "targets": targets, "overrides": without_secrets(config)})
+    request = json.dumps({"folder": str(folder), "targets": targets, "overrides": without_secrets(config)})
     probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
     done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
     if done.returncode:

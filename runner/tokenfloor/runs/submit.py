@@ -32,7 +32,8 @@ def id_in_use(run_id: str) -> InputError:
     return InputError(f"The id {run_id!r} is in use. Choose another, or finish it with `tokenfloor resume {run_id}`.")
 
 
-def freeze(suite: Suite, config: Config, run_id: str) -> Manifest:
+def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) -> Manifest:
+    """With the code, the suite's functions are imported, to be tried and fingerprinted."""
     check_run_id(run_id)
     if folder_of(run_id).exists():
         raise id_in_use(run_id)
@@ -57,7 +58,8 @@ def freeze(suite: Suite, config: Config, run_id: str) -> Manifest:
         models=models,
         opening=min(_opening(arm, config) for arm in suite.played()),
         runs_code=code.runs_code(suite),
-        code=code.fingerprint(suite, config),
+        python=tuple(suite.python_targets()),
+        code=code.fingerprint(suite, config) if with_code else {},
     )
 
 

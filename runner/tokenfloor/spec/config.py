@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, field_
 from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.money import Price
+from tokenfloor.spec.policy import Grant
 from tokenfloor.spec.values import Count, FieldError, Name, Names, Spec, Text
 
 CONFIG_NAME = "tokenfloor.yaml"
@@ -197,6 +198,8 @@ class Config(Spec):
     gateway: GatewayAddress = GatewayAddress()
     allow_code: bool = False
     """Whether standing workers with this config play suites that have a `python`, a `command` or a `url`."""
+    allow: list[Grant] = Field(default=[])
+    """The code, addresses and cassettes that a suite may use on standing workers. By default, none."""
     keys: dict[Name, Key]
     models: dict[Name, Model]
     path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)

@@ -17,8 +17,8 @@ LONG_TEXTS = ("system", "instructions", "rubric", "description", "goal", "criter
 
 
 class Includes:
-    def __init__(self, problems: Problems, budget: Budget) -> None:
-        self._problems, self._budget = problems, budget
+    def __init__(self, problems: Problems, budget: Budget, reads_files: bool = True) -> None:
+        self._problems, self._budget, self._reads_files = problems, budget, reads_files
 
     def read_texts(self, fields: Any) -> None:
         """Put the file's text in place of each {file: path} among these fields."""
@@ -34,15 +34,20 @@ class Includes:
     def scenarios(self, stated: Any, place: Place) -> Iterator[Fields]:
         """The scenarios of a suite's list, with each {file: path} in it read."""
         for entry in self._entries(stated, place):
-            if (name := _file_named(entry)) is None:
+            if (name := self._file_in(entry)) is None:
                 yield entry
                 continue
             for path in self._matches(name, entry.place):
                 with self._problems.reading(entry.place):
                     yield from self._scenarios_in(path)
 
+    def _file_in(self, value: Any) -> str | None:
+        if (name := _file_named(value)) is not None and not self._reads_files:
+            raise InputError(f"{value.place}: a suite that is sent as text can name no file; put in what it holds")
+        return name
+
     def _read_text(self, fields: Fields, name: str) -> None:
-        if (file := _file_named(fields[name])) is None:
+        if (file := self._file_in(fields[name])) is None:
             return
         place = fields[name].place
         fields[name] = file  # a stand-in, so that a missing file is reported once

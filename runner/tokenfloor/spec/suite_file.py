@@ -30,13 +30,20 @@ class SuiteFile(Suite):
 
 
 def read_suite(path: Path, models: Collection[str] | None) -> Suite:
-    problems, budget, top = Problems(), Budget(), Place(str(path), 1)
-    fields = read_yaml(read_text(path), top, problems, budget)
+    return suite_from_text(read_text(path), models, path)
+
+
+def suite_from_text(text: str, models: Collection[str] | None, path: Path | None = None) -> Suite:
+    """A suite with no `path` comes from someone else, and can name nothing on this machine."""
+    problems, budget, top = Problems(), Budget(), Place(str(path or "suite"), 1)
+    fields = read_yaml(text, top, problems, budget)
     if not isinstance(fields, Fields):
         raise InputError(
             f"{top}: a suite is a mapping with `name`, `agent` and `scenarios`; `tokenfloor init` writes one"
         )
-    includes = Includes(problems, budget)
+    if path is None and "folder" in fields:
+        problems.add(fields.places["folder"], "folder cannot be chosen here: the workers use their own")
+    includes = Includes(problems, budget, reads_files=path is not None)
     for role in ROLES:
         includes.read_texts(fields.get(role))
     if fields.get("cassettes", ...) is None:  # a bare `cassettes:` must not mean live calls
@@ -75,7 +82,8 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
         _check_whole(head, scenarios, fields, problems)
     problems.raise_any()
     assert head is not None
-    read = {"scenarios": scenarios, "arms": arms, "folder": (path.parent / head.folder).resolve()}
+    folder = (path.parent / head.folder).resolve() if path else Path()
+    read = {"scenarios": scenarios, "arms": arms, "folder": folder}
     return Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | read)
 
 

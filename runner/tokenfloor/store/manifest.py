@@ -33,6 +33,7 @@ class Manifest(Record):
     total_turns: int  # at most
     models: dict[str, FrozenModel]
     opening: int  # how many conversations to start before anything has been measured
+    python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
     code: dict[str, str] = Field(
         default={}

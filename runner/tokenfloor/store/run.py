@@ -56,7 +56,11 @@ class RunStore:
             created_at=manifest.created_at.timestamp(),
             manifest_key=keys.RunKeys("%s").manifest,
         )
-        await self.db.hset(self.keys.manifest, "run", manifest.model_dump_json())
+        await self.db.hset(self.keys.manifest, mapping={"run": manifest.model_dump_json(), "token": manifest.token})
+
+    async def token(self) -> str | None:
+        """The manifest's, for telling cheaply whether this is still the same run."""
+        return cast(str | None, await self.db.hget(self.keys.manifest, "token"))
 
     async def manifest(self) -> Manifest | None:
         stored = await self.db.hget(self.keys.manifest, "run")
@@ -145,6 +149,13 @@ class RunStore:
     async def set_cap(self, usd: Decimal) -> None:
         """The most that the run may spend, over all its starts."""
         await self.db.hset(self.keys.run, "max_cost_pico", totals.pico(usd))
+
+    async def tether(self, seconds: float | None) -> None:
+        """The run is cancelled unless this is called again in time. None lets it go on alone."""
+        if seconds is None:
+            await self.db.hdel(self.keys.run, "tethered_until")
+        else:
+            await self.db.hset(self.keys.run, "tethered_until", await self.db.seconds() + seconds)
 
     async def state(self) -> str | None:
         return cast(str | None, await self.db.hget(self.keys.run, "state"))

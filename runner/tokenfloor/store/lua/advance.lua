@@ -3,7 +3,7 @@
 --       most (a cap that holds even at the close; absent for none)
 -- reply: {state, closing, released: [[conversation, epoch]]}; the caller puts those on the RQ queue
 local keys = args.keys
-local run = redis.call('HMGET', keys.run, 'state', 'advanced_at', 'awake_since', 'closing')
+local run = redis.call('HMGET', keys.run, 'state', 'advanced_at', 'awake_since', 'closing', 'tethered_until')
 if run[1] ~= 'running' then
   redis.call('SREM', args.open_runs, args.id)
   return cjson.encode({state = run[1] or 'expired', closing = false, released = {}})
@@ -13,6 +13,12 @@ end
 local silence, awake_since = now - run[2], tonumber(run[3])
 if silence > args.lease_seconds / 3 then awake_since = now end
 redis.call('HSET', keys.run, 'advanced_at', now, 'awake_since', awake_since)
+
+if run[5] and now > tonumber(run[5]) and now - awake_since > args.lease_seconds / 3 then
+  redis.call('HSET', keys.run, 'state', 'cancelled', 'reason', 'the command that submitted it was killed or cut off')
+  redis.call('SREM', args.open_runs, args.id)
+  return cjson.encode({state = 'cancelled', closing = false, released = {}})
+end
 
 if now - awake_since > args.lease_seconds / 3 then
   for _, member in ipairs(redis.call('ZRANGEBYSCORE', keys.released, '-inf', now)) do

@@ -18,7 +18,7 @@ end
 
 local before = redis.call('HMGET', keys.run, 'opened_at', 'advanced_at', 'earlier_seconds')
 local earlier_seconds = before[1] and before[3] + before[2] - before[1] or 0
-redis.call('HDEL', keys.run, 'reason', 'closing', 'pause', 'paused_until')
+redis.call('HDEL', keys.run, 'reason', 'closing', 'pause', 'paused_until', 'tethered_until')
 redis.call('HSET', keys.run, 'state', 'running', 'queue', args.queue, 'priority', args.priority,
   'opened_at', now, 'advanced_at', now, 'awake_since', now, 'earlier_seconds', earlier_seconds)
 redis.call('SADD', args.open_runs, args.id)

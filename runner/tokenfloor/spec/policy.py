@@ -1,0 +1,83 @@
+"""What a submitted suite would have a standing worker do, and what that worker's own config allows."""
+
+import posixpath
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field
+
+from tokenfloor.spec.values import Spec, Target, Text, WebAddress
+
+if TYPE_CHECKING:
+    from tokenfloor.spec.suite import Suite
+
+USUAL_CASSETTES = "cassettes"  # a suite that names no folder has one in this
+
+
+def _inside(folder: str) -> str:
+    if not _is_within(folder, "."):
+        raise ValueError("must be a path inside `folder`, such as cassettes")
+    return folder
+
+
+def _is_within(folder: str, allowed: str) -> bool:
+    path = PurePosixPath(folder)
+    return not path.is_absolute() and ".." not in path.parts and path.is_relative_to(allowed)
+
+
+class Grant(Spec):
+    """What standing workers may do for the suites of one agent. Each thing is listed in full."""
+
+    folder: Path = Path()
+    """Where the workers hold the agent's code, as a path from the config. It stands in for a suite's own."""
+    python: list[Target] = Field(default=[])
+    """Functions that a suite may name, as its agent, setup, teardown, tool, check or evaluator."""
+    commands: list[Annotated[list[Text], Field(min_length=1)]] = Field(default=[])
+    urls: list[WebAddress] = Field(default=[])
+    """Addresses of agents and tools."""
+    replay: list[Annotated[Text, AfterValidator(_inside)]] = Field(default=[])
+    """Folders in `folder` that cassettes may be read from."""
+    record: list[Annotated[Text, AfterValidator(_inside)]] = Field(default=[])
+    """Folders in `folder` that cassettes may also be written to."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    python: tuple[str, ...]
+    commands: tuple[list[str], ...]
+    urls: tuple[str, ...]
+    cassettes: str | None  # their folder
+    records: bool
+
+    @classmethod
+    def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "Needs":
+        agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
+        urls = (url for agent in agents for url in (agent.url, *(tool.url for tool in agent.tools)))
+        mode = cassettes.mode if cassettes else "live"
+        folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
+        return cls(
+            python=tuple(dict.fromkeys([*suite.python_targets(), *more_python])),
+            commands=tuple(agent.command for agent in agents if agent.command),
+            urls=tuple(dict.fromkeys(filter(None, urls))),
+            cassettes=None if mode == "live" else folder,
+            records=mode not in ("live", "replay"),
+        )
+
+    @property
+    def reach_code(self) -> bool:
+        return bool(self.python or self.commands or self.urls)
+
+    def beyond(self, grant: Grant) -> list[str]:
+        """What the grant leaves out, each in words that follow "may not"."""
+        return list(dict.fromkeys(self._beyond(grant)))
+
+    def _beyond(self, grant: Grant) -> Iterator[str]:
+        yield from (f"call {target}" for target in self.python if target not in grant.python)
+        yield from (f"run `{shlex.join(command)}`" for command in self.commands if command not in grant.commands)
+        yield from (f"post to {url}" for url in self.urls if url not in grant.urls)
+        folders = grant.record if self.records else grant.record + grant.replay
+        if self.cassettes and not any(_is_within(self.cassettes, folder) for folder in folders):
+            yield f"{'record' if self.records else 'replay'} cassettes in {posixpath.normpath(self.cassettes)}"
