@@ -114,3 +114,25 @@ async def test_the_cap_holds_over_workers_and_teardown_follows_every_ending(own,
         standing += entry.startswith("setup") - entry.startswith("teardown")
         assert standing <= 2
     assert (standing, archive.summary.conversations.passed) == (0, 4)
+
+
+async def test_a_crash_tears_down_every_world_and_fails_only_its_own(own, sandbox, redis_url, tmp_path):
+    code = f"""{SHOP}
+import ctypes
+answer = reply
+
+def reply(turn):
+    text = answer(turn)
+    if turn.data and turn.number == 2:
+        ctypes.string_at(0)
+    return text
+"""
+    scenarios = [SCENARIO, SCENARIO | {"id": "crash", "goal": "Break it.", "data": {"crash": True}}]
+    provider = sandbox(latency_seconds=0.03)
+    archive = await play(redis_url, config_for(provider), own(code, scenarios, agent=WORLD, user=SPEAKERS["user"]))
+    assert [outcome.status for outcome in archive.outcomes()] == ["passed", "failed"]
+    assert len(calls_by("agent", provider)) == 4 + 2
+    log = [entry.split() for entry in log_of(tmp_path)]
+    built, removed, refunded = ([w for what, w in log if what == event] for event in ("setup", "teardown", "refund"))
+    assert set(built) <= set(removed)
+    assert len(refunded) == len(set(refunded))

@@ -137,10 +137,14 @@ def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, 
 def _check_models(fields: Fields, models: Collection[str], problems: Problems) -> None:
     for role in (*ROLES, "evaluators"):
         speaker = fields.get(role)
-        for holder in (speaker, speaker.get("context")) if isinstance(speaker, Fields) else ():
+        for within in ((), ("context",)) if isinstance(speaker, Fields) else ():
+            holder = fields[role].get("context") if within else speaker
             name = holder.get("model") if isinstance(holder, Fields) else None
             if isinstance(name, str) and name.strip() not in models:
-                problems.add(place_of(holder, "model"), f"the config has no model {name!r}{suggestion(name, models)}")
+                problems.add(
+                    place_of(fields, role, *within, "model"),
+                    f"the config has no model {name!r}{suggestion(name, models)}",
+                )
 
 
 def _defaults(fields: Fields, includes: Includes, problems: Problems) -> Fields:

@@ -65,7 +65,7 @@ class Server:
         self._pid, self._exit = os.getpid(), os._exit
 
     def serve(self) -> NoReturn:
-        os._exit = self._exit_one_call  # type: ignore[assignment]
+        os._exit = self._exit_one_call
         signal.signal(signal.SIGUSR1, _interrupt)
         asyncio.set_event_loop(self._loop)
         for duty in (self._listen, self._watch):
