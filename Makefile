@@ -7,7 +7,7 @@ TEST_PROCESSES ?= 3
 CASES ?= orbit one-worker eight-workers anthropic cached output-bound request-bound azure byte-metered production \
 	overstated unstated per-model silent faults two-accounts one-account real-time large
 
-export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/compose/bin
 
 .PHONY: help setup demo lint test test-live race bench
 
@@ -37,6 +37,8 @@ lint: $(INSTALLED)
 
 test: setup lint
 	@scripts/get-chromium
+	@scripts/get-prometheus
+	@scripts/get-compose
 	$(BIN)/pytest -q -n $(TEST_PROCESSES)
 
 test-live: setup

@@ -33,9 +33,10 @@ async def serve(settings: Settings) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m tokenfloor.sandbox",
-        description="A stand-in provider on 127.0.0.1. It takes any secret, and has no limit but those given here.",
+        description="A stand-in provider. It takes any secret, and has no limit but those given here.",
         argument_default=argparse.SUPPRESS,
     )
+    parser.add_argument("--host", help="by default, 127.0.0.1")
     parser.add_argument("--port", type=int, help="by default, any free one")
     for dimension in ("tokens", "input-tokens", "output-tokens", "requests"):
         parser.add_argument(f"--{dimension}-per-minute", type=positive_whole_number, metavar="N")

@@ -57,8 +57,8 @@ class Sandbox:
         app.router.add_post("/v1/messages", partial(self._handle, MessagesWire()))
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.settings.port, backlog=1024).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, self.settings.host, self.settings.port, backlog=1024).start()
+        self.url = f"http://{self.settings.host}:{self._runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *_: object) -> None:

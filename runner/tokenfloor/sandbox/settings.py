@@ -9,6 +9,7 @@ from tokenfloor.sandbox.hooks import Intercept, Respond
 
 @dataclass(frozen=True)
 class Settings:
+    host: str = "127.0.0.1"
     port: int = 0  # 0 takes any free one
 
     # Each account's allowance. None is no limit.

@@ -113,7 +113,7 @@ def _what_binds(summary: Summary, standing: bool, unserved: bool) -> tuple[str |
         return "workers", f"No worker is alive to play it, so more allowance would not help: {remedy}."
     if summary.reason or summary.binding == "provider_errors":
         return "provider_errors", (
-            "Pauses after the provider's errors set the pace: more workers would not help, and another deployment would."
+            "Pauses after the provider's errors set the pace: neither more workers nor more allowance would help."
         )
     if summary.binding == "allowance":
         limit = f" of {limit_in_words(summary.allowances[0])}" if summary.allowances else ""

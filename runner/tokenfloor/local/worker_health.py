@@ -1,0 +1,25 @@
+"""A container's health check: exits 0 if a standing worker of this machine has lately answered the roll call."""
+
+import asyncio
+import os
+import socket
+import sys
+
+from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.store import keys
+from tokenfloor.store.connection import connected
+
+
+async def check(redis_url: str) -> None:
+    async with connected(redis_url) as db:
+        living = await db.zrangebyscore(keys.workers(STANDING_QUEUE), await db.seconds(), "+inf")
+    if not any(str(member).startswith(f"{socket.gethostname()}-") for member in living):
+        raise TokenfloorError("No standing worker of this machine is alive.")
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(check(os.environ.get("TOKENFLOOR_REDIS_URL", "")))
+    except TokenfloorError as error:
+        sys.exit(str(error))
