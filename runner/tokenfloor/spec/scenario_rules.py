@@ -27,6 +27,7 @@ class Setting:
     tools: dict[str, Tool | None]  # None for one that has faults of its own
     default_checks: int
     any_tool: bool  # an own agent that lists no tools may have any
+    has_pass_score: bool = False  # evaluators decide whether a conversation passes
 
     def lacks(self, tool: str) -> bool:
         return not self.any_tool and tool not in self.tools
@@ -60,7 +61,7 @@ def _checks_within(name: str, value: Any, place: Place) -> Iterator[Fault]:
 
 def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fault]:
     name = f"scenario {scenario.id!r}"
-    if not scenario.checks and not setting.has_judge:
+    if not scenario.checks and not setting.has_judge and not setting.has_pass_score:
         yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`"
     if scenario.criteria and not setting.has_judge:
         yield place_of(fields, "criteria"), "criteria are for a judge, and the suite has none; add `judge`"
@@ -73,6 +74,8 @@ def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fau
     for tool in scenario.end_on_tool:
         if setting.lacks(tool):
             yield place_of(fields, "end_on_tool"), _no_tool(tool, setting)
+    for tool in filter(setting.lacks, scenario.tool_path):
+        yield place_of(fields, "tool_path"), _no_tool(tool, setting)
     for index, check in enumerate(scenario.checks):
         for fault in _tool_faults(check, setting):
             yield place_of(fields, "checks", index), fault

@@ -117,7 +117,7 @@ def _scenario(cells: dict[str, str], place: Place, problems: Problems, budget: B
             is_yaml = cell.startswith(("[", "- "))
             for check in structured(cell) if is_yaml else [structured(c) if c[0] == "{" else c for c in _lines(cell)]:
                 checks.put(check, place)
-        elif column in ("tags", "end_on_tool"):
+        elif column in ("tags", "end_on_tool", "tool_path"):
             names = structured(cell) if cell.startswith("[") else _lines(re.sub("[,;]", "\n", cell))
             fields.put(column, names, place)
         else:

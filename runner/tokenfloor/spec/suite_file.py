@@ -48,7 +48,7 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
         includes.read_texts(fields.get(role))
     if fields.get("cassettes", ...) is None:  # a bare `cassettes:` must not mean live calls
         fields["cassettes"] = {}
-    read_own(fields.get("evaluators"), problems, budget)
+    read_own(fields.get("evaluators"), problems, budget, reads_files=path is not None)
     tools = _tools(fields, includes, problems)
     written_arms = _take_arms(fields, includes, problems)
     for arm in written_arms.values():
@@ -69,7 +69,9 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
     default_checks = len(checks) if isinstance(checks := defaults.get("checks"), list) else 0
     agents = [agent for holder in (fields, *written_arms.values()) if isinstance(agent := holder.get("agent"), Fields)]
     any_tool = any(not agent.get("tools") and any(map(agent.get, OWN_KINDS)) for agent in agents)
-    setting = Setting(fields.get("user") is not None, fields.get("judge") is not None, tools, default_checks, any_tool)
+    has_user, has_judge = fields.get("user") is not None, fields.get("judge") is not None
+    has_pass_score = isinstance(chosen := fields.get("evaluators"), Fields) and chosen.get("pass_score") is not None
+    setting = Setting(has_user, has_judge, tools, default_checks, any_tool, has_pass_score)
     written: list[Fields] = []
     for entry in includes.scenarios(stated or Items(), place_of(fields, "scenarios")):
         if len(written) == MAX_SCENARIOS:
