@@ -10,6 +10,11 @@ MOST_WORKERS = 64
 MOST_PRIORITY = 1000
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the folder of its archive.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite's YAML file.")]
+Cassettes = Annotated[
+    str | None, typer.Option(metavar="MODE", help="For tools: replay, record, record_missing or live.")
+]
 ConfigPath = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config. By default, the nearest tokenfloor.yaml.")
 ]

@@ -1,4 +1,4 @@
-"""The RQ queue. A job is JSON: a run, a conversation's number and its epoch."""
+"""The RQ queues. A job is JSON: a run, a conversation's number and its epoch."""
 
 from collections.abc import Iterable
 from uuid import uuid4
@@ -7,10 +7,12 @@ from redis import BlockingConnectionPool, Redis
 from rq import Queue, worker_registration
 from rq.serializers import JSONSerializer
 
+from tokenfloor.store import keys
 from tokenfloor.store.manifest import Manifest
 
 JOB_FUNCTION = "tokenfloor_workers.jobs.play"
 STANDING_QUEUE = "tokenfloor"
+RUN_OPENED, JOBS_QUEUED = "run", "jobs"  # the news that workers hear
 _DAY_SECONDS = 86_400
 
 
@@ -24,13 +26,22 @@ def open_queue(redis_url: str, name: str) -> Queue:
     return Queue(name, connection=Redis.from_pool(pool), serializer=JSONSerializer)
 
 
+def lane_of(queue: Queue, run_id: str) -> Queue:
+    """Each run has an RQ queue to itself, so that a worker can choose between runs. A private queue has only one."""
+    return Queue.from_queue_key(lane_key(queue.name, run_id), queue.connection, serializer=JSONSerializer)
+
+
+def lane_key(queue: str, run_id: str) -> str:
+    return Queue.redis_queue_namespace_prefix + (f"{queue}.{run_id}" if queue == STANDING_QUEUE else queue)
+
+
 def job_prefix(manifest: Manifest) -> str:
     return f"{manifest.token}-"
 
 
 def enqueue(queue: Queue, manifest: Manifest, released: Iterable[tuple[int, int]]) -> None:
     # No Retry: `advance` brings back a lost conversation, also when its worker died holding one of RQ's locks.
-    queue.enqueue_many(
+    lane_of(queue, manifest.run_id).enqueue_many(
         Queue.prepare_data(
             JOB_FUNCTION,
             args=[manifest.run_id, number, epoch],
@@ -43,6 +54,20 @@ def enqueue(queue: Queue, manifest: Manifest, released: Iterable[tuple[int, int]
         )
         for number, epoch in released
     )
+    queue.connection.publish(keys.news(queue.name), JOBS_QUEUED)
+
+
+def clear_queue(redis_url: str, run_id: str) -> None:
+    """Of a run that standing workers have stopped playing. Jobs that one may still hold are left to expire."""
+    with (standing := open_queue(redis_url, STANDING_QUEUE)).connection as redis:
+        lane = lane_of(standing, run_id)
+        registries = (lane.started_job_registry, lane.failed_job_registry)
+        left = [job for registry in registries for job in registry.get_job_ids(cleanup=False)]
+        jobs = map(lane.job_class.key_for, left + lane.intermediate_queue.get_job_ids())
+        for key in (*jobs, lane.intermediate_queue_key, *(registry.key for registry in registries)):
+            redis.expire(key, _DAY_SECONDS)
+        lane.empty()
+        redis.srem(lane.redis_queues_keys, lane.key)
 
 
 def remove_queue(redis_url: str, name: str) -> None:

@@ -1,4 +1,8 @@
-"""Which workers serve a queue, and how many conversations they can hold."""
+"""Which workers serve a queue, how many conversations they can hold, and what they offer."""
+
+import math
+from hashlib import sha256
+from typing import NamedTuple
 
 from tokenfloor.store import keys
 from tokenfloor.store.connection import Database, Script
@@ -6,16 +10,40 @@ from tokenfloor.store.connection import Database, Script
 _ROLL_CALL = Script("tokenfloor.store", "roll_call")
 
 
-async def capacities(db: Database, queue: str, present: tuple[str, int] | None = None) -> list[int]:
-    """Those of the living workers. A worker passes its own name and capacity, to be counted among them."""
-    member = present and _member(*present)
-    members = await _ROLL_CALL(db, key=keys.workers(queue), member=member, seconds=db.lease_seconds)
-    return [int(member.rpartition(":")[2]) for member in members]
+class Member(NamedTuple):
+    name: str
+    offer: str  # a digest of it; empty for the workers of a `run`, which serve that one run
+    capacity: int  # 0 while it drains
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.offer}:{self.capacity}"
 
 
-async def sign_off(db: Database, queue: str, name: str, capacity: int) -> None:
-    await db.zrem(keys.workers(queue), _member(name, capacity))
+async def members(db: Database, queue: str, present: Member | None = None) -> list[Member]:
+    """The living workers. A worker passes itself, to be counted among them."""
+    stored = await _ROLL_CALL(db, key=keys.workers(queue), member=present and str(present), seconds=db.lease_seconds)
+    parts = (member.rsplit(":", 2) for member in stored)
+    return [Member(name, offer, int(capacity)) for name, offer, capacity in parts]
 
 
-def _member(name: str, capacity: int) -> str:
-    return f"{name}:{capacity}"
+async def capacities(db: Database, queue: str) -> list[int]:
+    return [member.capacity for member in await members(db, queue)]
+
+
+async def sign_off(db: Database, queue: str, member: Member) -> None:
+    await db.zrem(keys.workers(queue), str(member))
+
+
+def digest_of(offer: str) -> str:
+    return sha256(offer.encode()).hexdigest()[:24]
+
+
+async def advertise(db: Database, offer: str) -> None:
+    """Workers that are alike have one between them."""
+    key, seconds = keys.offer(digest_of(offer)), math.ceil(2 * db.lease_seconds)
+    if not await db.expire(key, seconds):
+        await db.set(key, offer, ex=seconds)
+
+
+async def offer(db: Database, digest: str) -> str | bytes | None:
+    return await db.get(keys.offer(digest))

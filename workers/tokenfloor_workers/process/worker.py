@@ -70,7 +70,7 @@ class Worker:
             await run.close()
         await self._gateway.close()
         with suppress(*UNREACHABLE):
-            await roster.sign_off(self._db, self._queue.name, self._name, self._capacity)
+            await roster.sign_off(self._db, self._queue.name, roster.Member(self._name, "", self._capacity))
         await asyncio.to_thread(self._rq.teardown)
         for task in ended:
             task.result()
@@ -105,7 +105,8 @@ class Worker:
 
     async def _stay_alive(self) -> None:
         while True:
-            self._room = sum(await roster.capacities(self._db, self._queue.name, (self._name, self._capacity)))
+            present = await roster.members(self._db, self._queue.name, roster.Member(self._name, "", self._capacity))
+            self._room = sum(member.capacity for member in present)
             for store in {hold.run for hold in self._holds}:
                 await renew(self._db, store.keys.released, [hold.member for hold in self._holds if hold.run is store])
             await asyncio.sleep(self._db.lease_seconds / 5)

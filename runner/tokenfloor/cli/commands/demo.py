@@ -66,6 +66,7 @@ def _play(page: ExitStack | None, as_json: bool) -> None:
     from tokenfloor.local.drive import run_suite
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.archive import folder_of
+    from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.submit import new_run_id
     from tokenfloor.sandbox import DEMO_SETTINGS, serve_in_thread, write_demo
     from tokenfloor.spec.config import CONFIG_NAME, load_config
@@ -81,7 +82,7 @@ def _play(page: ExitStack | None, as_json: bool) -> None:
         if page:
             _show_page(page, config)
         with watching() as watcher:
-            summary = run_suite(suite, config, run_id, DEFAULT_WORKERS, 0, watcher)
+            summary = run_suite(suite, config, run_id, DEFAULT_WORKERS, RunOptions(), watcher)
     print_summary(summary, folder_of(run_id), as_json, "tokenfloor demo")  # its provider is gone, so it cannot resume
     if not summary.complete:
         raise typer.Exit(summary.exit_status)

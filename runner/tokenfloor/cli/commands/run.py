@@ -1,6 +1,5 @@
 """`run` and `resume`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,30 +8,33 @@ from tokenfloor.cli.metrics_port import MetricsPort, metrics_served
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
     AsJson,
+    Cassettes,
     ConfigPath,
     NewId,
     Only,
     Priority,
     Repeats,
+    RunId,
+    SuitePath,
     Tags,
     Workers,
     examples,
 )
+from tokenfloor.cli.submitting import CancelIfKilled, Wait, submitted
+from tokenfloor.core.errors import InputError
 
 app = typer.Typer()
 
 
 @app.command(epilog=examples("run suite.yaml", "run suite.yaml --id nightly --tag refunds --repeats 5 --json"))
 def run(
-    suite_path: Annotated[Path, typer.Argument(metavar="SUITE", help="The suite's YAML file.")],
+    suite_path: SuitePath,
     run_id: NewId = None,
     workers: Workers = DEFAULT_WORKERS,
     repeats: Repeats = None,
     tags: Tags = None,
     only: Only = None,
-    cassettes: Annotated[
-        str | None, typer.Option(metavar="MODE", help="For tools: replay, record, record_missing or live.")
-    ] = None,
+    cassettes: Cassettes = None,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
@@ -42,49 +44,58 @@ def run(
 
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
+    from tokenfloor.cli.choosing import chosen_suite
     from tokenfloor.cli.closing import print_summary, resume_command
     from tokenfloor.local.drive import run_suite
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.archive import folder_of
-    from tokenfloor.runs.submit import new_run_id
-    from tokenfloor.spec.config import load_config
-    from tokenfloor.spec.suite import load_suite, select
-    from tokenfloor.spec.tools import as_run
+    from tokenfloor.runs.options import Choice, RunOptions
 
-    config = load_config(config_path)
-    suite = select(load_suite(suite_path, config), tags or [], only or [], repeats)
-    command = ["tokenfloor", "run", str(suite_path), *(["--config", str(config_path)] if config_path else [])]
-    suite = suite.model_copy(update={"cassettes": as_run(suite.cassettes, cassettes, command)})
-    run_id = new_run_id(suite) if run_id is None else run_id
+    choice = Choice(tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes)
+    suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with metrics_served(config, metrics_port), watching() as watcher:
-        summary = run_suite(suite, config, run_id, workers, priority or 0, watcher)
+        summary = run_suite(suite, config, run_id, workers, RunOptions(priority=priority), watcher)
     print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
     raise typer.Exit(summary.exit_status)
 
 
-@app.command(epilog=examples("resume nightly"))
+@app.command(epilog=examples("resume nightly", "resume nightly --submit --wait"))
 def resume(
-    run_id: Annotated[str, typer.Argument(metavar="ID", help="The run's id.")],
+    run_id: RunId,
     workers: Workers = DEFAULT_WORKERS,
+    submit: Annotated[bool, typer.Option("--submit", help="Hand it to the standing workers, and start none.")] = False,
+    wait: Wait = False,
+    cancel_if_killed: CancelIfKilled = None,
     priority: Priority = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish a run that was interrupted, stopped or partly errored.
+    """Finish a run that was interrupted, cancelled, stopped or partly errored.
 
     Calls that were answered are not paid for again.
     """
+    from functools import partial
+
     from tokenfloor.cli.closing import print_summary, resume_command
     from tokenfloor.local.drive import resume_run
     from tokenfloor.local.lookup import archive_of
+    from tokenfloor.local.remote import submit_again
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.archive import folder_of
+    from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import load_config
 
+    if (wait or cancel_if_killed is not None) and not submit:
+        raise InputError("--wait and its options go with --submit. Without that, `resume` stays to the end anyway.")
+    options = RunOptions(priority=priority)
     if (archive := archive_of(run_id)) and archive.summary.complete:
         summary = archive.summary
+    elif submit:
+        start = partial(submit_again, run_id, load_config(config_path), options)
+        submitted(start, wait, cancel_if_killed, config_path, as_json)
+        return
     else:
         with watching() as watcher:
-            summary = resume_run(run_id, load_config(config_path), workers, priority, watcher)
+            summary = resume_run(run_id, load_config(config_path), workers, options, watcher)
     print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
     raise typer.Exit(summary.exit_status)

@@ -1,0 +1,103 @@
+"""tokenfloor from Python. Each function blocks, prints nothing and returns the summary that `--json` shows.
+
+Bad input raises InputError, and any other trouble a TokenfloorError. From async code, use `asyncio.to_thread`.
+"""
+
+from os import PathLike
+from pathlib import Path
+from warnings import warn
+
+from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.core.summary import Summary
+from tokenfloor.local import drive, lookup, remote
+from tokenfloor.local.follow import Unwatched
+from tokenfloor.runs.options import Choice, RunOptions
+from tokenfloor.runs.submit import new_run_id
+from tokenfloor.spec.config import Config, load_config
+from tokenfloor.spec.suite import Suite, load_suite
+
+__all__ = [
+    "Choice",
+    "InputError",
+    "RunOptions",
+    "Summary",
+    "TokenfloorError",
+    "cancel",
+    "list_runs",
+    "resubmit",
+    "resume",
+    "run",
+    "status",
+    "submit",
+    "wait",
+]
+
+File = str | PathLike[str]
+_WHOLE_SUITE, _AS_THEY_WERE = Choice(), RunOptions()
+
+
+def run(
+    suite: File,
+    *,
+    run_id: str | None = None,
+    workers: int = 2,
+    choice: Choice = _WHOLE_SUITE,
+    options: RunOptions = _AS_THEY_WERE,
+    config: File | None = None,
+) -> Summary:
+    """Play a suite to its end, on workers of its own."""
+    return drive.run_suite(*_read(suite, config, run_id, choice), workers, options, Unwatched())
+
+
+def resume(
+    run_id: str, *, workers: int = 2, options: RunOptions = _AS_THEY_WERE, config: File | None = None
+) -> Summary:
+    """Finish a run, on workers of its own."""
+    return drive.resume_run(run_id, load_config(_path(config)), workers, options, Unwatched())
+
+
+def submit(
+    suite: File,
+    *,
+    run_id: str | None = None,
+    choice: Choice = _WHOLE_SUITE,
+    options: RunOptions = _AS_THEY_WERE,
+    config: File | None = None,
+) -> Summary:
+    """Hand a suite to the standing workers, and return at once."""
+    return remote.submit_suite(*_read(suite, config, run_id, choice), options, None)
+
+
+def resubmit(run_id: str, *, options: RunOptions = _AS_THEY_WERE, config: File | None = None) -> Summary:
+    """Hand what is left of a run to the standing workers, and return at once."""
+    return remote.submit_again(run_id, load_config(_path(config)), options, None)
+
+
+def wait(run_id: str, *, seconds: float | None = None, config: File | None = None) -> Summary:
+    """Until the run stops. After `seconds` it raises TimeoutError, and the run goes on."""
+    return remote.watch_run(run_id, _path(config), Unwatched(), seconds)
+
+
+def cancel(run_id: str, *, config: File | None = None) -> Summary:
+    return remote.cancel_run(run_id, _path(config))
+
+
+def status(run: File, *, config: File | None = None) -> Summary:
+    """`run` is an id, or an archive's folder."""
+    with lookup.find_run(str(run), _path(config), warn) as found:
+        return found.summary
+
+
+def list_runs(*, config: File | None = None) -> list[Summary]:
+    """Newest first."""
+    return lookup.list_runs(_path(config), warn)
+
+
+def _read(suite_file: File, config_file: File | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
+    config = load_config(_path(config_file))
+    suite = choice.of(load_suite(Path(suite_file), config), ["tokenfloor", "run", str(suite_file)])
+    return suite, config, new_run_id(suite) if run_id is None else run_id
+
+
+def _path(file: File | None) -> Path | None:
+    return None if file is None else Path(file)

@@ -1,0 +1,58 @@
+"""What `submit` and `resume --submit` share."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenfloor.cli import output
+from tokenfloor.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenfloor.core.summary import Summary
+    from tokenfloor.local.remote import Waiting
+
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
+]
+CancelIfKilled = Annotated[
+    bool | None,
+    typer.Option(
+        "--cancel-if-killed/--go-on-if-killed",
+        help="With --wait: whether the run is cancelled a minute after this command is killed. In CI it is.",
+    ),
+]
+
+
+def submitted(
+    start: Callable[["Waiting | None"], "Summary"],
+    wait: bool,
+    cancel_if_killed: bool | None,
+    config_path: Path | None,
+    as_json: bool,
+) -> None:
+    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.local.remote import Waiting
+    from tokenfloor.reports.progress import watching
+    from tokenfloor.runs.archive import folder_of
+
+    if not wait:
+        if cancel_if_killed:
+            raise InputError("--cancel-if-killed needs --wait.")
+        summary = start(None)
+        if as_json:
+            print_summary(summary, None, as_json, "")
+        else:
+            watch = ["tokenfloor", "watch", summary.run_id, *(["--config", str(config_path)] if config_path else [])]
+            output.say(f"Run {summary.run_id} is with the standing workers. Follow it with: {shlex.join(watch)}")
+        return
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    with watching() as watcher:
+        summary = start(Waiting(watcher, tethered=in_ci if cancel_if_killed is None else cancel_if_killed))
+    folder = folder_of(summary.run_id)
+    next_command = f"{resume_command(summary.run_id, config_path)} --submit"
+    print_summary(summary, folder if folder.exists() else None, as_json, next_command)
+    raise typer.Exit(summary.exit_status)

@@ -1,0 +1,136 @@
+"""What a standing worker can serve. It decides by its own copy, and submitters read the one that it advertises."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from importlib import metadata
+
+from pydantic import ValidationError
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Record
+from tokenfloor.providers.prices import price_of
+from tokenfloor.runs import code
+from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.policy import Grant, Needs
+from tokenfloor.spec.secrets import require_secrets
+from tokenfloor.store import roster
+from tokenfloor.store.connection import Database
+from tokenfloor.store.manifest import FrozenModel, Manifest
+
+NO_WORKER = "no standing worker is alive on this Redis. Start one with `tokenfloor worker`"
+
+
+class Unserved(InputError):
+    """A worker cannot play a run. The message reads on from the worker's name."""
+
+
+class Holding(Record):
+    grant: Grant
+    code: dict[str, str]  # as in a manifest
+
+    @property
+    def revision(self) -> str | None:
+        return sha256(json.dumps(self.code, sort_keys=True).encode()).hexdigest()[:12] if self.code else None
+
+
+class Offer(Record):
+    version: str
+    models: dict[str, FrozenModel]
+    without_secret: tuple[str, ...]  # models that it knows and cannot call
+    holdings: tuple[Holding, ...]
+
+    def holding_for(self, manifest: Manifest, revision: str | None = None) -> Holding | None:
+        """None for a run that needs none. Raises Unserved. Nothing that the manifest says of itself is believed."""
+        if fault := next(self._model_faults(manifest), None):
+            raise Unserved(fault)
+        needs = Needs.of(manifest.suite, manifest.python)
+        if not needs.beyond(Grant()) and not manifest.code and not revision:
+            return None
+        if not (allowed := [holding for holding in self.holdings if not needs.beyond(holding.grant)]):
+            lacking = min((needs.beyond(holding.grant) for holding in self.holdings), key=len, default=None)
+            words = ", ".join(lacking or needs.beyond(Grant())) or "run any code"
+            raise Unserved(f"may not {words}: that is not under `allow` in its config")
+        for holding in allowed:
+            if manifest.code.items() <= holding.code.items() and revision in (None, holding.revision):
+                return holding
+        first = allowed[0]
+        others = [name for name, digest in manifest.code.items() if first.code.get(name) != digest]
+        detail = f"it differs in {_some(others)}" if others else f"not {revision}"
+        raise Unserved(f"holds another revision of the agent, {first.revision}: {detail}")
+
+    def refusal(self, manifest: Manifest, revision: str | None = None) -> str | None:
+        try:
+            self.holding_for(manifest, revision)
+        except Unserved as error:
+            return str(error)
+        return None
+
+    def _model_faults(self, manifest: Manifest) -> Iterator[str]:
+        if self.version != _version():
+            yield f"has tokenfloor {self.version}, and this is {_version()}"
+        called = manifest.suite.all_model_names()
+        for name in dict.fromkeys([*called, *manifest.models]):
+            ours, theirs = self.models.get(name), manifest.models.get(name)
+            if ours is None or theirs is None:
+                yield f"has no model {name!r}"
+            elif ours.name != theirs.name:
+                yield f"has model {name!r} as {ours.name!r}, not {theirs.name!r}"
+            elif ours.prices.keys() != theirs.prices.keys():
+                yield f"has model {name!r} on key {_some(list(ours.prices))}, not {_some(list(theirs.prices))}"
+            elif ours.prices != theirs.prices:
+                yield f"has another price for model {name!r}"
+            elif name in called and name in self.without_secret:
+                yield f"lacks the secret for model {name!r}"
+
+
+def offer_of(config: Config) -> Offer:
+    """Imports the code that the config allows, in a child process. Raises InputError when that fails."""
+    models, without_secret = {}, []
+    for name, model in config.models.items():
+        models[name] = FrozenModel(name=model.name, prices={k: price_of(config.keys[k], model) for k in model.keys})
+        try:
+            require_secrets(config, [name])
+        except InputError:
+            without_secret.append(name)
+    holdings = []
+    for written in config.allow:
+        grant = written.model_copy(update={"folder": (config.path.parent / written.folder).resolve()})
+        if not grant.folder.is_dir():
+            raise InputError(f"{config.path}: `allow` names {grant.folder}, which is not a folder.")
+        holdings.append(Holding(grant=grant, code=code.digests(grant.folder, grant.python, grant.commands, config)))
+    return Offer(version=_version(), models=models, without_secret=tuple(without_secret), holdings=tuple(holdings))
+
+
+async def advertised(db: Database, digest: str) -> Offer | None:
+    with suppress(ValidationError):
+        return Offer.model_validate_json(await roster.offer(db, digest) or "")
+    return None
+
+
+async def standing_workers(db: Database) -> list[tuple[roster.Member, Offer]]:
+    members = [member for member in await roster.members(db, STANDING_QUEUE) if member.capacity]
+    offers = {digest: await advertised(db, digest) for digest in {member.offer for member in members}}
+    return [(member, offer) for member in members if (offer := offers[member.offer])]
+
+
+def why_unserved(workers: list[tuple[roster.Member, Offer]], manifest: Manifest, revision: str | None = None) -> str:
+    """Empty when some worker can serve the run."""
+    refusing: dict[str, list[str]] = {}
+    for member, offer in workers:
+        if (refusal := offer.refusal(manifest, revision)) is None:
+            return ""
+        refusing.setdefault(refusal, []).append(member.name)
+    return "; ".join(f"worker {_some(names)} {refusal}" for refusal, names in refusing.items()) or NO_WORKER
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:1]) + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
+
+
+@cache
+def _version() -> str:
+    return metadata.version("tokenfloor")

@@ -1,0 +1,38 @@
+"""What is asked of a run beside its suite, the same from the command line, over HTTP and from Python."""
+
+from collections.abc import Sequence
+
+from pydantic import ConfigDict, Field
+
+from tokenfloor.core.record import Record
+from tokenfloor.spec.suite import Suite, select
+from tokenfloor.spec.tools import as_run
+
+MOST_PRIORITY = 1000
+
+
+class RunOptions(Record):
+    """These can be given again when a run is resumed. None leaves one as it was."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    priority: int | None = Field(default=None, ge=-MOST_PRIORITY, le=MOST_PRIORITY)
+    """The higher goes first, on the queue and at the bucket. A new run has 0."""
+
+
+class Choice(Record):
+    """What to play of a suite, and how."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    tags: list[str] = Field(default=[])
+    """Only scenarios with any of these tags."""
+    only: list[str] = Field(default=[])
+    """Only scenarios with these ids."""
+    repeats: int | None = None
+    cassettes: str | None = None
+    """For tools: replay, record, record_missing or live."""
+
+    def of(self, suite: Suite, started_by: Sequence[str] = ("tokenfloor", "run", "SUITE")) -> Suite:
+        suite = select(suite, self.tags, self.only, self.repeats)
+        return suite.model_copy(update={"cassettes": as_run(suite.cassettes, self.cassettes, started_by)})
