@@ -167,7 +167,7 @@ def read_rubric_fields(path: Path, problems: Problems, budget: Budget) -> Fields
     return fields
 
 
-def read_own(evaluators: Any, problems: Problems, budget: Budget) -> None:
+def read_own(evaluators: Any, problems: Problems, budget: Budget, reads_files: bool) -> None:
     """Put each rubric file's fields in place of its path, so that the suite needs no other file."""
     stated = evaluators.get("own") if isinstance(evaluators, Fields) else None
     if not isinstance(stated, Items) or len(stated) > MAX_OWN:
@@ -176,6 +176,8 @@ def read_own(evaluators: Any, problems: Problems, budget: Budget) -> None:
     for entry, place in zip(stated, stated.places, strict=True):
         named = entry["file"] if isinstance(entry, Fields) and entry.keys() == {"file"} else entry
         if isinstance(named, str) and "\0" not in named:
+            if not reads_files:
+                raise InputError(f"{place}: a suite that is sent as text can name no file; put in what it holds")
             with problems.reading(place):
                 fields = read_rubric_fields(Path(place.file).parent / named, problems, budget)
                 read.put(fields, fields.place)

@@ -4,6 +4,7 @@ Every rubric has the same system text and schema, and comes after the transcript
 """
 
 import json
+import re
 from collections.abc import Sequence
 
 from tokenfloor.core.evaluations import Evaluation, not_applicable, scored, unscored
@@ -37,7 +38,7 @@ A score that the rubric leaves out lies between its neighbours. If the question 
 
 Answer with one JSON object and nothing else:
 {{"reason": "two sentences at most", "applies": "yes" or "no", "score": a whole number from 1 to 5}}"""
-_ON_A_TURN = "Score turn {number} alone. Any turn before it is background."
+_ON_A_TURN = "Score turn {} alone. Any turn before it is background."
 _ON_THE_WHOLE = "Score the conversation as a whole."
 
 
@@ -66,7 +67,7 @@ def rubric_prompt(
         rubric.question or "",
         *([f"Condition: {rubric.applies_when}"] if rubric.applies_when else []),
         *(f"{score}: {words}" for score, words in sorted(rubric.anchors.items(), reverse=True)),
-        _ON_THE_WHOLE if turn is None else _ON_A_TURN.format(number=turn),
+        _ON_THE_WHOLE if turn is None else _ON_A_TURN.format(turn),
     ]
     closing = [Message(role="user", text=text) for text in (material, element("question", "\n".join(lines))) if text]
     return Prompt(
@@ -80,13 +81,16 @@ def rubric_prompt(
     )
 
 
+def _words(text: str) -> str:
+    return " " + " ".join(re.findall(r"[^\W\d_]+", text.casefold())) + " "
+
+
 def read_evaluation(reply: Reply, rubric: Definition) -> Evaluation:
     answer = answer_in(reply)
     reason = as_text(answer.get("reason"))
-    echoes = " ".join((_SYSTEM, _ON_THE_WHOLE, rubric.question or "")).casefold()
-    if reason and reason.casefold().strip(" .") in echoes:
+    if reason and any(_words(reason) in _words(text) for text in (_SYSTEM, _ON_A_TURN, _ON_THE_WHOLE)):
         return unscored(
-            "the judge's reason only echoes its question: try a more capable judge", "model", reply.message.text
+            "the judge's reason only echoes its instructions: try a more capable judge", "model", reply.message.text
         )
     applies = answer.get("applies")
     if applies is False or as_text(applies).lower() == "no":

@@ -62,7 +62,7 @@ def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
 def _known_grades(run: RunSubject) -> tuple[Sequence[tuple[int, int]], str]:
     if run.ratings:
         return run.ratings, "ratings by people"
-    verdicts = [(o.verdict and o.verdict.passed, run.labels.get(o.conversation)) for o in run.outcomes]
+    verdicts = [(o.verdict.passed, run.labels.get(o.conversation)) for o in run.outcomes if o.verdict]
     return [(judge, known) for judge, known in verdicts if judge is not None and known is not None], "known grades"
 
 
