@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.in_process import load, play
-from tests.support.project import PRICE, config_for, suite_of
+from tests.support.project import PRICE, Project, config_for, suite_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.money import Price
 from tokenfloor.runs import submit
@@ -51,12 +51,22 @@ async def test_a_monthly_cap_counts_every_run_on_the_key(redis_url, sandbox):
     assert Decimal("0.15") - WORST_CALL < billed(provider) <= Decimal("0.15")
 
 
+def test_the_command_exits_3_at_its_cap_and_resumes(tmp_path, redis_url, sandbox):
+    provider = sandbox(respond=lambda _: LONG_REPLY)
+    with Project(tmp_path, config_for(provider, redis_url=redis_url), SUITE) as project:
+        capped = project.cli("run", "suite.yaml", "--id", "trial", "--max-cost", "0.1")
+        assert (capped.status, billed(provider) <= Decimal("0.1")) == (3, True)
+        assert "tokenfloor resume trial --max-cost USD" in capped.stdout
+        assert project.cli("resume", "trial", "--max-cost", "nan").status == 2
+        assert project.cli("resume", "trial", "--max-cost", "5", "--json").json["usage"]["calls"] == 60
+
+
 def test_a_cap_on_a_model_with_no_price_is_refused(sandbox):
     config = config_for(sandbox())
     del config["models"]["agent"]["price"]
     loaded, suite = load(config, SUITE)
     with pytest.raises(InputError, match="--max-cost needs a price for model 'agent'"):
-        submit.check_cap(submit.freeze(suite, loaded, "trial"), Decimal(1))
+        submit.check_cap(submit.freeze(suite, loaded, "trial"), 1)
     config["keys"]["main"]["monthly_cap_usd"] = 10
     with pytest.raises(InputError, match="monthly_cap_usd needs a price for model 'agent'"):
         submit.freeze(suite, load(config)[0], "trial")

@@ -8,6 +8,7 @@ import typer
 DEFAULT_WORKERS = 2
 MOST_WORKERS = 64
 MOST_PRIORITY = 1000
+MOST_CAP_USD = 1_000_000
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the folder of its archive.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
@@ -28,6 +29,18 @@ Workers = Annotated[
 Priority = Annotated[
     int | None,
     typer.Option(metavar="N", min=-MOST_PRIORITY, max=MOST_PRIORITY, help="On a shared key, the higher goes first."),
+]
+
+
+def _a_sum_of_money(usd: float | None) -> float | None:
+    if usd is not None and not 0 < usd <= MOST_CAP_USD:
+        raise typer.BadParameter(f"must be above 0, and at most {MOST_CAP_USD:,}")
+    return usd
+
+
+MaxCost = Annotated[
+    float | None,
+    typer.Option(metavar="USD", callback=_a_sum_of_money, help="Stop before the run's spend could pass this."),
 ]
 Repeats = Annotated[int | None, typer.Option(metavar="N", help="Play each scenario this many times.")]
 Tags = Annotated[

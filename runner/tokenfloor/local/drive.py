@@ -28,8 +28,9 @@ from tokenfloor.store.run import RunStore
 def run_suite(
     suite: Suite, config: Config, run_id: str, workers: int, options: RunOptions, watcher: Watcher
 ) -> Summary:
-    require_secrets(config, suite.model_names().values())
+    require_secrets(config, suite.all_model_names())
     manifest = submit.freeze(suite, config, run_id)
+    submit.check_cap(manifest, options.max_cost_usd)
 
     async def run(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
@@ -52,7 +53,7 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
             if (manifest := await store.manifest()) is None:
                 return _already_complete(run_id)
             submit.check_models(manifest, config)
-            require_secrets(config, manifest.models)
+            require_secrets(config, manifest.suite.all_model_names())
             async with taken_over(store):
                 return await Drive(store, manifest, config, watcher).to_the_end(workers, options)
 

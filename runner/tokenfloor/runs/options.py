@@ -9,6 +9,7 @@ from tokenfloor.spec.suite import Suite, select
 from tokenfloor.spec.tools import as_run
 
 MOST_PRIORITY = 1000
+MOST_CAP_USD = 1_000_000
 
 
 class RunOptions(Record):
@@ -18,6 +19,8 @@ class RunOptions(Record):
 
     priority: int | None = Field(default=None, ge=-MOST_PRIORITY, le=MOST_PRIORITY)
     """The higher goes first, on the queue and at the bucket. A new run has 0."""
+    max_cost_usd: float | None = Field(default=None, gt=0, le=MOST_CAP_USD)
+    """The run stops before its spend, over all its starts, could pass this."""
 
 
 class Choice(Record):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from decimal import Decimal
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
@@ -37,6 +38,7 @@ async def hand_over(
 ) -> Manifest:
     """With the agent's code at hand, the run is held to that. Without, to `revision`, or else to a worker's."""
     manifest = await asyncio.to_thread(submit.freeze, suite, config, run_id, with_code=False)
+    submit.check_cap(manifest, options.max_cost_usd)
     workers = await standing_workers(db)
     _require_served(why_unserved(workers, manifest, revision))
     if code_at_hand:
@@ -68,6 +70,9 @@ async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOpt
     """Every start and every resume comes through here, on any queue."""
     earlier = await store.fields(store.keys.run)
     priority = int(earlier.get("priority", 0)) if options.priority is None else options.priority
+    if options.max_cost_usd is not None:
+        submit.check_cap(manifest, options.max_cost_usd)
+        await store.set_cap(Decimal(str(options.max_cost_usd)))
     await submit.start(store, manifest, queue, priority)
 
 

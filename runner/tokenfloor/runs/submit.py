@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from decimal import Decimal
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
@@ -74,7 +73,7 @@ def check_models(manifest: Manifest, config: Config) -> None:
             )
 
 
-def check_cap(manifest: Manifest, max_cost_usd: Decimal | None) -> None:
+def check_cap(manifest: Manifest, max_cost_usd: float | None) -> None:
     for name in manifest.suite.all_model_names() if max_cost_usd is not None else ():
         if None in manifest.models[name].prices.values():
             raise InputError(f"--max-cost needs a price for model {name!r}. Give it one in the config, for a new run.")

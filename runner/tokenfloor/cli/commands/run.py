@@ -10,6 +10,7 @@ from tokenfloor.cli.options import (
     AsJson,
     Cassettes,
     ConfigPath,
+    MaxCost,
     NewId,
     Only,
     Priority,
@@ -35,6 +36,7 @@ def run(
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
+    max_cost: MaxCost = None,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
@@ -54,7 +56,9 @@ def run(
     choice = Choice(tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes)
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with metrics_served(config, metrics_port), watching() as watcher:
-        summary = run_suite(suite, config, run_id, workers, RunOptions(priority=priority), watcher)
+        summary = run_suite(
+            suite, config, run_id, workers, RunOptions(priority=priority, max_cost_usd=max_cost), watcher
+        )
     print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
     raise typer.Exit(summary.exit_status)
 
@@ -66,11 +70,12 @@ def resume(
     submit: Annotated[bool, typer.Option("--submit", help="Hand it to the standing workers, and start none.")] = False,
     wait: Wait = False,
     cancel_if_killed: CancelIfKilled = None,
+    max_cost: MaxCost = None,
     priority: Priority = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish a run that was interrupted, cancelled, stopped or partly errored.
+    """Finish a run that was interrupted, cancelled, capped, stopped or partly errored.
 
     Calls that were answered are not paid for again.
     """
@@ -87,7 +92,7 @@ def resume(
 
     if (wait or cancel_if_killed is not None) and not submit:
         raise InputError("--wait and its options go with --submit. Without that, `resume` stays to the end anyway.")
-    options = RunOptions(priority=priority)
+    options = RunOptions(priority=priority, max_cost_usd=max_cost)
     if (archive := archive_of(run_id)) and archive.summary.complete:
         summary = archive.summary
     elif submit:

@@ -7,6 +7,7 @@ from tokenfloor.cli.options import (
     AsJson,
     Cassettes,
     ConfigPath,
+    MaxCost,
     NewId,
     Only,
     Priority,
@@ -30,6 +31,7 @@ def submit(
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
+    max_cost: MaxCost = None,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
@@ -51,5 +53,5 @@ def submit(
     choice = Choice(tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes)
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with metrics_served(config, metrics_port):
-        start = partial(submit_suite, suite, config, run_id, RunOptions(priority=priority))
+        start = partial(submit_suite, suite, config, run_id, RunOptions(priority=priority, max_cost_usd=max_cost))
         submitted(start, wait, cancel_if_killed, config_path, as_json)
