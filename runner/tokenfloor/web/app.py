@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
+from tokenfloor.web.api import add_api
 from tokenfloor.web.archiver import archiving
 from tokenfloor.web.assets import add_assets
 from tokenfloor.web.editor import editor_app
@@ -36,6 +37,7 @@ def metrics_app(config: Config, db: Database, token: str | None) -> web.Applicat
 def service_app(config: Config, db: Database, token: str | None) -> web.Application:
     app = metrics_app(config, db, token)
     add_assets(app)
+    add_api(app, config, db)
     add_live_page(app, db, app[OBSERVER])
     app.router.add_get("/plan", _to_the_editor)
     app.add_subapp("/plan/", editor_app())
