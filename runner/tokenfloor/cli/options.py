@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from tokenfloor.core.bounds import MOST_CAP_USD, MOST_PRIORITY
+
 DEFAULT_WORKERS = 2
 MOST_WORKERS = 64
-MOST_PRIORITY = 1000
-MOST_CAP_USD = 1_000_000
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the folder of its archive.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
@@ -47,6 +47,13 @@ Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with this tag. Repeatable.")
 ]
 Only = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this scenario. Repeatable.")]
+Preset = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A set of evaluators, in place of the suite's preset.")
+]
+BudgetTier = Annotated[
+    str | None,
+    typer.Option(metavar="TIER", help="Drop the evaluators above it: trivial, low, medium, high or all."),
+]
 NewId = Annotated[
     str | None, typer.Option("--id", metavar="ID", help="A name for the run. By default, the suite's and the time.")
 ]

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from pydantic import ConfigDict, Field
 
+from tokenfloor.core.bounds import MOST_CAP_USD, MOST_PRIORITY
 from tokenfloor.core.record import Record
+from tokenfloor.grading.evaluators import with_flags
 from tokenfloor.spec.suite import Suite, select
 from tokenfloor.spec.tools import as_run
-
-MOST_PRIORITY = 1000
-MOST_CAP_USD = 1_000_000
 
 
 class RunOptions(Record):
@@ -35,7 +34,11 @@ class Choice(Record):
     repeats: int | None = None
     cassettes: str | None = None
     """For tools: replay, record, record_missing or live."""
+    preset: str | None = None
+    """A set of evaluators, in place of the suite's preset."""
+    budget_tier: str | None = None
+    """Drops the evaluators above it: trivial, low, medium, high or all."""
 
     def of(self, suite: Suite, started_by: Sequence[str] = ("tokenfloor", "run", "SUITE")) -> Suite:
-        suite = select(suite, self.tags, self.only, self.repeats)
+        suite = with_flags(select(suite, self.tags, self.only, self.repeats), self.preset, self.budget_tier)
         return suite.model_copy(update={"cassettes": as_run(suite.cassettes, self.cassettes, started_by)})

@@ -9,6 +9,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.providers.prices import price_of
 from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.archive import folder_of
+from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel, Manifest
@@ -56,6 +57,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.conversations_each,
         models=models,
         opening=min(_opening(arm, config) for arm in suite.played()),
+        plan=plan_to_freeze(suite, config),
         runs_code=code.runs_code(suite),
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},

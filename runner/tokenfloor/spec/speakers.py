@@ -8,7 +8,18 @@ from pydantic import AfterValidator, Field, model_validator
 from tokenfloor.core.record import Json
 from tokenfloor.spec.context import Context
 from tokenfloor.spec.tools import Tool
-from tokenfloor.spec.values import Count, FieldError, JsonObject, Name, Spec, Target, Text, TurnNumber, WebAddress
+from tokenfloor.spec.values import (
+    Count,
+    FieldError,
+    Fraction,
+    JsonObject,
+    Name,
+    Spec,
+    Target,
+    Text,
+    TurnNumber,
+    WebAddress,
+)
 
 OWN_KINDS = ("python", "command", "url")
 BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
@@ -110,11 +121,33 @@ class SimulatedUser(Speaker):
     max_tokens: Count = 512
 
 
+class Screen(Speaker):
+    """A cheaper model that scores each turn first, by the judge's rubric. The verdict is always the judge's."""
+
+    escalate_at: Annotated[int, Field(ge=1, le=4)] = 3
+    """A turn with this score or a lower one, or with none, goes to the judge."""
+    sample: Fraction = 0.1
+    """The part of all turns that both score, to measure how far they disagree."""
+
+
 class Judge(Speaker):
     rubric: Text
     from_turn: TurnNumber = 1
     per_turn: bool = True
     """False asks for the verdict alone."""
+    screen: Screen | None = None
+
+    @property
+    def screening(self) -> "Judge | None":
+        """The judge with the screening model in its place."""
+        speaker = self.screen and {name: getattr(self.screen, name) for name in Speaker.model_fields}
+        return self.model_copy(update=speaker | {"screen": None}) if speaker else None
+
+    @model_validator(mode="after")
+    def _has_turns_to_screen(self) -> Self:
+        if self.screen and not self.per_turn:
+            raise FieldError("screen", "would do nothing beside `per_turn: false`, since the verdict is never screened")
+        return self
 
 
 class Arm(Spec):

@@ -152,7 +152,8 @@ class Suite(Spec):
     def all_model_names(self) -> list[str]:
         """Those that any arm names."""
         named = (name for arm in self.played() for name in (*arm.model_names().values(), arm.agent.context.model))
-        return list(dict.fromkeys(filter(None, (*named, self.evaluators and self.evaluators.model))))
+        screens = (arm.judge.screen.model for arm in self.played() if arm.judge and arm.judge.screen)
+        return list(dict.fromkeys(filter(None, (*named, *screens, self.evaluators and self.evaluators.model))))
 
     def python_targets(self) -> list[str]:
         """Every function of the user's that a run may call."""

@@ -139,8 +139,8 @@ def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, 
 def _check_models(fields: Fields, models: Collection[str], problems: Problems) -> None:
     for role in (*ROLES, "evaluators"):
         speaker = fields.get(role)
-        for within in ((), ("context",)) if isinstance(speaker, Fields) else ():
-            holder = fields[role].get("context") if within else speaker
+        for within in ((), ("context",), ("screen",)) if isinstance(speaker, Fields) else ():
+            holder = fields[role].get(within[0]) if within else speaker
             name = holder.get("model") if isinstance(holder, Fields) else None
             if isinstance(name, str) and name.strip() not in models:
                 problems.add(

@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import Field
 
 from tokenfloor.core.money import Price
+from tokenfloor.core.plan import Plan
 from tokenfloor.core.record import Record
 from tokenfloor.spec.suite import Scenario, Suite
 
@@ -33,6 +34,7 @@ class Manifest(Record):
     total_turns: int  # at most
     models: dict[str, FrozenModel]
     opening: int  # how many conversations to start before anything has been measured
+    plan: Plan | None = None  # an imported run has none
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
     code: dict[str, str] = Field(

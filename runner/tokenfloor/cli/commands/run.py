@@ -8,11 +8,13 @@ from tokenfloor.cli.metrics_port import MetricsPort, metrics_served
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
     AsJson,
+    BudgetTier,
     Cassettes,
     ConfigPath,
     MaxCost,
     NewId,
     Only,
+    Preset,
     Priority,
     Repeats,
     RunId,
@@ -36,6 +38,8 @@ def run(
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
+    preset: Preset = None,
+    budget_tier: BudgetTier = None,
     max_cost: MaxCost = None,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
@@ -53,7 +57,9 @@ def run(
     from tokenfloor.runs.archive import folder_of
     from tokenfloor.runs.options import Choice, RunOptions
 
-    choice = Choice(tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes)
+    choice = Choice(
+        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+    )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with metrics_served(config, metrics_port), watching() as watcher:
         summary = run_suite(

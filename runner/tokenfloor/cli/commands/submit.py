@@ -5,11 +5,13 @@ import typer
 from tokenfloor.cli.metrics_port import MetricsPort, metrics_served
 from tokenfloor.cli.options import (
     AsJson,
+    BudgetTier,
     Cassettes,
     ConfigPath,
     MaxCost,
     NewId,
     Only,
+    Preset,
     Priority,
     Repeats,
     SuitePath,
@@ -31,6 +33,8 @@ def submit(
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
+    preset: Preset = None,
+    budget_tier: BudgetTier = None,
     max_cost: MaxCost = None,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
@@ -50,7 +54,9 @@ def submit(
 
     if metrics_port is not None and not wait:
         raise InputError("--metrics-port needs --wait. For a run that goes on alone, `tokenfloor serve` has /metrics.")
-    choice = Choice(tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes)
+    choice = Choice(
+        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+    )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with metrics_served(config, metrics_port):
         start = partial(submit_suite, suite, config, run_id, RunOptions(priority=priority, max_cost_usd=max_cost))

@@ -4,7 +4,7 @@ from tokenfloor.grading.evaluators.catalogue import Evaluator, catalogue, listed
 from tokenfloor.grading.evaluators.driver import Ask, CallPython, evaluate
 from tokenfloor.grading.evaluators.examples import ExampleCheck, check_examples, example_questions, examples_of
 from tokenfloor.grading.evaluators.questions import PlannedCalls, Question, planned_calls
-from tokenfloor.grading.evaluators.selection import Dropped, Selection, choose, choose_for
+from tokenfloor.grading.evaluators.selection import Dropped, Selection, choose, choose_for, with_flags
 from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.grading.evaluators.whole_run import RunSubject, evaluate_run
 
@@ -30,4 +30,5 @@ __all__ = [
     "listed",
     "planned_calls",
     "presets",
+    "with_flags",
 ]

@@ -58,6 +58,17 @@ def choose_for(suite: Suite, preset: str | None = None, budget_tier: str | None 
     return selection
 
 
+def with_flags(suite: Suite, preset: str | None, budget_tier: str | None) -> Suite:
+    """The suite as if it had stated them itself. Raises InputError when its evaluators cannot be chosen."""
+    if (selection := choose_for(suite, preset, budget_tier)) is None:
+        return suite
+    spec = suite.evaluators or Evaluators()
+    wanted = {*selection.weights, *(dropped.key for dropped in selection.dropped)}
+    weights = {key: weight for key, weight in spec.weights.items() if key in wanted}
+    stated = {"preset": selection.preset, "budget_tier": selection.budget_tier, "weights": weights}
+    return suite.model_copy(update={"evaluators": spec.model_copy(update=stated)})
+
+
 def choose(
     spec: Evaluators | None, preset: str | None = None, budget_tier: str | None = None, judge: Judge | None = None
 ) -> Selection:
