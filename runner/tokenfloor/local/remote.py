@@ -148,9 +148,7 @@ class _Stay:
         if self._to_cancel and not self._cancelled:
             await standing.cancel(self._store, "the command that submitted it was stopped")
             self._cancelled = True
-            self._waiting.watcher.say(
-                "Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again."
-            )
+            self._waiting.watcher.say("Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again.")
         elif self._waiting.tethered:
             await self._store.tether(TETHER_LEASES * self._store.db.lease_seconds)
 

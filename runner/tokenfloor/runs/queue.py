@@ -54,7 +54,8 @@ def enqueue(queue: Queue, manifest: Manifest, released: Iterable[tuple[int, int]
         )
         for number, epoch in released
     )
-    queue.connection.publish(keys.news(queue.name), JOBS_QUEUED)
+    if queue.name == STANDING_QUEUE:
+        queue.connection.publish(keys.news(queue.name), JOBS_QUEUED)
 
 
 def clear_queue(redis_url: str, run_id: str) -> None:

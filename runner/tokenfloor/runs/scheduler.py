@@ -11,7 +11,8 @@ from rq import Queue
 from tokenfloor.allowance.drawn import allowances_of
 from tokenfloor.core.summary import Allowance
 from tokenfloor.runs import routing
-from tokenfloor.runs.queue import enqueue, job_prefix
+from tokenfloor.runs.queue import enqueue, job_prefix, lane_key
+from tokenfloor.runs.shares import Demand
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import Advance, RunStore
@@ -56,11 +57,19 @@ def _enough(just_busy: float) -> int:
     return math.ceil(OVERSUBSCRIPTION * just_busy) + 2
 
 
+async def demand_of(run: RunStore, manifest: Manifest) -> Demand:
+    totals = await run.totals()
+    priority, out, waiting = await run.backlog()
+    at_the_close = 2 * wanted(manifest, totals, await allowances_of(run))  # when the last ones start early
+    return Demand(priority, min(out + waiting, at_the_close, most_at_once(manifest, totals) or at_the_close), out)
+
+
 async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int) -> Advance:
     """Safe to call at any time and from anywhere. `room` is how many conversations the workers can hold."""
     totals = await run.totals()
     count = wanted(manifest, totals, await allowances_of(run))
-    step = await run.advance(queue.name, queue.key, job_prefix(manifest), count, room, most_at_once(manifest, totals))
+    lane = lane_key(queue.name, run.run_id)
+    step = await run.advance(queue.name, lane, job_prefix(manifest), count, room, most_at_once(manifest, totals))
     if step.released:
         with suppress(*UNREACHABLE):  # they will be found missing, and released again
             await asyncio.to_thread(enqueue, queue, manifest, step.released)

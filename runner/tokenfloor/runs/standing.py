@@ -11,10 +11,11 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.runs import code, submit
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.queue import STANDING_QUEUE, clear_queue, remove_queue
+from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, remove_queue
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import Needs
 from tokenfloor.spec.suite import Suite
+from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import DRIVER_SECONDS, RunStore
@@ -74,6 +75,7 @@ async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOpt
         submit.check_cap(manifest, options.max_cost_usd)
         await store.set_cap(Decimal(str(options.max_cost_usd)))
     await submit.start(store, manifest, queue, priority)
+    await store.db.publish(keys.news(queue), RUN_OPENED)
 
 
 async def cancel(store: RunStore, reason: str = "") -> bool:

@@ -196,13 +196,16 @@ class Config(Spec):
     lease_seconds: Annotated[float, Field(ge=1, le=3_600)] = 15
     """A conversation or a call whose worker has been silent this long is taken back."""
     gateway: GatewayAddress = GatewayAddress()
-    allow_code: bool = False
-    """Whether standing workers with this config play suites that have a `python`, a `command` or a `url`."""
     allow: list[Grant] = Field(default=[])
     """The code, addresses and cassettes that a suite may use on standing workers. By default, none."""
     keys: dict[Name, Key]
     models: dict[Name, Model]
     path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)
+
+    @property
+    def allow_code(self) -> bool:
+        """Not a setting. A standing worker has held each run against `allow` before it asks this."""
+        return bool(self.allow)
 
 
 def load_config(path: Path | None = None) -> Config:

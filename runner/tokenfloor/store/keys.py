@@ -36,11 +36,6 @@ def offer(digest: str) -> str:
     return f"{PREFIX}offer:{digest}"
 
 
-def demand(board: str) -> str:
-    """Hash: how many conversations each run on an allowance, or on a queue, wants. Expires in seconds."""
-    return f"{PREFIX}demand:{board}"
-
-
 def tool_pace(fingerprint: str) -> str:
     """String: when a live tool's next call may go. Expires just after that."""
     return f"{PREFIX}tool:{fingerprint}"

@@ -19,8 +19,8 @@ from tokenfloor.store.manifest import Manifest
 DRIVER_SECONDS = 5
 PAGE = 500
 
-_OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME, _ENLIST = (
-    Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime", "enlist")
+_OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME, _ENLIST, _BACKLOG = (
+    Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime", "enlist", "backlog")
 )
 T = TypeVar("T")
 
@@ -139,6 +139,11 @@ class RunStore:
             lease_seconds=self.db.lease_seconds,
         )
         return Advance(reply["state"], reply["closing"], [(number, epoch) for number, epoch in reply["released"]])
+
+    async def backlog(self) -> tuple[int, int, int]:
+        """Its priority, the conversations that are queued or playing, and those that are not on the queue yet."""
+        priority, out, waiting = await _BACKLOG(self.db, keys=self.keys.for_scripts)
+        return priority, out, waiting
 
     async def stop(self, state: RunState, reason: str) -> bool:
         queue = await self.queue() or ""

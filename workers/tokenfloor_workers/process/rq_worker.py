@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from rq.worker import BaseWorker
 
 from tokenfloor.runs.queue import JOB_FUNCTION
 from tokenfloor.store.connection import UNREACHABLE
+from tokenfloor_workers.process.lanes import Lanes
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +58,11 @@ class PlayJob(Job):
 class ThreadedWorker(BaseWorker):
     death_penalty_class = _NoTimeLimit
 
-    def __init__(self, queue: Queue, name: str, capacity: int, play: Play) -> None:
+    def __init__(self, queue: Queue, name: str, capacity: int, play: Play, lanes: Lanes | None = None) -> None:
         queue.job_class = PlayJob  # RQ's upkeep loads abandoned jobs through the queue, and calls their callbacks
         super().__init__([queue], name, connection=queue.connection, job_class=PlayJob, serializer=JSONSerializer)
         self.log.setLevel(logging.WARNING)
-        self._play = play
+        self._play, self._lanes = play, lanes
         self._places = threading.Semaphore(capacity)
         self._bookkeeping = threading.Semaphore(BOOKKEEPERS)
         self._threads: dict[threading.Thread, tuple[Job, Execution]] = {}
@@ -104,18 +106,26 @@ class ThreadedWorker(BaseWorker):
             return
         started = False
         try:
-            with suppress(DequeueTimeout):
-                if found := Queue.dequeue_any(
-                    self.queues, DEQUEUE_SECONDS, self.connection, job_class=PlayJob, serializer=JSONSerializer
-                ):
-                    if self.stopping.is_set():
-                        self._put_back(*found)
-                    else:
-                        self.execute_job(*found)
-                        started = True
+            if found := self._dequeue():
+                if self.stopping.is_set():
+                    self._put_back(*found)
+                else:
+                    self.execute_job(*found)
+                    started = True
         finally:
             if not started:
                 self._places.release()
+
+    def _dequeue(self) -> tuple[Job, Queue] | None:
+        queue: Queue | None = self.queues[0]
+        if self._lanes:
+            queue = self._lanes.next(Counter(job.origin for job, _ in list(self._threads.values())))
+        if queue is None:
+            return None
+        seconds = None if self._lanes else DEQUEUE_SECONDS  # the lanes do their own waiting
+        with suppress(DequeueTimeout):
+            return Queue.dequeue_any([queue], seconds, self.connection, job_class=PlayJob, serializer=JSONSerializer)
+        return None
 
     def _put_back(self, job: Job, queue: Queue) -> None:
         with self.connection.pipeline() as pipeline:

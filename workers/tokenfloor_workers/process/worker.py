@@ -7,18 +7,20 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from uuid import uuid4
 
 from tokenfloor.core.errors import Halted
 from tokenfloor.metering.providers import Providers
-from tokenfloor.runs import scheduler
-from tokenfloor.runs.queue import open_queue
-from tokenfloor.store import keys, roster
+from tokenfloor.runs import scheduler, shares
+from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane_of, open_queue
+from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.hold import Hold, renew
-from tokenfloor.store.run import RunStore
 from tokenfloor_workers.jobs import OpenRun, play
 from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
+from tokenfloor_workers.process.lanes import Lane, Lanes
+from tokenfloor_workers.process.post import Post
 from tokenfloor_workers.process.rq_worker import ThreadedWorker
 
 log = logging.getLogger(__name__)
@@ -30,16 +32,18 @@ DRAIN_SECONDS = 120  # for calls in flight to be answered, since they have been 
 
 class Worker:
     def __init__(self, db: Database, providers: Providers, queue: str, capacity: int) -> None:
-        self._db, self._providers, self._capacity = db, providers, capacity
+        self._db, self._providers = db, providers
         self._loop = asyncio.get_running_loop()
         self._name = f"{socket.gethostname()}-{os.getpid()}-{uuid4().hex[:6]}"
         self._queue = open_queue(db.url, queue)
-        self._rq = ThreadedWorker(self._queue, self._name, capacity, self._play_from_thread)
+        self._post = Post(db, providers.config, queue, self._name, capacity)
+        self._lanes = Lanes(self._queue.connection) if queue == STANDING_QUEUE else None  # `run` has only one
+        self._rq = ThreadedWorker(self._queue, self._name, capacity, self._play_from_thread, self._lanes)
         self._runs: dict[str, OpenRun] = {}
+        self._opening = asyncio.Lock()
         self._gateway = WorkerGateway(providers.config.gateway)
         self._holds: set[Hold] = set()
         self._jobs: dict[asyncio.Task[object], str] = {}  # and the run of each
-        self._room = capacity
         self._tick_now = asyncio.Event()
 
     @property
@@ -50,12 +54,15 @@ class Worker:
         """Take no more jobs and send no more calls. Unfinished conversations go back to their runs."""
         self._rq.stopping.set()
         self._providers.bucket.close()
+        self._post.capacity = 0
 
     async def serve(self) -> None:
+        await self._post.take_stock()
         self._rq.register_birth()  # type: ignore[no-untyped-call]
         threading.Thread(target=self._rq.take_jobs, daemon=True).start()
-        log.info("Worker %s plays up to %d conversations from queue %s", self._name, self._capacity, self._queue.name)
-        chores = [asyncio.create_task(chore) for chore in (self._stay_alive(), self._tick())]
+        log.info("Worker %s plays up to %d conversations at once", self._name, self._post.capacity)
+        standing = (self._listen(self._lanes), self._post.follow_the_code()) if self._lanes else ()
+        chores = [asyncio.create_task(chore) for chore in (*standing, self._stay_alive(), self._tick())]
         closed = asyncio.create_task(self._providers.bucket.closed.wait())
         ended, _ = await asyncio.wait([*chores, closed], return_when=asyncio.FIRST_COMPLETED)
         self.drain()
@@ -70,7 +77,7 @@ class Worker:
             await run.close()
         await self._gateway.close()
         with suppress(*UNREACHABLE):
-            await roster.sign_off(self._db, self._queue.name, roster.Member(self._name, "", self._capacity))
+            await self._post.leave()
         await asyncio.to_thread(self._rq.teardown)
         for task in ended:
             task.result()
@@ -81,10 +88,12 @@ class Worker:
     async def _play(self, run_id: str, number: int, epoch: int) -> None:
         task = asyncio.current_task()
         assert task
-        self._jobs[task] = run_id
+        self._jobs[task] = ""
         task.add_done_callback(self._jobs.pop)
-        run = await self._open(run_id)
-        if run is None or (hold := await Hold.claim(run.store, number, epoch)) is None:
+        if (run := await self._open(run_id)) is None:
+            return
+        self._jobs[task] = run_id
+        if (hold := await Hold.claim(run.store, number, epoch)) is None:
             return
         self._holds.add(hold)
         try:
@@ -96,39 +105,87 @@ class Worker:
             self._tick_now.set()
 
     async def _open(self, run_id: str) -> OpenRun | None:
-        if run_id not in self._runs:
-            store = RunStore(self._db, run_id)
-            if (manifest := await store.manifest()) is None:
-                return None
-            self._runs.setdefault(run_id, OpenRun(store, manifest, self._tick_now.set, self._gateway))
-        return self._runs[run_id]
+        """None for a run that this worker may not play."""
+        async with self._opening:
+            if (run := self._runs.get(run_id)) and self._lanes and await run.store.token() != run.manifest.token:
+                for task in [task for task, playing in self._jobs.items() if playing == run_id]:
+                    task.cancel()  # Redis has lost their run, and its id may be another's by now
+                await self._close(run_id)
+            if run_id not in self._runs and (admitted := await self._post.admit(run_id)):
+                self._runs[run_id] = OpenRun(*admitted, self._tick_now.set, self._gateway)
+            run = self._runs.get(run_id)
+            return run if run and self._post.serves(run.manifest) else None
+
+    async def _close(self, run_id: str) -> None:
+        """It is forgotten last: if this is cancelled, `serve` still finds it, and ends its children."""
+        await self._runs[run_id].close()
+        del self._runs[run_id]
 
     async def _stay_alive(self) -> None:
         while True:
-            present = await roster.members(self._db, self._queue.name, roster.Member(self._name, "", self._capacity))
-            self._room = sum(member.capacity for member in present)
+            await self._post.attend()
             for store in {hold.run for hold in self._holds}:
                 await renew(self._db, store.keys.released, [hold.member for hold in self._holds if hold.run is store])
             await asyncio.sleep(self._db.lease_seconds / 5)
+
+    async def _listen(self, lanes: Lanes) -> None:
+        """News only saves time. What is missed in an outage is found by the next tick."""
+        while True:
+            with suppress(*UNREACHABLE):
+                async with self._db.pubsub(ignore_subscribe_messages=True) as channel:
+                    await channel.subscribe(keys.news(self._queue.name))
+                    while True:
+                        if message := await channel.get_message(timeout=20):
+                            (self._tick_now.set if message["data"] == RUN_OPENED else lanes.wake)()
+            await asyncio.sleep(0.5)
 
     async def _tick(self) -> None:
         while True:
             self._tick_now.clear()
             started = time.monotonic()
             open_ids = {str(run_id) for run_id in await self._db.smembers(keys.open_runs(self._queue.name))}
+            await self._close_all_but(open_ids)
             if not self.draining:
-                await self._advance(open_ids)
-            in_use = open_ids | set(self._jobs.values())
-            for run in [self._runs.pop(run_id) for run_id in self._runs.keys() - in_use]:
-                await run.close()
+                runs = [run for run_id in sorted(open_ids) if (run := await self._open(run_id))]
+                await (self._advance_side_by_side(runs, self._lanes) if self._lanes else self._advance_alone(runs))
             with suppress(TimeoutError):  # `advance` takes a third of a lease without a tick for an outage
                 async with asyncio.timeout(min(TICK_SECONDS, self._db.lease_seconds / 10)):
                     await self._tick_now.wait()
             await asyncio.sleep(started + LEAST_TICK_SECONDS - time.monotonic())
 
-    async def _advance(self, run_ids: set[str]) -> None:
-        for run_id in run_ids:
-            if run := await self._open(run_id):
-                if not run.closing:  # then more workers may have come since the last roll call
-                    self._room = max(self._capacity, sum(await roster.capacities(self._db, self._queue.name)))
-                run.closing = (await scheduler.advance(run.store, run.manifest, self._queue, self._room)).closing
+    async def _close_all_but(self, open_ids: set[str]) -> None:
+        async with self._opening:
+            for run_id in self._runs.keys() - open_ids - set(self._jobs.values()):
+                if self._lanes and await self._runs[run_id].store.state() != "running":
+                    with suppress(*UNREACHABLE):
+                        await asyncio.to_thread(clear_queue, self._db.url, run_id)
+                await self._close(run_id)
+
+    async def _advance_alone(self, runs: list[OpenRun]) -> None:
+        for run in runs:
+            if not run.closing:  # then more workers may have come since the last roll call
+                await self._post.look_round()
+            await self._advance(run, self._post.room_for(run.manifest))
+
+    async def _advance_side_by_side(self, runs: list[OpenRun], lanes: Lanes) -> None:
+        if runs:
+            await self._post.look_round()
+        demands = [await scheduler.demand_of(run.store, run.manifest) for run in runs]
+        rooms = [max(1, self._post.room_for(run.manifest)) for run in runs]
+        lanes.follow(
+            [
+                Lane(lane_of(self._queue, run.store.run_id), run.store.keys.released, demand.priority, share)
+                for run, demand, share in zip(runs, demands, (self._post.capacity / n for n in rooms), strict=True)
+            ]
+        )
+        for n in sorted(range(len(runs)), key=lambda n: (-demands[n].priority, demands[n].out)):
+            released = await self._advance(
+                runs[n], shares.of_room(rooms[n], demands[n], demands[:n] + demands[n + 1 :])
+            )
+            demands[n] = replace(demands[n], out=demands[n].out + released)
+
+    async def _advance(self, run: OpenRun, room: int) -> int:
+        """Returns how many conversations it released."""
+        step = await scheduler.advance(run.store, run.manifest, self._queue, room)
+        run.closing = step.closing
+        return len(step.released)

@@ -14,7 +14,8 @@ local silence, awake_since = now - run[2], tonumber(run[3])
 if silence > args.lease_seconds / 3 then awake_since = now end
 redis.call('HSET', keys.run, 'advanced_at', now, 'awake_since', awake_since)
 
-if run[5] and now > tonumber(run[5]) and now - awake_since > args.lease_seconds / 3 then
+local forsaken = run[5] and now > tonumber(run[5])
+if forsaken and now - awake_since > args.lease_seconds / 3 then
   redis.call('HSET', keys.run, 'state', 'cancelled', 'reason', 'the command that submitted it was killed or cut off')
   redis.call('SREM', args.open_runs, args.id)
   return cjson.encode({state = 'cancelled', closing = false, released = {}})
@@ -43,6 +44,7 @@ end
 -- The last ones all start early, so that none is left to finish alone.
 local closing = run[4] or waiting <= args.wanted
 local wanted = closing and out + waiting or args.wanted
+if forsaken then wanted = 0 end
 if args.most then wanted = math.min(wanted, args.most) end
 if math.min(wanted, out + waiting) > args.room then
   redis.call('HINCRBY', keys.totals, 'short_of_workers_ms', math.floor(silence * 1000))
