@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
-from tokenfloor.planning.workload import SUMMARY, ZERO, CallGroup, Pool, Workload
+from tokenfloor.planning.workload import SCREENING, SUMMARY, ZERO, CallGroup, Pool, Workload
 
 SHORTEST_CACHED_TOKENS = 1_024
 
@@ -35,7 +35,7 @@ def cached(workload: Workload) -> Workload:
 
 
 def scores_a_turn(group: CallGroup) -> bool:
-    return group.role == "judge" and not group.step
+    return group.role == "judge" and group.step in ("", SCREENING)
 
 
 def judged_from(workload: Workload, turn: int) -> Workload:
@@ -47,7 +47,7 @@ def screened(workload: Workload, like: CallGroup, escalated: Decimal) -> Workloa
     groups = []
     for group in workload.groups:
         if scores_a_turn(group):
-            groups += [replace(_on_model(group, like), step="screening"), _times(group, escalated)]
+            groups += [replace(_on_model(group, like), step=SCREENING), _times(group, escalated)]
         else:
             groups.append(group)
     return replace(workload, groups=tuple(groups))

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from decimal import Decimal
 from typing import NamedTuple
 
 from tokenfloor.core.plan import Lever, Plan
 from tokenfloor.planning import changes
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.workload import SUMMARY, ZERO, CallGroup, Workload
+from tokenfloor.planning.workload import ESCALATED, SCREENING, SUMMARY, ZERO, CallGroup, Workload
 
-ESCALATED = Decimal("0.2")
 SUMMARY_TOKENS = 400
 
 
@@ -88,7 +86,8 @@ def _judging(workload: Workload, scoring: list[CallGroup]) -> Iterator[_Option]:
     yield _Option(
         "judge_from_turn", f"Judge from turn {turn}", "Earlier turns get no score.", changes.judged_from(workload, turn)
     )
-    if models := {group.model: group for group in workload.groups if group.price}:
+    models = {group.model: group for group in workload.groups if group.price}
+    if models and all(group.step != SCREENING for group in scoring):
         cheapest = min(models.values(), key=lambda group: replace(scoring[0], price=group.price).cost_each() or ZERO)
         yield _Option(
             "screening_judge",

@@ -12,8 +12,9 @@ from tokenfloor.providers.request import Size
 from tokenfloor.spec.config import Limits
 
 ZERO, ONE = Decimal(0), Decimal(1)
+ESCALATED = Decimal("0.2")  # the part of turns that a screening model is taken to send on to the judge
 NAIVE_WORKERS = 8
-VERDICT, SUMMARY = "verdict", "summary"  # steps that levers know by name
+VERDICT, SUMMARY, SCREENING = "verdict", "summary", "screening"  # steps that levers know by name
 
 # Means are not whole numbers, and prices and charging rules take whole ones: they are given parts of a token.
 _PARTS = 10**12

@@ -1,9 +1,23 @@
-"""The plan that a run freezes."""
+"""A suite's plan, calibrated by its last run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tokenfloor.core.plan import Plan
+from tokenfloor.planning.pricing import price
+from tokenfloor.planning.suite_workload import suite_workload
+from tokenfloor.planning.workload import Workload
+from tokenfloor.runs.earlier import last_calibration
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 
 
+def workload_of(suite: Suite, config: Config, overrides: Sequence[str] = ()) -> Workload:
+    past, notices = last_calibration(suite, config)
+    workload = suite_workload(suite, config, past, overrides)
+    return replace(workload, notices=(*notices, *workload.notices))
+
+
 def plan_to_freeze(suite: Suite, config: Config) -> Plan | None:
-    return None
+    """Without levers, which a run does not need. A key's probe has no scenarios, and no plan."""
+    return price(workload_of(suite, config)) if suite.scenarios else None

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenfloor.cli import output
-from tokenfloor.cli.options import AsJson, ConfigPath, examples
+from tokenfloor.cli.options import AsJson, BudgetTier, Cassettes, ConfigPath, Only, Preset, Repeats, Tags, examples
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.core.record import Json
     from tokenfloor.planning.workload import Workload
+    from tokenfloor.runs.options import Choice
     from tokenfloor.spec.profile_costs import Costs
 
 app = typer.Typer()
@@ -24,11 +25,13 @@ Overrides = Annotated[
 ]
 Ledger = Annotated[bool, typer.Option("--ledger", help="List each turn's tokens.")]
 Task = Annotated[str | None, typer.Option("--draft", metavar="TASK", help="Write a profile from a sentence, by rule.")]
+Accuracy = Annotated[bool, typer.Option("--accuracy", help="Set the plans that runs froze against their ledgers.")]
 
 
 @app.command(
     epilog=examples(
         "plan suite.yaml",
+        "plan suite.yaml --repeats 5 --set agent.output_tokens=400",
         "plan profile.yaml --set turns=24 --ledger",
         'plan --draft "read ten contracts and prepare a report" contracts.yaml',
     )
@@ -37,7 +40,14 @@ def plan(
     file: File = None,
     overrides: Overrides = None,
     ledger: Ledger = False,
+    repeats: Repeats = None,
+    tags: Tags = None,
+    only: Only = None,
+    preset: Preset = None,
+    budget_tier: BudgetTier = None,
+    cassettes: Cassettes = None,
     task: Task = None,
+    accuracy: Accuracy = False,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -45,18 +55,48 @@ def plan(
 
     It never calls a model, and needs no secret.
     """
-    from tokenfloor.planning.profile_workload import profile_workload
-    from tokenfloor.spec.profile_file import is_profile, load_profile
+    from tokenfloor.runs.options import Choice
+    from tokenfloor.spec.profile_file import is_profile
 
-    if task is not None:
-        _draft(task, file, overrides or [], ledger, as_json)
-    elif file is None:
+    choice = Choice(
+        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+    )
+    if accuracy:
+        if file or overrides or ledger or task is not None or choice != Choice():
+            raise InputError("--accuracy looks at all archived runs, and goes with no file and no option but --json")
+        from tokenfloor.cli.accuracy import show_accuracy
+
+        show_accuracy(as_json)
+    elif task is None and file is None:
         raise InputError("name a suite or a profile to plan, or describe a task with --draft")
-    elif is_profile(file):
-        loaded = load_profile(file, overrides or [])
-        _show(profile_workload(loaded), loaded.profile.costs, ledger, as_json)
-    else:
-        raise InputError(f"{file}: is not a profile, which has `roles`")
+    elif task is None and file and not is_profile(file):
+        _suite(file, config_path, choice, overrides or [], ledger, as_json)
+    elif choice != Choice():
+        raise InputError("a profile has no scenarios or evaluators to choose from; change its numbers with --set")
+    elif task is not None:
+        _draft(task, file, overrides or [], ledger, as_json)
+    elif file:
+        _profile(file, overrides or [], ledger, as_json)
+
+
+def _suite(
+    file: Path, config_path: Path | None, choice: "Choice", overrides: list[str], ledger: bool, as_json: bool
+) -> None:
+    from tokenfloor.runs.planned import workload_of
+    from tokenfloor.spec.config import load_config
+    from tokenfloor.spec.suite import load_suite
+
+    config = load_config(config_path)
+    suite = choice.of(load_suite(file, config))
+    _show(workload_of(suite, config, overrides), suite.costs, ledger, as_json)
+
+
+def _profile(file: Path, overrides: list[str], ledger: bool, as_json: bool) -> None:
+    from tokenfloor.planning.profile_workload import profile_workload
+    from tokenfloor.spec.profile_file import load_profile
+
+    loaded = load_profile(file, overrides)
+    _show(profile_workload(loaded), loaded.profile.costs, ledger, as_json)
 
 
 def _draft(task: str, file: Path | None, overrides: list[str], ledger: bool, as_json: bool) -> None:

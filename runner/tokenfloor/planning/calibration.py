@@ -1,0 +1,189 @@
+"""What an earlier run of a suite teaches the next plan."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, linear_regression
+
+from tokenfloor.core.summary import Allowance, Summary
+from tokenfloor.grading.evaluators import Selection, choose_for
+from tokenfloor.planning.calibration_roles import Played, RoleFacts, role_facts
+from tokenfloor.planning.suite_habits import Habit, blend, habit_of
+from tokenfloor.planning.suite_prompts import Caller, Prompts, fewest_turns
+from tokenfloor.planning.suite_text import Bulk, bulk_of, mean_of
+from tokenfloor.providers.charging import least_cached_tokens, rules_for
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.suite import Suite
+
+FEWEST_FOR_A_TURN = 4  # conversations; with fewer, a turn is taken to be like the later turns together
+
+
+@dataclass(frozen=True)
+class HiddenPrompts:
+    """An own agent's prompts, which only the ledger knows."""
+
+    by_turn: dict[int, float]  # mean input tokens of a call
+    growth: float  # for each turn after those
+    read_share: float
+    write_share: float
+
+    def input_tokens(self, number: int) -> float:
+        nearest = number if number in self.by_turn else max(self.by_turn)
+        return max(1, self.by_turn[nearest] + self.growth * (number - nearest))
+
+
+@dataclass(frozen=True)
+class ArmFacts:
+    suite: Suite  # as the arm played it
+    roles: dict[Caller, RoleFacts]
+    habits: dict[int, Habit]  # by turn
+    later_habit: Habit
+    usual_habit: Habit
+    results: dict[str, Bulk]  # by tool
+    tool_seconds: dict[str, float]
+    user_words: Bulk | None
+    summary_tokens: float | None
+    endings: dict[int, float]  # the chance of ending, by turns past the fewest
+    later_ending: float | None
+    silent_endings: float  # the part of early endings at which the simulated user had nothing more to say
+    hidden: HiddenPrompts | None
+    escalated: float | None  # the part of the scored turns that the judge saw
+    chances_of_asking: dict[str, float]  # by evaluator, of the questions that a plan cannot be sure of
+
+
+@dataclass(frozen=True)
+class Calibration:
+    run_id: str
+    arms: dict[str | None, ArmFacts]
+    models: Mapping[str, str]  # the provider's names, by the config's
+    allowances: tuple[Allowance, ...]
+    left_by_others: float  # the part of the scarcest allowance that other traffic left
+    overhead_seconds: float | None
+
+
+def calibrate(
+    suite: Suite, models: Mapping[str, str], summary: Summary, played: Sequence[Played], config: Config
+) -> Calibration:
+    """`suite`, `models` and `summary` are the earlier run's. Its conversations may be a sample."""
+    by_arm = defaultdict[str | None, list[Played]](list)
+    for one in played:
+        by_arm[one.outcome.arm].append(one)
+    selection = choose_for(suite)
+    arms = {arm: _arm_facts(models, some, config, selection) for arm, some in by_arm.items()}
+    left, overhead = _pace(summary, played, config) if summary.complete and played else (1, None)
+    return Calibration(summary.run_id, arms, models, summary.allowances, left, overhead)
+
+
+def _arm_facts(
+    models: Mapping[str, str], played: Sequence[Played], config: Config, selection: Selection | None
+) -> ArmFacts:
+    suite = played[0].suite
+    prompts, roles = Prompts(suite, config, selection), {}
+    for caller, speaker in prompts.speakers.items():
+        now = config.models.get(speaker.model)
+        if now and now.name == models.get(speaker.model):
+            roles[caller] = role_facts(caller, now.name, prompts, played, least_cached_tokens(now.name))
+
+    by_turn, results = defaultdict[int, list[Habit]](list), defaultdict[str, list[Bulk]](list)
+    summaries, tool_seconds = list[int](), defaultdict[str, list[float]](list)
+    for one in played:
+        for turn in one.turns:
+            summarising, answering = one.split(turn)
+            summaries += [row.usage.output_tokens for row in summarising[-1:]]
+            output = sum(row.usage.output_tokens for row in answering)
+            habit = habit_of(turn, output, prompts)
+            by_turn[turn.number].append(replace(habit, calls=len(answering)) if suite.agent.is_own else habit)
+            for call in turn.tool_calls:
+                if result := turn.result_of(call):
+                    results[call.name].append(bulk_of(result.text))
+        for row in one.rows:
+            if row.role == "tool":
+                tool_seconds[row.model].append(row.seconds)
+
+    means = {number: blend(habits) for number, habits in by_turn.items()}
+
+    def pooled(after: int) -> Habit:
+        counts = {number: len(habits) for number, habits in by_turn.items() if number > after}
+        total = sum(counts.values())
+        return blend([means[number] for number in counts], [count / total for count in counts.values()])
+
+    words = [bulk_of(turn.user) for one in played for turn in one.turns if not turn.scripted]
+    return ArmFacts(
+        suite,
+        {caller: facts for caller, facts in roles.items() if facts},
+        {number: habit for number, habit in means.items() if len(by_turn[number]) >= FEWEST_FOR_A_TURN},
+        pooled(after=round(fmean(len(one.turns) for one in played)) // 4),  # opening turns are unlike the rest
+        pooled(after=0),
+        {name: mean_of(bulks) for name, bulks in results.items()},
+        {name: fmean(seconds) for name, seconds in tool_seconds.items()},
+        mean_of(words) if words else None,
+        fmean(summaries) if summaries else None,
+        *_endings(played),
+        _hidden_prompts(played) if suite.agent.is_own else None,
+        _escalated(played),
+        _chances_of_asking(prompts, played),
+    )
+
+
+def _escalated(played: Sequence[Played]) -> float | None:
+    scored = sum(len(one.scored) for one in played)
+    return min(1, sum(len(one.rows_of["judge"][:-1]) for one in played) / scored) if scored else None
+
+
+def _chances_of_asking(prompts: Prompts, played: Sequence[Played]) -> dict[str, float]:
+    could, did = Counter[str](), Counter[str]()
+    for one in (one for one in played if one.outcome.evaluations):
+        as_long = one.scenario.model_copy(update={"turns": len(one.turns)})
+        open_ = Counter(rubric.key for rubric in prompts.rubrics(as_long) if not rubric.certain)
+        could.update(open_)
+        did.update({key: one.asked.get(key, 0) for key in open_})
+    return {key: min(1, did[key] / count) for key, count in could.items()}
+
+
+def _endings(played: Sequence[Played]) -> tuple[dict[int, float], float | None, float]:
+    """A conversation that its limit cut short says only that it had not ended sooner."""
+    could, did, silent = Counter[int](), Counter[int](), 0
+    for one in played:
+        fewest, count = fewest_turns(one.scenario), len(one.turns)
+        could.update(range(min(count + 1, one.scenario.last_turn) - fewest))
+        if fewest <= count < one.scenario.last_turn:
+            did[count - fewest] += 1
+            silent += any(row.turn > count for row in one.rows_of["user"])
+    by_turn = {past: did[past] / count for past, count in could.items()}
+    return by_turn, did.total() / could.total() if could else None, silent / max(1, did.total())
+
+
+def _hidden_prompts(played: Sequence[Played]) -> HiddenPrompts | None:
+    usages = [(row.turn, row.usage) for one in played for row in one.rows_of["agent"]]
+    if not (total := sum(usage.input_tokens for _, usage in usages)):
+        return None
+    by_turn = defaultdict[int, list[int]](list)
+    for number, usage in usages:
+        by_turn[number].append(usage.input_tokens)
+    means = {number: fmean(by_turn[number]) for number in sorted(by_turn)}
+    later = list(means)[(len(means) - 1) // 2 :]  # where any compaction of its own shows
+    growth = linear_regression(later, [means[number] for number in later]).slope if len(later) > 1 else 0
+    read = sum(usage.cache_read_tokens for _, usage in usages)
+    written = sum(usage.cache_write_tokens for _, usage in usages)
+    return HiddenPrompts(means, max(0, growth), read / total, written / total)
+
+
+def _pace(summary: Summary, played: Sequence[Played], config: Config) -> tuple[float, float | None]:
+    """The part of the allowance that the run got, and the seconds that neither that nor latency explains."""
+    longest = max(len(one.turns) for one in played)
+    held = fmean(
+        sum(row.seconds for row in one.rows if row.role != "judge" or row.turn == longest)
+        for one in played
+        if len(one.turns) == longest
+    )
+    scarcest = summary.allowances[0] if summary.allowances else None
+    if scarcest and (key := config.keys.get(scarcest.keys[0])):
+        floor, burst = scarcest.floor_seconds, scarcest.burst_seconds
+        if scarcest.other_traffic and summary.binding == "allowance" and floor > burst:
+            return min(1, (floor - burst * (1 - key.headroom)) / summary.wall_seconds), None
+        paced = (math.ceil(floor / burst) - 1) * burst if rules_for(key).fixed_windows else floor - burst
+        held = max(held, paced + fmean([row.seconds for one in played for row in one.rows] or [0]))
+    overhead = max(0, summary.wall_seconds - held)
+    # More than this was an outage, a wait behind another run or a lack of workers, which the next run need not have.
+    return 1, overhead if overhead <= max(3, 0.3 * summary.wall_seconds) else None

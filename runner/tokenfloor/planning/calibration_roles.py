@@ -1,0 +1,208 @@
+"""What an earlier run's ledger says of one caller: its tokenizer, its replies, its latency and its cache."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, islice, pairwise
+from statistics import fmean
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.transcript import Message, Turn
+from tokenfloor.planning.calibration_rates import USUAL, Counted, fit
+from tokenfloor.planning.suite_prompts import Caller, Prompts, scored_turns
+from tokenfloor.planning.suite_text import NOTHING, Bulk, Rates, mean_of, messages_bulk
+from tokenfloor.spec.suite import Scenario, Suite
+
+MOST_FITTED_CALLS = 600
+
+
+@dataclass(frozen=True)
+class Played:
+    """A conversation that reached its end, and the rows of its answered calls, in order."""
+
+    suite: Suite  # as its arm played it
+    scenario: Scenario
+    outcome: Outcome
+    turns: Sequence[Turn]
+    rows: Sequence[LedgerRow]
+
+    @cached_property
+    def asked(self) -> Mapping[str, int]:
+        """How many questions each evaluator put to a model."""
+        results = self.outcome.evaluations.results if self.outcome.evaluations else {}
+        return {key: len(found.turns) or 1 for key, found in results.items() if found.by == "model"}
+
+    @cached_property
+    def rows_of(self) -> Mapping[Caller, list[LedgerRow]]:
+        """The ledger has all graders under one role. Evaluators come after the verdict."""
+        user, graders = ([row for row in self.rows if row.role == role] for role in ("user", "judge"))
+        judged, judge = max(0, len(graders) - sum(self.asked.values())), self.suite.judge
+        screen = judge.screen.model if judge and judge.screen and judge.screen.model != judge.model else None
+        return {
+            "agent": [row for turn in self.turns for row in self.split(turn)[1]],
+            "user": user,
+            "judge": [row for row in graders[:judged] if judge and row.model == judge.model],
+            "screen": [row for row in graders[:judged] if row.model == screen],
+            "evaluators": graders[judged:],
+        }
+
+    @cached_property
+    def agent_rows(self) -> Mapping[int, list[LedgerRow]]:
+        by_turn = defaultdict[int, list[LedgerRow]](list)
+        for row in self.rows:
+            if row.role == "agent":
+                by_turn[row.turn].append(row)
+        return by_turn
+
+    @property
+    def scored(self) -> range:
+        return scored_turns(self.suite, self.scenario, len(self.turns))
+
+    def split(self, turn: Turn) -> tuple[list[LedgerRow], list[LedgerRow]]:
+        """The calls that summarised before this turn, and those that answered it."""
+        rows, steps = self.agent_rows[turn.number], sum(message.role == "assistant" for message in turn.messages)
+        extra = max(0, len(rows) - steps) if self.suite.agent.context.summarise_after_tokens else 0
+        return rows[:extra], rows[extra:]
+
+
+@dataclass(frozen=True)
+class RoleFacts:
+    model: str  # the provider's name
+    rates: Rates | None  # None when no prompt could be rebuilt
+    prefix_tokens: float  # by those rates
+    prefix_error: float  # what the provider counted beyond that
+    output_tokens: float
+    seconds: float
+    asks: float  # calls for each question, since a reply that cannot be read is asked for again
+    least_cached: int
+    prefix_hits: float | None  # the part of what could have been read from the cache that was
+    history_hits: float | None
+    stores: bool  # whether any call wrote to the cache or read from it
+
+
+def role_facts(
+    caller: Caller, model: str, prompts: Prompts, played: Sequence[Played], least_cached: int
+) -> RoleFacts | None:
+    if not (rows := [row for one in played for row in one.rows_of[caller]]):
+        return None
+    prefix = sum(prompts.fixed(caller), NOTHING)
+    rates, error = _tokenizer(prefix, (_rebuilt(caller, prompts, one) for one in played))
+    prefix_tokens = prefix.at(rates or USUAL).tokens
+    least = min([least_cached, *(row.usage.cache_read_tokens for row in rows if row.usage.cache_read_tokens)])
+    counted = prefix_tokens + error
+    stored = [tokens for one in played for tokens in _stored(caller, prompts, one, rates or USUAL, counted)]
+    questions = sum(_questions(caller, one) for one in played)
+    return RoleFacts(
+        model,
+        rates,
+        prefix_tokens,
+        error,
+        fmean(row.usage.output_tokens for row in rows),
+        fmean(row.seconds for row in rows),
+        max(1, len(rows) / questions) if questions else 1,
+        least,
+        *_hits(rows, stored, counted, least),
+        any(row.usage.cache_read_tokens or row.usage.cache_write_tokens for row in rows),
+    )
+
+
+def _questions(caller: Caller, one: Played) -> int:
+    """0 where the ledger cannot tell a question that was asked again from a further one."""
+    if caller == "screen":
+        return len(one.scored)
+    return len(one.scored) + 1 if caller == "judge" and one.suite.judge and not one.suite.judge.screen else 0
+
+
+def _rebuilt(caller: Caller, prompts: Prompts, one: Played) -> list[tuple[Bulk, int]]:
+    """Each prompt past its prefix, with its count, for as long as the transcript tells what the prompt was."""
+    build = {"agent": _agent_prompts, "user": _user_prompts, "evaluators": _rubric_prompts}.get(caller, _judge_prompts)
+    return [(bulk, row.usage.input_tokens) for bulk, row in build(caller, prompts, one) if not row.estimated]
+
+
+def _agent_prompts(_: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+    shown, agent = NOTHING, one.suite.agent
+    for turn in () if agent.is_own else one.turns[: agent.context.window]:
+        rows = one.agent_rows[turn.number]
+        if len(rows) != sum(message.role == "assistant" for message in turn.messages):
+            return
+        remaining = iter(rows)
+        for message in (Message(role="user", text=turn.user), *turn.messages):
+            if message.role == "assistant":
+                yield shown, next(remaining)
+            shown += messages_bulk([message])
+
+
+def _user_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+    shown = _so_far(prompts.opening(caller, one.scenario), [prompts.shown("user", turn) for turn in one.turns])
+    return ((shown[row.turn - 1], row) for row in one.rows_of[caller] if 0 < row.turn <= len(shown))
+
+
+def _judge_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+    shown = _so_far(prompts.opening(caller, one.scenario), [prompts.shown("judge", turn) for turn in one.turns])
+    rows, on_a_turn, seen = one.rows_of[caller], prompts.question(False), set[int]()
+    for row in rows:
+        if caller == "judge" and row is rows[-1]:
+            yield shown[-1] + prompts.question(True), row
+        elif row.turn in one.scored and row.turn not in seen:
+            yield shown[row.turn] + on_a_turn, row
+        seen.add(row.turn)
+
+
+def _rubric_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+    shown = _so_far(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
+    rubrics, rows = list(prompts.rubrics(one.scenario, one.turns)), one.rows_of[caller]
+    for rubric, row in zip(rubrics, rows if len(rows) == len(rubrics) else (), strict=False):
+        yield shown[rubric.stop] - shown[rubric.start] + rubric.closing, row
+
+
+def _so_far(opening: Bulk, turns: Sequence[Bulk]) -> list[Bulk]:
+    return list(accumulate(turns, initial=opening))
+
+
+def _tokenizer(prefix: Bulk, threads: Iterator[list[tuple[Bulk, int]]]) -> tuple[Rates | None, float]:
+    """Each text counts once, however many prompts repeated it."""
+    firsts, counted = [], list[Counted]()
+    for thread in islice(filter(None, threads), MOST_FITTED_CALLS):
+        firsts.append(thread[0])
+        counted += [Counted(b - a, n - m, abs(n - m)) for (a, m), (b, n) in pairwise(thread)]
+        if len(counted) > MOST_FITTED_CALLS:
+            break
+    if not firsts:
+        return None, 0
+    opening, tokens = mean_of([bulk for bulk, _ in firsts]), fmean(count for _, count in firsts)
+    counted += [Counted(bulk - opening, count - tokens, bulk.at(USUAL).tokens) for bulk, count in firsts]
+    rates = fit([*counted, Counted(prefix + opening, tokens, tokens)])
+    whole = (prefix + opening).at(rates).tokens
+    return rates, (tokens - whole) * prefix.at(rates).tokens / whole
+
+
+def _stored(caller: Caller, prompts: Prompts, one: Played, rates: Rates, prefix_tokens: float) -> Iterator[float]:
+    """For each call, how much of its prompt earlier calls of the conversation had left in the cache."""
+    if caller == "evaluators":
+        shown = _so_far(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
+        for rubric in prompts.rubrics(one.scenario, one.turns):
+            if rubric.stored > rubric.start:
+                yield prefix_tokens + (shown[rubric.stored] - shown[rubric.start]).at(rates).tokens
+        return
+    passing = prompts.question(False).at(rates).tokens if caller in ("judge", "screen") else 0
+    window = one.suite.agent.context.window if caller == "agent" else None
+    for before, row in pairwise(one.rows_of[caller]):
+        stored, moved = before.usage.input_tokens - passing, window and row.turn > max(window, before.turn)
+        if stored <= row.usage.input_tokens and not moved:
+            yield stored
+
+
+def _hits(
+    rows: list[LedgerRow], stored: list[float], prefix_tokens: float, least: int
+) -> tuple[float | None, float | None]:
+    """Reads count for the prefix first: it is shared, and so the last to go cold."""
+    shared = prefix_tokens if prefix_tokens >= least else 0
+    of_prefix, of_history = shared * (len(rows) - 1), sum(max(0, n - shared) for n in stored if n >= least)
+    reads = [row.usage.cache_read_tokens for row in rows]
+    on_prefix = sum(min(read, shared) for read in reads)
+    return (
+        min(1, on_prefix / of_prefix) if of_prefix else None,
+        min(1, (sum(reads) - on_prefix) / of_history) if of_history else None,
+    )

@@ -1,0 +1,71 @@
+"""The figures that a suite's plan rests on, each with its origin, and `--set` over any of them."""
+
+import math
+from collections.abc import Sequence
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.plan import Assumption, Source
+from tokenfloor.spec.problems import suggestion
+
+MOST = 10**12
+UNTIL_A_RUN = "until a run measures it"
+
+
+class Assumptions:
+    def __init__(self, overrides: Sequence[str], run_id: str | None) -> None:
+        self._overrides = dict(map(_read, overrides))
+        self._run_id = run_id or ""
+        self._taken: dict[str, dict[str | None, Assumption]] = {}
+        self.arm: str | None = None  # whose figures are being taken
+
+    def is_set(self, name: str) -> bool:
+        return name in self._overrides
+
+    def take(
+        self, name: str, value: float, source: Source, detail: str = "", least: float = 0, most: float = MOST
+    ) -> float:
+        if self.is_set(name):
+            value, source, detail = self._overrides[name], "override", ""
+            if not least <= value <= most:
+                raise InputError(f"--set {name}: must be from {least:,} to {most:,}")
+        shown = round(value) if value >= 100 or value == int(value) else float(f"{value:.3g}")
+        detail = "; ".join(filter(None, [self._run_id, detail])) if source == "run" else detail
+        self._taken.setdefault(name, {})[self.arm] = Assumption(name=name, value=shown, source=source, detail=detail)
+        return value
+
+    def whole(self, name: str, value: int, source: Source, most: int = MOST, detail: str = "") -> int:
+        if (taken := self.take(name, value, source, detail, 1, most)) != int(taken):
+            raise InputError(f"--set {name}: must be a whole number")
+        return int(taken)
+
+    def measured(
+        self, name: str, found: float | None, default: float, why: str, least: float = 0, most: float = MOST
+    ) -> float:
+        """The earlier run's figure, or else the default."""
+        if found is None:
+            return self.take(name, default, "default", why, least, most)
+        return self.take(name, found, "run", "", least, most)
+
+    def listed(self) -> tuple[Assumption, ...]:
+        """A figure on which the arms agree is listed once."""
+        for name in self._overrides:
+            if name not in self._taken:
+                raise InputError(f"--set {name}: this plan has no such assumption{suggestion(name, self._taken)}")
+        listed = []
+        for name, by_arm in self._taken.items():
+            if len(set(by_arm.values())) == 1:
+                listed.append(next(iter(by_arm.values())))
+            else:
+                listed += [one.model_copy(update={"name": f"{name} ({arm})"}) for arm, one in by_arm.items()]
+        return tuple(listed)
+
+
+def _read(override: str) -> tuple[str, float]:
+    name, _, written = override.partition("=")
+    try:
+        value = float(written)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise InputError(f"--set {override[:80]}: write name=number, such as turns=24 or agent.output_tokens=400")
+    return name.strip(), value

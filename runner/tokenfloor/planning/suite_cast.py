@@ -1,0 +1,245 @@
+"""One arm's speakers in numbers: from the suite where it says, else from the earlier run, else a labelled default."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from tokenfloor.core.transcript import Message
+from tokenfloor.dialogue.context import Recap, shown, summary_prompts
+from tokenfloor.grading.evaluators import Selection
+from tokenfloor.planning.calibration import ArmFacts, Calibration, HiddenPrompts
+from tokenfloor.planning.calibration_roles import RoleFacts
+from tokenfloor.planning.suite_assumptions import UNTIL_A_RUN, Assumptions
+from tokenfloor.planning.suite_habits import Habit, Shares, assumed_habit
+from tokenfloor.planning.suite_prompts import BLANK_TURN, ROLE_OF, Caller, Prompts, fewest_turns
+from tokenfloor.planning.suite_text import (
+    NOTHING,
+    Amount,
+    Bulk,
+    bulk_of,
+    canned_results,
+    mean_of,
+    messages_bulk,
+    prose_of,
+)
+from tokenfloor.planning.suite_voices import Voice, dearest_price, voice_of
+from tokenfloor.planning.workload import ESCALATED
+from tokenfloor.providers.charging import rules_for
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.speakers import OWN_KINDS
+from tokenfloor.spec.suite import Agent, Suite
+
+CALLS_WITH_TOOLS = 2.4
+TOOL_RESULT_TOKENS, SUMMARY_TOKENS = 300, 400
+TOOL_SECONDS = 0.5
+CHANCE_OF_ASKING = 0.5
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The agent's part of one turn, with its tools' results."""
+
+    calls: float
+    output_tokens: float  # of one call
+    shown: dict[Caller, Amount]
+    within: Amount
+    reply: Amount
+    tool_calls: Shares
+
+
+def same_agent(now: Agent, then: Agent) -> bool:
+    """Whether it can be expected to answer as it did. Its instructions may differ."""
+    return bool(now.tools) == bool(then.tools) and all(getattr(now, k) == getattr(then, k) for k in OWN_KINDS)
+
+
+class Cast:
+    def __init__(
+        self,
+        arm: str | None,
+        suite: Suite,
+        config: Config,
+        past: Calibration | None,
+        assumed: Assumptions,
+        selection: Selection | None,
+    ) -> None:
+        self.arm, self.suite, self.prompts = arm, suite, Prompts(suite, config, selection)
+        self._config, self._assumed = config, assumed
+        # An arm learns from itself if it can, and else from any other on the same model.
+        self._earlier = sorted(past.arms.items(), key=lambda item: item[0] != arm) if past else []
+        self._then = next((then for then, _ in self._on_same_model("agent") if self._alike(then)), None)
+        self.voices = {caller: self._voice(caller) for caller in self.prompts.speakers}
+        self.hidden = self._hidden()
+        self._habits, self._later_habit = self._agents_habits()
+        self._results = self._tool_results()
+        self._answers: dict[int, Answer] = {}
+        self._chances_of_asking: dict[str, float] = {}
+        self.user_words = self._user_words()
+        self.escalated = self._escalated()
+        if suite.agent.context.summarise_after_tokens:
+            self.summariser, self.summary_request, self.recap = self._summaries()
+        self._endings, self._later_ending = self._chances_of_ending()
+        self.silent_endings = self._then.silent_endings if self._then else 1
+
+    def chance_of_asking(self, evaluator: str) -> float:
+        """For one whose question code may settle, or the agent may leave with nothing to look at."""
+        if evaluator not in self._chances_of_asking:
+            found = self._then.chances_of_asking.get(evaluator) if self._then else None
+            name = f"evaluators.{evaluator}.asked"
+            chance = self._assumed.measured(name, found, CHANCE_OF_ASKING, "it may need no call", most=1)
+            self._chances_of_asking[evaluator] = chance
+        return self._chances_of_asking[evaluator]
+
+    def answer(self, number: int) -> Answer:
+        if number not in self._answers:
+            self._answers[number] = self._answer(self._habits.get(number, self._later_habit))
+        return self._answers[number]
+
+    def chance_of_ending(self, past_fewest: int, turns_left: int) -> float:
+        """With nothing known, every length is as likely as any other."""
+        otherwise = 1 / (turns_left + 1) if self._later_ending is None else self._later_ending
+        return self._endings.get(past_fewest, otherwise)
+
+    def live_tools(self) -> dict[str, tuple[Decimal, float]]:
+        """The fee and the seconds of a call."""
+        if self.suite.cassettes and self.suite.cassettes.mode == "replay":
+            return {}
+        found = self._then.tool_seconds if self._then else {}
+        return {
+            tool.name: (
+                tool.fee_usd,
+                self._assumed.measured(f"tools.{tool.name}.seconds", found.get(tool.name), TOOL_SECONDS, UNTIL_A_RUN),
+            )
+            for tool in self.suite.agent.tools
+            if tool.is_live
+        }
+
+    def _alike(self, then: ArmFacts) -> bool:
+        return same_agent(self.suite.agent, then.suite.agent)
+
+    def _on_same_model(self, caller: Caller) -> list[tuple[ArmFacts, RoleFacts]]:
+        name = self._config.models[self.prompts.speakers[caller].model].name
+        return [(then, facts) for _, then in self._earlier if (facts := then.roles.get(caller)) and facts.model == name]
+
+    def _voice(self, caller: Caller) -> Voice:
+        facts = next((facts for _, facts in self._on_same_model(caller)), None)
+        if caller == "agent" and self._then:
+            facts = self._then.roles[caller]
+        return voice_of(caller, self.prompts, self._config, self._assumed, facts, caller != "agent" or bool(self._then))
+
+    def _escalated(self) -> float:
+        """The part of the scored turns that the judge itself sees."""
+        if not (screen := self.suite.judge and self.suite.judge.screen):
+            return 1
+        alike = (
+            then for then, _ in self._on_same_model("screen") if then.suite.judge and then.suite.judge.screen == screen
+        )
+        found = next((then.escalated for then in alike), None)
+        usual = screen.sample + (1 - screen.sample) * float(ESCALATED)
+        return self._assumed.measured("screen.escalated", found, usual, "with the sample", most=1)
+
+    def _hidden(self) -> HiddenPrompts | None:
+        hidden, budget = self._then and self._then.hidden, self.suite.agent.budget
+        if hidden:
+            first = min(hidden.by_turn)
+            more = self._assumed.take("agent.first_input_tokens", hidden.by_turn[first], "run") - hidden.by_turn[first]
+            growth = self._assumed.take("agent.later_growth_tokens", hidden.growth, "run", "for each further turn")
+            return replace(hidden, by_turn={n: tokens + more for n, tokens in hidden.by_turn.items()}, growth=growth)
+        if budget:
+            each = self._assumed.take("agent.input_tokens", budget.input_tokens / budget.calls, "suite", "its budget")
+            return HiddenPrompts({1: each}, 0, 0, 0)
+        return None
+
+    def _agents_habits(self) -> tuple[dict[int, Habit], Habit]:
+        agent, voice, then, assumed = self.suite.agent, self.voices["agent"], self._then, self._assumed
+        output, most = voice.output_tokens, 1000 if agent.is_own else agent.max_steps
+        if agent.budget and not then:
+            calls = assumed.take("agent.calls_per_turn", agent.budget.calls, "suite", "its budget", 1, most)
+            output = assumed.take("agent.output_tokens", agent.budget.output_tokens / agent.budget.calls, "suite")
+        elif agent.tools or agent.is_own:
+            found, usual = then and then.usual_habit.calls, min(most, CALLS_WITH_TOOLS)
+            calls = assumed.measured("agent.calls_per_turn", found, usual, "with tools", 1, most)
+        else:
+            calls = assumed.take("agent.calls_per_turn", 1, "suite", "it has no tools", 1, most)
+        if not then or assumed.is_set("agent.calls_per_turn") or output != then.roles["agent"].output_tokens:
+            return {}, assumed_habit(max(1, calls), output, prose_of(output, voice.rates), self.prompts)
+        return then.habits, then.later_habit
+
+    def _tool_results(self) -> dict[str, Bulk]:
+        """A tool that has changed since the earlier run gives what the suite now says."""
+        agent, rates, then = self.suite.agent, self.voices["agent"].rates, self._then
+        results = dict(then.results) if then and agent.is_own else {}
+        for tool in agent.tools:
+            name, canned = f"tools.{tool.name}.result_tokens", canned_results(tool)
+            found = then.results.get(tool.name) if then and tool in then.suite.agent.tools else None
+            bulk = found or (mean_of([*map(bulk_of, canned)]) if canned else prose_of(TOOL_RESULT_TOKENS, rates))
+            if canned and not found:
+                tokens = self._assumed.take(name, bulk.at(rates).tokens, "suite")
+            else:
+                tokens = self._assumed.measured(name, found and found.at(rates).tokens, TOOL_RESULT_TOKENS, "live")
+            results[tool.name] = prose_of(tokens, rates) if self._assumed.is_set(name) else bulk
+        if agent.is_own and not results and not then:
+            tokens = self._assumed.take("agent.tool_result_tokens", TOOL_RESULT_TOKENS, "default", UNTIL_A_RUN)
+            results[""] = prose_of(tokens, rates)
+        return results
+
+    def _answer(self, habit: Habit) -> Answer:
+        def among_tools(shares: Shares) -> Shares:
+            """Calls of a tool that the agent does not have now are spread over those that it has."""
+            stray = sum(count for name, count in shares.items() if name not in self._results)
+            return {name: shares.get(name, 0) + stray / len(self._results) for name in self._results}
+
+        def results(shares: Shares) -> Bulk:
+            return sum((self._results[name] * count for name, count in among_tools(shares).items()), NOTHING)
+
+        rates, returned = self.voices["agent"].rates, results(habit.tool_calls)
+        return Answer(
+            calls=habit.calls,
+            output_tokens=habit.output_tokens / habit.calls if habit.calls else 0,
+            shown={
+                caller: (habit.shown[ROLE_OF[caller]] + (NOTHING if caller == "user" else returned)).at(voice.rates)
+                for caller, voice in self.voices.items()
+            },
+            within=(habit.within + results(habit.tool_reads)).at(rates),
+            reply=habit.reply.at(rates),
+            tool_calls=among_tools(habit.tool_calls),
+        )
+
+    def _user_words(self) -> Bulk:
+        if not (voice := self.voices.get("user")):
+            return NOTHING
+        found = next(((then.user_words, facts) for then, facts in self._on_same_model("user")), None)
+        if found and found[0] and found[1].output_tokens:
+            return found[0] * (voice.output_tokens / found[1].output_tokens)
+        return prose_of(voice.output_tokens, voice.rates)
+
+    def _summaries(self) -> tuple[Voice, Amount, Amount]:
+        """Who summarises, what it is asked, and what the agent is shown in place of the turns."""
+        agent, voice = self.suite.agent, self.voices["agent"]
+        found, usual = self._then and self._then.summary_tokens, min(SUMMARY_TOKENS, agent.max_tokens)
+        tokens = self._assumed.measured("agent.summary_tokens", found, usual, UNTIL_A_RUN, most=agent.max_tokens)
+        request = messages_bulk(summary_prompts(agent, None, [BLANK_TURN], Recap())[0].messages[-1:])
+        wrapping = messages_bulk(shown(agent.context, [], Recap(text=" "), "")) - messages_bulk([Message(role="user")])
+        summariser = replace(voice, output_tokens=tokens)
+        if agent.context.model and agent.context.model != agent.model:
+            model = self._config.models[agent.context.model]
+            key = self._config.keys[model.keys[0]]
+            summariser = replace(
+                summariser,
+                model=agent.context.model,
+                price=dearest_price(self._config, model),
+                rules=rules_for(key, model.name),
+                instructions=Amount(),
+                definition_tokens=0,
+                history_hits=0,
+            )
+        return summariser, request.at(voice.rates), (wrapping + prose_of(tokens, voice.rates)).at(voice.rates)
+
+    def _chances_of_ending(self) -> tuple[dict[int, float], float | None]:
+        open_ended = (s.last_turn - fewest_turns(s) for s in self.suite.scenarios)
+        if not (spans := [span for span in open_ended if span]):
+            return {}, None
+        name, found = "chance_of_ending_each_turn", self._then and self._then.later_ending
+        usual = len(spans) / sum(span / 2 + 1 for span in spans)
+        chance = self._assumed.measured(name, found, usual, "every allowed length is as likely", most=1)
+        if self._assumed.is_set(name):
+            return {}, chance
+        return self._then.endings if self._then else {}, found

@@ -1,0 +1,125 @@
+"""One caller on one model, in numbers: its tokenizer, its prefix, its replies and its cache."""
+
+from dataclasses import dataclass
+
+from tokenfloor.core.money import Price
+from tokenfloor.planning.calibration_roles import RoleFacts
+from tokenfloor.planning.suite_assumptions import UNTIL_A_RUN, Assumptions
+from tokenfloor.planning.suite_prompts import Caller, Prompts
+from tokenfloor.planning.suite_text import KINDS, USUAL_RATES, Amount, Rates
+from tokenfloor.providers.charging import Rules, bills_cache_writes, least_cached_tokens, rules_for
+from tokenfloor.providers.prices import price_of
+from tokenfloor.spec.config import Config, Model
+from tokenfloor.spec.suite import Agent
+
+OUTPUT_TOKENS: dict[Caller, int] = {"agent": 200, "user": 50, "judge": 80, "screen": 80, "evaluators": 80}
+OWN_PREFIX_TOKENS = 2_000
+FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 0.5, 100
+BEST_EFFORT_HITS = 0.9
+MOST_OUTPUT_TOKENS = 10**6
+
+
+@dataclass(frozen=True, eq=False)
+class Voice:
+    caller: Caller
+    model: str
+    price: Price | None
+    rules: Rules
+    max_tokens: int | None
+    rates: Rates
+    instructions: Amount
+    definition_tokens: float
+    output_tokens: float
+    seconds: float
+    asks: float
+    least_cached: int
+    prefix_hits: float
+    history_hits: float
+    writes_cost: bool  # the provider stores what is marked, and bills it
+
+    @property
+    def prefix_tokens(self) -> float:
+        return self.instructions.tokens + self.definition_tokens
+
+
+def voice_of(
+    caller: Caller, prompts: Prompts, config: Config, assumed: Assumptions, facts: RoleFacts | None, behaves: bool
+) -> Voice:
+    """Unless it `behaves` as it did in the earlier run, `facts` tell only of its model's tokenizer and cache."""
+    speaker = prompts.speakers[caller]
+    model = config.models[speaker.model]
+    own = speaker if isinstance(speaker, Agent) and speaker.is_own else None
+    habits = facts if behaves else None
+    rates = _rates(caller, assumed, facts)
+
+    instructions, definitions = (bulk.at(rates) for bulk in prompts.fixed(caller))
+    stated = prefix = instructions.tokens + definitions.tokens
+    if not own:
+        error = facts.prefix_error * min(1, prefix / facts.prefix_tokens) if facts else 0
+        stated = assumed.take(f"{caller}.prefix_tokens", max(0, prefix + error), "suite")
+    elif not (habits or own.budget):
+        stated = assumed.take("agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "an own agent's prompt is unseen")
+
+    most = MOST_OUTPUT_TOKENS if own else speaker.max_tokens
+    output: float = min(OUTPUT_TOKENS[caller], most)
+    if habits or not (own and own.budget):
+        found = habits and min(habits.output_tokens, most)
+        output = assumed.measured(f"{caller}.output_tokens", found, output, UNTIL_A_RUN, most=most)
+    usual_seconds = FIRST_TOKEN_SECONDS + output / TOKENS_PER_SECOND
+    seconds = assumed.measured(f"{caller}.seconds_per_call", habits and habits.seconds, usual_seconds, UNTIL_A_RUN)
+
+    key = config.keys[model.keys[0]]
+    prefix_hits, history_hits, stores = _cache(
+        caller, model, bills_cache_writes(key, model.name), assumed, None if own else facts
+    )
+    return Voice(
+        caller=caller,
+        model=speaker.model,
+        price=dearest_price(config, model),
+        rules=rules_for(key, model.name),
+        max_tokens=None if own else most,
+        rates=rates,
+        instructions=instructions * (stated / prefix),
+        definition_tokens=definitions.tokens * stated / prefix,
+        output_tokens=output,
+        seconds=seconds,
+        asks=facts.asks if facts else 1,
+        least_cached=facts.least_cached if facts else least_cached_tokens(model.name),
+        prefix_hits=prefix_hits,
+        history_hits=history_hits,
+        writes_cost=stores,
+    )
+
+
+def dearest_price(config: Config, model: Model) -> Price | None:
+    prices = [price_of(config.keys[name], model) for name in model.keys]
+    return None if None in prices else max(filter(None, prices), key=lambda price: price.input)
+
+
+def _rates(caller: Caller, assumed: Assumptions, facts: RoleFacts | None) -> Rates:
+    if facts and facts.rates:
+        scale = assumed.take(f"{caller}.tokenizer", 1, "run", _described(facts.rates), 0.01, 100)
+        return tuple(rate * scale for rate in facts.rates)
+    usual = tuple(USUAL_RATES.values())
+    scale = assumed.take("tokenizer", 1, "default", _described(usual), 0.01, 100)
+    return tuple(rate * scale for rate in usual)
+
+
+def _described(rates: Rates) -> str:
+    return f"{1 / rates[KINDS.index('prose_byte')]:.1f} bytes of prose a token"
+
+
+def _cache(
+    caller: Caller, model: Model, marked: bool, assumed: Assumptions, facts: RoleFacts | None
+) -> tuple[float, float, bool]:
+    """The hit rates on the prefix and on the history, and whether writes are billed."""
+    name = f"{caller}.cache_hit_rate"
+    known = [hits for hits in (facts.prefix_hits, facts.history_hits) if hits is not None] if facts else []
+    if marked and not model.cache:
+        hits = assumed.take(name, 0, "config", "cache: false", most=1)
+    else:
+        usual = 1 if marked else BEST_EFFORT_HITS
+        hits = assumed.measured(name, known[-1] if known else None, usual, "of what can be cached", most=1)
+    if assumed.is_set(name) or (marked and not model.cache):
+        return hits, hits, marked and hits > 0
+    return known[0] if known else hits, hits, marked and not (known and facts and not facts.stores)

@@ -1,0 +1,206 @@
+"""A suite as a workload."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from tokenfloor.grading.evaluators import choose_for
+from tokenfloor.planning.calibration import Calibration
+from tokenfloor.planning.changes import resized
+from tokenfloor.planning.suite_allowances import Allowances
+from tokenfloor.planning.suite_assumptions import Assumptions
+from tokenfloor.planning.suite_calls import Calls, Part, moments, talkers
+from tokenfloor.planning.suite_cast import Cast
+from tokenfloor.planning.suite_graders import Evaluating, Judging
+from tokenfloor.planning.suite_prompts import ROLE_OF
+from tokenfloor.planning.suite_sample import Standing, sampled, tracks_of
+from tokenfloor.planning.suite_voices import Voice
+from tokenfloor.planning.workload import CallGroup, ToolUse, Workload
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.suite import MAX_SCENARIOS, Scenario, Suite
+from tokenfloor.spec.values import MAX_TURNS
+
+OVERHEAD_SECONDS = 0.5
+WALKED_TURNS = 3_000  # past this, scenarios stand for others like them
+
+
+@dataclass(slots=True)
+class _Tally:
+    """Sums over scenarios, each weighted by its odds."""
+
+    scenarios: int = 0
+    calls: float = 0
+    fewest: float = 0
+    most: float = 0
+    query: float = 0
+    history: float = 0
+    read: float = 0
+    written: float = 0
+    output: float = 0
+    text_bytes: float = 0
+
+    def add(self, calls: Calls, cold: float, scenarios: int) -> None:
+        likely, fewest, most = (odds * scenarios for odds in calls.odds)
+        read, written = calls.cached(cold)
+        self.scenarios += scenarios
+        self.calls += calls.count * likely
+        self.fewest += calls.count * fewest
+        self.most += calls.count * most
+        self.query += calls.query.tokens * likely
+        self.history += calls.history.tokens * likely
+        self.read += read * likely
+        self.written += written * likely
+        self.output += calls.output_tokens * calls.count * likely
+        self.text_bytes += (calls.query.text_bytes + calls.history.text_bytes) * likely
+
+
+def suite_workload(
+    suite: Suite, config: Config, past: Calibration | None = None, overrides: Sequence[str] = ()
+) -> Workload:
+    assumed = Assumptions(overrides, past.run_id if past else None)
+    scenarios = assumed.whole("scenarios", len(suite.scenarios), "suite", MAX_SCENARIOS)
+    suite = _with_turns(suite, assumed)
+    allowances = Allowances(config, suite.all_model_names(), past, assumed)
+    found = past.overhead_seconds if past else None
+    overhead = assumed.measured("overhead_seconds", found, OVERHEAD_SECONDS, "starting, and the last calls' tail")
+    groups, tools, casts = list[CallGroup](), list[ToolUse](), []
+    selection = choose_for(suite)
+    rubrics = sum(each.calls_a_model for each in selection.evaluators.values()) if selection else 0
+    work = sum(scenario.last_turn for scenario in suite.scenarios) * max(1, len(suite.arms)) * (1 + rubrics)
+    tracks = {name: sampled(alike, WALKED_TURNS / work) for name, alike in tracks_of(suite.scenarios).items()}
+    for arm in [*suite.arms] or [None]:
+        assumed.arm = arm
+        casts.append(cast := Cast(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection))
+        for track, alike in tracks.items():
+            played = _Track(cast, track, alike, config)
+            groups += played.groups(allowances)
+            tools += played.tools()
+    agents = [cast.suite.agent for cast in casts]
+    workload = Workload(
+        name=suite.name,
+        basis="suite",
+        calibrated_from=past.run_id if past else None,
+        scenarios=len(suite.scenarios),
+        repeats=suite.repeats,
+        conversations=len(suite.scenarios) * suite.conversations_each,
+        groups=tuple(groups),
+        tools=tuple(tools),
+        allowances=allowances.pools,
+        context_held=all(agent.context.window or agent.context.summarise_after_tokens for agent in agents),
+        max_at_once=min(filter(None, (agent.max_at_once for agent in agents)), default=None),
+        overhead_seconds=overhead,
+        assumptions=assumed.listed(),
+    )
+    workload = replace(workload, notices=tuple(dict.fromkeys(_notices(casts, workload))))
+    return workload if scenarios == workload.scenarios else resized(workload, scenarios)
+
+
+def _with_turns(suite: Suite, assumed: Assumptions) -> Suite:
+    longest = max(scenario.last_turn for scenario in suite.scenarios)
+    turns = assumed.whole("turns", longest, "suite", MAX_TURNS, "of the longest scenario")
+    if not assumed.is_set("turns"):
+        return suite
+
+    def of_length(scenario: Scenario) -> Scenario:
+        """With no simulated user to go on, the script starts again."""
+        script, said = {n: words for n, words in scenario.script.items() if n <= turns}, [*scenario.script.values()]
+        if not all(arm.user for arm in suite.played()):
+            script = {n: said[(n - 1) % len(said)] for n in range(1, turns + 1)}
+        return scenario.model_copy(update={"script": script, "max_turns" if scenario.max_turns else "turns": turns})
+
+    return suite.model_copy(update={"scenarios": list(map(of_length, suite.scenarios))})
+
+
+def _with_judge(suite: Suite, assumed: Assumptions) -> Suite:
+    if not suite.judge or not suite.judge.per_turn:
+        return suite
+    first = assumed.whole("judge.from_turn", suite.judge.from_turn, "suite", MAX_TURNS)
+    return suite.model_copy(update={"judge": suite.judge.model_copy(update={"from_turn": first})})
+
+
+def _parts(cast: Cast, scenario: Scenario) -> list[Part]:
+    parts = talkers(cast, scenario)
+    parts += [Judging(cast, scenario, caller) for caller in cast.voices if caller in ("judge", "screen")]
+    return [*parts, Evaluating(cast, scenario)] if "evaluators" in cast.voices else parts
+
+
+class _Track:
+    """Like scenarios, in one arm."""
+
+    def __init__(self, cast: Cast, name: str, scenarios: list[Standing], config: Config) -> None:
+        self._cast, self._name, self._repeats = cast, name, cast.suite.repeats
+        self._count = sum(count for _, count in scenarios)
+        self._tallies = defaultdict[tuple[int, Voice, str, bool], _Tally](_Tally)
+        self._turns_played = defaultdict[int, float](float)
+        conversations = len(cast.suite.scenarios) * self._repeats
+        # One conversation on each key warms a prefix for the rest.
+        cold = {v: min(1, len(config.models[v.model].keys) / conversations) for v in cast.voices.values()}
+        for scenario, count in scenarios:
+            parts, unwarmed = _parts(cast, scenario), cold.copy()
+            for moment in moments(cast, scenario):
+                self._turns_played[moment.number] += moment.played.likely * count
+                for part in parts:
+                    for calls in part.calls(moment):
+                        tally = self._tallies[moment.number, calls.voice, calls.step, calls.serial]
+                        tally.add(calls, unwarmed.pop(calls.voice, 0), count)
+
+    def groups(self, allowances: Allowances) -> Iterator[CallGroup]:
+        for (number, voice, step, serial), tally in self._tallies.items():
+            if not (calls := tally.calls):
+                continue
+            # A conversation waits for one verdict, not for one at each turn where a scenario of the track ends.
+            closing = ROLE_OF[voice.caller] == "judge" and serial
+            yield CallGroup(
+                role=ROLE_OF[voice.caller],
+                turn=number,
+                step=step,
+                arm=self._cast.arm,
+                track=self._name,
+                conversations=Decimal((self._count if closing else tally.scenarios) * self._repeats),
+                calls=_decimal(calls * self._repeats),
+                fewest_calls=_decimal(tally.fewest * self._repeats),
+                most_calls=_decimal(tally.most * self._repeats),
+                model=voice.model,
+                price=voice.price,
+                allowances=allowances.of_model[voice.model],
+                rules=voice.rules,
+                query_tokens=_decimal(tally.query / calls),
+                instruction_tokens=_decimal(voice.instructions.tokens),
+                tool_tokens=_decimal(voice.definition_tokens),
+                history_tokens=_decimal(tally.history / calls),
+                cache_read_tokens=_decimal(tally.read / calls),
+                cache_write_tokens=_decimal(tally.written / calls),
+                output_tokens=_decimal(tally.output / calls),
+                max_tokens=voice.max_tokens,
+                text_bytes=_decimal(tally.text_bytes / calls + voice.instructions.text_bytes),
+                seconds=voice.seconds,
+                serial=serial,
+            )
+
+    def tools(self) -> Iterator[ToolUse]:
+        for name, (fee, seconds) in self._cast.live_tools().items():
+            calls = sum(self._cast.answer(n).tool_calls[name] * played for n, played in self._turns_played.items())
+            yield ToolUse(
+                name=name,
+                arm=self._cast.arm,
+                track=self._name,
+                conversations=Decimal(self._count * self._repeats),
+                calls=_decimal(calls * self._repeats),
+                fee_usd=fee,
+                seconds=seconds,
+            )
+
+
+def _decimal(number: float) -> Decimal:
+    return Decimal(f"{max(0, number):.6f}")
+
+
+def _notices(casts: list[Cast], workload: Workload) -> Iterator[str]:
+    for cast in casts:
+        if cast.suite.agent.is_own and not cast.hidden:
+            yield "Your agent's prompts are unseen until it has run, so its figures are defaults. Run a few scenarios."
+        for tool in cast.suite.agent.tools:
+            calls = float(sum(use.calls for use in workload.tools if use.name == tool.name))
+            if tool.calls_per_second and (minutes := calls / tool.calls_per_second / 60) >= 1:
+                yield f"At its calls_per_second, {tool.name} alone takes {minutes:,.0f} minutes."
