@@ -105,6 +105,33 @@ class Plan(Record):
     costs: FourCosts | None = None
 
 
+class Alternative(Record):
+    name: str
+    change: str
+    cost_usd: Dollars | None
+    floor_seconds: float | None
+    wall_seconds: float | None
+
+
+class Need(Record):
+    """The least limits that finish in this time."""
+
+    wall_seconds: float
+    limits: dict[str, dict[str, int]] | None  # by allowance, as a config names them; None when no limit is enough
+
+
+class WhatIf(Record):
+    name: str
+    calibrated_from: str | None
+    took_seconds: float | None = None  # when it is asked of a complete run
+    binding: Binding | None
+    shared: bool  # with other traffic, or by `hold_to`
+    alternatives: tuple[Alternative, ...]  # as it is now first
+    enough: Need  # past which more buys nothing
+    wanted: Need | None
+    notices: tuple[str, ...] = ()
+
+
 class TurnLine(Record):
     """Like calls of one turn, in one conversation. Tokens are for one call."""
 

@@ -12,8 +12,10 @@ from tokenfloor.local.crew import Crew
 from tokenfloor.local.follow import POLL_SECONDS, Watcher
 from tokenfloor.local.redis_choice import redis_for
 from tokenfloor.local.signals import on_signals
+from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import archive, scheduler, submit
 from tokenfloor.runs.options import RunOptions
+from tokenfloor.runs.planned import seconds_left
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.runs.standing import begin, driving, taken_over
 from tokenfloor.runs.summarise import summarise
@@ -31,6 +33,8 @@ def run_suite(
     require_secrets(config, suite.all_model_names())
     manifest = submit.freeze(suite, config, run_id)
     submit.check_cap(manifest, options.max_cost_usd)
+    for line in in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
+        watcher.say(line)
 
     async def run(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
@@ -118,7 +122,8 @@ class Drive:
                     await self._store.stop("stopped", "its workers keep dying; their messages are above")
                 if time.monotonic() - shown_at >= self._watcher.interval_seconds:
                     shown_at = time.monotonic()
-                    self._watcher.show(await summarise(self._store, self._manifest, with_problems=False))
+                    now = await summarise(self._store, self._manifest, with_problems=False)
+                    self._watcher.show(now.model_copy(update={"seconds_left": seconds_left(now, self._manifest.plan)}))
             except UNREACHABLE:
                 if reachable:
                     self._watcher.say("Redis is unreachable. Nothing is sent until it is back.")

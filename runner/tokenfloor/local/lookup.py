@@ -77,6 +77,11 @@ def archive_of(run_id: str) -> Archive | None:
     return Archive(folder_of(run_id)) if (folder_of(run_id) / HEAD_FILE).exists() else None
 
 
+def archive_named(name: str) -> Archive | None:
+    """By a run's id or by its folder."""
+    return _named(name)[1] if RUN_ID.fullmatch(name) or os.path.isdir(name) else None  # noqa: PTH112
+
+
 def _named(name: str) -> tuple[str | None, Archive | None]:
     """The id to ask Redis about, and the archive. A copy of an archive stands alone, as it was when copied."""
     folder = Path(name).absolute()

@@ -15,8 +15,8 @@ from tokenfloor.spec.config import Config, Limits
 FIGURES = tuple(name for name in Limits.model_fields if name != "burst_seconds")
 
 
-def added(each: Iterable[Limits]) -> Limits:
-    """Side by side. What one of them does not limit is not limited."""
+def side_by_side(each: Iterable[Limits]) -> Limits:
+    """What one of them does not limit is not limited."""
     each = list(each)
     columns = {name: [getattr(limits, name) for limits in each] for name in FIGURES}
     summed: dict[str, Any] = {name: sum(column) for name, column in columns.items() if all(column)}
@@ -42,7 +42,7 @@ class Allowances:
         for model in [model for model in models if model not in self.of_model]:
             own = lanes[model]
             name = " + ".join(sorted(own)) if len(own) > 1 else f"{next(iter(own))}, by {len(self._keys(model))} keys"
-            limits = added(map(self._through, own.values()))
+            limits = side_by_side(map(self._through, own.values()))
             if len(own) == 1 and limits == self._limits[next(iter(own))]:
                 name = next(iter(own))
             self._limits[name] = limits
@@ -60,7 +60,7 @@ class Allowances:
     def _through(self, routes: list[list[str]]) -> Limits:
         """What several keys can draw from the one allowance that they share."""
         each = [_tightest([self._limits[name] for name in route]) for route in routes]
-        return _tightest([self._limits[routes[0][0]], added(each)])
+        return _tightest([self._limits[routes[0][0]], side_by_side(each)])
 
     def _lanes(self, model: str) -> dict[str, list[list[str]]]:
         """By allowance, the pools that each of its keys goes through."""

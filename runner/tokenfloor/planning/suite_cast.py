@@ -21,7 +21,7 @@ from tokenfloor.planning.suite_text import (
     messages_bulk,
     prose_of,
 )
-from tokenfloor.planning.suite_voices import Voice, dearest_price, voice_of
+from tokenfloor.planning.suite_voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
 from tokenfloor.planning.workload import ESCALATED
 from tokenfloor.providers.charging import rules_for
 from tokenfloor.spec.config import Config
@@ -142,7 +142,9 @@ class Cast:
             first = min(hidden.by_turn)
             more = self._assumed.take("agent.first_input_tokens", hidden.by_turn[first], "run") - hidden.by_turn[first]
             growth = self._assumed.take("agent.later_growth_tokens", hidden.growth, "run", "for each further turn")
-            return replace(hidden, by_turn={n: tokens + more for n, tokens in hidden.by_turn.items()}, growth=growth)
+            read = self._assumed.take(f"agent{CACHE_HIT_RATE}", hidden.read_share, "run", "of all its input", most=1)
+            by_turn = {number: tokens + more for number, tokens in hidden.by_turn.items()}
+            return HiddenPrompts(by_turn, growth, read, min(hidden.write_share, 1 - read))
         if budget:
             each = self._assumed.take("agent.input_tokens", budget.input_tokens / budget.calls, "suite", "its budget")
             return HiddenPrompts({1: each}, 0, 0, 0)

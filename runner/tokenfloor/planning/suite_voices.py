@@ -17,6 +17,7 @@ OWN_PREFIX_TOKENS = 2_000
 FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 0.5, 100
 BEST_EFFORT_HITS = 0.9
 MOST_OUTPUT_TOKENS = 10**6
+CACHE_HIT_RATE = ".cache_hit_rate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +70,10 @@ def voice_of(
     seconds = assumed.measured(f"{caller}.seconds_per_call", habits and habits.seconds, usual_seconds, UNTIL_A_RUN)
 
     key = config.keys[model.keys[0]]
-    prefix_hits, history_hits, stores = _cache(
-        caller, model, bills_cache_writes(key, model.name), assumed, None if own else facts
-    )
+    prefix_hits, history_hits, stores = 0.0, 0.0, False
+    if not (own and (habits or own.budget)):  # of whose prompts only the totals are known
+        marked = bills_cache_writes(key, model.name)
+        prefix_hits, history_hits, stores = _cache(caller, model, marked, assumed, None if own else facts)
     return Voice(
         caller=caller,
         model=speaker.model,
@@ -113,7 +115,7 @@ def _cache(
     caller: Caller, model: Model, marked: bool, assumed: Assumptions, facts: RoleFacts | None
 ) -> tuple[float, float, bool]:
     """The hit rates on the prefix and on the history, and whether writes are billed."""
-    name = f"{caller}.cache_hit_rate"
+    name = caller + CACHE_HIT_RATE
     known = [hits for hits in (facts.prefix_hits, facts.history_hits) if hits is not None] if facts else []
     if marked and not model.cache:
         hits = assumed.take(name, 0, "config", "cache: false", most=1)

@@ -17,6 +17,13 @@ DIMENSIONS = ("tokens", "input_tokens", "output_tokens", "requests")
 
 
 @dataclass(frozen=True)
+class _Draw:
+    start_seconds: float  # the soonest that its conversations get this far
+    group: CallGroup
+    charges: dict[str, Decimal]  # of one call, by meter
+
+
+@dataclass(frozen=True)
 class Timing:
     meters: tuple[MeterPlan, ...]
     unpaced: tuple[str, ...]  # models whose limit is unknown
@@ -32,12 +39,11 @@ def timing(workload: Workload) -> Timing:
     groups = [group for group in workload.groups if group.calls]
     meters = sorted(_meters(workload, groups), key=lambda meter: (-meter.paced_seconds, -meter.floor_seconds))
     longest, serial = _serial_seconds(workload)
-    last_call = max((group.seconds for group in groups), default=0)  # it is admitted when the bucket allows
     held = meters[0].paced_seconds if meters else 0
     waves = math.ceil(workload.conversations / workload.max_at_once) if workload.max_at_once else 0
     bounds: dict[Binding, float] = {
         "latency": longest,
-        "allowance": held + last_call if held else 0,
+        "allowance": held + _last_call_seconds(groups) if held else 0,
         "workers": waves * serial / workload.conversations if waves > 1 else 0,
     }
     binding = max(bounds, key=bounds.__getitem__)
@@ -51,6 +57,11 @@ def timing(workload: Workload) -> Timing:
         longest_seconds=round(longest, 3),
         serial_seconds=round(serial, 3),
     )
+
+
+def _last_call_seconds(groups: list[CallGroup]) -> float:
+    """It begins only when the bucket allows."""
+    return max((group.seconds for group in groups), default=0)
 
 
 def _has_pace(limits: Limits) -> bool:
@@ -67,36 +78,84 @@ def _serial_seconds(workload: Workload) -> tuple[float, float]:
     return max(tracks.values(), default=0), sum(float(wait.calls) * wait.seconds for wait in waits)
 
 
+def limits_for(workload: Workload, seconds: float) -> dict[str, dict[str, int]]:
+    """By allowance, the least limits that end the run in `seconds`, which must be what its conversations allow."""
+    groups = [group for group in workload.groups if group.calls]
+    spare, draws = seconds - workload.overhead_seconds - _last_call_seconds(groups), _draws(groups)
+    return {
+        pool.name: {name: math.ceil(limit) for name, limit in _least_limits(pool, draws[pool.name], spare)}
+        for pool in workload.allowances
+        if pool.name in draws
+    }
+
+
+def _least_limits(pool: Pool, draws: list[_Draw], seconds: float) -> Iterator[tuple[str, float]]:
+    burst, rules = pool.limits.burst_seconds, draws[0].group.rules
+    meters = [name for name in DIMENSIONS if getattr(pool.limits, f"{name}_per_minute")]
+    if not meters and not pool.limits.max_in_flight:
+        meters = ["input_tokens", "output_tokens"] if rules.tokens == "input_plus_output" else ["tokens"]
+        meters.append("requests")
+    for name in meters:
+        needs = [float(max(draw.charges[name] for draw in draws)) / burst]  # the largest call must fit in the bucket
+        for start, charged in _backlogs(draws, name):
+            left = max(0, seconds - start)
+            needs.append(charged / (burst + (left // burst * burst if rules.fixed_windows else left)))
+        yield f"{name}_per_minute", max(needs) * MINUTE
+    if pool.limits.max_in_flight:
+        waits = _backlogs(draws, IN_FLIGHT)
+        yield "max_in_flight", max(busy / max(seconds - start, draws[0].group.seconds, 0.001) for start, busy in waits)
+
+
+def _draws(groups: list[CallGroup]) -> dict[str, list[_Draw]]:
+    """By allowance, the latest first."""
+    draws, clocks = defaultdict[str, list[_Draw]](list), defaultdict[tuple[str | None, str], float](float)
+    for group in sorted(groups, key=lambda group: group.turn):
+        charges = {**{str(name): n for name, n in group.charge_each().items()}, IN_FLIGHT: exact(group.seconds)}
+        for name in group.allowances:
+            draws[name].append(_Draw(clocks[group.arm, group.track], group, charges))
+        if group.serial and group.role != "judge":
+            clocks[group.arm, group.track] += float(group.calls / group.conversations) * group.seconds
+    return {name: sorted(each, key=lambda draw: -draw.start_seconds) for name, each in draws.items()}
+
+
+def _backlogs(draws: list[_Draw], meter: str) -> Iterator[tuple[float, float]]:
+    """Each moment, with the charges that cannot come before it.
+
+    Prompts grow with the turn, so a run can leave its allowance idle at first and still be held by it later.
+    """
+    charged = Decimal(0)
+    for draw in draws:
+        charged += draw.charges[meter] * draw.group.calls
+        yield draw.start_seconds, float(charged)
+
+
 def _meters(workload: Workload, groups: list[CallGroup]) -> Iterator[MeterPlan]:
-    charged: defaultdict[str, defaultdict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-    windowed: set[str] = set()
-    for group in groups:
-        for meter, amount in (*group.charge_each().items(), (IN_FLIGHT, exact(group.seconds))):
-            for name in group.allowances:
-                charged[name][meter] += amount * group.calls
-        if group.rules.fixed_windows:
-            windowed.update(group.allowances)
+    draws = _draws(groups)
     for pool in workload.allowances:
-        if pool.name in charged:
-            yield from _meters_of(pool, charged[pool.name], pool.name in windowed)
+        if pool.name in draws:
+            yield from _meters_of(pool, draws[pool.name])
 
 
-def _meters_of(pool: Pool, charged: dict[str, Decimal], windowed: bool) -> Iterator[MeterPlan]:
+def _meters_of(pool: Pool, draws: list[_Draw]) -> Iterator[MeterPlan]:
     def meter(name: str, limit: int, period: int, burst: float, in_windows: bool) -> MeterPlan:
-        needed = round(float(charged[name] * period / limit), 6)
-        paced = (math.ceil(needed / max(burst, 0.001)) - 1) * burst if in_windows else needed - burst
+        paced = charged = needed = 0.0
+        for start, charged in _backlogs(draws, name):
+            if (needed := round(charged * period / limit, 6)) > burst:
+                waited = (math.ceil(needed / burst) - 1) * burst if in_windows else needed - burst
+                paced = max(paced, start + waited)
         return MeterPlan(
             allowance=pool.name,
             meter=name,
             limit=limit,
             period_seconds=period,
             burst_seconds=burst,
-            charged=round(float(charged[name]), 3),
+            charged=round(charged, 3),
             floor_seconds=round(needed, 3) if period == MINUTE else 0,
             # A day's limit can end a run, but does not pace it.
-            paced_seconds=0 if period == DAY else round(max(0, paced), 3),
+            paced_seconds=0 if period == DAY else round(paced, 3),
         )
 
+    windowed = any(draw.group.rules.fixed_windows for draw in draws)
     for name in DIMENSIONS:
         if limit := getattr(pool.limits, f"{name}_per_minute"):
             yield meter(name, limit, MINUTE, pool.limits.burst_seconds, windowed)

@@ -33,7 +33,7 @@ def _rows(facts: KeyFacts) -> Iterator[tuple[str, str]]:
     if facts.shares_with:
         yield "Shared", f"with {', '.join(facts.shares_with)}: together they are no faster than one"
     if facts.held_to:
-        yield "Held to", ", ".join(_figure(name, limit) for name, limit in facts.held_to.items())
+        yield "Held to", ", ".join(figure(name, limit) for name, limit in facts.held_to.items())
     for index, model in enumerate(facts.models):
         yield "" if index else "Limits", f"{model.model}: {_limits(model)}"
 
@@ -43,9 +43,9 @@ def _limits(model: ModelLimits) -> str:
     for name, limit in (model.stated | model.found).items():
         stated = model.stated.get(name, limit)
         source = "config" if name not in model.found else "provider"
-        parts.append(f"{_figure(name, limit)} ({source}{f', but the config says {stated:,}' * (stated != limit)})")
+        parts.append(f"{figure(name, limit)} ({source}{f', but the config says {stated:,}' * (stated != limit)})")
     return ", ".join(parts) or "not known yet"
 
 
-def _figure(name: str, limit: int) -> str:
+def figure(name: str, limit: int) -> str:
     return f"{limit:,} {name.replace('max_in_flight', 'calls at once').replace('_per_', ' a ').replace('_', ' ')}"

@@ -22,7 +22,7 @@ def plan_view(plan: Plan) -> RenderableType:
     assumed = ([a.name, words.assumed_value(a), words.origin(a)] for a in shown)  # the four costs have their own rows
     return Group(
         title,
-        _table(["assumption", "value", "from"], "<><", assumed),
+        table(["assumption", "value", "from"], "<><", assumed),
         "",
         _laid_out({"Levers": list(_levers(plan)), **_four_costs(plan), **_headline(plan)}),
     )
@@ -38,7 +38,7 @@ def ledger_view(lines: Iterable[TurnLine]) -> RenderableType:
     for names, track in groupby(lines, key=lambda line: (line.arm, line.track)):
         heading = " ".join(filter(None, names)) or "One conversation"
         parts += [Text(f"{one_line(heading)}: tokens for each call", "bold")]
-        parts += [_table(words.LEDGER_HEADINGS, "><>>>>>>>", map(words.ledger_cells, track)), ""]
+        parts += [table(words.LEDGER_HEADINGS, "><>>>>>>>", map(words.ledger_cells, track)), ""]
     return Group(*parts)
 
 
@@ -55,7 +55,7 @@ def _laid_out(sections: Sections) -> Table:
 def _headline(plan: Plan) -> Sections:
     time = f"{words.time_or_unknown(plan.wall_seconds)} expected; floor {words.time_or_unknown(plan.floor_seconds)}"
     return {
-        "Cost": [Text(words.bill(plan), "bold"), _table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan))],
+        "Cost": [Text(words.bill(plan), "bold"), table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan))],
         "Time": [Text("unknown" if plan.binding is None else time, "bold"), *map(one_line, words.time_sentences(plan))],
         "Notices": [Text(one_line(notice), "yellow") for notice in plan.notices],
     }
@@ -63,11 +63,11 @@ def _headline(plan: Plan) -> Sections:
 
 def _levers(plan: Plan) -> Iterator[RenderableType]:
     if plan.levers:
-        table = _table(words.LEVER_HEADINGS, "<>>", ())
+        listed = table(words.LEVER_HEADINGS, "<>>", ())
         for lever in plan.levers:
             change, *savings = map(one_line, words.lever_cells(lever))
-            table.add_row(Group(change, Padding.indent(Text(one_line(lever.catch), "dim"), 2)), *savings)
-        yield table
+            listed.add_row(Group(change, Padding.indent(Text(one_line(lever.catch), "dim"), 2)), *savings)
+        yield listed
 
 
 def _four_costs(plan: Plan) -> Sections:
@@ -76,14 +76,14 @@ def _four_costs(plan: Plan) -> Sections:
     sentences = words.cost_sentences(plan, plan.costs)
     sections: Sections = {label: [*map(one_line, lines)] for label, lines in sentences.items()}
     if plan.costs.cadence:
-        sections["Month"].append(_table(words.CADENCE_HEADINGS, "<>>><", words.cadence_rows(plan.costs)))
+        sections["Month"].append(table(words.CADENCE_HEADINGS, "<>>><", words.cadence_rows(plan.costs)))
     return sections
 
 
-def _table(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
+def table(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Table:
+    grid = Table(box=None, pad_edge=False, header_style="dim")
     for heading, side in zip(headings, sides, strict=True):
-        table.add_column(heading, justify="left" if side == "<" else "right", no_wrap=side == ">", overflow="fold")
+        grid.add_column(heading, justify="left" if side == "<" else "right", no_wrap=side == ">", overflow="fold")
     for row in rows:
-        table.add_row(*map(one_line, row))
-    return table
+        grid.add_row(*map(one_line, row))
+    return grid

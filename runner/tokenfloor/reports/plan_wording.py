@@ -30,6 +30,20 @@ def bill(plan: Plan) -> str:
     return f"{dollars(plan.cost_usd)}, between {dollars(plan.cost_low_usd)} and {dollars(plan.cost_high_usd)}"
 
 
+def in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
+    """What a run says before it spends."""
+    time = f"at least {duration(plan.least_wall_seconds)}"
+    if plan.wall_seconds is not None:
+        time = f"about {duration(plan.wall_seconds)} (floor {time_or_unknown(plan.floor_seconds)})"
+    cost = "cost unknown" if plan.cost_usd is None else f"about {bill(plan)}"
+    yield f"Plan: {size(plan)}; {cost}; {time}."
+    if not plan.calibrated_from:
+        yield "No earlier run calibrates it, so the size of replies is a guess."
+    if max_cost_usd and plan.cost_usd and plan.cost_usd > max_cost_usd:
+        yield "That is more than --max-cost, so the run is likely to stop before its end."
+    yield from plan.notices
+
+
 def role_rows(plan: Plan) -> Iterator[Cells]:
     for name, role in plan.roles.items():
         if role.calls:

@@ -18,7 +18,7 @@ from tokenfloor.runs.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
 
-MOST_TRIED = 5  # runs of the suite's name, newest first
+MOST_TRIED = 20  # runs of the suite's name, newest first
 SAMPLED_CALLS = 4_000
 FEWEST_SAMPLED = 8  # conversations, in each arm
 _OPENING_BYTES = 4_096  # of a head file, which hold the run's date and its suite's name
@@ -39,8 +39,8 @@ def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, 
 
 
 def calibration_from(archive: Archive, config: Config) -> Calibration | None:
-    """None when it finished no conversation on a model that the config still has."""
-    if archive.summary.imported or not (played := _sample(archive)):
+    """None when it played no conversation to its end on a model that the config still has."""
+    if archive.summary.imported or archive.manifest.suite.recorded or not (played := _sample(archive)):
         return None
     models = {name: model.name for name, model in archive.manifest.models.items()}
     found = calibrate(archive.manifest.suite, models, archive.summary, played, config)

@@ -1,19 +1,24 @@
 """`keys`: allowances, who shares them, and what another would buy."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, ConfigPath, examples
+from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.core.key_facts import KeyFacts
 
+MOST_MINUTES = 1_000_000
+
 app = typer.Typer()
 keys = typer.Typer(
     help="Show allowances, who shares them, and what another would buy.",
-    epilog=examples("keys list", "keys probe"),
+    epilog=examples("keys list", "keys probe", "keys what-if suite.yaml"),
     rich_markup_mode=None,
 )
 app.add_typer(keys, name="keys")
@@ -45,6 +50,39 @@ def probe(
     facts = probe_keys(load_config(config_path), names or [], model, output.warn)
     _print(facts, as_json)
     raise typer.Exit(3 if any(key.probe and key.probe.error for key in facts) else 0)
+
+
+@keys.command("what-if", epilog=examples("keys what-if nightly", "keys what-if suite.yaml --minutes 10"))
+def what_if(
+    name: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run's id, the folder of its archive, or a suite's file.")
+    ],
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="Say what allowance finishes in this time.")
+    ] = None,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a separate key, a higher limit or caching would buy. It calls no model."""
+    from tokenfloor.local.lookup import archive_named
+    from tokenfloor.reports.what_if import what_if_view
+    from tokenfloor.runs.what_if import what_if_for_run, what_if_for_suite
+    from tokenfloor.spec.config import load_config
+    from tokenfloor.spec.suite import load_suite
+
+    if minutes is not None and not 0 < minutes <= MOST_MINUTES:
+        raise InputError(f"--minutes must be above 0, and at most {MOST_MINUTES:,}")
+    config = load_config(config_path)
+    if archive := archive_named(name):
+        answer = what_if_for_run(archive, config, minutes)
+    elif name.endswith((".yaml", ".yml")) or os.path.isfile(name):  # noqa: PTH113 (Path raises on a long name)
+        answer = what_if_for_suite(load_suite(Path(name), config), config, minutes)
+    else:
+        raise InputError(f"{name!r} is neither a suite's file nor a run that has ended. `tokenfloor runs` lists them.")
+    if as_json:
+        output.document(answer.model_dump(mode="json"))
+    else:
+        output.show(what_if_view(answer))
 
 
 def _print(facts: "list[KeyFacts]", as_json: bool) -> None:
