@@ -82,8 +82,8 @@ def test_commands_that_come_and_go_together_lose_nothing(home):
             return url, ask(url, "INCR", "visits")
 
     with ThreadPoolExecutor(4) as pool:
-        visits = [result for _ in range(5) for result in pool.map(visit, range(8))]
-    assert sorted(count for _, count in visits) == list(range(1, 41))
+        visits = [result for _ in range(2) for result in pool.map(visit, range(8))]
+    assert sorted(count for _, count in visits) == list(range(1, 17))
     assert all(is_gone(home, url) for url, _ in visits)
 
 

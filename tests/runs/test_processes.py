@@ -9,7 +9,11 @@ import pytest
 from tests.support import wait_until
 from tests.support.books import assert_books_agree, leaked_keys
 from tests.support.project import SECRET, Project, config_for, suite_of
+from tokenfloor import api
+from tokenfloor.allowance.scripts import LOOK
 from tokenfloor.sandbox import Hang
+from tokenfloor.store.connection import connected
+from tokenfloor.store.run import RunStore
 
 CASES, TURNS = 12, 4
 
@@ -85,15 +89,16 @@ def test_ctrl_c_during_start_up_then_once_then_twice(project, provider, home):
     assert_books_agree(project.archive(), provider)
 
 
-def test_the_group_is_killed_and_of_two_resumes_one_plays(project, provider, redis_url):
+def test_the_group_is_killed_and_of_two_resumes_one_plays(project, provider, redis_url, monkeypatch):
+    monkeypatch.setenv("SANDBOX_KEY", SECRET)
     all_held = hold_third_turns(provider)
     command = project.start_run()
     all_held()
     command.signal_group(signal.SIGKILL)
 
     resumes = [project.start_resume(), project.start_resume()]
-    again = project.run()
-    assert (again.status, "is in use" in again.stderr) == (2, True)
+    with pytest.raises(api.InputError, match="is in use"):
+        api.run(project.folder / "suite.yaml", run_id="trial", config=project.folder / "tokenfloor.yaml")
     for resume in resumes:
         if resume.wait().status == 2:
             assert "still running" in resume.stderr
@@ -117,7 +122,12 @@ def test_workers_record_their_calls_in_flight_and_leave_when_the_command_is_kill
     assert_books_agree(project.archive(), provider)
 
 
-def test_a_killed_worker_is_replaced_and_only_its_calls_in_flight_are_sent_again(project, provider, redis_url):
+async def test_a_killed_workers_places_come_back_and_only_its_calls_in_flight_are_sent_again(
+    project, provider, redis_url
+):
+    """It dies holding every place in flight, so nothing can be sent until they are back."""
+    key = {"limits": {"max_in_flight": CASES}}
+    project.write(config_for(provider, key=key, redis_url=redis_url, lease_seconds=1.5))
     all_held = hold_third_turns(provider)
     command = project.start_run()
     all_held()
@@ -125,22 +135,19 @@ def test_a_killed_worker_is_replaced_and_only_its_calls_in_flight_are_sent_again
     assert_finished(command, project, provider)
     assert len(provider.books.calls) == CASES * TURNS + CASES
     assert leaked_keys(redis_url) == []
+    async with connected(redis_url) as db:
+        (account,) = {name[2] for name, _, _ in await RunStore(db, "trial").draws()}
+        assert (await LOOK(db, accounts=[account]))[account]["all"]["in_flight"] == 0
 
 
-@pytest.mark.parametrize("woken", [True, False])
-def test_a_frozen_worker_loses_its_conversations_and_holds_nothing_up(project, provider, redis_url, woken):
+def test_a_frozen_worker_loses_its_conversations_and_holds_nothing_up(project, provider, redis_url):
+    """One that wakes is in tests/faults."""
     project.write(config_for(provider, redis_url=redis_url, lease_seconds=1.5))
     all_held = hold_third_turns(provider, 0.5)
     command = project.start_run(workers=2)
     all_held()
-    frozen = command.workers()[0]
-    os.kill(frozen, signal.SIGSTOP)
-    if woken:
-        wait_until(lambda: len({call.body_hash for call in provider.books.answered}) == CASES * TURNS)
-        os.kill(frozen, signal.SIGCONT)
+    os.kill(command.workers()[0], signal.SIGSTOP)
     assert_finished(command, project, provider, most_paid_twice=CASES)
-    if woken:
-        assert_books_agree(project.archive(), provider)
     assert leaked_keys(redis_url) == []
 
 

@@ -10,7 +10,7 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import archive
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.standing import has_settled
+from tokenfloor.runs.standing import has_settled, status_of
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
@@ -57,7 +57,7 @@ async def follow(
                 return summary
             if time.monotonic() - shown_at >= watcher.interval_seconds:
                 shown_at = time.monotonic()
-                watcher.show(await summarise(store, manifest, with_problems=False))
+                watcher.show(await status_of(store, manifest, with_problems=False))
         except UNREACHABLE:
             if reachable:
                 watcher.say("Redis is unreachable. Nothing is sent until it is back.")

@@ -45,7 +45,7 @@ class Offer(Record):
 
     def holding_for(self, manifest: Manifest, revision: str | None = None) -> Holding | None:
         """None for a run that needs none. Raises Unserved. Nothing that the manifest says of itself is believed."""
-        if fault := next(self._model_faults(manifest), None):
+        if fault := next(self._faults(manifest), None):
             raise Unserved(fault)
         needs = Needs.of(manifest.suite, manifest.python)
         if not needs.beyond(Grant()) and not manifest.code and not revision:
@@ -69,9 +69,11 @@ class Offer(Record):
             return str(error)
         return None
 
-    def _model_faults(self, manifest: Manifest) -> Iterator[str]:
+    def _faults(self, manifest: Manifest) -> Iterator[str]:
         if self.version != _version():
             yield f"has tokenfloor {self.version}, and this is {_version()}"
+        if manifest.suite.recorded:  # such a suite leaves its agent's models and its checks out of what it names
+            yield "plays conversations, and does not grade recorded ones"
         called = manifest.suite.all_model_names()
         for name in dict.fromkeys([*called, *manifest.models]):
             ours, theirs = self.models.get(name), manifest.models.get(name)

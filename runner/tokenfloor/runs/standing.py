@@ -8,10 +8,12 @@ from decimal import Decimal
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.summary import Summary
 from tokenfloor.runs import code, submit
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, remove_queue
+from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import Needs
 from tokenfloor.spec.suite import Suite
@@ -76,6 +78,16 @@ async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOpt
         await store.set_cap(Decimal(str(options.max_cost_usd)))
     await submit.start(store, manifest, queue, priority)
     await store.db.publish(keys.news(queue), RUN_OPENED)
+
+
+async def status_of(store: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
+    """Its summary, which says why when no standing worker is left that can serve it."""
+    summary = await summarise(store, manifest, with_problems)
+    if summary.state != "running" or await store.queue() != STANDING_QUEUE:
+        return summary
+    if not (why := why_unserved(await standing_workers(store.db), manifest)):
+        return summary
+    return summary.model_copy(update={"reason": why, "binding": "workers", "seconds_left": None})
 
 
 async def cancel(store: RunStore, reason: str = "") -> bool:

@@ -38,6 +38,8 @@ class Grant(Spec):
     commands: list[Annotated[list[Text], Field(min_length=1)]] = Field(default=[])
     urls: list[WebAddress] = Field(default=[])
     """Addresses of agents and tools."""
+    env: list[Text] = Field(default=[])
+    """Variables of the worker's that a suite may send to those addresses, in `headers`."""
     replay: list[Annotated[Text, AfterValidator(_inside)]] = Field(default=[])
     """Folders in `folder` that cassettes may be read from."""
     record: list[Annotated[Text, AfterValidator(_inside)]] = Field(default=[])
@@ -49,19 +51,22 @@ class Needs:
     python: tuple[str, ...]
     commands: tuple[list[str], ...]
     urls: tuple[str, ...]
+    env: tuple[str, ...]
     cassettes: str | None  # their folder
     records: bool
 
     @classmethod
     def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "Needs":
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
-        urls = (url for agent in agents for url in (agent.url, *(tool.url for tool in agent.tools)))
+        callers = [*agents, *(tool for agent in agents for tool in agent.tools)]
+        headers = [value for caller in callers for value in getattr(caller, "headers", {}).values()]
         mode = cassettes.mode if cassettes else "live"
         folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
         return cls(
             python=tuple(dict.fromkeys([*suite.python_targets(), *more_python])),
             commands=tuple(agent.command for agent in agents if agent.command),
-            urls=tuple(dict.fromkeys(filter(None, urls))),
+            urls=tuple(dict.fromkeys(caller.url for caller in callers if caller.url)),
+            env=tuple(dict.fromkeys(value.env for value in headers if not isinstance(value, str))),
             cassettes=None if mode == "live" else folder,
             records=mode not in ("live", "replay"),
         )
@@ -78,6 +83,7 @@ class Needs:
         yield from (f"call {target}" for target in self.python if target not in grant.python)
         yield from (f"run `{shlex.join(command)}`" for command in self.commands if command not in grant.commands)
         yield from (f"post to {url}" for url in self.urls if url not in grant.urls)
+        yield from (f"send the variable {name}" for name in self.env if name not in grant.env)
         folders = grant.record if self.records else grant.record + grant.replay
         if self.cassettes and not any(_is_within(self.cassettes, folder) for folder in folders):
             yield f"{'record' if self.records else 'replay'} cassettes in {posixpath.normpath(self.cassettes)}"

@@ -18,7 +18,6 @@ from tokenfloor.runs import standing
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.submit import check_run_id, new_run_id
-from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
@@ -125,14 +124,14 @@ class _Api:
             manifest = await standing.hand_over(
                 self._db, suite, self._config, run_id, asked, code_at_hand=False, revision=asked.revision
             )
-        return await summarise(RunStore(self._db, run_id), manifest)
+        return await standing.status_of(RunStore(self._db, run_id), manifest)
 
     async def runs(self, asked: Page) -> RunList:
         """List runs."""
         glances, summaries = (await survey(self._db))[asked.start :], []
         for store in (RunStore(self._db, glance.run_id) for glance in glances[:PAGE_ROWS]):
             if manifest := await store.manifest():
-                summaries.append(await summarise(store, manifest, with_problems=False))
+                summaries.append(await standing.status_of(store, manifest, with_problems=False))
         return RunList(runs=summaries, more=len(glances) > PAGE_ROWS)
 
     async def status(self, asked: Patience, run_id: str) -> Summary:
@@ -141,7 +140,7 @@ class _Api:
         if asked.wait:
             await over_within(store, asked.wait)
         if manifest := await store.manifest():
-            return await summarise(store, manifest)
+            return await standing.status_of(store, manifest)
         return (await open_run(self._db, run_id)).summary
 
     async def cancel(self, _: Nothing, run_id: str) -> Summary:
@@ -157,7 +156,7 @@ class _Api:
         if (manifest := await store.manifest()) is None:
             raise standing.Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
         await standing.hand_over_again(store, manifest, asked)
-        return await summarise(store, manifest)
+        return await standing.status_of(store, manifest)
 
     async def conversations(self, asked: ConversationPage, run_id: str) -> ConversationList:
         """List a run's conversations."""

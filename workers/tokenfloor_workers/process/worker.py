@@ -59,7 +59,7 @@ class Worker:
     async def serve(self) -> None:
         await self._post.take_stock()
         self._rq.register_birth()  # type: ignore[no-untyped-call]
-        threading.Thread(target=self._rq.take_jobs, daemon=True).start()
+        (taking := threading.Thread(target=self._rq.take_jobs, daemon=True)).start()
         log.info("Worker %s plays up to %d conversations at once", self._name, self._post.capacity)
         standing = (self._listen(self._lanes), self._post.follow_the_code()) if self._lanes else ()
         chores = [asyncio.create_task(chore) for chore in (*standing, self._stay_alive(), self._tick())]
@@ -73,12 +73,16 @@ class Worker:
         for task in (*chores, *self._jobs):
             task.cancel()
         await asyncio.gather(*chores, *self._jobs, return_exceptions=True)
-        for run in self._runs.values():
-            await run.close()
+        for run_id in list(self._runs):
+            await self._close(run_id)
         await self._gateway.close()
         with suppress(*UNREACHABLE):
             await self._post.leave()
         await asyncio.to_thread(self._rq.teardown)
+        if self._lanes:  # without them the thread is blocked on Redis, and `run` would wait a second for it
+            self._lanes.wake()
+            await asyncio.to_thread(taking.join, 1)
+            self._queue.connection.close()
         for task in ended:
             task.result()
 
@@ -118,7 +122,10 @@ class Worker:
 
     async def _close(self, run_id: str) -> None:
         """It is forgotten last: if this is cancelled, `serve` still finds it, and ends its children."""
-        await self._runs[run_id].close()
+        await (run := self._runs[run_id]).close()
+        with suppress(*UNREACHABLE):
+            if self._lanes and await run.store.state() != "running":
+                await asyncio.to_thread(clear_queue, self._db.url, run_id)
         del self._runs[run_id]
 
     async def _stay_alive(self) -> None:
@@ -156,9 +163,6 @@ class Worker:
     async def _close_all_but(self, open_ids: set[str]) -> None:
         async with self._opening:
             for run_id in self._runs.keys() - open_ids - set(self._jobs.values()):
-                if self._lanes and await self._runs[run_id].store.state() != "running":
-                    with suppress(*UNREACHABLE):
-                        await asyncio.to_thread(clear_queue, self._db.url, run_id)
                 await self._close(run_id)
 
     async def _advance_alone(self, runs: list[OpenRun]) -> None:
@@ -188,4 +192,6 @@ class Worker:
         """Returns how many conversations it released."""
         step = await scheduler.advance(run.store, run.manifest, self._queue, room)
         run.closing = step.closing
+        if step.state != "running":
+            self._tick_now.set()
         return len(step.released)

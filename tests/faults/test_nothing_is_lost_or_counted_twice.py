@@ -1,0 +1,15 @@
+"""The scenario of benchmarks/faults.py, with time scaled down."""
+
+import importlib
+import sys
+from pathlib import Path
+
+
+def test_through_kills_a_freeze_two_outages_and_a_closed_terminal(shared, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    faults = importlib.import_module("faults")
+    scale = faults.Scale(lease_seconds=1.5, outage_seconds=3, kills=3, speed=20, scenarios=12, turns=10)
+    found = faults.go_through_faults(scale)
+    assert found.broken == [], found
+    assert len(found.moved_after_kill) == 3 and found.calls > 12 * 10 * 4
