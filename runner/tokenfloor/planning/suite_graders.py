@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokenfloor.planning.suite_calls import Calls, Moment, Odds
 from tokenfloor.planning.suite_cast import Cast
@@ -35,9 +36,11 @@ class Judging:
             yield self._ask(moment.ends, self._on_the_whole, unmarked, VERDICT, serial=True)
 
     def _ask(self, odds: Odds, question: Amount, unmarked: float, step: str, serial: bool) -> Calls:
-        voice, passing = self._voice, question.tokens + unmarked
-        odds = odds.and_(Odds(voice.asks, voice.asks, voice.asks))
-        return Calls(voice, odds, 1, question, self._shown, voice.output_tokens, self._stored, 0, passing, step, serial)
+        voice, asks = self._voice, self._voice.asks
+        calls = Calls(voice, odds, asks, question * asks, self._shown * asks, voice.output_tokens, self._stored)
+        # A question that is asked again finds the turns in the cache, and its own words never.
+        last, passing = self._shown.tokens + question.tokens * asks, (question.tokens + unmarked) * asks
+        return replace(calls, last_tokens=last, passing_tokens=passing, step=step, serial=serial)
 
 
 class Evaluating:

@@ -1,0 +1,113 @@
+"""Plans against real runs on the sandbox provider."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from tests.planning.suites import JUDGE, assumed, config_of, desk, plan_of, respond
+from tests.support import RedisServer
+from tests.support.in_process import play
+from tests.support.project import Project
+from tokenfloor.cli.commands.keys import what_if
+from tokenfloor.reports.plan_wording import in_brief
+from tokenfloor.runs import earlier
+from tokenfloor.runs.archive import Archive, folder_of
+from tokenfloor.runs.planned import seconds_left
+from tokenfloor.sandbox import Settings, serve_in_thread
+
+GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
+
+
+@pytest.mark.parametrize(("provider", "fields"), [("openai", {}), ("anthropic", {}), ("anthropic", GRADED)])
+async def test_one_run_plans_a_larger_and_longer_one_within_three_percent(redis_url, sandbox, provider, fields):
+    def config():
+        return config_of(sandbox(respond=respond, bytes_per_token=3), provider)
+
+    first = await play(redis_url, config(), desk(2, 3, **fields), run_id="first")
+    second = await play(redis_url, config(), desk(3, 6, **fields), run_id="second")
+
+    plan, spent = second.manifest.plan, second.summary
+    assert (first.manifest.plan.calibrated_from, plan.calibrated_from) == (None, "first")
+    assert plan.usage.calls == spent.usage.calls
+    assert float(plan.cost_usd / spent.cost_usd) == pytest.approx(1, abs=0.03)
+    for role, spend in spent.roles.items():
+        assert plan.roles[role].input_tokens == pytest.approx(spend.input_tokens, rel=0.03)
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        RedisServer(durable=False) as redis,
+        serve_in_thread(Settings(respond=respond, tokens_per_minute=900_000, caching=False)) as sandbox,
+    ):
+        patch.setenv("TOKENFLOOR_HOME", str(tmp_path_factory.mktemp("played")))
+        return asyncio.run(play(redis.url, config_of(sandbox), desk(2, 2), run_id="old"))
+
+
+@pytest.fixture
+def archived(played):
+    def copy(run_id, year):
+        folder = shutil.copytree(played.folder, folder_of(run_id))
+        head = (folder / "run.json").read_text().replace('"old"', f'"{run_id}"')
+        (folder / "run.json").write_text(head.replace(f'"{played.summary.created_at.year}-', f'"{year}-'))
+        return folder
+
+    return copy
+
+
+def test_the_newest_run_gives_sizes_limits_and_the_caches_record(archived):
+    archived("newer", 2002)
+    archived("older", 2001)
+    plan = plan_of(desk(), config=config_of())
+
+    found = [assumed(plan, name) for name in ("agent.calls_per_turn", "main.tokens_per_minute", "agent.cache_hit_rate")]
+    assert [(each.value, each.source, each.detail) for each in found] == [(n, "run", "newer") for n in (2, 900_000, 0)]
+    assert "calibrated by run newer" in next(in_brief(plan))
+
+
+@pytest.mark.parametrize("name", ["run.json", "outcomes.jsonl", "scenarios.jsonl", "transcripts.jsonl", "ledger.jsonl"])
+def test_a_damaged_archive_is_passed_over(archived, name):
+    archived("sound", 2001)
+    damaged = archived("damaged", 2002) / name
+    damaged.write_bytes(damaged.read_bytes()[:-20])
+    (archived("empty", 2003) / "run.json").write_bytes(b"")
+    plan = plan_of(desk())
+
+    assert plan.calibrated_from == "sound"
+    assert plan.notices == ("Run damaged does not calibrate this plan: its archive is damaged.",)
+
+
+def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):
+    archived("old", 2001)
+    namesake, moved = desk(1), config_of()
+    namesake["scenarios"][0]["id"] = "another"
+    for model in moved["models"].values():
+        model["name"] += "-2"
+
+    assert plan_of(namesake).calibrated_from is None
+    assert plan_of(desk(), config=moved).calibrated_from is None
+    monkeypatch.setattr(earlier, "Archive", lambda folder: pytest.fail("another suite's archive was read whole"))
+    assert plan_of(desk(name="other")).calibrated_from is None
+
+
+def test_the_plan_tells_the_time_left_until_the_pace_does(archived):
+    summary = Archive(archived("old", 2001)).summary
+    plan = plan_of(desk(400), config=config_of())
+    begun = summary.model_copy(update={"state": "running", "wall_seconds": 10, "floor_seconds": 70})
+
+    assert seconds_left(begun, plan) == plan.wall_seconds - 10
+    assert seconds_left(begun.model_copy(update={"seconds_left": 5}), plan) == round(plan.floor_seconds - 70, 1)
+    assert seconds_left(summary, plan) is None
+
+
+def test_what_if_for_a_run_says_that_caching_would_save_money(archived, tmp_path, capsys):
+    archived("old", 2001)
+    Project(tmp_path, config_of())
+    what_if("old", 0.001, tmp_path / "tokenfloor.yaml")
+
+    shown = capsys.readouterr().out
+    assert "calibrated by run old, which took" in shown
+    assert "It would save money, and no time." in shown
+    assert "No allowance finishes in 0.1 s" in shown
