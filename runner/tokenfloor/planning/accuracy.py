@@ -1,0 +1,196 @@
+"""How wrong frozen plans were. This is what `plan --accuracy --json` prints."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from itertools import islice
+from statistics import median
+from typing import Literal, NamedTuple, Protocol, get_args
+
+from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.plan import Basis, Plan
+from tokenfloor.core.record import Record
+from tokenfloor.core.results import Transcript
+from tokenfloor.core.summary import Calls, RoleSpend, Summary
+from tokenfloor.core.usage import ROLES, Role, Usage
+from tokenfloor.planning.accuracy_text import Content, content_of
+from tokenfloor.store.manifest import Manifest
+
+Measure = Literal["cost_usd", "input_tokens", "output_tokens", "wall_seconds"]
+Length = Literal["short", "long", "very long"]
+Figures = dict[Measure, Decimal | float | None]
+Reason = Literal["no_plan", "incomplete", "estimated_usage", "unreadable"]
+
+LONG_TOKENS, VERY_LONG_TOKENS = 2_000, 20_000  # in the agent's mean prompt
+MOST_TRANSCRIPTS = 200
+MOST_ESTIMATED = 0.001  # of a run's tokens; less cannot move an error that is shown to a tenth of a percent
+
+_NO_SPEND = RoleSpend(cost_usd=Decimal(0))
+
+
+class ArchivedRun(Protocol):
+    manifest: Manifest
+    summary: Summary
+
+    def transcripts(self) -> Iterable[Transcript]: ...
+
+    def ledger(self) -> Iterable[LedgerRow]: ...
+
+
+class Pair(Record):
+    planned: float
+    actual: float
+
+
+Pairs = dict[Measure, Pair]  # a measure is missing where either side is unknown
+
+
+class Scored(Record):
+    run_id: str
+    basis: Basis
+    calibrated_from: str | None
+    content: Content
+    length: Length
+    whole: Pairs
+    roles: dict[Role, Pairs]
+
+
+class LeftOut(Record):
+    run_id: str
+    reason: Reason
+
+
+class Errors(Record):
+    """An error is (planned - actual) / actual, so a plan that was too low is below zero."""
+
+    runs: int
+    median: float  # of the errors' sizes
+    worst: float
+    worst_run: str
+    aggregate: float  # of the sums, in which misses cancel
+
+
+Measures = dict[Measure, Errors]
+
+
+class Cohort(Record):
+    """Plans that were made in the same way."""
+
+    basis: Basis
+    calibrated: bool
+    runs: int
+    whole: Measures
+    by_role: dict[Role, Measures]
+    by_content: dict[Content, Measures]
+    by_length: dict[Length, Measures]
+
+
+class Accuracy(Record):
+    cohorts: tuple[Cohort, ...]
+    runs: tuple[Scored, ...]
+    left_out: tuple[LeftOut, ...]
+
+
+class _Miss(NamedTuple):
+    error: float
+    run_id: str
+
+
+def score(run: ArchivedRun) -> Scored | LeftOut:
+    manifest, summary = run.manifest, run.summary
+    if (plan := manifest.plan) is None or summary.imported:
+        return LeftOut(run_id=manifest.run_id, reason="no_plan")
+    if not summary.complete:
+        return LeftOut(run_id=manifest.run_id, reason="incomplete")
+    if sum(_tokens(row.usage) for row in run.ledger() if row.estimated) > MOST_ESTIMATED * _tokens(summary.usage):
+        return LeftOut(run_id=manifest.run_id, reason="estimated_usage")
+    return Scored(
+        run_id=manifest.run_id,
+        basis=plan.basis,
+        calibrated_from=plan.calibrated_from,
+        content=content_of(islice(run.transcripts(), MOST_TRANSCRIPTS), manifest.suite.agent.system),
+        length=_length(summary.roles.get("agent", _NO_SPEND)),
+        whole=_pairs(_figures_of_whole(plan), _figures_of_whole(summary)),
+        roles={
+            role: _pairs(*(_figures_of_role(side.roles.get(role, _NO_SPEND)) for side in (plan, summary)))
+            for role in ROLES
+        },
+    )
+
+
+def accuracy(results: Sequence[Scored | LeftOut]) -> Accuracy:
+    scored = tuple(result for result in results if isinstance(result, Scored))
+    cohorts = [
+        _cohort(basis, calibrated, runs)
+        for basis in get_args(Basis)
+        for calibrated in (False, True)
+        if (runs := [run for run in scored if run.basis == basis and bool(run.calibrated_from) == calibrated])
+    ]
+    left_out = tuple(result for result in results if isinstance(result, LeftOut))
+    return Accuracy(cohorts=tuple(cohorts), runs=scored, left_out=left_out)
+
+
+def errors_of(pairs: Mapping[str, Pair]) -> Errors | None:
+    """By run. What was planned and never used has no error of its own, and counts in the aggregate."""
+    misses = [_Miss(pair.planned / pair.actual - 1, run_id) for run_id, pair in pairs.items() if pair.actual]
+    if not misses:
+        return None
+    worst = max(misses, key=lambda miss: abs(miss.error))
+    return Errors(
+        runs=len(misses),
+        median=median(abs(miss.error) for miss in misses),
+        worst=worst.error,
+        worst_run=worst.run_id,
+        aggregate=sum(pair.planned for pair in pairs.values()) / sum(pair.actual for pair in pairs.values()) - 1,
+    )
+
+
+def _cohort(basis: Basis, calibrated: bool, runs: Sequence[Scored]) -> Cohort:
+    by_role = {role: _measures({run.run_id: run.roles[role] for run in runs}) for role in ROLES}
+    by_content = {c: _measures({r.run_id: r.whole for r in runs if r.content == c}) for c in get_args(Content)}
+    by_length = {n: _measures({r.run_id: r.whole for r in runs if r.length == n}) for n in get_args(Length)}
+    return Cohort(
+        basis=basis,
+        calibrated=calibrated,
+        runs=len(runs),
+        whole=_measures({run.run_id: run.whole for run in runs}),
+        by_role={role: found for role, found in by_role.items() if found},
+        by_content={content: found for content, found in by_content.items() if found},
+        by_length={length: found for length, found in by_length.items() if found},
+    )
+
+
+def _measures(runs: Mapping[str, Pairs]) -> Measures:
+    return {
+        measure: errors
+        for measure in get_args(Measure)
+        if (errors := errors_of({run_id: pairs[measure] for run_id, pairs in runs.items() if measure in pairs}))
+    }
+
+
+def _figures(usage: Calls, cost: Decimal | None) -> Figures:
+    return {"cost_usd": cost, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+
+
+def _figures_of_role(spend: RoleSpend) -> Figures:
+    return _figures(spend, spend.cost_usd)
+
+
+def _figures_of_whole(side: Plan | Summary) -> Figures:
+    return _figures(side.usage, side.cost_usd) | {"wall_seconds": side.wall_seconds}
+
+
+def _pairs(planned: Figures, actual: Figures) -> Pairs:
+    return {
+        measure: Pair(planned=float(expected), actual=float(found))
+        for measure, expected in planned.items()
+        if expected is not None and (found := actual[measure]) is not None
+    }
+
+
+def _tokens(usage: Usage) -> int:
+    return usage.input_tokens + usage.output_tokens
+
+
+def _length(agent: Calls) -> Length:
+    prompt = agent.input_tokens / max(1, agent.calls)
+    return "short" if prompt < LONG_TOKENS else "long" if prompt < VERY_LONG_TOKENS else "very long"
