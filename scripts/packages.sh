@@ -20,6 +20,16 @@ apt_install() {
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1"
 }
 
+# apt_unpack FOLDER PACKAGE. It needs no root, and starts none of the services that installing the package would.
+apt_unpack() (
+    echo "Unpacking the system's $2 package into $1."
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    trap 'rm -rf lists ./*.deb' EXIT
+    own=(-qq -o "Dir::State::Lists=$PWD/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o "APT::Sandbox::User=$(id -un)")
+    apt-get "${own[@]}" update || true  # one broken source need not be the one that has the package
+    apt-get "${own[@]}" download "$2" && dpkg-deb --extract "$2"_*.deb .
+)
+
 conda_program() { command -v micromamba || command -v mamba || command -v conda; }
 
 # conda_install FOLDER PACKAGE

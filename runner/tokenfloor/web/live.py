@@ -23,7 +23,7 @@ from tokenfloor.web.snapshot import RECENT_RUNS, Observer, Snapshot
 log = logging.getLogger(__name__)
 
 ARCHIVES_EVERY_SECONDS = 10
-SPANS = (60, 600)  # unless one is asked for, the shortest that shows the runs whole
+SPANS = (30, 60, 600)  # unless one is asked for, the shortest that shows the runs whole
 
 
 def add_live_page(app: web.Application, db: Database, observer: Observer) -> None:

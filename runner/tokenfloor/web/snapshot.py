@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import dataclass
 
 from redis.exceptions import RedisError
-from rq import Queue
 
 from tokenfloor.allowance.overview import Draw, Gauge, gauges
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.planned import seconds_left
+from tokenfloor.runs.queue import STANDING_QUEUE, lane_key
+from tokenfloor.runs.standing import status_of
 from tokenfloor.store import counters, roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
@@ -92,13 +92,15 @@ class Observer:
         unchanged = before and before.glance.created_at == glance.created_at and before.manifest
         if (manifest := unchanged or await store.manifest()) is None:
             return None
-        return SeenRun(glance, manifest, await summarise(store, manifest, with_problems=False), await store.draws())
+        summary = await status_of(store, manifest, with_problems=False)
+        if not summary.reason:  # a plan knows nothing of pauses, or of missing workers
+            summary = summary.model_copy(update={"seconds_left": seconds_left(summary, manifest.plan)})
+        return SeenRun(glance, manifest, summary, await store.draws())
 
     async def _load(self, queue: str, live: list[Glance]) -> QueueLoad:
-        waiting = [glance.waiting for glance in live if glance.queue == queue]
-        queued = await self._db.llen(Queue.redis_queue_namespace_prefix + queue) if waiting else 0
+        depths = [g.waiting + await self._db.llen(lane_key(queue, g.run_id)) for g in live if g.queue == queue]
         capacities = await roster.capacities(self._db, queue)
-        return QueueLoad(sum(waiting) + queued, len(capacities), sum(capacities))
+        return QueueLoad(sum(depths), len(capacities), sum(capacities))
 
 
 def _is_live(glance: Glance) -> bool:

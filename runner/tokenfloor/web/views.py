@@ -3,7 +3,6 @@
 from dataclasses import asdict
 
 from tokenfloor.allowance.overview import Gauge
-from tokenfloor.core.plan import Plan
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.pace import head_start, limit_in_words, what_bound
@@ -21,7 +20,7 @@ def overview(snapshot: Snapshot, window: Window, archived: list[Json]) -> Json:
     stopped = [view for view in runs if view["state"] != "running"] + [v for v in archived if v["id"] not in in_redis]
     stopped.sort(key=lambda view: view["created_at"], reverse=True)
     return {
-        "headline": _headline(running, stopped),
+        "headline": _headline(running),
         "depth": snapshot.depth,
         "playing": sum(seen.summary.conversations.playing for seen in snapshot.running),
         "workers": snapshot.workers,
@@ -37,11 +36,12 @@ def seen_run(seen: SeenRun, snapshot: Snapshot) -> Json:
     view = run(seen.manifest, seen.summary)
     if seen.summary.state != "running":
         return view
-    standing, unserved = seen.glance.queue == STANDING_QUEUE, False
-    if queue := snapshot.queues.get(seen.glance.queue):
-        unserved = not queue.workers
-    binding, sentence = _what_binds(seen.summary, standing, unserved)
-    left = None if unserved else _seconds_left(seen.summary, _plan(seen.manifest))
+    standing, left = seen.glance.queue == STANDING_QUEUE, seen.summary.seconds_left
+    binding, sentence = _what_binds(seen.summary)
+    if not standing and (own := snapshot.queues.get(seen.glance.queue)) and not own.workers:
+        binding, sentence = "workers", "Its command is starting workers."
+    elif binding in ("allowance", None) and (ahead := _ahead_of(seen, snapshot)):
+        sentence = f"It waits behind {ahead}, of a higher priority. {sentence if binding else ''}".strip()
     return view | {
         "binding": binding,
         "sentence": sentence,
@@ -53,7 +53,7 @@ def seen_run(seen: SeenRun, snapshot: Snapshot) -> Json:
 
 
 def run(manifest: Manifest, summary: Summary) -> Json:
-    plan, timed = _plan(manifest), not summary.imported
+    plan, timed = manifest.plan, not summary.imported
     wall, floor, cost = summary.wall_seconds, summary.floor_seconds, summary.cost_usd
     planned_wall, planned_floor, planned_cost = (
         (plan.wall_seconds, plan.floor_seconds, plan.cost_usd) if plan else [None] * 3
@@ -81,8 +81,14 @@ def run(manifest: Manifest, summary: Summary) -> Json:
     }
 
 
-def _plan(manifest: Manifest) -> Plan | None:
-    return getattr(manifest, "plan", None)
+def _ahead_of(seen: SeenRun, snapshot: Snapshot) -> str | None:
+    """The run of the highest priority above this one's that draws on one of its keys."""
+
+    def keys_of(run: SeenRun) -> set[str]:
+        return {key for model in run.manifest.models.values() for key in model.prices}
+
+    above = (other for other in snapshot.running if other.glance.priority > seen.glance.priority)
+    return next((other.glance.run_id for other in above if keys_of(other) & keys_of(seen)), None)
 
 
 def _against(seconds: float | None, planned: float | None) -> Json:
@@ -94,24 +100,17 @@ def _against(seconds: float | None, planned: float | None) -> Json:
     }
 
 
-def _seconds_left(summary: Summary, plan: Plan | None) -> float | None:
-    """By the plan, until the run has a pace of its own or has outlasted it."""
-    if summary.seconds_left is None and plan and plan.wall_seconds and plan.wall_seconds > summary.wall_seconds:
-        return plan.wall_seconds - summary.wall_seconds
-    return summary.seconds_left
-
-
 def _roughly(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     return f"{round(seconds / 60)} min" if seconds < 3570 else duration(seconds)
 
 
-def _what_binds(summary: Summary, standing: bool, unserved: bool) -> tuple[str | None, str]:
-    if unserved:
-        remedy = "start one with “tokenfloor worker”" if standing else "its command is starting new ones"
-        return "workers", f"No worker is alive to play it, so more allowance would not help: {remedy}."
-    if summary.reason or summary.binding == "provider_errors":
+def _what_binds(summary: Summary) -> tuple[str | None, str]:
+    paused = summary.reason.startswith("paused")  # a running run's other reason is that no worker can serve it
+    if summary.reason and not paused:
+        return "workers", "No living worker can play it: one that can would help, and more allowance would not."
+    if paused or summary.binding == "provider_errors":
         return "provider_errors", (
             "Pauses after the provider's errors set the pace: neither more workers nor more allowance would help."
         )
@@ -127,10 +126,9 @@ def _what_binds(summary: Summary, standing: bool, unserved: bool) -> tuple[str |
     return None, "No call has been answered yet, so it is too early to say what sets the pace."
 
 
-def _headline(running: list[Json], stopped: list[Json]) -> Json:
+def _headline(running: list[Json]) -> Json:
     if not running:
-        after = f"The latest run, {stopped[0]['id']}, is {stopped[0]['state']}. " if stopped else ""
-        return {"title": "Nothing is running", "sentence": f"{after}Any run on this Redis shows here as it starts."}
+        return {"title": "Nothing is running", "sentence": "Any run on this Redis shows here as it starts."}
     last = max(running, key=lambda view: float("inf") if view["seconds_left"] is None else view["seconds_left"])
     several = len(running) > 1
     if last["left"]:

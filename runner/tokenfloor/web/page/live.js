@@ -55,5 +55,6 @@ addEventListener("hashchange", ({ oldURL, newURL }) => {
   if (oldURL.split("?")[0] !== newURL.split("?")[0]) view.replaceChildren();
   refresh();
 });
+view.addEventListener("click", ({ target }) => document.getElementById(target.dataset.go)?.scrollIntoView());
 document.addEventListener("visibilitychange", refresh);
 refresh();

@@ -3,7 +3,7 @@ import { chart, roundUp } from "./chart.js";
 import { count, h, percent, pill } from "./dom.js";
 import { bindingPill, runCard, runLink } from "./run.js";
 
-const SPANS = { 60: "1 min", 600: "10 min", 3600: "1 h" };
+const SPANS = { 30: "30 s", 60: "1 min", 600: "10 min", 3600: "1 h" };
 
 const clock = (seconds, more) =>
   new Date(seconds * 1000).toLocaleString([], { hour: "numeric", minute: "2-digit", ...more });
@@ -17,7 +17,7 @@ function top({ headline, workers, capacity, depth, playing }) {
         headline.about && h("span.quiet", `For ${headline.about}, the last to end: `), headline.sentence)),
     h("dl.figures",
       figure("depth", "Queue depth", depth, "waiting"),
-      figure("playing", "Playing", playing, `room for ${count(capacity)}`),
+      figure("playing", "Playing", playing, capacity ? `room for ${count(capacity)}` : "now"),
       figure("workers", "Workers", workers, "alive")));
 }
 
@@ -49,17 +49,27 @@ function stoppedTable(runs) {
     h("tbody", runs.map(row))));
 }
 
+function waysToStart() {
+  const way = (command, does) => h("div", h("dt", h("code", `tokenfloor ${command}`)), h("dd", does));
+  return h("dl.card.ways",
+    way("run suite.yaml", "plays a suite on workers of its own"),
+    way("submit suite.yaml", "hands it to standing workers"),
+    way("init", "writes a config and a suite to start from"));
+}
+
 export function overviewPage(overview) {
   const { running, stopped, history } = overview;
+  const latest = !running.length && stopped[0];
   const span = ([seconds, name]) =>
     h("a", { href: `#/?seconds=${seconds}`, "aria-current": Number(seconds) === history.seconds && "true" }, name);
   return [
     top(overview),
+    latest ? runCard(latest, true) : !running.length && waysToStart(),
     h("div.spread.heading", h("h2", "Allowances and queue"), h("nav", { "aria-label": "Span" }, Object.entries(SPANS).map(span))),
     charts(overview),
     running.length > 0 && h("h2.heading", "Running"),
     ...running.map((run) => runCard(run, running.length > 1)),
-    stopped.length > 0 && h("h2.heading", "Earlier"),
+    stopped.length > 0 && h("h2.heading", "Recent runs"),
     stopped.length > 0 && stoppedTable(stopped),
   ];
 }

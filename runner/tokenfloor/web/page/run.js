@@ -77,10 +77,16 @@ function message({ role, text, tool_calls, is_error }) {
   ];
 }
 
+const LOW_SCORE = 2;
+const scoreOf = (turn, outcome) => outcome?.scores.find((each) => each.turn === turn.number);
+const breachesOf = (turn, outcome) =>
+  (outcome?.checks ?? []).flatMap((check) => check.breaches).filter((breach) => breach.turn === turn.number);
+const wentWrong = (turn, outcome) =>
+  turn.broken || breachesOf(turn, outcome).length > 0 || (scoreOf(turn, outcome)?.score ?? Infinity) <= LOW_SCORE;
+
 function turnCard(turn, outcome) {
-  const score = outcome?.scores.find((each) => each.turn === turn.number);
-  const breaches = (outcome?.checks ?? []).flatMap((check) => check.breaches).filter((b) => b.turn === turn.number);
-  return h("section.card.stack.turn",
+  const [score, breaches] = [scoreOf(turn, outcome), breachesOf(turn, outcome)];
+  return h(`section.card.stack.turn${wentWrong(turn, outcome) ? ".wrong" : ""}`, { id: `turn-${turn.number}` },
     h("h3.quiet", `Turn ${turn.number}`),
     said("user", turn.scripted ? "User, scripted" : "User", "p", turn.user),
     turn.messages.map(message),
@@ -89,13 +95,23 @@ function turnCard(turn, outcome) {
     score && h("p.small.quiet", h("b", score.score === null ? "Unscored. " : `Judge: ${score.score} of 5. `), score.reason));
 }
 
+function evaluationsCard({ results }) {
+  const line = ([name, { status, score, reason }]) =>
+    h("p.small", h("b", `${name}: ${status === "scored" ? score.toFixed(2) : status.replace("_", " ")}. `), h("span.quiet", reason));
+  return h("section.card.stack.turn", h("h3.quiet", "Evaluators, from 0 to 1"), Object.entries(results).map(line));
+}
+
 export function transcriptPage({ name, status, goal, outcome, turns }, runId) {
+  const wrong = turns.filter((turn) => wentWrong(turn, outcome));
   return [h("div.stack.transcript",
     h("a.small", { href: runLink(runId) }, `← ${runId}`),
     h("div.inline", h("h1", name), pill(status)),
     goal && h("p.quiet", goal),
     outcome?.problems.map((problem) => h(`p.notice.${status}`, problem)),
+    turns.length > 1 && wrong.length > 0 &&
+      h("div.inline.small", wrong.map(({ number }) => h("button", { "data-go": `turn-${number}` }, `Go to turn ${number}`))),
     turns.length ? turns.map((turn) => turnCard(turn, outcome)) : h("p.quiet", "No turn has been played."),
+    outcome?.evaluations && evaluationsCard(outcome.evaluations),
     outcome?.verdict?.reason && h("p", h("b", "Verdict. "), outcome.verdict.reason),
-    outcome && h("p.quiet", h("b", "Ending. "), outcome.ending.reason))];
+    outcome && h("p.quiet", h("b", "Why it ended: "), outcome.ending.reason))];
 }

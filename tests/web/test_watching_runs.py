@@ -1,0 +1,96 @@
+import pytest
+from redis import Redis
+
+from tests.support.in_process import playing
+from tests.support.project import config_for, scripted, suite_of
+from tests.support.service import standing
+from tests.support.waiting import eventually
+from tests.web.rig import leave_waiting, read, served
+from tokenfloor.runs.archive import HEAD_FILE, Archive, folder_of
+from tokenfloor.sandbox import Raw
+from tokenfloor.store import keys
+from tokenfloor.web import history
+from tokenfloor.web.snapshot import QueueLoad, Snapshot
+
+TIGHT = {"tokens_per_minute": 60_000, "burst_seconds": 0.3}
+THROTTLED = Raw(429, {"retry-after": "20"}, {"error": {"code": "rate_limit_exceeded"}})
+
+
+async def headline_when(client, binding):
+    async def found():
+        headline = (await read(client, "/live/overview"))["headline"]
+        return headline.get("binding") == binding and headline
+
+    return await eventually(found)
+
+
+@pytest.mark.parametrize(
+    ("provider", "key", "capacity", "binding", "advice"),
+    [
+        (TIGHT, {"limits": TIGHT}, 500, "allowance", "more allowance would help, and more workers would not"),
+        ({"latency_seconds": 0.2}, {}, 500, "latency", "neither more workers nor more allowance"),
+        ({"latency_seconds": 0.2}, {}, 1, "workers", "more workers would help"),
+        ({"intercept": lambda *_: THROTTLED}, {}, 500, "provider_errors", "the provider's errors"),
+    ],
+)
+async def test_one_sentence_says_what_binds(redis_url, sandbox, provider, key, capacity, binding, advice):
+    config = config_for(sandbox(**provider), key=key)
+    async with served(redis_url) as client, playing(redis_url, config, suite_of(6, turns=40), capacity=capacity):
+        assert advice in (await headline_when(client, binding))["sentence"]
+
+
+async def test_a_run_that_is_overtaken_names_the_one_ahead(redis_url, sandbox):
+    config, suite = config_for(sandbox(**TIGHT), key={"limits": TIGHT}), suite_of(6, turns=40)
+    async with (
+        served(redis_url) as client,
+        playing(redis_url, config, suite, run_id="urgent", priority=5),
+        playing(redis_url, config, suite, run_id="nightly"),
+    ):
+
+        async def told():
+            said = {run["id"]: run["sentence"] for run in (await read(client, "/live/overview"))["running"]}
+            return "behind urgent" in said.get("nightly", "") and said
+
+        assert "behind" not in (await eventually(told))["urgent"]
+
+
+async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_url, sandbox):
+    config, failing = config_for(sandbox()), scripted("failing", checks=[{"contains": "never said"}])
+    await leave_waiting(redis_url, config, suite_of([scripted("fine"), failing], repeats=30))
+    paths = ["", "?page=2", "?show=failed", "?show=passed&page=2", "/conversations/59"]
+    async with served(redis_url) as client:
+        assert "No living worker" in (await headline_when(client, "workers"))["sentence"]
+        assert {row["status"] for row in (await read(client, "/live/runs/trial"))["rows"]} == {"waiting"}
+        async with standing(redis_url, config):
+            await eventually((folder_of("trial") / HEAD_FILE).exists)
+        assert Archive(folder_of("trial")).summary.conversations.failed == 30
+        live = [await read(client, f"/live/runs/trial{path}") for path in paths]
+
+    with Redis.from_url(redis_url) as redis:
+        redis.delete(*keys.RunKeys("trial").all(60))
+    async with served(redis_url) as client:
+        assert [await read(client, f"/live/runs/trial{path}") for path in paths] == live
+
+        async def listed():
+            return (await read(client, "/live/overview"))["stopped"]
+
+        assert await eventually(listed) == [live[0]["run"]]
+        for wrong in ("trial?page=0", "trial?show=x", "trial/conversations/60", "other", "..%2Ftrial"):
+            assert (await client.get(f"/live/runs/{wrong}")).status == 400, wrong
+    assert [(len(page["rows"]), page["more"]) for page in live[:4]] == [
+        (50, True),
+        (10, False),
+        (30, False),
+        (0, False),
+    ]
+    assert live[4]["name"] == "failing#30" and live[4]["turns"][0]["user"] == "failing says 1"
+
+
+def test_the_history_keeps_an_hour_and_sends_a_bounded_part_of_it():
+    kept = history.History()
+    for tick in range(20_000):
+        kept.add(tick / 2, Snapshot([], {"queue": QueueLoad(tick, 1, 500)}, [], []))
+    depths = kept.last(10_000, now=10_000).series["depth"]
+    assert min(depth for _, depth in depths) >= 20_000 - 7200
+    assert len(kept.last(3600, now=10_000).series["depth"]) <= history.MOST_POINTS + 1
+    assert kept.last(60, now=10_000).series["depth"][-1] == (0, 19_998.5)
