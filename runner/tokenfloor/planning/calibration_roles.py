@@ -188,8 +188,10 @@ def _stored(caller: Caller, prompts: Prompts, one: Played, rates: Rates, prefix_
         return
     passing = prompts.question(False).at(rates).tokens if caller in ("judge", "screen") else 0
     window = one.suite.agent.context.window if caller == "agent" else None
+    first_of_turn: dict[int, LedgerRow] = {}  # a grader that is asked again stores nothing more
     for before, row in pairwise(one.rows_of[caller]):
-        stored, moved = before.usage.input_tokens - passing, window and row.turn > max(window, before.turn)
+        storing = first_of_turn.setdefault(before.turn, before) if passing else before
+        stored, moved = storing.usage.input_tokens - passing, window and row.turn > max(window, before.turn)
         if stored <= row.usage.input_tokens and not moved:
             yield stored
 

@@ -157,7 +157,7 @@ class Cast:
             calls = assumed.take("agent.calls_per_turn", agent.budget.calls, "suite", "its budget", 1, most)
             output = assumed.take("agent.output_tokens", agent.budget.output_tokens / agent.budget.calls, "suite")
         elif agent.tools or agent.is_own:
-            found, usual = then and then.usual_habit.calls, min(most, CALLS_WITH_TOOLS)
+            found, usual = then.usual_habit.calls if then else None, min(most, CALLS_WITH_TOOLS)
             calls = assumed.measured("agent.calls_per_turn", found, usual, "with tools", 1, most)
         else:
             calls = assumed.take("agent.calls_per_turn", 1, "suite", "it has no tools", 1, most)
@@ -176,7 +176,8 @@ class Cast:
             if canned and not found:
                 tokens = self._assumed.take(name, bulk.at(rates).tokens, "suite")
             else:
-                tokens = self._assumed.measured(name, found and found.at(rates).tokens, TOOL_RESULT_TOKENS, "live")
+                counted = found.at(rates).tokens if found else None
+                tokens = self._assumed.measured(name, counted, TOOL_RESULT_TOKENS, "live")
             results[tool.name] = prose_of(tokens, rates) if self._assumed.is_set(name) else bulk
         if agent.is_own and not results and not then:
             tokens = self._assumed.take("agent.tool_result_tokens", TOOL_RESULT_TOKENS, "default", UNTIL_A_RUN)
@@ -216,7 +217,7 @@ class Cast:
     def _summaries(self) -> tuple[Voice, Amount, Amount]:
         """Who summarises, what it is asked, and what the agent is shown in place of the turns."""
         agent, voice = self.suite.agent, self.voices["agent"]
-        found, usual = self._then and self._then.summary_tokens, min(SUMMARY_TOKENS, agent.max_tokens)
+        found, usual = self._then.summary_tokens if self._then else None, min(SUMMARY_TOKENS, agent.max_tokens)
         tokens = self._assumed.measured("agent.summary_tokens", found, usual, UNTIL_A_RUN, most=agent.max_tokens)
         request = messages_bulk(summary_prompts(agent, None, [BLANK_TURN], Recap())[0].messages[-1:])
         wrapping = messages_bulk(shown(agent.context, [], Recap(text=" "), "")) - messages_bulk([Message(role="user")])
@@ -239,7 +240,7 @@ class Cast:
         open_ended = (s.last_turn - fewest_turns(s) for s in self.suite.scenarios)
         if not (spans := [span for span in open_ended if span]):
             return {}, None
-        name, found = "chance_of_ending_each_turn", self._then and self._then.later_ending
+        name, found = "chance_of_ending_each_turn", self._then.later_ending if self._then else None
         usual = len(spans) / sum(span / 2 + 1 for span in spans)
         chance = self._assumed.measured(name, found, usual, "every allowed length is as likely", most=1)
         if self._assumed.is_set(name):

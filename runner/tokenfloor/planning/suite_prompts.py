@@ -50,12 +50,13 @@ class Prompts:
     def __init__(self, suite: Suite, config: Config, selection: Selection | None) -> None:
         self._suite, self._config = suite, config
         self._selection = selection if selection and selection.calls_a_model else None
+        asking = self._selection.model_dump(include={"model", "max_tokens"}) if self._selection else None
         speakers: dict[Caller, Speaker | None] = {
             "agent": suite.agent,
             "user": suite.user,
             "judge": suite.judge,
             "screen": suite.judge and suite.judge.screen,
-            "evaluators": self._selection and Speaker(**self._selection.model_dump(include={"model", "max_tokens"})),
+            "evaluators": Speaker.model_validate(asking) if asking else None,
         }
         self.speakers = {caller: speaker for caller, speaker in speakers.items() if speaker}
 

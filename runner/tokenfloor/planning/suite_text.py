@@ -2,16 +2,14 @@
 
 import json
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import add, mul
-from typing import Literal
 
 from tokenfloor.core.transcript import Message
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.spec.tools import Tool
 
-Content = Literal["prose", "wide text", "JSON", "code"]
 Rates = tuple[float, ...]  # tokens for one of each kind
 
 # The first five are bytes. A wide character is any outside ASCII. The rest are what a provider wraps text in.
@@ -110,20 +108,3 @@ def canned_results(tool: Tool) -> list[str]:
     answers = [(row.error, row.result) for row in tool.results] or [(tool.error, tool.result)]
     texts = (error or (got if isinstance(got, str) else json.dumps(got, ensure_ascii=False)) for error, got in answers)
     return [] if tool.is_live else list(texts)
-
-
-def content_of(texts: Iterable[str]) -> Content:
-    """What most of these texts' bytes are."""
-    weights: dict[Content, float] = {"prose": 0}
-    for text in texts:
-        bulk = bulk_of(text)
-        symbols, wide = (bulk.counts[KINDS.index(kind)] for kind in ("symbol", "wide_character"))
-        content: Content = "prose"
-        if wide > 0.15 * len(text):
-            content = "wide text"
-        elif text.count('":') > len(text) / 100:
-            content = "JSON"
-        elif symbols > 0.04 * len(text) and sum(map(text.count, "_=({")) > len(text) / 60:
-            content = "code"
-        weights[content] = weights.get(content, 0) + bulk.text_bytes
-    return max(weights, key=weights.__getitem__)

@@ -64,10 +64,11 @@ def voice_of(
     most = MOST_OUTPUT_TOKENS if own else speaker.max_tokens
     output: float = min(OUTPUT_TOKENS[caller], most)
     if habits or not (own and own.budget):
-        found = habits and min(habits.output_tokens, most)
+        found = min(habits.output_tokens, most) if habits else None
         output = assumed.measured(f"{caller}.output_tokens", found, output, UNTIL_A_RUN, most=most)
     usual_seconds = FIRST_TOKEN_SECONDS + output / TOKENS_PER_SECOND
-    seconds = assumed.measured(f"{caller}.seconds_per_call", habits and habits.seconds, usual_seconds, UNTIL_A_RUN)
+    timed = habits.seconds if habits else None
+    seconds = assumed.measured(f"{caller}.seconds_per_call", timed, usual_seconds, UNTIL_A_RUN)
 
     key = config.keys[model.keys[0]]
     prefix_hits, history_hits, stores = 0.0, 0.0, False

@@ -69,7 +69,8 @@ def suite_workload(
     rubrics = sum(each.calls_a_model for each in selection.evaluators.values()) if selection else 0
     work = sum(scenario.last_turn for scenario in suite.scenarios) * max(1, len(suite.arms)) * (1 + rubrics)
     tracks = {name: sampled(alike, WALKED_TURNS / work) for name, alike in tracks_of(suite.scenarios).items()}
-    for arm in [*suite.arms] or [None]:
+    arms: list[str | None] = [*suite.arms] or [None]
+    for arm in arms:
         assumed.arm = arm
         casts.append(cast := Cast(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection))
         for track, alike in tracks.items():

@@ -27,7 +27,7 @@ _UNREADABLE = (InputError, OSError, ValueError, LookupError, TypeError, Arithmet
 
 def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, list[str]]:
     """Also a notice for each newer run that could not be read."""
-    notices = []
+    notices: list[str] = []
     for folder in _runs_named(suite.name)[:MOST_TRIED]:
         try:
             archive = Archive(folder)
