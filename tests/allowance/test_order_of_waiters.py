@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tokenfloor.core.errors import CallFailed, Halted
 
@@ -15,6 +16,7 @@ async def noting(order, name, call):
     order.append(name)
 
 
+@on_a_skipping_clock
 async def test_a_large_call_is_not_starved_by_small_ones_on_another_worker(redis_url):
     order = []
     async with client(redis_url, CONFIG, "run") as one, client(redis_url, CONFIG, "run") as other:
@@ -26,6 +28,7 @@ async def test_a_large_call_is_not_starved_by_small_ones_on_another_worker(redis
     assert order.index("large") <= 10
 
 
+@on_a_skipping_clock
 async def test_a_higher_priority_overtakes_those_already_waiting(redis_url):
     order = []
     async with client(redis_url, CONFIG) as nightly, client(redis_url, CONFIG, priority=5) as urgent:
@@ -35,6 +38,7 @@ async def test_a_higher_priority_overtakes_those_already_waiting(redis_url):
     assert order[:6].count("urgent") == 4
 
 
+@on_a_skipping_clock
 async def test_a_late_run_gets_an_even_share_and_no_more(redis_url):
     order = []
     async with client(redis_url, CONFIG) as early, client(redis_url, CONFIG) as late:
@@ -45,6 +49,7 @@ async def test_a_late_run_gets_an_even_share_and_no_more(redis_url):
     assert 7 <= order[:20].count("late") <= 13
 
 
+@on_a_skipping_clock
 async def test_within_a_run_the_lowest_rank_goes_first(redis_url):
     order = []
     async with client(redis_url, CONFIG) as worker:
@@ -53,13 +58,15 @@ async def test_within_a_run_the_lowest_rank_goes_first(redis_url):
     assert order == [1, 2, 3]
 
 
+@on_a_skipping_clock
 async def test_one_call_warms_a_prefix_before_the_rest_use_it(redis_url):
     async with client(redis_url, CONFIG) as worker:
         await worker.call(1)
         first, *rest = sorted(await asyncio.gather(*(worker.call(1, seconds=0.1, prefix="p") for _ in range(4))))
-    assert min(rest) - first >= 0.1
+    assert min(rest) - first > 0.099
 
 
+@on_a_skipping_clock
 async def test_a_call_that_can_never_fit_fails_with_both_figures(redis_url):
     async with client(redis_url, CONFIG) as worker:
         with pytest.raises(CallFailed, match=r"at least 2,001 tokens.* is 2,000"):
@@ -67,6 +74,7 @@ async def test_a_call_that_can_never_fit_fails_with_both_figures(redis_url):
         await worker.call(2_000)
 
 
+@on_a_skipping_clock
 async def test_a_stale_epoch_cannot_reserve_and_a_stopped_run_dismisses_its_waiters(redis_url):
     async with client(redis_url, config_with({"tokens_per_minute": 100})) as worker:
         await worker.call(100)
@@ -78,3 +86,13 @@ async def test_a_stale_epoch_cannot_reserve_and_a_stopped_run_dismisses_its_wait
         await worker.hold.run.open("queue", 0, [0], {})
         with pytest.raises(Halted):
             await worker.call(0)
+
+
+@on_a_skipping_clock
+async def test_calls_that_arrive_together_on_two_workers_do_not_wait_for_each_other(redis_url):
+    config = config_with({"max_in_flight": 1})
+    async with client(redis_url, config, "run") as one, client(redis_url, config, "run") as other:
+        async with one.reserve(1):
+            both = asyncio.gather(one.call(1, arrived=1_800_000_000.00001), other.call(1, arrived=1_800_000_000.00002))
+            await asyncio.sleep(1)
+        assert len(await asyncio.wait_for(both, 1)) == 2

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import math
 import time
 from contextlib import suppress
 
@@ -15,28 +16,38 @@ from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
 from tokenfloor.spec.secrets import headers_of, secret_of
 
 TOKEN_SECONDS = 30 * 60  # for a token that does not say when it expires
+RENEW_EARLY_SECONDS = 120
 COMMAND_SECONDS = 60
+COMMAND_REST_SECONDS = 10  # between two runs of the command, whatever came of the first
 LONG_SECRET = 16
 
 
 class Credentials:
     def __init__(self, name: str, key: Key) -> None:
         self._name, self._key = name, key
-        self._headers: dict[str, str] | None = None
+        self._headers: dict[str, str] = {}
         self._secrets: set[str] = set()
-        self._good_until = 0.0
+        self._expires_at = self._renew_at = 0.0
+        self._failure: str | None = None  # of the last attempt to read them
         self._fetching = asyncio.Lock()
 
     async def headers(self) -> dict[str, str]:
         async with self._fetching:
-            if self._headers is None or (self._key.token_command and time.time() > self._good_until):
-                self._headers = await self._read()
+            if time.time() > self._renew_at:
+                try:
+                    self._headers, self._failure = await self._read(), None
+                    self._renew_at = self._expires_at - RENEW_EARLY_SECONDS
+                except KeyUnusable as error:  # kept, or every waiting call would run the command in its turn
+                    self._failure, self._renew_at = str(error), time.time() + COMMAND_REST_SECONDS
+            if self._failure and time.time() > self._expires_at:
+                raise KeyUnusable(self._failure)
             return self._headers
 
     def renew(self, refused: dict[str, str]) -> bool:
         """After a 401: whether a new token may help. Many refusals of one token fetch one new one."""
-        if refused is self._headers:
-            self._good_until = 0
+        if refused is self._headers and self._key.token_command:
+            self._expires_at = 0
+            self._renew_at = self._renew_at if self._failure else 0
         return self._key.token_command is not None
 
     def scrub(self, text: str) -> str:
@@ -76,7 +87,9 @@ class Credentials:
             raise KeyUnusable(str(error)) from None
         if self._key.token_command:
             secret = await _run(self._key.token_command)
-            self._good_until = _expiry(secret) - 120
+            self._expires_at = _expiry(secret)
+        else:
+            self._expires_at = math.inf
         self._secrets.update(extra[name] for name, value in self._key.headers.items() if isinstance(value, FromEnv))
         self._secrets.update([secret] if secret else [])
         return auth_headers(self._key, secret) | {name.lower(): value for name, value in extra.items()}
@@ -106,5 +119,5 @@ def _expiry(token: str) -> float:
     """Entra's tokens are JWTs, and its command may hand out one that is nearly spent."""
     with suppress(ValueError, LookupError, TypeError):
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-        return max(float(claims["exp"]), time.time() + 130)
+        return max(float(claims["exp"]), time.time() + RENEW_EARLY_SECONDS + COMMAND_REST_SECONDS)
     return time.time() + TOKEN_SECONDS

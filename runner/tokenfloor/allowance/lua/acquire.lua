@@ -24,16 +24,58 @@ end
 local function refusal(pools, waiter)
   for _, pool in ipairs(pools) do
     for name, meter in pairs(pool.meters) do
-      local least = waiter.least[meter.dimension]
+      local least, amount = waiter.least[meter.dimension], waiter.amounts[meter.dimension]
       if applies(meter, route) and meter.source ~= 'feel' and least > capacity(meter) then
         return {result = 'too_large', meter = name, amount = least, capacity = capacity(meter)}
       end
-      if applies(meter, route) and meter.period > 60 and meter.level < least then
+      -- A day's limit refills too slowly to wait for.
+      if applies(meter, route) and meter.period > 60 and wait_for(meter, amount, 0, route.headroom) > 0 then
         return {result = 'exhausted', meter = name, capacity = capacity(meter),
           full_in = (capacity(meter) - meter.level) / rate(meter)}
       end
     end
   end
+end
+
+-- The limits that a pool's leader has shown are no reason to refuse a model that has shown none: it tries alone.
+local function outgrows_shared_pool(pool)
+  if route.own_pool or not pool.leader or account.models[route.model] then return false end
+  for _, waiter in ipairs(args.waiters) do
+    local answer = refusal({pool}, waiter)
+    if answer and pool.meters[answer.meter].source == 'provider' then return true end
+  end
+  return false
+end
+
+-- What we know of an idle pool is old: one call goes alone, and its headers bring it up to date.
+-- If nobody has even asked, its trouble may be over and its limits raised, which a call refused here would never learn.
+local function doubt_if_idle(pool)
+  local long, asked_at = math.max(60, route.burst), pool.asked_at or now
+  pool.asked_at = now
+  if pool.in_flight > 0 or now - (pool.heard_at or 0) <= long then return end
+  pool.ramp, pool.stale = 1, true
+  if now - asked_at <= long then return end
+  pool.strikes, pool.troubled_since, pool.faulted = 0, nil, nil
+  for name, meter in pairs(pool.meters) do
+    if meter.source == 'provider' then pool.meters[name] = nil end
+  end
+  configure(pool, route.pools[1].stated)
+end
+
+-- A 429 comes at once, so the ramp that follows one need not wait for slow replies.
+local function widen_ramp(pool)
+  if pool.calm_since and now - pool.calm_since >= ALONE_SECONDS then
+    pool.ramp, pool.calm_since = 2 * math.min(pool.ramp, pool.in_flight + 1), now
+  end
+end
+
+local function held_against(month)
+  local held = 0
+  for _, stored in ipairs(redis.call('HVALS', leases)) do
+    local lease = cjson.decode(stored)
+    if lease.month == month then held = held + lease.pico end
+  end
+  return held
 end
 
 -- The answer that a spend cap gives, and whether the call must first wait for those in flight.
@@ -42,7 +84,7 @@ local function spend_refusal(stake)
     if not stake.pico then return {result = 'unpriced'} end
     local spent = tonumber(redis.call('GET', stake.month)) or 0
     if spent + stake.pico > stake.month_cap then
-      if redis.call('HLEN', leases) > 0 then return nil, true end
+      if spent - held_against(stake.month) + stake.pico <= stake.month_cap then return nil, true end
       return {result = 'month_spent', spent = spent}
     end
   end
@@ -73,7 +115,9 @@ local function wait_of(pools, ticket, prefix)
 end
 
 local function grant(pools, waiter, prefix)
-  redis.call('HSET', leases, waiter.attempt, cjson.encode(draw(pools, route, waiter.amounts)))
+  local lease = draw(pools, route, waiter.amounts)
+  if waiter.stake and waiter.stake.month_cap then lease.month, lease.pico = waiter.stake.month, waiter.stake.pico end
+  redis.call('HSET', leases, waiter.attempt, cjson.encode(lease))
   redis.call('ZADD', deadlines, now + args.lease_seconds, waiter.attempt)
   redis.call('EXPIRE', leases, DAY)
   redis.call('EXPIRE', deadlines, DAY)
@@ -87,11 +131,13 @@ free_dead_leases()
 drop_silent(account)
 join(account, args.run, priority)
 local pools = pools_of(account, route)
-speed_up(pools[1], route)
--- What we know of an idle pool is old: one call goes alone, and its headers bring it up to date.
-if pools[1].in_flight == 0 and now - (pools[1].heard_at or 0) > math.max(60, route.burst) then
-  pools[1].ramp, pools[1].stale = 1, true
+if outgrows_shared_pool(pools[1]) then
+  account.models[route.model] = {pool = 'model:' .. route.model, left = {}, agreed = 0, odd = 0, on_trial = true}
+  pools = pools_of(account, route)
 end
+speed_up(pools[1], route)
+widen_ramp(pools[1])
+doubt_if_idle(pools[1])
 
 local names = {}
 for _, pool in ipairs(pools) do names[pool.name] = true end
@@ -112,7 +158,7 @@ for _, waiter in ipairs(args.waiters) do
   if answer then
     gave_way = true
   else
-    local ticket = {run = args.run, priority = priority, rank = waiter.rank, arrived = waiter.arrived,
+    local ticket = {run = args.run, priority = priority, rank = storable(waiter.rank), arrived = storable(waiter.arrived),
       amounts = waiter.amounts, pools = names, seen = now}
     local prefix = waiter.prefix and account_key(account.id, ':prefix:' .. waiter.prefix)
     wait, ticket.wakeable = wait_of(pools, ticket, prefix)

@@ -42,8 +42,11 @@ local function pool_described(account, pool, marks, call)
   if model.pool ~= pool.name then return nil end
 
   local led = pool.leader and pool.leader ~= route.model and not pool.stale and now - pool.led_at < route.burst
-  local alike = same_limits(pool, call)
-  if not led and (alike or not pool.leader or pool.leader == route.model) then
+  -- A model on trial has an allowance of its own if it was answered, and otherwise looks for one with its limits.
+  local misplaced = model.on_trial and call.result ~= 'answered'
+  model.on_trial = nil
+  local alike = not misplaced and same_limits(pool, call)
+  if not misplaced and not led and (alike or not pool.leader or pool.leader == route.model) then
     pool.leader, pool.led_at = route.model, now
     return pool
   end

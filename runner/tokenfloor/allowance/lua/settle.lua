@@ -10,6 +10,8 @@ local PREFIX_SECONDS = 240  -- a little under the shortest cache life
 if args.result == 'unsent' then
   redis.call('HDEL', args.keys.unanswered, args.attempt)
   settle_stake(args.keys, args.attempt, 0)
+elseif args.result == 'rejected' then
+  settle_stake(args.keys, args.attempt)  -- if it was dropped without a row, a cap must not wait for its answer
 end
 local lease = remove_lease(args.account, args.attempt)
 if not lease then return '{}' end

@@ -26,6 +26,9 @@ local function count_served(account, run, priority, amount)
   account.served[run].amount = account.served[run].amount + amount
 end
 
+-- cjson keeps 14 digits. Were a ticket's place to change on being stored, two could each wait for the other.
+local function storable(place) return math.floor(place * 1e4) end
+
 local function precedes(account, a, b)
   if a.priority ~= b.priority then return tonumber(a.priority) > tonumber(b.priority) end
   local served_a, served_b = account.served[a.run].amount, account.served[b.run].amount

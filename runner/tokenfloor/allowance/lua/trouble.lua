@@ -4,7 +4,7 @@ local LONGEST_BACKOFF_SECONDS = 60
 
 -- Calls that were already on their way when a pause began add nothing to it but a later retry-after.
 local function pause(pool, lease, call)
-  local fresh = lease.at >= (pool.paused_at or 0)
+  local fresh = lease.at > (pool.paused_at or 0)
   local seconds = call.retry_after or 0
   if fresh then
     local backoff = call.route.burst / 60 * 2 ^ math.min(pool.strikes, 6)
@@ -16,6 +16,8 @@ local function pause(pool, lease, call)
   end
   local added = math.max(0, now + seconds - math.max(now, pool.paused_until or 0))
   if added > 0 then pool.paused_until, pool.pause = now + seconds, call.reason end
+  -- After 5xx or silence, only replies show that calls get through.
+  pool.calm_since = call.result == 'refused' and pool.ramp and pool.paused_until or nil
   return fresh, added
 end
 
@@ -32,13 +34,13 @@ end
 
 local function recover(pool, lease)
   pool.heard_at, pool.stale, pool.faulted = now, nil, nil
-  if lease.at < (pool.paused_at or 0) then return end
+  if lease.at <= (pool.paused_at or 0) then return end
   pool.strikes, pool.troubled_since = 0, nil
   local limits_known = next(pool.meters) ~= nil
   if pool.ramp and (pool.wary or not limits_known) and pool.ramp < FULL_RAMP then
     pool.ramp = pool.ramp + 1
   else
-    pool.ramp, pool.wary = nil, nil
+    pool.ramp, pool.wary, pool.calm_since = nil, nil, nil
   end
 end
 
