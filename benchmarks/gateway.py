@@ -1,14 +1,14 @@
-"""What the gateway adds to a streamed call, beside the same calls made directly.
+"""What the gateway adds to a streamed call, beside the same calls made directly at the same time.
 
-The provider, the gateway, Redis and the client are four processes on this machine. The client keeps `--streams`
-streams open, starting a new one as each ends, in rounds that go directly and through the gateway by turns.
-It times, by the machine's monotonic clock:
+The provider, the gateway, Redis and the client are four processes on this machine. The client keeps `--streams` streams
+open through the gateway and a fifth as many directly, starting a new one as each ends. Provider and client are bare
+sockets, to leave the cores to what is measured. The client times, by the machine's monotonic clock:
 
   first chunk  from just before the request is written until its first event is read. Through the gateway this
                holds the journal look-up and the reservation in Redis.
   each chunk   from just before the provider writes an event until the client has read it.
-  end          from the provider's last event until the client has read `[DONE]`. Through the gateway this holds
-               the ledger row, the journal entry and the settling.
+  end          from the provider's last event until the client has read the whole reply. Through the gateway this
+               holds the ledger row, the journal entry and the settling.
 
 Only what happens while all the streams are open is counted.
 """
@@ -19,16 +19,16 @@ import cProfile
 import json
 import multiprocessing
 import os
+import random
+import re
 import statistics
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import aiohttp
-from aiohttp import web
+from urllib.parse import urlsplit
 
 from tokenfloor.local import private_redis
 from tokenfloor.metering.call import Caller, Purpose
@@ -54,23 +54,36 @@ ENDING = (
 )
 
 
-async def provide(pipe: Connection, options: argparse.Namespace) -> None:
-    async def stream(request: web.BaseRequest) -> web.StreamResponse:
-        await request.read()
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
-        for _ in range(options.chunks):
-            await response.write(CHUNK % time.monotonic())
-            await asyncio.sleep(1 / options.chunks_a_second)
-        await response.write_eof(ENDING % time.monotonic())
-        return response
+LAST = b"0\r\n\r\n"
+WRITTEN_AT = re.compile(rb'"at":([0-9.]+)}')
 
-    runner = web.ServerRunner(web.Server(stream, access_log=None))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-    pipe.send(f"http://127.0.0.1:{runner.addresses[0][1]}/v1")
+
+def framed(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+async def provide(pipe: Connection, options: argparse.Namespace) -> None:
+    loop = asyncio.get_running_loop()
+
+    def write(writer: asyncio.StreamWriter, left: int, due: float) -> None:
+        if left:
+            writer.write(framed(CHUNK % time.monotonic()))
+            loop.call_at(due := due + 1 / options.chunks_a_second, write, writer, left - 1, due)
+        else:
+            writer.write(framed(ENDING % time.monotonic()) + LAST)
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(asyncio.IncompleteReadError, asyncio.CancelledError):
+            while length := re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n")):
+                await reader.readexactly(int(length[1]))
+                writer.write(
+                    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+                )
+                write(writer, options.chunks, loop.time())
+
+    server = await asyncio.start_server(answer, "127.0.0.1", 0, backlog=1024)
+    pipe.send(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
     await asyncio.to_thread(pipe.recv)
-    await runner.cleanup()
 
 
 async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, provider: str) -> None:
@@ -105,40 +118,59 @@ async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, pro
         pipe.send(sum([row.status == "ok" and not row.estimated async for row in run.ledger()]))
 
 
-async def call(session: aiohttp.ClientSession, url: str, token: str) -> list[tuple[str, float, float]]:
-    """What was timed, when, and how long it took."""
-    body = json.dumps({"model": "model", "messages": PROMPT, "stream": True}).encode()
-    timed, written, started = [], 0.0, time.monotonic()
-    async with session.post(f"{url}/chat/completions", data=body, headers={"api-key": token}) as response:
-        response.raise_for_status()
-        async for line in response.content:
-            now = time.monotonic()
-            if b'"at":' in line:
-                if not timed:
-                    timed.append(("first chunk", now, now - started))
-                written = float(line.rpartition(b":")[2].rstrip(b"}\n"))
-                timed.append(("each chunk", now, now - written))
-            elif line.startswith(b"data: [DONE]"):
-                timed.append(("end", now, now - written))
-    return timed
+class Stream(asyncio.Protocol):
+    """Calls again and again on one connection, and times what it reads within `window`."""
+
+    def __init__(self, token: str, window: tuple[float, float], samples: Samples) -> None:
+        body = json.dumps({"model": "model", "messages": PROMPT, "stream": True})
+        head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\napi-key: {token}\r\ncontent-length: {len(body)}"
+        self._request, self._window, self._samples = f"{head}\r\n\r\n{body}".encode(), window, samples
+        self.calls, self.closed = 0, asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self._transport = transport
+        self._call()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def data_received(self, data: bytes) -> None:
+        now = time.monotonic()
+        if data.startswith((b"HTTP/1.1 4", b"HTTP/1.1 5")):
+            raise SystemExit(f"A call was refused: {data.decode()}")
+        for written in WRITTEN_AT.findall(data):
+            if not self._written:
+                self._note("first chunk", self._started, now)
+            self._written = float(written)
+            self._note("each chunk", self._written, now)
+        if data.endswith(LAST):
+            self._note("end", self._written, now)
+            self._call() if now < self._window[1] else self._transport.close()
+
+    def _call(self) -> None:
+        self.calls += 1
+        self._started, self._written = time.monotonic(), 0.0
+        self._transport.write(self._request)
+
+    def _note(self, what: str, since: float, now: float) -> None:
+        if self._window[0] <= since <= self._window[1]:
+            self._samples[what].append((now - since) * 1000)
 
 
-async def play_round(url: str, tokens: list[str], options: argparse.Namespace, samples: Samples) -> None:
-    timed, starts, finishes = [], [], []
+async def keep_open(url: str, tokens: list[str], options: argparse.Namespace, samples: Samples) -> int:
+    """Returns how many calls it made. Streams begin at random over one call's length, as independent ones do."""
+    length, address, chance = options.chunks / options.chunks_a_second, urlsplit(url), random.Random(len(tokens))
+    opens = time.monotonic() + length + 1
 
-    async def keep_open(session: aiohttp.ClientSession, place: int) -> None:
-        await asyncio.sleep(place / len(tokens) * options.chunks / options.chunks_a_second)
-        starts.append(time.monotonic())
-        for _ in range(options.calls):
-            timed.extend(await call(session, url, tokens[place]))
-        finishes.append(time.monotonic())
+    async def one(token: str) -> int:
+        await asyncio.sleep(chance.uniform(0, length))
+        stream = Stream(token, (opens, opens + options.seconds), samples)
+        await asyncio.get_running_loop().create_connection(lambda: stream, str(address.hostname), address.port or 80)
+        await stream.closed.wait()
+        return stream.calls
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        await call(session, url, tokens[0])
-        await asyncio.gather(*(keep_open(session, place) for place in range(len(tokens))))
-    for what, at, seconds in timed:
-        if starts[-1] <= at <= finishes[0]:
-            samples[what].append(seconds * 1000)
+    return sum(await asyncio.gather(*map(one, tokens)))
 
 
 def serve(main: object, *arguments: object) -> None:
@@ -168,29 +200,28 @@ def show(direct: Samples, metered: Samples) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--streams", type=int, default=200)
-    parser.add_argument("--chunks", type=int, default=60, help="in each stream")
-    parser.add_argument("--chunks-a-second", type=float, default=20, help="in each stream")
-    parser.add_argument(
-        "--calls", type=int, default=3, choices=range(2, 100), metavar="N", help="for a stream, in a round"
-    )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chunks", type=int, default=200, help="in each reply")
+    parser.add_argument("--chunks-a-second", type=float, default=50, help="in each stream")
+    parser.add_argument("--seconds", type=float, default=20, help="of measuring")
     parser.add_argument("--profile", metavar="FILE", help="write the gateway's cProfile there; this slows it")
     options = parser.parse_args()
     direct: Samples = defaultdict(list)
     metered: Samples = defaultdict(list)
+
+    async def side_by_side() -> tuple[int, int]:
+        beside = keep_open(provider_url, tokens[::5], options, direct)
+        return await asyncio.gather(keep_open(gateway_url, tokens, options, metered), beside)
+
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         provider = start(stack, provide, options)
         provider_url = provider.recv()
         gateway = start(stack, meter, options, folder, provider_url)
         gateway_url, tokens = gateway.recv()
-        for _ in range(options.rounds):
-            asyncio.run(play_round(provider_url, tokens, options, direct))
-            asyncio.run(play_round(gateway_url, tokens, options, metered))
+        calls, _ = asyncio.run(side_by_side())
         for pipe in (gateway, provider):
             pipe.send("stop")
         cpu_seconds, rows = gateway.recv(), gateway.recv()
-    calls = options.rounds * (1 + options.streams * options.calls)
     print(f"{options.streams} streams of {options.chunks_a_second:g} chunks a second; {rows} of {calls} calls ledgered")
     print(f"The gateway used {cpu_seconds / calls * 1000:.2f} ms of CPU for a call of {options.chunks} chunks.")
     show(direct, metered)

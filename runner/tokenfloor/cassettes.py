@@ -8,7 +8,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -47,6 +47,8 @@ class Setting:
 _turn: ContextVar[Mapping[str, Any] | None] = ContextVar("tokenfloor_turn", default=None)
 _within_tool: ContextVar[bool] = ContextVar("tokenfloor_within_tool", default=False)
 _hosted: list[ContextVar[Any]] = []
+_route = os.environ.get(ROUTE_VARIABLE)  # read once, so that code which clears its environment does not go live
+_on_cassettes = bool(_route)  # from then on, this process runs no recorded tool that belongs to no turn
 
 
 def hosted_by(call: ContextVar[Any]) -> None:
@@ -55,8 +57,12 @@ def hosted_by(call: ContextVar[Any]) -> None:
 
 
 @contextmanager
-def during(turn: Mapping[str, Any]) -> Iterator[None]:
-    """For a `url:` agent, around its work on the turn that was posted to it."""
+def during(turn: MutableMapping[str, Any]) -> Iterator[None]:
+    """For a `url` or `command` agent, around its work on a turn. On cassettes, this fills in `messages` and `data`."""
+    global _on_cassettes
+    if turn.get("sealed"):
+        turn.update(_Gateway.of(turn).ask({"open": True}))
+        _on_cassettes = True
     token = _turn.set(turn)
     try:
         yield
@@ -140,6 +146,10 @@ class _Gateway:
     url: str
     api_key: str
 
+    @classmethod
+    def of(cls, turn: Mapping[str, Any]) -> "_Gateway":
+        return cls(urljoin(turn["base_url"], ROUTE), turn["api_key"])
+
     def ask(self, message: _Json) -> _Json:
         import urllib.error
         import urllib.request
@@ -156,10 +166,7 @@ class _Gateway:
                 text = error.read().decode(errors="replace")
             if error.code == 409:
                 raise CassetteError(json.loads(text)["error"]["message"]) from None
-            raise NoConversation(
-                f"a recorded tool was refused with HTTP {error.code}: {text}\n"
-                "On a thread of your own, call it through contextvars.copy_context().run."
-            ) from None
+            raise NoConversation(f"a recorded tool was refused with HTTP {error.code}: {text}") from None
         except OSError as error:
             raise NoConversation(f"a recorded tool cannot reach tokenfloor's gateway: {error}") from None
 
@@ -174,11 +181,16 @@ def _opener() -> Any:
 def _gateway() -> _Gateway | None:
     if _within_tool.get() or current().call_id:  # the built-in agent's calls have been through the cassette
         return None
-    if turn := _turn.get():
-        return _Gateway(urljoin(turn["base_url"], ROUTE), turn["api_key"]) if turn.get("base_url") else None
-    if url := os.environ.get(ROUTE_VARIABLE):
-        call = _hosted[0].get() if _hosted else None
-        return _Gateway(url, call.api_key if call else os.environ.get("OPENAI_API_KEY", ""))
+    if (turn := _turn.get()) and turn.get("base_url"):
+        return _Gateway.of(turn)
+    if _route and _hosted and (call := _hosted[0].get()) and call.api_key:
+        return _Gateway(_route, call.api_key)
+    if _on_cassettes:
+        raise NoConversation(
+            "a recorded tool was called outside any turn, in a process that is on cassettes, and was not run. Call it "
+            "while answering a turn: inside cassettes.during(turn) in a `url` or `command` agent, and through "
+            "contextvars.copy_context().run on a thread of your own."
+        )
     return None
 
 

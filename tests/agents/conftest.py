@@ -1,6 +1,13 @@
 import pytest
 
 from tests.support.project import suite_of
+from tokenfloor.runs import code
+
+
+@pytest.fixture(autouse=True)
+def unprobed(monkeypatch):
+    """Trying the code before each run takes two more processes. test_the_code_of_a_run.py does that."""
+    monkeypatch.setattr(code, "fingerprint", lambda *_: {})
 
 
 @pytest.fixture

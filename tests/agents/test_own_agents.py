@@ -1,14 +1,12 @@
 import json
 
-import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from tests.support.books import assert_books_agree
-from tests.support.in_process import load, play
+from tests.support.in_process import play
 from tests.support.project import config_for, scripted, suite_of
-from tokenfloor.core.errors import InputError
-from tokenfloor.runs import routing, submit
+from tokenfloor.runs import routing
 
 # No SDK, since importing one takes longer than all the rest.
 ASK = """
@@ -127,16 +125,3 @@ async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, 
     assert by_name(archive)["case-2"].problems == ("turn 1: the agent answered HTTP 500\nthe stack trace",)
     assert archive.summary.usage.input_tokens == 4 * 70 + 1000
     assert any("4 turns are as it reported" in notice for notice in archive.summary.notices)
-
-
-@pytest.mark.parametrize(
-    ("agent", "told"),
-    [
-        ({}, r"(?s)mine:reply cannot be loaded.*No module named 'absent'.*mine\.py\", line 1"),
-        ({"python": None, "command": ["no-such-program"]}, "'no-such-program' is not a program"),
-    ],
-)
-def test_code_that_cannot_be_run_is_refused_before_the_run(own, sandbox, agent, told):
-    config, suite = load(config_for(sandbox()), own("import absent", agent=agent))
-    with pytest.raises(InputError, match=told):
-        submit.freeze(suite, config, "trial")

@@ -1,11 +1,17 @@
+import asyncio
 import signal
+import sys
 import threading
 from collections import Counter
 
+import pytest
+
+import tokenfloor
 from tests.agents.test_own_agents import ASK
 from tests.support.books import assert_books_agree, calls_by
 from tests.support.in_process import play
 from tests.support.project import Project, config_for
+from tokenfloor.core.errors import InputError
 from tokenfloor.sandbox import Raw
 
 SHOP = f"""{ASK}
@@ -32,7 +38,8 @@ def reply(turn):
         note("refund", turn)
         turn.state["refunds"] = turn.state.get("refunds", 0) + 1
         text += pathlib.Path("news").read_text() if pathlib.Path("news").exists() else ""
-    if turn.number == 3 and pathlib.Path("pause").exists():
+    if turn.number == 3 and pathlib.Path("pause").exists():  # in mid-tool
+        note("charge", turn)
         note("paused", turn)
         time.sleep(600)
     return text
@@ -63,22 +70,23 @@ def test_a_killed_run_resumes_without_paying_again_and_refunds_no_one_twice(
         (tmp_path / "pause").unlink()
 
         (tmp_path / "mine.py").write_text(SHOP + "# edited")
-        refused = project.resume()
-        assert refused.status == 2
-        assert "code has changed" in refused.stderr
+        with pytest.raises(InputError, match="code has changed"):
+            tokenfloor.resume("trial", config=tmp_path / "tokenfloor.yaml")
 
         (tmp_path / "mine.py").write_text(SHOP)
-        resumed = project.resume()
-        assert resumed.status == 0, resumed.stderr
-        assert_books_agree(project.archive(), provider)
-    assert len(calls_by("agent", provider)) == len(calls_by("user", provider)) == 2 * 4
+    archive = asyncio.run(play(redis_url, config_for(provider)))
+    assert_books_agree(archive, provider)
+    [problem] = archive.summary.problems
+    assert (problem.conversation, problem.status) == ("refund@plain", "errored")
+    assert "turn 3 was interrupted and may have taken effect, since the agent's code writes files" in problem.reasons[0]
+    assert len(calls_by("agent", provider)) == len(calls_by("user", provider)) == 3 + 4
     stories = {}
     for what, world in map(str.split, log_of(tmp_path)):
         stories.setdefault(world, []).append(what)
     assert sorted(stories.values()) == [
-        ["refund", "paused", "check"],
+        ["refund", "charge", "paused"],
+        ["setup", "refund", "charge", "paused", "teardown"],
         ["setup", "refund", "check", "teardown"],
-        ["setup", "refund", "paused", "teardown"],
     ]
 
 
@@ -136,3 +144,26 @@ def reply(turn):
     built, removed, refunded = ([w for what, w in log if what == event] for event in ("setup", "teardown", "refund"))
     assert set(built) <= set(removed)
     assert len(refunded) == len(set(refunded))
+
+
+async def test_a_broken_turn_is_played_again_only_if_it_can_have_changed_nothing(own, sandbox, redis_url, tmp_path):
+    code = f"""{ASK}
+def reply(turn):
+    turn.messages.append({{"role": "user", "content": ask(turn) + " Once more."}})
+    return ask(turn)
+
+if __name__ == "__main__":
+    import sys, types
+    print(json.dumps(reply(types.SimpleNamespace(**json.load(sys.stdin)))))
+"""
+    down = threading.Event()
+    down.set()
+    refusal = Raw(500, {"x-should-retry": "false"})
+    provider = sandbox(intercept=lambda _, body: refusal if down.is_set() and len(body["messages"]) > 1 else None)
+    program = {"python": None, "command": [sys.executable, "-S", "mine.py"]}
+    suite = own(code, arms={"pure": {}, "unwatched": {"agent": program}})
+    assert (await play(redis_url, config_for(provider), suite)).summary.conversations.errored == 2
+    down.clear()
+    archive = await play(redis_url, config_for(provider))
+    assert {outcome.arm: outcome.status for outcome in archive.outcomes()} == {"pure": "passed", "unwatched": "errored"}
+    assert archive.summary.usage.calls == 2 + 1

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 
 import anthropic
 import openai
@@ -74,6 +75,42 @@ async def test_any_client_can_read_a_padded_reply(redis_url, monkeypatch, stream
     monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.02)
     async with rigged(redis_url, latency_seconds=0.1, respond=lambda _: "Late.") as rig, rig.turn():
         assert await say(rig.client(default_headers={"X-Stainless-Lang": "js"}), stream=stream) == "Late."
+
+
+NODE_CLIENT = """
+const [url, key] = process.argv.slice(1), headers = {authorization: `Bearer ${key}`}, bodies = [];
+const agent = new http.Agent({keepAlive: true, maxSockets: 1}), reused = [];
+const body = (stream) => JSON.stringify({model: "agent", stream, messages: [{role: "user", content: "Hi"}]});
+const post = (stream) => new Promise((resolve, reject) => {
+  const request = http.request(url, {method: "POST", headers, agent}, (response) => {
+    reused.push(request.reusedSocket);
+    require("stream/consumers").text(response).then(resolve, reject);
+  });
+  request.on("error", reject).end(body(stream));
+});
+const fetched = async (stream) => (await fetch(url, {method: "POST", headers, body: body(stream)})).text();
+(async () => {
+  for (const send of [post, fetched]) for (const stream of [true, false, true]) bodies.push(await send(stream));
+  console.log(JSON.stringify({bodies, reused}));
+  agent.destroy();
+})();
+"""
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs node on PATH")
+async def test_node_reads_padded_replies_on_one_kept_connection(redis_url, monkeypatch):
+    monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.02)
+    async with rigged(redis_url, latency_seconds=0.08, respond=lambda _: "Late.") as rig:
+        async with rig.turn():
+            arguments = ("-e", NODE_CLIENT, f"{rig.gateway.url}/v1/chat/completions", rig.visit.api_key)
+            node = await asyncio.create_subprocess_exec("node", *arguments, stdout=asyncio.subprocess.PIPE)
+            seen = json.loads((await node.communicate())[0])
+        assert (seen["reused"], len(rig.books.calls)) == ([False, True, True], 6)
+        await rig.assert_books_agree()
+    for body in seen["bodies"][1::3]:
+        assert body.startswith(" ") and json.loads(body)["choices"][0]["message"]["content"] == "Late."
+    for body in seen["bodies"][0::3] + seen["bodies"][2::3]:
+        assert body.startswith(": waiting") and body.endswith("data: [DONE]\n\n")
 
 
 async def test_a_retry_joins_its_call_and_a_repeat_does_not(redis_url):

@@ -57,6 +57,7 @@ async def breeds(call):
     pathlib.Path("pids").write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
     ctypes.PyDLL(None).sleep(600)
 """
+PROMPT = ("raises", "exits", "exits_at_once", "rubbish", "half_a_pair", "crashes")  # so no limit is meant to end them
 
 
 @pytest.fixture
@@ -82,13 +83,13 @@ async def until_settled(host, name, seconds):
             return error
 
 
-async def beside_a_neighbour(host, folder, names, seconds=0.3):
+async def beside_a_neighbour(host, folder, names):
     for name in ("neighbour", *names):
         await host.load(f"mine:{name}", name)
     neighbour = asyncio.create_task(until_settled(host, "neighbour", 30))
     while not (folder / "played").exists():
         await asyncio.sleep(0.01)
-    errors = await asyncio.gather(*(until_settled(host, name, seconds) for name in names))
+    errors = await asyncio.gather(*(until_settled(host, name, 30 if name in PROMPT else 0.3) for name in names))
     (folder / "go").touch()
     assert await neighbour == "fine"
     return dict(zip(names, errors, strict=True))

@@ -9,7 +9,7 @@ from tests.support.project import suite_of
 from tokenfloor.sandbox import Answer
 
 SHOP = """
-import json, time
+import json, os, time
 from pathlib import Path
 from tokenfloor import cassettes
 
@@ -34,6 +34,10 @@ async def book(city):
 def bookings():
     note("bookings")
     return BOOKED.get(cassettes.current().conversation_id, [])
+
+def pay_and_die():
+    note("pay")
+    os.kill(os.getpid(), 9)
 
 def stall():
     time.sleep(30)
@@ -81,11 +85,13 @@ def problems(archive):
 
 
 @contextmanager
-def serving(handle):
-    """`handle(body)` gives a status and a JSON value, or None to hang up. Yields the address."""
+def serving(handle, heard=None):
+    """`handle(body)` gives a status and a JSON value, or None to hang up. `heard` collects the headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
+            if heard is not None:
+                heard.append(self.headers)
             if answer := handle(json.loads(self.rfile.read(int(self.headers["Content-Length"])))):
                 self.send_response(answer[0])
                 self.send_header("Content-Type", "application/json")

@@ -8,6 +8,7 @@ from tests.support.in_process import load, play
 from tests.support.project import config_for, suite_of
 from tests.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
 from tokenfloor.core.errors import InputError
+from tokenfloor.runs.archive import folder_of
 from tokenfloor.sandbox import Raw
 
 LISBON = {"city": "Lisbon"}
@@ -98,9 +99,30 @@ async def test_a_write_whose_answer_was_lost_is_sent_again_only_if_idempotent(re
     assert "may have taken effect" in problems(run)["pay"]
 
 
+async def test_a_secret_header_is_sent_and_never_kept(redis_url, config, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_AUTH", "Bearer shop-secret-1")
+    heard, variables = [], {"sent": "SHOP_AUTH", "unset": "NO_SUCH_VARIABLE", "providers": "SANDBOX_KEY"}
+    with serving(lambda _: (200, "Welcome, shop-secret-1"), heard) as url:
+        tools = [{"name": n, "url": url, "headers": {"Authorization": {"env": v}}} for n, v in variables.items()]
+        run = await play(redis_url, config, shop_suite(tmp_path, [asking(n, [(n, {})]) for n in variables], tools))
+    assert [headers["Authorization"] for headers in heard] == ["Bearer shop-secret-1"]
+    assert replies(run) == {"sent": ["Welcome, [secret]"]}
+    assert "not set" in problems(run)["unset"] and "only to its provider" in problems(run)["providers"]
+    assert not any(b"shop-secret" in file.read_bytes() for file in folder_of("trial").iterdir())
+
+
+async def test_a_write_in_flight_when_its_process_is_killed_is_not_made_again(redis_url, config, tmp_path):
+    suite = shop_suite(tmp_path, [asking("a", [("pay", {})])], [{"name": "pay", "python": "shop:pay_and_die"}])
+    await play(redis_url, config, suite)
+    run = await play(redis_url, config)
+    assert (len(live_calls(tmp_path)), run.summary.attempts.unconfirmed) == (1, 1)
+    assert "may have taken effect" in problems(run)["a"]
+
+
 @pytest.mark.parametrize(
     ("tool", "cause"),
     [
+        ({"url": "http://127.0.0.1:1/", "headers": {"Authorization": "Bearer abc"}}, "write {env: VARIABLE}"),
         ({"result": 1, "fee_usd": 1}, "would do nothing"),
         ({"python": "a:b", "results": [{"when": {}, "result": 1}]}, "keep one"),
         ({"results": [{"when": {}}]}, "needs a `result`"),

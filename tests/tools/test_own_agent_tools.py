@@ -69,6 +69,7 @@ def post(message):
     request = urllib.request.Request(url, message.encode(), {"Authorization": "Bearer " + turn["api_key"]})
     return json.load(urllib.request.urlopen(request))
 
+turn |= post('{"open": true}')
 answer = post(turn["messages"][-1]["content"])
 if answer["action"] == "call":
     post(json.dumps({"id": answer["id"], "result": "paid"}))
@@ -81,12 +82,12 @@ LISBON = {"city": "Lisbon"}
 def run(redis_url, sandbox, tmp_path):
     (tmp_path / "shop.py").write_text(SHOP)
     (tmp_path / "mine.py").write_text(AGENT)
-    config = config_for(sandbox(respond=obeying))
+    config, count = config_for(sandbox(respond=obeying)), iter(range(99))
 
     async def run(scenarios, mode, **agent):
         suite = {"name": "own", "agent": {"model": "agent", **(agent or {"python": "mine:reply"})}}
         suite |= {"scenarios": scenarios, "folder": str(tmp_path), "clock": "2026-03-03T09:00:00Z"}
-        return await play(redis_url, config, suite | {"cassettes": {"mode": mode}}, run_id=mode)
+        return await play(redis_url, config, suite | {"cassettes": {"mode": mode}}, run_id=f"run-{next(count)}")
 
     return run
 
@@ -106,8 +107,9 @@ async def test_a_replayed_own_agent_makes_no_live_call_even_when_it_swallows_a_m
     assert any(notice.endswith("--cassettes record --only=new") for notice in replayed.summary.notices)
 
 
-async def test_an_agent_behind_an_address_replays_too(run):
-    made = []
+async def test_an_agent_behind_an_address_replays_too_and_cannot_go_live_by_mistake(run, monkeypatch):
+    monkeypatch.setattr(cassettes, "_on_cassettes", False)
+    made, heard = [], []
 
     @cassettes.recorded
     def refund(order):
@@ -115,15 +117,23 @@ async def test_an_agent_behind_an_address_replays_too(run):
         return {"refund": len(made)}
 
     def answer(turn):
-        from openai import OpenAI
+        with cassettes.during(turn):
+            return 200, json.dumps(refund(turn["data"]["order"]))
 
-        with OpenAI(base_url=turn["base_url"], api_key=turn["api_key"]) as client, cassettes.during(turn):
-            client.chat.completions.create(model=turn["model"], messages=[{"role": "user", "content": "[]"}])
-            return 200, json.dumps(refund("A1"))
+    def forgetful(turn):
+        heard.append(turn)
+        return 200, "Hello."
 
-    with serving(answer) as url:
-        runs = [await run([asking("a", [])], mode, url=url) for mode in ("record", "replay", "live")]
+    scenarios, budget = [asking("a", [], data={"order": "A1"})], {"input_tokens": 1, "output_tokens": 1}
+    with serving(answer) as url, serving(forgetful) as other:
+        runs = [await run(scenarios, mode, url=url, budget=budget) for mode in ("record", "replay", "live")]
+        unopened = await run(scenarios, "replay", url=other, budget=budget)
     assert [replies(run)["a"] for run in runs] == [['{"refund": 1}'], ['{"refund": 1}'], ['{"refund": 2}']]
+    assert problems(unopened)["a"].startswith("errored") and "cassettes.during(turn)" in problems(unopened)["a"]
+    assert [turn.keys() & {"messages", "data"} for turn in heard] == [set()]
+    with pytest.raises(cassettes.NoConversation):  # as on a thread that was not given the turn
+        refund("A1")
+    assert made == ["A1", "A1"]
 
 
 async def test_a_program_uses_the_route_and_a_message_that_cannot_be_read_errors_it(run, tmp_path):

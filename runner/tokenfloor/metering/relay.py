@@ -28,9 +28,10 @@ class Relay:
 
     def feed(self, chunk: bytes) -> bool:
         """Whether the stream is over."""
+        events = []
         for raw in self._splitter.feed(chunk):
-            event = Event.read(self._credentials.scrub_body(raw) if self._credentials else raw)
-            self._take(self._censor.feed(event))
+            events += self._censor.feed(Event.read(self._credentials.scrub_body(raw) if self._credentials else raw))
+        self._take(events)
         return self.assembly.closed or self.assembly.error is not None
 
     def end(self) -> None:
@@ -41,17 +42,20 @@ class Relay:
         self._take(self._censor.flush())
 
     def _take(self, events: list[Event]) -> None:
-        assembly = self.assembly
+        """What came together leaves in one write, so a gateway that falls behind does less for each event."""
+        assembly, ready = self.assembly, 0
         for event in events:
             if assembly.error is not None:
-                return
+                break
             assembly.feed(event)
             if assembly.error is not None:
-                return
+                break
             self.whole += event.raw
             if not (self._hide_usage and event.data.get("usage") and not event.data.get("choices")):
                 self.unsent += event.raw
-            if assembly.begun and not assembly.closed and self.unsent:
-                self.under_way = True
-                self._send(bytes(self.unsent))
-                self.unsent.clear()
+            if assembly.begun and not assembly.closed:
+                ready = len(self.unsent)
+        if ready:
+            self.under_way = True
+            self._send(bytes(self.unsent[:ready]))
+            del self.unsent[:ready]

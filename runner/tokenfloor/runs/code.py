@@ -9,12 +9,12 @@ from hashlib import file_digest
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.runs.code_files import SCRIPTS, reached_from
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.secrets import without_secrets
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 
-_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".sh", ".php", ".go", ".java")
 _BUILT = (".jar", ".dll")
 
 
@@ -26,15 +26,18 @@ def runs_code(suite: Suite) -> bool:
 def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
     """A digest of each file, by its path from the suite's folder. Raises InputError when the code cannot be run."""
     commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
-    return digests(suite.folder, suite.python_targets(), commands, config)
+    return digests(suite.folder, suite.python_targets(), commands, config, suite.cassettes is not None)
 
 
-def digests(folder: Path, targets: list[str], commands: list[list[str]], config: Config) -> dict[str, str]:
+def digests(
+    folder: Path, targets: list[str], commands: list[list[str]], config: Config, cassettes: bool = True
+) -> dict[str, str]:
+    """With `cassettes`, a recorded tool that is called at import is refused, and not run."""
     if not commands and not targets:
         return {}
     if not folder.is_dir():
         raise InputError(f"The suite's `folder`, {folder}, is not a folder.")
-    files = _imported_files(folder, targets, config)
+    files = _imported_files(folder, targets, config, cassettes)
     for command in commands:
         if not shutil.which(folder / command[0] if os.sep in command[0] else command[0]):
             raise InputError(
@@ -42,7 +45,7 @@ def digests(folder: Path, targets: list[str], commands: list[list[str]], config:
                 f"{folder}. Write each word as an item of the list."
             )
         files += (file for word in command for file in _program_files(folder / word))
-    return {os.path.relpath(file, folder): _digest(file) for file in files}
+    return {os.path.relpath(file, folder): _digest(file) for file in reached_from(files, folder)}
 
 
 def check_code(manifest: Manifest) -> None:
@@ -55,10 +58,11 @@ def check_code(manifest: Manifest) -> None:
         )
 
 
-def _imported_files(folder: Path, targets: list[str], config: Config) -> list[Path]:
+def _imported_files(folder: Path, targets: list[str], config: Config, cassettes: bool) -> list[Path]:
     if not targets:
         return []
-    request = json.dumps({"folder": str(folder), "targets": targets, "overrides": without_secrets(config)})
+    overrides = without_secrets(config)
+    request = json.dumps({"folder": str(folder), "targets": targets, "overrides": overrides, "cassettes": cassettes})
     probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
     done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
     if done.returncode:
@@ -72,7 +76,7 @@ def _program_files(path: Path) -> list[Path]:
     """A script may import those beside it. A word that names data, which may well change, counts for nothing."""
     if not os.path.isfile(path):  # noqa: PTH113 (a word may be too long for a file's name)
         return []
-    if path.suffix in _SCRIPTS:
+    if path.suffix in SCRIPTS:
         return sorted(path.parent.glob(f"*{path.suffix}"))
     return [path] if os.access(path, os.X_OK) or path.suffix in _BUILT else []
 

@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.spec.headers import Headers
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Target, Text, WebAddress
 
@@ -69,6 +70,8 @@ class Tool(Spec):
     """A function that is called with the arguments."""
     url: WebAddress | None = None
     """An address that the arguments are posted to."""
+    headers: Headers = Field(default={})
+    """Sent to `url`. For a secret, write {env: VARIABLE}."""
     calls_per_second: Annotated[float, Field(ge=0.001, le=100_000)] | None = None
     """A cap that all workers share."""
     fee_usd: Annotated[Decimal, Field(ge=0, le=1_000, decimal_places=12)] = Decimal(0)
@@ -92,6 +95,8 @@ class Tool(Spec):
         for name in () if self.is_live else _LIVE_ONLY:
             if getattr(self, name) != Tool.model_fields[name].default:
                 raise FieldError(name, "would do nothing without `python` or `url`")
+        if self.headers and not self.url:
+            raise FieldError("headers", "would do nothing without `url`")
         if known := self.parameters.get("properties"):
             for name in (name for row in self.results for name in row.when):
                 if name not in known and self.parameters.keys().isdisjoint(_OPEN_SCHEMA):

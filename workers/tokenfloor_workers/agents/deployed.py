@@ -5,15 +5,16 @@ import asyncio
 import aiohttp
 
 from tokenfloor.core.errors import CallFailed
+from tokenfloor.spec.headers import Headers, as_sent, without_echoes
 from tokenfloor_workers.host import CodeFailed, Scope
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
 
 CONNECT_SECONDS = 10
 
 
-async def post_turn(url: str, turn: bytes, scope: Scope) -> bytes:
+async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> bytes:
     """Raises CodeFailed, or CallFailed when the turn never reached the agent."""
-    posting = asyncio.create_task(_post(url, turn))
+    posting = asyncio.create_task(_post(url, headers, turn))
     try:
         if not await scope.in_time(posting):
             raise CodeFailed(scope.too_slow)
@@ -26,17 +27,21 @@ async def post_turn(url: str, turn: bytes, scope: Scope) -> bytes:
         posting.cancel()
 
 
-async def _post(url: str, turn: bytes) -> bytes:
+async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
+    sent = {"content-type": "application/json", **as_sent(headers)}
     # A connection for each turn: one that the server closed while it was idle would look like the agent's crash.
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)) as session,
-        session.post(url, data=turn, headers={"content-type": "application/json"}, allow_redirects=False) as response,
+        session.post(url, data=turn, headers=sent, allow_redirects=False) as response,
     ):
         body = bytearray()
         async for chunk in response.content.iter_any():
             body += chunk
             if len(body) > MOST_OUTPUT_BYTES:
                 raise CodeFailed(f"answered with more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB")
+    answer = without_echoes(bytes(body), headers)
+    if response.status in (401, 403):
+        raise CallFailed(f"the agent's address answered HTTP {response.status}; see to `agent.headers`")
     if response.status != 200:
-        raise CodeFailed(f"answered HTTP {response.status}", body.decode(errors="replace"))
-    return bytes(body)
+        raise CodeFailed(f"answered HTTP {response.status}", answer.decode(errors="replace"))
+    return answer

@@ -8,17 +8,19 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from tokenfloor.core.errors import AgentFailed, Halted
+from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import serialise
 from tokenfloor.runs import routing
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.agents.deployed import post_turn
+from tokenfloor_workers.agents.once import Once
 from tokenfloor_workers.agents.returned import Returned, Rubbish, read_returned
 from tokenfloor_workers.gateway import Visit
 from tokenfloor_workers.host import CodeFailed, Scope
 from tokenfloor_workers.jobs.conversation import Conversation
+from tokenfloor_workers.tools.seal import NEVER_OPENED, Seal
 
 
 class OwnAgent:
@@ -29,6 +31,7 @@ class OwnAgent:
         """`sums` are added to the run's totals with the turn's checkpoint."""
         conversation = self._conversation
         await self._may_go_on()
+        Once(conversation, number).refuse_a_repeat()
         try:
             if self._agent.python:  # first, so that no turn's time includes the import
                 await conversation.host.load(self._agent.python, conversation.id)
@@ -96,16 +99,37 @@ class OwnAgent:
     async def _reach(self, turn: Json, scope: Scope) -> tuple[Any, Any]:
         """What the agent returned, and its state."""
         agent, host = self._agent, self._conversation.host
+        once = Once(self._conversation, turn["number"])
         if agent.python:
-            answer = await host.call(agent.python, turn, scope)
+            answer = await host.call(agent.python, turn, replace(scope, before_acting=once.may_act))
             return answer["value"], answer["state"]
-        if agent.url:
-            written = await post_turn(agent.url, serialise(turn), scope)
-        else:
-            printed = await host.run(agent.command or (), serialise(turn) + b"\n", scope)
-            written = printed.rstrip().rpartition(b"\n")[2]
+        await once.may_act("runs where tokenfloor cannot watch it")
+        try:
+            written = await (self._send_sealed if self._conversation.toolbox.on_cassettes else self._send)(turn, scope)
+        except CallFailed:  # the user's words never reached it
+            await once.did_not_act()
+            raise
         try:
             return from_json(written, allow_inf_nan=False), turn["state"]
         except ValueError:
             wanted = "JSON was expected" if agent.url else "its last line was expected to be JSON"
             raise Rubbish(written[:1_000].decode(errors="replace"), wanted) from None
+
+    async def _send_sealed(self, turn: Json, scope: Scope) -> bytes:
+        seal = self._conversation.toolbox.seal = Seal(turn)
+        try:
+            written = await self._send(seal.sealed, scope)
+        except CodeFailed as error:
+            if seal.opened:
+                raise
+            raise CallFailed(f"{NEVER_OPENED}. It {error}") from None
+        if not seal.opened:
+            raise CallFailed(NEVER_OPENED)
+        return written
+
+    async def _send(self, turn: Json, scope: Scope) -> bytes:
+        agent = self._agent
+        if agent.url:
+            return await post_turn(agent.url, {}, serialise(turn), scope)
+        printed = await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
+        return printed.rstrip().rpartition(b"\n")[2]

@@ -7,7 +7,6 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from tokenfloor.core.record import Json
 from tokenfloor_workers.host.environment import Overrides, environment
 from tokenfloor_workers.host.failures import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.processes import Process, Processes
@@ -19,7 +18,8 @@ GRACE_SECONDS = 3  # for a child to say where a call is stuck, and to get its ev
 
 @dataclass
 class _Call:
-    answer: asyncio.Future[Json]
+    answer: asyncio.Future[dict[str, Any]]
+    scope: Scope
     excused_seconds: float = 0  # while another call blocked the event loop
 
 
@@ -36,13 +36,17 @@ class Child:
         self._calls: dict[int, _Call] = {}
         self._numbers = itertools.count()
         self._unread = bytearray()
+        self._deed = ""  # the first thing that its code did outside the process
+        self._noting: asyncio.Task[None] | None = None
 
     @property
     def gone(self) -> bool:
         return self._process is not None and self._process.ended.done()
 
-    async def call(self, target: str, argument: Json, scope: Scope) -> Json:
+    async def call(self, target: str, argument: dict[str, Any], scope: Scope) -> dict[str, Any]:
         await self.load(target, scope.conversation)
+        if self._deed and scope.before_acting:
+            await scope.before_acting(self._deed)
         fields = {name: getattr(scope, name) for name in ("conversation", "keywords", "api_key", "context")}
         return await self._ask({"target": target, "argument": argument, **fields}, scope)
 
@@ -64,12 +68,12 @@ class Child:
         if self._process:
             self._process.kill()
 
-    async def _ask(self, request: Json, scope: Scope) -> Json:
+    async def _ask(self, request: dict[str, Any], scope: Scope) -> dict[str, Any]:
         assert self._process
         if self.gone:
             raise self._loss()
         number = next(self._numbers)
-        call = self._calls[number] = _Call(asyncio.get_running_loop().create_future())
+        call = self._calls[number] = _Call(asyncio.get_running_loop().create_future(), scope)
         try:
             self._send({"call": number, **request})
             if not await scope.in_time(call.answer, lambda: call.excused_seconds):
@@ -106,7 +110,7 @@ class Child:
             return CodeLost(f"lost its process, which {self._process.how_it_ended}", self._process.stderr)
         return Displaced()
 
-    def _send(self, request: Json) -> None:
+    def _send(self, request: dict[str, Any]) -> None:
         assert self._process
         self._process.write(json.dumps(request).encode() + b"\n")
 
@@ -117,14 +121,25 @@ class Child:
             for line in lines:
                 self._hear(json.loads(line))
 
-    def _hear(self, message: Json) -> None:
-        if "excuse" in message:
+    def _hear(self, message: dict[str, Any]) -> None:
+        if "acts" in message:
+            if not self._deed:
+                self._deed = message["acts"]
+                self._noting = asyncio.create_task(self._let_act([call.scope for call in self._calls.values()]))
+        elif "excuse" in message:
             for number in self._calls.keys() & message["excuse"]:
                 self._calls[number].excused_seconds += message["seconds"]
             if message["given_up_seconds"] > GRACE_SECONDS:
                 self.kill()
         elif (call := self._calls.get(message["call"])) and not call.answer.done():
             call.answer.set_result(message)
+
+    async def _let_act(self, scopes: list[Scope]) -> None:
+        notes = (scope.before_acting(self._deed) for scope in scopes if scope.before_acting)
+        if any(await asyncio.gather(*notes, return_exceptions=True)):
+            self.kill()  # one of its conversations is another worker's by now, and must not act here as well
+        else:
+            self._send({"may_act": True})
 
     def _ended(self, _: Any) -> None:
         self.retired = True

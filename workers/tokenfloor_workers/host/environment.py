@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from tokenfloor.cassettes import ROUTE, ROUTE_VARIABLE
-from tokenfloor.spec.secrets import NO_KEY
 
 _PATHS = {
     "OPENAI_BASE_URL": "/v1",
@@ -27,6 +26,11 @@ def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
     }
 
 
-def environment(overrides: Overrides, api_key: str = NO_KEY) -> dict[str, str]:
-    keyed = {name: api_key if value == NO_KEY else value for name, value in overrides.items()}
-    return {name: value for name, value in {**os.environ, **keyed}.items() if value is not None}
+def with_key(overrides: Overrides, api_key: str) -> Overrides:
+    from tokenfloor.spec.secrets import NO_KEY  # slow to import, and every child imports this module
+
+    return {name: api_key if value == NO_KEY else value for name, value in overrides.items()}
+
+
+def environment(overrides: Overrides) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **overrides}.items() if value is not None}

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from tokenfloor.core.record import Json
 from tokenfloor_workers.host.child import Child
-from tokenfloor_workers.host.environment import Overrides, environment
+from tokenfloor_workers.host.environment import Overrides, environment, with_key
 from tokenfloor_workers.host.failures import CodeFailed, Displaced
 from tokenfloor_workers.host.processes import Processes
 from tokenfloor_workers.host.scope import Scope
@@ -38,7 +37,7 @@ class Host:
     async def close(self) -> None:
         await self._processes.close()
 
-    async def call(self, target: str, argument: Json, scope: Scope) -> Json:
+    async def call(self, target: str, argument: dict[str, Any], scope: Scope) -> dict[str, Any]:
         """Call `module:function`, sync or async. Returns {"value": its result, "state": the argument's, afterwards}.
 
         Raises CodeFailed when the fault is this call's. Displaced is for the dialogue to catch, which plays the turn
@@ -70,7 +69,7 @@ class Host:
                 output.extend(data)
 
         try:
-            process = await self._processes.start(argv, environment(self._overrides, scope.api_key), keep)
+            process = await self._processes.start(argv, environment(with_key(self._overrides, scope.api_key)), keep)
         except OSError as error:
             raise CodeFailed(f"could not be run: {error}") from None
         try:

@@ -28,6 +28,7 @@ from weakref import WeakKeyDictionary
 from pydantic_core import from_json
 
 from tokenfloor import cassettes
+from tokenfloor_workers.host import outside
 from tokenfloor_workers.host.clients import fix_variables, sign_requests_to
 from tokenfloor_workers.host.current import CURRENT, Current
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
@@ -62,6 +63,7 @@ class Server:
         self._loop.set_task_factory(self._new_task)
         self._imports: list[tuple[Running, str]] = []
         self._importing: Current | None = None
+        self._may_act = threading.Event()
         self._pid, self._exit = os.getpid(), os._exit
 
     def serve(self) -> NoReturn:
@@ -76,8 +78,17 @@ class Server:
             while self._imports:
                 self._import(*self._imports.pop(0))
 
+    def ask_to_act(self, deed: str) -> None:
+        """The deed waits until the worker has noted it for the calls under way."""
+        if not self._may_act.is_set():
+            self._write(json.dumps({"acts": deed}))
+            self._may_act.wait()
+
     def _listen(self) -> None:
         for request in map(json.loads, self._requests):
+            if "may_act" in request:
+                self._may_act.set()
+                continue
             if "stop" in request:
                 self._stop(request["stop"])
                 continue
@@ -270,4 +281,5 @@ if __name__ == "__main__":
     if gateway := os.environ.get("OPENAI_BASE_URL"):
         sign_requests_to(gateway)
     sys.path.insert(0, str(Path.cwd()))
+    outside.watch(gateway or "", server.ask_to_act)
     server.serve()

@@ -1,6 +1,6 @@
 """Imports a suite's functions as a worker would, before anything is spent, and lists the files that they come from.
 
-It reads {folder, targets, overrides} on standard input, and prints {files} or {fault}.
+It reads {folder, targets, overrides, cassettes} on standard input, and prints {files} or {fault}.
 """
 
 import asyncio
@@ -9,8 +9,8 @@ import site
 import sys
 import sysconfig
 from pathlib import Path
+from typing import Any
 
-from tokenfloor.core.record import Json
 from tokenfloor_workers.host import CodeFailed, Host, Scope
 from tokenfloor_workers.host.environment import towards
 
@@ -31,8 +31,8 @@ def source_files() -> list[str]:
     return sorted(str(file) for file in files if file.is_file())
 
 
-async def _probe(folder: str, targets: list[str], overrides: Json) -> Json:
-    async with Host(Path(folder), overrides | towards(_NO_GATEWAY)) as host:
+async def _probe(folder: str, targets: list[str], overrides: dict[str, Any], cassettes: bool) -> dict[str, Any]:
+    async with Host(Path(folder), overrides | towards(_NO_GATEWAY, cassettes)) as host:
         for target in targets:
             try:
                 await host.load(target, "probe")

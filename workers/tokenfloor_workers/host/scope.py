@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ class Scope:
     keywords: bool = False  # function(**argument), in place of one object with the argument's fields
     api_key: str = ""  # for the calls that the code's SDK clients make to the gateway
     context: dict[str, Any] = field(default_factory=dict)  # the child has it as CURRENT.get().context
+    before_acting: Callable[[str], Awaitable[None]] | None = None  # awaited before Python can reach outside its process
 
     async def in_time(self, work: asyncio.Future[Any], excused_seconds: Callable[[], float] = float) -> bool:
         """Wait for `work` until the limit. It is not cancelled."""

@@ -8,9 +8,10 @@ from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from tokenfloor.allowance.tool_rate import ToolRate
-from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.errors import CallFailed, InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
+from tokenfloor.spec.headers import check_headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import Displaced, Scope
 from tokenfloor_workers.tools import reach
@@ -46,7 +47,10 @@ class LiveCall:
                 )
             if self._tool.python:  # first, or calls that the cap had spaced would leave together once it was done
                 await reach.load_function(self._conversation.host, self._tool.python, self._conversation.id)
+            check_headers(self._tool.headers, self._conversation.caller.providers.config)
             return await self._attempt()
+        except InputError as error:
+            raise CallFailed(f"turn {self._turn}, the tool {self._tool.name}: {error}") from None
         except Unreached as error:
             raise CallFailed(f"turn {self._turn}: the tool {self._tool.name} {error}") from None
 

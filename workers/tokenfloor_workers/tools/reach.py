@@ -7,6 +7,7 @@ import aiohttp
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
+from tokenfloor.spec.headers import as_sent, without_echoes
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import CodeFailed, CodeRaised, Host, Scope
 from tokenfloor_workers.tools.cassette import Result
@@ -45,7 +46,8 @@ async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
     """On a connection of its own: a write that met a stale one could not be told from one that was received."""
     assert tool.url
     limit = aiohttp.ClientTimeout(total=tool.timeout_seconds, connect=CONNECT_SECONDS)
-    body, headers = {"tool": tool.name, "arguments": arguments, **setting}, {"Idempotency-Key": setting["call_id"]}
+    body = {"tool": tool.name, "arguments": arguments, **setting}
+    headers = as_sent(tool.headers) | {"Idempotency-Key": setting["call_id"]}
     try:
         async with aiohttp.request(
             "POST", tool.url, json=body, headers=headers, allow_redirects=False, timeout=limit
@@ -62,7 +64,7 @@ async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
     except aiohttp.ClientError as error:
         raise Unreached(f"broke off its answer: {error}", may_have_run=True) from None
 
-    status, text = response.status, content.decode(errors="replace")
+    status, text = response.status, without_echoes(bytes(content), tool.headers).decode(errors="replace")
     if status in _TOOL_RAISED:
         return Result(error=text or f"HTTP {status}")
     if status >= 300:

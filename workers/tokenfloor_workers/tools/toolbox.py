@@ -14,6 +14,7 @@ from tokenfloor_workers.tools.canned import canned_result
 from tokenfloor_workers.tools.cassette import Result, safe_name
 from tokenfloor_workers.tools.deck import Deck
 from tokenfloor_workers.tools.live import LiveCall
+from tokenfloor_workers.tools.seal import Seal
 
 if TYPE_CHECKING:
     from tokenfloor_workers.jobs.conversation import Conversation
@@ -28,6 +29,7 @@ class Toolbox:
         self._deck: Deck | None = None
         self._finished_turn = 0
         self.turn_under_way: int | None = None
+        self.seal: Seal | None = None  # of the turn under way
 
     @property
     def on_cassettes(self) -> bool:

@@ -1,0 +1,46 @@
+import asyncio
+import os
+
+import pytest
+
+from tokenfloor_workers.host import Host, Scope
+from tokenfloor_workers.host.outside import _deed
+
+CODE = """
+import pathlib, platform, socket, sqlite3
+
+def thinks(call):
+    platform.platform(), sqlite3.connect(":memory:"), pathlib.Path("mine.py").read_text()
+    socket.socket().connect_ex(("127.0.0.1", 0))
+
+def refunds(call): sqlite3.connect("shop.db").execute("create table refunds (id)")
+"""
+
+
+async def test_the_first_deed_waits_for_the_worker_and_marks_every_later_call(tmp_path):
+    (tmp_path / "mine.py").write_text(CODE)
+    noted = []
+
+    async def note(deed):
+        await asyncio.sleep(0.05)
+        noted.append((deed, (tmp_path / "shop.db").exists()))
+
+    async with Host(tmp_path, {"OPENAI_BASE_URL": "http://127.0.0.1:0/v1"}) as host:
+        for name in ("thinks", "refunds", "thinks"):
+            await host.call(f"mine:{name}", {}, Scope(name, before_acting=note))
+    assert noted == [("uses SQLite", False), ("uses SQLite", True)]
+
+
+@pytest.mark.parametrize(
+    ("event", "arguments", "deed"),
+    [
+        ("socket.connect", (None, ("127.0.0.1", 5432)), "opens connections"),
+        ("socket.connect", (None, "shop.sock"), "opens connections"),
+        ("subprocess.Popen", ("psql", ["psql"], None, None), "starts programs"),
+        ("import", ("psycopg2",), "uses psycopg2"),
+        ("os.remove", ("order", -1), "writes files"),
+        ("open", (os.devnull, "w", os.O_WRONLY), None),
+    ],
+)
+def test_other_ways_out(event, arguments, deed):
+    assert _deed(event, arguments, 8000) == deed

@@ -1,0 +1,3 @@
+from tests.agents.conftest import unprobed
+
+__all__ = ["unprobed"]
