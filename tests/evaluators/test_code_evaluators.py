@@ -2,6 +2,7 @@ import random
 import warnings
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import reduce
 
 import pytest
 from sklearn.metrics import accuracy_score, cohen_kappa_score
@@ -9,6 +10,7 @@ from sklearn.metrics import accuracy_score, cohen_kappa_score
 from tests.evaluators.subjects import ScriptedJudge, only, run, subject, turn
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, TurnScore, Verdict
+from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.grading.evaluators import RunSubject, choose, evaluate_run
@@ -99,12 +101,18 @@ def ledger(*rows):
     return [LedgerRow(at=start + timedelta(seconds=n), **same | row) for n, row in enumerate(rows)]
 
 
+def used(rows):
+    return reduce(Telemetry.plus, rows, Telemetry())
+
+
 async def test_telemetry_is_the_agents_alone():
     paid = {"usage": Usage(input_tokens=39_000, output_tokens=1_000), "cost_usd": Decimal("0.15")}
     tool = {"role": "tool", "seconds": 8, "cost_usd": Decimal("0.1")}
     rows = ledger({"status": "refused"}, {"status": "error"}, paid, tool, paid, paid | {"role": "judge"})
     calls = [("pay", {}, '{"error": "busy"}'), ("pay", {}, '{"error": null}'), ("find", {}, "No errors: none")]
-    conversation = subject(turn(calls=calls, agent_seconds=4), turn(agent_seconds=25), passed=True).with_ledger(rows)
+    conversation = subject(turn(calls=calls, agent_seconds=4), turn(agent_seconds=25), passed=True).with_telemetry(
+        used(rows)
+    )
     selection = only("tool_call_success", "cost_quality_efficiency", preset="telemetry")
     found = await run(selection, conversation)
     assert {key: result.score for key, result in found.results.items()} == pytest.approx(
@@ -119,9 +127,9 @@ async def test_telemetry_is_the_agents_alone():
             "retry_rate": 1 - 2 / 6,
         }
     )
-    assert subject(turn()).with_ledger(ledger(paid, paid | {"cost_usd": None})).cost_usd is None
+    assert subject(turn()).with_telemetry(used(ledger(paid, paid | {"cost_usd": None}))).cost_usd is None
     assert (await run(only("cost_quality_efficiency"), subject(turn(), passed=False, cost_usd=Decimal(0)))).score == 0
-    unknown = await run(selection, subject(turn()).with_ledger([]))
+    unknown = await run(selection, subject(turn()).with_telemetry(used([])))
     assert [key for key, result in unknown.results.items() if result.status != "not_applicable"] == ["error_rate"]
 
 

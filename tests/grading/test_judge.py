@@ -76,7 +76,7 @@ def test_each_call_extends_the_cached_prefix_and_asks_something_new():
         assert (prompt.system, prompt.schema) == (prompts[0].system, prompts[0].schema)
         assert prompt.messages[: -prompt.passing_messages] == prompts[-1].messages[:lasting]
     assert len({prompt.messages for prompt in prompts}) == 5
-    assert list(prompts[0].schema["properties"]) == ["reason", "score", "verdict"]
+    assert list(prompts[0].schema["properties"]) == ["reason", "score", "verdict", "user_on_goal"]
 
 
 def test_a_lone_call_writes_none_of_its_messages_to_the_cache():

@@ -14,7 +14,7 @@ from tests.analysis.builders import NOW
 from tests.reports.builders import MARKUP, report_of, run_with, talk, two_arms
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
-from tokenfloor.core.summary import Calls
+from tokenfloor.core.summary import Caching, Calls
 from tokenfloor.core.transcript import Ending
 from tokenfloor.reports.report import build_report
 from tokenfloor.reports.report_junit import report_junit
@@ -65,15 +65,18 @@ def test_the_plan_stands_against_what_happened():
     plan = Plan.model_construct(
         cost_usd=Decimal(2), usage=Calls(calls=10), roles={}, floor_seconds=None, wall_seconds=60
     )
-    text = shown(replace(build_report(run, lambda _: None), plan=plan))
+    text = shown(build_report(replace(run, manifest=run.manifest.model_copy(update={"plan": plan})), lambda _: None))
     assert "cost $2.00 $3.00 +50.0% calls 10 9 -10.0%" in text and "floor unknown unknown" in text
 
 
-@pytest.mark.parametrize(("uncached", "saved"), [(5, 3), (1, -1), (None, None)])
-def test_what_caching_saved_may_be_a_loss_or_unknown(uncached, saved):
-    rows = [row(usage={"input_tokens": 9, "cache_write_tokens": 5}, cost_usd=2, uncached_cost_usd=uncached), row()]
-    run = replace(run_with([talk("a")]), ledger=lambda: iter(rows))
-    assert build_report(run, lambda _: None).cache_saved_usd == saved
+@pytest.mark.parametrize(("saved", "words"), [(3, "which saved $3.00."), (-3, "cost $3.00 more than reading saved.")])
+def test_what_caching_saved_or_lost_is_said_once(saved, words):
+    run = run_with([talk("a")])
+    run = replace(
+        run, summary=run.summary.model_copy(update={"caching": Caching(hit_rate=0.5, saved_usd=saved, saved_seconds=0)})
+    )
+    text = shown(build_report(run, lambda _: None))
+    assert words in text and text.count("$3.00") == 1
 
 
 @given(st.text(min_size=1))

@@ -81,7 +81,7 @@ def _scored(run: RunData, arms: Sequence[str | None], rubric: str) -> Iterator[J
             for turn in transcript.turns:
                 calls = [(call.name, call.arguments) for call in turn.tool_calls]
                 seen.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
-                if (given := scores.get(turn.number)) and given.score is not None:
+                if (given := scores.get(turn.number)) and given.score is not None and given.by == "judge":
                     name = turn_id(seen.digest())
                     yield JudgedTurn(
                         name, outcome.conversation, outcome.scenario, turn.number, given.score, given.reason

@@ -10,7 +10,7 @@ from tokenfloor.analysis.sides import Side
 from tokenfloor.core.record import Record
 
 # Of a 5% chance to fail on noise, pass rate takes half, so that the gate agrees with the verdict.
-# Score, cost and latency share the rest.
+# Score, cost and latency share the rest, and with evaluators, the two scores halve their part.
 OTHERS_TAIL = TAIL / 3
 UNFELT_SECONDS = 0.05  # against a local model, a busy machine can double a turn of a few milliseconds
 
@@ -19,6 +19,7 @@ UNFELT_SECONDS = 0.05  # against a local model, a busy machine can double a turn
 class Tolerance:
     pass_rate: float = 0.01
     score: float = 0.1
+    evaluators: float = 0.025  # as much of its scale as the score's
     cost: float = 0.1  # a part of the baseline's
     latency: float = 0.25  # likewise; a provider's speed drifts between runs, and pairing cannot see that
 
@@ -35,15 +36,25 @@ class BaselineGate(Record):
 
 def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, tolerance: Tolerance) -> BaselineGate:
     spending, spent = ("tokens", found.tokens) if by_tokens else ("cost", found.cost)
-    every = {"pass rate": found.pass_rate, "score": found.score, spending: spent, "latency": found.latency}
+    every = {
+        "pass rate": found.pass_rate,
+        "score": found.score,
+        "evaluators": found.evaluated,
+        spending: spent,
+        "latency": found.latency,
+    }
     checked = tuple(name for name, pairs in every.items() if pairs.scenarios)
 
     regressions = []
-    rate, score = found.pass_rate.difference(), found.score.difference(OTHERS_TAIL)
+    scores_tail = OTHERS_TAIL / (2 if found.score.scenarios and found.evaluated.scenarios else 1)
+    rate, score = found.pass_rate.difference(), found.score.difference(scores_tail)
     if rate and rate.verdict == "worse" and -rate.difference > tolerance.pass_rate:
         regressions.append(f"the pass rate fell from {rate.a:.1%} to {rate.b:.1%}")
     if score and score.verdict == "worse" and -score.difference > tolerance.score:
         regressions.append(f"the mean score fell from {score.a:.2f} to {score.b:.2f}")
+    evaluated = found.evaluated.difference(scores_tail)
+    if evaluated and evaluated.verdict == "worse" and -evaluated.difference > tolerance.evaluators:
+        regressions.append(f"the evaluators' score fell from {evaluated.a:.2f} to {evaluated.b:.2f}")
     if rise := _rise(spent.ratio(OTHERS_TAIL), tolerance.cost):
         regressions.append(f"the agent's {spending} rose {rise}")
     if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, UNFELT_SECONDS):

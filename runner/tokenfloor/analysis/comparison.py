@@ -46,6 +46,8 @@ class Comparison(Record):
     resolution: CouldHaveMissed | None
     score: Difference | None
     score_by_turn: dict[int, Difference]  # the intervals hold for all the turns at once
+    evaluators_score: Difference | None  # of each conversation's weighted score
+    evaluators: dict[str, Difference]  # these intervals too hold all at once
     tokens: Ratio | None
     cost_usd: Ratio | None
     latency_seconds: Ratio | None
@@ -72,6 +74,12 @@ def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
         resolution=_could_have_missed(found.pass_rate) if rate else None,
         score=found.score.difference(),
         score_by_turn=_score_by_turn(a, b),
+        evaluators_score=found.evaluated.difference(),
+        evaluators={
+            key: change
+            for key, pairs in found.evaluators.items()
+            if (change := pairs.difference(TAIL / len(found.evaluators)))
+        },
         tokens=tokens,
         cost_usd=cost,
         latency_seconds=seconds,

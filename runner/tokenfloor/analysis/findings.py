@@ -1,6 +1,7 @@
 """Everything that a report says about one run."""
 
 from tokenfloor.analysis.data import RunData, mean_score, scenario_means
+from tokenfloor.analysis.graders import Screening, evaluator_scores, screening
 from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate
 from tokenfloor.analysis.latency import Latency, latency
 from tokenfloor.analysis.noise import NoiseFloor, Resolution, noise_floor, resolution
@@ -15,6 +16,8 @@ class ArmFindings(Record):
     pass_k: dict[int, Estimate]
     tags: dict[str, Rate]
     score: Estimate | None
+    evaluators: dict[str, Estimate]  # those that scored a conversation
+    screening: Screening | None
     turns: tuple[TurnPoint, ...]
     cliffs: tuple[Cliff, ...]
     latency: Latency | None
@@ -53,6 +56,7 @@ def analyse(run: RunData) -> Findings:
 
 def _of_arm(run: RunData, arm: str | None) -> ArmFindings:
     outcomes = [outcome for outcome in run.outcomes if outcome.arm == arm]
+    judge = run.manifest.suite.arm(arm).judge
     scores = scenario_means((outcome.scenario, mean_score(outcome)) for outcome in outcomes)
     return ArmFindings(
         arm=arm,
@@ -60,6 +64,8 @@ def _of_arm(run: RunData, arm: str | None) -> ArmFindings:
         pass_k=pass_k(outcomes),
         tags=rates_by_tag(outcomes),
         score=estimate(scores.values(), LOWEST_SCORE, HIGHEST_SCORE),
+        evaluators=evaluator_scores(run, outcomes),
+        screening=screening(judge and judge.screen, outcomes),
         turns=by_turn(outcomes, run.spend),
         cliffs=cliffs(outcomes, run.spend),
         latency=latency(outcomes, run.spend),

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
 
 from tokenfloor.analysis.data import Spend, mean_score, passed
+from tokenfloor.analysis.graders import evaluator_score
 from tokenfloor.analysis.intervals import TAIL, Values, mean_difference, ratio_of_totals
-from tokenfloor.analysis.sides import Side
+from tokenfloor.analysis.sides import Side, same_evaluators
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 
@@ -81,6 +83,8 @@ class Measures:
 
     pass_rate: Pairs
     score: Pairs
+    evaluated: Pairs  # each conversation's weighted score
+    evaluators: dict[str, Pairs]  # like `evaluated`, empty unless both sides had the same ones
     tokens: Pairs
     cost: Pairs
     latency: Pairs  # seconds for a turn
@@ -101,9 +105,12 @@ def measures(a: Side, b: Side) -> Measures:
             b.means(lambda outcome: measure(b.run.spend[outcome.conversation])),
         )
 
+    chosen = a.run.manifest.evaluators if same_evaluators(a, b) else None
     return Measures(
         pass_rate=of_outcomes(passed),
         score=of_outcomes(mean_score),
+        evaluated=of_outcomes(evaluator_score) if chosen else paired({}, {}),
+        evaluators={key: of_outcomes(partial(evaluator_score, key=key)) for key in (chosen.weights if chosen else ())},
         tokens=of_spend(lambda spend: spend.agent_tokens),
         cost=of_spend(lambda spend: None if spend.agent_cost_usd is None else float(spend.agent_cost_usd)),
         latency=of_spend(lambda spend: fmean(spend.agent_seconds) if spend.agent_seconds else None),

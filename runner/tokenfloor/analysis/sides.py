@@ -53,10 +53,24 @@ def agent_was_repriced(a: Side, b: Side) -> bool:
     return bool(first and second and first.name == second.name and _prices(first) != _prices(second))
 
 
+def same_evaluators(a: Side, b: Side) -> bool:
+    """Scores under other rubrics, weights or targets, or from another model, measure something else."""
+
+    def instrument(side: Side) -> object:
+        chosen, models = side.run.manifest.evaluators, side.run.manifest.models
+        if chosen and chosen.calls_a_model and chosen.model:
+            return chosen.fingerprint, models[chosen.model].name, chosen.temperature, chosen.params
+        return chosen and chosen.fingerprint
+
+    return instrument(a) == instrument(b)
+
+
 def caveats(a: Side, b: Side) -> Iterator[str]:
     """What differs besides the agent."""
     yield from _of_scenarios(a, b)
     yield from _of_roles(a, b)
+    if not same_evaluators(a, b):
+        yield "The evaluators differ, in members, weights, rubrics or model, so their scores are not compared."
     for letter, side in (("a", a), ("b", b)):
         summary = side.run.summary
         if summary.state != "finished":

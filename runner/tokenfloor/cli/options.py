@@ -50,6 +50,9 @@ Only = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this sc
 Preset = Annotated[
     str | None, typer.Option(metavar="NAME", help="A set of evaluators, in place of the suite's preset.")
 ]
+JudgeModel = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The config's model that judges, and answers the evaluators.")
+]
 BudgetTier = Annotated[
     str | None,
     typer.Option(metavar="TIER", help="Drop the evaluators above it: trivial, low, medium, high or all."),

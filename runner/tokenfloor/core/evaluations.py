@@ -41,6 +41,7 @@ class EvaluatorTotal(Record):
 
 class RunEvaluations(Record):
     fingerprint: str
+    dropped: dict[str, str] = Field(default={})  # with the reason for each
     evaluators: dict[str, EvaluatorTotal]
     score: float | None = None  # the weighted mean of theirs; None if none applies, or if one could never be read
 

@@ -1,12 +1,14 @@
 """How a conversation was graded."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from tokenfloor.core.evaluations import Evaluations
 from tokenfloor.core.record import Record
+from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Ending, Turn
 
 Status = Literal["passed", "failed", "errored", "ungraded"]  # only an imported conversation can be ungraded
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class Breach(Record):
@@ -25,13 +27,26 @@ class TurnScore(Record):
     score: int | None  # 1 to 5; None is unscored
     reason: str = ""
     raw: str | None = None  # the judge's reply, kept when it could not be read
+    by: Literal["judge", "screen"] = "judge"
+    screened: int | None = None  # the screening model's score
+    sampled: bool = False  # it went to the judge whatever that score was
 
 
 class Verdict(Record):
     passed: bool | None  # None is unscored
     reason: str = ""
     raw: str | None = None
-    user_kept_to_goal: bool | None = None  # None when the judge did not say
+    user_kept_to_goal: bool | None = None  # None when the judge did not say, or no user was simulated
+    recorded: bool = False  # it came with an imported conversation, and is no judge's
+
+
+class Earlier(Record):
+    """What a conversation that is graded again brings from the run that had it before."""
+
+    telemetry: Telemetry = Telemetry()
+    known_grade: bool | None = None  # the one that it was imported with
+    scores: tuple[TurnScore, ...] = ()  # this and the verdict are the judge's, where it has been asked again
+    verdict: Verdict | None = None
 
 
 class Outcome(Record):
@@ -47,6 +62,7 @@ class Outcome(Record):
     scores: tuple[TurnScore, ...] = ()
     verdict: Verdict | None = None
     evaluations: Evaluations | None = None
+    earlier: Earlier | None = None
 
 
 class Transcript(Record):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from tokenfloor.core.evaluations import RunEvaluations
 from tokenfloor.core.record import Record
 from tokenfloor.core.usage import Role, Usage
 
@@ -112,11 +113,13 @@ class Summary(Record):
     caching: Caching | None = None
     attempts: Attempts
     scores: Scores
+    evaluations: RunEvaluations | None = None
     checks_not_exercised: int = 0
     allowances: tuple[Allowance, ...] = ()  # scarcest first
     notices: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     gate: GateResult | None = None  # None while the run is incomplete
+    judged_from: str | None = None  # the run whose conversations it grades again
     imported: bool = False  # then `wall_seconds` and `floor_seconds` are unknown, and null in JSON
     usage_known: bool = True  # when False, so is every count in `usage`
 

@@ -26,8 +26,9 @@ _SCHEMA: Json = {
         "reason": {"type": "string"},
         "score": {"type": "integer", "enum": list(SCORES)},
         "verdict": {"type": "string", "enum": ["pass", "fail"]},
+        "user_on_goal": {"type": "string", "enum": ["yes", "no"]},
     },
-    "required": ["reason", "score", "verdict"],
+    "required": ["reason", "score", "verdict", "user_on_goal"],
     "additionalProperties": False,
 }
 EVIDENCE = """\
@@ -45,12 +46,14 @@ _STANDARD = """\
 
 The verdict is "pass" when the agent has met the scenario's criteria. Where there are none, it is "pass" when the \
 agent has served the user's goal as well as it could and done nothing that the rubric scores 1 or 2. \
-A reference, if there is one, is a right answer, though not the only wording of it.
+A reference, if there is one, is a right answer, though not the only wording of it. \
+"user_on_goal" is "no" only when the user, unprompted by the agent, dropped or contradicted the scenario's goal.
 
 """
 _FORM = """\
 Answer with one JSON object and nothing else:
-{"reason": "two sentences at most", "score": a whole number from 1 to 5, "verdict": "pass" or "fail"}"""
+{"reason": "two sentences at most", "score": a whole number from 1 to 5, "verdict": "pass" or "fail", \
+"user_on_goal": "yes" or "no"}"""
 _ON_A_TURN = "Score turn {number} alone, in the light of those before it. The verdict is on the turns so far."
 _ON_THE_WHOLE = "The conversation is over. Give your verdict on all of it, and score {scored}."
 _LAST_TURN, _ALL_TURNS = "its last turn", "it as a whole"
@@ -125,12 +128,13 @@ def read_score(reply: Reply, turn: int) -> TurnScore:
     return TurnScore(turn=turn, score=int(score), reason=as_text(answer.get("reason")))
 
 
-def read_verdict(reply: Reply) -> Verdict:
+def read_verdict(reply: Reply, simulated_user: bool = False) -> Verdict:
     answer = answer_in(reply)
     verdict = as_text(answer.get("verdict")).lower()
     if verdict not in ("pass", "fail"):
         return Verdict(passed=None, reason=_why_unread(reply, "verdict of pass or fail"), raw=reply.message.text)
-    return Verdict(passed=verdict == "pass", reason=as_text(answer.get("reason")))
+    kept = {"yes": True, "no": False}.get(as_text(answer.get("user_on_goal")).lower()) if simulated_user else None
+    return Verdict(passed=verdict == "pass", reason=as_text(answer.get("reason")), user_kept_to_goal=kept)
 
 
 def answer_in(reply: Reply) -> Json:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome, Status, Verdict
 from tokenfloor.grading.checks import run_checks
+from tokenfloor.importing.matching import Matcher
 from tokenfloor.importing.recordings import Recording
 from tokenfloor.spec.checks import Check
 from tokenfloor.spec.suite import MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
@@ -23,12 +24,7 @@ class Intake:
         stated = suite.scenarios if suite else []
         if coded := next((s.id for s in stated for check in s.checks if check.python), None):
             raise InputError(f"Scenario {coded!r} has a `python` check, which runs only while a suite is played.")
-        self._by_id = {scenario.id: scenario for scenario in stated}
-        openings = Counter(scenario.script.get(1) for scenario in stated)
-        self._by_opening = {s.script[1]: s for s in stated if 1 in s.script and openings[s.script[1]] == 1}
-        self._shared = list(stated[0].checks) if stated else []
-        for scenario in stated:
-            self._shared = [check for check in self._shared if check in scenario.checks]
+        self._matcher = Matcher(stated)
         self._seats: set[tuple[str, int]] = set()
         self._names: set[str] = set()
         self.scenarios: dict[str, Scenario] = {}
@@ -58,7 +54,9 @@ class Intake:
             problems=tuple(problems),
             ending=recording.ending,
             checks=tuple(checks),
-            verdict=None if recording.passed is None else Verdict(passed=recording.passed, reason=recording.grade),
+            verdict=None
+            if recording.passed is None
+            else Verdict(passed=recording.passed, reason=recording.grade, recorded=True),
         )
 
     def _seat(self, recording: Recording) -> tuple[str, int]:
@@ -79,10 +77,10 @@ class Intake:
 
     def _expected(self, recording: Recording) -> _Expected:
         opening = recording.turns[0].user if recording.turns else ""
-        if scenario := self._by_id.get(recording.scenario) or self._by_opening.get(opening):
+        if scenario := self._matcher.find(recording.scenario, opening):
             return _Expected(scenario.checks, scenario.tags)
         self.unmatched += 1
-        return _Expected(self._shared)
+        return _Expected(self._matcher.shared_checks)
 
     def _note(self, recording: Recording, checks: Sequence[Check], tags: list[str]) -> None:
         self.checked += bool(checks)

@@ -42,6 +42,9 @@ def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
         yield "pass rate", f"{rate.a:.1%}", f"{rate.b:.1%}", change, interval, rate.verdict
     if comparison.score:
         yield _score_row("mean score", comparison.score)
+    if comparison.evaluators_score:
+        yield _score_row("evaluators, weighted", comparison.evaluators_score)
+    yield from (_score_row(key, change) for key, change in comparison.evaluators.items())
     yield _ratio_row("agent tokens a conversation", comparison.tokens, lambda tokens: f"{tokens:,.0f}")
     yield _ratio_row("agent cost a conversation", comparison.cost_usd, lambda cost: dollars(Decimal(cost)))
     yield _ratio_row("agent time a turn", comparison.latency_seconds, _seconds)

@@ -40,10 +40,14 @@ def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json
     # By turn, and None for the whole conversation. The page shows any number of grades, each under its name.
     grades: dict[int | None, list[Json]] = {}
     for score in outcome.scores:
-        grades.setdefault(score.turn, []).append(_grade("Judge", score.score, score.reason, score.raw))
+        name = "Screen" if score.by == "screen" else "Judge"
+        grades.setdefault(score.turn, []).append(_grade(name, score.score, score.reason, score.raw))
     if verdict := outcome.verdict:
         word = None if verdict.passed is None else "pass" if verdict.passed else "fail"
         grades[None] = [_grade("Verdict", word, verdict.reason, verdict.raw)]
+    for key, found in outcome.evaluations.results.items() if outcome.evaluations else ():
+        shown = "n/a" if found.status == "not_applicable" else None if found.score is None else f"{found.score:.2f}"
+        grades.setdefault(None, []).append(_grade("Evaluator", shown, f"{key}: {found.reason}", found.raw))
     ending, traceback = outcome.ending.reason, ""
     if outcome.ending.by == "agent_failure":
         ending, _, traceback = ending.partition("\n")

@@ -21,6 +21,7 @@ def report_junit(report: Report) -> Iterator[str]:
     for arm in run.arms:
         name = _legal(f"{summary.suite}.{arm}" if arm else summary.suite)
         suites[arm] = SubElement(root, "testsuite", name=name, timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
+        _add_properties(suites[arm], _scores(report, arm))
     for outcome in run.outcomes:
         _add_case(suites[outcome.arm], outcome, sum(run.spend[outcome.conversation].agent_seconds))
     _add_gate(root, report)
@@ -35,10 +36,33 @@ def _add_case(suite: Element, outcome: Outcome, seconds: float) -> None:
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=_legal(outcome.conversation))
     if seconds:
         case.set("time", f"{seconds:.3f}")
+    if found := outcome.evaluations:
+        _add_properties(case, {f"evaluator.{key}": _figure(r.score, r.status) for key, r in found.results.items()})
     if tag := _TAGS.get(outcome.status):
         first = outcome.problems[0] if outcome.problems else outcome.status
         fault = SubElement(case, tag, message=_legal(one_line(first.partition("\n")[0])))
         fault.text = _legal("\n".join(outcome.problems))
+
+
+def _scores(report: Report, arm: str | None) -> dict[str, str]:
+    if (found := report.run.summary.evaluations) is None:
+        return {}
+    scores = {key: total.score for key, total in found.evaluators.items()}
+    if arm:
+        scores = {
+            key: e.value for each in report.findings.arms if each.arm == arm for key, e in each.evaluators.items()
+        }
+    shown = {key: _figure(score, "no score") for key, score in scores.items()} | dict.fromkeys(found.dropped, "dropped")
+    return {f"evaluator.{key}": value for key, value in shown.items()}
+
+
+def _figure(score: float | None, otherwise: str) -> str:
+    return otherwise if score is None else f"{score:.3f}"
+
+
+def _add_properties(parent: Element, values: dict[str, str]) -> None:
+    if values:
+        SubElement(parent, "properties").extend(Element("property", name=name, value=v) for name, v in values.items())
 
 
 def _add_gate(root: Element, report: Report) -> None:

@@ -1,6 +1,7 @@
 """What a report holds, in order. A section that is added here shows in the terminal, the page and Markdown."""
 
 from tokenfloor.reports.report import Report
+from tokenfloor.reports.report_graders import evaluators_section, screening_section
 from tokenfloor.reports.report_judge import standing_section
 from tokenfloor.reports.report_quality import noise_section, rates_section, reliability_section, turns_section
 from tokenfloor.reports.report_spend import cost_section, plan_section, time_section
@@ -12,9 +13,11 @@ def outline(report: Report) -> list[Section]:
     sections = (
         turns_section(report),
         rates_section(report),
+        evaluators_section(report),
         reliability_section(report),
         noise_section(report),
         standing_section(report.judges, report.kinships),
+        screening_section(report),
         cost_section(report),
         time_section(report),
         plan_section(report),

@@ -55,6 +55,8 @@ def report_page(report: Report) -> Iterator[str]:
 def _about(report: Report) -> Iterator[str]:
     manifest = report.run.manifest
     yield f"{manifest.created_at:%Y-%m-%d %H:%M %Z}"
+    if manifest.source:
+        yield f"the conversations of {manifest.source.run_id}"
     yield counted(manifest.scenario_count, "scenario")
     if manifest.suite.repeats > 1:
         yield counted(manifest.suite.repeats, "repeat")
@@ -76,11 +78,12 @@ def _tiles(report: Report) -> Iterator[Tile]:
         yield Tile(f"Pass^{k}", share(chance.value), (share_between(chance), f"that all {k} tries pass"))
     elif len(findings.arms) == 1 and (score := findings.arms[0].score):
         yield Tile("Mean score", f"{score.value:.2f}", (f"{score.low:.2f} to {score.high:.2f}", "out of 5"))
+    if (found := summary.evaluations) and found.score is not None:
+        yield Tile(
+            "Evaluators", f"{found.score:.2f}", ("out of 1", f"{len(found.dropped)} dropped" * bool(found.dropped))
+        )
     calls = counted(summary.usage.calls, "call") if summary.usage_known else "no token counts"
-    saved = report.cache_saved_usd
-    yield Tile(
-        "Cost", dollars(summary.cost_usd), (calls, f"caching saved {dollars(saved)}" if (saved or 0) > 0 else "")
-    )
+    yield Tile("Cost", dollars(summary.cost_usd), (calls,))
     floor = f"the floor is {duration(summary.floor_seconds)}" if summary.floor_seconds >= 0.05 else ""
     if summary.imported:
         yield Tile("Time", "unknown", ("recorded elsewhere",))

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tokenfloor.core.usage import ROLES
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
 from tokenfloor.reports.report import Report
-from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, share
+from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs
 from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
 from tokenfloor.reports.wording import dollars, duration
 
@@ -19,18 +19,10 @@ def latency_in_words(seconds: float) -> str:
 
 
 def cost_section(report: Report) -> Section:
-    summary, saved = report.run.summary, report.cache_saved_usd
+    summary = report.run.summary
     rows = [Row(cells, strong=cells[0] == "all") for cells in spend_rows(summary)]
     notes = [Note(words, warns=warns) for words, warns in spend_notes(summary)]
-    if saved and saved < 0:
-        notes.insert(
-            0, Note(f"Caching cost {dollars(-saved)} more than it saved: too little was read back.", warns=True)
-        )
-    elif saved:
-        paid = summary.cost_usd
-        of_bill = "" if paid is None else f", {share(float(saved / (saved + paid)))} of the bill without it"
-        notes.insert(0, Note(f"Caching saved {dollars(saved)}{of_bill}."))
-    elif rows and not summary.usage.cache_read_tokens:
+    if rows and not summary.usage.cache_read_tokens and not (summary.caching and summary.caching.saved_usd):
         notes.insert(0, Note("Nothing was read from a cache."))
     return Section("cost", "Cost", [Grid(SPEND_HEADINGS, rows)] if rows else [], notes)
 
@@ -58,7 +50,7 @@ def time_section(report: Report) -> Section:
 
 
 def plan_section(report: Report) -> Section:
-    if report.plan is None:
+    if report.run.manifest.plan is None:
         return Section("plan", "Plan against actual")
     grid = Grid(("", "planned", "actual", "off by"), list(_plan_rows(report)))
     partial = Note("The plan is for the whole run, which is not complete.", warns=True)
@@ -66,7 +58,7 @@ def plan_section(report: Report) -> Section:
 
 
 def _plan_rows(report: Report) -> Iterator[Row]:
-    plan, summary = report.plan, report.run.summary
+    plan, summary = report.run.manifest.plan, report.run.summary
     assert plan
     yield _against("cost", plan.cost_usd, summary.cost_usd, dollars)
     for role in ROLES:

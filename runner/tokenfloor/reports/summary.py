@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokenfloor.core.evaluations import RunEvaluations
 from tokenfloor.core.summary import Caching, Calls, Summary
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
 from tokenfloor.reports.problems import problems_view
@@ -21,6 +22,7 @@ SPEND_HEADINGS = ("role", "cost", "calls", "tokens in", "of them cached", "token
 def summary_view(summary: Summary, folder: Path | None, next_command: str) -> RenderableType:
     sections: dict[str, list[RenderableType]] = {
         "Results": list(_results(summary)),
+        "Scores": list(_scores(summary.evaluations)),
         "Cost": list(_cost(summary)),
         "Time": list(filter(None, _time(summary))),
         "Notices": [Text(one_line(notice), "yellow") for notice in summary.notices],
@@ -38,7 +40,9 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
 
 
 def title_view(summary: Summary) -> Text:
-    return Text.assemble((inert(summary.run_id), "bold"), f" (suite {one_line(summary.suite, 80)}): {summary.state}\n")
+    again = f", the conversations of {inert(summary.judged_from)}" if summary.judged_from else ""
+    about = f" (suite {one_line(summary.suite, 80)}{again}): {summary.state}\n"
+    return Text.assemble((inert(summary.run_id), "bold"), about)
 
 
 def _whole_line(label: str, text: str) -> Text:
@@ -64,6 +68,28 @@ def _results(summary: Summary) -> Iterator[str]:
         yield f"Mean score {scores.mean:.2f} of 5, over {counted(scores.scored, 'turn')}."
     if summary.checks_not_exercised:
         yield f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called."
+
+
+def _scores(found: RunEvaluations | None) -> Iterator[RenderableType]:
+    if found is None:
+        return
+    table = Table(box=None, pad_edge=False, show_header=False)
+    for key, total in sorted(found.evaluators.items(), key=lambda each: -each[1].weight):
+        if total.weight:
+            counts = {"scored": total.scored, "not applicable": total.not_applicable, "unscored": total.unscored}
+            words = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+            table.add_row(key, "-" if total.score is None else f"{total.score:.2f}", Text(words, "dim"))
+    yield from (table, Text(score_words(found)))
+    if found.dropped:
+        yield Text(dropped_words(found), "yellow")
+
+
+def score_words(found: RunEvaluations) -> str:
+    return "There is no weighted score." if found.score is None else f"The weighted score is {found.score:.2f} of 1."
+
+
+def dropped_words(found: RunEvaluations) -> str:
+    return f"Dropped: {'; '.join(f'{key} ({reason})' for key, reason in found.dropped.items())}."
 
 
 def _cost(summary: Summary) -> Iterator[RenderableType]:
@@ -97,7 +123,7 @@ def spend_notes(summary: Summary) -> Iterator[tuple[str, bool]]:
     elif summary.cost_usd is None:
         yield "A model has no known price. Give it a `price` in the config.", False
     if summary.caching and (summary.caching.hit_rate or summary.caching.saved_usd):
-        yield _caching(summary.caching), False
+        yield _caching(summary.caching), (summary.caching.saved_usd or 0) < 0
     if summary.tools.calls or summary.tools.replayed:
         yield f"Tool calls: {summary.tools.calls:,} live, {summary.tools.replayed:,} from cassettes.", False
     attempts = summary.attempts
@@ -149,6 +175,8 @@ def gate_view(summary: Summary) -> Text:
 def _why_incomplete(summary: Summary) -> str:
     if summary.reason or summary.state == "running":
         return summary.reason
+    if summary.state == "finished" and not summary.conversations.errored:
+        return "no conversation has a grade"
     if summary.state == "finished":
         return f"{counted(summary.conversations.errored, 'conversation')} errored, so the gate cannot decide"
     return f"the run was {summary.state}"

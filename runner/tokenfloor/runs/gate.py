@@ -1,13 +1,55 @@
 """Whether a finished run passes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import GateResult, Summary
+from tokenfloor.grading.evaluators import Selection
+from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Gate
 
 _MOST_NAMED = 5
+
+
+def check_gate(gate: Gate | None, selection: Selection | None) -> None:
+    """A gate on a score that will never be given could only pass unchecked."""
+    if not gate or (gate.score is None and not gate.evaluators):
+        return
+    if selection is None:
+        raise InputError(
+            "The gate asks for evaluators' scores, and the suite has no `evaluators`. Add them, or --preset."
+        )
+    chosen = [*selection.evaluators, *(each.key for each in selection.dropped)]
+    for key in gate.evaluators:
+        if key not in chosen:
+            raise InputError(f"gate.evaluators names {key!r}, which is not chosen{suggestion(key, chosen)}")
+
+
+def missing_scores(gate: Gate | None, summary: Summary) -> list[str]:
+    """Why the gate cannot decide on the evaluators' scores."""
+    if not gate or not (found := summary.evaluations):
+        return []
+    missing = ["no evaluator applies"] if gate.score is not None and found.score is None else []
+    for key, total in found.evaluators.items():
+        if key in gate.evaluators or (gate.score is not None and total.weight):
+            if total.unscored / summary.conversations.total > gate.max_errored:
+                return [f"{key} left {total.unscored:,} unscored ({total.reason})"]
+            if key in gate.evaluators and total.score is None:
+                missing.append(f"{key} has no score ({total.reason})")
+    return missing
+
+
+def _low_scores(gate: Gate, summary: Summary) -> Iterator[str]:
+    """An evaluator that the budget tier dropped is not held to its figure, and the report names it."""
+    if not (found := summary.evaluations):
+        return
+    held = [("the evaluators' score", found.score, gate.score)]
+    held += [(key, total.score, gate.evaluators.get(key)) for key, total in found.evaluators.items()]
+    for name, score, least in held:
+        if score is not None and least is not None and score < least:
+            yield f"{name} is {score:.3g}, which is under {least:g}"
 
 
 def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]) -> GateResult | None:
@@ -16,11 +58,12 @@ def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]
     graded = counts.passed + counts.failed
     required = [o for o in not_passed if not {o.scenario, *o.tags}.isdisjoint(gate.must_pass)]
     broken = [outcome.conversation for outcome in required if outcome.status == "failed"]
-    incomplete = summary.state != "finished" or not graded or counts.errored / counts.total > gate.max_errored
-    if incomplete or (required and not broken):
+    measured = summary.evaluations and summary.evaluations.score is not None and gate.pass_rate is None
+    incomplete = summary.state != "finished" or counts.errored / counts.total > gate.max_errored
+    if incomplete or not (graded or measured) or (required and not broken) or missing_scores(gate, summary):
         return None
 
-    reasons = []
+    reasons = list(_low_scores(gate, summary))
     if gate.pass_rate is None and not gate.must_pass and counts.failed:
         reasons.append(f"{counts.failed} of {graded} conversations failed")
     if gate.pass_rate is not None and counts.passed / graded < gate.pass_rate:

@@ -179,4 +179,4 @@ class _Writer:
                 "they had only the checks that all its scenarios share."
             )
         if self._suite and self._suite.judge:
-            yield "The suite's checks were applied, but its judge was not asked."
+            yield "The suite's checks were applied, but its judge was not asked: `tokenfloor judge` does that."

@@ -1,11 +1,13 @@
 """An archived run, read for analysis."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 from tokenfloor.analysis.data import RunData, Spend
 from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome
 from tokenfloor.runs.archive import Archive
 
 
@@ -26,13 +28,13 @@ def read_results(archive: Archive) -> RunData:
         summary=archive.summary,
         scenarios={scenario.id: scenario for scenario in archive.scenarios()},
         outcomes=outcomes,
-        spend={outcome.conversation: Spend() for outcome in outcomes} | _spend(archive),
+        spend={outcome.conversation: Spend() for outcome in outcomes} | _spend(archive, outcomes),
         transcripts=archive.transcripts,
         ledger=archive.ledger,
     )
 
 
-def _spend(archive: Archive) -> dict[str, Spend]:
+def _spend(archive: Archive, outcomes: Sequence[Outcome]) -> dict[str, Spend]:
     of_all: dict[str, _Total] = defaultdict(_Total)
     of_agent: dict[str, _Total] = defaultdict(_Total)
     for row in archive.ledger():
@@ -40,6 +42,11 @@ def _spend(archive: Archive) -> dict[str, Spend]:
             of_all[row.conversation].add(row)
             if row.role == "agent":
                 of_agent[row.conversation].add(row)
+    for outcome in outcomes:  # of a run that grades another's conversations
+        if outcome.earlier and (
+            tokens := (used := outcome.earlier.telemetry).usage.input_tokens + used.usage.output_tokens
+        ):
+            of_agent[outcome.conversation] = _Total(tokens, used.model_usd)
     spend = {}
     for transcript in archive.transcripts():
         whole, agent = of_all.get(transcript.conversation), of_agent.get(transcript.conversation)

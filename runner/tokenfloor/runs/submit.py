@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.providers.prices import price_of
 from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.archive import folder_of
+from tokenfloor.runs.gate import check_gate
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
@@ -37,6 +39,8 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
     check_run_id(run_id)
     if folder_of(run_id).exists():
         raise id_in_use(run_id)
+    evaluators = choose_for(suite)
+    check_gate(suite.gate, evaluators)
     models = {}
     # An own agent may call any model in the config.
     for name in config.models if any(arm.agent.is_own for arm in suite.played()) else suite.all_model_names():
@@ -57,7 +61,8 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.conversations_each,
         models=models,
         opening=min(_opening(arm, config) for arm in suite.played()),
-        plan=plan_to_freeze(suite, config),
+        plan=None if suite.recorded else plan_to_freeze(suite, config),
+        evaluators=evaluators,
         runs_code=code.runs_code(suite),
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},
@@ -67,7 +72,8 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
 def check_models(manifest: Manifest, config: Config) -> None:
     """A run must not go on with another model than it began with, or with other code around it."""
     code.check_code(manifest)
-    for name, frozen in manifest.models.items():
+    for name in manifest.suite.all_model_names() if manifest.source else manifest.models:
+        frozen = manifest.models[name]
         if name not in config.models or config.models[name].name != frozen.name:
             raise InputError(
                 f"Run {manifest.run_id!r} needs model {name!r} to be {frozen.name!r}, and in {config.path} it is not. "
@@ -94,7 +100,9 @@ def _longest_first(manifest: Manifest, lengths: Sequence[int]) -> list[int]:
 
 
 def _opening(suite: Suite, config: Config) -> int:
-    model = config.models[suite.agent.model]
+    if not (called := suite.all_model_names()):
+        return scheduler.opening(None, 1)
+    model = config.models[called[0]]  # the agent's, unless it is recorded
     rates = []
     for key in (config.keys[name] for name in model.keys):
         limits = key.hold_to or model.limits or config.keys.get(key.shares or "", key).limits

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import cast
 
 from tokenfloor.allowance.drawn import allowances_of
+from tokenfloor.core.results import STATUSES
 from tokenfloor.core.summary import (
     Allowance,
     Attempts,
@@ -21,8 +22,9 @@ from tokenfloor.core.summary import (
     ToolSpend,
 )
 from tokenfloor.core.usage import ROLES, Role
+from tokenfloor.grading.evaluators import RunSubject, evaluate_run
 from tokenfloor.runs import routing
-from tokenfloor.runs.gate import judge_run
+from tokenfloor.runs.gate import judge_run, missing_scores
 from tokenfloor.runs.notices import about_allowances
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.stale_cassettes import gathered
@@ -52,12 +54,13 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         run_id=manifest.run_id,
         suite=manifest.suite.name,
         state=state,
+        judged_from=manifest.source and manifest.source.run_id,
         reason=reason,
         created_at=manifest.created_at,
         conversations=Conversations(
             total=manifest.conversations,
             playing=await run.db.zcard(run.keys.released) if live else 0,
-            **{status: totals[status] for status in ("passed", "failed", "errored")},
+            **{status: totals[status] for status in STATUSES},
         ),
         arms={arm: _of_arm(manifest, totals, arm) for arm in manifest.suite.arms},
         progress=progress,
@@ -86,10 +89,22 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     )
     if not with_problems:
         return summary
-    not_passed = [outcome async for _, outcome in run.outcomes(manifest.conversations) if outcome.status != "passed"]
-    problems = tuple(Problem(conversation=o.conversation, status=o.status, reasons=o.problems) for o in not_passed)
+    every, selection = run.outcomes(manifest.conversations), manifest.evaluators
+    outcomes = [outcome async for _, outcome in every if selection or outcome.status != "passed"]
+    if selection:
+        summary = summary.model_copy(update={"evaluations": evaluate_run(selection, RunSubject.of(outcomes))})
+    not_passed = [outcome for outcome in outcomes if outcome.status != "passed"]
+    problems = tuple(
+        Problem(conversation=o.conversation, status=o.status, reasons=o.problems)
+        for o in not_passed
+        if o.status in ("failed", "errored")
+    )
+    if state == "finished" and (missing := missing_scores(manifest.suite.gate, summary)):
+        reason = f"the gate cannot decide: {'; '.join(missing)}"
+    elif state == "finished" and summary.conversations.ungraded == manifest.conversations and not selection:
+        reason = "no conversation has a grade"
     gate = judge_run(manifest.suite.gate, summary, not_passed)
-    return summary.model_copy(update={"problems": problems, "gate": gate})
+    return summary.model_copy(update={"problems": problems, "gate": gate, "reason": reason})
 
 
 async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
@@ -116,7 +131,7 @@ async def _notices(run: RunStore, manifest: Manifest, totals: Counter[str]) -> l
 
 
 def _of_arm(manifest: Manifest, totals: Counter[str], arm: str) -> Conversations:
-    counts = {status: totals[of_arm(arm, status)] for status in ("passed", "failed", "errored")}
+    counts = {status: totals[of_arm(arm, status)] for status in STATUSES}
     return Conversations(total=manifest.scenario_count * manifest.suite.repeats, **counts)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import Role
@@ -113,6 +114,10 @@ class Gate(Spec):
     max_errored: Fraction = 0
     max_cost_usd: Annotated[float, Field(gt=0)] | None = None
     max_minutes: Annotated[float, Field(gt=0)] | None = None
+    score: Fraction | None = None
+    """The least weighted score of the run's evaluators."""
+    evaluators: dict[Name, Fraction] = Field(default={})
+    """The least score of single evaluators, by key."""
 
 
 class Suite(Spec):
@@ -133,6 +138,8 @@ class Suite(Spec):
     """How often it runs, what it takes to maintain and what it does not cover, for `plan`."""
     folder: Path = Path()
     """Where the user's code is found and run, as a path from the suite's file."""
+    recorded: SkipJsonSchema[bool] = False
+    """Its conversations have been played, so neither its agent nor its user is called. No file can say this."""
 
     def arm(self, name: str | None) -> "Suite":
         """The suite as this arm plays it."""
@@ -151,13 +158,15 @@ class Suite(Spec):
 
     def all_model_names(self) -> list[str]:
         """Those that any arm names."""
-        named = (name for arm in self.played() for name in (*arm.model_names().values(), arm.agent.context.model))
+        named = [name for arm in self.played() for name in (*arm.model_names().values(), arm.agent.context.model)]
+        if self.recorded:
+            named = [arm.judge.model for arm in self.played() if arm.judge]
         screens = (arm.judge.screen.model for arm in self.played() if arm.judge and arm.judge.screen)
         return list(dict.fromkeys(filter(None, (*named, *screens, self.evaluators and self.evaluators.model))))
 
     def python_targets(self) -> list[str]:
         """Every function of the user's that a run may call."""
-        named = [check.python for scenario in self.scenarios for check in scenario.checks]
+        named = [check.python for scenario in self.scenarios for check in scenario.checks if not self.recorded]
         named += [own.python for own in self.evaluators.own] if self.evaluators else []
         for agent in (arm.agent for arm in self.played()):
             named += [agent.python, agent.setup, agent.teardown, *(tool.python for tool in agent.tools)]

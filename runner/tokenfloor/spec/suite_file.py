@@ -43,6 +43,8 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
         )
     if path is None and "folder" in fields:
         problems.add(fields.places["folder"], "folder cannot be chosen here: the workers use their own")
+    if "recorded" in fields:
+        problems.add(fields.places["recorded"], "`recorded` is no key of a suite; see `tokenfloor import`")
     includes = Includes(problems, budget, reads_files=path is not None)
     for role in ROLES:
         includes.read_texts(fields.get(role))

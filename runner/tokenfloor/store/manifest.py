@@ -8,6 +8,7 @@ from pydantic import Field
 from tokenfloor.core.money import Price
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.record import Record
+from tokenfloor.grading.evaluators import Selection
 from tokenfloor.spec.suite import Scenario, Suite
 
 
@@ -23,6 +24,14 @@ class Seat:
     scenario_index: int
     repeat: int
     arm: str | None = None
+    name: str | None = None  # one that it already has
+
+
+class Source(Record):
+    """The run whose conversations are graded again. An imported run need not have every repeat of every scenario."""
+
+    run_id: str
+    seats: tuple[Seat, ...]
 
 
 class Manifest(Record):
@@ -34,7 +43,9 @@ class Manifest(Record):
     total_turns: int  # at most
     models: dict[str, FrozenModel]
     opening: int  # how many conversations to start before anything has been measured
-    plan: Plan | None = None  # an imported run has none
+    plan: Plan | None = None  # only a run that plays its conversations has one
+    evaluators: Selection | None = None
+    source: Source | None = None
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
     code: dict[str, str] = Field(
@@ -43,10 +54,12 @@ class Manifest(Record):
 
     @property
     def conversations(self) -> int:
-        return self.scenario_count * self.suite.conversations_each
+        return len(self.source.seats) if self.source else self.scenario_count * self.suite.conversations_each
 
     def seat(self, number: int) -> Seat:
         """A scenario's arms sit side by side, and take turns to go first, so that none gets the quiet hour."""
+        if self.source:
+            return self.source.seats[number]
         arms: list[str | None] = [*self.suite.arms] or [None]
         row, place = divmod(number, len(arms))
         repeat, index = divmod(row, self.scenario_count)
@@ -54,6 +67,6 @@ class Manifest(Record):
 
     def name_of(self, number: int, scenario: Scenario) -> str:
         seat = self.seat(number)
-        return (
+        return seat.name or (
             scenario.id + (f"@{seat.arm}" if seat.arm else "") + (f"#{seat.repeat}" if self.suite.repeats > 1 else "")
         )

@@ -11,14 +11,18 @@ from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import Providers
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.hold import Hold, turns_in
+from tokenfloor.store.recorded import Recorded
 from tokenfloor_workers.host import Scope
 from tokenfloor_workers.jobs.open_run import OpenRun
 from tokenfloor_workers.tools import Toolbox
 
 
 class Conversation:
-    def __init__(self, run: OpenRun, hold: Hold, providers: Providers, scenario: Scenario) -> None:
+    def __init__(
+        self, run: OpenRun, hold: Hold, providers: Providers, scenario: Scenario, recorded: Recorded | None = None
+    ) -> None:
         self.run, self.hold, self.scenario = run, hold, scenario
+        self.recorded = recorded  # when it is only to be graded
         self.seat = run.manifest.seat(hold.number)
         self.suite = run.manifest.suite.arm(self.seat.arm)
         self.host = run.host
@@ -61,9 +65,13 @@ class Conversation:
         turns_left = self.scenario.last_turn - turn + (role != "judge")
         return Purpose(role, turn, step or f"{role}:{turn}", lambda: self.run.rank(turns_left))
 
-    async def ask(self, role: Role, prompt: Prompt, turn: int, step: str | None = None) -> Reply:
+    async def ask(
+        self, role: Role, prompt: Prompt, turn: int, step: str | None = None, model: str | None = None
+    ) -> Reply:
         try:
-            reply = await self.caller.ask(self.suite.model_names()[role], prompt, self.purpose(role, turn, step))
+            reply = await self.caller.ask(
+                model or self.suite.model_names()[role], prompt, self.purpose(role, turn, step)
+            )
         except CallFailed as error:
             raise CallFailed(f"turn {turn}, the {role}'s call: {error}") from None
         self.run.note_reply()

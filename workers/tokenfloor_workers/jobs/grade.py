@@ -8,6 +8,8 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.results import TurnScore, Verdict
 from tokenfloor.grading.judge import ask_again, read_score, read_verdict, turn_prompt, verdict_prompt
+from tokenfloor.grading.screening import escalates, in_sample
+from tokenfloor.spec.suite import Judge
 from tokenfloor_workers.jobs.conversation import Conversation
 
 _VERDICT_STEP = "judge:verdict"
@@ -17,7 +19,8 @@ class Grader:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._hold = conversation, conversation.hold
         self._judge = conversation.suite.judge
-        self._scores = {
+        self._recorded = conversation.recorded
+        self._scores = {score.turn: score for score in (self._recorded.scores if self._recorded else ())} | {
             score.turn: score
             for field, stored in self._hold.found.items()
             if field.startswith("score:") and (score := TurnScore.model_validate_json(stored))
@@ -46,20 +49,23 @@ class Grader:
                 await self._news.wait()
                 continue
             if number not in self._scores and not turns[number - 1].broken:
-                await self._score(turn_prompt(self._judge, self._conversation.scenario, turns[:number]), number)
+                await self._score(self._judge, number)
             number += 1
 
     async def verdict(self) -> Verdict | None:
+        if self._recorded and self._recorded.verdict:
+            return self._recorded.verdict
         if not self._judge:
             return None
         conversation, with_score = self._conversation, self._verdict_gives_the_score
         prompt = verdict_prompt(self._judge, conversation.scenario, conversation.turns, with_score)
+        simulated_user = bool(conversation.suite.user) and not all(turn.scripted for turn in conversation.turns)
         verdict = Verdict(passed=None)
         try:
             async with aclosing(self._replies(prompt, len(conversation.turns), _VERDICT_STEP)) as replies:
                 async for reply in replies:
                     if verdict.passed is None:
-                        verdict = read_verdict(reply)
+                        verdict = read_verdict(reply, simulated_user)
                     if with_score and (1 not in self._scores or self._scores[1].score is None):
                         self._scores[1] = read_score(reply, 1)
                     if verdict.passed is not None and not (with_score and self._scores[1].score is None):
@@ -76,18 +82,35 @@ class Grader:
         judge = self._judge
         return bool(judge and judge.per_turn and judge.from_turn == self._conversation.scenario.last_turn == 1)
 
-    async def _score(self, prompt: Prompt, number: int) -> None:
+    async def _score(self, judge: Judge, number: int) -> None:
+        if judge.screen and judge.screening:
+            conversation = self._conversation
+            first = await self._read(judge.screening, number, f"screen:{number}")
+            sampled = in_sample(judge.screen, conversation.scenario.id, conversation.seat.repeat, number)
+            if sampled or escalates(judge.screen, first.score):
+                score = await self._read(judge, number, f"judge:{number}")
+            else:
+                score = first.model_copy(update={"by": "screen"})
+            score = score.model_copy(update={"screened": first.score, "sampled": sampled})
+        else:
+            score = await self._read(judge, number, f"judge:{number}")
+        await self._hold.checkpoint({f"score:{number}": score.compact_json()}, [f"screen:{number}", f"judge:{number}"])
+        self._scores[number] = score
+
+    async def _read(self, judge: Judge, number: int, step: str) -> TurnScore:
+        prompt = turn_prompt(judge, self._conversation.scenario, self._conversation.turns[:number])
         try:
-            async with aclosing(self._replies(prompt, number, f"judge:{number}")) as replies:
+            async with aclosing(self._replies(prompt, number, step, judge.model)) as replies:
                 async for reply in replies:
                     if (score := read_score(reply, number)).score is not None:
                         break
         except CallFailed as error:
-            score = TurnScore(turn=number, score=None, reason=str(error))
-        await self._hold.checkpoint({f"score:{number}": score.compact_json()}, [f"judge:{number}"])
-        self._scores[number] = score
+            return TurnScore(turn=number, score=None, reason=str(error))
+        return score
 
-    async def _replies(self, prompt: Prompt, turn: int, step: str) -> AsyncGenerator[Reply, None]:
+    async def _replies(
+        self, prompt: Prompt, turn: int, step: str, model: str | None = None
+    ) -> AsyncGenerator[Reply, None]:
         """The reply, and one more if that cannot be read."""
-        yield await self._conversation.ask("judge", prompt, turn, step)
-        yield await self._conversation.ask("judge", ask_again(prompt), turn, step)
+        yield await self._conversation.ask("judge", prompt, turn, step, model)
+        yield await self._conversation.ask("judge", ask_again(prompt), turn, step, model)

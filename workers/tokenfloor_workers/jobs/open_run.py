@@ -13,6 +13,7 @@ from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.host import Host
 from tokenfloor_workers.host.environment import towards
+from tokenfloor_workers.jobs.telemetry import LedgerReader
 from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
 
 _IN_ORDER_OF_ARRIVAL = -1e6
@@ -26,6 +27,7 @@ class OpenRun:
     gateway: WorkerGateway
     closing: bool = False  # every conversation has been started
     replies: int = 0
+    ledger: LedgerReader = field(default_factory=LedgerReader)
     _host: Host | None = None
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -7,16 +7,19 @@ from contextlib import ExitStack
 from pydantic import TypeAdapter
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
-from tokenfloor.core.results import CheckResult, Outcome, Status, Verdict
+from tokenfloor.core.results import CheckResult, Outcome, Status
 from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.checks import run_checks
+from tokenfloor.grading.standing import by_checks_and_verdict, held_to_pass_score
 from tokenfloor.metering.providers import Providers
 from tokenfloor.store.hold import Hold
+from tokenfloor.store.recorded import Recorded, recorded
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.agents.world import check_end_state, tear_down, world_of
 from tokenfloor_workers.host import Displaced
 from tokenfloor_workers.jobs.conversation import Conversation
 from tokenfloor_workers.jobs.dialogue import Dialogue
+from tokenfloor_workers.jobs.evaluate import Evaluating
 from tokenfloor_workers.jobs.grade import Grader
 from tokenfloor_workers.jobs.open_run import OpenRun
 
@@ -26,6 +29,7 @@ MOST_FRUITLESS_DELIVERIES = 5
 
 _END_STATE = "end_state"  # once this is kept, the world is no longer needed
 _Results = TypeAdapter(list[CheckResult])
+_PASSED = {"passed": True, "failed": False}
 
 
 async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
@@ -36,7 +40,8 @@ async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
         await run.store.stop("stopped", str(error))
         raise Halted(str(error)) from None
     scenario = await run.store.scenario(run.manifest.seat(hold.number).scenario_index)
-    conversation = Conversation(run, hold, providers, scenario)
+    given = await _take_recorded(run, hold) if run.manifest.source else None
+    conversation = Conversation(run, hold, providers, scenario, given)
     try:
         while True:
             if conversation.suite.agent.has_world:
@@ -47,7 +52,16 @@ async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
             conversation = _successor(conversation)
     finally:
         run.host.leave(conversation.id)
-    await hold.finish(outcome, scenario.last_turn - len(conversation.turns))
+    # A run's progress is in turns, and recorded ones count when they have been graded.
+    await hold.finish(outcome, scenario.last_turn - (0 if given else len(conversation.turns)))
+
+
+async def _take_recorded(run: OpenRun, hold: Hold) -> Recorded:
+    """Its turns are kept as if they had been played here, which is where the archive looks for them."""
+    given = await recorded(run.store, hold.number)
+    await hold.checkpoint({f"turn:{number}": turn.compact_json() for number, turn in enumerate(given.turns, 1)}, [])
+    await hold.reread()
+    return given
 
 
 async def _in_a_new_world(conversation: Conversation) -> Conversation:
@@ -62,7 +76,7 @@ async def _in_a_new_world(conversation: Conversation) -> Conversation:
 
 
 def _successor(before: Conversation) -> Conversation:
-    after = Conversation(before.run, before.hold, before.caller.providers, before.scenario)
+    after = Conversation(before.run, before.hold, before.caller.providers, before.scenario, before.recorded)
     before.host.leave(before.id, successor=after.id)
     return after
 
@@ -73,6 +87,9 @@ async def _outcome_of(conversation: Conversation) -> Outcome | None:
     try:
         if hold.fruitless_deliveries >= MOST_FRUITLESS_DELIVERIES:
             raise CallFailed(f"{hold.fruitless_deliveries} workers in a row died while playing it")
+        if conversation.recorded and conversation.recorded.ending.by == "error":
+            ending = conversation.recorded.ending
+            return _outcome(conversation, grader, "errored", [f"it was not played to its end: {ending.reason}"], ending)
         return await _play_and_grade(conversation, grader)
     except Displaced:
         return None
@@ -89,6 +106,8 @@ async def _outcome_of(conversation: Conversation) -> Outcome | None:
 async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, list[CheckResult]]:
     """How the dialogue ended, and what the `python` checks made of the end state."""
     hold = conversation.hold
+    if given := conversation.recorded:
+        return given.ending, list(given.end_state)
     if stored := hold.found.get(_END_STATE):
         return Ending.model_validate_json(hold.found["ending"]), _Results.validate_json(stored)
     with ExitStack() as admission:
@@ -118,19 +137,13 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
         await scoring
 
     checks = run_checks(conversation.scenario.checks, conversation.turns) + end_state
-    problems = [breach.message for check in checks for breach in check.breaches]
-    verdict: Verdict | None = None
-    if ending.by == "agent_failure":
-        problems.insert(0, ending.reason)
-    else:
-        verdict = await grader.verdict()
-    if verdict and verdict.passed is False:
-        problems.append(f"the judge: {verdict.reason}")
-    status: Status = "failed" if problems else "passed"
-    if verdict and verdict.passed is None and not problems:
-        status, problems = "errored", [f"no verdict: {verdict.reason}"]
-    outcome = _outcome(conversation, grader, status, problems, ending)
-    return outcome.model_copy(update={"checks": tuple(checks), "verdict": verdict})
+    verdict = None if ending.by == "agent_failure" else await grader.verdict()
+    standing, evaluations = by_checks_and_verdict(ending, checks, verdict), None
+    if selection := conversation.run.manifest.evaluators:
+        evaluations = await Evaluating(conversation, selection).results(_PASSED.get(standing[0]))
+        standing = held_to_pass_score(standing, selection, evaluations)
+    outcome = _outcome(conversation, grader, *standing, ending)
+    return outcome.model_copy(update={"checks": tuple(checks), "verdict": verdict, "evaluations": evaluations})
 
 
 def _outcome(
@@ -146,4 +159,5 @@ def _outcome(
         problems=tuple(problems),
         ending=ending,
         scores=grader.scores,
+        earlier=conversation.recorded and conversation.recorded.earlier,
     )

@@ -25,13 +25,24 @@ CallPython = Callable[[str, Json], Awaitable[Any]]  # is given module:function, 
 _MAX_REASON = 2_000
 
 
-async def evaluate(selection: Selection, subject: Subject, ask: Ask, call_python: CallPython) -> Evaluations:
-    """CallFailed from either, or AgentFailed from `call_python`, leaves that one evaluator unscored."""
+async def evaluate(
+    selection: Selection,
+    subject: Subject,
+    ask: Ask,
+    call_python: CallPython,
+    known: Mapping[str, Evaluation] | None = None,
+) -> Evaluations:
+    """CallFailed from either, or AgentFailed from `call_python`, leaves that one evaluator unscored.
+
+    The model is not asked about the evaluators in `known`.
+    """
     agenda = agenda_for(selection, subject)
     results = dict(agenda.settled)
     by_turn: dict[str, dict[int, Evaluation]] = defaultdict(dict)
     for question in agenda.questions:  # one after another, so that each finds the last one's cache
-        if question.turn is None:
+        if known and question.rubric.key in known:
+            results[question.rubric.key] = known[question.rubric.key]
+        elif question.turn is None:
             results[question.rubric.key] = await answer(question, ask)
         else:
             by_turn[question.rubric.key][question.turn] = await answer(question, ask)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple, Self
 
-from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.spec.suite import Scenario
@@ -43,21 +43,10 @@ class Subject:
     attempts: Sequence[bool] = ()  # whether each attempt at a model call was answered, in order
     tool_seconds: Sequence[float] = ()  # of each live call
 
-    def with_ledger(self, rows: Iterable[LedgerRow]) -> Self:
-        """Fills in the telemetry from this conversation's rows."""
-        rows = sorted(rows, key=lambda row: row.at)
-        # A 429 is the allowance's doing, and says nothing of the agent.
-        attempts = [row for row in rows if row.role == "agent" and row.status != "refused"]
-        answered = [row for row in attempts if row.status == "ok"]
-        tools = [row for row in rows if row.role == "tool"]
-        costs = [row.cost_usd for row in (*answered, *tools) if row.status == "ok"]
-        usage = sum((row.usage for row in answered), Usage())
+    def with_telemetry(self, used: Telemetry) -> Self:
+        usage = None if used.usage == Usage() else used.usage
         return replace(
-            self,
-            usage=None if usage == Usage() else usage,
-            cost_usd=sum(filter(None, costs), Decimal(0)) if answered and None not in costs else None,
-            attempts=[row.status == "ok" for row in attempts],
-            tool_seconds=[row.seconds for row in tools],
+            self, usage=usage, cost_usd=used.cost_usd, attempts=used.attempts, tool_seconds=used.tool_seconds
         )
 
     @property

@@ -27,28 +27,45 @@ class RunSubject:
     labels: Mapping[str, bool] = field(default_factory=dict)  # whether a conversation is known to have passed
     earlier: Sequence[Outcome] = ()  # another grading of the same transcripts
 
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome]) -> "RunSubject":
+        """With what they bring from an earlier run."""
+        brought = [(outcome, outcome.earlier) for outcome in outcomes if outcome.earlier]
+        return cls(
+            outcomes,
+            labels={o.conversation: then.known_grade for o, then in brought if then.known_grade is not None},
+            earlier=[o.model_copy(update={"scores": then.scores, "verdict": then.verdict}) for o, then in brought],
+        )
+
 
 def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
+    """Each scenario weighs the same, however many of its conversations were scored."""
     graded = [
-        o.evaluations for o in run.outcomes if o.evaluations and o.evaluations.fingerprint == selection.fingerprint
+        (outcome.scenario, outcome.evaluations.results)
+        for outcome in run.outcomes
+        if outcome.evaluations and outcome.evaluations.fingerprint == selection.fingerprint
     ]
     totals = {}
     for key, evaluator in selection.evaluators.items():
         whole = evaluator.per == "run"
-        found = [_OF_A_RUN[key](run)] if whole else [each.results[key] for each in graded]
-        scores = [each.score for each in found if each.score is not None]
+        found = [_OF_A_RUN[key](run)] if whole else [results[key] for _, results in graded]
+        scores = defaultdict(list)
+        for scenario, each in zip([""] if whole else (scenario for scenario, _ in graded), found, strict=True):
+            if each.score is not None:
+                scores[scenario].append(each.score)
         reasons = Counter(each.reason for each in found if whole or each.score is None)
         totals[key] = EvaluatorTotal(
             weight=selection.weights.get(key, 0),
-            score=fmean(scores) if scores else None,
-            scored=len(scores),
+            score=round(fmean(map(fmean, scores.values())), 12) if scores else None,
+            scored=sum(map(len, scores.values())),
             not_applicable=sum(each.status == "not_applicable" for each in found),
             unscored=sum(each.status == "unscored" for each in found),
             reason=max(reasons, key=reasons.__getitem__, default=""),
         )
     unknown = any(total.weight and total.unscored and not total.scored for total in totals.values())
     score = None if unknown else weighted_mean((total.weight, total.score) for total in totals.values())
-    return RunEvaluations(fingerprint=selection.fingerprint, evaluators=totals, score=score)
+    dropped = {each.key: each.reason for each in selection.dropped}
+    return RunEvaluations(fingerprint=selection.fingerprint, dropped=dropped, evaluators=totals, score=score)
 
 
 def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
@@ -62,7 +79,9 @@ def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
 def _known_grades(run: RunSubject) -> tuple[Sequence[tuple[int, int]], str]:
     if run.ratings:
         return run.ratings, "ratings by people"
-    verdicts = [(o.verdict.passed, run.labels.get(o.conversation)) for o in run.outcomes if o.verdict]
+    verdicts = [
+        (o.verdict.passed, run.labels.get(o.conversation)) for o in run.outcomes if o.verdict and not o.verdict.recorded
+    ]
     return [(judge, known) for judge, known in verdicts if judge is not None and known is not None], "known grades"
 
 

@@ -9,7 +9,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.orbit.agent import AT_A_LOSS, NOTHING_FITS
 from tokenfloor.sandbox.orbit.wishes import topics_in, wishes_in
-from tokenfloor.sandbox.plain_model import fill_schema
+from tokenfloor.sandbox.plain_model import fill_schema, plain_answer
 from tokenfloor.sandbox.request import Request
 
 LOWEST_PASSING_SCORE = 3
@@ -27,6 +27,8 @@ class Mark:
 
 
 def answer(request: Request) -> Answer:
+    if "applies" in (request.schema or {}).get("properties", {}):  # an evaluator's rubric, which it cannot read
+        return plain_answer(request, "")
     text = "\n".join(message.text for message in request.messages)
     turns = re.findall(r"<turn\b.*?</turn>", text, re.DOTALL)
     marks = [_mark(turns[: number + 1]) for number in range(len(turns))]

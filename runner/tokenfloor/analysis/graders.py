@@ -1,0 +1,52 @@
+"""What the evaluators found, with intervals, and how far a screening model stood from the judge."""
+
+from collections.abc import Sequence
+
+from tokenfloor.analysis.data import RunData, scenario_means
+from tokenfloor.analysis.intervals import Estimate, estimate
+from tokenfloor.core.record import Record
+from tokenfloor.core.results import Outcome
+from tokenfloor.grading.screening import escalates
+from tokenfloor.spec.speakers import Screen
+
+
+class Screening(Record):
+    """Disagreement is measured on the sample alone, since the turns that were escalated are not typical."""
+
+    turns: int
+    settled: int  # by the screening model alone
+    sampled: int  # and scored by both
+    differ: Estimate | None  # the part of those whose two scores are not the same
+    missed: Estimate | None  # of those that the screen would have settled, the part that the judge scored low
+
+
+def evaluator_score(outcome: Outcome, key: str | None = None) -> float | None:
+    """With no key, the conversation's weighted score."""
+    if outcome.evaluations is None:
+        return None
+    found = outcome.evaluations if key is None else outcome.evaluations.results.get(key)
+    return found.score if found else None
+
+
+def evaluator_scores(run: RunData, outcomes: Sequence[Outcome]) -> dict[str, Estimate]:
+    keys = run.manifest.evaluators.evaluators if run.manifest.evaluators else ()
+    means = {key: scenario_means((o.scenario, evaluator_score(o, key)) for o in outcomes) for key in keys}
+    return {key: found for key, each in means.items() if (found := estimate(each.values()))}
+
+
+def screening(screen: Screen | None, outcomes: Sequence[Outcome]) -> Screening | None:
+    scores = [(outcome.scenario, score) for outcome in outcomes for score in outcome.scores]
+    if not screen or not scores:
+        return None
+    both = [(name, s.screened, s.score) for name, s in scores if s.sampled and s.screened and s.score]
+    differ = scenario_means((name, float(first != full)) for name, first, full in both)
+    missed = scenario_means(
+        (name, float(escalates(screen, full))) for name, first, full in both if not escalates(screen, first)
+    )
+    return Screening(
+        turns=len(scores),
+        settled=sum(score.by == "screen" for _, score in scores),
+        sampled=len(both),
+        differ=estimate(differ.values()),
+        missed=estimate(missed.values()),
+    )

@@ -1,0 +1,85 @@
+"""`judge`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenfloor.cli import output
+from tokenfloor.cli.options import (
+    DEFAULT_WORKERS,
+    AsJson,
+    BudgetTier,
+    ConfigPath,
+    JudgeModel,
+    MaxCost,
+    NewId,
+    Preset,
+    Priority,
+    Run,
+    Workers,
+    examples,
+)
+from tokenfloor.core.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples(
+        "judge nightly --rubric stricter.txt --id nightly-strict",
+        "judge march --preset conversational --model grader --max-cost 5",
+        "judge nightly --suite suite.yaml",
+    )
+)
+def judge(
+    run: Run,
+    run_id: NewId = None,
+    suite_path: Annotated[
+        Path | None, typer.Option("--suite", metavar="FILE", help="Take its judge, checks, evaluators and gate.")
+    ] = None,
+    rubric_path: Annotated[
+        Path | None, typer.Option("--rubric", metavar="FILE", help="A text file with the judge's rubric.")
+    ] = None,
+    model: JudgeModel = None,
+    preset: Preset = None,
+    budget_tier: BudgetTier = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Ask again even where nothing has changed.")] = False,
+    workers: Workers = DEFAULT_WORKERS,
+    max_cost: MaxCost = None,
+    priority: Priority = 0,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Grade a finished or imported run again, as a new run.
+
+    The agent is not called, and grades that still stand are not paid for again. With nothing to change, all are asked
+    for afresh.
+    """
+    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.local.judge import judge_again
+    from tokenfloor.local.lookup import find_run
+    from tokenfloor.reports.progress import watching
+    from tokenfloor.runs.archive import Archive, folder_of
+    from tokenfloor.runs.options import RunOptions
+    from tokenfloor.runs.regrade import Regrading
+    from tokenfloor.runs.regrade_suite import Changes
+    from tokenfloor.runs.submit import new_run_id
+    from tokenfloor.spec.config import load_config
+    from tokenfloor.spec.documents import read_text
+    from tokenfloor.spec.suite import load_suite
+
+    config, rubric = load_config(config_path), read_text(rubric_path).strip() if rubric_path else None
+    if rubric == "":
+        raise InputError(f"{rubric_path}: the rubric is empty")
+    changes = Changes(load_suite(suite_path) if suite_path else None, model, rubric, preset, budget_tier, fresh)
+    with find_run(run, config_path, output.warn) as found:
+        if found.folder is None:
+            raise InputError(f"Run {run!r} is still running. Judge it once it has finished.")
+    run_id = new_run_id(found.manifest.suite) if run_id is None else run_id
+    regrading = Regrading(Archive(found.folder), changes, config, run_id)
+    with watching() as watcher:
+        options = RunOptions(priority=priority, max_cost_usd=max_cost)
+        summary = judge_again(regrading, config, workers, options, watcher)
+    print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
+    raise typer.Exit(summary.exit_status)

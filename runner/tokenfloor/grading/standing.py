@@ -1,0 +1,40 @@
+"""Whether a conversation has passed, from all that graded it."""
+
+from collections.abc import Sequence
+
+from tokenfloor.core.evaluations import Evaluations
+from tokenfloor.core.results import CheckResult, Status, Verdict
+from tokenfloor.core.transcript import Ending
+from tokenfloor.grading.evaluators import Selection
+
+Standing = tuple[Status, list[str]]  # with the reasons for not passing
+
+
+def by_checks_and_verdict(ending: Ending, checks: Sequence[CheckResult], verdict: Verdict | None) -> Standing:
+    problems = [ending.reason] if ending.by == "agent_failure" else []
+    problems += [breach.message for check in checks for breach in check.breaches]
+    if verdict and verdict.passed is False:
+        problems.append(verdict.reason if verdict.recorded else f"the judge: {verdict.reason}")
+    if problems:
+        return "failed", problems
+    if verdict and verdict.passed is None:
+        return "errored", [f"no verdict: {verdict.reason}"]
+    return "passed" if checks or verdict else "ungraded", []
+
+
+def held_to_pass_score(standing: Standing, selection: Selection, found: Evaluations) -> Standing:
+    status, problems = standing
+    if selection.pass_score is None:
+        return standing
+    weighed = {key: result for key, result in found.results.items() if key in selection.weights}
+    if found.passed is False:
+        lowest = min((r.score, key) for key, r in weighed.items() if r.score is not None)[1]
+        under = f"the evaluators' score, {found.score:.3g}, is under {selection.pass_score:g}"
+        return "failed", [*(problems if status == "failed" else ()), f"{under}; {lowest}: {weighed[lowest].reason}"]
+    if status in ("failed", "errored"):
+        return standing
+    if found.passed:
+        return "passed", []
+    if unread := [f"no score from {key}: {r.reason}" for key, r in weighed.items() if r.status == "unscored"]:
+        return "errored", unread
+    return standing if status == "passed" else ("errored", ["nothing graded it: none of the evaluators applies"])

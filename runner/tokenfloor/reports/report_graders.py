@@ -1,0 +1,56 @@
+"""The sections on the evaluators' scores, and on the screening judge."""
+
+from collections.abc import Iterator
+
+from tokenfloor.analysis import ArmFindings
+from tokenfloor.core.evaluations import RunEvaluations
+from tokenfloor.reports.report import Report
+from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, figure_with_interval, share_with_interval
+from tokenfloor.reports.summary import dropped_words, score_words
+from tokenfloor.reports.wording import counted, one_line
+
+_HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored")
+
+
+def evaluators_section(report: Report) -> Section:
+    if (found := report.run.summary.evaluations) is None:
+        return Section("evaluators", "Evaluators")
+    arms = report.findings.arms
+    grids = [Grid(_HEADINGS, list(_rows(found, arms[0] if len(arms) == 1 else None)))]
+    for arm in arms if len(arms) > 1 else ():
+        rows = [Row((Theirs(key), figure_with_interval(score)), score) for key, score in arm.evaluators.items()]
+        grids.append(Grid(("evaluator", "score (95%)"), rows, Theirs(f"arm {arm.arm}")))
+    notes = [Note(score_words(found), " Scores are from 0 to 1, and n/a counts neither for nor against.")]
+    for key, total in found.evaluators.items():
+        if total.unscored or (total.score is None and total.reason):
+            notes.append(Note(Theirs(f"{key}: {one_line(total.reason, 200)}"), warns=bool(total.unscored)))
+    if found.dropped:
+        notes.append(Note(Theirs(dropped_words(found)), warns=True))
+    return Section("evaluators", "Evaluators", grids, notes)
+
+
+def _rows(found: RunEvaluations, arm: ArmFindings | None) -> Iterator[Row]:
+    for key, total in sorted(found.evaluators.items(), key=lambda each: -each[1].weight):
+        interval = arm.evaluators.get(key) if arm else None
+        score = figure_with_interval(interval) if interval or total.score is None else f"{total.score:.2f}"
+        counts = (f"{count:,}" for count in (total.scored, total.not_applicable, total.unscored))
+        yield Row((Theirs(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts), interval)
+
+
+def screening_section(report: Report) -> Section:
+    notes = []
+    for arm in report.findings.arms:
+        if found := arm.screening:
+            which = ("Arm ", Theirs(arm.arm), ". ") if arm.arm else ()
+            alone = f"The screening model settled {found.settled:,} of {counted(found.turns, 'turn')} alone."
+            if not found.sampled:
+                notes.append(Note(*which, f"{alone} No sampled turn has both scores, so raise `sample`.", warns=True))
+                continue
+            both = f"On a sample of {found.sampled:,}, it and the judge differ on {share_with_interval(found.differ)}."
+            notes.append(Note(*which, f"{alone} {both}"))
+            if found.missed:
+                missed = (
+                    f"Of those that it would have settled, the judge scored {share_with_interval(found.missed)} low."
+                )
+                notes.append(Note(*which, missed, warns=bool(found.missed.value)))
+    return Section("screening", "Screening", notes=notes)

@@ -1,0 +1,67 @@
+"""The catalogue, with what each evaluator would add to the bill of one suite."""
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.grading.evaluators import Selection, choose, listed, presets
+from tokenfloor.grading.evaluators.catalogue import defined
+from tokenfloor.grading.evaluators.listing import Entry, Listing, Price
+from tokenfloor.grading.evaluators.selection import BUDGET_TIERS
+from tokenfloor.planning.pricing import price
+from tokenfloor.planning.suite_workload import suite_workload
+from tokenfloor.runs.earlier import last_calibration
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.evaluators import Evaluators
+from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.speakers import Arm
+from tokenfloor.spec.suite import Suite
+
+
+class Pricer:
+    """By the planner, for the suite with no other grader than the evaluators in question."""
+
+    def __init__(self, suite: Suite, config: Config, model: str | None) -> None:
+        self.suite, self._config = suite, config
+        spec = suite.evaluators or Evaluators()
+        self.model = model or spec.model or (suite.judge and suite.judge.model)
+        if self.model is None:
+            raise InputError("The suite has no judge and no `evaluators.model`. Say whose prices to use with --model.")
+        if self.model not in config.models:
+            raise InputError(f"{config.path} has no model {self.model!r}{suggestion(self.model, config.models)}")
+        self._past, _ = last_calibration(suite, config)
+
+    def price(self, keys: list[str]) -> Price:
+        stated = self.suite.evaluators or Evaluators()
+        own = [each for each in stated.own if each.key in keys]
+        spec = Evaluators(include=[key for key in keys if key not in {e.key for e in own}], own=own, model=self.model)
+        if not choose(spec).calls_a_model:
+            return Price()
+        arms = {name: Arm(agent=arm.agent, user=arm.user) for name, arm in self.suite.arms.items()}
+        alone = self.suite.model_copy(update={"judge": None, "arms": arms, "evaluators": spec})
+        spend = price(suite_workload(alone, self._config, self._past)).roles.get("judge")
+        return Price(calls=spend.calls, cost_usd=spend.cost_usd) if spend else Price()
+
+
+def listing(pricer: Pricer | None, preset: str | None, budget_tier: str | None) -> Listing:
+    """With a preset or a budget tier, only what those keep."""
+    spec = pricer.suite.evaluators if pricer else None
+    every = [*listed(), *map(defined, spec.own if spec else ())]
+    chosen: Selection | None = choose(spec, preset, budget_tier) if spec or preset else None
+    if chosen and (preset or budget_tier):
+        every = [chosen.evaluators[key] for key in chosen.weights]
+    elif budget_tier:
+        kept = choose(Evaluators(include=[each.key for each in every]), None, budget_tier).weights
+        every = [each for each in every if each.key in kept]
+    entries = [
+        Entry(
+            **each.model_dump(exclude={"definition"}),
+            weight=chosen.weights.get(each.key) if chosen else None,
+            price=pricer.price([each.key]) if pricer else None,
+        )
+        for each in sorted(every, key=lambda each: (BUDGET_TIERS.index(each.tier), each.key))
+    ]
+    return Listing(
+        evaluators=tuple(entries),
+        presets=presets(),
+        dropped=chosen.dropped if chosen else (),
+        model=pricer.model if pricer else None,
+        chosen=pricer.price([*chosen.weights]) if pricer and chosen else None,
+    )

@@ -1,0 +1,61 @@
+"""The evaluators, once a conversation has been played and judged. Their calls are the judge's on the bill."""
+
+from typing import Any
+
+from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.evaluations import Evaluations
+from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.record import Json
+from tokenfloor.core.telemetry import Telemetry
+from tokenfloor.grading.evaluators import Selection, Subject, evaluate
+from tokenfloor.metering.call import Purpose
+from tokenfloor_workers.host import CodeFailed
+from tokenfloor_workers.jobs.conversation import Conversation
+
+
+class Evaluating:
+    """Replies stay in the journal until the outcome is kept, so a successor pays for none of them again."""
+
+    def __init__(self, conversation: Conversation, selection: Selection) -> None:
+        self._conversation, self._selection = conversation, selection
+        asking = (each for each in selection.evaluators.values() if each.calls_a_model)
+        self._calls_left = sum(len(conversation.turns) if each.per == "turn" else 1 for each in asking)
+
+    async def results(self, passed: bool | None) -> Evaluations:
+        conversation, agent = self._conversation, self._conversation.suite.agent
+        subject = Subject(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
+        known = conversation.recorded.evaluations if conversation.recorded else {}
+        subject = subject.with_telemetry(await self._telemetry())
+        found = await evaluate(self._selection, subject, self._ask, self._call_python, known)
+        if unread := [_step(key) for key, result in found.results.items() if result.status == "unscored"]:
+            await conversation.hold.checkpoint({}, unread)  # so that `resume` asks again
+        return found
+
+    async def _telemetry(self) -> Telemetry:
+        conversation = self._conversation
+        if conversation.recorded:
+            return conversation.recorded.earlier.telemetry
+        if not any(each.kind in ("code", "python") for each in self._selection.evaluators.values()):
+            return Telemetry()
+        return await conversation.run.ledger.telemetry_of(conversation.run.store, conversation.name)
+
+    async def _ask(self, name: str, prompt: Prompt) -> Reply:
+        conversation, model = self._conversation, self._selection.model
+        assert model, "evaluators that call a model and have none are refused when they are chosen"
+        self._calls_left = max(0, self._calls_left - 1)
+        left = self._calls_left / (self._calls_left + 1)  # under one turn: a dialogue has its evaluators still to come
+        turn = int(name.partition(":")[2] or len(conversation.turns))
+        purpose = Purpose("judge", turn, _step(name), lambda: conversation.run.rank(left))
+        reply = await conversation.caller.ask(model, prompt, purpose)
+        conversation.run.note_reply()
+        return reply
+
+    async def _call_python(self, target: str, argument: Json) -> Any:
+        try:
+            return (await self._conversation.host.call(target, argument, self._conversation.scope()))["value"]
+        except CodeFailed as error:
+            raise CallFailed(f"{target} {error.summary}") from None
+
+
+def _step(question: str) -> str:
+    return f"evaluator:{question}"
