@@ -113,7 +113,7 @@ async def test_resume_asks_again_only_what_was_unscored_and_telemetry_spans_both
 
 
 async def test_the_users_functions_run_in_the_host(sandbox, redis_url, tmp_path):
-    code = "def half(c):\n    return len(c['turns']) / 4\ndef broken(c):\n    raise KeyError('x')\n"
+    code = "def half(c):\n    return len(c.turns) / 4\ndef broken(c):\n    raise KeyError('x')\n"
     (tmp_path / "mine.py").write_text(code)
     own = [{"python": "mine:half"}, {"python": "mine:broken"}]
     suite = suite_of(1, 2, evaluators={"own": own}, folder=str(tmp_path), gate={"evaluators": {"broken": 0.1}})

@@ -105,9 +105,10 @@ async def test_the_command_stops_at_its_cap_and_the_run_is_resumed(sandbox, redi
     config = config_for(provider, redis_url=redis_url)
     (tmp_path / "rubric.txt").write_text("5: kind.")
     with Project(tmp_path, config) as project:
-        options = ("--rubric", "rubric.txt", "--model", "judge", "--max-cost", 0.012, "--workers", 1, "--json")
+        options = ("--rubric", "rubric.txt", "--model", "judge", "--max-cost", 0.015, "--workers", 1, "--json")
         capped = project.cli("judge", "chats", "--id", "judged", *options)
-    assert (capped.status, capped.json["state"]) == (3, "capped") and 0 < capped.json["cost_usd"] <= 0.012
+    assert (capped.status, capped.json["state"]) == (3, "capped") and 0 < capped.json["cost_usd"] <= 0.015
+    assert 0 < capped.json["progress"] < 1
     archive = await play(redis_url, config, run_id="judged", max_cost_usd=1)
     assert [(o.conversation, o.status) for o in archive.outcomes()] == [(n, "passed") for n in ("a", "a#2", "b")]
     assert archive.summary.usage.calls == len(provider.books.answered) == 9

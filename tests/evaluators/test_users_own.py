@@ -1,6 +1,7 @@
 import runpy
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -34,7 +35,7 @@ async def test_the_example_stands_alone_once_loaded(tmp_path):
 
     async def call_python(target, argument):
         module, function = target.split(":")
-        return runpy.run_path(str(folder / f"{module}.py"))[function](argument)
+        return runpy.run_path(str(folder / f"{module}.py"))[function](SimpleNamespace(**argument))
 
     conversation = examples_of(selection.evaluators["next_step"])["bad"]
     found = await evaluate(selection, conversation, ScriptedJudge({"next_step": 1}), call_python)

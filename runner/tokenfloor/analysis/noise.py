@@ -81,6 +81,8 @@ def _spread(repeated: Sequence[Sequence[float]], scenarios: int) -> float:
 
 
 def _purchase(run: RunData, outcomes: Sequence[Outcome], scenarios: int, conversations: float) -> Purchase:
+    if run.manifest.source:  # its cost and time are the grading's alone
+        return Purchase(scenarios=scenarios, cost_usd=None, minutes=None)
     costs = [run.spend[outcome.conversation].cost_usd for outcome in outcomes if outcome.status != "errored"]
     known = [float(cost) for cost in costs if cost is not None]
     summary, growth = run.summary, conversations / len(run.outcomes)

@@ -36,7 +36,7 @@ class EvaluatorTotal(Record):
     scored: int = 0
     not_applicable: int = 0
     unscored: int = 0
-    reason: str = ""  # its finding on the run, or else the commonest reason for having no score
+    reason: str = ""  # its finding on the run, or else the commonest reason for being unscored, or for not applying
 
 
 class RunEvaluations(Record):

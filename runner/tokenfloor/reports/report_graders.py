@@ -6,8 +6,8 @@ from tokenfloor.analysis import ArmFindings
 from tokenfloor.core.evaluations import RunEvaluations
 from tokenfloor.reports.report import Report
 from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, figure_with_interval, share_with_interval
-from tokenfloor.reports.summary import dropped_words, score_words
-from tokenfloor.reports.wording import counted, one_line
+from tokenfloor.reports.summary import by_reason, dropped_words, score_words
+from tokenfloor.reports.wording import counted
 
 _HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored")
 
@@ -21,9 +21,11 @@ def evaluators_section(report: Report) -> Section:
         rows = [Row((Theirs(key), figure_with_interval(score)), score) for key, score in arm.evaluators.items()]
         grids.append(Grid(("evaluator", "score (95%)"), rows, Theirs(f"arm {arm.arm}")))
     notes = [Note(score_words(found), " Scores are from 0 to 1, and n/a counts neither for nor against.")]
-    for key, total in found.evaluators.items():
-        if total.unscored or (total.score is None and total.reason):
-            notes.append(Note(Theirs(f"{key}: {one_line(total.reason, 200)}"), warns=bool(total.unscored)))
+    totals = found.evaluators.items()
+    idle = {key: total.reason for key, total in totals if total.not_applicable and not total.scored + total.unscored}
+    notes += [Note("Never applied: ", Theirs(words)) for words in by_reason(idle)]
+    unread = {key: total.reason for key, total in totals if total.unscored}
+    notes += [Note("Unscored: ", Theirs(words), warns=True) for words in by_reason(unread)]
     if found.dropped:
         notes.append(Note(Theirs(dropped_words(found)), warns=True))
     return Section("evaluators", "Evaluators", grids, notes)

@@ -1,6 +1,6 @@
 """The closing summary. The result comes last, where a long one leaves it on the screen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 
@@ -89,7 +89,15 @@ def score_words(found: RunEvaluations) -> str:
 
 
 def dropped_words(found: RunEvaluations) -> str:
-    return f"Dropped: {'; '.join(f'{key} ({reason})' for key, reason in found.dropped.items())}."
+    return f"Dropped: {'; '.join(by_reason(found.dropped))}."
+
+
+def by_reason(reasons: Mapping[str, str]) -> list[str]:
+    """The keys that share each reason, and then the reason."""
+    return [
+        f"{', '.join(key for key in reasons if reasons[key] == reason)} ({one_line(reason, 200)})"
+        for reason in dict.fromkeys(reasons.values())
+    ]
 
 
 def _cost(summary: Summary) -> Iterator[RenderableType]:
@@ -160,6 +168,8 @@ def gate_words(summary: Summary) -> tuple[str, str]:
     """The result, and the reason for it, which may be empty."""
     if summary.gate is None:
         return "Still running" if summary.state == "running" else "Incomplete", one_line(_why_incomplete(summary), 1000)
+    if summary.gate.passed and summary.conversations.ungraded == summary.conversations.total:
+        return "Passed", "the evaluators measured, and no conversation either passed or failed"
     if summary.gate.passed:
         lenient = summary.conversations.passed < summary.conversations.total
         return "Passed", "the suite's gate allows for those that did not pass" * lenient

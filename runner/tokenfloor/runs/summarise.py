@@ -162,7 +162,7 @@ def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance])
         return "allowance"
     if totals["paused_ms"] / 1000 > 0.25 * wall:
         return "provider_errors"
-    if totals["waited_ms"] > totals["busy_ms"] and (drawn_down or totals["status:ok"] > 100):
+    if totals["waited_ms"] > totals["busy_ms"] and (drawn_down or (allowances and totals["status:ok"] > 100)):
         return "allowance"  # shared with other runs, or with other traffic
     return "workers" if totals["short_of_workers_ms"] / 1000 > 0.5 * wall else "latency"
 

@@ -13,6 +13,7 @@ from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.hold import Hold, turns_in
 from tokenfloor.store.recorded import Recorded
 from tokenfloor_workers.host import Scope
+from tokenfloor_workers.jobs.grading_progress import GradingProgress
 from tokenfloor_workers.jobs.open_run import OpenRun
 from tokenfloor_workers.tools import Toolbox
 
@@ -39,6 +40,14 @@ class Conversation:
             if (stored := hold.found.get(f"written:{turn.number}"))
         }
         self.toolbox = Toolbox(self)
+        self.progress = GradingProgress(hold, len(self.turns), self._grading_calls()) if recorded else None
+
+    def _grading_calls(self) -> int:
+        """About how many a recorded conversation still takes."""
+        assert self.recorded
+        turns, judge, chosen = len(self.turns), self.suite.judge, self.run.manifest.evaluators
+        judged = 1 + turns * judge.per_turn if judge and not self.recorded.verdict else 0
+        return judged + (chosen.most_calls(turns, known=self.recorded.evaluations) if chosen else 0)
 
     def told(self) -> Json:
         """What users' code is told of the conversation so far."""
@@ -69,10 +78,13 @@ class Conversation:
         self, role: Role, prompt: Prompt, turn: int, step: str | None = None, model: str | None = None
     ) -> Reply:
         try:
-            reply = await self.caller.ask(
-                model or self.suite.model_names()[role], prompt, self.purpose(role, turn, step)
-            )
+            return await self.call(model or self.suite.model_names()[role], prompt, self.purpose(role, turn, step))
         except CallFailed as error:
             raise CallFailed(f"turn {turn}, the {role}'s call: {error}") from None
+
+    async def call(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
+        reply = await self.caller.ask(model, prompt, purpose)
         self.run.note_reply()
+        if self.progress:
+            await self.progress.call_made()
         return reply

@@ -18,15 +18,14 @@ class Evaluating:
 
     def __init__(self, conversation: Conversation, selection: Selection) -> None:
         self._conversation, self._selection = conversation, selection
-        asking = (each for each in selection.evaluators.values() if each.calls_a_model)
-        self._calls_left = sum(len(conversation.turns) if each.per == "turn" else 1 for each in asking)
+        self._known = conversation.recorded.evaluations if conversation.recorded else {}
+        self._calls_left = selection.most_calls(len(conversation.turns), self._known)
 
     async def results(self, passed: bool | None) -> Evaluations:
         conversation, agent = self._conversation, self._conversation.suite.agent
         subject = Subject(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
-        known = conversation.recorded.evaluations if conversation.recorded else {}
         subject = subject.with_telemetry(await self._telemetry())
-        found = await evaluate(self._selection, subject, self._ask, self._call_python, known)
+        found = await evaluate(self._selection, subject, self._ask, self._call_python, self._known)
         if unread := [_step(key) for key, result in found.results.items() if result.status == "unscored"]:
             await conversation.hold.checkpoint({}, unread)  # so that `resume` asks again
         return found
@@ -46,9 +45,7 @@ class Evaluating:
         left = self._calls_left / (self._calls_left + 1)  # under one turn: a dialogue has its evaluators still to come
         turn = int(name.partition(":")[2] or len(conversation.turns))
         purpose = Purpose("judge", turn, _step(name), lambda: conversation.run.rank(left))
-        reply = await conversation.caller.ask(model, prompt, purpose)
-        conversation.run.note_reply()
-        return reply
+        return await conversation.call(model, prompt, purpose)
 
     async def _call_python(self, target: str, argument: Json) -> Any:
         try:

@@ -52,8 +52,8 @@ async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
             conversation = _successor(conversation)
     finally:
         run.host.leave(conversation.id)
-    # A run's progress is in turns, and recorded ones count when they have been graded.
-    await hold.finish(outcome, scenario.last_turn - (0 if given else len(conversation.turns)))
+    counted = conversation.progress.counted if conversation.progress else len(conversation.turns)
+    await hold.finish(outcome, scenario.last_turn - counted)
 
 
 async def _take_recorded(run: OpenRun, hold: Hold) -> Recorded:

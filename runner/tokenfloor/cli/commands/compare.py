@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_SCALES = {"pass_rate": 100, "score": 1, "cost": 100, "latency": 100}
+_SCALES = {"pass_rate": 100, "score": 1, "evaluators": 1, "cost": 100, "latency": 100}
 
 
 @app.command(
@@ -37,7 +37,8 @@ def compare(
         list[str] | None,
         typer.Option(
             metavar="NAME=N",
-            help="What the gate lets by: pass_rate=1 (points), score=0.1, cost=10 or latency=25 (%). Repeatable.",
+            help="What the gate lets by: pass_rate=1 (points), score=0.1, evaluators=0.025, cost=10 or latency=25 (%). "
+            "Repeatable.",
         ),
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,

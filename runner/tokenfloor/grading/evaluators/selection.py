@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import get_args
 
 from pydantic import Field
@@ -43,6 +43,11 @@ class Selection(Record):
     @property
     def calls_a_model(self) -> bool:
         return any(evaluator.calls_a_model for evaluator in self.evaluators.values())
+
+    def most_calls(self, turns: int, known: Container[str] = ()) -> int:
+        """In one conversation, if every evaluator that is not `known` applies, and no reply is asked for again."""
+        asking = (each for key, each in self.evaluators.items() if each.calls_a_model and key not in known)
+        return sum(turns if each.per == "turn" else 1 for each in asking)
 
 
 def choose_for(suite: Suite, preset: str | None = None, budget_tier: str | None = None) -> Selection | None:

@@ -53,13 +53,14 @@ def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
         for scenario, each in zip([""] if whole else (scenario for scenario, _ in graded), found, strict=True):
             if each.score is not None:
                 scores[scenario].append(each.score)
-        reasons = Counter(each.reason for each in found if whole or each.score is None)
+        unread = [each for each in found if each.status == "unscored"]
+        reasons = Counter(each.reason for each in unread or found if whole or each.score is None)
         totals[key] = EvaluatorTotal(
             weight=selection.weights.get(key, 0),
             score=round(fmean(map(fmean, scores.values())), 12) if scores else None,
             scored=sum(map(len, scores.values())),
             not_applicable=sum(each.status == "not_applicable" for each in found),
-            unscored=sum(each.status == "unscored" for each in found),
+            unscored=len(unread),
             reason=max(reasons, key=reasons.__getitem__, default=""),
         )
     unknown = any(total.weight and total.unscored and not total.scored for total in totals.values())
