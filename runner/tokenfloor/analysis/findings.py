@@ -65,7 +65,7 @@ def _of_arm(run: RunData, arm: str | None) -> ArmFindings:
         tags=rates_by_tag(outcomes),
         score=estimate(scores.values(), LOWEST_SCORE, HIGHEST_SCORE),
         evaluators=evaluator_scores(run, outcomes),
-        screening=screening(judge and judge.screen, outcomes),
+        screening=screening(judge.screen if judge else None, outcomes),
         turns=by_turn(outcomes, run.spend),
         cliffs=cliffs(outcomes, run.spend),
         latency=latency(outcomes, run.spend),

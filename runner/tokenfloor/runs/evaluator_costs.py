@@ -21,7 +21,7 @@ class Pricer:
     def __init__(self, suite: Suite, config: Config, model: str | None) -> None:
         self.suite, self._config = suite, config
         spec = suite.evaluators or Evaluators()
-        self.model = model or spec.model or (suite.judge and suite.judge.model)
+        self.model = model or spec.model or (suite.judge.model if suite.judge else None)
         if self.model is None:
             raise InputError("The suite has no judge and no `evaluators.model`. Say whose prices to use with --model.")
         if self.model not in config.models:

@@ -60,7 +60,7 @@ class Regrading:
             return not self._fresh and all(getattr(was, name) == getattr(now, name) for name in fields)
 
         imported = old.verdict if old.verdict and old.verdict.recorded else None
-        known_grade = imported.passed if imported else old.earlier and old.earlier.known_grade
+        known_grade = imported.passed if imported else (old.earlier or Earlier()).known_grade
         judged = old.verdict if old.verdict and not imported and old.verdict.passed is not None else None
         scores = tuple(score for score in old.scores if score.score is not None)
         earlier = Earlier(telemetry=used, known_grade=known_grade)
@@ -120,7 +120,7 @@ def _provider_name(manifest: Manifest, model: str | None) -> str | None:
 
 def _judge_of(manifest: Manifest, arm: str | None) -> object:
     judge = manifest.suite.arm(arm).judge
-    return judge and (judge, [_provider_name(manifest, each and each.model) for each in (judge, judge.screen)])
+    return judge and (judge, [_provider_name(manifest, each.model) for each in (judge, judge.screen) if each])
 
 
 def _same_evaluators(old: Manifest, new: Manifest, arm: str | None) -> set[str]:

@@ -162,7 +162,7 @@ class Suite(Spec):
         if self.recorded:
             named = [arm.judge.model for arm in self.played() if arm.judge]
         screens = (arm.judge.screen.model for arm in self.played() if arm.judge and arm.judge.screen)
-        return list(dict.fromkeys(filter(None, (*named, *screens, self.evaluators and self.evaluators.model))))
+        return list(dict.fromkeys(filter(None, (*named, *screens, self.evaluators.model if self.evaluators else None))))
 
     def python_targets(self) -> list[str]:
         """Every function of the user's that a run may call."""

@@ -57,7 +57,7 @@ class OpenRun:
         if self._host:
             await self._host.close()
 
-    def rank(self, turns_left: int) -> float:
+    def rank(self, turns_left: float) -> float:
         """Taking turns keeps caches warm. At the close, those with most left go first, so that all end together."""
         return -turns_left if self.closing else _IN_ORDER_OF_ARRIVAL
 
