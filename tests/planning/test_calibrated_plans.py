@@ -1,6 +1,8 @@
 """Plans against real runs on the sandbox provider."""
 
 import asyncio
+import json
+import re
 import shutil
 
 import pytest
@@ -77,6 +79,37 @@ def test_a_damaged_archive_is_passed_over(archived, name):
 
     assert plan.calibrated_from == "sound"
     assert plan.notices == ("Run damaged does not calibrate this plan: its archive is damaged.",)
+
+
+def test_figures_that_no_run_could_give_are_passed_over(archived):
+    ledger = archived("edited", 2001) / "ledger.jsonl"
+    ledger.write_text(re.sub(r'"seconds":[^,]+', '"seconds":NaN', ledger.read_text()))
+    plan = plan_of(desk())
+
+    assert plan.calibrated_from is None
+    assert plan.notices == ("Run edited does not calibrate this plan: its archive is damaged.",)
+
+
+def test_an_own_agent_is_priced_by_the_models_that_it_called(archived):
+    own = {"python": "agent:reply", "system": "", "tools": [], "max_tokens": 1024}
+    folder, config = archived("own", 2001), config_of()
+    head = json.loads((folder / "run.json").read_text())
+    head["manifest"]["suite"]["agent"] |= own
+    (folder / "run.json").write_text(json.dumps(head))
+    config["models"]["dear"] = {"key": "main", "name": "dear", "price": {"input": 20, "output": 80}}
+    as_named = plan_of(desk(2, 2, own), config=config).roles["agent"]
+    ledger = folder / "ledger.jsonl"
+    ledger.write_text(ledger.read_text().replace('"model":"agent"', '"model":"dear"'))
+
+    assert as_named.cost_usd == pytest.approx(Archive(folder).summary.roles["agent"].cost_usd)
+    assert plan_of(desk(2, 2, own), config=config).roles["agent"].cost_usd == pytest.approx(10 * as_named.cost_usd)
+
+
+def test_a_run_in_which_the_agent_crashed_does_not_calibrate(archived):
+    outcomes = archived("crashed", 2001) / "outcomes.jsonl"
+    outcomes.write_text(re.sub(r'"ending":\{"by":"\w+"', '"ending":{"by":"agent_failure"', outcomes.read_text()))
+
+    assert plan_of(desk()).calibrated_from is None
 
 
 def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):

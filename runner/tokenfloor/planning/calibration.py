@@ -13,6 +13,7 @@ from tokenfloor.planning.suite_habits import Habit, blend, habit_of
 from tokenfloor.planning.suite_prompts import Caller, Prompts, fewest_turns
 from tokenfloor.planning.suite_text import Bulk, bulk_of, mean_of
 from tokenfloor.providers.charging import least_cached_tokens, rules_for
+from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 
@@ -27,6 +28,7 @@ class HiddenPrompts:
     growth: float  # for each turn after those
     read_share: float
     write_share: float
+    price_factor: float = 1  # what the models that it chose cost, against the one that the suite names
 
     def input_tokens(self, number: int) -> float:
         nearest = number if number in self.by_turn else max(self.by_turn)
@@ -120,7 +122,7 @@ def _arm_facts(
         mean_of(words) if words else None,
         fmean(summaries) if summaries else None,
         *_endings(played),
-        _hidden_prompts(played) if suite.agent.is_own else None,
+        _hidden_prompts(played, config) if suite.agent.is_own else None,
         _escalated(played),
         _chances_of_asking(prompts, played),
     )
@@ -154,7 +156,7 @@ def _endings(played: Sequence[Played]) -> tuple[dict[int, float], float | None, 
     return by_turn, did.total() / could.total() if could else None, silent / max(1, did.total())
 
 
-def _hidden_prompts(played: Sequence[Played]) -> HiddenPrompts | None:
+def _hidden_prompts(played: Sequence[Played], config: Config) -> HiddenPrompts | None:
     usages = [(row.turn, row.usage) for one in played for row in one.rows_of["agent"]]
     if not (total := sum(usage.input_tokens for _, usage in usages)):
         return None
@@ -166,7 +168,17 @@ def _hidden_prompts(played: Sequence[Played]) -> HiddenPrompts | None:
     growth = linear_regression(later, [means[number] for number in later]).slope if len(later) > 1 else 0
     read = sum(usage.cache_read_tokens for _, usage in usages)
     written = sum(usage.cache_write_tokens for _, usage in usages)
-    return HiddenPrompts(means, max(0, growth), read / total, written / total)
+    return HiddenPrompts(means, max(0, growth), read / total, written / total, _price_factor(played, config))
+
+
+def _price_factor(played: Sequence[Played], config: Config) -> float:
+    named = played[0].suite.agent.model
+    prices = {name: price_of(config.keys[model.keys[0]], model) for name, model in config.models.items()}
+    if not (usual := prices.get(named)):
+        return 1
+    rows = [row for one in played for row in one.rows_of["agent"]]
+    at_usual = sum(usual.cost(row.usage) for row in rows)
+    return float(sum((prices.get(row.model) or usual).cost(row.usage) for row in rows) / at_usual) if at_usual else 1
 
 
 def _pace(summary: Summary, played: Sequence[Played], config: Config) -> tuple[float, float | None]:

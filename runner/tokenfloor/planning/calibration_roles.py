@@ -174,8 +174,7 @@ def _tokenizer(prefix: Bulk, threads: Iterator[list[tuple[Bulk, int]]]) -> tuple
     opening, tokens = mean_of([bulk for bulk, _ in firsts]), fmean(count for _, count in firsts)
     counted += [Counted(bulk - opening, count - tokens, bulk.at(USUAL).tokens) for bulk, count in firsts]
     rates = fit([*counted, Counted(prefix + opening, tokens, tokens)])
-    whole = (prefix + opening).at(rates).tokens
-    return rates, (tokens - whole) * prefix.at(rates).tokens / whole
+    return rates, tokens - (prefix + opening).at(rates).tokens
 
 
 def _stored(caller: Caller, prompts: Prompts, one: Played, rates: Rates, prefix_tokens: float) -> Iterator[float]:

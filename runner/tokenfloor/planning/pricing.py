@@ -92,7 +92,8 @@ def _notices(workload: Workload, time: Timing) -> Iterator[str]:
     if unpriced := dict.fromkeys(group.model for group in workload.groups if group.calls and group.price is None):
         yield f"No price is known for {', '.join(unpriced)}, so the cost is unknown. State its `price`."
     if time.unpaced:
-        yield f"No limit is known for {', '.join(time.unpaced)}, so the floor is unknown. State `limits`."
+        advice = "State `limits`" + (", or let a run learn them" if workload.basis == "suite" else "")
+        yield f"No limit is known for {', '.join(time.unpaced)}, so the floor is unknown. {advice}."
     for meter in time.meters:
         if meter.period_seconds == DAY and meter.charged > meter.limit:
             yield (

@@ -144,6 +144,10 @@ class Cast:
             growth = self._assumed.take("agent.later_growth_tokens", hidden.growth, "run", "for each further turn")
             read = self._assumed.take(f"agent{CACHE_HIT_RATE}", hidden.read_share, "run", "of all its input", most=1)
             by_turn = {number: tokens + more for number, tokens in hidden.by_turn.items()}
+            factor = self._assumed.take(
+                "agent.price_factor", hidden.price_factor, "run", "for other models that it calls"
+            )
+            self.voices["agent"] = self.voices["agent"].at_price_times(factor)
             return HiddenPrompts(by_turn, growth, read, min(hidden.write_share, 1 - read))
         if budget:
             each = self._assumed.take("agent.input_tokens", budget.input_tokens / budget.calls, "suite", "its budget")

@@ -1,12 +1,13 @@
 """One caller on one model, in numbers: its tokenizer, its prefix, its replies and its cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenfloor.core.money import Price
 from tokenfloor.planning.calibration_roles import RoleFacts
 from tokenfloor.planning.suite_assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.suite_prompts import Caller, Prompts
 from tokenfloor.planning.suite_text import KINDS, USUAL_RATES, Amount, Rates
+from tokenfloor.planning.workload import exact
 from tokenfloor.providers.charging import Rules, bills_cache_writes, least_cached_tokens, rules_for
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config, Model
@@ -41,6 +42,12 @@ class Voice:
     @property
     def prefix_tokens(self) -> float:
         return self.instructions.tokens + self.definition_tokens
+
+    def at_price_times(self, factor: float) -> "Voice":
+        if self.price is None or factor == 1:
+            return self
+        rates = {name: usd * exact(factor) for name, usd in self.price if name != "tiers" and usd is not None}
+        return replace(self, price=Price(**rates))
 
 
 def voice_of(

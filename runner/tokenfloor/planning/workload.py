@@ -1,5 +1,6 @@
 """What a run will do, whether that came from a suite or from a profile."""
 
+import math
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -63,11 +64,9 @@ class CallGroup:
         return self.prefix_tokens + self.history_tokens + self.query_tokens
 
     def cost_each(self) -> Decimal | None:
-        if (price := self.price) is None:
+        if self.price is None:
             return None
-        if price.tiers:
-            passed = [tier.price for tier in price.tiers if self.input_tokens > tier.above_input_tokens]
-            price = (price, *passed)[-1].model_copy(update={"tiers": ()})
+        price = self.price.at(math.ceil(self.input_tokens)).model_copy(update={"tiers": ()})
         return price.cost(self._in_parts()) / _PARTS
 
     def charge_each(self) -> dict[Dimension, Decimal]:

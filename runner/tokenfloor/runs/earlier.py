@@ -22,7 +22,7 @@ MOST_TRIED = 20  # runs of the suite's name, newest first
 SAMPLED_CALLS = 4_000
 FEWEST_SAMPLED = 8  # conversations, in each arm
 _OPENING_BYTES = 4_096  # of a head file, which hold the run's date and its suite's name
-_UNREADABLE = (InputError, OSError, ValueError, LookupError, TypeError, ArithmeticError)
+DAMAGE = (OSError, ValueError, LookupError, TypeError, ArithmeticError)  # what a file that was cut or edited leads to
 
 
 def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, list[str]]:
@@ -33,9 +33,13 @@ def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, 
             archive = Archive(folder)
             if _is_same_suite(archive, suite) and (found := calibration_from(archive, config)):
                 return found, notices
-        except _UNREADABLE:
-            notices.append(f"Run {folder.name} does not calibrate this plan: its archive is damaged.")
+        except (InputError, *DAMAGE):
+            notices.append(passed_over(folder.name))
     return None, notices
+
+
+def passed_over(run_id: str) -> str:
+    return f"Run {run_id} does not calibrate this plan: its archive is damaged."
 
 
 def calibration_from(archive: Archive, config: Config) -> Calibration | None:
@@ -50,7 +54,7 @@ def calibration_from(archive: Archive, config: Config) -> Calibration | None:
 def _runs_named(name: str) -> list[Path]:
     dated = []
     for head in runs_folder().glob(f"*/{HEAD_FILE}"):
-        with suppress(*_UNREADABLE), head.open("rb") as file:
+        with suppress(*DAMAGE), head.open("rb") as file:
             manifest = from_json(file.read(_OPENING_BYTES), allow_partial=True)["manifest"]
             if manifest["suite"]["name"] == name:
                 dated.append((str(manifest["created_at"]), head.parent))
@@ -71,7 +75,7 @@ def _sample(archive: Archive) -> list[Played]:
     stride = max(1, min(summary.usage.calls // SAMPLED_CALLS, summary.conversations.done // (FEWEST_SAMPLED * arms)))
     with (folder / "outcomes.jsonl").open("rb") as lines:
         some = (line for n, line in enumerate(lines) if n // arms % stride == 0)  # a scenario's arms sit side by side
-        outcomes = {o.conversation: o for o in map(Outcome.model_validate_json, some) if o.status != "errored"}
+        outcomes = {o.conversation: o for o in map(Outcome.model_validate_json, some) if _is_whole(o)}
     ids = {outcome.scenario for outcome in outcomes.values()}
     scenarios = {s.id: s for s in map(Scenario.model_validate_json, _lines_of(folder / "scenarios.jsonl", "id", ids))}
     rows = defaultdict[str, list[LedgerRow]](list)
@@ -88,6 +92,11 @@ def _sample(archive: Archive) -> list[Played]:
     return played
 
 
+def _is_whole(outcome: Outcome) -> bool:
+    """An agent that crashed is cheap, and the next run is likely to be of one that has been mended."""
+    return outcome.status != "errored" and outcome.ending.by != "agent_failure"
+
+
 def _lines_of(path: Path, field: str, wanted: Collection[str]) -> Iterator[bytes]:
     """A large run has millions of lines, and parsing each would take longer than the plan."""
     value = re.compile(rb'"%s": ?("[^"\\]*(?:\\.[^"\\]*)*")' % field.encode())
@@ -95,6 +104,6 @@ def _lines_of(path: Path, field: str, wanted: Collection[str]) -> Iterator[bytes
     with path.open("rb") as lines:
         for line in lines:
             if not (found := value.search(line)):
-                raise InputError(f"{path} has a line with no {field}")
+                raise ValueError(f"{path} has a line with no {field}")
             if found[1] in written:
                 yield line

@@ -8,14 +8,19 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.suite_workload import suite_workload
 from tokenfloor.planning.workload import Workload
-from tokenfloor.runs.earlier import last_calibration
+from tokenfloor.runs.earlier import DAMAGE, last_calibration, passed_over
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 
 
 def workload_of(suite: Suite, config: Config, overrides: Sequence[str] = ()) -> Workload:
     past, notices = last_calibration(suite, config)
-    workload = suite_workload(suite, config, past, overrides)
+    try:
+        workload = suite_workload(suite, config, past, overrides)
+    except DAMAGE:  # an archive can be well formed, and hold figures that no run could give
+        if past is None:
+            raise
+        workload, notices = suite_workload(suite, config, None, overrides), [*notices, passed_over(past.run_id)]
     return replace(workload, notices=(*notices, *workload.notices))
 
 

@@ -9,7 +9,7 @@ from tokenfloor.planning.suite_voices import BEST_EFFORT_HITS, CACHE_HIT_RATE
 from tokenfloor.planning.suite_workload import suite_workload
 from tokenfloor.planning.what_if import what_if
 from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.earlier import calibration_from, last_calibration
+from tokenfloor.runs.earlier import DAMAGE, calibration_from, last_calibration
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 
@@ -33,7 +33,10 @@ def what_if_for_run(archive: Archive, config: Config, minutes: float | None) -> 
                 "does not. Give its config with --config, or name a suite."
             )
     suite = manifest.suite.model_copy(update={"scenarios": list(archive.scenarios())})
-    answer = _answer(suite, config, calibration_from(archive, config), minutes)
+    try:
+        answer = _answer(suite, config, calibration_from(archive, config), minutes)
+    except DAMAGE:
+        raise InputError(f"The archive in {archive.folder} is damaged. Name another run, or a suite.") from None
     return answer.model_copy(update={"took_seconds": summary.wall_seconds if summary.complete else None})
 
 
