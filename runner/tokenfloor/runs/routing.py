@@ -47,4 +47,5 @@ def _proven(totals: Counter[str], arm: str | None) -> bool:
 
 def _words(totals: Counter[str], arm: str | None) -> str:
     whose = f" of arm {arm!r}" if arm else ""
-    return f"The agent{whose} answered {totals[silent(arm)]} turns, and no call of its reached the gateway. {_ADVICE}"
+    turns = "1 turn" if totals[silent(arm)] == 1 else f"{totals[silent(arm)]} turns"
+    return f"The agent{whose} answered {turns}, and no call of its reached the gateway. {_ADVICE}"
