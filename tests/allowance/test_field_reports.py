@@ -14,6 +14,7 @@ from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.gateway.rig import create, rigged, say
 from tests.support.project import SECRET
 from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.runs.summarise import summarise
 from tokenfloor.sandbox import Cut, Hang, Raw, Sandbox, Settings
 
 LONGEST_BACKOFF_SECONDS = 30  # as docs/allowances.md says
@@ -144,7 +145,7 @@ async def test_a_run_takes_what_colleagues_leave_or_keeps_to_its_share(redis_url
         theirs.cancel()
         with suppress(asyncio.CancelledError):
             await theirs
-        assert key or (await crew.scarcest()).other_traffic
+        assert key or any("Other traffic" in notice for notice in (await summarise(crew.run, crew.manifest)).notices)
     ours = [call for call in crew.books.answered if call.model == "agent"]
     assert 3_000 * calls_a_minute(ours[len(ours) // 2 :]) == pytest.approx(pace, rel=0.05)
     assert len(crew.books.refused) <= 2

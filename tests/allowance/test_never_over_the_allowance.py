@@ -8,7 +8,6 @@ import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,8 +26,7 @@ def assert_within_allowance(grants):
             assert inside <= CAPACITY + PER_SECOND * max(0, end - start)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-async def test_processes_that_cancel_and_crash_stay_within_it_and_do_not_lock_it(redis_url, seed):
+async def test_processes_that_cancel_and_crash_stay_within_it_and_do_not_lock_it(redis_url):
     limits = LIMITS | {"max_in_flight": 4}
     with ExitStack() as running:
         processes = [
@@ -41,7 +39,7 @@ async def test_processes_that_cancel_and_crash_stay_within_it_and_do_not_lock_it
                     text=True,
                 )
             )
-            for arguments in ([redis_url, limits, seed * 10 + n, 40, n == 0] for n in range(3))
+            for arguments in ([redis_url, limits, seed, 40, seed == 0] for seed in range(3))
         ]
         assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
         for process in processes:

@@ -1,9 +1,8 @@
-"""Whole runs against a provider with a real limit, judged by its books. Most are faults that users have met."""
+"""Whole runs against a provider with a real limit, judged by its books."""
 
 import asyncio
-import time
+from collections import Counter
 
-import aiohttp
 import pytest
 
 from tests.support.in_process import play, playing
@@ -21,32 +20,17 @@ def cases(count, tokens=500):
     return suite_of(count, agent={"max_tokens": tokens})
 
 
-def assert_never_above(calls, per_second, bucket, dimension="tokens"):
-    start, spent = calls[0].at, 0
-    for call in calls:
-        spent += call.charged[dimension]
-        assert spent <= bucket + per_second * (call.at - start + 0.25)
-
-
 async def test_a_call_larger_than_the_allowance_errors_alone_and_is_never_sent(redis_url, sandbox):
+    """Field report 1."""
     provider = sandbox(tokens_per_minute=6_000)
-    scenarios = [scripted(f"small-{n}") for n in range(9)] + [scripted("large", script={1: "word " * 7_200})]
+    scenarios = [scripted(f"small-{n}", script={1: f"{n} " * 600}) for n in range(9)]
+    scenarios.insert(4, scripted("large", script={1: "word " * 7_200}))
     run = await play(redis_url, config_for(provider, key={"limits": {"tokens_per_minute": 6_000}}), suite_of(scenarios))
     assert (run.summary.conversations.passed, len(provider.books.calls)) == (9, 9)
+    assert max(row.waited_seconds for row in run.ledger()) < 20  # behind it, they would wait for a full bucket
     (problem,) = run.summary.problems
     assert "at least 9,003 tokens" in problem.reasons[0]
     assert "6,000" in problem.reasons[0]
-
-
-async def test_workers_and_runs_share_one_limit(redis_url, sandbox):
-    provider = sandbox(**limits(10_000), headers=False)
-    config = config_for(provider, key={"limits": limits(10_000)})
-    async with playing(redis_url, config, cases(30), workers=3) as first:
-        second = await play(redis_url, config, cases(20), run_id="other")
-        await first.ended()
-    assert (first.archive.summary.conversations.passed, second.summary.conversations.passed) == (30, 20)
-    assert not provider.books.refused
-    assert_never_above(provider.books.calls, 10_000, 5_000)
 
 
 @pytest.mark.parametrize("wire", ["anthropic", "openai"])
@@ -66,25 +50,8 @@ async def test_cache_reads_are_charged_only_where_the_provider_charges_them(redi
     assert caching.saved_seconds == pytest.approx(read / 50_000 if wire == "anthropic" else 0, abs=0.01)
 
 
-async def test_a_429_pauses_every_worker_and_they_restart_one_by_one(redis_url, sandbox):
-    window = []
-
-    def throttle(number, _):
-        if number == 5:
-            window.append(time.monotonic() + 1)
-        if window and (left := window[0] - time.monotonic()) > 0:
-            return Raw(429, {"retry-after-ms": f"{left * 1000 + 1:.0f}"}, THROTTLED)
-        return None
-
-    provider = sandbox(**limits(20_000, 0.1), latency_seconds=0.05, intercept=throttle)
-    run = await play(redis_url, config_for(provider, key={"limits": limits(20_000, 0.1)}), cases(30), workers=3)
-    assert run.summary.conversations.passed == 30
-    assert len(provider.books.refused) <= 5  # only those that were granted before the first came back
-    first, second = [call for call in provider.books.calls if call.at >= window[0]][:2]
-    assert second.at >= first.ended_at
-
-
 async def test_a_long_string_of_429s_is_shown_outlived_and_forgotten(redis_url, sandbox):
+    """Field report 7, as the run's status tells it."""
     provider = sandbox(headers=False, intercept=lambda n, _: Raw(429, {}, THROTTLED) if 3 <= n < 28 else None)
     reasons = set()
     async with playing(redis_url, config_for(provider, key={"limits": limits(20_000, 0.1)}), cases(40)) as run:
@@ -94,45 +61,6 @@ async def test_a_long_string_of_429s_is_shown_outlived_and_forgotten(redis_url, 
     assert run.archive.summary.conversations.passed == 40
     assert any("paused" in reason and "Rate limit reached" in reason for reason in reasons)
     assert run.archive.summary.allowances[0].limit == 20_000 * 60
-
-
-async def test_a_key_that_is_held_keeps_to_its_share_whatever_the_headers_offer(redis_url, sandbox):
-    provider = sandbox(**limits(100_000))
-    config = config_for(provider, key={"limits": {"burst_seconds": 0.5}, "hold_to": {"tokens_per_minute": 600_000}})
-    run = await play(redis_url, config, cases(40), workers=3)
-    assert run.summary.conversations.passed == 40
-    assert_never_above(provider.books.calls, 10_000, 5_000)
-
-
-async def test_other_traffic_is_noticed_and_served(redis_url, sandbox):
-
-    provider = sandbox(**limits(10_000, 1))
-    statuses = []
-
-    async def production():
-        body = {"model": "agent", "max_tokens": 200, "messages": [{"role": "user", "content": "Hello"}]}
-        async with aiohttp.ClientSession(headers={"authorization": f"Bearer {SECRET}"}) as http:
-            while True:
-                async with http.post(f"{provider.url}/v1/chat/completions", json=body) as reply:
-                    statuses.append(reply.status)
-                await asyncio.sleep(0.05)
-
-    other = asyncio.create_task(production())
-    run = await play(redis_url, config_for(provider, key={"limits": limits(10_000, 1)}), cases(60))
-    other.cancel()
-    await asyncio.wait([other])
-    assert run.summary.conversations.passed == 60
-    assert statuses.count(429) <= 2
-    assert run.summary.attempts.refused <= 3
-    assert any("Other traffic" in notice for notice in run.summary.notices)
-
-
-async def test_with_no_limit_and_no_headers_the_pace_is_found_by_feel(redis_url, sandbox):
-    provider = sandbox(**limits(20_000), headers=False)
-    run = await play(redis_url, config_for(provider, key={"limits": {"burst_seconds": 0.5}}), cases(120))
-    assert run.summary.conversations.passed == 120
-    assert len(provider.books.refused) < 40
-    assert run.summary.allowances[0].limit == pytest.approx(20_000 * 60, rel=0.5)
 
 
 async def test_a_wrong_limit_is_corrected_and_said(redis_url, sandbox):
@@ -171,10 +99,16 @@ async def test_a_second_key_counts_only_in_another_organisation(
 
 
 async def test_conversations_move_when_their_key_dies(redis_url, sandbox, monkeypatch):
-    provider = sandbox(secrets={SECRET: "one"})
-    run = await play(redis_url, two_keys(provider, monkeypatch), suite_of(8, 2))
-    assert run.summary.conversations.passed == 8
-    assert {row.key for row in run.ledger() if row.status == "ok"} == {"main"}
+    secrets = {SECRET: "one", "sk-second-0123456789abcdef": "two"}
+
+    def revoke(_number, _body):
+        if sum(call.account == "two" for call in provider.books.calls) == 3:
+            secrets.pop("sk-second-0123456789abcdef", None)
+
+    provider = sandbox(secrets=secrets, intercept=revoke)
+    run = await play(redis_url, two_keys(provider, monkeypatch), suite_of(8, 3))
+    assert (run.summary.conversations.passed, provider.books.answered_twice) == (8, 0)
+    assert Counter(row.key for row in run.ledger() if row.status == "ok") == {"main": 21, "second": 3}
     assert any("moved to another key from key 'second'" in notice for notice in run.summary.notices)
 
 

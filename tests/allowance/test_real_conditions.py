@@ -13,6 +13,7 @@ from tests.support.bucket import client, config_with
 from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.limits import Reading
+from tokenfloor.providers import refusals
 from tokenfloor.sandbox import Hang
 
 
@@ -115,3 +116,15 @@ async def test_the_headroom_of_a_day_is_no_silent_wait(redis_url):
             await worker.call(1, Reading("requests", "day", limit=1_000, remaining=left))
         with pytest.raises(KeyUnusable, match="daily limit"):
             await asyncio.wait_for(worker.call(1), 5)
+
+
+@pytest.mark.parametrize("named", [True, False])
+@on_a_skipping_clock
+async def test_with_no_limit_and_no_headers_the_pace_is_found_by_feel(redis_url, monkeypatch, named):
+    if not named:  # in the refusal's text
+        monkeypatch.setattr(refusals, "_NAMED_LIMITS", ())
+    async with crewed(redis_url, tokens_per_minute=60_000, headers=False, latency_seconds=2) as crew:
+        seconds = await crew.converse(20, 6, max_tokens=2_000)
+        assert (await crew.scarcest()).limit == pytest.approx(60_000, rel=0.5)
+    assert len(crew.books.refused) < 30
+    assert seconds < 240  # the floor

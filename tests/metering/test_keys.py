@@ -74,3 +74,17 @@ async def test_many_refusals_of_a_token_fetch_one_new_one(redis_url, tmp_path):
         with pytest.raises(Halted, match="401") as stopped:
             await ask(rig)
         assert "-token" not in f"{stopped.value} {await rig.ledger()}"
+
+
+async def test_a_failing_command_is_run_once_and_ends_nothing_while_the_token_lasts(redis_url, tmp_path, monkeypatch):
+    token, start = token_for(600), time.time()
+    (tmp_path / "token").write_text(token)
+    async with rigged(redis_url, key=entra(tmp_path), secrets={token: "org"}) as rig:
+        await ask(rig)
+        (tmp_path / "token").unlink()
+        monkeypatch.setattr(credentials, "time", SimpleNamespace(time=lambda: start + 500))
+        await asyncio.gather(*(ask(rig) for _ in range(5)))
+        monkeypatch.setattr(credentials, "time", SimpleNamespace(time=lambda: start + 601))
+        errors = await asyncio.gather(*(ask(rig) for _ in range(5)), return_exceptions=True)
+        assert all(isinstance(error, Halted) and "exited with 1" in str(error) for error in errors)
+        assert (len(rig.books.calls), (tmp_path / "runs").read_text()) == (6, "\n" * 3)

@@ -1,12 +1,16 @@
 """Spend never passes a cap, counting calls in flight."""
 
+import asyncio
 from decimal import Decimal
 
 import pytest
 
+from tests.allowance.skipping_clock import on_a_skipping_clock
+from tests.support.bucket import client, config_with
 from tests.support.in_process import load, play
 from tests.support.project import PRICE, Project, config_for, suite_of
-from tokenfloor.core.errors import InputError
+from tokenfloor.allowance.ticket import KeyUnusable
+from tokenfloor.core.errors import Halted, InputError
 from tokenfloor.core.money import Price
 from tokenfloor.runs import submit
 from tokenfloor.sandbox import Hang
@@ -49,6 +53,32 @@ async def test_a_monthly_cap_counts_every_run_on_the_key(redis_url, sandbox):
     assert summary.state == "stopped"
     assert "monthly_cap_usd of $0.15" in summary.reason
     assert Decimal("0.15") - WORST_CALL < billed(provider) <= Decimal("0.15")
+
+
+@on_a_skipping_clock
+async def test_a_monthly_cap_waits_only_for_calls_that_may_leave_it_room(redis_url):
+    def stake(pico):
+        return {"month": "this-month", "month_cap": 100, "pico": pico}
+
+    async with client(redis_url, config_with({"tokens_per_minute": 1_000})) as worker:
+        await worker.call(1)
+        async with worker.reserve(1):  # another key's, on the same account
+            async with worker.reserve(1, stake=stake(60)):
+                waiting = asyncio.create_task(worker.call(1, stake=stake(60)))
+                assert not (await asyncio.wait([waiting], timeout=5))[0]
+            with pytest.raises(KeyUnusable, match="monthly_cap_usd"):
+                await asyncio.wait_for(waiting, 5)
+
+
+@on_a_skipping_clock
+async def test_a_cap_does_not_wait_for_a_call_that_was_dropped(redis_url):
+    async with client(redis_url, config_with({})) as worker:
+        await worker.hold.run.set_cap(Decimal(1))
+        async with worker.reserve(1, stake={"pico": 6 * 10**11}):
+            pass
+        with pytest.raises(Halted):
+            await asyncio.wait_for(worker.call(1, stake={"pico": 6 * 10**11}), 5)
+        assert await worker.hold.run.state() == "capped"
 
 
 def test_the_command_exits_3_at_its_cap_and_resumes(tmp_path, redis_url, sandbox):

@@ -9,6 +9,7 @@ import pytest
 from tests.support.books import assert_books_agree, leaked_keys, opening, said
 from tests.support.in_process import play
 from tests.support.project import SECRET, config_for, scripted, suite_of
+from tests.web.rig import scrape, served
 from tokenfloor.metering import retries
 from tokenfloor.sandbox import Answer, Hang, Raw
 
@@ -39,6 +40,7 @@ async def test_a_wrong_secret_stops_the_run_after_one_call_and_it_resumes(sandbo
     ],
 )
 async def test_an_exhausted_quota_stops_the_run_and_fails_nothing(sandbox, redis_url, refusal, told):
+    """Field report 9. The next test retries an ordinary 429."""
     provider = sandbox(intercept=lambda number, body: refusal if number > 20 else None)
     summary = (await play(redis_url, config_for(provider), suite_of(10, 4), workers=2)).summary
     assert (summary.state, summary.usage.calls, summary.exit_status) == ("stopped", 20, 3)
@@ -108,10 +110,13 @@ MESSAGES_USAGE = {"input_tokens": 3000, "cache_read_input_tokens": 9000, "output
     ],
 )
 async def test_cached_tokens_are_charged_once(sandbox, redis_url, wire, reply):
+    """Field report 10. Streams and the gateway are in tests/gateway/test_passing_through.py."""
     provider = sandbox(intercept=lambda number, body: Raw(200, body=reply))
     archive = await play(redis_url, config_for(provider, wire), suite_of())
     assert [(row.cost_usd, row.usage.input_tokens) for row in archive.ledger()] == [(Decimal("0.0118"), 12000)]
     assert archive.summary.cost_usd == Decimal("0.0118")
+    async with served(redis_url) as client:
+        assert (await scrape(client)).total("cost_usd_total") == 0.0118
 
 
 async def test_a_secret_that_the_provider_echoes_is_kept_nowhere(sandbox, own_redis, home, caplog):

@@ -38,25 +38,43 @@ end
 local function align_window(meter, reading, call)
   if reading.refills and not meter.aligned then meter.shape, meter.window = 'bucket', nil end
   if not reading.window_ends_in then return end
-  -- The reply left the provider before now, so this is never too early. The quickest reply gives the best.
-  local ends_at = now + reading.window_ends_in
+  -- The header counts from the call's admission, which was no later than this. The quickest reply gives the best.
+  local on_the_way = math.min(call.seconds, transit(meter))
+  local ends_at = now - call.seconds + on_the_way + reading.window_ends_in
   if not meter.aligned then
     meter.shape, meter.window, meter.aligned = 'window', meter.window or 0, true
     meter.ends_at = ends_at + reading.rounding
     return
   end
   local later = (ends_at - meter.ends_at + meter.burst / 2) % meter.burst - meter.burst / 2
-  local in_step = call.seconds + transit(meter) + reading.rounding < meter.burst / 2  -- or it may be a window out
-  if in_step and (later + reading.rounding < 0 or later - reading.rounding > call.seconds + transit(meter)) then
+  local in_step = on_the_way + transit(meter) + reading.rounding < meter.burst / 2  -- or it may be a window out
+  if in_step and (later + reading.rounding < 0 or later - reading.rounding > on_the_way + transit(meter)) then
     meter.ends_at = meter.ends_at + later + reading.rounding
   end
+end
+
+-- With no reset header, a window's edge is a guess. A refusal early in ours shows that the provider's ends later.
+local function align_to_refusal(pool, marks, call)
+  local moved = false
+  for name, mark in pairs(marks) do
+    local meter = pool.meters[name]
+    if meter and meter.shape == 'window' and not meter.aligned and meter.dimension == 'tokens'
+        and mark.level > capacity(meter) / 2 and call.retry_after and call.retry_after <= meter.burst
+        and now - (meter.moved_at or 0) > meter.burst then
+      meter.ends_at, meter.moved_at, moved = now + call.retry_after, now, true
+    end
+  end
+  return moved
 end
 
 -- Corrections that keep going down are traffic that is not ours.
 local function note_drift(meter, gap)
   meter.drift = (meter.drift or 0) * math.exp(-(now - (meter.drift_at or now)) / meter.burst) + gap
   meter.drift_at = now
-  if gap < 0 and meter.drift < -math.max(2, 0.02 * capacity(meter)) then meter.others_until = now + 10 * meter.burst end
+  if gap >= 0 or meter.drift >= -math.max(2, 0.02 * capacity(meter)) then return end
+  -- In a single window it may be our own calls, counted on the wrong side of its edge.
+  if meter.shape ~= 'window' or meter.drifted_in == meter.window - 1 then meter.others_until = now + 10 * meter.burst end
+  meter.drifted_in = meter.window
 end
 
 local function meter_for(pool, reading, route)
@@ -93,6 +111,8 @@ local function sync(pool, marks, call)
         meter.synced = meter.synced + gap
         note_drift(meter, gap)
         credits[name] = math.max(0, gap)
+      elseif not reading.remaining and call.result == 'refused' and meter.period == 60 then
+        shift(meter, -math.max(0, meter.level))  -- the limit that a refusal names is the one that has run out
       end
       refill(meter)
     end

@@ -63,7 +63,9 @@ elseif args.result == 'refused' then
   local fresh
   fresh, paused_seconds = pause(pool, lease, call)
   reply.first_refusal = fresh and pool.strikes == 1
-  if fresh and not headers_explain(call, args.reserved) then slow_down(pool, route) end
+  if fresh and not align_to_refusal(pool, marks, call) and not headers_explain(call, args.reserved) then
+    slow_down(pool, route)
+  end
 elseif args.result == 'faulted' and is_outage(pool, call) then
   reply.outage, paused_seconds = true, select(2, pause(pool, lease, call))
 end
