@@ -1,4 +1,4 @@
-# A first run for the `sandbox` profile. Add "repeats": 200 to the request to see the allowance bind.
+# A first run for the `sandbox` profile of docker-compose.yml.
 name: first
 agent: {model: agent, system: You answer questions about orders., max_tokens: 200}
 scenarios:

@@ -1,6 +1,29 @@
+import json
+import re
+import signal
+from urllib.request import urlopen
+
+
 def test_the_demo_catches_the_booking_over_the_ceiling_whatever_redis_is_configured(project, monkeypatch):
     monkeypatch.setenv("TOKENFLOOR_REDIS_URL", "not an address")
     report = project.text("demo")
     assert "turn 9: book_flight price 610 is above 600" in report
     assert "stand-in" in report and "0 errored" in report
     assert not project.provider.books.calls
+
+
+def test_with_web_the_demo_is_on_the_live_page_until_ctrl_c(project, wait_until, monkeypatch):
+    monkeypatch.delenv("TOKENFLOOR_TOKEN", raising=False)
+    with project.start("demo", "--web") as demo:
+        try:
+            address = next(found[0] for line in demo.stderr if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+
+            def workers_are_playing():
+                with urlopen(f"{address}/live/overview") as response:
+                    overview = json.load(response)
+                return overview["allowances"] and overview["running"]
+
+            assert wait_until(workers_are_playing, 60)[0]["suite"] == "orbit"
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert "Traceback" not in demo.communicate()[1] and demo.returncode == 3

@@ -20,8 +20,8 @@ from tests.web.rig import Scrape
 BEARER = {"Authorization": f"Bearer {SECRETS['TOKENFLOOR_TOKEN']}"}
 MARKUP = '<img src="x" onerror="document.title=1"><b id="bold">bold</b>'
 FAILING = scripted("failing", script={1: MARKUP, 2: "Go on."}, checks=[{"contains": f"{MARKUP} never said"}])
-# About 2,000 tokens a call: the full bucket is gone in a few seconds, and the run then lasts a minute.
-LONG = suite_of([FAILING, *(scripted(f"long-{n}", turns=20) for n in range(6))], agent={"system": "You help. " * 800})
+# About 2,000 tokens a call: the full bucket is gone in a few seconds, and the run then lasts for minutes.
+LONG = suite_of([FAILING, *(scripted(f"long-{n}", turns=60) for n in range(6))], agent={"system": "You help. " * 800})
 
 
 def get(url, headers=None):

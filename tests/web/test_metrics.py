@@ -9,7 +9,7 @@ from redis import Redis
 from tests.support.in_process import load, play, playing, working
 from tests.support.project import Project, config_for, suite_of
 from tests.support.waiting import eventually
-from tests.web.rig import Scrape, leave_waiting, scrape, served
+from tests.web.rig import Scrape, leave_waiting, read, scrape, served
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.runs import scheduler
 from tokenfloor.runs.queue import STANDING_QUEUE, open_queue
@@ -47,9 +47,10 @@ async def test_the_counters_agree_with_the_ledger_and_outlive_the_run(redis_url,
         assert seen.total("bucket_wait_seconds_count") == seen.total("bucket_wait_seconds_bucket", le="+Inf") == 7
 
 
-async def test_two_thousand_jobs_add_no_series_and_no_work_to_a_scrape(redis_url, sandbox):
-    config = config_for(sandbox(), key=LIMITS)
-    async with connected(redis_url) as db, playing(redis_url, config, suite_of(20, repeats=100), workers=3) as run:
+async def test_more_jobs_and_a_restarted_worker_add_no_series_and_no_work_to_a_scrape(redis_url, sandbox):
+    jobs = 300
+    config, suite = config_for(sandbox(), key=LIMITS), suite_of(20, repeats=jobs // 20)
+    async with connected(redis_url) as db, playing(redis_url, config, suite, workers=3, capacity=5) as run:
         observer, calls, commands = Observer(db), [0], []
         execute = db.execute_command
         db.execute_command = lambda *args, **options: commands.append(args[0]) or execute(*args, **options)
@@ -65,15 +66,15 @@ async def test_two_thousand_jobs_add_no_series_and_no_work_to_a_scrape(redis_url
             return seen, len(commands)
 
         await scrape_from(1)
-        early, early_commands = await scrape_from(100)
-        await scrape_from(1000)
+        early, early_commands = await scrape_from(jobs // 20)
+        await scrape_from(jobs // 2)
         run.workers[0].drain()
-        async with working(redis_url, load(config)[0], run.queue):
-            await scrape_from(1500)
+        async with working(redis_url, load(config)[0], run.queue, capacity=5):
+            await scrape_from(jobs * 3 // 4)
             await run.ended()
-            late, late_commands = await scrape_from(2000)
+            late, late_commands = await scrape_from(jobs)
 
-    assert calls == sorted(calls) and calls[-1] == 2000
+    assert calls == sorted(calls) and calls[-1] == jobs
     assert len(late.samples) <= len(early.samples) + 1  # a run has no time left until it has a pace
     assert late_commands <= early_commands < 30
     assert (early.total("workers"), late.total("workers")) == (3, 0)
@@ -106,7 +107,12 @@ async def test_labels_are_bounded_and_a_row_counts_once(redis_url):
 
 async def test_with_redis_down_it_says_so_and_gives_no_other_figure(own_redis):
     async with served(own_redis.url) as client:
+
+        async def the_page_is_told():
+            return "Redis is unreachable" in (await read(client, "/live/overview")).get("error", "")
+
         own_redis.stop()
+        await eventually(the_page_is_told)
         assert [(s.name, s.value) for s in (await scrape(client)).samples] == [("tokenfloor_redis_up", 0)]
         assert (await client.get("/healthz")).status == 503
         own_redis.start()

@@ -12,6 +12,8 @@ from tokenfloor.store.manifest import Manifest
 from tokenfloor.web.history import Window
 from tokenfloor.web.snapshot import RECENT_RUNS, SeenRun, Snapshot
 
+MORE_ALLOWANCE = "more allowance would help, and more workers would not"
+
 
 def overview(snapshot: Snapshot, window: Window, archived: list[Json]) -> Json:
     runs = [seen_run(seen, snapshot) for seen in snapshot.runs]
@@ -41,7 +43,7 @@ def seen_run(seen: SeenRun, snapshot: Snapshot) -> Json:
     if not standing and (own := snapshot.queues.get(seen.glance.queue)) and not own.workers:
         binding, sentence = "workers", "Its command is starting workers."
     elif binding in ("allowance", None) and (ahead := _ahead_of(seen, snapshot)):
-        sentence = f"It waits behind {ahead}, of a higher priority. {sentence if binding else ''}".strip()
+        binding, sentence = "allowance", f"It waits behind {ahead}, which has a higher priority: {MORE_ALLOWANCE}."
     return view | {
         "binding": binding,
         "sentence": sentence,
@@ -116,7 +118,7 @@ def _what_binds(summary: Summary) -> tuple[str | None, str]:
         )
     if summary.binding == "allowance":
         limit = f" of {limit_in_words(summary.allowances[0])}" if summary.allowances else ""
-        return "allowance", f"The limit{limit} sets the pace: more allowance would help, and more workers would not."
+        return "allowance", f"The limit{limit} sets the pace: {MORE_ALLOWANCE}."
     if summary.binding == "workers":
         return "workers", "The workers have no room left: more workers would help, and more allowance would not."
     if summary.binding == "latency":
@@ -130,9 +132,9 @@ def _headline(running: list[Json]) -> Json:
     if not running:
         return {"title": "Nothing is running", "sentence": "Any run on this Redis shows here as it starts."}
     last = max(running, key=lambda view: float("inf") if view["seconds_left"] is None else view["seconds_left"])
-    several = len(running) > 1
     if last["left"]:
-        title = f"{f'All {len(running)} runs end' if several else 'Ends'} in about {last['left']}"
+        ending = {1: "Ends", 2: "Both runs end"}.get(len(running), f"All {len(running)} runs end")
+        title = f"{ending} in about {last['left']}"
     else:
         title = f"{counted(len(running), 'run')}, with no end in sight yet"
     return {
@@ -140,7 +142,7 @@ def _headline(running: list[Json]) -> Json:
         "seconds_left": last["seconds_left"],
         "binding": last["binding"],
         "sentence": last["sentence"],
-        "about": last["id"] if several else None,
+        "about": last["id"] if len(running) > 1 else None,
     }
 
 

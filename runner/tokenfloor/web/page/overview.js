@@ -14,7 +14,7 @@ function top({ headline, workers, capacity, depth, playing }) {
     h("div",
       h("h1", headline.title, " ", headline.seconds_left > 90 && h("span", `at ${clock(Date.now() / 1000 + headline.seconds_left)}`)),
       h("p.sentence", { id: "sentence" }, bindingPill(headline.binding),
-        headline.about && h("span.quiet", `For ${headline.about}, the last to end: `), headline.sentence)),
+        headline.about && h("span.quiet", `${headline.about} ends last. `), headline.sentence)),
     h("dl.figures",
       figure("depth", "Queue depth", depth, "waiting"),
       figure("playing", "Playing", playing, capacity ? `room for ${count(capacity)}` : "now"),
