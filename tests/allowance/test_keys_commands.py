@@ -1,8 +1,17 @@
 """`keys list` and `keys probe`."""
 
+import json
+
+from typer.testing import CliRunner
+
 from tests.support.project import SECRET, Project, config_for
+from tokenfloor.cli.app import build_app
 
 OTHERS = {"twin": "sk-twin-0123456789abcdef", "apart": "sk-apart-0123456789abcdef", "wrong": "sk-wrong-0123456789abc"}
+
+
+def keys_list(*options):
+    return CliRunner().invoke(build_app(), ["keys", "list", *options], catch_exceptions=False)
 
 
 def test_a_probe_finds_real_limits_and_who_shares_them(tmp_path, redis_url, sandbox, monkeypatch):
@@ -15,13 +24,15 @@ def test_a_probe_finds_real_limits_and_who_shares_them(tmp_path, redis_url, sand
         config["keys"][name] = {"provider": "openai", "base_url": f"{provider.url}/v1", "env": name.upper()}
     config["models"]["agent"]["key"] = list(config["keys"])
 
+    monkeypatch.setenv("SANDBOX_KEY", SECRET)
+    monkeypatch.chdir(tmp_path)
     with Project(tmp_path, config) as project:
-        before = project.cli("keys", "list", "--json").json
+        before = json.loads(keys_list("--json").stdout)
         assert not provider.books.calls
         assert [key["shares_with"] for key in before] == [[]] * 4
 
         probed = project.cli("keys", "probe", "--json")
-        listed = project.cli("keys", "list")
+        listed = keys_list()
 
     main, twin, apart, wrong = probed.json
     assert (probed.status, len(provider.books.calls), probed.stderr.count("Calling agent once")) == (3, 4, 4)

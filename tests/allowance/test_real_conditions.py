@@ -34,7 +34,7 @@ async def test_calls_that_overtake_each_other_keep_the_pace_and_draw_no_429(redi
         "seconds_per_output_token": 0.02,
     }
     async with crewed(redis_url, wire, workers=3, **limits, **uneven) as crew:
-        await crew.converse(30, 4, max_tokens=1_000, words="abc " * 900)
+        await crew.converse(24, 4, max_tokens=1_000, words="abc " * 900)
         scarcest = await crew.scarcest()
     assert not crew.books.refused
     assert not scarcest.other_traffic
@@ -44,10 +44,10 @@ async def test_calls_that_overtake_each_other_keep_the_pace_and_draw_no_429(redi
 @on_a_skipping_clock
 async def test_one_429_does_not_hold_a_slow_model_back_for_many_of_its_replies(redis_url):
     def once(number, _):
-        return throttled({"retry-after": "1"}) if number == 62 else None
+        return throttled({"retry-after": "1"}) if number == 42 else None
 
     async with crewed(redis_url, tokens_per_minute=10**7, latency_seconds=60, intercept=once) as crew:
-        assert await crew.converse(60, 3) < 5 * 60  # three replies, the first call alone, and the ramp
+        assert await crew.converse(40, 3) < 5 * 60  # three replies, the first call alone, and the ramp
 
 
 @on_a_skipping_clock

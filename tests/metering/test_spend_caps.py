@@ -84,11 +84,12 @@ async def test_a_cap_does_not_wait_for_a_call_that_was_dropped(redis_url):
 def test_the_command_exits_3_at_its_cap_and_resumes(tmp_path, redis_url, sandbox):
     provider = sandbox(respond=lambda _: LONG_REPLY)
     with Project(tmp_path, config_for(provider, redis_url=redis_url), SUITE) as project:
-        capped = project.cli("run", "suite.yaml", "--id", "trial", "--max-cost", "0.1")
+        capped = project.cli("run", "suite.yaml", "--id", "trial", "--max-cost", "0.1", "--workers", 1)
         assert (capped.status, billed(provider) <= Decimal("0.1")) == (3, True)
         assert "tokenfloor resume trial --max-cost USD" in capped.stdout
         assert project.cli("resume", "trial", "--max-cost", "nan").status == 2
-        assert project.cli("resume", "trial", "--max-cost", "5", "--json").json["usage"]["calls"] == 60
+        resumed = project.cli("resume", "trial", "--max-cost", "5", "--workers", 1, "--json")
+        assert resumed.json["usage"]["calls"] == 60
 
 
 def test_a_cap_on_a_model_with_no_price_is_refused(sandbox):
