@@ -1,4 +1,8 @@
-"""Three presets over the imported tau-bench conversations, by the referee's books."""
+"""Three presets over the imported tau-bench conversations, by the referee's books.
+
+The referee's judge answers at random, so some questions are asked again. A few trials of one task have a turn in
+common, word for word, and the referee counts those as the same request.
+"""
 
 import argparse
 import json
@@ -8,8 +12,8 @@ import measure
 from measure import REFEREE, Json, race
 
 TAU_BENCH = REFEREE.parent / "data" / "tau-bench"
-# Each allowance is a multiple of 400,000 tokens a minute, chosen so that the preset takes about half a minute.
-SPEEDS = {"conversational": 40, "agentic-execution": 60, "telemetry": 40}
+# Each allowance is a multiple of 400,000 tokens a minute, chosen so that all three take under 90 s.
+SPEEDS = {"conversational": 24, "agentic-execution": 60, "telemetry": 40}
 COLUMNS = {
     "Preset": ("preset", ""),
     "Conversations": ("conversations", ","),
@@ -17,7 +21,7 @@ COLUMNS = {
     "Span, s": ("span_seconds", ".1f"),
     "Span / bound": ("over_bound", ".3f"),
     "429s": ("refused", ","),
-    "Paid twice": ("twice", ","),
+    "Same request twice": ("twice", ","),
     "Ledger equals books": ("agrees", ""),
 }
 
