@@ -83,7 +83,7 @@ async def test_each_rubric_has_two_examples_that_reach_the_judge(key):
 @pytest.mark.parametrize(
     ("spec", "flags", "words"),
     [
-        ({}, ("conversational", "trivial"), "no evaluator is left.*goal_tracking: its tier, high, is above"),
+        ({}, ("conversational", "trivial"), "no evaluator is left.*goal_tracking: tier high is above"),
         ({}, ("converstional",), "did you mean 'conversational'"),
         ({}, ("safety", "cheap"), "must be one of trivial, low, medium, high, all"),
         ({}, (None, "low"), "no evaluator is chosen"),

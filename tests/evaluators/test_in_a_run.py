@@ -21,8 +21,10 @@ from tokenfloor.reports.report_page import report_page
 from tokenfloor.reports.report_terminal import report_view
 from tokenfloor.reports.screen import rendered
 from tokenfloor.runs.options import Choice
+from tokenfloor.runs.planned import workload_of
 from tokenfloor.runs.results import read_results
 from tokenfloor.runs.submit import freeze
+from tokenfloor.sandbox import Answer
 
 LOW, MEDIUM = {"clarification_appropriateness"}, {"clarification_appropriateness", "turn_coherence"}
 ALL = MEDIUM | {"memory_recall_accuracy", "long_conversation_coherence", "goal_tracking"}
@@ -70,6 +72,22 @@ async def test_a_tier_pays_only_for_what_it_keeps_as_planned(sandbox, redis_url,
     values = [each.get("value") for each in ElementTree.fromstring(junit.encode()).find("testsuite/properties")]
     assert values.count("dropped") == len(ALL - kept)
     assert "Plan against actual" in formats[0]
+
+
+async def test_a_hybrids_calls_are_within_the_planned_range(sandbox, redis_url):
+    """Code settles the conversation that breaks a `never_called` check, and the judge is asked about the other."""
+    provider = sandbox(
+        respond=lambda body: Answer("", tool_calls=[("wipe", {})]) if said(body).text == "bad says 1" else None
+    )
+    scenarios = [scripted(name, checks=[{"never_called": "wipe"}]) for name in ("good", "bad")]
+    chosen = {"include": ["prohibited_actions"], "model": "judge"}
+    written = suite_of(scenarios, agent={"tools": [{"name": "wipe", "result": "done"}]}, evaluators=chosen)
+    config, suite = load(config_for(provider), written)
+    planned = [group for group in workload_of(suite, config).groups if group.role == "judge"]
+    archive = await play(redis_url, config_for(provider), written)
+    assert [o.evaluations.results["prohibited_actions"].by for o in archive.outcomes()] == ["model", "code"]
+    fewest, most = sum(group.fewest_calls for group in planned), sum(group.most_calls for group in planned)
+    assert (fewest, archive.summary.roles["judge"].calls, most) == (0, 1, 2)
 
 
 def test_flags_take_the_place_of_the_suites_choice(sandbox):

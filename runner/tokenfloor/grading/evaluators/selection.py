@@ -132,7 +132,7 @@ def _wanted(spec: Evaluators, preset: str | None, known: Mapping[str, Evaluator]
 
 def _why_dropped(evaluator: Evaluator, weight: float, budget: str) -> str:
     if BUDGET_TIERS.index(evaluator.tier) > BUDGET_TIERS.index(budget):
-        return f"its tier, {evaluator.tier}, is above the budget tier, {budget}"
+        return f"tier {evaluator.tier} is above the budget tier, {budget}"
     return "" if weight else "its weight is 0"
 
 

@@ -75,7 +75,8 @@ function transcriptView(conversation) {
     const [kind, word] = !held ? ["fail", "broken"] : exercised ? ["pass", "held"] : ["null", "not exercised"];
     return element("p", "", element("b", `chip value-${kind}`, word), " ", text);
   };
-  const saidByGrade = (problem) => conversation.grades.some(({ reason }) => reason && problem.endsWith(reason));
+  const saidByGrade = (problem) =>
+    conversation.grades.some(({ name, reason }) => name === "Verdict" && reason && problem.endsWith(reason));
   const problems = conversation.problems.filter((problem) => !saidByGrade(problem));
   const jump = failing.length > 0 && element("button", "", `Go to turn ${failing[0].number}`);
   const view = element(
