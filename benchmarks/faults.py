@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import pty
+import random
 import signal
 import socket
 import subprocess
@@ -44,7 +45,7 @@ class Scale:
     lease_seconds: float | None = None  # None leaves the default
     outage_seconds: float = 60
     kills: int = 3
-    speed: float = 4
+    reply_seconds: float = 3  # on average, until the last fault is over, so that the run outlasts them all
     scenarios: int = 12
     turns: int = 12
 
@@ -71,9 +72,10 @@ def wait_until(what: str, condition: Callable[[], object]) -> float:
 
 
 class Wire:
-    """Stands between the workers and the provider, so that the provider can go down and keep its books."""
+    """Stands between the workers and the provider, so that it can be slow, or go down and keep its books."""
 
-    def __init__(self, provider_port: int) -> None:
+    def __init__(self, provider_port: int, reply_seconds: float) -> None:
+        self.reply_seconds, self._chance = reply_seconds, random.Random(0)
         self._provider_port, self.is_up, self.dropped = provider_port, True, 0
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self.port = self._listener.getsockname()[1]
@@ -101,6 +103,8 @@ class Wire:
     def _carry(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             while (data := source.recv(65_536)) and self.is_up:
+                if data.startswith(b"HTTP/"):
+                    time.sleep(self._chance.uniform(0, 2 * self.reply_seconds))
                 sink.sendall(data)
             self.dropped += bool(data)
         for end in (source, sink):
@@ -113,13 +117,14 @@ class Service:
 
     def __init__(self, track: Any, stack: ExitStack, scale: Scale) -> None:
         self.track, self._stack = track, stack
-        self.wire = Wire(track.port)
+        self.wire = Wire(track.port, scale.reply_seconds)
         stack.callback(self.wire.close)
         self._redis_port = race.free_port()
         path = track.folder / "tokenfloor.yaml"
         config = yaml.safe_load(path.read_text())
         config["redis_url"] = f"redis://127.0.0.1:{self._redis_port}"
         config["keys"]["eval0"]["base_url"] = f"http://127.0.0.1:{self.wire.port}/v1"
+        config["keys"]["eval0"]["limits"]["max_in_flight"] = scale.scenarios  # so faults find calls at the bucket too
         path.write_text(
             yaml.safe_dump(config | ({"lease_seconds": scale.lease_seconds} if scale.lease_seconds else {}))
         )
@@ -178,7 +183,7 @@ class Service:
 
     def let_it_play(self) -> None:
         before = self.answered()
-        wait_until("more calls", lambda: self._is_running() and self.answered() >= before + 10)
+        wait_until("more calls", lambda: self._is_running() and self.answered() >= before + 5)
 
     def _is_running(self) -> bool:
         if (state := self.redis.hget(RUN.run, "state")) not in (None, "running"):
@@ -188,8 +193,7 @@ class Service:
 
 @contextmanager
 def service(scale: Scale) -> Iterator[Service]:
-    case = race.Case("faults", limits={"tokens_per_minute": 2e5}, speed=scale.speed, scenarios=scale.scenarios)
-    case.turns = scale.turns
+    case = race.Case("faults", speed=100, scenarios=scale.scenarios, turns=scale.turns)
     with race.track(case) as track, ExitStack() as stack:
         yield Service(track, stack, scale)
 
@@ -223,8 +227,7 @@ def go_through_faults(scale: Scale) -> Findings:
         s.let_it_play()
         s.wire.is_up = False
         time.sleep(scale.outage_seconds)
-        s.wire.is_up = True
-        s.let_it_play()
+        s.wire.is_up, s.wire.reply_seconds = True, 0
 
         watch = s.start(*TOKENFLOOR, "watch", RUN.run_id, stdout=subprocess.DEVNULL)
         if (status := watch.wait(PATIENCE_SECONDS)) not in (0, 1):

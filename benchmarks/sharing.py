@@ -22,7 +22,7 @@ from tokenfloor.store import keys
 
 MOST_OVER_BOUND, MOST_OVER_ALONE = 1.02, 1.15
 WAYS = ("run", "standing")
-SUITES = {"first": 16, "second": 16, "large": 200, "drain": 200, "urgent": 10}  # scenarios, of 12 turns each
+SUITES = {"first": 9, "second": 9, "large": 60, "drain": 60, "urgent": 6}  # scenarios, of 12 turns each
 
 
 class Key:

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field
 from tokenfloor.spec.values import Spec, Target, Text, WebAddress
 
 if TYPE_CHECKING:
-    from tokenfloor.spec.suite import Suite
+    from tokenfloor.spec.suite import Agent, Suite
+    from tokenfloor.spec.tools import Tool
 
 USUAL_CASSETTES = "cassettes"  # a suite that names no folder has one in this
 
@@ -58,7 +59,7 @@ class Needs:
     @classmethod
     def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "Needs":
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
-        callers = [*agents, *(tool for agent in agents for tool in agent.tools)]
+        callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
         headers = [value for caller in callers for value in getattr(caller, "headers", {}).values()]
         mode = cassettes.mode if cassettes else "live"
         folder = (cassettes and cassettes.folder) or USUAL_CASSETTES

@@ -37,7 +37,8 @@ class Operation:
 
 
 def document(operations: Sequence[Operation]) -> Json:
-    shapes = {Refusal, *(op.gives for op in operations), *(op.takes for op in operations if op.method == "POST")}
+    shapes: set[type[BaseModel]] = {Refusal}
+    shapes |= {op.gives for op in operations} | {op.takes for op in operations if op.method == "POST"}
     ordered = sorted(shapes, key=lambda shape: shape.__name__)
     _, schemas = models_json_schema([(s, "validation") for s in ordered], ref_template="#/components/schemas/{model}")
     summary = schemas["$defs"]["Summary"]["properties"]

@@ -45,7 +45,8 @@ class Lanes:
         lanes = sorted(self._lanes, key=lambda lane: (-lane.priority, held[lane.queue.name]))
         with self._redis.pipeline(transaction=False) as pipeline:
             for lane in lanes:
-                pipeline.llen(lane.queue.key).zcard(lane.released)
+                pipeline.llen(lane.queue.key)
+                pipeline.zcard(lane.released)
             counts = pipeline.execute()
         now = time.monotonic()
         offered = [(lane, out) for lane, queued, out in zip(lanes, counts[::2], counts[1::2], strict=True) if queued]
