@@ -1,4 +1,4 @@
-"""A page in the Chromium that scripts/get-chromium finds or installs. A test module imports the `page` fixture from here."""
+"""A page in the Chromium that scripts/get-chromium finds or installs. Test modules import the fixture from here."""
 
 import shutil
 from pathlib import Path
