@@ -16,6 +16,7 @@ from tokenfloor.local.judge import RegradingStore
 from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.imported import import_run
 from tokenfloor.runs.regrade import Regrading
+from tokenfloor.runs.regrade_price import price_of
 from tokenfloor.runs.regrade_suite import Changes
 from tokenfloor.runs.results import read_results
 from tokenfloor.store.connection import connected
@@ -23,11 +24,13 @@ from tokenfloor.store.connection import connected
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}
 
 
-async def again(redis_url, config, archive, run_id, changes, **options):
+async def again(redis_url, config, archive, run_id, changes):
     regrading = Regrading(archive, changes, load(config)[0], run_id)
     async with connected(redis_url) as db:
         await RegradingStore(db, regrading).create(regrading.manifest, regrading.suite.scenarios)
-    return await play(redis_url, config, run_id=run_id, **options)
+    graded = await play(redis_url, config, run_id=run_id)
+    assert graded.summary.usage.calls == price_of(regrading).calls
+    return graded
 
 
 def contents(archive):

@@ -24,7 +24,7 @@ def listing_view(listing: Listing) -> RenderableType:
     else:
         notes.append(Text("Give --suite to see what each would cost."))
     if listing.chosen:
-        notes.append(Text(f"Those with a weight, together: {_price(listing.chosen)}.", "bold"))
+        notes.append(Text(f"Those with a weight, together: {price_words(listing.chosen)}.", "bold"))
     return Group(table, "", Text(f"Presets: {', '.join(listing.presets)}."), *notes)
 
 
@@ -39,7 +39,7 @@ def _cells(entry: Entry) -> dict[str, str]:
     }
 
 
-def _price(price: Price) -> str:
+def price_words(price: Price) -> str:
     return (
         f"{counted(price.calls, 'call')}, {'at an unknown cost' if price.cost_usd is None else dollars(price.cost_usd)}"
     )
@@ -55,7 +55,7 @@ def examples_view(checked: ExamplesChecked) -> RenderableType:
     if checked.stopped:
         notes.append(Text(f"The rest were not checked: {one_line(checked.stopped)}", "yellow"))
     told = f"{sum(check.told_apart for check in checked.checks)} of {len(checked.checks)}"
-    result = f"{one_line(checked.model)} told {told} apart, in {_price(checked)}."
+    result = f"{one_line(checked.model)} told {told} apart, in {price_words(checked)}."
     return Group(table, "", *notes, Text(result, "bold"), Text("These are easy cases, and no measure of accuracy."))
 
 

@@ -45,6 +45,7 @@ def judge(
     preset: Preset = None,
     budget_tier: BudgetTier = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ask again even where nothing has changed.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would cost, and call no model.")] = False,
     workers: Workers = DEFAULT_WORKERS,
     max_cost: MaxCost = None,
     priority: Priority = 0,
@@ -59,10 +60,12 @@ def judge(
     from tokenfloor.cli.closing import print_summary, resume_command
     from tokenfloor.local.judge import judge_again
     from tokenfloor.local.lookup import find_run
+    from tokenfloor.reports.catalogue import price_words
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.archive import Archive, folder_of
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.regrade import Regrading
+    from tokenfloor.runs.regrade_price import price_of
     from tokenfloor.runs.regrade_suite import Changes
     from tokenfloor.runs.submit import new_run_id
     from tokenfloor.spec.config import load_config
@@ -78,6 +81,15 @@ def judge(
             raise InputError(f"Run {run!r} is still running. Judge it once it has finished.")
     run_id = new_run_id(found.manifest.suite) if run_id is None else run_id
     regrading = Regrading(Archive(found.folder), changes, config, run_id)
+    price = price_of(regrading)
+    words = f"Estimate: {price_words(price)}, before caching and any reply that is asked for again."
+    if dry_run:
+        if as_json:
+            output.document(price.model_dump(mode="json"))
+        else:
+            output.say(words)
+        return
+    output.warn(words)
     with watching() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost)
         summary = judge_again(regrading, config, workers, options, watcher)
