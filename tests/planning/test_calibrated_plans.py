@@ -9,13 +9,14 @@ import pytest
 
 from tests.planning.suites import JUDGE, assumed, config_of, desk, plan_of, respond
 from tests.support import RedisServer
-from tests.support.in_process import play
+from tests.support.in_process import load, play
 from tests.support.project import Project
 from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import earlier
 from tokenfloor.runs.archive import Archive, folder_of
 from tokenfloor.runs.planned import seconds_left
+from tokenfloor.runs.what_if import what_if_for_run
 from tokenfloor.sandbox import Settings, serve_in_thread
 
 GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
@@ -133,6 +134,20 @@ def test_the_plan_tells_the_time_left_until_the_pace_does(archived):
     assert seconds_left(begun, plan) == plan.wall_seconds - 10
     assert seconds_left(begun.model_copy(update={"seconds_left": 5}), plan) == round(plan.floor_seconds - 70, 1)
     assert seconds_left(summary, plan) is None
+
+
+def test_what_if_gives_the_run_what_other_traffic_took(archived):
+    folder = archived("crowded", 2001)
+    head = json.loads((folder / "run.json").read_text())
+    # 120 s of the allowance, less 48 s in the bucket above the headroom, took twice that: others had half.
+    head["summary"] |= {"binding": "allowance", "wall_seconds": 144}
+    head["summary"]["allowances"][0] |= {"other_traffic": True, "floor_seconds": 120}
+    (folder / "run.json").write_text(json.dumps(head))
+    answer = what_if_for_run(Archive(folder), load(config_of())[0], None)
+
+    floors = {each.name: answer.alternatives[0].floor_seconds / each.floor_seconds for each in answer.alternatives}
+    expected = {"now": 1, "separate_key": 2, "both_keys": 3, "limit_x2": 3, "limit_x5": 9, "caching": 1}
+    assert floors == pytest.approx(expected, rel=0.01)
 
 
 def test_what_if_for_a_run_says_that_caching_would_save_money(archived, tmp_path, capsys):

@@ -76,12 +76,12 @@ def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Wor
     return replace(workload, groups=tuple(groups()), context_held=True)
 
 
-def raised_limits(workload: Workload, factor: int, only: str | None = None) -> Workload:
-    def raised(pool: Pool) -> Pool:
-        higher = {field: factor * limit for field, limit in pool.limits if limit and field != "burst_seconds"}
-        return Pool(pool.name, pool.limits.model_copy(update=higher))
+def doubled_allowance(workload: Workload, name: str) -> Workload:
+    def doubled(pool: Pool) -> Pool:
+        twice = {field: 2 * limit for field, limit in pool.limits if limit and field != "burst_seconds"}
+        return Pool(pool.name, pool.limits.model_copy(update=twice))
 
-    return replace(workload, allowances=tuple(raised(p) if only in (None, p.name) else p for p in workload.allowances))
+    return replace(workload, allowances=tuple(doubled(p) if p.name == name else p for p in workload.allowances))
 
 
 def _on_model(group: CallGroup, like: CallGroup) -> CallGroup:

@@ -77,7 +77,7 @@ def _options(workload: Workload, plan: Plan) -> Iterator[_Option]:
             "another_allowance",
             "Add a second allowance of the same size",
             "A second key of the same organisation adds nothing.",
-            changes.raised_limits(workload, 2, plan.meters[0].allowance),
+            changes.doubled_allowance(workload, plan.meters[0].allowance),
         )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokenfloor.core.plan import Alternative, Need, WhatIf
-from tokenfloor.planning import changes
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.suite_allowances import side_by_side
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
@@ -34,7 +33,7 @@ def _alternatives(workload: Workload, alone: Workload, cached: Workload | None) 
     yield _priced("separate_key", "A separate key of the same size", alone)
     yield _priced("both_keys", "This key and a separate one", _with_both(workload, alone))
     for factor in HIGHER_LIMITS:
-        yield _priced(f"limit_x{factor}", f"Limits {factor} times as high", changes.raised_limits(workload, factor))
+        yield _priced(f"limit_x{factor}", f"Limits {factor} times as high", _raised(workload, alone, factor))
     if cached:
         yield _priced("caching", "Caching on", cached)
 
@@ -45,6 +44,16 @@ def _with_both(workload: Workload, alone: Workload) -> Workload:
     beside = {name: whole.get(name) or whole.get(g.allowances[0]) for g in workload.groups for name in g.allowances}
     pools = (Pool(p.name, side_by_side([p.limits, beside.get(p.name) or p.limits])) for p in workload.allowances)
     return replace(workload, allowances=tuple(pools))
+
+
+def _raised(workload: Workload, alone: Workload, factor: int) -> Workload:
+    """Other traffic stays as it is, so the run gets all that is added."""
+    whole = {pool.name: pool.limits for pool in alone.allowances}
+    added = (
+        Pool(p.name, side_by_side([p.limits, *[whole.get(p.name, p.limits)] * (factor - 1)]))
+        for p in workload.allowances
+    )
+    return replace(workload, allowances=tuple(added))
 
 
 def _priced(name: str, change: str, workload: Workload) -> Alternative:

@@ -35,7 +35,8 @@ def seconds_left(summary: Summary, plan: Plan | None) -> float | None:
         return summary.seconds_left
     if summary.seconds_left is None:
         return plan.wall_seconds - summary.wall_seconds if plan.wall_seconds > summary.wall_seconds else None
-    if not plan.calibrated_from or plan.binding != "allowance":
+    shared = any(allowance.other_traffic for allowance in summary.allowances)  # then the two floors are not alike
+    if shared or not plan.calibrated_from or plan.binding != "allowance":
         return summary.seconds_left
     unspent = (plan.floor_seconds or 0) - summary.floor_seconds
     return round(max(summary.seconds_left, min(unspent, plan.wall_seconds)), 1)
