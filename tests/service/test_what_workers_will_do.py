@@ -16,7 +16,6 @@ from tokenfloor.store.run import RunStore
 
 CONFIG = {"keys": {"main": {"provider": "openai", "env": "KEY"}}, "models": {"agent": {"key": "main", "name": "agent"}}}
 URL = "http://127.0.0.1:1/tool"
-SIGNED = {"url": URL, "headers": {"X-Token": {"env": "TOOL_TOKEN"}}}
 
 
 def own(**kind):
@@ -50,9 +49,9 @@ def test_each_reach_needs_its_own_entry(suite, grant, refused):
     )
 
 
-@pytest.mark.parametrize("suite", [own(**SIGNED), suite_of(agent={"tools": [{"name": "t", **SIGNED}]})])
-def test_an_address_that_is_allowed_is_sent_only_the_variables_that_are(suite):
-    needs = Needs.of(load(CONFIG, suite)[1])
+def test_an_address_that_is_allowed_is_sent_only_the_variables_that_are():
+    tool = {"name": "t", "url": URL, "headers": {"X-Token": {"env": "TOOL_TOKEN"}}}
+    needs = Needs.of(load(CONFIG, suite_of(agent={"tools": [tool]}))[1])
     assert needs.beyond(Grant(urls=[URL], env=["OTHER"])) == ["send the variable TOOL_TOKEN"]
     assert needs.beyond(Grant(urls=[URL], env=["TOOL_TOKEN"])) == []
 
@@ -63,7 +62,7 @@ def test_the_cases_above_cover_every_field_of_a_suite_that_reaches_outside_it():
     models = schema["$defs"] | {"Suite": schema}
     found = {name: sorted(reaching & set(model.get("properties", ()))) for name, model in models.items()}
     assert {name: fields for name, fields in found.items() if fields} == {
-        "Agent": ["command", "headers", "python", "setup", "teardown", "url"],
+        "Agent": ["command", "python", "setup", "teardown", "url"],
         "Cassettes": ["folder"],
         "Check": ["python"],
         "Definition": ["key", "python"],  # its key is only its name
