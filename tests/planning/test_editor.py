@@ -85,4 +85,4 @@ def test_changing_drafting_and_downloading_in_a_browser(address, page):  # noqa:
     page.press("#task", "Enter")
     expect(page.locator("#assumptions .phrase")).to_contain_text(['"read"', '"ten contracts"'])
     expect(page.locator("#floor")).to_have_text("unknown")
-    assert all(url.startswith(address) for url in requested)
+    assert all(url.startswith(address.removesuffix("plan/")) for url in requested)  # styles are the whole site's
