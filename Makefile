@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 REFEREE := ../shared/referee/race.py
 TEST_PROCESSES ?= 3
 CASES ?= orbit one-worker eight-workers anthropic cached output-bound request-bound azure byte-metered production \
-	overstated unstated per-model silent faults two-accounts one-account real-time large
+	overstated unstated per-model silent faults two-accounts one-account own-agent killed real-time large
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/compose/bin
 
@@ -39,7 +39,7 @@ test: setup lint
 	@scripts/get-chromium
 	@scripts/get-prometheus
 	@scripts/get-compose
-	$(BIN)/pytest -q -n $(TEST_PROCESSES)
+	$(BIN)/pytest -q -n $(TEST_PROCESSES) --dist loadfile
 
 test-live: setup
 	@scripts/get-live-model

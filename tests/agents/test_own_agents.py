@@ -91,6 +91,12 @@ async def test_an_agent_that_bypasses_the_gateway_stops_the_run_early(own, sandb
     assert len((tmp_path / "turns").read_text()) <= routing.MOST_SILENT_TURNS + routing.MOST_UNPROVEN
 
 
+async def test_a_run_too_short_to_be_stopped_does_not_pass_unmetered(own, sandbox, redis_url):
+    summary = (await play(redis_url, config_for(sandbox()), own("def reply(turn): return 'From elsewhere.'"))).summary
+    assert (summary.state, summary.exit_status, summary.gate) == ("stopped", 3, None)
+    assert "no call of its reached the gateway" in summary.reason
+
+
 async def test_arms_get_their_params_side_by_side_and_a_canned_greeting_is_no_fault(own, sandbox, redis_url):
     code = f"{ASK}\ndef reply(turn):\n    return ask(turn) if turn.number > 1 else '{{a}} {{b}}'.format(**turn.params)"
     arms = {"kind": {}, "rude": {"agent": {"params": {"b": "forbidden"}}}}
@@ -104,11 +110,13 @@ async def test_arms_get_their_params_side_by_side_and_a_canned_greeting_is_no_fa
     assert {t.conversation: t.turns[0].reply for t in archive.transcripts()}["case-3@rude#2"] == "Hello forbidden"
 
 
-async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, redis_url):
+async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, redis_url, monkeypatch):
+    monkeypatch.setenv("STAGING_AUTH", "Bearer staging-secret")
+
     async def reply(request):
         turn = await request.json()
         if "case-2" in turn["messages"][0]["content"]:
-            return web.Response(status=500, text="the stack trace")
+            return web.Response(status=500, text=f"the stack trace, {request.headers['authorization']}")
         usage = {"prompt_tokens": 70, "completion_tokens": 5}
         return web.json_response({"reply": json.dumps(turn["state"]), "state": {"n": turn["number"]}, "usage": usage})
 
@@ -118,10 +126,13 @@ async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, 
         agent = {
             "model": "agent",
             "url": str(server.make_url("/")),
+            "headers": {"Authorization": {"env": "STAGING_AUTH"}},
             "budget": {"input_tokens": 1000, "output_tokens": 9},
         }
         archive = await play(redis_url, config_for(sandbox()), suite_of(3, 2) | {"agent": agent})
     assert [turn.reply for turn in next(archive.transcripts()).turns] == ["{}", '{"n": 1}']
-    assert by_name(archive)["case-2"].problems == ("turn 1: the agent answered HTTP 500\nthe stack trace",)
+    assert by_name(archive)["case-2"].problems == (
+        "turn 1: the agent answered HTTP 500\nthe stack trace, Bearer [secret]",
+    )
     assert archive.summary.usage.input_tokens == 4 * 70 + 1000
     assert any("4 turns are as it reported" in notice for notice in archive.summary.notices)

@@ -161,9 +161,15 @@ if __name__ == "__main__":
     refusal = Raw(500, {"x-should-retry": "false"})
     provider = sandbox(intercept=lambda _, body: refusal if down.is_set() and len(body["messages"]) > 1 else None)
     program = {"python": None, "command": [sys.executable, "-S", "mine.py"]}
-    suite = own(code, arms={"pure": {}, "unwatched": {"agent": program}})
-    assert (await play(redis_url, config_for(provider), suite)).summary.conversations.errored == 2
+    suite = own(
+        code, arms={"pure": {}, "unwatched": {"agent": program}, "declared": {"agent": program | {"idempotent": True}}}
+    )
+    assert (await play(redis_url, config_for(provider), suite)).summary.conversations.errored == 3
     down.clear()
     archive = await play(redis_url, config_for(provider))
-    assert {outcome.arm: outcome.status for outcome in archive.outcomes()} == {"pure": "passed", "unwatched": "errored"}
-    assert archive.summary.usage.calls == 2 + 1
+    assert {outcome.arm: outcome.status for outcome in archive.outcomes()} == {
+        "pure": "passed",
+        "unwatched": "errored",
+        "declared": "passed",
+    }
+    assert archive.summary.usage.calls == 2 + 1 + 2

@@ -15,7 +15,7 @@ from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import earlier
 from tokenfloor.runs.archive import Archive, folder_of
-from tokenfloor.runs.planned import seconds_left
+from tokenfloor.runs.time_left import seconds_left
 from tokenfloor.runs.what_if import what_if_for_run
 from tokenfloor.sandbox import Settings, serve_in_thread
 
@@ -129,11 +129,11 @@ def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):
 def test_the_plan_tells_the_time_left_until_the_pace_does(archived):
     summary = Archive(archived("old", 2001)).summary
     plan = plan_of(desk(400), config=config_of())
-    begun = summary.model_copy(update={"state": "running", "wall_seconds": 10, "floor_seconds": 70})
+    begun = summary.model_copy(update={"state": "running", "progress": 0, "wall_seconds": 10, "floor_seconds": 70})
 
     assert seconds_left(begun, plan) == plan.wall_seconds - 10
-    assert seconds_left(begun.model_copy(update={"seconds_left": 5}), plan) == round(plan.floor_seconds - 70, 1)
-    assert seconds_left(summary, plan) is None
+    assert seconds_left(begun.model_copy(update={"progress": 0.9}), plan) == round(plan.floor_seconds - 70, 1)
+    assert seconds_left(begun, None) is None
 
 
 def test_what_if_gives_the_run_what_other_traffic_took(archived):

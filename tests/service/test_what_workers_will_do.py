@@ -62,7 +62,7 @@ def test_the_cases_above_cover_every_field_of_a_suite_that_reaches_outside_it():
     models = schema["$defs"] | {"Suite": schema}
     found = {name: sorted(reaching & set(model.get("properties", ()))) for name, model in models.items()}
     assert {name: fields for name, fields in found.items() if fields} == {
-        "Agent": ["command", "python", "setup", "teardown", "url"],
+        "Agent": ["command", "headers", "python", "setup", "teardown", "url"],
         "Cassettes": ["folder"],
         "Check": ["python"],
         "Definition": ["key", "python"],  # its key is only its name

@@ -4,6 +4,7 @@ clock: 2026-03-03T09:00:00Z
 agent:
   model: small
   command: [node, agent.mjs]
+  idempotent: true  # it only looks things up
   params: {tone: briefly}
 arms:
   brief: {}

@@ -10,7 +10,7 @@ from typing import Self
 from tokenfloor.allowance.desk import Desk
 from tokenfloor.allowance.route import DAY_SECONDS, Route
 from tokenfloor.allowance.scripts import SETTLE
-from tokenfloor.allowance.ticket import Lease, Settlement, Standing, Ticket
+from tokenfloor.allowance.ticket import Lease, Settlement, Standing, Ticket, unsent
 from tokenfloor.core.errors import Halted
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.record import Json
@@ -69,7 +69,7 @@ class Bucket:
             # A process that was frozen meanwhile may have lost both the lease and the conversation.
             if time.monotonic() - lease.granted_at < self._db.lease_seconds / 3:
                 return lease
-            await self.settle(lease, _unsent(ticket))
+            await self.settle(lease, unsent(ticket))
 
     async def settle(self, lease: Lease, settlement: Settlement) -> Standing:
         ticket, route = lease.ticket, lease.ticket.route
@@ -99,7 +99,7 @@ class Bucket:
         return Standing(**reply)
 
     def _abandon(self, lease: Lease) -> None:
-        self._release(lease, _unsent(lease.ticket))
+        self._release(lease, unsent(lease.ticket))
 
     def _release(self, lease: Lease, settlement: Settlement) -> None:
         self._leases.pop(lease.ticket.attempt, None)
@@ -129,10 +129,6 @@ class Bucket:
                             for desk in self._desks.values():
                                 desk.wake(message["data"])
             await asyncio.sleep(0.5)
-
-
-def _unsent(ticket: Ticket) -> Settlement:
-    return Settlement("unsent", dict.fromkeys(ticket.amounts, 0))
 
 
 def _described(reading: Reading) -> Json:

@@ -59,3 +59,7 @@ class Standing:
     first_refusal: bool = False  # other calls have been answered since the last 429
     ever_answered: bool = True
     troubled_seconds: float = 0
+
+
+def unsent(ticket: Ticket) -> Settlement:
+    return Settlement("unsent", dict.fromkeys(ticket.amounts, 0))

@@ -17,7 +17,7 @@ from tokenfloor.core.errors import InputError, TokenfloorError
 BAD_INPUT, INCOMPLETE = 2, 3
 HELP_ORDER = (
     *("demo", "init", "plan", "run", "resume", "submit", "worker", "serve", "watch", "status", "cancel", "runs"),
-    *("report", "ledger", "compare", "keys", "import", "calibrate", "evaluators"),
+    *("report", "ledger", "compare", "judge", "keys", "import", "calibrate", "evaluators"),
 )
 
 

@@ -15,11 +15,11 @@ from tokenfloor.local.signals import on_signals
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import archive, scheduler, submit
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.planned import seconds_left
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.runs.standing import begin, driving, taken_over
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.headers import check_headers
 from tokenfloor.spec.secrets import require_secrets
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, connected
@@ -30,7 +30,7 @@ from tokenfloor.store.run import RunStore
 def run_suite(
     suite: Suite, config: Config, run_id: str, workers: int, options: RunOptions, watcher: Watcher
 ) -> Summary:
-    require_secrets(config, suite.all_model_names())
+    _require_secrets(config, suite)
     manifest = submit.freeze(suite, config, run_id)
     submit.check_cap(manifest, options.max_cost_usd)
     for line in in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
@@ -57,12 +57,20 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
             if (manifest := await store.manifest()) is None:
                 return _already_complete(run_id)
             submit.check_models(manifest, config)
-            require_secrets(config, manifest.suite.all_model_names())
+            _require_secrets(config, manifest.suite)
             async with taken_over(store):
                 return await Drive(store, manifest, config, watcher).to_the_end(workers, options)
 
     with redis_for(config) as url:
         return asyncio.run(resume(url))
+
+
+def _require_secrets(config: Config, suite: Suite) -> None:
+    require_secrets(config, suite.all_model_names())
+    replayed = suite.cassettes is not None and suite.cassettes.mode == "replay"
+    for agent in (arm.agent for arm in suite.played() if not suite.recorded):
+        for headers in (agent.headers, *(tool.headers for tool in agent.tools if not replayed)):
+            check_headers(headers, config)
 
 
 def _already_complete(run_id: str) -> Summary:
@@ -122,8 +130,7 @@ class Drive:
                     await self._store.stop("stopped", "its workers keep dying; their messages are above")
                 if time.monotonic() - shown_at >= self._watcher.interval_seconds:
                     shown_at = time.monotonic()
-                    now = await summarise(self._store, self._manifest, with_problems=False)
-                    self._watcher.show(now.model_copy(update={"seconds_left": seconds_left(now, self._manifest.plan)}))
+                    self._watcher.show(await summarise(self._store, self._manifest, with_problems=False))
             except UNREACHABLE:
                 if reachable:
                     self._watcher.say("Redis is unreachable. Nothing is sent until it is back.")

@@ -23,9 +23,10 @@ def list_keys(config: Config) -> list[KeyFacts]:
 
 
 def probe_keys(config: Config, names: list[str], model: str | None, announce: Callable[[str], None]) -> list[KeyFacts]:
-    for name, known, kind in [*((name, config.keys, "key") for name in names), (model, config.models, "model")]:
-        if name is not None and name not in known:
-            raise InputError(f"{config.path} has no {kind} {name!r}{suggestion(name, known)}")
+    for kind, asked, known in (("key", names, [*config.keys]), ("model", [model] if model else [], [*config.models])):
+        for name in asked:
+            if name not in known:
+                raise InputError(f"{config.path} has no {kind} {name!r}{suggestion(name, known)}")
     chosen = {}
     for key in names or config.keys:
         on_it = [name for name, each in config.models.items() if key in each.keys and model in (None, name)]

@@ -12,8 +12,8 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.private_redis import has_data, private_redis
 from tokenfloor.runs.archive import HEAD_FILE, Archive, export, folder_of, runs_folder
+from tokenfloor.runs.standing import status_of
 from tokenfloor.runs.submit import RUN_ID, check_run_id
-from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.config_file import find_config
 from tokenfloor.spec.home import home
@@ -132,7 +132,7 @@ class _Redis:
     async def _look_up(self, run: RunStore, archive: Archive | None) -> FoundRun | None:
         if (manifest := await run.manifest()) is None:
             return None
-        summary = await summarise(run, manifest)
+        summary = await status_of(run, manifest)
         if summary.state == "running" or await self._db.exists(run.keys.driver):  # its driver will archive it
             return FoundRun(manifest, summary, None, lambda: self._rows(run.ledger()))
         if archive is None or archive.summary.model_dump_json() != summary.model_dump_json():

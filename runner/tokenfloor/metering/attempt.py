@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Generic
 
 from tokenfloor.allowance.route import Route, fingerprint
-from tokenfloor.allowance.ticket import Lease, Settlement, Standing, Ticket
+from tokenfloor.allowance.ticket import KeyUnusable, Lease, Settlement, Standing, Ticket, unsent
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.errand import Errand, Purpose, Receipt, Result
@@ -61,7 +61,7 @@ class Attempt(Generic[Result]):
             async with watch.stage(sending=False):
                 lease = await held.enter_async_context(self._providers.bucket.reserve(self._ticket()))
             self._amend(at=datetime.now(UTC), waited_seconds=round(time.monotonic() - asked_at, 4))
-            exchange, headers = Exchange(), await self._credentials.headers()
+            exchange, headers = Exchange(), await self._fresh_headers(lease)
             try:
                 await self._send(exchange, headers)
                 if exchange.status != 200:
@@ -78,6 +78,14 @@ class Attempt(Generic[Result]):
                 return await self._refused(lease, exchange, headers)
             await self._answered(lease, exchange, receipt)
             return receipt
+
+    async def _fresh_headers(self, lease: Lease) -> dict[str, str]:
+        """A token may have expired during the wait."""
+        try:
+            return await self._credentials.headers()
+        except KeyUnusable:
+            await self._providers.bucket.settle(lease, unsent(lease.ticket))
+            raise
 
     async def _send(self, exchange: Exchange, ours: dict[str, str]) -> None:
         key, request, errand = self._route.key, self._request, self._errand
@@ -178,7 +186,7 @@ class Attempt(Generic[Result]):
     async def _abandoned(self, lease: Lease, exchange: Exchange, reason: str) -> None:
         """No fault of the provider's, so it counts towards no pause."""
         if exchange.sent_at is None:
-            await self._providers.bucket.settle(lease, Settlement("unsent", dict.fromkeys(lease.ticket.amounts, 0)))
+            await self._providers.bucket.settle(lease, unsent(lease.ticket))
             return
         self._amend(detail=reason, seconds=round(exchange.seconds, 4))
         await self._caller.hold.record(self._row)

@@ -97,7 +97,7 @@ def _arm_facts(
             habit = habit_of(turn, output, prompts)
             by_turn[turn.number].append(replace(habit, calls=len(answering)) if suite.agent.is_own else habit)
             for call in turn.tool_calls:
-                if result := turn.result_of(call):
+                if (result := turn.result_of(call)) and not result.is_error:
                     results[call.name].append(bulk_of(result.text))
         for row in one.rows:
             if row.role == "tool":

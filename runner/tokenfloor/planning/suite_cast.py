@@ -197,7 +197,7 @@ class Cast:
         def results(shares: Shares) -> Bulk:
             return sum((self._results[name] * count for name, count in among_tools(shares).items()), NOTHING)
 
-        rates, returned = self.voices["agent"].rates, results(habit.tool_calls)
+        rates, returned = self.voices["agent"].rates, results(habit.tool_results)
         return Answer(
             calls=habit.calls,
             output_tokens=habit.output_tokens / habit.calls if habit.calls else 0,

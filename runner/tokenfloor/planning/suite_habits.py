@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.core.usage import ROLES, Role
@@ -15,7 +15,7 @@ Shares = dict[str, float]
 
 @dataclass(frozen=True)
 class Habit:
-    """The user's words and the tools' results are left out, since the suite may state them."""
+    """The user's words and the tools' results are left out, since the suite may state them. Tools' errors stay in."""
 
     calls: float
     output_tokens: float  # of all the calls
@@ -23,24 +23,31 @@ class Habit:
     within: Bulk  # what the turn's own calls are shown of it, summed over them
     reply: Bulk  # the last message, which none of them is shown
     tool_calls: Shares  # by tool
+    tool_results: Shares  # the calls that did not fail
     tool_reads: Shares  # how many times the turn's own calls are shown a result
 
 
 def habit_of(turn: Turn, output_tokens: float, prompts: Prompts) -> Habit:
-    messages = tuple(m.model_copy(update={"text": ""}) if m.role == "tool" else m for m in turn.messages)
+    messages = tuple(
+        m.model_copy(update={"text": ""}) if m.role == "tool" and not m.is_error else m for m in turn.messages
+    )
     bare = turn.model_copy(update={"user": "", "messages": messages})
     calls = later = sum(message.role == "assistant" for message in messages)
     within = messages_bulk([Message(role="user")]) * calls
-    tool_calls, tool_reads = defaultdict[str, float](float), defaultdict[str, float](float)
+    tool_calls, tool_results, tool_reads = (defaultdict[str, float](float) for _ in range(3))
     for message in messages:
         later -= message.role == "assistant"
         if later:
             within += messages_bulk([message]) * later
         for call in message.tool_calls:
             tool_calls[call.name] += 1
-            tool_reads[call.name] += later
+            if not ((result := turn.result_of(call)) and result.is_error):
+                tool_results[call.name] += 1
+                tool_reads[call.name] += later
     shown = {role: prompts.shown(role, bare) for role in ROLES}
-    return Habit(calls, output_tokens, shown, within, messages_bulk(messages[-1:]), tool_calls, tool_reads)
+    return Habit(
+        calls, output_tokens, shown, within, messages_bulk(messages[-1:]), tool_calls, tool_results, tool_reads
+    )
 
 
 def blend(habits: Sequence[Habit], weights: Sequence[float] = ()) -> Habit:
@@ -60,6 +67,7 @@ def blend(habits: Sequence[Habit], weights: Sequence[float] = ()) -> Habit:
         within=sum((habit.within * weight for habit, weight in weighted), NOTHING),
         reply=sum((habit.reply * weight for habit, weight in weighted), NOTHING),
         tool_calls=shares("tool_calls"),
+        tool_results=shares("tool_results"),
         tool_reads=shares("tool_reads"),
     )
 
@@ -74,7 +82,7 @@ def assumed_habit(calls: float, output_tokens: float, words: Bulk, prompts: Prom
         bare = habit_of(turn, 0, prompts)
         shown = {role: bulk + words * count for role, bulk in bare.shown.items()}
         within = bare.within + words * (count * (count - 1) / 2)
-        return Habit(count, output_tokens * count, shown, within, bare.reply + words, bare.tool_calls, bare.tool_reads)
+        return replace(bare, output_tokens=output_tokens * count, shown=shown, within=within, reply=bare.reply + words)
 
     whole = math.floor(calls)
     return blend([with_calls(whole), with_calls(whole + 1)], [whole + 1 - calls, calls - whole])

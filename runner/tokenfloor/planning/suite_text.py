@@ -12,13 +12,16 @@ from tokenfloor.spec.tools import Tool
 
 Rates = tuple[float, ...]  # tokens for one of each kind
 
-# The first five are bytes. A wide character is any outside ASCII. The rest are what a provider wraps text in.
+# A run of symbols is mostly one token. A wide character is any outside ASCII. The last three are
+# what a provider wraps text in.
 USUAL_RATES = {
     "prose_byte": 0.21,
     "capital": 0.45,
     "digit": 0.55,
-    "symbol": 0.6,
-    "layout_byte": 0.2,
+    "symbol": 0.15,
+    "symbol_run": 0.8,
+    "line_break": 0.9,
+    "indent_byte": 0.1,
     "wide_character": 1.0,
     "message": 4.0,
     "tool_call": 12.0,
@@ -31,11 +34,13 @@ _CLASSES = {
     b" ": b" ",
     b"A": string.ascii_uppercase.encode(),
     b"0": string.digits.encode(),
-    b"\n": b"\n\r\t",
+    b"\n": b"\n",
+    b"\t": b"\r\t",
     b"w": bytes(range(0xC0, 0x100)),
     b"-": bytes(range(0x80, 0xC0)),  # the rest of a wide character
 }
 _CLASS_OF = b"".join(next((c for c, members in _CLASSES.items() if n in members), b".") for n in range(256))
+_SYMBOL_OR_NOT = bytes(n if n == ord(".") else ord(" ") for n in range(256))
 
 
 @dataclass(slots=True)
@@ -80,10 +85,9 @@ REQUEST = Bulk(tuple(float(kind == "request") for kind in KINDS))
 def bulk_of(text: str, messages: int = 0, tool_calls: int = 0) -> Bulk:
     classes = text.encode(errors="replace").translate(_CLASS_OF)
     count, indent = classes.count, 2 * classes.count(b"  ")
-    prose, layout = count(b"a") + count(b" ") - indent, count(b"\n") + indent
-    return Bulk(
-        (prose, count(b"A"), count(b"0"), count(b"."), layout, count(b"w"), messages, tool_calls, 0), len(classes)
-    )
+    prose, runs = count(b"a") + count(b" ") - indent, (b" " + classes.translate(_SYMBOL_OR_NOT)).count(b" .")
+    marks = count(b"."), runs, count(b"\n"), count(b"\t") + indent
+    return Bulk((prose, count(b"A"), count(b"0"), *marks, count(b"w"), messages, tool_calls, 0), len(classes))
 
 
 def mean_of(bulks: Sequence[Bulk]) -> Bulk:
@@ -106,5 +110,6 @@ def messages_bulk(messages: Sequence[Message]) -> Bulk:
 
 def canned_results(tool: Tool) -> list[str]:
     answers = [(row.error, row.result) for row in tool.results] or [(tool.error, tool.result)]
+    answers = [(error, got) for error, got in answers if not error] or answers  # failures are the agent's habit
     texts = (error or (got if isinstance(got, str) else json.dumps(got, ensure_ascii=False)) for error, got in answers)
     return [] if tool.is_live else list(texts)

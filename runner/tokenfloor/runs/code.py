@@ -30,7 +30,7 @@ def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
 
 
 def digests(
-    folder: Path, targets: list[str], commands: list[list[str]], config: Config, cassettes: bool = True
+    folder: Path, targets: list[str], commands: list[list[str]], config: Config, cassettes: bool
 ) -> dict[str, str]:
     """With `cassettes`, a recorded tool that is called at import is refused, and not run."""
     if not commands and not targets:

@@ -21,6 +21,6 @@ def _about(allowance: Allowance) -> Iterator[str]:
             f"{allowance.limit:,.0f}, and the run went by that.{advice}"
         )
     if allowance.source == "feel":
-        yield f"Key {keys} was refused with no header to say why. By feel, it takes about {allowance.limit:,.0f} {unit}."
+        yield f"Key {keys} was refused with no header to say why. By feel, it takes {allowance.limit:,.0f} {unit}."
     if allowance.other_traffic:
         yield f"Other traffic draws on the allowance of key {keys}. The run left it headroom."

@@ -1,7 +1,6 @@
 """Whether an own agent's calls reach the gateway. Until they are seen to, it may be spending production's allowance."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from tokenfloor.spec.suite import Suite
 
@@ -36,9 +35,9 @@ def bypassed(totals: Counter[str], arm: str | None) -> str | None:
     return _words(totals, arm) if not _proven(totals, arm) and totals[silent(arm)] >= MOST_SILENT_TURNS else None
 
 
-def notices(suite: Suite, totals: Counter[str]) -> Iterator[str]:
-    """For a run that ended before it could be stopped."""
-    return (_words(totals, arm) for arm in unproven(suite, totals) if totals[silent(arm)])
+def unmetered(suite: Suite, totals: Counter[str]) -> str:
+    """Why a run that ended before it could be stopped must not count. Empty when it may."""
+    return " ".join(_words(totals, arm) for arm in unproven(suite, totals) if totals[silent(arm)])
 
 
 def _proven(totals: Counter[str], arm: str | None) -> bool:

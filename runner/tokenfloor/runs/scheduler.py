@@ -9,6 +9,7 @@ from contextlib import suppress
 from rq import Queue
 
 from tokenfloor.allowance.drawn import allowances_of
+from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Allowance
 from tokenfloor.runs import routing
 from tokenfloor.runs.queue import enqueue, job_prefix, lane_key
@@ -29,6 +30,13 @@ def opening(tokens_per_minute: float | None, first_call_tokens: int) -> int:
     if tokens_per_minute is None:
         return OPENING_WITHOUT_LIMITS
     return _enough(USUAL_CALL_SECONDS / (first_call_tokens * 60 / tokens_per_minute))
+
+
+def held_to_plan(conversations: int, plan: Plan | None) -> int:
+    """A model that is faster than usual needs fewer, and with too many their caches would go cold."""
+    if plan and plan.calibrated_from and plan.floor_seconds:
+        return min(conversations, _enough(plan.serial_seconds / plan.floor_seconds))
+    return conversations
 
 
 def wanted(manifest: Manifest, totals: Counter[str], allowances: Sequence[Allowance]) -> int:

@@ -52,6 +52,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
             raise InputError(f"gate.max_cost_usd needs a price for model {name!r}; give it one in {config.path}")
         if any(config.keys[key].monthly_cap_usd for key in config.models[name].keys):
             raise InputError(f"monthly_cap_usd needs a price for model {name!r}; give it one in {config.path}")
+    plan = None if suite.recorded else plan_to_freeze(suite, config)
     return Manifest(
         run_id=run_id,
         token=uuid4().hex,
@@ -60,8 +61,8 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         scenario_count=len(suite.scenarios),
         total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.conversations_each,
         models=models,
-        opening=min(_opening(arm, config) for arm in suite.played()),
-        plan=None if suite.recorded else plan_to_freeze(suite, config),
+        opening=scheduler.held_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
+        plan=plan,
         evaluators=evaluators,
         runs_code=code.runs_code(suite),
         python=tuple(suite.python_targets()),

@@ -28,6 +28,7 @@ from tokenfloor.runs.gate import judge_run, missing_scores
 from tokenfloor.runs.notices import about_allowances
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.stale_cassettes import gathered
+from tokenfloor.runs.time_left import seconds_left
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, of_arm
@@ -37,6 +38,8 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     """Without the problems and the gate, the work does not grow with the run."""
     fields, totals = await run.fields(run.keys.run), await run.totals()
     state, reason = await _state(run, fields)
+    if state == "finished" and (unmetered := routing.unmetered(manifest.suite, totals)):
+        state, reason = "stopped", unmetered
     live = state == "running"
     now = await run.db.seconds()
     allowances = await allowances_of(run, with_saturation=live)
@@ -68,7 +71,6 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), fees),
         wall_seconds=round(wall, 3),
         floor_seconds=allowances[0].floor_seconds if allowances else 0,
-        seconds_left=_seconds_left(wall, progress, allowances) if live else None,
         binding=_binding(wall, totals, allowances),
         roles=roles,
         tools=ToolSpend(calls=totals["tool:calls"], replayed=totals["tool:replayed"], cost_usd=fees),
@@ -87,6 +89,9 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         allowances=tuple(allowances),
         notices=(*await _notices(run, manifest, totals), *about_allowances(allowances)),
     )
+    if live:
+        plan = None if reason else manifest.plan  # it knows nothing of pauses
+        summary = summary.model_copy(update={"seconds_left": seconds_left(summary, plan)})
     if not with_problems:
         return summary
     every, selection = run.outcomes(manifest.conversations), manifest.evaluators
@@ -125,8 +130,6 @@ async def _notices(run: RunStore, manifest: Manifest, totals: Counter[str]) -> l
         )
     if totals["budgeted"]:
         notices.append(f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in.")
-    if await run.state() == "finished":
-        notices += routing.notices(manifest.suite, totals)
     return notices
 
 
@@ -165,12 +168,3 @@ def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance])
     if totals["waited_ms"] > totals["busy_ms"] and (drawn_down or (allowances and totals["status:ok"] > 100)):
         return "allowance"  # shared with other runs, or with other traffic
     return "workers" if totals["short_of_workers_ms"] / 1000 > 0.5 * wall else "latency"
-
-
-def _seconds_left(wall: float, progress: float, allowances: Sequence[Allowance]) -> float | None:
-    """At the pace so far, leaving out the head start that the full bucket gave."""
-    if progress < 0.05:
-        return None
-    drawn_down = bool(allowances) and allowances[0].floor_seconds > allowances[0].burst_seconds
-    so_far = max(wall, allowances[0].floor_seconds) if drawn_down else wall
-    return round(so_far * (1 - progress) / progress, 1)

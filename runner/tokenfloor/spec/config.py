@@ -202,11 +202,6 @@ class Config(Spec):
     models: dict[Name, Model]
     path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)
 
-    @property
-    def allow_code(self) -> bool:
-        """Not a setting. A standing worker has held each run against `allow` before it asks this."""
-        return bool(self.allow)
-
 
 def load_config(path: Path | None = None) -> Config:
     """Read the config at `path`, or else the nearest one, and the .env beside it."""

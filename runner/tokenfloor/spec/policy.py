@@ -60,7 +60,7 @@ class Needs:
     def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "Needs":
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
         callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
-        headers = [value for caller in callers for value in getattr(caller, "headers", {}).values()]
+        headers = [value for caller in callers for value in caller.headers.values()]
         mode = cassettes.mode if cassettes else "live"
         folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
         return cls(

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from tokenfloor.core.record import Json
 from tokenfloor.spec.context import Context
+from tokenfloor.spec.headers import Headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import (
     Count,
@@ -79,6 +80,10 @@ class Agent(Speaker):
     """A program, as a list of words, that reads a turn as JSON and prints its answer."""
     url: WebAddress | None = None
     """An address that each turn is posted to."""
+    headers: Headers = Field(default={})
+    """Sent to `url`. For a secret, write {env: VARIABLE}."""
+    idempotent: bool = False
+    """An own agent's turn is safe to play again after an interruption, tools included."""
     setup: Target | None = None
     """A function that is called before each conversation."""
     teardown: Target | None = None
@@ -104,7 +109,11 @@ class Agent(Speaker):
         kinds = [kind for kind in OWN_KINDS if getattr(self, kind)]
         if len(kinds) > 1:
             raise FieldError(kinds[1], f"cannot go with `{kinds[0]}`; keep one")
+        if self.headers and not self.url:
+            raise FieldError("headers", "would do nothing without `url`")
         if not kinds:
+            if self.idempotent:
+                raise FieldError("idempotent", "is only for an agent with `python`, `command` or `url`")
             if self.budget:
                 raise FieldError("budget", "is only for an agent with `python`, `command` or `url`")
             if fault := next(_taken_fields(self.params), None):

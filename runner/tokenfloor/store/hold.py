@@ -70,7 +70,8 @@ class Hold:
     async def record(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> None:
         sums = totals.as_arguments(totals.of_row(row))
         entry = {"row": row.compact_json(), "totals": sums, "counts": counters.of_row(row)}
-        cost = None if row.cost_usd is None else totals.pico(row.cost_usd)
+        # A guess may miss hidden reasoning, so against a cap the worst case stands.
+        cost = None if row.cost_usd is None or row.estimated else totals.pico(row.cost_usd)
         await self._call(_RECORD, attempt=row.attempt, cost=cost, field=field, reply=reply, **entry)
         if field:
             self._journalled.add(field)

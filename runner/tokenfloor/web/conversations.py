@@ -13,8 +13,8 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.local.lookup import archive_of
 from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.archive import Archive
+from tokenfloor.runs.standing import status_of
 from tokenfloor.runs.submit import check_run_id
-from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.hold import turns_in
@@ -30,7 +30,7 @@ async def open_run(db: Database, run_id: str) -> "_InRedis | _Archived":
     store = RunStore(db, run_id)
     try:
         if manifest := await store.manifest():
-            return _InRedis(store, manifest, await summarise(store, manifest, with_problems=False))
+            return _InRedis(store, manifest, await status_of(store, manifest, with_problems=False))
     except UNREACHABLE:
         if archive_of(run_id) is None:
             raise

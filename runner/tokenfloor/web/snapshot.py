@@ -7,7 +7,6 @@ from redis.exceptions import RedisError
 
 from tokenfloor.allowance.overview import Draw, Gauge, gauges
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.planned import seconds_left
 from tokenfloor.runs.queue import STANDING_QUEUE, lane_key
 from tokenfloor.runs.standing import status_of
 from tokenfloor.store import counters, roster
@@ -93,8 +92,6 @@ class Observer:
         if (manifest := unchanged or await store.manifest()) is None:
             return None
         summary = await status_of(store, manifest, with_problems=False)
-        if not summary.reason:  # a plan knows nothing of pauses, or of missing workers
-            summary = summary.model_copy(update={"seconds_left": seconds_left(summary, manifest.plan)})
         return SeenRun(glance, manifest, summary, await store.draws())
 
     async def _load(self, queue: str, live: list[Glance]) -> QueueLoad:

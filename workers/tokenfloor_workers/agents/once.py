@@ -8,7 +8,7 @@ class Once:
     def __init__(self, conversation: Conversation, number: int) -> None:
         agent = conversation.suite.agent
         self._hold, self._number, self._field = conversation.hold, number, f"acted:{number}"
-        self._repeatable = agent.has_world
+        self._repeatable = agent.has_world or agent.idempotent
 
     def refuse_a_repeat(self) -> None:
         if why := self._hold.found.get(self._field):

@@ -130,6 +130,6 @@ class OwnAgent:
     async def _send(self, turn: Json, scope: Scope) -> bytes:
         agent = self._agent
         if agent.url:
-            return await post_turn(agent.url, {}, serialise(turn), scope)
+            return await post_turn(agent.url, agent.headers, serialise(turn), scope)
         printed = await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
         return printed.rstrip().rpartition(b"\n")[2]

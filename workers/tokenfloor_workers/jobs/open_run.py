@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tokenfloor.core.errors import InputError
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.submit import check_models
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.headers import check_headers
 from tokenfloor.spec.secrets import without_secrets
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
@@ -42,12 +41,9 @@ class OpenRun:
             if self._host:
                 return
             suite, runs_code = self.manifest.suite, self.manifest.runs_code
-            if runs_code and not config.allow_code and await self.store.queue() == STANDING_QUEUE:
-                raise InputError(
-                    "The suite has a `python`, a `command` or a `url`, which a standing worker plays only when its "
-                    f"own config, {config.path}, says `allow_code: true`."
-                )
             await asyncio.to_thread(check_models, self.manifest, config)
+            for agent in (arm.agent for arm in suite.played()):
+                check_headers(agent.headers, config)
             overrides = without_secrets(config)
             if runs_code:
                 overrides |= towards(await self.gateway.start(), cassettes=suite.cassettes is not None)
