@@ -62,6 +62,8 @@ async def test_a_tier_pays_only_for_what_it_keeps_as_planned(sandbox, redis_url,
     assert {key for key in ALL if any(catalogue()[key].definition.question[:25] in text for text in asked)} == kept
     billed = [row for row in archive.ledger() if row.role == "judge"]
     assert len(billed) == len(asked) == archive.manifest.plan.roles["judge"].calls == calls
+    assert {row.evaluator for row in billed} == kept
+    assert not any(row.evaluator for row in archive.ledger() if row.role == "agent")
     assert_books_agree(archive, provider)
 
     report = build_report(read_results(archive), lambda _: None)

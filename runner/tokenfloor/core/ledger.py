@@ -11,6 +11,8 @@ from tokenfloor.core.usage import Role, Usage
 # unconfirmed: sent and never answered, so the provider may or may not have billed it.
 AttemptStatus = Literal["ok", "refused", "error", "unconfirmed"]
 
+_EVALUATOR_STEP = "evaluator:"
+
 
 class LedgerRow(Record):
     attempt: str
@@ -18,6 +20,7 @@ class LedgerRow(Record):
     conversation: str
     turn: int
     role: Role | Literal["tool"]
+    evaluator: str = ""  # its key, where the judge's call was an evaluator's question
     model: str  # its name in the config, or the tool's
     key: str
     status: AttemptStatus
@@ -30,3 +33,12 @@ class LedgerRow(Record):
     waited_seconds: float = 0  # for the bucket
     http_status: int | None = None
     detail: str = ""
+
+
+def evaluator_step(question: str) -> str:
+    """The journal's name for an evaluator's question, which is `key` or `key:turn`."""
+    return _EVALUATOR_STEP + question
+
+
+def evaluator_of(step: str) -> str:
+    return step.split(":")[1] if step.startswith(_EVALUATOR_STEP) else ""

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from secrets import token_hex
 
 from tokenfloor.allowance.route import Route
-from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.money import Price
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.errand import Purpose
@@ -31,6 +31,7 @@ class Payer:
             conversation=self.conversation,
             turn=purpose.turn,
             role=purpose.role,
+            evaluator=evaluator_of(purpose.step),
             model=route.model_name,
             key=route.key_name,
             status="unconfirmed",

@@ -4,6 +4,7 @@ from typing import Any
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.evaluations import Evaluations
+from tokenfloor.core.ledger import evaluator_step
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.telemetry import Telemetry
@@ -26,7 +27,7 @@ class Evaluating:
         subject = Subject(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
         subject = subject.with_telemetry(await self._telemetry())
         found = await evaluate(self._selection, subject, self._ask, self._call_python, self._known)
-        if unread := [_step(key) for key, result in found.results.items() if result.status == "unscored"]:
+        if unread := [evaluator_step(key) for key, result in found.results.items() if result.status == "unscored"]:
             await conversation.hold.checkpoint({}, unread)  # so that `resume` asks again
         return found
 
@@ -44,7 +45,7 @@ class Evaluating:
         self._calls_left = max(0, self._calls_left - 1)
         left = self._calls_left / (self._calls_left + 1)  # under one turn: a dialogue has its evaluators still to come
         turn = int(name.partition(":")[2] or len(conversation.turns))
-        purpose = Purpose("judge", turn, _step(name), lambda: conversation.run.rank(left))
+        purpose = Purpose("judge", turn, evaluator_step(name), lambda: conversation.run.rank(left))
         return await conversation.call(model, prompt, purpose)
 
     async def _call_python(self, target: str, argument: Json) -> Any:
@@ -52,7 +53,3 @@ class Evaluating:
             return (await self._conversation.host.call(target, argument, self._conversation.scope()))["value"]
         except CodeFailed as error:
             raise CallFailed(f"{target} {error.summary}") from None
-
-
-def _step(question: str) -> str:
-    return f"evaluator:{question}"
