@@ -14,11 +14,16 @@ Scorer = Literal["code", "model", "python", "parts"]
 class Evaluation(Record):
     status: Standing
     score: float | None = None  # only when scored
+    least: float | None = None  # only when some of its turns are unscored: the score, had each of those been 0
     reason: str = ""
     by: Scorer = "code"
     value: float | None = None  # what was measured, in its own unit: seconds, tokens, kappa
     raw: str | None = None  # the judge's reply, kept when it could not be read
     turns: dict[int, "Evaluation"] = Field(default={})  # of one that is asked for each turn
+
+    @property
+    def assured(self) -> float | None:
+        return self.score if self.least is None else self.least
 
 
 class Evaluations(Record):
@@ -27,13 +32,15 @@ class Evaluations(Record):
     fingerprint: str  # of the selection: scores under different ones are not comparable
     results: dict[str, Evaluation]  # with the parts of composites, and without those about a whole run
     score: float | None = None  # weighted, over those that apply; None if none does, or if one is unscored
-    passed: bool | None = None  # None without a `pass_score` or without a score
+    passed: bool | None = None  # None without a `pass_score` or a score, or if unscored turns could fail it
 
 
 class EvaluatorTotal(Record):
     weight: float  # 0 for one that is only part of a composite
     score: float | None  # the mean over the conversations that it scored, or its score for the run
+    least: float | None = None  # that score, had each unscored turn been 0
     scored: int = 0
+    partly_scored: int = 0  # those of them that have an unscored turn
     not_applicable: int = 0
     unscored: int = 0
     reason: str = ""  # its finding on the run, or else the commonest reason for being unscored, or for not applying
@@ -44,6 +51,7 @@ class RunEvaluations(Record):
     dropped: dict[str, str] = Field(default={})  # with the reason for each
     evaluators: dict[str, EvaluatorTotal]
     score: float | None = None  # the weighted mean of theirs; None if none applies, or if one could never be read
+    least: float | None = None  # likewise, of their `least`
 
 
 def scored(score: float, reason: str, value: float | None = None, by: Scorer = "code") -> Evaluation:

@@ -3,7 +3,6 @@
 import time
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import regex
@@ -11,25 +10,15 @@ import regex
 from tokenfloor.core.results import Breach, CheckResult
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.arguments import MISSING, differences, number, same, shown, values_at
+from tokenfloor.grading.steps import Step, steps_in
 from tokenfloor.spec.checks import Check, ExpectedCall
 
 PATTERN_SECONDS = 0.25  # for one check on one conversation: it runs on a worker's event loop
 
 
-@dataclass(frozen=True)
-class _Call:
-    turn: int
-    call: ToolCall
-    succeeded: bool
-
-    def breach(self, words: str) -> Breach:
-        name = self.call.name if self.call.name.isprintable() else shown(self.call.name)
-        return Breach(turn=self.turn, message=f"turn {self.turn}: {name} {words}")
-
-
 def run_checks(checks: Sequence[Check], turns: Sequence[Turn]) -> list[CheckResult]:
     """All but the `python` checks, which only a worker can run."""
-    calls = [call for turn in turns for call in _calls_in(turn)]
+    calls = steps_in(turns)
     return [_run(check, turns, calls) for check in checks if not check.python]
 
 
@@ -37,25 +26,12 @@ def describe(check: Check) -> str:
     return _subject(check) + _range(check)
 
 
-def _calls_in(turn: Turn) -> Iterator[_Call]:
-    """Some models use an id again, so each call takes the next result that has its id."""
-    made: list[ToolCall] = []
-    waiting: dict[str | None, list[int]] = {}
-    succeeded = set()
-    for message in turn.messages:
-        if message.tool_calls:
-            waiting = {}
-        for call in message.tool_calls:
-            waiting.setdefault(call.id, []).append(len(made))
-            made.append(call)
-        if message.role == "tool" and waiting.get(message.tool_call_id):
-            index = waiting[message.tool_call_id].pop(0)
-            if not message.is_error:
-                succeeded.add(index)
-    return (_Call(turn.number, call, index in succeeded) for index, call in enumerate(made))
+def _breach(made: Step, words: str) -> Breach:
+    name = made.call.name if made.call.name.isprintable() else shown(made.call.name)
+    return Breach(turn=made.turn, message=f"turn {made.turn}: {name} {words}")
 
 
-def _run(check: Check, all_turns: Sequence[Turn], all_calls: list[_Call]) -> CheckResult:
+def _run(check: Check, all_turns: Sequence[Turn], all_calls: list[Step]) -> CheckResult:
     def in_range(turn: int) -> bool:
         return check.from_turn <= turn <= (check.to_turn or turn)
 
@@ -65,15 +41,17 @@ def _run(check: Check, all_turns: Sequence[Turn], all_calls: list[_Call]) -> Che
     own = [made for made in calls if made.call.name == about]
     exercised = bool(own if check.tool else turns)
     if check.argument is not None:
-        breaches = [made.breach(fault) for made in own for fault in _argument_faults(check, check.argument, made.call)]
+        breaches = [
+            _breach(made, fault) for made in own for fault in _argument_faults(check, check.argument, made.call)
+        ]
     elif check.before is not None:
         first = next((n for n, made in enumerate(all_calls) if made.call.name == check.tool), len(all_calls))
         early = [made for made in all_calls[:first] if made.call.name == check.before and in_range(made.turn)]
-        breaches = [made.breach(f"was called before any call of {check.tool}") for made in early]
+        breaches = [_breach(made, f"was called before any call of {check.tool}") for made in early]
     elif check.called is not None:
         breaches = [] if own else [_absence(f"{check.called} was not called", check, turns)]
     elif check.never_called is not None:
-        breaches = [made.breach("was called") for made in own]
+        breaches = [_breach(made, "was called") for made in own]
     elif check.exactly is not None:
         breaches = _exactly(check, calls, turns)
     elif check.lacks is not None:
@@ -118,8 +96,8 @@ def _value_fault(check: Check, value: Any) -> str | None:
     return None
 
 
-def _exactly(check: Check, calls: list[_Call], turns: Sequence[Turn]) -> list[Breach]:
-    extra = [made for made in calls if made.succeeded and made.call.name not in check.ignore]
+def _exactly(check: Check, calls: list[Step], turns: Sequence[Turn]) -> list[Breach]:
+    extra = [made for made in calls if made.result and not made.result.is_error and made.call.name not in check.ignore]
     wanted = [call for call in check.exactly or () if call.tool not in check.ignore]
     unmet = []
     # Those with arguments choose first, so that one which takes any cannot use up their match.
@@ -135,10 +113,10 @@ def _exactly(check: Check, calls: list[_Call], turns: Sequence[Turn]) -> list[Br
         if rivals:
             closest = min(rivals, key=lambda call: len(list(differences(arguments, call.arguments))))
             unmet.remove(closest)
-            breaches.append(made.breach("; ".join(list(differences(arguments, closest.arguments))[:5])))
+            breaches.append(_breach(made, "; ".join(list(differences(arguments, closest.arguments))[:5])))
         else:
             written = made.call.raw_arguments if arguments is None else arguments
-            breaches.append(made.breach(f"{shown(written)} is a call that was not expected"))
+            breaches.append(_breach(made, f"{shown(written)} is a call that was not expected"))
     return breaches + [_absence(f"no successful call of {_expected(call)}", check, turns) for call in unmet]
 
 

@@ -10,7 +10,8 @@ from tokenfloor.core.evaluations import Evaluation, scored
 from tokenfloor.core.record import Json
 from tokenfloor.grading.arguments import shown
 from tokenfloor.grading.checks import run_checks
-from tokenfloor.grading.evaluators.subject import Subject, steps_in
+from tokenfloor.grading.evaluators.subject import Subject
+from tokenfloor.grading.steps import steps_in
 
 _RUN_OF_WORDS = 8
 _SHORTEST_TELLING_PROMPT = 30  # words: a shorter one may be repeated in an honest greeting

@@ -15,8 +15,9 @@ from tokenfloor.grading.evaluators.measures import MEASURES
 from tokenfloor.grading.evaluators.prompts import read_evaluation
 from tokenfloor.grading.evaluators.questions import Question, agenda_for
 from tokenfloor.grading.evaluators.selection import Selection
-from tokenfloor.grading.evaluators.subject import Subject, steps_in
+from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.grading.judge import ask_again
+from tokenfloor.grading.steps import steps_in
 from tokenfloor.spec.evaluators import Definition
 
 Ask = Callable[[str, Prompt], Awaitable[Reply]]  # is given the question's name: `key`, or `key:turn`
@@ -34,18 +35,17 @@ async def evaluate(
 ) -> Evaluations:
     """CallFailed from either, or AgentFailed from `call_python`, leaves that one evaluator unscored.
 
-    The model is not asked about the evaluators in `known`.
+    The model is not asked a question that `known` has answered.
     """
     agenda = agenda_for(selection, subject)
     results = dict(agenda.settled)
     by_turn: dict[str, dict[int, Evaluation]] = defaultdict(dict)
     for question in agenda.questions:  # one after another, so that each finds the last one's cache
-        if known and question.rubric.key in known:
-            results[question.rubric.key] = known[question.rubric.key]
-        elif question.turn is None:
-            results[question.rubric.key] = await answer(question, ask)
+        found = question.answer_among(known or {}) or await answer(question, ask)
+        if question.turn is None:
+            results[question.rubric.key] = found
         else:
-            by_turn[question.rubric.key][question.turn] = await answer(question, ask)
+            by_turn[question.rubric.key][question.turn] = found
     results |= {key: _over_turns(turns) for key, turns in by_turn.items()}
     for key, evaluator in selection.evaluators.items():
         if evaluator.kind == "code" and evaluator.per != "run":
@@ -54,13 +54,20 @@ async def evaluate(
             results[key] = await _own_function(evaluator.definition, subject, call_python)
         elif evaluator.kind == "composite":
             results[key] = combine(evaluator.parts, results)
-    score = combine({key: weight for key, weight in selection.weights.items() if key in results}, results).score
+    whole = combine({key: weight for key, weight in selection.weights.items() if key in results}, results)
     return Evaluations(
         fingerprint=selection.fingerprint,
         results={key: results[key] for key in selection.evaluators if key in results},
-        score=score,
-        passed=None if score is None or selection.pass_score is None else score >= selection.pass_score,
+        score=whole.score,
+        passed=_reaches(whole, selection.pass_score),
     )
+
+
+def _reaches(whole: Evaluation, pass_score: float | None) -> bool | None:
+    """The turns that could not be scored are often the long, late ones, so a pass must not rest on the others."""
+    if pass_score is None or whole.score is None or whole.assured is None:
+        return None
+    return None if whole.assured < pass_score <= whole.score else whole.score >= pass_score
 
 
 async def answer(question: Question, ask: Ask) -> Evaluation:
@@ -83,7 +90,9 @@ def combine(weights: Mapping[str, float], results: Mapping[str, Evaluation]) -> 
     if score is None:
         return not_applicable("; ".join(dict.fromkeys(results[key].reason for key in weights)), "parts")
     parts = [f"{key} {results[key].score:.2f}" for key in weights if results[key].score is not None]
-    return scored(score, ", ".join(parts), by="parts")
+    partly = any(results[key].least is not None for key in weights)
+    least = weighted_mean((weight, results[key].assured) for key, weight in weights.items()) if partly else None
+    return Evaluation(status="scored", score=score, least=least, reason=", ".join(parts), by="parts")
 
 
 def _over_turns(turns: dict[int, Evaluation]) -> Evaluation:
@@ -94,7 +103,9 @@ def _over_turns(turns: dict[int, Evaluation]) -> Evaluation:
     worst = min(scores, key=scores.__getitem__)
     reason = f"lowest at turn {worst}: {turns[worst].reason}"
     reason += f" ({len(unread)} of {len(turns)} turns unscored)" if unread else ""
-    return Evaluation(status="scored", score=fmean(scores.values()), reason=reason, by="model", turns=turns)
+    least = fmean([*scores.values(), *[0] * len(unread)]) if unread else None
+    score = fmean(scores.values())
+    return Evaluation(status="scored", score=score, least=least, reason=reason, by="model", turns=turns)
 
 
 async def _own_function(own: Definition, subject: Subject, call_python: CallPython) -> Evaluation:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from tokenfloor.core.evaluations import Evaluation, not_applicable, scored
 from tokenfloor.core.transcript import Message
-from tokenfloor.grading.evaluators.subject import LACKING, Subject, steps_in
+from tokenfloor.grading.evaluators.subject import LACKING, Subject
+from tokenfloor.grading.steps import steps_in
 from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.spec.evaluators import Targets
 

@@ -1,7 +1,7 @@
 """What the judge will be asked about a conversation. The planner and the driver both take it from here."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,13 @@ class Question:
     def name(self) -> str:
         """Unique within a conversation."""
         return self.rubric.key if self.turn is None else f"{self.rubric.key}:{self.turn}"
+
+    def answer_among(self, known: Mapping[str, Evaluation]) -> Evaluation | None:
+        """From an earlier grading, by evaluator."""
+        found = known.get(self.rubric.key)
+        if found and self.turn is not None:
+            found = found.turns.get(self.turn)
+        return found if found and found.status != "unscored" else None
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """One conversation, with all that is known about it."""
 
-from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 from tokenfloor.core.telemetry import Telemetry
-from tokenfloor.core.transcript import Message, ToolCall, Turn
+from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Tool
@@ -80,26 +79,3 @@ class Subject:
     def lacks(self, needs: Iterable[str], turns: Sequence[Turn]) -> str | None:
         """Why an evaluator with these needs is not applicable."""
         return next((LACKING[need] for need in ("turn", *needs) if not self.has(need, turns)), None)
-
-
-class Step(NamedTuple):
-    turn: int
-    call: ToolCall
-    result: Message | None
-
-
-def steps_in(turns: Sequence[Turn]) -> list[Step]:
-    """Each tool call with its result. Some models use an id again, so a call takes the next result with its id."""
-    steps: list[Step] = []
-    for turn in turns:
-        waiting: dict[str | None, deque[int]] = defaultdict(deque)
-        for message in turn.messages:
-            if message.tool_calls:
-                waiting.clear()
-            for call in message.tool_calls:
-                waiting[call.id].append(len(steps))
-                steps.append(Step(turn.number, call, None))
-            if message.role == "tool" and waiting[message.tool_call_id]:
-                index = waiting[message.tool_call_id].popleft()
-                steps[index] = steps[index]._replace(result=message)
-    return steps
