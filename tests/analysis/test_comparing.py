@@ -91,6 +91,11 @@ def test_an_incomplete_candidate_never_passes(candidate, run):
     assert compared(graded(*"PPPP"), candidate, **run).gate.exit_status == 3
 
 
+def test_a_candidate_whose_scores_were_lost_never_passes():
+    found = compared(graded(*"PPPP", scores=(5, 5)), graded(*"PPPP", scores=(5, None)))
+    assert found.gate.exit_status == 3 and "unscored" in found.gate.reasons[0]
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [

@@ -102,6 +102,14 @@ async def test_turns_are_averaged_over_those_that_were_scored():
     assert found.score == 0.625 and "turn 1" in found.reason and "1 of 4 turns unscored" in found.reason
 
 
+@pytest.mark.parametrize(("pass_score", "passed"), [(0.5, True), (0.6, None), (0.8, False)])
+async def test_a_pass_never_rests_on_turns_that_are_unscored(pass_score, passed):
+    """Two turns score 0.75, so the three come to 0.5 at worst."""
+    judge = ScriptedJudge({"fluency:1": 4, "fluency:2": 4, "fluency:3": CallFailed("too long")})
+    found = await run(only("fluency", pass_score=pass_score), subject(*[turn()] * 3), judge)
+    assert (found.score, found.results["fluency"].least, found.passed) == (0.75, 0.5, passed)
+
+
 async def test_a_stopped_run_is_not_taken_for_a_missing_score():
     with pytest.raises(Halted):
         await run(only("fluency"), subject(turn()), ScriptedJudge({"fluency:1": Halted()}))

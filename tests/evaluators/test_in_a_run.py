@@ -132,6 +132,18 @@ async def test_resume_asks_again_only_what_was_unscored_and_telemetry_spans_both
     assert outcome.evaluations.results["token_usage"].value == agent.input_tokens + agent.output_tokens
 
 
+async def test_resume_asks_again_only_the_turn_that_was_unscored(sandbox, redis_url):
+    provider = sandbox(respond=lambda body: "Hm." if "Score turn 2" in json.dumps(body) else answer(5))
+    chosen = {"include": ["fluency"], "model": "judge", "pass_score": 0.9}
+    archive = await play(redis_url, config_for(provider), suite_of(1, 2, evaluators=chosen))
+    assert [o.problems for o in archive.outcomes()] == [("fluency left turns unscored, which could fail it",)]
+    assert "Some turns are unscored: fluency (in 1 conversation)" in in_terminal(archive)
+    provider.respond = scoring(answer(5))
+    archive = await play(redis_url, config_for(provider))
+    assert archive.summary.conversations.passed == 1
+    assert [row.turn for row in archive.ledger() if row.evaluator] == [1, 2, 2, 2]
+
+
 async def test_the_users_functions_run_in_the_host(sandbox, redis_url, tmp_path):
     code = "def half(c):\n    return len(c.turns) / 4\ndef broken(c):\n    raise KeyError('x')\n"
     (tmp_path / "mine.py").write_text(code)
@@ -155,6 +167,8 @@ async def test_scores_gate_and_compare_but_never_across_sets(sandbox, redis_url)
     assert (fell.evaluators["fluency"].difference, fell.gate.result) == (-1, "failed")
     assert (apart.evaluators, apart.evaluators_score, "evaluators" in apart.gate.checked) == ({}, None, False)
     assert "their scores are not compared" in "".join(apart.caveats)
+    unread = side_of(read_results(await run("d", 0, "fluency")))
+    assert compare(a, unread, Tolerance()).gate.result == "undecided"
 
 
 async def test_the_screen_settles_high_scores_and_a_sample_measures_it(sandbox, redis_url):

@@ -8,9 +8,10 @@ from statistics import fmean
 
 import numpy as np
 
-from tokenfloor.analysis.agreement_sample import JudgedTurn
+from tokenfloor.analysis.agreement_sample import JudgedTurn, turn_ids
 from tokenfloor.analysis.intervals import TAIL, Estimate, Values
 from tokenfloor.core.record import Record
+from tokenfloor.core.transcript import Turn
 
 Pair = tuple[str, int, int]  # a scenario, and two scores for one of its turns
 
@@ -53,6 +54,12 @@ class Calibration(Record):
     raters: dict[str, Agreement]  # the judge against each rater
     by_judge_score: dict[int, AtScore]
     disputes: tuple[Dispute, ...]  # the widest first
+    ratings: dict[str, tuple[int, ...]]  # by a turn's id, so that another judge can be held to them
+
+    def ratings_of(self, rubric: str, conversation: str, turns: Sequence[Turn]) -> dict[int, tuple[int, ...]]:
+        """By turn. There are none if people saw other words, or another rubric."""
+        ids = turn_ids(rubric, conversation, turns)
+        return {number: self.ratings[name] for number, name in ids.items() if name in self.ratings}
 
 
 def calibrate(
@@ -79,6 +86,7 @@ def calibrate(
         raters={rater: agreement(by_rater[rater]) for rater in sorted(by_rater)},
         by_judge_score={s: AtScore(turns=len(by_score[s]), raters_mean=fmean(by_score[s])) for s in sorted(by_score)},
         disputes=_disputes(rated),
+        ratings={turn.id: tuple(scores.values()) for turn, scores in rated},
     )
 
 

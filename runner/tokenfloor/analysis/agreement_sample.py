@@ -10,8 +10,10 @@ from random import Random
 from tokenfloor.analysis.data import RunData
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
+from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.ratings import turn_id
+from tokenfloor.store.manifest import Manifest
 
 
 class Instrument(Record):
@@ -33,10 +35,10 @@ class JudgedTurn:
     reason: str
 
 
-def instrument_of(run: RunData, arm: str | None) -> Instrument | None:
-    if (judge := run.manifest.suite.arm(arm).judge) is None:
+def instrument_of(manifest: Manifest, arm: str | None) -> Instrument | None:
+    if (judge := manifest.suite.arm(arm).judge) is None:
         return None
-    frozen = run.manifest.models.get(judge.model)
+    frozen = manifest.models.get(judge.model)
     name = frozen.name if frozen else judge.model
     return Instrument(model=name, rubric=judge.rubric, temperature=judge.temperature, params=judge.params)
 
@@ -45,7 +47,7 @@ def judged_turns(run: RunData, arm: str | None = None) -> tuple[Instrument, list
     """Of one arm, or of all that have a judge, if it is the same one."""
     if arm is not None and arm not in run.arms:
         raise InputError(f"This run has no arm {arm!r}{suggestion(arm, run.manifest.suite.arms)}")
-    judges = {name: found for name in ([arm] if arm else run.arms) if (found := instrument_of(run, name))}
+    judges = {name: found for name in ([arm] if arm else run.arms) if (found := instrument_of(run.manifest, name))}
     if not judges:
         raise InputError("This run had no judge, so there is nothing to calibrate.")
     instrument, *others = judges.values()
@@ -71,18 +73,21 @@ def _dealt(piles: Sequence[Sequence[JudgedTurn]]) -> list[JudgedTurn]:
     return [turn for one_of_each in zip_longest(*piles) for turn in one_of_each if turn]
 
 
-def _scored(run: RunData, arms: Sequence[str | None], rubric: str) -> Iterator[JudgedTurn]:
+def turn_ids(rubric: str, conversation: str, turns: Sequence[Turn]) -> dict[int, str]:
     """An id stands for what the rater saw, so a sheet fits no run in which the words or the rubric differ."""
+    seen, ids = hashlib.sha256(f"{rubric}\0{conversation}".encode()), {}
+    for turn in turns:
+        calls = [(call.name, call.arguments) for call in turn.tool_calls]
+        seen.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
+        ids[turn.number] = turn_id(seen.digest())
+    return ids
+
+
+def _scored(run: RunData, arms: Sequence[str | None], rubric: str) -> Iterator[JudgedTurn]:
     outcomes = {outcome.conversation: outcome for outcome in run.outcomes if outcome.arm in arms}
     for transcript in run.transcripts():
-        if outcome := outcomes.get(transcript.conversation):
-            scores = {score.turn: score for score in outcome.scores}
-            seen = hashlib.sha256(f"{rubric}\0{outcome.conversation}".encode())
-            for turn in transcript.turns:
-                calls = [(call.name, call.arguments) for call in turn.tool_calls]
-                seen.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
-                if (given := scores.get(turn.number)) and given.score is not None and given.by == "judge":
-                    name = turn_id(seen.digest())
-                    yield JudgedTurn(
-                        name, outcome.conversation, outcome.scenario, turn.number, given.score, given.reason
-                    )
+        if outcome := outcomes.get(name := transcript.conversation):
+            ids = turn_ids(rubric, name, transcript.turns)
+            for given in outcome.scores:
+                if given.turn in ids and given.score is not None and given.by == "judge":
+                    yield JudgedTurn(ids[given.turn], name, outcome.scenario, given.turn, given.score, given.reason)

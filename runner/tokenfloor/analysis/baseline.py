@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
+from tokenfloor.analysis.data import mean_score, passed
 from tokenfloor.analysis.intervals import TAIL
 from tokenfloor.analysis.pairs import Measures, Ratio
 from tokenfloor.analysis.sides import Side
 from tokenfloor.core.record import Record
+from tokenfloor.core.results import Outcome
 
 # Of a 5% chance to fail on noise, pass rate takes half, so that the gate agrees with the verdict.
 # Score, cost and latency share the rest, and with evaluators, the two scores halve their part.
@@ -60,7 +63,7 @@ def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, toleranc
     if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, UNFELT_SECONDS):
         regressions.append(f"the agent's latency rose {rise}")
 
-    gaps = list(_gaps(a, b, len(found.pass_rate.scenarios)))
+    gaps = [*_gaps(a, b, found), *_lost_scores(a, b, found)]
     result = "failed" if regressions else "undecided" if gaps else "passed"
     return BaselineGate(result=result, reasons=(*regressions, *gaps), checked=checked)
 
@@ -71,7 +74,7 @@ def _rise(change: Ratio | None, share: float, least: float = 0) -> str | None:
     return "from nothing" if change.ratio is None else f"by {change.ratio - 1:.0%}"
 
 
-def _gaps(a: Side, b: Side, pairs: int) -> Iterator[str]:
+def _gaps(a: Side, b: Side, found: Measures) -> Iterator[str]:
     """What is missing may be the regression itself."""
     gate, total = b.suite.gate, len(b.outcomes)
     errored = sum(outcome.status == "errored" for outcome in b.outcomes)
@@ -79,5 +82,22 @@ def _gaps(a: Side, b: Side, pairs: int) -> Iterator[str]:
         yield f"the candidate is {b.run.summary.state}"
     if errored and (errored / total > (gate.max_errored if gate else 0) or 2 * errored >= total):
         yield f"{errored:,} of the candidate's {total:,} conversations errored"
+    pairs = len((found.pass_rate if a.means(passed) else found.evaluated).scenarios)  # an import may have no grades
     if 2 * pairs <= len(a.run.scenarios):
         yield f"only {pairs:,} of the baseline's {len(a.run.scenarios):,} scenarios are graded on both sides"
+
+
+def _lost_scores(a: Side, b: Side, found: Measures) -> Iterator[str]:
+    """A judge that cannot be read must not let by what its scores would have stopped."""
+
+    def unscored_turns(outcome: Outcome) -> float | None:
+        return fmean(score.score is None for score in outcome.scores) if outcome.scores else None
+
+    def unscored_evaluators(outcome: Outcome) -> float | None:
+        results = outcome.evaluations.results.values() if outcome.evaluations else ()
+        return any(result.status == "unscored" for result in results) if results else None
+
+    if a.means(mean_score) and (lost := b.means(unscored_turns)) and fmean(lost.values()) >= 0.5:
+        yield "the judge left half or more of the candidate's turns unscored"
+    if found.evaluators and (lost := b.means(unscored_evaluators)) and fmean(lost.values()) >= 0.5:
+        yield "an evaluator is unscored in half or more of the candidate's conversations"

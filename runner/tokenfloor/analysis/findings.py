@@ -1,7 +1,7 @@
 """Everything that a report says about one run."""
 
 from tokenfloor.analysis.data import RunData, mean_score, scenario_means
-from tokenfloor.analysis.graders import Screening, evaluator_scores, screening
+from tokenfloor.analysis.graders import EvaluatorSpend, Screening, evaluator_scores, evaluator_spend, screening
 from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate
 from tokenfloor.analysis.latency import Latency, latency
 from tokenfloor.analysis.noise import NoiseFloor, Resolution, noise_floor, resolution
@@ -36,9 +36,11 @@ class Findings(Record):
     pass_rate: Rate
     pass_k: dict[int, Estimate]
     tags: dict[str, Rate]
+    evaluators: dict[str, Estimate]
     latency: Latency | None
     arms: tuple[ArmFindings, ...]  # at least one
     set_apart: SetApart | None
+    evaluator_spend: dict[str, EvaluatorSpend]  # of those that called a model
 
 
 def analyse(run: RunData) -> Findings:
@@ -48,9 +50,11 @@ def analyse(run: RunData) -> Findings:
         pass_rate=pass_rate(run.outcomes),
         pass_k=pass_k(run.outcomes),
         tags=rates_by_tag(run.outcomes),
+        evaluators=evaluator_scores(run, run.outcomes),
         latency=latency(run.outcomes, run.spend),
         arms=tuple(_of_arm(run, arm) for arm in run.arms),
         set_apart=SetApart(conversations=strayed, pass_rate_without=pass_rate(kept)) if strayed else None,
+        evaluator_spend=evaluator_spend(run),
     )
 
 

@@ -1,11 +1,14 @@
-"""What the evaluators found, with intervals, and how far a screening model stood from the judge."""
+"""What the evaluators found and cost, and how far a screening model stood from the judge."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 
 from tokenfloor.analysis.data import RunData, scenario_means
 from tokenfloor.analysis.intervals import Estimate, estimate
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.core.summary import Dollars
 from tokenfloor.grading.screening import escalates
 from tokenfloor.spec.speakers import Screen
 
@@ -18,6 +21,23 @@ class Screening(Record):
     sampled: int  # and scored by both
     differ: Estimate | None  # the part of those whose two scores are not the same
     missed: Estimate | None  # of those that the screen would have settled, the part that the judge scored low
+
+
+class EvaluatorSpend(Record):
+    calls: int
+    cost_usd: Dollars | None
+
+
+def evaluator_spend(run: RunData) -> dict[str, EvaluatorSpend]:
+    """A composite's calls are its parts'."""
+    costs = defaultdict(list)
+    for row in run.ledger() if run.manifest.evaluators else ():
+        if row.evaluator and row.status == "ok":
+            costs[row.evaluator].append(row.cost_usd)
+    return {
+        key: EvaluatorSpend(calls=len(each), cost_usd=None if None in each else sum(filter(None, each), Decimal(0)))
+        for key, each in costs.items()
+    }
 
 
 def evaluator_score(outcome: Outcome, key: str | None = None) -> float | None:

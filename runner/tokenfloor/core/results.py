@@ -2,6 +2,8 @@
 
 from typing import Literal, get_args
 
+from pydantic import Field
+
 from tokenfloor.core.evaluations import Evaluations
 from tokenfloor.core.record import Record
 from tokenfloor.core.telemetry import Telemetry
@@ -45,6 +47,7 @@ class Earlier(Record):
 
     telemetry: Telemetry = Telemetry()
     known_grade: bool | None = None  # the one that it was imported with
+    ratings: dict[int, tuple[int, ...]] = Field(default={})  # people's scores by turn, under the judge's rubric
     scores: tuple[TurnScore, ...] = ()  # this and the verdict are the judge's, where it has been asked again
     verdict: Verdict | None = None
 

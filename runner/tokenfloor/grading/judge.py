@@ -142,20 +142,20 @@ def answer_in(reply: Reply) -> Json:
     return {} if _is_hollow(answer) else answer
 
 
-def _words(text: str) -> str:
+def bare_words(text: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+", text.casefold()))
 
 
 # The rubric and the standard for a pass are left out: a sound reason may well quote them.
 _QUESTIONS = (_ON_A_TURN.format(number=1), *(_ON_THE_WHOLE.format(scored=part) for part in (_LAST_TURN, _ALL_TURNS)))
-_NOT_REASONS = [f" {_words(text)} " for text in (_TASK, _FORM, _AGAIN, *_QUESTIONS, *_FILLER)]
+_NOT_REASONS = [f" {bare_words(text)} " for text in (_TASK, _FORM, _AGAIN, *_QUESTIONS, *_FILLER)]
 
 
 def _is_hollow(answer: Json) -> bool:
     """Whether it gives a reason in which no clause is its own. Such a judge has filled in a form, and not graded."""
     if not isinstance(reason := answer.get("reason"), str):
         return False
-    clauses = filter(None, map(_words, re.split(r"[.,;:!?\n]", reason)))
+    clauses = filter(None, map(bare_words, re.split(r"[.,;:!?\n]", reason)))
     return all(any(f" {clause} " in text for text in _NOT_REASONS) for clause in clauses)
 
 

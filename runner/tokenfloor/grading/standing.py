@@ -35,6 +35,8 @@ def held_to_pass_score(standing: Standing, selection: Selection, found: Evaluati
         return standing
     if found.passed:
         return "passed", []
-    if unread := [f"no score from {key}: {r.reason}" for key, r in weighed.items() if r.status == "unscored"]:
+    unread = [f"no score from {key}: {r.reason}" for key, r in weighed.items() if r.status == "unscored"]
+    unread += [f"{key} left turns unscored, which could fail it" for key, r in weighed.items() if r.least is not None]
+    if unread:
         return "errored", unread
     return standing if status == "passed" else ("errored", ["nothing graded it: none of the evaluators applies"])

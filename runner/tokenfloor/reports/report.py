@@ -31,7 +31,7 @@ def build_report(run: RunData, recall: Recall) -> Report:
 
 
 def judge_standings(run: RunData, recall: Recall) -> tuple[JudgeStanding, ...]:
-    instruments = {arm: instrument_of(run, arm) for arm in run.arms}
+    instruments = {arm: instrument_of(run.manifest, arm) for arm in run.arms}
     standings = {}
     for instrument in filter(None, instruments.values()):
         arms = tuple(arm or "" for arm, other in instruments.items() if other == instrument)

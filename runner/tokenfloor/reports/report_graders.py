@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from tokenfloor.analysis import ArmFindings
+from tokenfloor.analysis import Findings
 from tokenfloor.core.evaluations import RunEvaluations
 from tokenfloor.reports.report import Report
 from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, figure_with_interval, share_with_interval
 from tokenfloor.reports.summary import by_reason, dropped_words, score_words
-from tokenfloor.reports.wording import counted
+from tokenfloor.reports.wording import counted, dollars
 
-_HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored")
+_HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored", "calls", "cost")
 
 
 def evaluators_section(report: Report) -> Section:
     if (found := report.run.summary.evaluations) is None:
         return Section("evaluators", "Evaluators")
     arms = report.findings.arms
-    grids = [Grid(_HEADINGS, list(_rows(found, arms[0] if len(arms) == 1 else None)))]
+    grids = [Grid(_HEADINGS, list(_rows(found, report.findings)))]
     for arm in arms if len(arms) > 1 else ():
         rows = [Row((Theirs(key), figure_with_interval(score)), score) for key, score in arm.evaluators.items()]
         grids.append(Grid(("evaluator", "score (95%)"), rows, Theirs(f"arm {arm.arm}")))
@@ -26,17 +26,22 @@ def evaluators_section(report: Report) -> Section:
     notes += [Note("Never applied: ", Theirs(words)) for words in by_reason(idle)]
     unread = {key: total.reason for key, total in totals if total.unscored}
     notes += [Note("Unscored: ", Theirs(words), warns=True) for words in by_reason(unread)]
+    partly = {key: f"in {counted(total.partly_scored, 'conversation')}" for key, total in totals if total.partly_scored}
+    if partly:
+        notes.append(Note("Some turns are unscored: ", Theirs("; ".join(by_reason(partly))), warns=True))
     if found.dropped:
         notes.append(Note(Theirs(dropped_words(found)), warns=True))
     return Section("evaluators", "Evaluators", grids, notes)
 
 
-def _rows(found: RunEvaluations, arm: ArmFindings | None) -> Iterator[Row]:
+def _rows(found: RunEvaluations, findings: Findings) -> Iterator[Row]:
     for key, total in sorted(found.evaluators.items(), key=lambda each: -each[1].weight):
-        interval = arm.evaluators.get(key) if arm else None
+        interval = findings.evaluators.get(key)
         score = figure_with_interval(interval) if interval or total.score is None else f"{total.score:.2f}"
         counts = (f"{count:,}" for count in (total.scored, total.not_applicable, total.unscored))
-        yield Row((Theirs(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts), interval)
+        spend = findings.evaluator_spend.get(key)
+        paid = (f"{spend.calls:,}", dollars(spend.cost_usd)) if spend else ("-", "-")
+        yield Row((Theirs(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts, *paid), interval)
 
 
 def screening_section(report: Report) -> Section:

@@ -1,5 +1,6 @@
 """The evaluators, once a conversation has been played and judged. Their calls are the judge's on the bill."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tokenfloor.core.errors import CallFailed
@@ -27,7 +28,7 @@ class Evaluating:
         subject = Subject(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
         subject = subject.with_telemetry(await self._telemetry())
         found = await evaluate(self._selection, subject, self._ask, self._call_python, self._known)
-        if unread := [evaluator_step(key) for key, result in found.results.items() if result.status == "unscored"]:
+        if unread := [evaluator_step(name) for name in _unscored_questions(found)]:
             await conversation.hold.checkpoint({}, unread)  # so that `resume` asks again
         return found
 
@@ -53,3 +54,9 @@ class Evaluating:
             return (await self._conversation.host.call(target, argument, self._conversation.scope()))["value"]
         except CodeFailed as error:
             raise CallFailed(f"{target} {error.summary}") from None
+
+
+def _unscored_questions(found: Evaluations) -> Iterator[str]:
+    for key, result in found.results.items():
+        asked = {f"{key}:{turn}": each for turn, each in result.turns.items()} or {key: result}
+        yield from (name for name, each in asked.items() if each.status == "unscored")

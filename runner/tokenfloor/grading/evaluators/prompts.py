@@ -4,7 +4,6 @@ Every rubric has the same system text and schema, and comes after the transcript
 """
 
 import json
-import re
 from collections.abc import Sequence
 
 from tokenfloor.core.evaluations import Evaluation, not_applicable, scored, unscored
@@ -13,7 +12,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import Subject
-from tokenfloor.grading.judge import EVIDENCE, SCORES, answer_in, element, read_score
+from tokenfloor.grading.judge import EVIDENCE, SCORES, answer_in, bare_words, element, read_score
 from tokenfloor.providers.documents import as_text
 from tokenfloor.spec.evaluators import Definition
 
@@ -38,8 +37,10 @@ A score that the rubric leaves out lies between its neighbours. If the question 
 
 Answer with one JSON object and nothing else:
 {{"reason": "two sentences at most", "applies": "yes" or "no", "score": a whole number from 1 to 5}}"""
+_ALWAYS = "none. It always applies."  # the schema lets a judge say otherwise, and it would be paid to answer again
 _ON_A_TURN = "Score turn {} alone. Any turn before it is background."
 _ON_THE_WHOLE = "Score the conversation as a whole."
+_NOT_REASONS = [f" {bare_words(text)} " for text in (_SYSTEM, _ON_A_TURN, _ON_THE_WHOLE)]
 
 
 def material_for(rubric: Definition, subject: Subject) -> str:
@@ -65,7 +66,7 @@ def rubric_prompt(
 ) -> Prompt:
     lines = [
         rubric.question or "",
-        *([f"Condition: {rubric.applies_when}"] if rubric.applies_when else []),
+        f"Condition: {rubric.applies_when or _ALWAYS}",
         *(f"{score}: {words}" for score, words in sorted(rubric.anchors.items(), reverse=True)),
         _ON_THE_WHOLE if turn is None else _ON_A_TURN.format(turn),
     ]
@@ -81,14 +82,10 @@ def rubric_prompt(
     )
 
 
-def _words(text: str) -> str:
-    return " " + " ".join(re.findall(r"[^\W\d_]+", text.casefold())) + " "
-
-
 def read_evaluation(reply: Reply, rubric: Definition) -> Evaluation:
     answer = answer_in(reply)
     reason = as_text(answer.get("reason"))
-    if reason and any(_words(reason) in _words(text) for text in (_SYSTEM, _ON_A_TURN, _ON_THE_WHOLE)):
+    if reason and any(f" {bare_words(reason)} " in text for text in _NOT_REASONS):
         return unscored(
             "the judge's reason only echoes its instructions: try a more capable judge", "model", reply.message.text
         )

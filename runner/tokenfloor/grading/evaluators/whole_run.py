@@ -33,6 +33,13 @@ class RunSubject:
         brought = [(outcome, outcome.earlier) for outcome in outcomes if outcome.earlier]
         return cls(
             outcomes,
+            ratings=[
+                (given.score, rating)
+                for o, then in brought
+                for given in o.scores
+                if given.score is not None and given.by == "judge"
+                for rating in then.ratings.get(given.turn, ())
+            ],
             labels={o.conversation: then.known_grade for o, then in brought if then.known_grade is not None},
             earlier=[o.model_copy(update={"scores": then.scores, "verdict": then.verdict}) for o, then in brought],
         )
@@ -47,26 +54,45 @@ def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
     ]
     totals = {}
     for key, evaluator in selection.evaluators.items():
-        whole = evaluator.per == "run"
-        found = [_OF_A_RUN[key](run)] if whole else [results[key] for _, results in graded]
-        scores = defaultdict(list)
-        for scenario, each in zip([""] if whole else (scenario for scenario, _ in graded), found, strict=True):
-            if each.score is not None:
-                scores[scenario].append(each.score)
-        unread = [each for each in found if each.status == "unscored"]
-        reasons = Counter(each.reason for each in unread or found if whole or each.score is None)
-        totals[key] = EvaluatorTotal(
-            weight=selection.weights.get(key, 0),
-            score=round(fmean(map(fmean, scores.values())), 12) if scores else None,
-            scored=sum(map(len, scores.values())),
-            not_applicable=sum(each.status == "not_applicable" for each in found),
-            unscored=len(unread),
-            reason=max(reasons, key=reasons.__getitem__, default=""),
-        )
+        weight = selection.weights.get(key, 0)
+        if evaluator.per == "run":
+            finding = _OF_A_RUN[key](run)
+            totals[key] = _total(weight, [("", finding)]).model_copy(update={"reason": finding.reason})
+        else:
+            totals[key] = _total(weight, [(scenario, results[key]) for scenario, results in graded])
     unknown = any(total.weight and total.unscored and not total.scored for total in totals.values())
-    score = None if unknown else weighted_mean((total.weight, total.score) for total in totals.values())
-    dropped = {each.key: each.reason for each in selection.dropped}
-    return RunEvaluations(fingerprint=selection.fingerprint, dropped=dropped, evaluators=totals, score=score)
+    known = () if unknown else totals.values()
+    return RunEvaluations(
+        fingerprint=selection.fingerprint,
+        dropped={each.key: each.reason for each in selection.dropped},
+        evaluators=totals,
+        score=weighted_mean((total.weight, total.score) for total in known),
+        least=weighted_mean((total.weight, total.least) for total in known),
+    )
+
+
+def _total(weight: float, by_scenario: Sequence[tuple[str, Evaluation]]) -> EvaluatorTotal:
+    def mean(of: Callable[[Evaluation], float | None]) -> float | None:
+        scores = defaultdict(list)
+        for scenario, each in by_scenario:
+            if (score := of(each)) is not None:
+                scores[scenario].append(score)
+        return weighted_mean((1, fmean(each)) for each in scores.values())
+
+    found = [each for _, each in by_scenario]
+    counts = Counter(each.status for each in found)
+    to_explain = "unscored" if counts["unscored"] else "not_applicable"
+    reasons = Counter(each.reason for each in found if each.status == to_explain)
+    return EvaluatorTotal(
+        weight=weight,
+        score=mean(lambda each: each.score),
+        least=mean(lambda each: each.assured),
+        partly_scored=sum(each.least is not None for each in found),
+        reason=max(reasons, key=reasons.__getitem__, default=""),
+        scored=counts["scored"],
+        not_applicable=counts["not_applicable"],
+        unscored=counts["unscored"],
+    )
 
 
 def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
