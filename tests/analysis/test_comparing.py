@@ -8,8 +8,8 @@ from tokenfloor.analysis.baseline import Tolerance
 from tokenfloor.analysis.comparison import compare
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.reports.comparison import comparison_view
-from tokenfloor.reports.comparison_markdown import comparison_markdown
+from tokenfloor.reports.comparison.markdown import comparison_markdown
+from tokenfloor.reports.comparison.terminal import comparison_view
 from tokenfloor.reports.screen import rendered
 
 JUDGE = {"model": "m", "rubric": "Be fair."}

@@ -14,11 +14,11 @@ from tokenfloor.analysis.comparison import compare
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
-from tokenfloor.reports.report import build_report, report_document
-from tokenfloor.reports.report_junit import report_junit
-from tokenfloor.reports.report_markdown import report_markdown
-from tokenfloor.reports.report_page import report_page
-from tokenfloor.reports.report_terminal import report_view
+from tokenfloor.reports.report.contents import build_report, report_document
+from tokenfloor.reports.report.junit import report_junit
+from tokenfloor.reports.report.markdown import report_markdown
+from tokenfloor.reports.report.page.document import report_page
+from tokenfloor.reports.report.terminal import report_view
 from tokenfloor.reports.screen import rendered
 from tokenfloor.runs.options import Choice
 from tokenfloor.runs.planned import workload_of

@@ -16,10 +16,10 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Caching, Calls
 from tokenfloor.core.transcript import Ending
-from tokenfloor.reports.report import build_report
-from tokenfloor.reports.report_junit import report_junit
-from tokenfloor.reports.report_markdown import report_markdown
-from tokenfloor.reports.report_terminal import report_view
+from tokenfloor.reports.report.contents import build_report
+from tokenfloor.reports.report.junit import report_junit
+from tokenfloor.reports.report.markdown import report_markdown
+from tokenfloor.reports.report.terminal import report_view
 from tokenfloor.reports.screen import rendered
 from tokenfloor.reports.spreadsheet import csv_rows
 from tokenfloor.reports.tables import ledger_csv

@@ -5,8 +5,8 @@ import pytest
 from tests.reports.builders import MARKUP, report_of, run_with, talk, two_arms
 from tests.support.browser import page  # noqa: F401
 from tokenfloor.core.transcript import Ending
-from tokenfloor.reports.report_conversations import conversation_documents
-from tokenfloor.reports.report_page import report_page
+from tokenfloor.reports.report.page.conversations import conversation_documents
+from tokenfloor.reports.report.page.document import report_page
 
 
 @pytest.fixture

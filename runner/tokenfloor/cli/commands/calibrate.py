@@ -90,8 +90,8 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
     from tokenfloor.analysis import agreement
     from tokenfloor.analysis.agreement_families import kinships
     from tokenfloor.analysis.agreement_sample import judged_turns
-    from tokenfloor.reports.report_judge import calibration_sections
-    from tokenfloor.reports.report_terminal import sections_view
+    from tokenfloor.reports.report.sections.judge import calibration_sections
+    from tokenfloor.reports.report.terminal import sections_view
     from tokenfloor.runs.calibrations import remember
     from tokenfloor.spec.ratings import read_ratings
 
@@ -109,9 +109,9 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
 
 def _standing(run: "RunData", as_json: bool, **more: object) -> None:
     from tokenfloor.analysis.agreement_families import kinships
-    from tokenfloor.reports.report import judge_standings
-    from tokenfloor.reports.report_judge import standing_section
-    from tokenfloor.reports.report_terminal import sections_view
+    from tokenfloor.reports.report.contents import judge_standings
+    from tokenfloor.reports.report.sections.judge import standing_section
+    from tokenfloor.reports.report.terminal import sections_view
 
     judges, kin = judge_standings(run, recall), kinships(run)
     if not judges:

@@ -39,11 +39,11 @@ def report(
     """
     from tokenfloor.cli.closing import print_summary
     from tokenfloor.local.lookup import find_run
-    from tokenfloor.reports.report import build_report, report_document
-    from tokenfloor.reports.report_junit import report_junit
-    from tokenfloor.reports.report_markdown import report_markdown
-    from tokenfloor.reports.report_page import report_page
-    from tokenfloor.reports.report_terminal import report_view
+    from tokenfloor.reports.report.contents import build_report, report_document
+    from tokenfloor.reports.report.junit import report_junit
+    from tokenfloor.reports.report.markdown import report_markdown
+    from tokenfloor.reports.report.page.document import report_page
+    from tokenfloor.reports.report.terminal import report_view
     from tokenfloor.runs.archive import Archive
     from tokenfloor.runs.results import read_results
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis.agreement import Agreement, Calibration
 from tokenfloor.analysis.agreement_families import Kinship
-from tokenfloor.reports.report import JudgeStanding
-from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, figure_with_interval, share_with_interval
+from tokenfloor.reports.figures import figure_with_interval, share_with_interval
+from tokenfloor.reports.report.contents import JudgeStanding
+from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs
 from tokenfloor.reports.wording import counted, one_line
 
 GOOD_KAPPA = 0.6  # where "substantial" begins, for Landis and Koch

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from tokenfloor.analysis import Findings
 from tokenfloor.core.evaluations import RunEvaluations
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, figure_with_interval, share_with_interval
+from tokenfloor.reports.figures import figure_with_interval, share_with_interval
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption, arm_opening
 from tokenfloor.reports.summary import by_reason, dropped_words, score_words
 from tokenfloor.reports.wording import counted, dollars
 
@@ -19,7 +20,7 @@ def evaluators_section(report: Report) -> Section:
     grids = [Grid(_HEADINGS, list(_rows(found, report.findings)))]
     for arm in arms if len(arms) > 1 else ():
         rows = [Row((Theirs(key), figure_with_interval(score)), score) for key, score in arm.evaluators.items()]
-        grids.append(Grid(("evaluator", "score (95%)"), rows, Theirs(f"arm {arm.arm}")))
+        grids.append(Grid(("evaluator", "score (95%)"), rows, arm_caption(arm.arm)))
     notes = [Note(score_words(found), " Scores are from 0 to 1, and n/a counts neither for nor against.")]
     totals = found.evaluators.items()
     idle = {key: total.reason for key, total in totals if total.not_applicable and not total.scored + total.unscored}
@@ -48,7 +49,7 @@ def screening_section(report: Report) -> Section:
     notes = []
     for arm in report.findings.arms:
         if found := arm.screening:
-            which = ("Arm ", Theirs(arm.arm), ". ") if arm.arm else ()
+            which = arm_opening(arm.arm)
             alone = f"The screening model settled {found.settled:,} of {counted(found.turns, 'turn')} alone."
             if not found.sampled:
                 notes.append(Note(*which, f"{alone} No sampled turn has both scores, so raise `sample`.", warns=True))

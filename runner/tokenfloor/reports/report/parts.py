@@ -44,22 +44,14 @@ class Section:
     notes: Sequence[Note] = ()
 
 
-def share(value: float) -> str:
-    """Only all is 100%, and only none is 0%."""
-    return f"{min(0.999, max(0.001, value)):.1%}" if 0 < value < 1 else f"{value:.0%}"
-
-
-def share_between(found: Estimate) -> str:
-    return f"{share(found.low)} to {share(found.high)}"
-
-
-def share_with_interval(found: Estimate | None) -> str:
-    return f"{share(found.value)} ({share_between(found)})" if found else "-"
-
-
-def figure_with_interval(found: Estimate | None, form: str = ".2f") -> str:
-    return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})" if found else "-"
-
-
 def named(names: Sequence[str], most: int = 12) -> tuple[str, str]:
     return Theirs(", ".join(names[:most])), f" and {len(names) - most:,} more." if len(names) > most else "."
+
+
+def arm_caption(arm: str | None) -> str:
+    return Theirs(f"arm {arm}") if arm else ""
+
+
+def arm_opening(arm: str | None) -> tuple[str, ...]:
+    """What a note on one arm begins with."""
+    return ("Arm ", Theirs(arm), ". ") if arm else ()

@@ -8,12 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis import TurnPoint
+from tokenfloor.reports.figures import counts_in_words, rate_in_words
 from tokenfloor.reports.problems import problems_view
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.report_outline import outline
-from tokenfloor.reports.report_quality import counts_in_words, graded_by_turn, interval_of
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.outline import outline
+from tokenfloor.reports.report.parts import Grid, Row, Section
+from tokenfloor.reports.report.sections.quality import graded_by_turn
 from tokenfloor.reports.screen import labelled
-from tokenfloor.reports.sections import Grid, Row, Section, share_with_interval
 from tokenfloor.reports.summary import gate_view, title_view
 from tokenfloor.reports.wording import one_line
 
@@ -23,8 +24,7 @@ _SCORE_BAR, _BROKEN_BAR = 10, 10
 def report_view(report: Report) -> RenderableType:
     summary, rate = report.run.summary, report.findings.pass_rate
     closing = labelled()
-    found = interval_of(rate)
-    closing.add_row("Pass rate", f"{share_with_interval(found) if found else 'none graded'}; {counts_in_words(rate)}")
+    closing.add_row("Pass rate", f"{rate_in_words(rate)}; {counts_in_words(rate)}")
     closing.add_row("Gate", gate_view(summary))
     sections = [_with_bars(section, report) if section.key == "turns" else section for section in outline(report)]
     return Group(title_view(summary), *problems_view(summary.problems), sections_view(sections), "", closing)

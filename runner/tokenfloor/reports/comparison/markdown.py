@@ -1,11 +1,10 @@
 """A comparison for a pull request."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from tokenfloor.analysis.comparison import Comparison
-from tokenfloor.reports import comparison_words as words
-from tokenfloor.reports.wording import inert
+from tokenfloor.reports.code_span import code_span
+from tokenfloor.reports.comparison import words
 
 
 def comparison_markdown(comparison: Comparison) -> Iterator[str]:
@@ -27,9 +26,3 @@ def _table(rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
     for row in (words.HEADINGS, (":--", *["--:"] * 4, ":--"), *rows):
         yield "| " + " | ".join(row).replace("$", r"\$") + " |"
     yield ""
-
-
-def code_span(text: str) -> str:
-    """Only in a code span does GitHub leave alone links, mentions and markup."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {inert(text)} {fence}" if "`" in text else f"`{inert(text)}`"

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokenfloor.core.summary import Problem
-from tokenfloor.reports.comparison_markdown import code_span
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.report_outline import outline
-from tokenfloor.reports.report_quality import counts_in_words, interval_of
-from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs, share_with_interval
+from tokenfloor.reports.code_span import code_span
+from tokenfloor.reports.figures import counts_in_words, rate_in_words
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.outline import outline
+from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import one_line
 
@@ -32,11 +32,7 @@ def _opening(report: Report, sections: Iterable[Section]) -> Iterator[str]:
     yield from (f"### {word}: {_text(Theirs(summary.suite))}, run {_text(Theirs(summary.run_id))}", "")
     if reason:
         yield from (_text(Theirs(reason)), "")
-    found = interval_of(rate)
-    yield from (
-        f"**Pass rate: {share_with_interval(found) if found else 'none graded'}**; {counts_in_words(rate)}.",
-        "",
-    )
+    yield from (f"**Pass rate: {rate_in_words(rate)}**; {counts_in_words(rate)}.", "")
     if cliffs := [note for section in sections if section.key == "turns" for note in section.notes if note.warns]:
         yield from (*map(_note, cliffs[:4]), "")
 

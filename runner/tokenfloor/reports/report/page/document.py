@@ -9,13 +9,12 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokenfloor.analysis import Estimate
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.report_conversations import conversation_documents
-from tokenfloor.reports.report_outline import outline
-from tokenfloor.reports.report_plot import plots
-from tokenfloor.reports.report_quality import counts_in_words, graded_by_turn, interval_of
-from tokenfloor.reports.report_spend import latency_in_words
-from tokenfloor.reports.sections import share, share_between
+from tokenfloor.reports.figures import counts_in_words, interval_of, latency_in_words, share, share_between
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.outline import outline
+from tokenfloor.reports.report.page.conversations import conversation_documents
+from tokenfloor.reports.report.page.plot import plots
+from tokenfloor.reports.report.sections.quality import graded_by_turn
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import counted, dollars, duration
 
@@ -29,9 +28,9 @@ class Tile:
 
 
 def report_page(report: Report) -> Iterator[str]:
-    folder = files(__package__) / "page"
+    folder = files(__package__)
     script, style = ((folder / name).read_text("utf-8") for name in ("report.js", "report.css"))
-    loader = PackageLoader(__package__, "page")
+    loader = PackageLoader(__package__, ".")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters["percent"] = lambda value: f"{value:.2f}%"
     run = report.run

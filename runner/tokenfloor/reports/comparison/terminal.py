@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis.comparison import Comparison
-from tokenfloor.reports import comparison_words as words
+from tokenfloor.reports.comparison import words
 from tokenfloor.reports.screen import labelled
 from tokenfloor.reports.wording import inert
 

@@ -5,17 +5,14 @@ from decimal import Decimal
 from typing import TypeVar
 
 from tokenfloor.core.usage import ROLES
+from tokenfloor.reports.figures import latency_in_words
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.sections import Grid, Note, Row, Section, Theirs
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption
 from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
 from tokenfloor.reports.wording import dollars, duration
 
 Figure = TypeVar("Figure", int, float, Decimal)
-
-
-def latency_in_words(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
 
 
 def cost_section(report: Report) -> Section:
@@ -32,7 +29,7 @@ def time_section(report: Report) -> Section:
     rows = [
         Row(
             (
-                Theirs(f"arm {arm.arm}") if arm.arm else "agent",
+                arm_caption(arm.arm) or "agent",
                 *(latency_in_words(taken.p50_seconds), latency_in_words(taken.p95_seconds), f"{taken.turns:,}"),
             )
         )

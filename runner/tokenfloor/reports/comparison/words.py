@@ -6,6 +6,7 @@ from decimal import Decimal
 from tokenfloor.analysis.baseline import BaselineGate
 from tokenfloor.analysis.comparison import Compared, Comparison, Flip, Letter
 from tokenfloor.analysis.pairs import Difference, Ratio
+from tokenfloor.reports.figures import counts_in_words, latency_in_words, rate_in_words
 from tokenfloor.reports.wording import counted, dollars
 
 HEADINGS = ("", "a", "b", "change", "95% interval", "b is")
@@ -25,14 +26,10 @@ def headline(comparison: Comparison) -> str:
 
 
 def about(side: Compared) -> str:
-    rate = side.pass_rate
-    words = f"{rate.passed:,} passed, {rate.failed:,} failed, {rate.errored:,} errored, {rate.unscored:,} unscored"
-    if rate.ungraded:
-        words += f", {rate.ungraded:,} ungraded"
-    if rate.value is not None:
-        words = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}); {words}"
-    if side.latency:
-        words += f"; a turn takes p50 {_seconds(side.latency.p50_seconds)}, p95 {_seconds(side.latency.p95_seconds)}"
+    words = f"{rate_in_words(side.pass_rate)}; {counts_in_words(side.pass_rate)}"
+    if taken := side.latency:
+        p50, p95 = latency_in_words(taken.p50_seconds), latency_in_words(taken.p95_seconds)
+        words += f"; a turn takes p50 {p50}, p95 {p95}"
     return words
 
 
@@ -47,7 +44,7 @@ def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     yield from (_score_row(key, change) for key, change in comparison.evaluators.items())
     yield _ratio_row("agent tokens a conversation", comparison.tokens, lambda tokens: f"{tokens:,.0f}")
     yield _ratio_row("agent cost a conversation", comparison.cost_usd, lambda cost: dollars(Decimal(cost)))
-    yield _ratio_row("agent time a turn", comparison.latency_seconds, _seconds)
+    yield _ratio_row("agent time a turn", comparison.latency_seconds, latency_in_words)
 
 
 def turn_rows(comparison: Comparison) -> list[tuple[str, ...]]:
@@ -102,7 +99,3 @@ def _winner(letter: Letter | None, change: Ratio | None) -> str:
 def _named(group: list[Flip]) -> str:
     more = f" and {len(group) - _MOST_FLIPS_NAMED:,} more" if len(group) > _MOST_FLIPS_NAMED else ""
     return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MOST_FLIPS_NAMED])}{more}"
-
-
-def _seconds(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"

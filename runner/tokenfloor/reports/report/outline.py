@@ -1,11 +1,11 @@
 """What a report holds, in order. A section that is added here shows in the terminal, the page and Markdown."""
 
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.report_graders import evaluators_section, screening_section
-from tokenfloor.reports.report_judge import standing_section
-from tokenfloor.reports.report_quality import noise_section, rates_section, reliability_section, turns_section
-from tokenfloor.reports.report_spend import cost_section, plan_section, time_section
-from tokenfloor.reports.sections import Note, Section, Theirs
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.parts import Note, Section, Theirs
+from tokenfloor.reports.report.sections.graders import evaluators_section, screening_section
+from tokenfloor.reports.report.sections.judge import standing_section
+from tokenfloor.reports.report.sections.quality import noise_section, rates_section, reliability_section, turns_section
+from tokenfloor.reports.report.sections.spend import cost_section, plan_section, time_section
 
 
 def outline(report: Report) -> list[Section]:

@@ -4,34 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
-from tokenfloor.analysis import ArmFindings, Cliff, Estimate, Rate, Resolution
-from tokenfloor.reports.report import Report
-from tokenfloor.reports.sections import (
-    Grid,
-    Note,
-    Row,
-    Section,
-    Theirs,
-    figure_with_interval,
-    named,
-    share,
-    share_between,
-    share_with_interval,
-)
+from tokenfloor.analysis import ArmFindings, Cliff, Rate, Resolution
+from tokenfloor.reports.figures import figure_with_interval, interval_of, share, share_between, share_with_interval
+from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption, arm_opening, named
 from tokenfloor.reports.wording import counted, dollars, duration
 
 _FIRST_KS = 8
-
-
-def interval_of(rate: Rate) -> Estimate | None:
-    if rate.value is None or rate.low is None or rate.high is None:
-        return None
-    return Estimate(value=rate.value, low=rate.low, high=rate.high, scenarios=rate.scenarios)
-
-
-def counts_in_words(rate: Rate) -> str:
-    words = f"{rate.passed:,} passed, {rate.failed:,} failed, {rate.errored:,} errored, {rate.unscored:,} unscored"
-    return words + (f", {rate.ungraded:,} ungraded" if rate.ungraded else "")
 
 
 def rates_section(report: Report) -> Section:
@@ -74,14 +53,16 @@ def turns_section(report: Report) -> Section:
             )
             for point in arm.turns
         ]
-        grids.append(Grid(headings, rows, _caption(arm)))
-        notes += [Note(*_of(arm), cliff_in_words(cliff), warns=True) for cliff in arm.cliffs]
+        grids.append(Grid(headings, rows, arm_caption(arm.arm)))
+        notes += [Note(*arm_opening(arm.arm), cliff_in_words(cliff), warns=True) for cliff in arm.cliffs]
         if crashes := _crashes(report, arm):
-            notes.append(Note(*_of(arm), crashes, warns=True))
+            notes.append(Note(*arm_opening(arm.arm), crashes, warns=True))
         elif len(arm.turns) > 1 and not arm.cliffs:
-            notes.append(Note(*_of(arm), "No cliff: no step from one turn to the next is worse beyond noise."))
+            notes.append(
+                Note(*arm_opening(arm.arm), "No cliff: no step from one turn to the next is worse beyond noise.")
+            )
         if arm.score:
-            notes.append(Note(*_of(arm), f"The mean score is {figure_with_interval(arm.score)}, out of 5."))
+            notes.append(Note(*arm_opening(arm.arm), f"The mean score is {figure_with_interval(arm.score)}, out of 5."))
     return Section("turns", "Turn by turn", grids, notes)
 
 
@@ -109,7 +90,7 @@ def reliability_section(report: Report) -> Section:
                 for k, chance in arm.pass_k.items()
                 if k <= _FIRST_KS or k == len(arm.pass_k)
             ]
-            grids.append(Grid(("", "all pass", "95% interval", "scenarios"), rows, _caption(arm)))
+            grids.append(Grid(("", "all pass", "95% interval", "scenarios"), rows, arm_caption(arm.arm)))
     whole = report.findings.pass_rate
     left_out = f"({whole.errored:,} errored, {whole.unscored:,} unscored)"
     note = Note(f"pass^k is the chance that k tries of one scenario all pass {left_out}.")
@@ -120,18 +101,24 @@ def noise_section(report: Report) -> Section:
     grids, notes = [], []
     for arm in report.findings.arms:
         if floor := arm.noise_floor:
-            grids.append(_rates_grid([(f"repeat {n}", rate) for n, rate in floor.repeats.items()], _caption(arm)))
+            grids.append(
+                _rates_grid([(f"repeat {n}", rate) for n, rate in floor.repeats.items()], arm_caption(arm.arm))
+            )
             score = "" if floor.score is None else f", and {floor.score:.2f} in mean score"
             spread = f"by up to {floor.pass_rate * 100:.1f} points of pass rate{score}, 19 times in 20"
             if floor.flaky:
-                notes.append(Note(*_of(arm), f"The noise floor: two identical runs of one repeat differ {spread}."))
+                notes.append(
+                    Note(*arm_opening(arm.arm), f"The noise floor: two identical runs of one repeat differ {spread}.")
+                )
                 flaky = f"{counted(len(floor.flaky), 'scenario')} both passed and failed: "
-                notes.append(Note(*_of(arm), flaky, *named(floor.flaky)))
+                notes.append(Note(*arm_opening(arm.arm), flaky, *named(floor.flaky)))
             else:
                 scores = "" if floor.score is None else f" The mean score moves by up to {floor.score:.2f}."
-                notes.append(Note(*_of(arm), f"The noise floor: no scenario both passed and failed.{scores}"))
+                notes.append(
+                    Note(*arm_opening(arm.arm), f"The noise floor: no scenario both passed and failed.{scores}")
+                )
         if arm.resolution:
-            notes.append(Note(*_of(arm), _resolution_in_words(arm.resolution)))
+            notes.append(Note(*arm_opening(arm.arm), _resolution_in_words(arm.resolution)))
     if any(arm.resolution and not arm.resolution.measured for arm in report.findings.arms):
         notes.append(Note("Without repeats, the noise is taken at its worst. A run with --repeats 5 measures it."))
     return Section("noise", "Noise floor and resolution", grids, notes)
@@ -160,11 +147,3 @@ def _rates_grid(rates: list[tuple[str, Rate]], caption: str = "", first_is_whole
             yield Row(cells, found, strong=first_is_whole and not index)
 
     return Grid(("", "pass rate", "95% interval", *counts), list(rows()), caption)
-
-
-def _caption(arm: ArmFindings) -> str:
-    return Theirs(f"arm {arm.arm}") if arm.arm else ""
-
-
-def _of(arm: ArmFindings) -> tuple[str, ...]:
-    return ("Arm ", Theirs(arm.arm), ". ") if arm.arm else ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from tokenfloor.analysis import ArmFindings, Cliff, Estimate
-from tokenfloor.reports.sections import figure_with_interval, share_with_interval
+from tokenfloor.reports.figures import figure_with_interval, share_with_interval
 
 _MOST_LABELS = 15
 

@@ -1,0 +1,1 @@
+"""A comparison of two sides: its `words`, and a module for each format."""
