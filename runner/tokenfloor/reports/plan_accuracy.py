@@ -6,8 +6,8 @@ from rich.console import RenderableType
 
 from tokenfloor.core.plan import Basis
 from tokenfloor.planning.accuracy import Accuracy, Cohort, Errors, Measure, Measures, Reason
-from tokenfloor.reports.report_terminal import sections_view
-from tokenfloor.reports.sections import Grid, Note, Row, Section, named
+from tokenfloor.reports.report.parts import Grid, Note, Row, Section, named
+from tokenfloor.reports.report.terminal import sections_view
 from tokenfloor.reports.wording import counted
 
 _BASES: dict[Basis, str] = {"suite": "Plans from suites", "profile": "Reviewed profiles", "draft": "Unreviewed drafts"}
