@@ -30,6 +30,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
+import uvloop
+
 from tokenfloor.local import private_redis
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
@@ -127,8 +129,7 @@ class Stream(asyncio.Protocol):
         self._request, self._window, self._samples = f"{head}\r\n\r\n{body}".encode(), window, samples
         self.calls, self.closed = 0, asyncio.Event()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.Transport)
+    def connection_made(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self._call()
 
@@ -175,7 +176,7 @@ async def keep_open(url: str, tokens: list[str], options: argparse.Namespace, sa
 
 def serve(main: object, *arguments: object) -> None:
     assert callable(main)
-    asyncio.run(main(*arguments))
+    uvloop.run(main(*arguments))
 
 
 def start(stack: ExitStack, main: object, *arguments: object) -> Connection:
@@ -218,7 +219,7 @@ def main() -> None:
         provider_url = provider.recv()
         gateway = start(stack, meter, options, folder, provider_url)
         gateway_url, tokens = gateway.recv()
-        calls, _ = asyncio.run(side_by_side())
+        calls, _ = uvloop.run(side_by_side())
         for pipe in (gateway, provider):
             pipe.send("stop")
         cpu_seconds, rows = gateway.recv(), gateway.recv()

@@ -139,7 +139,7 @@ def _error(answer: Json, route: Route) -> Exception:
     unit = answer["meter"].partition("@")[0].removesuffix("_per_day").replace("_", " ")
     if answer["result"] == "exhausted":
         return KeyUnusable(
-            f"the daily limit of {answer['capacity']:,.0f} {unit} is spent, or all but its headroom; "
+            f"the daily limit of {answer['capacity']:,.0f} {unit} is spent (any headroom apart); "
             f"it is whole again in {answer['full_in'] / 3600:.1f} hours"
         )
     return CallFailed(
