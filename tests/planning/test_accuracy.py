@@ -15,7 +15,7 @@ from tokenfloor.cli.accuracy import show_accuracy
 from tokenfloor.cli.commands.plan import app
 from tokenfloor.core.results import Transcript
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.planning.accuracy_text import content_of
+from tokenfloor.planning.sizes.content import content_of
 from tokenfloor.runs.archive import Archive, folder_of, runs_folder
 from tokenfloor.sandbox import serve_in_thread
 

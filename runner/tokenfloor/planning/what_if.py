@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenfloor.core.plan import Alternative, Need, WhatIf
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.suite_allowances import side_by_side
+from tokenfloor.planning.suite.allowances import side_by_side
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
 from tokenfloor.planning.workload import Pool, Workload
 

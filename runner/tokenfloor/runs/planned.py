@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenfloor.core.plan import Plan
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.suite_workload import suite_workload
+from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.workload import Workload
 from tokenfloor.runs.earlier import DAMAGE, last_calibration, passed_over
 from tokenfloor.spec.config import Config

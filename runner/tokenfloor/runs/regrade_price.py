@@ -9,8 +9,8 @@ from tokenfloor.dialogue.context import BYTES_PER_TOKEN
 from tokenfloor.grading.evaluators import Subject, planned_calls
 from tokenfloor.grading.evaluators.listing import Price
 from tokenfloor.grading.judge import turn_prompt, verdict_prompt
-from tokenfloor.planning.suite_prompts import scored_turns
-from tokenfloor.planning.suite_voices import OUTPUT_TOKENS
+from tokenfloor.planning.sizes.prompts import scored_turns
+from tokenfloor.planning.suite.voices import OUTPUT_TOKENS
 from tokenfloor.runs.regrade import Regrading
 from tokenfloor.store.manifest import Seat
 from tokenfloor.store.recorded import Recorded

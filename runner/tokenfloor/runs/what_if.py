@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import WhatIf
-from tokenfloor.planning.calibration import Calibration
-from tokenfloor.planning.suite_voices import BEST_EFFORT_HITS, CACHE_HIT_RATE
-from tokenfloor.planning.suite_workload import suite_workload
+from tokenfloor.planning.calibration.facts import Calibration
+from tokenfloor.planning.suite.voices import BEST_EFFORT_HITS, CACHE_HIT_RATE
+from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.what_if import what_if
 from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.earlier import DAMAGE, calibration_from, last_calibration

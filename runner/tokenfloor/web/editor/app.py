@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.planning.drafting import draft
+from tokenfloor.planning.profile.drafting import draft
 from tokenfloor.spec.profile_file import read_profile
 from tokenfloor.web.editor.view import editor_view
 

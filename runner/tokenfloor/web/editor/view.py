@@ -6,7 +6,7 @@ from itertools import islice
 from tokenfloor.core.record import Json
 from tokenfloor.planning.four_costs import whole_plan
 from tokenfloor.planning.pricing import turn_ledger
-from tokenfloor.planning.profile_workload import profile_workload
+from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.reports import plan_wording as words
 from tokenfloor.spec.profile_file import Loaded, profile_text
 

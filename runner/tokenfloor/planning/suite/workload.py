@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from tokenfloor.grading.evaluators import choose_for
-from tokenfloor.planning.calibration import Calibration
+from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.changes import resized
-from tokenfloor.planning.suite_allowances import Allowances
-from tokenfloor.planning.suite_assumptions import Assumptions
-from tokenfloor.planning.suite_calls import Calls, Part, moments, talkers
-from tokenfloor.planning.suite_cast import Cast
-from tokenfloor.planning.suite_graders import Evaluating, Judging
-from tokenfloor.planning.suite_prompts import ROLE_OF
-from tokenfloor.planning.suite_sample import Standing, sampled, tracks_of
-from tokenfloor.planning.suite_voices import Voice
+from tokenfloor.planning.sizes.prompts import ROLE_OF
+from tokenfloor.planning.suite.allowances import Allowances
+from tokenfloor.planning.suite.assumptions import Assumptions
+from tokenfloor.planning.suite.calls import Calls, Part, moments, talkers
+from tokenfloor.planning.suite.cast import Cast
+from tokenfloor.planning.suite.graders import Evaluating, Judging
+from tokenfloor.planning.suite.sample import Standing, sampled, tracks_of
+from tokenfloor.planning.suite.voices import Voice
 from tokenfloor.planning.workload import CallGroup, ToolUse, Workload
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import MAX_SCENARIOS, Scenario, Suite

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokenfloor.planning.suite_calls import Calls, Moment, Odds
-from tokenfloor.planning.suite_cast import Cast
-from tokenfloor.planning.suite_prompts import Caller, Rubric, scored_turns
-from tokenfloor.planning.suite_text import Amount
+from tokenfloor.planning.sizes.prompts import Caller, Rubric, scored_turns
+from tokenfloor.planning.sizes.text import Amount
+from tokenfloor.planning.suite.calls import Calls, Moment, Odds
+from tokenfloor.planning.suite.cast import Cast
 from tokenfloor.planning.workload import SCREENING, VERDICT
 from tokenfloor.spec.suite import Scenario
 

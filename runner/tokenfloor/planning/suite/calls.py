@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from tokenfloor.dialogue.context import BYTES_PER_TOKEN
-from tokenfloor.planning.suite_cast import Answer, Cast
-from tokenfloor.planning.suite_prompts import fewest_turns
-from tokenfloor.planning.suite_text import Amount, Bulk, bulk_of
-from tokenfloor.planning.suite_voices import Voice
+from tokenfloor.planning.sizes.prompts import fewest_turns
+from tokenfloor.planning.sizes.text import Amount, Bulk, bulk_of
+from tokenfloor.planning.suite.cast import Answer, Cast
+from tokenfloor.planning.suite.voices import Voice
 from tokenfloor.planning.workload import SUMMARY
 from tokenfloor.spec.suite import Scenario
 

@@ -8,10 +8,10 @@ from statistics import fmean, linear_regression
 
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
-from tokenfloor.planning.calibration_roles import Played, RoleFacts, role_facts
-from tokenfloor.planning.suite_habits import Habit, blend, habit_of
-from tokenfloor.planning.suite_prompts import Caller, Prompts, fewest_turns
-from tokenfloor.planning.suite_text import Bulk, bulk_of, mean_of
+from tokenfloor.planning.calibration.roles import Played, RoleFacts, role_facts
+from tokenfloor.planning.sizes.habits import Habit, blend, habit_of
+from tokenfloor.planning.sizes.prompts import Caller, Prompts, fewest_turns
+from tokenfloor.planning.sizes.text import Bulk, bulk_of, mean_of
 from tokenfloor.providers.charging import least_cached_tokens, rules_for
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config

@@ -5,8 +5,8 @@ from typing import Any
 
 from tokenfloor.core.plan import Source
 from tokenfloor.core.summary import Allowance
-from tokenfloor.planning.calibration import Calibration
-from tokenfloor.planning.suite_assumptions import Assumptions
+from tokenfloor.planning.calibration.facts import Calibration
+from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.planning.timing import DIMENSIONS, IN_FLIGHT, MINUTE
 from tokenfloor.planning.workload import Pool
 from tokenfloor.providers.charging import rules_for

@@ -8,7 +8,7 @@ from decimal import Decimal
 from tokenfloor.core.money import Price
 from tokenfloor.core.usage import Role
 from tokenfloor.planning.changes import compacted
-from tokenfloor.planning.profile_defaults import assumptions, serial_calls, settled
+from tokenfloor.planning.profile.defaults import assumptions, serial_calls, settled
 from tokenfloor.planning.workload import VERDICT, ZERO, CallGroup, Pool, ToolUse, Workload
 from tokenfloor.providers.charging import rules_for
 from tokenfloor.spec.config import Key, StatedPrice

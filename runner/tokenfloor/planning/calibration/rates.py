@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tokenfloor.planning.suite_text import KINDS, USUAL_RATES, Bulk, Rates
+from tokenfloor.planning.sizes.text import KINDS, USUAL_RATES, Bulk, Rates
 
 USUAL: Rates = tuple(USUAL_RATES.values())
 

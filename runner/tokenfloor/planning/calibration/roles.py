@@ -10,9 +10,9 @@ from statistics import fmean
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.planning.calibration_rates import USUAL, Counted, fit
-from tokenfloor.planning.suite_prompts import Caller, Prompts, scored_turns
-from tokenfloor.planning.suite_text import NOTHING, Bulk, Rates, mean_of, messages_bulk
+from tokenfloor.planning.calibration.rates import USUAL, Counted, fit
+from tokenfloor.planning.sizes.prompts import Caller, Prompts, scored_turns
+from tokenfloor.planning.sizes.text import NOTHING, Bulk, Rates, mean_of, messages_bulk
 from tokenfloor.spec.suite import Scenario, Suite
 
 MOST_FITTED_CALLS = 600

@@ -6,12 +6,11 @@ from decimal import Decimal
 from tokenfloor.core.transcript import Message
 from tokenfloor.dialogue.context import Recap, shown, summary_prompts
 from tokenfloor.grading.evaluators import Selection
-from tokenfloor.planning.calibration import ArmFacts, Calibration, HiddenPrompts
-from tokenfloor.planning.calibration_roles import RoleFacts
-from tokenfloor.planning.suite_assumptions import UNTIL_A_RUN, Assumptions
-from tokenfloor.planning.suite_habits import Habit, Shares, assumed_habit
-from tokenfloor.planning.suite_prompts import BLANK_TURN, ROLE_OF, Caller, Prompts, fewest_turns
-from tokenfloor.planning.suite_text import (
+from tokenfloor.planning.calibration.facts import ArmFacts, Calibration, HiddenPrompts
+from tokenfloor.planning.calibration.roles import RoleFacts
+from tokenfloor.planning.sizes.habits import Habit, Shares, assumed_habit
+from tokenfloor.planning.sizes.prompts import BLANK_TURN, ROLE_OF, Caller, Prompts, fewest_turns
+from tokenfloor.planning.sizes.text import (
     NOTHING,
     Amount,
     Bulk,
@@ -21,7 +20,8 @@ from tokenfloor.planning.suite_text import (
     messages_bulk,
     prose_of,
 )
-from tokenfloor.planning.suite_voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
+from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
+from tokenfloor.planning.suite.voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
 from tokenfloor.planning.workload import ESCALATED
 from tokenfloor.providers.charging import rules_for
 from tokenfloor.spec.config import Config

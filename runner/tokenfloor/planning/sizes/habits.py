@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.core.usage import ROLES, Role
-from tokenfloor.planning.suite_prompts import Prompts
-from tokenfloor.planning.suite_text import NOTHING, Bulk, messages_bulk
+from tokenfloor.planning.sizes.prompts import Prompts
+from tokenfloor.planning.sizes.text import NOTHING, Bulk, messages_bulk
 
 Shares = dict[str, float]
 

@@ -12,7 +12,7 @@ from tokenfloor.dialogue.user import user_prompt
 from tokenfloor.grading.evaluators import Selection, Subject, planned_calls
 from tokenfloor.grading.evaluators.prompts import rubric_prompt
 from tokenfloor.grading.judge import turn_element, turn_prompt, verdict_prompt
-from tokenfloor.planning.suite_text import REQUEST, Bulk, bulk_of, messages_bulk
+from tokenfloor.planning.sizes.text import REQUEST, Bulk, bulk_of, messages_bulk
 from tokenfloor.providers.wire import build_request
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.speakers import Speaker

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.money import Price
-from tokenfloor.planning.calibration_roles import RoleFacts
-from tokenfloor.planning.suite_assumptions import UNTIL_A_RUN, Assumptions
-from tokenfloor.planning.suite_prompts import Caller, Prompts
-from tokenfloor.planning.suite_text import KINDS, USUAL_RATES, Amount, Rates
+from tokenfloor.planning.calibration.roles import RoleFacts
+from tokenfloor.planning.sizes.prompts import Caller, Prompts
+from tokenfloor.planning.sizes.text import KINDS, USUAL_RATES, Amount, Rates
+from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
 from tokenfloor.providers.charging import Rules, bills_cache_writes, least_cached_tokens, rules_for
 from tokenfloor.providers.prices import price_of

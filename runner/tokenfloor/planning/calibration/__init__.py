@@ -1,0 +1,1 @@
+"""What an earlier run of a suite teaches the next plan."""

@@ -1,0 +1,1 @@
+"""From a profile, or from a sentence, to a workload."""

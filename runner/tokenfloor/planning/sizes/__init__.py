@@ -1,0 +1,1 @@
+"""The size of text, of prompts and of an agent's turn, before any tokenizer or price is assumed."""
