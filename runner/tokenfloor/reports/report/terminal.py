@@ -51,7 +51,7 @@ def _body(section: Section) -> Iterator[RenderableType]:
 def _table(grid: Grid) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for index, heading in enumerate(grid.headings):
-        table.add_column(heading, justify="right" if index and heading else "left", overflow="fold")
+        table.add_column(one_line(heading, 100), justify="right" if index and heading else "left", overflow="fold")
     for row in grid.rows:
         table.add_row(*(one_line(cell, 100) for cell in row.cells), style="bold" if row.strong else "")
     return table

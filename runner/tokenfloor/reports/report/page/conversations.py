@@ -47,7 +47,8 @@ def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json
         grades[None] = [_grade("Verdict", word, verdict.reason, verdict.raw)]
     for key, found in outcome.evaluations.results.items() if outcome.evaluations else ():
         shown = "n/a" if found.status == "not_applicable" else None if found.score is None else f"{found.score:.2f}"
-        grades.setdefault(None, []).append(_grade("Evaluator", shown, f"{key}: {found.reason}", found.raw))
+        tone = {} if found.score is None else {"tone": round(1 + 4 * found.score)}  # as the judge's score of that size
+        grades.setdefault(None, []).append(_grade("Evaluator", shown, f"{key}: {found.reason}", found.raw) | tone)
     ending, traceback = outcome.ending.reason, ""
     if outcome.ending.by == "agent_failure":
         ending, _, traceback = ending.partition("\n")

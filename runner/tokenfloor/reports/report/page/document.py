@@ -74,7 +74,7 @@ def _tiles(report: Report) -> Iterator[Tile]:
         yield Tile("Pass rate", "none graded", (counts,))
     if (k := len(findings.pass_k)) > 1:
         chance = findings.pass_k[k]
-        yield Tile(f"Pass^{k}", share(chance.value), (share_between(chance), f"that all {k} tries pass"))
+        yield Tile(f"Pass^{k}", share(chance.value), (share_between(chance), f"all {k} tries pass"))
     elif len(findings.arms) == 1 and (score := findings.arms[0].score):
         yield Tile("Mean score", f"{score.value:.2f}", (f"{score.low:.2f} to {score.high:.2f}", "out of 5"))
     if (found := summary.evaluations) and found.score is not None:

@@ -64,7 +64,7 @@ def _plot(arm: ArmFindings, last_turn: int) -> Plot:
     share_ticks = {f"{share:.0%}": _y_of_share(share) for share in (0, 0.5, 1)}
     panels = (
         Panel("score", "Judge's score", score_ticks, scores, cliffs.get("score")),
-        Panel("broken", "Conversations that broke a check", share_ticks, broken, cliffs.get("broken")),
+        Panel("broken", "Conversations that broke a check in the turn", share_ticks, broken, cliffs.get("broken")),
     )
     every = math.ceil(last_turn / _MOST_LABELS)
     labels = {turn: (turn - 0.5) * step for turn in range(every, last_turn + 1, every)}

@@ -43,9 +43,9 @@ function failingTurns({ turns, status }) {
   return turns.filter((turn) => scoreOf(turn) && scoreOf(turn) <= LOW_SCORE);
 }
 
-function gradeView({ name, value, reason, raw }) {
+function gradeView({ name, value, reason, raw, tone = value }) {
   const shown = value === null ? "unscored" : typeof value === "number" ? `${value} of 5` : value;
-  const words = element("div", "", element("b", `chip value-${value}`, shown), " ", marked(reason));
+  const words = element("div", "", element("b", `chip value-${tone}`, shown), " ", marked(reason));
   if (raw) words.append(element("pre", "", marked(raw)));
   return element("div", "line grade", element("span", "who", name), words);
 }

@@ -1,9 +1,9 @@
 """The sections on the evaluators' scores, and on the screening judge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tokenfloor.analysis import Findings
-from tokenfloor.core.evaluations import RunEvaluations
+from tokenfloor.analysis import ArmFindings, Findings
+from tokenfloor.core.evaluations import EvaluatorTotal
 from tokenfloor.reports.figures import figure_with_interval, share_with_interval
 from tokenfloor.reports.report.contents import Report
 from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption, arm_opening
@@ -11,18 +11,20 @@ from tokenfloor.reports.summary import by_reason, dropped_words, score_words
 from tokenfloor.reports.wording import counted, dollars
 
 _HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored", "calls", "cost")
+_ARMS_ABREAST = 3
 
 
 def evaluators_section(report: Report) -> Section:
     if (found := report.run.summary.evaluations) is None:
         return Section("evaluators", "Evaluators")
-    arms = report.findings.arms
-    grids = [Grid(_HEADINGS, list(_rows(found, report.findings)))]
-    for arm in arms if len(arms) > 1 else ():
-        rows = [Row((Theirs(key), figure_with_interval(score)), score) for key, score in arm.evaluators.items()]
-        grids.append(Grid(("evaluator", "score (95%)"), rows, arm_caption(arm.arm)))
+    keys = sorted(found.evaluators, key=lambda key: -found.evaluators[key].weight)
+    grids = [Grid(_HEADINGS, [_row(key, found.evaluators[key], report.findings) for key in keys])]
+    grids += _by_arm([key for key in keys if key in report.findings.evaluators], report.findings.arms)
     notes = [Note(score_words(found), " Scores are from 0 to 1, and n/a counts neither for nor against.")]
     totals = found.evaluators.items()
+    chosen = report.run.manifest.evaluators
+    of_the_run = [key for key, each in chosen.evaluators.items() if each.per == "run"] if chosen else []
+    notes += [Note(Theirs(key), f": {total.reason}.") for key, total in totals if key in of_the_run and total.scored]
     idle = {key: total.reason for key, total in totals if total.not_applicable and not total.scored + total.unscored}
     notes += [Note("Never applied: ", Theirs(words)) for words in by_reason(idle)]
     unread = {key: total.reason for key, total in totals if total.unscored}
@@ -35,14 +37,19 @@ def evaluators_section(report: Report) -> Section:
     return Section("evaluators", "Evaluators", grids, notes)
 
 
-def _rows(found: RunEvaluations, findings: Findings) -> Iterator[Row]:
-    for key, total in sorted(found.evaluators.items(), key=lambda each: -each[1].weight):
-        interval = findings.evaluators.get(key)
-        score = figure_with_interval(interval) if interval or total.score is None else f"{total.score:.2f}"
-        counts = (f"{count:,}" for count in (total.scored, total.not_applicable, total.unscored))
-        spend = findings.evaluator_spend.get(key)
-        paid = (f"{spend.calls:,}", dollars(spend.cost_usd)) if spend else ("-", "-")
-        yield Row((Theirs(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts, *paid), interval)
+def _row(key: str, total: EvaluatorTotal, findings: Findings) -> Row:
+    interval, spend = findings.evaluators.get(key), findings.evaluator_spend.get(key)
+    score = figure_with_interval(interval) if interval or total.score is None else f"{total.score:.2f}"
+    counts = (f"{count:,}" for count in (total.scored, total.not_applicable, total.unscored))
+    paid = (f"{spend.calls:,}", dollars(spend.cost_usd)) if spend else ("-", "-")
+    return Row((Theirs(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts, *paid), interval)
+
+
+def _by_arm(keys: Sequence[str], arms: Sequence[ArmFindings]) -> Iterator[Grid]:
+    for start in range(0, len(arms), _ARMS_ABREAST) if keys and len(arms) > 1 else ():
+        some = arms[start : start + _ARMS_ABREAST]
+        rows = [Row((Theirs(key), *(figure_with_interval(arm.evaluators.get(key)) for arm in some))) for key in keys]
+        yield Grid(("evaluator", *(arm_caption(arm.arm) for arm in some)), rows)
 
 
 def screening_section(report: Report) -> Section:
