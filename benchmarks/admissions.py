@@ -45,8 +45,8 @@ async def draw(url: str, tokens_per_minute: int, seconds: float) -> int:
                 async with bucket.reserve(
                     Ticket(row.attempt, hold, route, AMOUNTS, AMOUNTS, row.compact_json())
                 ) as lease:
-                    await hold.record(row, "call:bench", REPLY)
-                    await bucket.settle(lease, Settlement("answered", AMOUNTS, headers))
+                    entry = hold.entry(row, "call:bench", REPLY)
+                    await bucket.settle(lease, Settlement("answered", AMOUNTS, headers, entry=entry))
                 calls += 1
             return calls
 

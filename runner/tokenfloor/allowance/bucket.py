@@ -94,6 +94,7 @@ class Bucket:
             seconds=settlement.seconds,
             retry_after=settlement.retry_after_seconds,
             reason=settlement.reason,
+            entry=settlement.entry,
         )
         self._leases.pop(ticket.attempt, None)
         return Standing(**reply)

@@ -21,7 +21,7 @@ class AccountScript(Script):
 
 
 ACQUIRE = AccountScript("store/spend", "tickets", "feel", "acquire")
-SETTLE = AccountScript("store/spend", "feel", "headers", "pools", "trouble", "settle")
+SETTLE = AccountScript("store/count", "store/spend", "store/entry", "feel", "headers", "pools", "trouble", "settle")
 CHOOSE_KEY = AccountScript("choose_key")
 LOOK = AccountScript("look")
 KNOW = AccountScript("know")

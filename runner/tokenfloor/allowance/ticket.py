@@ -49,6 +49,7 @@ class Settlement:
     retry_after_seconds: float | None = None
     reason: str = ""
     spared_tokens: int = 0  # read from a cache, where that is free
+    entry: Json | None = None  # for the ledger and the journal: see Hold.entry
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One attempt of a metered call: reserve, send, write the ledger row, settle."""
+"""One attempt of a metered call: reserve, send, then settle and write the ledger row in one step."""
 
 import math
 import time
@@ -11,6 +11,7 @@ from typing import Generic
 from tokenfloor.allowance.route import Route, fingerprint
 from tokenfloor.allowance.ticket import KeyUnusable, Lease, Settlement, Standing, Ticket, unsent
 from tokenfloor.core.limits import LimitReport
+from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.errand import Errand, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import Previous, weight
@@ -126,10 +127,10 @@ class Attempt(Generic[Result]):
             self._amend(estimated=True, detail=why)
         elif receipt.terms.unpriced:
             self._amend(estimated=True, detail=f"the cost takes no account of {' or '.join(receipt.terms.unpriced)}")
-        await self._caller.hold.record(self._row, self._field if receipt.journal else None, receipt.journal)
         rules = self._route.rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
-        await self._settle(lease, exchange, Settlement("answered", rules.charge(size, usage), spared_tokens=spared))
+        settlement = Settlement("answered", rules.charge(size, usage), spared_tokens=spared)
+        await self._settle(lease, exchange, settlement, receipt.journal or None)
         if exact:
             await self._learn(exact, exchange.sent_at or lease.granted_at)
 
@@ -147,7 +148,6 @@ class Attempt(Generic[Result]):
         if self._row.status != "ok":
             self._amend(status="refused" if exchange.status == 429 else "error", cost_usd=Decimal(0))
         self._amend(detail=reason)
-        await self._caller.hold.record(self._row)
 
         only_the_request = {dimension: int(dimension == "requests") for dimension in lease.ticket.amounts}
         settlement = {
@@ -177,10 +177,9 @@ class Attempt(Generic[Result]):
         self._amend(detail=reason, seconds=round(seconds, 4))
         if not reached:
             self._amend(status="error", cost_usd=Decimal(0))
-        await self._caller.hold.record(self._row)
         charged = None if reached else dict.fromkeys(lease.ticket.amounts, 0)
         settlement = Settlement("faulted", charged, sent_at=error.sent_at, seconds=seconds, reason=reason)
-        standing = await self._providers.bucket.settle(lease, settlement)
+        standing = await self._providers.bucket.settle(lease, replace(settlement, entry=self._entry()))
         return self._retries.after_fault(standing, reason, error.timed_out, reached)
 
     async def _abandoned(self, lease: Lease, exchange: Exchange, reason: str) -> None:
@@ -189,17 +188,23 @@ class Attempt(Generic[Result]):
             await self._providers.bucket.settle(lease, unsent(lease.ticket))
             return
         self._amend(detail=reason, seconds=round(exchange.seconds, 4))
-        await self._caller.hold.record(self._row)
         await self._settle(lease, exchange, Settlement("rejected", reason=reason))
 
-    async def _settle(self, lease: Lease, exchange: Exchange, settlement: Settlement) -> Standing:
+    async def _settle(
+        self, lease: Lease, exchange: Exchange, settlement: Settlement, journal: str | None = None
+    ) -> Standing:
         shown = read_limits(self._route.key, exchange.headers, self._route.burst_seconds)
         # A limit that only the refusal's text names counts when the headers are silent about it.
         meters = {(reading.dimension, reading.period) for reading in shown.readings}
         named = tuple(r for r in settlement.limits.readings if (r.dimension, r.period) not in meters)
         limits = replace(shown, readings=shown.readings + named)
-        settlement = replace(settlement, limits=limits, sent_at=exchange.sent_at, seconds=exchange.seconds)
+        settlement = replace(
+            settlement, limits=limits, sent_at=exchange.sent_at, seconds=exchange.seconds, entry=self._entry(journal)
+        )
         return await self._providers.bucket.settle(lease, settlement)
+
+    def _entry(self, journal: str | None = None) -> Json:
+        return self._caller.hold.entry(self._row, self._field, journal)
 
     def _bill(self, usage: Usage, terms: Terms, free: bool = False) -> None:
         self._amend(status="ok", usage=usage)

@@ -60,9 +60,8 @@ async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, r
                 "seconds": seconds,
                 "waited_seconds": report.waited_seconds,
             }
-            await payer.hold.record(row.model_copy(update=outcome))
-            charged = _charge(route, usage, calls)
-            await bucket.settle(lease, Settlement("answered", charged, sent_at=started, seconds=seconds))
+            charged, entry = _charge(route, usage, calls), payer.hold.entry(row.model_copy(update=outcome))
+            await bucket.settle(lease, Settlement("answered", charged, sent_at=started, seconds=seconds, entry=entry))
 
 
 def _charge(route: Route, usage: Usage, requests: int) -> Amounts:

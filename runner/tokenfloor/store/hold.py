@@ -8,13 +8,14 @@ from uuid import uuid4
 
 from tokenfloor.core.errors import Halted
 from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
 from tokenfloor.store import counters, totals
 from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.run import RunStore
 
-_RECORD = Script("tokenfloor.store", "count", "spend", "record")
+_RECORD = Script("tokenfloor.store", "count", "spend", "entry", "record")
 _CLAIM, _CHECKPOINT, _LEAVE, _RENEW, _FORGET = (
     Script("tokenfloor.store", name) for name in ("claim", "checkpoint", "leave", "renew", "forget")
 )
@@ -67,14 +68,21 @@ class Hold:
         self._occurrences[name] += 1
         return f"{name}:{self._occurrences[name]}"
 
-    async def record(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> None:
-        sums = totals.as_arguments(totals.of_row(row))
-        entry = {"row": row.compact_json(), "totals": sums, "counts": counters.of_row(row)}
+    def entry(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> Json:
+        """The argument of `record` in lua/entry.lua."""
+        entry: Json = {"conversation": self.number, "epoch": self.epoch, "attempt": row.attempt}
+        entry |= {"row": row.compact_json(), "totals": totals.as_arguments(totals.of_row(row))}
+        entry["counts"] = counters.of_row(row)
         # A guess may miss hidden reasoning, so against a cap the worst case stands.
-        cost = None if row.cost_usd is None or row.estimated else totals.pico(row.cost_usd)
-        await self._call(_RECORD, attempt=row.attempt, cost=cost, field=field, reply=reply, **entry)
-        if field:
+        if row.cost_usd is not None and not row.estimated:
+            entry["cost"] = totals.pico(row.cost_usd)
+        if field and reply is not None:
+            entry |= {"field": field, "reply": reply}
             self._journalled.add(field)
+        return entry
+
+    async def record(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> None:
+        await _RECORD(self.run.db, keys=self.run.keys.for_scripts, entry=self.entry(row, field, reply))
 
     async def checkpoint(
         self, keep: Mapping[str, str], steps: Iterable[str], sums: Mapping[str, int] | None = None

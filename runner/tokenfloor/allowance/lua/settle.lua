@@ -2,11 +2,12 @@
 -- args: route, keys (the run's), account (that granted it), attempt, caller, key_name, model_name, prefix,
 --   result (answered, refused, faulted, rejected or unsent), reserved, charged (absent when unknown),
 --   readings, organisation, shown_account, lag (grant to send), seconds (send to reply), retry_after, reason,
---   spared (tokens that were read from a cache, and not charged for that reason)
+--   spared (tokens that were read from a cache, and not charged for that reason), entry (its ledger row and reply)
 -- reply: {outage, first_refusal, ever_answered, troubled_seconds}
 local call, route = args, args.route
 local PREFIX_SECONDS = 240  -- a little under the shortest cache life
 
+if args.entry then record(args.keys, args.entry) end
 if args.result == 'unsent' then
   redis.call('HDEL', args.keys.unanswered, args.attempt)
   settle_stake(args.keys, args.attempt, 0)
