@@ -29,12 +29,14 @@ class Entrant:
     processes: int = 1
     with_redis: bool = False
     allowance_share: float = 1
+    own_back_off: bool = False
 
 
 ENTRANTS = {
     "inspect-4": Entrant("Inspect AI, 4 processes", "with_inspect.py", 4),
     "litellm-4": Entrant("LiteLLM Router, 4 processes and Redis", "with_litellm.py", 4, with_redis=True),
     "inspect-1": Entrant("Inspect AI, 1 process", "with_inspect.py"),
+    "inspect-1-back-off": Entrant("Inspect AI, 1 process, its own back-off", "with_inspect.py", own_back_off=True),
     "litellm-1": Entrant("LiteLLM Router, 1 process", "with_litellm.py"),
     "aiolimiter-4": Entrant("openai + aiolimiter, 4 processes, each with the whole limit", "with_aiolimiter.py", 4),
     "aiolimiter-4-split": Entrant(
@@ -86,6 +88,7 @@ def peer_commands(entrant: Entrant, case: Any, track: Any) -> list[list[object]]
         "redis_url": measure.redis_url(track) if entrant.with_redis else None,
         "processes": entrant.processes,
         "allowance_share": entrant.allowance_share,
+        "own_back_off": entrant.own_back_off,
         "burst_seconds": 60 / case.speed,
         **{name: int(limit * case.speed) for name, limit in case.limits.items()},
     }

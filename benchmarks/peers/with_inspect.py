@@ -21,8 +21,9 @@ MESSAGES = {"system": ChatMessageSystem, "user": ChatMessageUser, "assistant": C
 SCHEMA = ResponseSchema(name="grade", json_schema=GRADE)
 # This max_retries goes to the SDK, which waits as long as the provider says. Inspect's own back-off doubles from 3 s,
 # which draws fewer 429s but ends later.
+IN_THE_SDK = {} if JOB["own_back_off"] else {"max_retries": RETRIES}
 MODELS = {
-    name: get_model(f"openai-api/referee/{name}", base_url=JOB["base_url"], api_key=JOB["api_key"], max_retries=RETRIES)
+    name: get_model(f"openai-api/referee/{name}", base_url=JOB["base_url"], api_key=JOB["api_key"], **IN_THE_SDK)
     for name in ("agent", "user", "judge")
 }
 
