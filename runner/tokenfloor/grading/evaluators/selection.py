@@ -90,7 +90,10 @@ def choose(
     if not kept:
         raise InputError("no evaluator is left:\n" + "\n".join(f"  {key}: {reason}" for key, reason in why.items()))
     if spec.pass_score is not None and all(known[key].per == "run" for key in kept):
-        raise InputError("`evaluators.pass_score` is for a conversation, and these evaluators score only a whole run")
+        raise InputError(
+            "`evaluators.pass_score` is for a conversation, and these evaluators score only a whole run; "
+            "remove it, or `include` one that scores a conversation"
+        )
     weights = {key: weight / sum(kept.values()) for key, weight in kept.items()}
     evaluators = _with_parts(kept, known)
     asking: Json = {"model": spec.model}
