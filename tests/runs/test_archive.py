@@ -1,6 +1,5 @@
 """What a run leaves on disk and in Redis."""
 
-import json
 import shutil
 
 import pytest
@@ -29,15 +28,20 @@ async def test_an_archive_can_be_moved_and_redis_keeps_nothing_for_ever(archive,
     assert leaked_keys(redis_url) == []
 
 
-async def test_a_damaged_or_newer_archive_is_refused_by_name(archive):
+async def test_a_damaged_archive_is_refused_by_name(archive):
     with (archive.folder / "ledger.jsonl").open("a") as ledger:
         ledger.write('{"attempt": ')
     with pytest.raises(InputError, match=r"ledger.jsonl:7: the archive is damaged"):
         list(archive.ledger())
+    for name, rows in (("outcomes", archive.outcomes), ("ledger", archive.ledger), ("scenarios", archive.scenarios)):
+        path = archive.folder / f"{name}.jsonl"
+        path.write_text(path.read_text().splitlines()[0])
+        with pytest.raises(InputError, match=rf"{name}.jsonl: the archive is damaged: it has 1 of"):
+            list(rows())
     head = archive.folder / "run.json"
-    for text, complaint in ((json.dumps({"format_version": 2}), "format version 2"), ("[]", "not a run's archive")):
+    for text, complaint in (('{"format_version": 1}', "manifest: Field required"), ("[]", "no format_version")):
         head.write_text(text)
-        with pytest.raises(InputError, match=complaint):
+        with pytest.raises(InputError, match=f"not a run's archive: .*{complaint}"):
             Archive(archive.folder)
 
 

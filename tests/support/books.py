@@ -6,7 +6,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox import read_request
 from tokenfloor.store import keys
 
-KEPT = (keys.RUNS, keys.COUNTERS)
+KEPT = (keys.FORMAT, keys.RUNS, keys.COUNTERS)
 
 
 def said(body):
@@ -31,6 +31,6 @@ def assert_books_agree(archive, provider):
 
 
 def leaked_keys(redis_url):
-    """What would stay in Redis for ever, apart from the list of runs."""
+    """What would stay in Redis for ever, apart from what is meant to."""
     with redis.Redis.from_url(redis_url, decode_responses=True) as client:
         return sorted(key for key in client.scan_iter() if client.ttl(key) == -1 and key not in KEPT)

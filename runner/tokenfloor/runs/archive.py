@@ -1,10 +1,9 @@
 """A run on disk: JSON and JSON Lines, which need neither Redis nor a config to be read."""
 
-import json
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
-from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,15 +14,21 @@ from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
 from tokenfloor.spec.home import home
 from tokenfloor.spec.suite import Scenario
+from tokenfloor.store.files import damage_in, read_versioned, replacing
 from tokenfloor.store.hold import turns_in
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunStore, pages
+from tokenfloor.store.run import RunStore
 
 FORMAT_VERSION = 1
 HEAD_FILE = "run.json"
+ROW_FILES: dict[type[BaseModel], str] = {
+    Scenario: "scenarios.jsonl",
+    Outcome: "outcomes.jsonl",
+    Transcript: "transcripts.jsonl",
+    LedgerRow: "ledger.jsonl",
+}
 COMPLETE_SECONDS = 3600  # how long Redis keeps an archived run that has nothing left to do
 RESUMABLE_SECONDS = 30 * 86_400
-TRANSCRIPTS_AT_ONCE = 50
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -47,34 +52,50 @@ class Archive:
         self.folder = folder
         path = folder / HEAD_FILE
         try:
-            text = path.read_bytes()
-            if (version := json.loads(text)["format_version"]) != FORMAT_VERSION:
-                raise InputError(f"{path} has format version {version}; upgrade tokenfloor to read it")
-            head = Head.model_validate_json(text)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{path} is not a run's archive: {_first_line(error)}") from None
+            head = Head.model_validate(read_versioned(path, FORMAT_VERSION))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} is not a run's archive: {damage_in(error)}") from None
         self.manifest, self.summary = head.manifest, head.summary
 
     def scenarios(self) -> Iterator[Scenario]:
-        return self._rows("scenarios.jsonl", Scenario)
+        return self._rows(Scenario, self.manifest.scenario_count)
 
     def outcomes(self) -> Iterator[Outcome]:
-        return self._rows("outcomes.jsonl", Outcome)
+        return self._rows(Outcome, self.summary.conversations.done)
 
     def transcripts(self) -> Iterator[Transcript]:
-        return self._rows("transcripts.jsonl", Transcript)
+        return self._rows(Transcript)
 
     def ledger(self) -> Iterator[LedgerRow]:
-        return self._rows("ledger.jsonl", LedgerRow)
+        return self._rows(LedgerRow, 0 if self.summary.imported else self.summary.usage.calls)
 
-    def _rows(self, name: str, shape: type[Row]) -> Iterator[Row]:
-        path, number = self.folder / name, 0
+    def _rows(self, shape: type[Row], fewest: int = 0) -> Iterator[Row]:
+        """A file that was cut between two lines would otherwise give a result of fewer conversations or calls."""
+        path, number = self.folder / ROW_FILES[shape], 0
         try:
             with path.open("rb") as lines:
                 for number, line in enumerate(lines, 1):  # noqa: B007
                     yield shape.model_validate_json(line)
         except (OSError, ValidationError) as error:
-            raise InputError(f"{path}:{number}: the archive is damaged: {_first_line(error)}") from None
+            raise InputError(f"{path}:{number}: the archive is damaged: {damage_in(error)}") from None
+        if number < fewest:
+            raise InputError(f"{path}: the archive is damaged: it has {number:,} of {fewest:,} rows; copy it again")
+
+
+@contextmanager
+def writing_rows(folder: Path) -> Iterator[Callable[[BaseModel], None]]:
+    """Each row goes to the file for its type, with every field: a later release may have other defaults."""
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with ExitStack() as stack:
+        files = {shape: stack.enter_context(replacing(folder / name)) for shape, name in ROW_FILES.items()}
+        yield lambda row: print(row.model_dump_json(), file=files[type(row)])
+
+
+def write_head(folder: Path, manifest: Manifest, summary: Summary) -> None:
+    """After the rows, since this makes the folder an archive."""
+    head = Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)
+    with replacing(folder / HEAD_FILE) as file:
+        print(head.model_dump_json(indent=2), file=file)
 
 
 async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
@@ -83,7 +104,9 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
     if (folder / HEAD_FILE).exists() and Archive(folder).manifest.token != manifest.token:
         raise InputError(f"{folder} holds another run of the same id; move it, and run `tokenfloor status` again")
     try:
-        await _write_all(folder, run, manifest, summary)
+        with writing_rows(folder) as write:
+            await _copy_rows(run, manifest, write)
+        write_head(folder, manifest, summary)
     except OSError as error:
         raise TokenfloorError(
             f"Cannot write the archive in {folder}: {error.strerror}. The run is still in Redis; "
@@ -94,42 +117,13 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
     return folder
 
 
-async def _write_all(folder: Path, run: RunStore, manifest: Manifest, summary: Summary) -> None:
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    await _write(folder / "scenarios.jsonl", run.scenarios(manifest.scenario_count))
-    await _write(folder / "outcomes.jsonl", (outcome async for _, outcome in run.outcomes(manifest.conversations)))
-    await _write(folder / "transcripts.jsonl", _transcripts(run, manifest))
-    await _write(folder / "ledger.jsonl", run.ledger())
-    await _write(folder / HEAD_FILE, _only(Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)), 2)
-
-
-async def _transcripts(run: RunStore, manifest: Manifest) -> AsyncIterator[Transcript]:
-    for page in pages(range(manifest.conversations), TRANSCRIPTS_AT_ONCE):
-        async with run.db.pipeline(transaction=False) as pipeline:
-            for number in page:
-                pipeline.hget(run.keys.manifest, str(manifest.seat(number).scenario_index))
-                pipeline.hgetall(run.keys.conversation(number))
-            replies = await pipeline.execute()
-        for number, scenario, fields in zip(page, replies[::2], replies[1::2], strict=True):
-            if turns := turns_in(fields):
-                name = manifest.name_of(number, Scenario.model_validate_json(scenario))
-                yield Transcript(conversation=name, turns=tuple(turns))
-
-
-async def _only(row: BaseModel) -> AsyncIterator[BaseModel]:
-    yield row
-
-
-async def _write(path: Path, rows: AsyncIterable[BaseModel], indent: int | None = None) -> None:
-    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            async for row in rows:
-                file.write(row.model_dump_json(indent=indent) + "\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+async def _copy_rows(run: RunStore, manifest: Manifest, write: Callable[[BaseModel], None]) -> None:
+    async for scenario in run.scenarios(manifest.scenario_count):
+        write(scenario)
+    async for _, outcome in run.outcomes(manifest.conversations):
+        write(outcome)
+    async for name, fields in run.conversations(manifest):
+        if turns := turns_in(fields):
+            write(Transcript(conversation=name, turns=tuple(turns)))
+    async for row in run.ledger():
+        write(row)

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
-from uuid import uuid4
 
 from tokenfloor.analysis.agreement import Calibration
 from tokenfloor.analysis.agreement_sample import Instrument
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
 from tokenfloor.spec.home import home
+from tokenfloor.store.files import read_versioned, replacing
 
 FORMAT_VERSION = 1
 
@@ -21,24 +22,23 @@ class _Kept(Record):
 
 
 def remember(instrument: Instrument, calibration: Calibration) -> None:
+    """Raises NewerFormat, in place of replacing a later release's record."""
     path = _path_of(instrument)
+    with suppress(OSError, ValueError):
+        read_versioned(path, FORMAT_VERSION)
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     kept = _Kept(format_version=FORMAT_VERSION, instrument=instrument, calibration=calibration)
-    draft = path.with_name(f".{uuid4().hex}")
-    draft.write_text(kept.model_dump_json(indent=2) + "\n", "utf-8")
-    draft.replace(path)
+    with replacing(path) as file:
+        print(kept.model_dump_json(indent=2), file=file)
 
 
 def last_calibration(instrument: Instrument) -> Calibration | None:
     path = _path_of(instrument)
     try:
-        text = path.read_bytes()
-        if (version := json.loads(text)["format_version"]) != FORMAT_VERSION:
-            raise InputError(f"{path} has format version {version}; upgrade tokenfloor to read it")
-        return _Kept.model_validate_json(text).calibration
+        return _Kept.model_validate(read_versioned(path, FORMAT_VERSION)).calibration
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError):
         raise InputError(f"{path} cannot be read as a calibration; remove it, or calibrate again") from None
 
 

@@ -2,13 +2,15 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
+
+from pydantic import BaseModel
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
@@ -20,7 +22,7 @@ from tokenfloor.importing.intake import Intake
 from tokenfloor.importing.lengths import Lengths, lengths_of
 from tokenfloor.importing.recordings import Recording, read_recording
 from tokenfloor.importing.records import files_in, records_in
-from tokenfloor.runs.archive import FORMAT_VERSION, HEAD_FILE, Head, folder_of, runs_folder
+from tokenfloor.runs.archive import folder_of, runs_folder, write_head, writing_rows
 from tokenfloor.runs.gate import judge_run
 from tokenfloor.runs.submit import check_run_id
 from tokenfloor.spec.home import home
@@ -49,15 +51,15 @@ def import_run(paths: Sequence[Path], run_id: str, suite: Suite | None = None, d
     runs_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     with TemporaryDirectory(prefix=".import-", dir=home()) as scratch:
         unfinished, drafted = Path(scratch, "run"), Path(scratch, "draft.yaml")
-        unfinished.mkdir(mode=0o700)
         with ExitStack() as stack:
-            writer = _Writer(unfinished, run_id, suite, stack)
+            writer = _Writer(run_id, suite, stack.enter_context(writing_rows(unfinished)))
             drafts = Drafts(stack.enter_context(drafted.open("w", encoding="utf-8"))) if draft else None
             for recording in (read_recording(value, place) for file in files for place, value in records_in(file)):
                 writer.add(recording)
                 if drafts:
                     drafts.add(recording)
-            summary, lengths = writer.close()
+            manifest, summary, lengths = writer.close()
+        write_head(unfinished, manifest, summary)
         if draft:
             shutil.copyfile(drafted, draft)
         unfinished.rename(folder)
@@ -65,12 +67,8 @@ def import_run(paths: Sequence[Path], run_id: str, suite: Suite | None = None, d
 
 
 class _Writer:
-    def __init__(self, folder: Path, run_id: str, suite: Suite | None, stack: ExitStack) -> None:
-        self._folder, self._run_id, self._suite = folder, run_id, suite
-        self._files = {
-            name: stack.enter_context((folder / f"{name}.jsonl").open("w", encoding="utf-8"))
-            for name in ("scenarios", "outcomes", "transcripts", "ledger")
-        }
+    def __init__(self, run_id: str, suite: Suite | None, write: Callable[[BaseModel], None]) -> None:
+        self._run_id, self._suite, self._write = run_id, suite, write
         self._now, self._intake = datetime.now(UTC), Intake(suite)
         self._statuses: Counter[str] = Counter()
         self._problems: list[Problem] = []
@@ -79,9 +77,8 @@ class _Writer:
 
     def add(self, recording: Recording) -> None:
         outcome = self._intake.take(recording)
-        transcript = Transcript(conversation=outcome.conversation, turns=tuple(recording.turns))
-        print(outcome.compact_json(), file=self._files["outcomes"])
-        print(transcript.compact_json(), file=self._files["transcripts"])
+        self._write(outcome)
+        self._write(Transcript(conversation=outcome.conversation, turns=tuple(recording.turns)))
         self._system = self._system or recording.system
         self._statuses[outcome.status] += 1
         self._not_exercised += sum(not check.exercised for check in outcome.checks)
@@ -91,9 +88,9 @@ class _Writer:
             self._with_usage += 1
             self._usage += recording.usage
             self._calls += sum(m.role == "assistant" for turn in recording.turns for m in turn.messages)
-            print(self._ledger_row(recording, outcome).model_dump_json(), file=self._files["ledger"])
+            self._write(self._ledger_row(recording, outcome))
 
-    def close(self) -> tuple[Summary, Lengths]:
+    def close(self) -> tuple[Manifest, Summary, Lengths]:
         if not self._statuses:
             raise InputError("There is no conversation in it.")
         if self._suite and not self._intake.checked:
@@ -102,12 +99,9 @@ class _Writer:
                 "checks. Put those that hold for any conversation under `defaults`."
             )
         for scenario in self._intake.scenarios.values():
-            print(scenario.model_dump_json(), file=self._files["scenarios"])
+            self._write(scenario)
         lengths, manifest = lengths_of(self._intake.lengths), self._manifest()
-        summary = self._summary(manifest, lengths)
-        head = Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)
-        (self._folder / HEAD_FILE).write_text(head.model_dump_json(indent=2) + "\n", "utf-8")
-        return summary, lengths
+        return manifest, self._summary(manifest, lengths), lengths
 
     def _ledger_row(self, recording: Recording, outcome: Outcome) -> LedgerRow:
         return LedgerRow(

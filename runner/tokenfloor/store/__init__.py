@@ -1,1 +1,1 @@
-"""A run's state in Redis: its conversations, their journals, and the ledger."""
+"""What is kept: a run's state in Redis, and the format versions of that and of files."""

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-FORMAT_VERSION = 1
-PREFIX = f"tokenfloor:{FORMAT_VERSION}:"
+PREFIX = "tokenfloor:"  # with no version, or a later release would find no runs, and no spend against a month's cap
 
+FORMAT = f"{PREFIX}format_version"  # string: that of all the other keys; lua/prelude.lua sets and checks it
 RUNS = f"{PREFIX}runs"  # sorted set: run id by creation time; an id leaves when its run has expired
 COUNTERS = f"{PREFIX}counters"  # hash: sums for metrics, of bounded size; never expires, since they must not fall
 WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters should ask again
@@ -59,7 +59,7 @@ class RunKeys:
 
     @property
     def manifest(self) -> str:
-        """Hash: "run" is the manifest, and each number a scenario."""
+        """Hash: "run" is the manifest and "token" its token; "N" is a scenario, and "recorded:N" turns to grade."""
         return f"{self.run}:manifest"
 
     @property

@@ -1,5 +1,6 @@
 """One run in Redis."""
 
+import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -7,17 +8,19 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
+from redis import exceptions
+
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
-from tokenfloor.store.connection import LEASE_SECONDS as LEASE_SECONDS
-from tokenfloor.store.connection import Database, Script
+from tokenfloor.store.connection import SILENCE_SECONDS, Database, Script
 from tokenfloor.store.manifest import Manifest
 
 DRIVER_SECONDS = 5
 PAGE = 500
+CONVERSATIONS_AT_ONCE = 50
 
 _OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME, _ENLIST, _BACKLOG = (
     Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime", "enlist", "backlog")
@@ -82,6 +85,20 @@ class RunStore:
             for number, stored in zip(page, await self.db.hmget(key, [str(n) for n in page]), strict=True):
                 if stored:
                     yield number, stored
+
+    async def conversations(self, manifest: Manifest) -> AsyncIterator[tuple[str, dict[str, str]]]:
+        """The name and the fields of each."""
+        for page in pages(range(manifest.conversations), CONVERSATIONS_AT_ONCE):
+            try:  # a pipeline goes round the time limit that Database gives each command
+                async with asyncio.timeout(SILENCE_SECONDS), self.db.pipeline(transaction=False) as pipeline:
+                    for number in page:
+                        pipeline.hget(self.keys.manifest, str(manifest.seat(number).scenario_index))
+                        pipeline.hgetall(self.keys.conversation(number))
+                    replies = await pipeline.execute()
+            except TimeoutError:
+                raise exceptions.TimeoutError(f"no answer in {SILENCE_SECONDS} s") from None
+            for number, scenario, fields in zip(page, replies[::2], replies[1::2], strict=True):
+                yield manifest.name_of(number, Scenario.model_validate_json(scenario)), fields
 
     async def ledger(self) -> AsyncIterator[LedgerRow]:
         """In the order in which they ended; then those that have not."""

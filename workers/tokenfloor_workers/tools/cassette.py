@@ -14,6 +14,7 @@ from pydantic import ConfigDict, Field
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json, Record
+from tokenfloor.store.files import NewerFormat, damage_in, read_versioned, replacing
 
 FORMAT_VERSION = 1
 
@@ -48,11 +49,15 @@ class Entry(Result):
 class Track(Record):
     """One tool's recordings."""
 
+    model_config = ConfigDict(extra="forbid")  # recording again would drop what is not known
+
     signature: Any = None
     calls: list[Entry]
 
 
 class Cassette(Record):
+    model_config = ConfigDict(extra="forbid")
+
     format_version: int = FORMAT_VERSION
     scenario: str
     tools: dict[str, Track]
@@ -95,15 +100,13 @@ def file_of(folder: Path, scenario: str) -> Path:
 def read(folder: Path, scenario: str) -> dict[str, Track]:
     path = file_of(folder, scenario)
     try:
-        document = json.loads(path.read_bytes())
-        if (version := document["format_version"]) != FORMAT_VERSION:
-            raise CallFailed(f"{path} has format version {version}; upgrade tokenfloor to read it")
-        return Cassette.model_validate(document).tools
+        return Cassette.model_validate(read_versioned(path, FORMAT_VERSION)).tools
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        cause = " ".join(str(error).splitlines()[:3])
-        raise CallFailed(f"{path} cannot be read as a cassette; mend or delete it: {cause}") from None
+    except NewerFormat as error:
+        raise CallFailed(str(error)) from None
+    except (OSError, ValueError) as error:
+        raise CallFailed(f"{path} cannot be read as a cassette; mend or delete it: {damage_in(error)}") from None
 
 
 def pooled(tracks: Mapping[str, Track], recorded: Mapping[str, Track]) -> dict[str, Track]:
@@ -133,15 +136,14 @@ def _pooled_calls(old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
 def add(folder: Path, scenario: str, recorded: Mapping[str, Track]) -> None:
     """Safe beside other workers. The lock is on the folder itself, so that it leaves no file for git to see."""
     path = file_of(folder, scenario)
-    draft = path.with_name(f".{path.name}.draft")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
             cassette = Cassette(scenario=scenario, tools=pooled(read(folder, scenario), recorded))
-            draft.write_text(_text(cassette), "utf-8", errors="backslashreplace")
-            draft.replace(path)
+            with replacing(path) as file:
+                file.write(_text(cassette))
         finally:
             os.close(lock)
     except OSError as error:

@@ -1,5 +1,16 @@
 -- Opens every script. `args` is its one JSON argument, and `now` is Redis's clock in seconds.
 -- Scripts reply with JSON, in which an empty list comes out as {}.
+
+-- Every script checks, so that a process which is still running when Redis is upgraded stops before its next write.
+local FORMAT_KEY, FORMAT_VERSION = 'tokenfloor:format_version', 1
+local stored_format = redis.call('GET', FORMAT_KEY)
+if not stored_format then
+  redis.call('SET', FORMAT_KEY, FORMAT_VERSION)
+elseif tonumber(stored_format) ~= FORMAT_VERSION then
+  return redis.error_reply(string.format('FORMAT Its data has format version %s, and this tokenfloor reads up to %d. '
+    .. 'It is left as it is; upgrade tokenfloor to use it.', stored_format, FORMAT_VERSION))
+end
+
 local args = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6

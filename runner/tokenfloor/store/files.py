@@ -1,0 +1,50 @@
+"""Files that outlive a release. Each has a format version, and is replaced whole."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+from uuid import uuid4
+
+from pydantic import ValidationError
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Json
+
+
+class NewerFormat(InputError):
+    """A later release wrote it. It is not damaged, and must not be replaced."""
+
+
+def read_versioned(path: Path, newest: int) -> Json:
+    """Raises NewerFormat, or for a file that is damaged, OSError or ValueError."""
+    document = json.loads(path.read_bytes())
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise ValueError("it has no format_version")
+    if version > newest:
+        raise NewerFormat(
+            f"{path} has format version {version}, and this tokenfloor reads up to {newest}. "
+            "It is left as it is; upgrade tokenfloor to open it."
+        )
+    return dict(document)
+
+
+def damage_in(error: OSError | ValueError) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+    return getattr(error, "strerror", None) or str(error)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A reader finds the old file or the new one, and a fault leaves the old."""
+    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
