@@ -6,11 +6,11 @@ from tokenfloor.grading.evaluators.catalogue import defined
 from tokenfloor.grading.evaluators.listing import Entry, Listing, Price
 from tokenfloor.grading.evaluators.selection import BUDGET_TIERS
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.suite_workload import suite_workload
+from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.runs.earlier import last_calibration
+from tokenfloor.runs.submit import require_model
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
-from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.speakers import Arm
 from tokenfloor.spec.suite import Suite
 
@@ -24,8 +24,7 @@ class Pricer:
         self.model = model or spec.model or (suite.judge.model if suite.judge else None)
         if self.model is None:
             raise InputError("The suite has no judge and no `evaluators.model`. Say whose prices to use with --model.")
-        if self.model not in config.models:
-            raise InputError(f"{config.path} has no model {self.model!r}{suggestion(self.model, config.models)}")
+        require_model(config, self.model)
         self._past, _ = last_calibration(suite, config)
 
     def price(self, keys: list[str]) -> Price:

@@ -1,12 +1,30 @@
-"""What the allowances of a run show that its owner should know."""
+"""What the owner of a run should know beside its figures."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from tokenfloor.core.summary import Allowance
+from tokenfloor.runs.stale_cassettes import gathered
+from tokenfloor.spec.suite import Suite
 
 
-def about_allowances(allowances: Sequence[Allowance]) -> list[str]:
-    return list(dict.fromkeys(notice for allowance in allowances for notice in _about(allowance)))
+def notices_of(
+    stored: Mapping[str, str], suite: Suite, totals: Counter[str], allowances: Sequence[Allowance]
+) -> tuple[str, ...]:
+    about_allowances = dict.fromkeys(notice for allowance in allowances for notice in _about(allowance))
+    return (*gathered(stored, suite), *_about_usage(totals), *about_allowances)
+
+
+def _about_usage(totals: Counter[str]) -> Iterator[str]:
+    if totals["estimated"]:
+        yield f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated."
+    if totals["reported"]:
+        yield (
+            f"The agent's usage and cost in {totals['reported']:,} turns are as it reported them, not as measured. "
+            "Each such turn counts as one call."
+        )
+    if totals["budgeted"]:
+        yield f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in."
 
 
 def _about(allowance: Allowance) -> Iterator[str]:

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
-from tokenfloor.providers.prices import price_of
 from tokenfloor.runs import code
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
@@ -91,9 +90,8 @@ class Offer(Record):
 
 def offer_of(config: Config) -> Offer:
     """Imports the code that the config allows, in a child process. Raises InputError when that fails."""
-    models, without_secret = {}, []
-    for name, model in config.models.items():
-        models[name] = FrozenModel(name=model.name, prices={k: price_of(config.keys[k], model) for k in model.keys})
+    models, without_secret = {name: FrozenModel.of(config, name) for name in config.models}, []
+    for name in models:
         try:
             require_secrets(config, [name])
         except InputError:

@@ -62,10 +62,7 @@ def clear_queue(redis_url: str, run_id: str) -> None:
     """Of a run that standing workers have stopped playing. Jobs that one may still hold are left to expire."""
     with (standing := open_queue(redis_url, STANDING_QUEUE)).connection as redis:
         lane = lane_of(standing, run_id)
-        registries = (lane.started_job_registry, lane.failed_job_registry)
-        left = [job for registry in registries for job in registry.get_job_ids(cleanup=False)]
-        jobs = map(lane.job_class.key_for, left + lane.intermediate_queue.get_job_ids())
-        for key in (*jobs, lane.intermediate_queue_key, *(registry.key for registry in registries)):
+        for key in _left_by_workers(lane):
             redis.expire(key, _DAY_SECONDS)
         lane.empty()
         redis.srem(lane.redis_queues_keys, lane.key)
@@ -75,12 +72,16 @@ def remove_queue(redis_url: str, name: str) -> None:
     """Delete a private queue, with the jobs that its workers left."""
     queue = open_queue(redis_url, name)
     with queue.connection:
-        registries = (queue.started_job_registry, queue.failed_job_registry)
-        left = [job for registry in registries for job in registry.get_job_ids(cleanup=False)]
-        for job_id in left + queue.intermediate_queue.get_job_ids():
-            queue.connection.delete(queue.job_class.key_for(job_id))
         workers = worker_registration.WORKERS_BY_QUEUE_KEY % name
         if killed := worker_registration.get_keys(queue):
             queue.connection.srem(worker_registration.REDIS_WORKER_KEYS, *killed)
-        queue.connection.delete(queue.intermediate_queue_key, workers, *(r.key for r in registries))
+        queue.connection.delete(workers, *_left_by_workers(queue))
         queue.delete(delete_jobs=True)
+
+
+def _left_by_workers(queue: Queue) -> list[str]:
+    """The keys of jobs that were taken and never ended, and of the lists that they are on. RQ gives none an expiry."""
+    registries = (queue.started_job_registry, queue.failed_job_registry)
+    taken = [job for registry in registries for job in registry.get_job_ids(cleanup=False)]
+    jobs = map(queue.job_class.key_for, taken + queue.intermediate_queue.get_job_ids())
+    return [*jobs, queue.intermediate_queue_key, *(registry.key for registry in registries)]

@@ -6,9 +6,9 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import with_flags
 from tokenfloor.importing.matching import Matcher
 from tokenfloor.runs.archive import Archive
+from tokenfloor.runs.submit import require_model
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
-from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.speakers import Arm
 from tokenfloor.spec.suite import Agent, Judge, Scenario, Suite
 from tokenfloor.spec.tools import Tool
@@ -53,8 +53,7 @@ def regrading_suite(archive: Archive, changes: Changes, config: Config) -> tuple
             "Give --rubric with --model, or --preset, or --suite."
         )
     for name in suite.all_model_names():
-        if name not in config.models:
-            raise InputError(f"{config.path} has no model {name!r}{suggestion(name, config.models)}")
+        require_model(config, name)
     return suite, notices
 
 

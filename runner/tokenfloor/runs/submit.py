@@ -7,12 +7,12 @@ from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import choose_for
-from tokenfloor.providers.prices import price_of
 from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.archive import folder_of
 from tokenfloor.runs.gate import check_gate
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.run import RunStore
@@ -41,11 +41,8 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         raise id_in_use(run_id)
     evaluators = choose_for(suite)
     check_gate(suite.gate, evaluators)
-    models = {}
-    # An own agent may call any model in the config.
-    for name in config.models if any(arm.agent.is_own for arm in suite.played()) else suite.all_model_names():
-        model = config.models[name]
-        models[name] = FrozenModel(name=model.name, prices={k: price_of(config.keys[k], model) for k in model.keys})
+    own = any(arm.agent.is_own for arm in suite.played())  # it may call any model in the config
+    models = {name: FrozenModel.of(config, name) for name in (config.models if own else suite.all_model_names())}
     unpriced = [name for name in suite.all_model_names() if None in models[name].prices.values()]
     for name in unpriced:
         if suite.gate and suite.gate.max_cost_usd:
@@ -68,6 +65,11 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},
     )
+
+
+def require_model(config: Config, name: str) -> None:
+    if name not in config.models:
+        raise InputError(f"{config.path} has no model {name!r}{suggestion(name, config.models)}")
 
 
 def check_models(manifest: Manifest, config: Config) -> None:

@@ -25,9 +25,8 @@ from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import RunSubject, evaluate_run
 from tokenfloor.runs import routing
 from tokenfloor.runs.gate import judge_run, missing_scores
-from tokenfloor.runs.notices import about_allowances
+from tokenfloor.runs.notices import notices_of
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.stale_cassettes import gathered
 from tokenfloor.runs.time_left import seconds_left
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
@@ -87,7 +86,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         ),
         checks_not_exercised=totals["not_exercised"],
         allowances=tuple(allowances),
-        notices=(*await _notices(run, manifest, totals), *about_allowances(allowances)),
+        notices=notices_of(await run.fields(run.keys.notices), manifest.suite, totals, allowances),
     )
     if live:
         plan = None if reason else manifest.plan  # it knows nothing of pauses
@@ -117,20 +116,6 @@ async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.db.exists(run.keys.driver):
         return "interrupted", "the command that ran it is gone"
     return state, fields.get("reason", "")
-
-
-async def _notices(run: RunStore, manifest: Manifest, totals: Counter[str]) -> list[str]:
-    notices = gathered(await run.fields(run.keys.notices), manifest.suite)
-    if totals["estimated"]:
-        notices.append(f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated.")
-    if totals["reported"]:
-        notices.append(
-            f"The agent's usage and cost in {totals['reported']:,} turns are as it reported them, not as measured. "
-            "Each such turn counts as one call."
-        )
-    if totals["budgeted"]:
-        notices.append(f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in.")
-    return notices
 
 
 def _of_arm(manifest: Manifest, totals: Counter[str], arm: str) -> Conversations:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
 from pydantic import Field
 
@@ -9,12 +10,19 @@ from tokenfloor.core.money import Price
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.record import Record
 from tokenfloor.grading.evaluators import Selection
+from tokenfloor.providers.prices import price_of
+from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
 
 
 class FrozenModel(Record):
     name: str  # the provider's
     prices: dict[str, Price | None]  # by key
+
+    @classmethod
+    def of(cls, config: Config, name: str) -> Self:
+        model = config.models[name]
+        return cls(name=model.name, prices={key: price_of(config.keys[key], model) for key in model.keys})
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,7 @@ class Manifest(Record):
     source: Source | None = None
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
-    code: dict[str, str] = Field(
-        default={}
-    )  # a digest of each of the user's files, by its path from the suite's folder
+    code: dict[str, str] = Field(default={})  # a digest of each of the user's files, by path from the suite's folder
 
     @property
     def conversations(self) -> int:

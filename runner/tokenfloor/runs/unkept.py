@@ -1,0 +1,44 @@
+"""A few calls outside any suite. They are metered like all others, as a run that is not kept."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import uuid4
+
+from tokenfloor.metering.call import Caller
+from tokenfloor.metering.providers import open_providers
+from tokenfloor.runs.submit import check_cap, freeze
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.suite import Agent, Suite
+from tokenfloor.store import keys
+from tokenfloor.store.connection import Database
+from tokenfloor.store.hold import Hold
+from tokenfloor.store.run import RunStore
+
+
+@dataclass(frozen=True)
+class Unkept:
+    store: RunStore
+    callers: list[Caller]
+
+    async def costs(self) -> list[Decimal | None]:
+        return [row.cost_usd async for row in self.store.ledger() if row.status == "ok"]
+
+
+@asynccontextmanager
+async def unkept_run(
+    config: Config, db: Database, model: str, names: list[str], max_cost_usd: float | None = None
+) -> AsyncIterator[Unkept]:
+    """With a caller for each of `names`."""
+    run = RunStore(db, f"unkept-{uuid4().hex}")
+    manifest = freeze(Suite(name="unkept", agent=Agent(model=model), scenarios=[]), config, run.run_id)
+    check_cap(manifest, max_cost_usd)
+    try:
+        await run.open(run.run_id, 0, range(len(names)), {})
+        if max_cost_usd is not None:
+            await run.set_cap(Decimal(str(max_cost_usd)))
+        async with open_providers(config, db) as providers:
+            yield Unkept(run, [Caller(providers, Hold(run, n, 1, {}), manifest, name) for n, name in enumerate(names)])
+    finally:
+        await db.delete(keys.open_runs(run.run_id), *run.keys.all(len(names)))
