@@ -46,6 +46,7 @@ def serving(queue, play, capacity=2):
 
 def test_rq_sees_the_worker_and_its_jobs_and_capacity_bounds_them(queue, monkeypatch):
     monkeypatch.setattr(rq_worker, "HEARTBEAT_SECONDS", 1)
+    monkeypatch.setattr(rq_worker, "DEQUEUE_SECONDS", 0.1)
     played, go_on = [], Event()
     jobs = [queue.enqueue(JOB_FUNCTION, "run", number, 1, result_ttl=0) for number in range(3)]
     with serving(queue, lambda *job: (played.append(job), go_on.wait())):
@@ -57,6 +58,8 @@ def test_rq_sees_the_worker_and_its_jobs_and_capacity_bounds_them(queue, monkeyp
         )
         first_beat = queue.connection.hget(jobs[0].key, "last_heartbeat")
         wait_until(lambda: queue.connection.hget(jobs[0].key, "last_heartbeat") != first_beat)
+        queue.connection.delete("rq:worker:tester")  # as after a long outage
+        wait_until(lambda: queue.connection.hget("rq:worker:tester", "queues"))
         go_on.set()
         wait_until(lambda: not queue.connection.keys("rq:job:*"))
     assert sorted(played) == [("run", number, 1) for number in range(3)]

@@ -153,7 +153,10 @@ class ThreadedWorker(BaseWorker):
         if time.monotonic() - self._beaten_at < HEARTBEAT_SECONDS:
             return
         self._beaten_at = time.monotonic()
-        self.heartbeat()
+        if self.connection.exists(self.key):
+            self.heartbeat()
+        else:  # it expired in an outage, and a heartbeat would bring back only its time
+            self.register_birth()  # type: ignore[no-untyped-call]
         for job, execution in list(self._threads.values()):
             self.maintain_heartbeats(job, execution)
         if self.should_run_maintenance_tasks:
