@@ -1,5 +1,6 @@
 """Signals, crashes and outages, on the real command with real worker processes."""
 
+import asyncio
 import os
 import signal
 import time
@@ -8,9 +9,11 @@ import pytest
 
 from tests.support import wait_until
 from tests.support.books import assert_books_agree, leaked_keys
+from tests.support.in_process import play
 from tests.support.project import SECRET, Project, config_for, suite_of
 from tokenfloor import api
 from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.local.private_redis import private_redis
 from tokenfloor.sandbox import Hang
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
@@ -55,6 +58,13 @@ def assert_finished(command, project, provider, most_paid_twice=0):
     assert command.workers() == []
 
 
+def assert_resumed_at_no_extra_cost(archive, provider):
+    assert (archive.summary.exit_status, archive.summary.conversations.passed) == (0, CASES)
+    assert [len(transcript.turns) for transcript in archive.transcripts()] == [TURNS] * CASES
+    assert (len(provider.books.answered), provider.books.answered_twice) == (CASES * TURNS, 0)
+    assert_books_agree(archive, provider)
+
+
 def private_redis_is_gone(home):
     return not (home / "redis" / "redis.pid").exists()
 
@@ -85,11 +95,12 @@ def test_ctrl_c_during_start_up_then_once_then_twice(project, provider, home):
     all_held()
     assert interrupted(command)["usage"]["calls"] == CASES * 3
 
-    assert_finished(project.resume(), project, provider)
-    assert_books_agree(project.archive(), provider)
+    with private_redis(home) as url:
+        assert_resumed_at_no_extra_cost(asyncio.run(play(url, config_for(provider))), provider)
 
 
 def test_the_group_is_killed_and_of_two_resumes_one_plays(project, provider, redis_url, monkeypatch):
+    """Field report 14, with every worker killed."""
     monkeypatch.setenv("SANDBOX_KEY", SECRET)
     all_held = hold_third_turns(provider)
     command = project.start_run()
@@ -110,7 +121,7 @@ def test_the_group_is_killed_and_of_two_resumes_one_plays(project, provider, red
     assert leaked_keys(redis_url) == []
 
 
-def test_workers_record_their_calls_in_flight_and_leave_when_the_command_is_killed(project, provider):
+async def test_workers_record_their_calls_in_flight_and_leave_when_the_command_is_killed(project, provider, redis_url):
     all_held = hold_third_turns(provider, 1)
     command = project.start_run()
     all_held()
@@ -118,14 +129,13 @@ def test_workers_record_their_calls_in_flight_and_leave_when_the_command_is_kill
     wait_until(lambda: not command.workers())
     assert len(provider.books.calls) == CASES * 3
 
-    assert_finished(project.resume(), project, provider)
-    assert_books_agree(project.archive(), provider)
+    assert_resumed_at_no_extra_cost(await play(redis_url, config_for(provider)), provider)
 
 
 async def test_a_killed_workers_places_come_back_and_only_its_calls_in_flight_are_sent_again(
     project, provider, redis_url
 ):
-    """It dies holding every place in flight, so nothing can be sent until they are back."""
+    """Field reports 4 and 14. It dies holding every place in flight, so nothing can be sent until they are back."""
     key = {"limits": {"max_in_flight": CASES}}
     project.write(config_for(provider, key=key, redis_url=redis_url, lease_seconds=1.5))
     all_held = hold_third_turns(provider)
@@ -152,6 +162,7 @@ def test_a_frozen_worker_loses_its_conversations_and_holds_nothing_up(project, p
 
 
 def test_nothing_is_sent_or_lost_while_redis_is_away(project, provider, own_redis):
+    """Field report 3."""
     project.write(config_for(provider, redis_url=own_redis.url, lease_seconds=2))
     all_held = hold_third_turns(provider, 2.5)
     command = project.start_run(workers=2)

@@ -42,6 +42,8 @@ async def test_scripted_turns_are_said_verbatim_and_the_rest_are_simulated(sandb
 
 @both_wires
 async def test_the_stop_marker_never_cuts_the_agent_or_the_script_short(sandbox, redis_url, wire):
+    """Field report 13."""
+
     def respond(body):
         if body["model"] == "user":
             return "###STOP###" if "bare" in opening(body) else "Yes, do that. ###STOP###"

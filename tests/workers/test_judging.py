@@ -59,6 +59,7 @@ async def test_a_pass_needs_both_the_checks_and_the_verdict(sandbox, redis_url, 
 
 
 async def test_an_unreadable_reply_is_unscored_and_resume_asks_only_the_judge_again(sandbox, redis_url):
+    """Field report 11."""
     replies = {
         "fenced": f"```json\n{grade(4, 'pass')}\n```",
         "prose": "Seems fine to me.",
