@@ -1,7 +1,5 @@
 """Which of a model's keys a conversation uses. It stays on one, for the cache's sake, while that key lives."""
 
-from typing import NoReturn
-
 from tokenfloor.allowance.route import Route
 from tokenfloor.allowance.scripts import CHOOSE_KEY
 from tokenfloor.core.errors import Halted
@@ -17,34 +15,37 @@ class Placement:
         routes = self._routes[model]
         if len(routes) == 1:
             return next(iter(routes.values()))
-        return routes[self._chosen.get(_field(routes)) or await self._choose(routes)]
+        if model not in self._chosen:
+            await self._choose(model)
+        return routes[self._chosen[model]]
 
     async def retire(self, route: Route, why: str) -> None:
-        """Move off a key that has died. When the model has no other, the run stops."""
-        reason = f"key {route.key_name!r}: {why}"
-        await self._choose(self._routes[route.model_name], dead=route.key_name, reason=reason)
-        await self._hold.run.notice(f"dead:{route.key_name}", f"Conversations moved to another key from {reason}")
+        """Move a model off a key. Quotas and access are mostly a model's own, so the key's other models stay."""
+        run, reason = self._hold.run, f"key {route.key_name!r}: {why}"
+        await run.db.hsetnx(run.keys.placements, _dead(route), reason)
+        await self._choose(route.model_name, reason)
+        await run.notice(_dead(route), f"Model {route.model_name!r} moved to another key from {reason}")
 
-    async def _choose(self, routes: dict[str, Route], dead: str | None = None, reason: str | None = None) -> str:
+    async def _choose(self, model: str, reason: str = "") -> None:
+        """When the model has no key left, the run stops."""
+        run, routes = self._hold.run, self._routes[model].values()
+        deaths = await run.db.hmget(run.keys.placements, [_dead(route) for route in routes])
+        living = {route.key_name: route for route, death in zip(routes, deaths, strict=True) if death is None}
+        if not living:
+            await run.stop("stopped", reason := reason or str(deaths[0]))
+            raise Halted(reason)
+        if len(living) == 1:  # no choice, so it must not count against the key when other models choose
+            (self._chosen[model],) = living
+            return
         reply = await CHOOSE_KEY(
-            self._hold.run.db,
-            keys=self._hold.run.keys.for_scripts,
+            run.db,
+            keys=run.keys.for_scripts,
             conversation=self._hold.number,
-            field=_field(routes),
-            choices=[{"name": name, "route": route.described} for name, route in routes.items()],
-            dead=dead,
-            reason=reason,
+            field="key:" + ",".join(sorted(living)),  # models on the same keys share one choice
+            choices=[{"name": name, "route": route.described} for name, route in living.items()],
         )
-        if "name" not in reply:
-            await self._stop(reply["reason"])
-        self._chosen[_field(routes)] = reply["name"]
-        return self._chosen[_field(routes)]
-
-    async def _stop(self, reason: str) -> NoReturn:
-        await self._hold.run.stop("stopped", reason)
-        raise Halted(reason)
+        self._chosen[model] = reply["name"]
 
 
-def _field(routes: dict[str, Route]) -> str:
-    """Models on the same keys share one choice."""
-    return "key:" + ",".join(sorted(routes))
+def _dead(route: Route) -> str:
+    return f"dead:{route.key_name}:{route.model_name}"
