@@ -97,48 +97,48 @@ def recorded(
     def call(*args: Any, **kwargs: Any) -> Any:
         if (gateway := _gateway()) is None:
             return function(*args, **kwargs)
-        answer = gateway.ask(tool.question(args, kwargs))
-        if answer["action"] == "replay":
-            return tool.played(answer)
-        try:
-            with _making_the_call():
-                value = function(*args, **kwargs)
-        except Exception as error:
-            gateway.ask(tool.raised(answer, error))
-            raise
-        report = tool.returned(answer, value)
-        gateway.ask(report)
-        return tool.played(report) if "result" in report else value
+        with _through(gateway, tool, tool.question(args, kwargs)) as use:
+            if use.live:
+                use.value = function(*args, **kwargs)
+        return use.value
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         if (gateway := _gateway()) is None:
             return await function(*args, **kwargs)
         # Asking blocks, for a moment, so that calls which are started together keep their order.
-        answer = gateway.ask(tool.question(args, kwargs))
-        if answer["action"] == "replay":
-            return tool.played(answer)
-        try:
-            with _making_the_call():
-                value = await function(*args, **kwargs)
-        except Exception as error:
-            gateway.ask(tool.raised(answer, error))
-            raise
-        report = tool.returned(answer, value)
-        gateway.ask(report)
-        return tool.played(report) if "result" in report else value
+        with _through(gateway, tool, tool.question(args, kwargs)) as use:
+            if use.live:
+                use.value = await function(*args, **kwargs)
+        return use.value
 
     return call_async if inspect.iscoroutinefunction(function) else call
 
 
+@dataclass
+class _Use:
+    live: bool
+    value: Any = None
+
+
 @contextmanager
-def _making_the_call() -> Iterator[None]:
-    """Tools that this one calls are part of it, since a replay never reaches them."""
-    token = _within_tool.set(True)
+def _through(gateway: "_Gateway", tool: "_Tool", question: _Json) -> Iterator[_Use]:
+    """Plays the call back, or reports the one that the block makes."""
+    answer = gateway.ask(question)
+    if answer["action"] == "replay":
+        yield _Use(live=False, value=tool.played(answer))
+        return
+    token = _within_tool.set(True)  # tools that this one calls are part of it, since a replay never reaches them
     try:
-        yield
+        yield (use := _Use(live=True))
+    except Exception as error:
+        gateway.ask(tool.raised(answer, error))
+        raise
     finally:
         _within_tool.reset(token)
+    gateway.ask(report := tool.returned(answer, use.value))
+    if "result" in report:
+        use.value = tool.played(report)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,8 @@ async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, 
         turn = await request.json()
         if "case-2" in turn["messages"][0]["content"]:
             return web.Response(status=500, text=f"the stack trace, {request.headers['authorization']}")
+        if status := {"case-3": 429, "case-4": 308}.get(turn["messages"][0]["content"][:6]):
+            return web.Response(status=status)
         usage = {"prompt_tokens": 70, "completion_tokens": 5}
         return web.json_response({"reply": json.dumps(turn["state"]), "state": {"n": turn["number"]}, "usage": usage})
 
@@ -129,10 +131,11 @@ async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, 
             "headers": {"Authorization": {"env": "STAGING_AUTH"}},
             "budget": {"input_tokens": 1000, "output_tokens": 9},
         }
-        archive = await play(redis_url, config_for(sandbox()), suite_of(3, 2) | {"agent": agent})
+        archive = await play(redis_url, config_for(sandbox()), suite_of(5, 2) | {"agent": agent})
     assert [turn.reply for turn in next(archive.transcripts()).turns] == ["{}", '{"n": 1}']
     assert by_name(archive)["case-2"].problems == (
         "turn 1: the agent answered HTTP 500\nthe stack trace, Bearer [secret]",
     )
-    assert archive.summary.usage.input_tokens == 4 * 70 + 1000
+    assert [by_name(archive)[f"case-{n}"].status for n in (2, 3, 4)] == ["failed", "errored", "errored"]
+    assert archive.summary.usage.input_tokens == 4 * 70 + 3 * 1000
     assert any("4 turns are as it reported" in notice for notice in archive.summary.notices)

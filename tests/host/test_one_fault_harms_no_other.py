@@ -53,6 +53,9 @@ def variables(call):
     dotenv.load_dotenv(".env", override=True)
     return dict(os.environ)
 
+def reads_dot_env(call): return pathlib.Path(".env").read_text()
+def cannot_connect(call): raise OSError(os.environ["SHOP_DATABASE"])
+
 async def breeds(call):
     pathlib.Path("pids").write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
     ctypes.PyDLL(None).sleep(600)
@@ -133,17 +136,26 @@ async def test_the_time_limit_leaves_out_waits_for_the_bucket(host):
 
 
 async def test_no_secret_reaches_the_code_even_by_its_own_load_dotenv(folder, monkeypatch):
-    secret, redis_url = "sk-a-real-secret", "redis://:password@127.0.0.1:1"
+    secret, redis_url = "sk-a-real-secret", "redis://:lm%2Dstudio@127.0.0.1:1"
     kept = {"EVAL_KEY": secret, "A_COPY": f"Bearer {secret}", "TOKENFLOOR_REDIS_URL": redis_url}
+    kept |= {"REDIS_PASSWORD": "lm-studio", "TOKENFLOOR_TOKEN": "the-token-of-serve"}
+    monkeypatch.setenv("MODELS", "/opt/lm-studio/models")
+    monkeypatch.setenv("SHOP_DATABASE", "postgres://shop:the-shops-password@db/shop")
     for name, value in kept.items():
         monkeypatch.setenv(name, value)
     (folder / ".env").write_text("".join(f"{name}='{value}'\n" for name, value in kept.items()) + "SHOP=open\n")
     config = Config(redis_url=redis_url, keys={"eval": {"provider": "openai", "env": "EVAL_KEY"}}, models={})
     async with Host(folder, without_secrets(config)) as host:
         seen = (await host.call("mine:variables", {}, Scope("one")))["value"]
-    assert (seen["SHOP"], seen["EVAL_KEY"]) == ("open", NO_KEY)
-    assert secret not in str(seen)
-    assert redis_url not in str(seen)
+        read = (await host.call("mine:reads_dot_env", {}, Scope("one")))["value"]
+        printed = await host.run(["cat", ".env"], b"", Scope("one"))
+        with pytest.raises(CodeFailed, match=r"postgres://shop:\[secret\]@db") as failed:
+            await host.call("mine:cannot_connect", {}, Scope("one"))
+    assert (seen["SHOP"], seen["MODELS"], seen["EVAL_KEY"]) == ("open", "/opt/lm-studio/models", NO_KEY)
+    assert seen.keys() & kept.keys() == {"EVAL_KEY"}
+    assert "the-shops-password" in seen["SHOP_DATABASE"] and "the-shops-password" not in str(failed.value)
+    assert read == printed.decode() and "SHOP=open" in read
+    assert secret not in read and "the-token-of-serve" not in read
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,10 @@ import json
 
 from tokenfloor.core.prompt import Prompt, ToolDefinition
 from tokenfloor.core.transcript import Message
+from tokenfloor.providers.assembly import Assembly
+from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.events import Event
+from tokenfloor.providers.usage import read_usage
 from tokenfloor.providers.wire import build_request
 from tokenfloor.spec.config import Key, Model
 
@@ -44,3 +48,10 @@ def error(message="", **fields):
 
 
 ANY_MODEL = model()
+
+
+def streamed_usage(api, events):
+    assembly = Assembly(api)
+    for event in events:
+        assembly.feed(Event.read(b"data: " + serialise(event) + b"\n\n"))
+    return read_usage(api, assembly.document)

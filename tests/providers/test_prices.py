@@ -2,11 +2,11 @@ from decimal import Decimal
 
 import pytest
 
-from tests.providers.builders import ANTHROPIC, AZURE, GROQ, LOCAL, OPENAI, key, model
+from tests.providers.builders import ANTHROPIC, AZURE, GROQ, LOCAL, OPENAI, key, model, streamed_usage
 from tokenfloor.core.money import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.prices import price_of
-from tokenfloor.providers.wire import StreamUsage, read_usage
+from tokenfloor.providers.usage import read_usage
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,11 @@ from tokenfloor.providers.wire import StreamUsage, read_usage
 )
 def test_cached_tokens_are_charged_once_streamed_or_not(on, api, counts):
     price = price_of(on, model(price={"input": 2, "cache_read": 0.2, "output": 8}))
-    stream = StreamUsage(api)
-    stream.feed({"usage": counts})
-    assert price.cost(read_usage(api, {"usage": counts})) == price.cost(stream.usage) == Decimal("0.0118")
+    assert (
+        price.cost(read_usage(api, {"usage": counts}))
+        == price.cost(streamed_usage(api, [{"usage": counts}]))
+        == Decimal("0.0118")
+    )
 
 
 def test_anthropics_cache_writes_cost_more_even_when_the_config_is_silent():

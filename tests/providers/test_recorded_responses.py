@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.providers.builders import ANTHROPIC, AZURE, OPENAI, model
+from tests.providers.builders import ANTHROPIC, AZURE, OPENAI, model, streamed_usage
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.prices import price_of
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.wire import StreamUsage, read_usage
+from tokenfloor.providers.usage import read_usage
 
 RECORDED = Path(__file__).parents[3] / "shared" / "data" / "recorded"
 pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason="the recordings in ../shared/data are absent")
@@ -23,11 +23,7 @@ def responses(name):
 
 
 def streamed(api, body):
-    stream = StreamUsage(api)
-    for line in body.splitlines():
-        if line.startswith("data: {"):
-            stream.feed(json.loads(line.removeprefix("data: ")))
-    return stream.usage
+    return streamed_usage(api, [json.loads(line[6:]) for line in body.splitlines() if line.startswith("data: {")])
 
 
 def decision(key, name):

@@ -2,7 +2,8 @@ import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI, encoded, error
 from tokenfloor.core.limits import Reading
-from tokenfloor.providers.refusals import classify, scrub
+from tokenfloor.core.redaction import scrub
+from tokenfloor.providers.refusals import classify
 
 THROTTLED = "Rate limit reached for m on tokens per min (TPM): Limit 450000, Used 379102, Requested 89741."
 DAILY = "Rate limit reached for m on tokens per day (TPD): Limit 100000, Used 99000, Requested 2000."

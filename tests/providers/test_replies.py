@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.providers.builders import ANTHROPIC, GEMINI, OPENAI, encoded, error, prompt, sent, user
+from tests.providers.builders import ANTHROPIC, GEMINI, OPENAI, encoded, error, prompt, sent, streamed_usage, user
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.wire import StreamUsage, UnreadableReply, is_billed, read_reply, read_usage
+from tokenfloor.providers.usage import read_usage
+from tokenfloor.providers.wire import UnreadableReply, is_billed, read_reply
 
 
 def chat(finish="stop", **message):
@@ -57,10 +58,7 @@ COUNTS = {"prompt_tokens": 5, "completion_tokens": 2}
     ],
 )
 def test_streams_keep_the_newest_counts(api, events):
-    stream = StreamUsage(api)
-    for event in events:
-        stream.feed(event)
-    assert stream.usage == Usage(input_tokens=5, output_tokens=2)
+    assert streamed_usage(api, events) == Usage(input_tokens=5, output_tokens=2)
 
 
 def test_embeddings_have_no_output():
@@ -137,3 +135,8 @@ def test_any_shape_is_read_or_refused_by_name(value):
         with suppress(UnreadableReply):
             assert read_reply(api, body).message.role == "assistant"
     assert classify(OPENAI, 429, {}, encoded({"error": value})).action == "wait"
+
+
+def test_deepseeks_cache_hits_are_read():
+    counts = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_cache_hit_tokens": 6}
+    assert read_usage("chat", {"usage": counts}) == Usage(input_tokens=9, cache_read_tokens=6, output_tokens=2)

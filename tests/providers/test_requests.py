@@ -8,7 +8,10 @@ from pydantic import TypeAdapter
 
 from tests.providers.builders import ANTHROPIC, AZURE, BOOK, LOCAL, OPENAI, error, key, model, prompt, sent, user
 from tokenfloor.core.transcript import Message, ToolCall
-from tokenfloor.providers.wire import auth_headers, build_request, quirk_for, url_of
+from tokenfloor.providers.endpoints import auth_headers, url_of, vendor_of
+from tokenfloor.providers.quirks import quirk_for
+from tokenfloor.providers.wire import build_request
+from tokenfloor.spec.config import Key
 
 SCHEMA = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
 CALLS = (
@@ -182,3 +185,11 @@ def test_each_provider_gets_the_secret_in_its_own_header():
     assert auth_headers(AZURE, "s") == plain | {"api-key": "s"}
     assert auth_headers(ANTHROPIC, "s") == plain | {"x-api-key": "s", "anthropic-version": "2023-06-01"}
     assert auth_headers(LOCAL, None) == plain
+
+
+@pytest.mark.parametrize(
+    ("host", "vendor"),
+    [("jp.api.openai.com", "openai"), ("mine.openai.azure.com", "azure"), ("api.openai.com.example", "compatible")],
+)
+def test_a_host_says_whose_rules_apply(host, vendor):
+    assert vendor_of(Key(provider="openai", base_url=f"https://{host}/v1", env="KEY")) == vendor

@@ -38,6 +38,7 @@ def test_defaults_and_exact_prices():
         (f"{OPENAI}, api_key: {SECRET}", "not a known key"),
         (f"{OPENAI}, base_url: 'https://me:{SECRET}@example.com'", "no credentials"),
         (f"{OPENAI}, base_url: 'https://example.com?key={SECRET}'", "no query"),
+        (f"{OPENAI}, base_url: 'http://api.openai.com/v1'", "https://"),
         (f"{OPENAI}, headers: {{X-Api-Key: {SECRET}}}", "{env: VARIABLE}"),
         (f"{OPENAI}, headers: {{X-Team: Bearer {SECRET}}}", "{env: VARIABLE}"),
         (f"{OPENAI}, headers: {{X-Team: {{env: sk-{SECRET}}}}}", "name of a variable"),
@@ -98,6 +99,17 @@ def test_a_secret_pasted_as_the_variable_is_not_shown(pasted):
     with pytest.raises(InputError, match="never the secret itself") as caught:
         require_secrets(config(f"provider: openai, env: {pasted}"), ["mid"])
     assert pasted not in str(caught.value)
+
+
+def test_a_redis_password_is_neither_committed_nor_taken_for_a_host():
+    path = config().path
+    os.environ["TOKENFLOOR_REDIS_URL"] = f"redis://:123/{SECRET}@127.0.0.1"
+    with pytest.raises(InputError, match="%2F") as unescaped:
+        load_config(path)
+    path.write_text(f"redis_url: redis://:{SECRET}@127.0.0.1\n{path.read_text()}")
+    with pytest.raises(InputError, match=r":1: .*TOKENFLOOR_REDIS_URL") as written:
+        load_config(path)
+    assert SECRET not in f"{unescaped.value} {written.value}"
 
 
 def test_a_local_server_needs_no_secret():

@@ -1,10 +1,11 @@
 import shlex
+from urllib.parse import quote_plus
 
 import pytest
 
 from tests.support.in_process import play
 from tests.support.project import Project, config_for
-from tests.tools.rig import asking, live_calls, obeying, problems, replies, shop_suite
+from tests.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
 
 LISBON, OSLO = {"city": "Lisbon"}, {"city": "Oslo"}
 TRIP = [("fare", LISBON), ("bookings", {}), ("book", LISBON)], [("bookings", {}), ("book", OSLO)]
@@ -30,6 +31,15 @@ async def test_a_replayed_run_makes_no_live_call_and_pays_no_fee(run, tmp_path):
     assert replies(replayed) == replies(recorded)
     assert replies(replayed)["trip#2"][1] == '["Lisbon"] | booked Oslo'
     assert dict(replayed.summary.tools) == {"calls": 0, "replayed": 15, "cost_usd": 0}
+
+
+async def test_a_cassette_takes_no_secret(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", secret := "Zq81LmT0/pXw4Rk77aBcD")
+    scenarios = [asking("given", [("t", {"key": secret})]), asking("got", [("t", {})]), asking("plain", [("t", OSLO)])]
+    with serving(lambda call: (200, call["arguments"] or {"link": f"?key={quote_plus(secret)}"})) as url:
+        found = problems(await run(scenarios, [{"name": "t", "url": url}], mode="record"))
+    assert [name for name, why in found.items() if "errored" in why and "SHOP_API_KEY" in why] == ["given", "got"]
+    assert [file.stem for file in tmp_path.rglob("*.json")] == ["plain"]
 
 
 async def test_only_what_is_missing_is_called_and_never_behind_a_write_that_was_not_made(run, tmp_path):

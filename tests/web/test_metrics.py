@@ -37,6 +37,7 @@ async def test_the_counters_agree_with_the_ledger_and_outlive_the_run(redis_url,
 
     assert recent.total("run_floor_seconds", run="trial") == summary.floor_seconds
     assert recent.total("run_elapsed_seconds", run="trial") == summary.wall_seconds
+    assert recent.total("run_conversations", run="trial") == summary.conversations.total
     assert expired.total("run_floor_seconds") is None
     for seen in (recent, expired):
         assert seen.total("calls_total", key="main", model="agent", role="agent") == 6

@@ -2,6 +2,7 @@
 
 import re
 
+from tokenfloor.core.redaction import HIDDEN
 from tokenfloor.providers.events import Event
 
 _TELLING = 4  # fewer of a secret's first characters than this are in ordinary words, and tell nothing
@@ -28,7 +29,7 @@ class Censor:
         for secret in self._secrets:
             if secret in self._passed + words:
                 for gone in range(_TELLING):
-                    words = words.replace(secret[gone:], "[secret]")
+                    words = words.replace(secret[gone:], HIDDEN)
                 for place, held in enumerate([held for held in self._held if held.text]):
                     held.rewrite("" if place else words)
         text = self._passed + words

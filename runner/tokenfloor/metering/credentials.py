@@ -4,22 +4,22 @@ import asyncio
 import base64
 import json
 import math
+import os
 import time
 from contextlib import suppress
 
 from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.redaction import LONG_SECRET, hide, scrub, secret_in
 from tokenfloor.providers.documents import parse, serialise
-from tokenfloor.providers.refusals import scrub
-from tokenfloor.providers.wire import auth_headers
+from tokenfloor.providers.endpoints import auth_headers
 from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
-from tokenfloor.spec.secrets import headers_of, secret_of
+from tokenfloor.spec.secrets import SERVICE_VARIABLES, headers_of, secret_of
 
 TOKEN_SECONDS = 30 * 60  # for a token that does not say when it expires
 RENEW_EARLY_SECONDS = 120
 COMMAND_SECONDS = 60
 COMMAND_REST_SECONDS = 10  # between two runs of the command, whatever came of the first
-LONG_SECRET = 16
 
 
 class Credentials:
@@ -55,15 +55,10 @@ class Credentials:
 
     @property
     def long_secrets(self) -> list[str]:
-        """Those that cannot be ordinary words, as a local server's stand-in secret can."""
         return [secret for secret in self._secrets if len(secret) >= LONG_SECRET]
 
     def scrub_body(self, body: bytes) -> bytes:
-        """Only whole secrets of a real length, since a model's words must otherwise stay as they are."""
-        for secret in self._secrets:
-            if len(secret) >= LONG_SECRET:
-                body = body.replace(secret.encode(), b"[secret]")
-        return body
+        return hide(body, self._secrets)
 
     def scrub_error(self, body: bytes) -> bytes:
         """Masked and escaped secrets too. JSON stays JSON, and a body with none stays as it is."""
@@ -90,16 +85,17 @@ class Credentials:
             self._expires_at = _expiry(secret)
         else:
             self._expires_at = math.inf
-        self._secrets.update(extra[name] for name, value in self._key.headers.items() if isinstance(value, FromEnv))
-        self._secrets.update([secret] if secret else [])
+        sent = [extra[name] for name, value in self._key.headers.items() if isinstance(value, FromEnv)]
+        self._secrets.update(filter(None, (secret, *sent, *map(secret_in, sent))))
         return auth_headers(self._key, secret) | {name.lower(): value for name, value in extra.items()}
 
 
 async def _run(command: list[str]) -> str:
     """Neither of its outputs is ever shown, since either may hold the token."""
     pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    env = {name: value for name, value in os.environ.items() if name not in SERVICE_VARIABLES}
     try:
-        process = await asyncio.create_subprocess_exec(*command, stdin=nothing, stdout=pipe, stderr=nothing)
+        process = await asyncio.create_subprocess_exec(*command, stdin=nothing, stdout=pipe, stderr=nothing, env=env)
     except OSError as error:
         raise KeyUnusable(f"token_command {command[0]!r} cannot be run: {error.strerror}") from None
     try:

@@ -13,7 +13,7 @@ _CLOSING = ("message_stop", "response.completed", "response.incomplete")
 class Assembly:
     def __init__(self, api: Api) -> None:
         self._api: Api = api
-        self._usage = StreamUsage(api)
+        self._usage = StreamUsage()
         self._fields: Json = {}
         self._calls: list[tuple[Json, list[str]]] = []  # each with the pieces of its arguments
         self._open: dict[int, tuple[Json, list[str]]] = {}

@@ -20,6 +20,8 @@ _HOSTS = {
     "api.openai.com": "openai",
     "api.groq.com": "groq",
     "generativelanguage.googleapis.com": "gemini",
+    # Azure's v1 API takes OpenAI's requests as they are, and still meters them its own way.
+    **dict.fromkeys(("openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com"), "azure"),
 }
 
 
@@ -27,8 +29,8 @@ def vendor_of(key: Key) -> str:
     """Whose rules apply: anthropic, azure, openai, groq, gemini, or compatible for any other server."""
     if key.provider != "openai":
         return key.provider
-    host = (urlsplit(key.base_url).hostname or "").removeprefix("eu.").removeprefix("us.")
-    return _HOSTS.get(host, "compatible")
+    host = urlsplit(key.base_url).hostname or ""
+    return _HOSTS.get(host) or _HOSTS.get(host.partition(".")[2], "compatible")  # after a region or a resource
 
 
 def url_of(key: Key, api: Api, model_name: str) -> str:

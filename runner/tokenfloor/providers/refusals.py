@@ -1,18 +1,17 @@
 """What to do about an answer that is not a reply: wait, retry, fail the call or stop the run."""
 
-import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal, cast
-from urllib.parse import quote
 
 from tokenfloor.core.limits import Dimension, Reading
 from tokenfloor.providers.complaints import Complaint, read_complaint
 from tokenfloor.providers.documents import as_objects, as_text
+from tokenfloor.providers.endpoints import vendor_of
 from tokenfloor.providers.quantities import DURATION, count, duration_seconds, number
 from tokenfloor.spec.config import Key
 
@@ -20,7 +19,7 @@ Action = Literal["wait", "retry", "fail", "stop"]
 
 LONGEST_WAIT_SECONDS = 15 * 60
 _REASON_CHARACTERS = 300
-_HIDDEN = "[secret]"
+_PASSING = (408, 409, 498)  # the last is Groq's, for a flex tier that is full
 
 _ACCOUNT_LABELS = (
     "insufficient_quota",
@@ -58,7 +57,6 @@ _NAMED_LIMITS = (
 )
 _WAIT_IN_UNITS = re.compile(rf"(?:try again|retry) in ({DURATION.pattern})\b", re.IGNORECASE)
 _WAIT_IN_SECONDS = re.compile(r"(?:try again in|retry after|wait) ([\d.]+) seconds?", re.IGNORECASE)
-_MASKED_SECRET = re.compile(r"(?<![\w-])[\w-]+\*{3,}[\w-]*|(?<!\*)\*{4,}[\w-]+|\bsk-[\w-]{0,20}\.{3}\w+")
 
 
 @dataclass(frozen=True)
@@ -111,11 +109,11 @@ def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait
     # For a call larger than the whole limit, this header is all that Anthropic changes.
     if should_retry == "false" and not (status == 429 and wait):
         return "fail"
-    if status == 429 and key.provider == "azure" and complaint.says("high demand", "temporarily unable"):
+    if status == 429 and vendor_of(key) == "azure" and complaint.says("high demand", "temporarily unable"):
         return "retry"
     if status == 429 or complaint.labelled("slow_down"):
         return "wait"
-    return "retry" if status >= 500 or status in (408, 409) or should_retry == "true" else "fail"
+    return "retry" if status >= 500 or status in _PASSING or should_retry == "true" else "fail"
 
 
 def _retry_after(named: Mapping[str, str], complaint: Complaint) -> float | None:
@@ -164,16 +162,3 @@ def _one_line(text: str) -> str:
         return line
     # Cut between words, because `scrub` would not know half a secret.
     return f"{line[:_REASON_CHARACTERS].rpartition(' ')[0]} …".lstrip()
-
-
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    """Without the secrets: whole, escaped, or partly masked as OpenAI echoes them."""
-    forms = {
-        form for secret in secrets if secret for form in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1])
-    }
-    for form in sorted(forms, key=len, reverse=True):
-        # A local server's stand-in secret, such as "x", is also part of ordinary words.
-        text = (
-            text.replace(form, _HIDDEN) if len(form) >= 8 else re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", _HIDDEN, text)
-        )
-    return _MASKED_SECRET.sub(_HIDDEN, text)

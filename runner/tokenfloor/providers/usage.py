@@ -16,18 +16,13 @@ def read_usage(api: Api, document: Json) -> Usage | None:
 class StreamUsage:
     """Follows the data of a stream's events. Counts are running totals, so the newest of each stands."""
 
-    def __init__(self, api: Api) -> None:
-        self._api: Api = api
+    def __init__(self) -> None:
         self.counts: Json = {}
 
     def feed(self, data: Json) -> None:
         holder = as_object(data.get("message") or data.get("response")) or data
         if counts := _counts_in(holder):
             self.counts |= {name: value for name, value in counts.items() if value is not None}
-
-    @property
-    def usage(self) -> Usage | None:
-        return _from_counts(self._api, self.counts)
 
 
 def _counts_in(document: Json) -> Json:
@@ -60,7 +55,8 @@ def _anthropic(counts: Json) -> Usage:
 def _openai(api: Api, counts: Json) -> Usage:
     inward, outward = ("input", "output") if api == "responses" else ("prompt", "completion")
     details = as_object(counts.get(f"{inward}_tokens_details"))
-    read, written = count_of(details, "cached_tokens"), count_of(details, "cache_write_tokens")
+    read = count_of(details, "cached_tokens") or count_of(counts, "prompt_cache_hit_tokens")  # DeepSeek's name
+    written = count_of(details, "cache_write_tokens")
     prompt, total = count_of(counts, f"{inward}_tokens"), count_of(counts, "total_tokens")
     if api == "embeddings":
         return Usage(input_tokens=prompt or total)

@@ -5,24 +5,13 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import chat, messages
 from tokenfloor.providers.documents import as_object, parse, serialise
-from tokenfloor.providers.endpoints import auth_headers, url_of
-from tokenfloor.providers.quirks import quirk_for
+from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.request import Api, Request, Size, wide_characters
 from tokenfloor.providers.tool_calls import arguments_to_send
-from tokenfloor.providers.usage import StreamUsage, read_usage
+from tokenfloor.providers.usage import read_usage
 from tokenfloor.spec.config import Key, Model
 
-__all__ = [
-    "StreamUsage",
-    "UnreadableReply",
-    "auth_headers",
-    "build_request",
-    "is_billed",
-    "quirk_for",
-    "read_reply",
-    "read_usage",
-    "url_of",
-]
+__all__ = ["UnreadableReply", "build_request", "is_billed", "read_reply", "read_usage", "url_of"]
 
 # A provider wraps each message, and each tool call or result, in a few tokens of its own.
 _MESSAGE_FRAME_BYTES = 8

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.money import Price
 from tokenfloor.spec.policy import Grant
-from tokenfloor.spec.values import Count, FieldError, Name, Names, Spec, Text
+from tokenfloor.spec.values import Count, FieldError, Name, Names, Spec, Text, check_address
 
 CONFIG_NAME = "tokenfloor.yaml"
 DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 
+_HOSTED = re.compile(r"(^|\.)((openai|anthropic|azure|googleapis|groq)\.com|openrouter\.ai)$")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_HEADER = re.compile(
     r"auth|(api|subscription|access|virtual|functions)[-_]?key|token$|secret|passw|cookie", re.I
@@ -31,17 +32,11 @@ def _variable(name: str) -> str:
 
 
 def _base_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"[\x00-\x20]", url):
-        raise ValueError("must be an address such as https://host/v1 or http://127.0.0.1:8080/v1")
-    if "@" in parts.netloc:
-        raise ValueError("must hold no credentials; name a variable with `env`")
     if "?" in url or "#" in url:
         raise ValueError("must have no query; use `env` for a secret, and `api_version` for Azure's version")
+    parts = check_address(url, "https://host/v1 or http://127.0.0.1:8080/v1", "name a variable with `env`")
+    if parts.scheme == "http" and _HOSTED.search(parts.hostname or ""):
+        raise ValueError("must start with https://, or the secret would cross the internet unencrypted")
     if ending := re.search(r"/(chat/completions|v1/messages)/?$", url):
         raise ValueError(f"must stop before {ending[0]}, which is added to each call")
     return url.rstrip("/")
@@ -50,6 +45,8 @@ def _base_url(url: str) -> str:
 def redis_address(url: str) -> str:
     if not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError("must start with redis://, rediss:// or unix://")
+    if re.match(r"rediss?://[^/?#]*[/?#][^=]*@", url):  # its start would pass for the host, and be shown in errors
+        raise ValueError("has a password with /, ? or # in it; write those as %2F, %3F and %23")
     try:
         _ = urlsplit(url).port
     except ValueError:
@@ -84,6 +81,22 @@ def _header_value(value: Any) -> Any:
     return value if isinstance(value, str) else FromEnv.model_validate(value)
 
 
+def _no_secret_headers(headers: dict[str, str | FromEnv]) -> dict[str, str | FromEnv]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError("has a name that no header can have")
+        if isinstance(value, str) and (_SECRET_HEADER.search(name) or _SECRET_VALUE.match(value)):
+            raise FieldError(name, "would put a secret in the file; write {env: VARIABLE}")
+        if isinstance(value, str) and not HEADER_VALUE.fullmatch(value):
+            raise FieldError(name, "must be one line of ASCII")
+    return headers
+
+
+Headers = Annotated[
+    dict[str, Annotated[str | FromEnv, BeforeValidator(_header_value)]], AfterValidator(_no_secret_headers)
+]
+
+
 class Key(Spec):
     provider: Literal["openai", "anthropic", "azure"]
     """openai is also for any compatible server."""
@@ -93,7 +106,7 @@ class Key(Spec):
     """The variable that holds the secret."""
     token_command: Annotated[list[Text], Field(min_length=1)] | None = None
     """In place of env: a command, as a list of words, that prints a token."""
-    headers: dict[str, Annotated[str | FromEnv, BeforeValidator(_header_value)]] = Field(default={})
+    headers: Headers = Field(default={})
     api_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] | None = None
     """Selects Azure's dated URL form."""
     limits: Limits = Limits()
@@ -119,18 +132,6 @@ class Key(Spec):
         if isinstance(fields, dict) and "base_url" not in fields and str(fields.get("provider")) in DEFAULT_URLS:
             return fields | {"base_url": DEFAULT_URLS[fields["provider"]]}
         return fields
-
-    @field_validator("headers")
-    @classmethod
-    def _no_secret_headers(cls, headers: dict[str, str | FromEnv]) -> dict[str, str | FromEnv]:
-        for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name):
-                raise ValueError("has a name that no header can have")
-            if isinstance(value, str) and (_SECRET_HEADER.search(name) or _SECRET_VALUE.match(value)):
-                raise FieldError(name, "would put a secret in the config; write {env: VARIABLE}")
-            if isinstance(value, str) and not HEADER_VALUE.fullmatch(value):
-                raise FieldError(name, "must be one line of ASCII")
-        return headers
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

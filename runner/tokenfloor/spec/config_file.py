@@ -7,6 +7,7 @@ from pathlib import Path
 from dotenv import load_dotenv
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.redaction import secret_in
 from tokenfloor.spec.config import CONFIG_NAME, Config, redis_address
 from tokenfloor.spec.documents import Budget, Fields, Place, place_of, read_text
 from tokenfloor.spec.problems import Problems, suggestion
@@ -33,6 +34,8 @@ def read_config(path: Path) -> Config:
     if "path" in fields:
         problems.add(fields.places["path"], "path is not a known key")
     config = problems.validate(Config, fields)
+    if config and secret_in(config.redis_url or ""):
+        problems.add(fields.places["redis_url"], "redis_url has a password; put the address in TOKENFLOOR_REDIS_URL")
     _check_references(fields, problems)
     problems.raise_any()
     assert config is not None

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from tokenfloor.spec.tools import Tool
 
 USUAL_CASSETTES = "cassettes"  # a suite that names no folder has one in this
+# These shape a reply at the listed price. Others can buy a dearer tier or another model, or name an address.
+PLAIN_PARAMS = frozenset(
+    {"top_p", "top_k", "min_p", "seed", "stop", "stop_sequences", "frequency_penalty", "presence_penalty", "logit_bias"}
+    | {"reasoning", "reasoning_effort", "thinking", "verbosity", "output_config", "response_format"}
+    | {"tool_choice", "parallel_tool_calls", "prompt_cache_key", "user", "safety_identifier"}
+)
 
 
 def _inside(folder: str) -> str:
@@ -41,6 +47,8 @@ class Grant(Spec):
     """Addresses of agents and tools."""
     env: list[Text] = Field(default=[])
     """Variables of the worker's that a suite may send to those addresses, in `headers`."""
+    params: list[Text] = Field(default=[])
+    """Fields that a suite's `params` may add to requests, beyond those that only shape a reply."""
     replay: list[Annotated[Text, AfterValidator(_inside)]] = Field(default=[])
     """Folders in `folder` that cassettes may be read from."""
     record: list[Annotated[Text, AfterValidator(_inside)]] = Field(default=[])
@@ -53,6 +61,8 @@ class Needs:
     commands: tuple[list[str], ...]
     urls: tuple[str, ...]
     env: tuple[str, ...]
+    params: tuple[str, ...]
+    names_a_host: bool  # a Host header would steer an allowed address, and its secret, to another site behind it
     cassettes: str | None  # their folder
     records: bool
 
@@ -61,6 +71,8 @@ class Needs:
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
         callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
         headers = [value for caller in callers for value in caller.headers.values()]
+        speakers = [s for arm in suite.played() for s in (arm.user, arm.judge, arm.judge and arm.judge.screen) if s]
+        params = (name for speaker in (*speakers, *(a for a in agents if not a.is_own)) for name in speaker.params)
         mode = cassettes.mode if cassettes else "live"
         folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
         return cls(
@@ -68,6 +80,8 @@ class Needs:
             commands=tuple(agent.command for agent in agents if agent.command),
             urls=tuple(dict.fromkeys(caller.url for caller in callers if caller.url)),
             env=tuple(dict.fromkeys(value.env for value in headers if not isinstance(value, str))),
+            params=tuple(dict.fromkeys(name for name in params if name not in PLAIN_PARAMS)),
+            names_a_host=any(name.lower() == "host" for caller in callers for name in caller.headers),
             cassettes=None if mode == "live" else folder,
             records=mode not in ("live", "replay"),
         )
@@ -85,6 +99,9 @@ class Needs:
         yield from (f"run `{shlex.join(command)}`" for command in self.commands if command not in grant.commands)
         yield from (f"post to {url}" for url in self.urls if url not in grant.urls)
         yield from (f"send the variable {name}" for name in self.env if name not in grant.env)
+        yield from (f"send {name} in `params`" for name in self.params if name not in grant.params)
+        if self.names_a_host:
+            yield "send a Host header"
         folders = grant.record if self.records else grant.record + grant.replay
         if self.cassettes and not any(_is_within(self.cassettes, folder) for folder in folders):
             yield f"{'record' if self.records else 'replay'} cassettes in {posixpath.normpath(self.cassettes)}"

@@ -15,7 +15,6 @@ Fault = tuple[Place, str]
 
 _NEVER_DATA = ("checks", "criteria", "script", "max_turns", "end_on_tool")
 _SWALLOWED_CHECKS = re.compile(r"\n *checks: *(\[|\n *- )")
-_OPEN_SCHEMA = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
 
 
 @dataclass(frozen=True)
@@ -93,9 +92,8 @@ def _no_tool(name: str, setting: Setting) -> str:
 def _tool_faults(check: Check, setting: Setting) -> Iterator[str]:
     yield from (_no_tool(name, setting) for name in check.tool_names() if setting.lacks(name))
     if check.tool and check.argument and (tool := setting.tools.get(check.tool)):
-        known, first = tool.parameters.get("properties"), path_steps(check.argument)[0]
-        is_closed = known and not any(tool.parameters.get(word) for word in _OPEN_SCHEMA)
-        if is_closed and known and first not in known and check.argument not in known:
+        known, first = tool.only_arguments, path_steps(check.argument)[0]
+        if known and first not in known and check.argument not in known:
             yield f"{tool.name} has no argument {first!r}{suggestion(first, known)}"
     for call in check.exactly or ():
         if (tool := setting.tools.get(call.tool)) and tool.error and not tool.read_only:

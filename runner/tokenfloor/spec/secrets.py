@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterable
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.redaction import WHOLE_WORD_BELOW, hide, secret_in
 from tokenfloor.spec.config import HEADER_VALUE, Config, FromEnv, Key
 from tokenfloor.spec.problems import suggestion
 
 NO_KEY = "tokenfloor-no-conversation"
+TOKEN_VARIABLE = "TOKENFLOOR_TOKEN"
+SERVICE_VARIABLES = ("TOKENFLOOR_REDIS_URL", TOKEN_VARIABLE)
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
-_OTHER_WAYS_IN = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", "TOKENFLOOR_REDIS_URL")
-_SHORTEST_SECRET = 8
+_OTHER_WAYS_IN = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", *SERVICE_VARIABLES)
 
 # Some secrets are valid names of variables, so only what looks like words is ever repeated.
 _PLAINLY_A_NAME = re.compile(r"(?=.{1,64}$)[A-Z]{1,15}[0-9]{0,3}(_+([A-Z0-9]{1,15}))*")
@@ -50,11 +52,17 @@ def without_secrets(config: Config) -> dict[str, str | None]:
     """What to change in the environment for users' code. None removes a variable."""
     names = {key.env for key in config.keys.values() if key.env}
     names |= {value.env for key in config.keys.values() for value in key.headers.values() if isinstance(value, FromEnv)}
-    values = {os.environ.get(name, "").strip() for name in (*names, *_KEYS)} | {config.redis_url or ""}
-    secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]
-    copies = [name for name, value in os.environ.items() if any(secret in value for secret in secrets)]
+    values = [config.redis_url or "", *(os.environ.get(name, "") for name in (*names, *_KEYS, *_OTHER_WAYS_IN))]
+    secrets = {secret for secret in map(secret_in, values) if len(secret) >= WHOLE_WORD_BELOW}
+    copies = [name for name, value in os.environ.items() if _holds(value, secrets)]
     # A key's variable stays set, since users' code reads it at import.
     return dict.fromkeys((*copies, *_OTHER_WAYS_IN)) | dict.fromkeys((*names, *_KEYS), NO_KEY)
+
+
+def _holds(value: str, secrets: set[str]) -> bool:
+    """A short secret counts only as the whole value: `lm-studio` is a stand-in secret, and also a folder on PATH."""
+    written = os.fsencode(value)
+    return secret_in(value) in secrets or hide(written, secrets) != written
 
 
 def _read(name: str, key: Key, field: str, variable: str) -> str:

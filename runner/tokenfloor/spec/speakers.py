@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tokenfloor.core.record import Json
+from tokenfloor.spec.config import Headers
 from tokenfloor.spec.context import Context
-from tokenfloor.spec.headers import Headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import (
     Count,

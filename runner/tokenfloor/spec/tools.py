@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.spec.headers import Headers
+from tokenfloor.spec.config import Headers
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Target, Text, WebAddress
 
@@ -85,6 +85,11 @@ class Tool(Spec):
     def is_live(self) -> bool:
         return bool(self.python or self.url)
 
+    @property
+    def only_arguments(self) -> list[str]:
+        """Empty when its schema may take others than it lists."""
+        return [] if any(map(self.parameters.get, _OPEN_SCHEMA)) else list(self.parameters.get("properties", ()))
+
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
         answers = [name for name in ("result", "error", "python", "url") if getattr(self, name) is not None]
@@ -97,10 +102,9 @@ class Tool(Spec):
                 raise FieldError(name, "would do nothing without `python` or `url`")
         if self.headers and not self.url:
             raise FieldError("headers", "would do nothing without `url`")
-        if known := self.parameters.get("properties"):
-            for name in (name for row in self.results for name in row.when):
-                if name not in known and self.parameters.keys().isdisjoint(_OPEN_SCHEMA):
-                    raise FieldError("results", f"names {name!r}, which is no parameter{suggestion(name, known)}")
+        if known := self.only_arguments:
+            for name in (name for row in self.results for name in row.when if name not in known):
+                raise FieldError("results", f"names {name!r}, which is no parameter{suggestion(name, known)}")
         return self
 
 

@@ -3,11 +3,12 @@
 import math
 import re
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from tokenfloor.core.record import Json
+from tokenfloor.core.redaction import LONG_SECRET
 
 MAX_TURNS = 1_000
 
@@ -16,6 +17,7 @@ _BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,300})|0o[0-7]{1,300}|0x[0-9a-fA-F]{1,300}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_SECRET_PARAMETER = re.compile(r"(?i)(.*[-_]|api|access)?(key|token|secret|password|auth|sig|signature)|code")
 
 
 class Unquoted(str):
@@ -96,16 +98,22 @@ def _target(text: str) -> str:
     return text
 
 
-def _web_address(url: str) -> str:
+def check_address(url: str, example: str, advice: str) -> SplitResult:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable or re.search(r"[\x00-\x20]", url):
-        raise ValueError("must be an address such as http://127.0.0.1:8000/reply")
-    if "@" in parts.netloc:
-        raise ValueError("must hold no credentials, since a suite is kept with its run")
+        raise ValueError(f"must be an address such as {example}")
+    long_values = (name for name, value in parse_qsl(parts.query) if len(value) >= LONG_SECRET)
+    if "@" in parts.netloc or any(map(_SECRET_PARAMETER.fullmatch, long_values)):
+        raise ValueError(f"must hold no credentials; {advice}")
+    return parts
+
+
+def _web_address(url: str) -> str:
+    check_address(url, "http://127.0.0.1:8000/reply", "a suite is kept with its run, so send them in `headers`")
     return url
 
 

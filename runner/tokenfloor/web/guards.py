@@ -11,9 +11,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.spec.secrets import TOKEN_VARIABLE
 from tokenfloor.web.assets import asset
 
-TOKEN_VARIABLE = "TOKENFLOOR_TOKEN"
 LEAST_TOKEN_LENGTH = 16
 MAX_BODY_BYTES = 8_000_000
 MAX_SIGN_IN_BYTES = 4_000

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from tokenfloor.core.summary import Conversations
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store.counters import WAIT_BOUNDS_SECONDS, Count
 from tokenfloor.web.snapshot import SeenRun, Snapshot
@@ -66,11 +67,9 @@ def _of_runs(runs: list[SeenRun]) -> Iterator[Metric]:
         known: Samples = {(run.summary.run_id,): value for run in runs if (value := figure(run)) is not None}
         yield _gauge(f"run_{name}", about, ("run",), known)
     counts: Samples = {
-        (run.summary.run_id, status): getattr(run.summary.conversations, status)
-        for run in runs
-        for status in ("total", "playing", "passed", "failed", "errored")
+        (run.summary.run_id, status): count for run in runs for status, count in _by_status(run.summary.conversations)
     }
-    yield _gauge("run_conversations", "Its conversations, by status, and their total.", ("run", "status"), counts)
+    yield _gauge("run_conversations", "Its conversations, by status. They add up to all.", ("run", "status"), counts)
     binding: Samples = {
         (run.summary.run_id, run.summary.binding): 1
         for run in runs
@@ -79,25 +78,34 @@ def _of_runs(runs: list[SeenRun]) -> Iterator[Metric]:
     yield _gauge("run_binding", "1 for what sets a running run's pace.", ("run", "binding"), binding)
 
 
+def _by_status(counts: Conversations) -> Iterator[tuple[str, int]]:
+    yield "pending", max(0, counts.total - counts.done - counts.playing)
+    yield from ((status, count) for status, count in counts if status != "total")
+
+
 def _of_calls(counts: list[Count]) -> Iterator[Metric]:
-    def sums(name: str, *by: str, detail: str | None = None) -> Samples:
+    def sums(name: str, *by: str, details: tuple[str, ...] = ()) -> Samples:
         found: Samples = defaultdict(float)
         for count in counts:
             if count.name == name:  # a series that starts at 0 lets Prometheus see its first rise
-                found[tuple(getattr(count, label) for label in by)] += count.amount * (detail in (None, count.detail))
+                counted = not details or count.detail in details
+                found[tuple(getattr(count, label) for label in by)] += count.amount * counted
         return found
 
-    def by_key(detail: str) -> Samples:
-        return {labels: amount for labels, amount in sums("attempts", "key", detail=detail).items() if labels != ("",)}
+    def by_key(*details: str) -> Samples:
+        return {
+            labels: amount for labels, amount in sums("attempts", "key", details=details).items() if labels != ("",)
+        }
 
     source = ("key", "model", "role")
     about = "Tokens of answered calls. The kinds do not overlap: input is what no cache read or wrote."
     yield _counter("tokens", about, (*source, "kind"), sums("tokens", *source, "detail"))
-    yield _counter("calls", "Answered calls.", source, sums("attempts", *source, detail="ok"))
+    yield _counter("calls", "Answered calls.", source, sums("attempts", *source, details=("ok",)))
     yield _counter("cost_usd", "What answered calls cost, where the price is known.", (), {(): sums("usd")[()]})
     yield _counter("unpriced_calls", "Answered calls that the cost leaves out.", (), {(): sums("unpriced")[()]})
     yield _counter("refusals", "Answers of 429.", ("key",), by_key("refused"))
-    yield _counter("provider_errors", "Other refusals, and failures to connect.", ("key",), by_key("error"))
+    about = "Other refusals, failures to connect, and calls that were never answered."
+    yield _counter("provider_errors", about, ("key",), by_key("error", "unconfirmed"))
 
     waits = sums("waits", "detail")
     rising = accumulate(waits[(str(bound),)] for bound in WAIT_BOUNDS_SECONDS)

@@ -5,15 +5,20 @@ import asyncio
 import aiohttp
 
 from tokenfloor.core.errors import CallFailed
-from tokenfloor.spec.headers import Headers, as_sent, without_echoes
+from tokenfloor.spec.config import Headers
+from tokenfloor.spec.headers import as_sent, without_echoes
 from tokenfloor_workers.host import CodeFailed, Scope
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
 
 CONNECT_SECONDS = 10
 
 
+class Throttled(CallFailed):
+    """A rate limit is not the agent's fault. It may be its provider's, met after the agent has acted."""
+
+
 async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> bytes:
-    """Raises CodeFailed, or CallFailed when the turn never reached the agent."""
+    """Raises CodeFailed, Throttled, or another CallFailed when the turn never reached the agent."""
     posting = asyncio.create_task(_post(url, headers, turn))
     try:
         if not await scope.in_time(posting):
@@ -42,6 +47,10 @@ async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
     answer = without_echoes(bytes(body), headers)
     if response.status in (401, 403):
         raise CallFailed(f"the agent's address answered HTTP {response.status}; see to `agent.headers`")
+    if 300 <= response.status < 400 or response.status == 405:
+        raise CallFailed(f"the agent's address answered HTTP {response.status} to a POST; see to `agent.url`")
+    if response.status == 429:
+        raise Throttled("the agent's address answered HTTP 429; lower `agent.max_at_once`, or raise its `budget`")
     if response.status != 200:
         raise CodeFailed(f"answered HTTP {response.status}", answer.decode(errors="replace"))
     return answer

@@ -14,7 +14,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import serialise
 from tokenfloor.runs import routing
 from tokenfloor_workers.agents.answer import Answer
-from tokenfloor_workers.agents.deployed import post_turn
+from tokenfloor_workers.agents.deployed import Throttled, post_turn
 from tokenfloor_workers.agents.once import Once
 from tokenfloor_workers.agents.returned import Returned, Rubbish, read_returned
 from tokenfloor_workers.gateway import Visit
@@ -106,6 +106,8 @@ class OwnAgent:
         await once.may_act("runs where tokenfloor cannot watch it")
         try:
             written = await (self._send_sealed if self._conversation.toolbox.on_cassettes else self._send)(turn, scope)
+        except Throttled:
+            raise
         except CallFailed:  # the user's words never reached it
             await once.did_not_act()
             raise

@@ -119,7 +119,7 @@ class Child:
         if b"\n" in data:
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:
-                self._hear(json.loads(line))
+                self._hear(json.loads(self._processes.censored(bytes(line))))
 
     def _hear(self, message: dict[str, Any]) -> None:
         if "acts" in message:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from tokenfloor.cassettes import ROUTE, ROUTE_VARIABLE
+from tokenfloor.core.redaction import secret_in
 
 _PATHS = {
     "OPENAI_BASE_URL": "/v1",
@@ -30,6 +31,12 @@ def with_key(overrides: Overrides, api_key: str) -> Overrides:
     from tokenfloor.spec.secrets import NO_KEY  # slow to import, and every child imports this module
 
     return {name: api_key if value == NO_KEY else value for name, value in overrides.items()}
+
+
+def withheld(overrides: Overrides) -> set[str]:
+    """The secrets that users' code is not given. It can still read them from .env, and then say them."""
+    hidden = (name for name, value in with_key(overrides, "").items() if not value)
+    return {secret_in(os.environ.get(name, "")) for name in hidden}
 
 
 def environment(overrides: Overrides) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tokenfloor_workers.host.child import Child
-from tokenfloor_workers.host.environment import Overrides, environment, with_key
+from tokenfloor_workers.host.environment import Overrides, environment, with_key, withheld
 from tokenfloor_workers.host.failures import CodeFailed, Displaced
 from tokenfloor_workers.host.processes import Processes
 from tokenfloor_workers.host.scope import Scope
@@ -23,7 +23,7 @@ class Host:
 
     def __init__(self, folder: Path, overrides: Overrides | None = None) -> None:
         self._overrides = overrides or {}
-        self._processes = Processes(folder)
+        self._processes = Processes(folder, withheld(self._overrides))
         self._children: list[Child] = []
         self._homes: dict[str, Child] = {}
         self._strikes: Counter[str] = Counter()
@@ -84,7 +84,7 @@ class Host:
             raise CodeFailed(f"printed more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB", process.stderr)
         if process.ended.result():
             raise CodeFailed(process.how_it_ended, process.stderr)
-        return bytes(output)
+        return self._processes.censored(bytes(output))
 
     @contextmanager
     def _at_home(self, conversation: str) -> Iterator[Child]:

@@ -12,21 +12,25 @@ from typing import Any, cast
 
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
 
+from tokenfloor.core.redaction import hide
+
 STARTS_EACH_SECOND = 40
 _TAIL_BYTES = 8_000
 _LAST_OUTPUT_SECONDS = 1
 
 
 class Process(asyncio.SubprocessProtocol):
-    def __init__(self, on_output: Callable[[bytes], None], on_exit: Callable[[int], None]) -> None:
-        self._on_output, self._on_exit = on_output, on_exit
+    def __init__(
+        self, on_output: Callable[[bytes], None], on_exit: Callable[[int], None], censored: Callable[[bytes], bytes]
+    ) -> None:
+        self._on_output, self._on_exit, self._censored = on_output, on_exit, censored
         self._stderr = b""
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[int] = self._loop.create_future()  # its status, once all its output is in
 
     @property
     def stderr(self) -> str:
-        return self._stderr.decode(errors="replace")
+        return self._censored(self._stderr).decode(errors="replace")
 
     @property
     def how_it_ended(self) -> str:
@@ -72,18 +76,21 @@ class Process(asyncio.SubprocessProtocol):
 
 
 class Processes:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, secrets: set[str]) -> None:
+        self._folder, self._secrets = folder, secrets
         self._pace = Throttler(STARTS_EACH_SECOND // 10, period=0.1)
         self._in_line = asyncio.Lock()  # the throttler polls, so only one waits on it
         self._warden: subprocess.Popen[bytes] | None = None
         self._living: set[Process] = set()
 
+    def censored(self, output: bytes) -> bytes:
+        return hide(output, self._secrets)
+
     async def start(self, argv: Sequence[str], env: Mapping[str, str], on_output: Callable[[bytes], None]) -> Process:
         """Raises OSError when it cannot be run."""
         async with self._in_line, self._pace:
             pass
-        process = Process(on_output, lambda group: self._tell_warden(-group))
+        process = Process(on_output, lambda group: self._tell_warden(-group), self.censored)
         options: dict[str, Any] = {"cwd": self._folder, "env": env, "start_new_session": True}
         self._tell_warden(0)  # it must be there first
         transport, _ = await asyncio.get_running_loop().subprocess_exec(lambda: process, *argv, **options)

@@ -11,6 +11,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.spec.values import Name
 from tokenfloor_workers.tools.cassette import Result
 from tokenfloor_workers.tools.deck import Deck
+from tokenfloor_workers.tools.screening import screen_arguments, screen_outcome
 from tokenfloor_workers.tools.toolbox import Toolbox
 
 
@@ -43,7 +44,8 @@ async def serve_cassette(toolbox: Toolbox, request: web.Request) -> web.Response
             return web.json_response(toolbox.seal.open())
         if isinstance(message, dict) and "id" in message:
             report = Report.model_validate(message)
-            deck.finish(report.id, Result(result=report.result, error=report.error))
+            screen_outcome(deck, outcome := Result(result=report.result, error=report.error))
+            deck.finish(report.id, outcome)
             return web.json_response({})
         return web.json_response(_answer(deck, Question.model_validate(message)))
     except CallFailed as error:
@@ -58,6 +60,7 @@ def _answer(deck: Deck, question: Question) -> Json:
     if question.fault:
         deck.fault = deck.fault or f"the recorded tool {question.tool} {question.fault}"
     use = deck.use(question.tool, question.arguments, question.read_only, question.signature)
+    screen_arguments(deck, use)
     if (outcome := deck.start(use)) is None:
         return {"action": "call", "id": deck.lend(use)}
     return {"action": "replay"} | ({"error": outcome.error} if outcome.failed else {"result": outcome.result})

@@ -14,6 +14,7 @@ from tokenfloor_workers.tools.canned import canned_result
 from tokenfloor_workers.tools.cassette import Result, safe_name
 from tokenfloor_workers.tools.deck import Deck
 from tokenfloor_workers.tools.live import LiveCall
+from tokenfloor_workers.tools.screening import screen_arguments, screen_outcome
 from tokenfloor_workers.tools.seal import Seal
 
 if TYPE_CHECKING:
@@ -75,9 +76,14 @@ class Toolbox:
         if self.deck is None:
             return live.journalled or await live.make(), live.seconds
         use = self.deck.use(tool.name, arguments, tool.read_only, _shape(tool.parameters))
-        use.outcome = live.journalled
-        use.outcome = self.deck.start(use) or await live.make()
-        return use.outcome, live.seconds
+        screen_arguments(self.deck, use)
+        if journalled := live.journalled:
+            screen_outcome(self.deck, journalled)
+        use.outcome = journalled
+        if (outcome := self.deck.start(use)) is None:
+            screen_outcome(self.deck, outcome := await live.make())
+        use.outcome = outcome
+        return outcome, live.seconds
 
     async def _open_deck(self, turn: int) -> Deck:
         conversation, suite, hold = self._conversation, self._conversation.suite, self._conversation.hold

@@ -1,0 +1,57 @@
+"""Takes secrets out of what others wrote, before it is kept or shown."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+HIDDEN = "[secret]"
+LONG_SECRET = 16  # a shorter one may be an ordinary word, as a local server's stand-in secret is
+WHOLE_WORD_BELOW = 8
+
+_MASKED = re.compile(r"(?<![\w-])[\w-]+\*{3,}[\w-]*|(?<!\*)\*{4,}[\w-]+|\bsk-[\w-]{0,20}\.{3}\w+")
+_ADDRESS = re.compile(r"[a-z][\w+.-]*://(?:[^:/@]*:(?P<userinfo>[^/]*)@|[^?]*\?(?:.*&)?password=(?P<query>[^&]*))?")
+_NAMES_A_SECRET = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD|AUTH)$", re.IGNORECASE)
+
+
+def secret_in(value: str) -> str:
+    """An address's password, if it has one; or else the value, less a scheme such as `Bearer`."""
+    if address := _ADDRESS.match(value := value.strip()):
+        return unquote(address["userinfo"] or address["query"] or "")
+    return value.rpartition(" ")[2]
+
+
+def secrets_in_environment() -> dict[str, str]:
+    """The user's too, as far as a variable's name or an address's password shows them. By variable."""
+    told = {name: value for name, value in os.environ.items() if _NAMES_A_SECRET.search(name) or _ADDRESS.match(value)}
+    found = {name: secret_in(value) for name, value in told.items() if not os.path.lexists(value)}
+    return {name: secret for name, secret in found.items() if len(secret) >= LONG_SECRET}
+
+
+def hide(content: bytes, secrets: Iterable[str], shortest: int = LONG_SECRET) -> bytes:
+    """For replies and results, which must otherwise stay as they are: only whole secrets of a real length."""
+    for form in _forms(frozenset(secret for secret in secrets if len(secret) >= shortest)):
+        content = content.replace(form.encode(errors="surrogateescape"), HIDDEN.encode())
+    return content
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    """For errors: short secrets too, and those that are partly masked, as OpenAI echoes them."""
+    for form in _forms(frozenset(filter(None, secrets))):
+        if len(form) < WHOLE_WORD_BELOW:
+            text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", HIDDEN, text)
+        else:
+            text = text.replace(form, HIDDEN)
+    return _MASKED.sub(HIDDEN, text)
+
+
+@lru_cache(maxsize=64)
+def _forms(secrets: frozenset[str]) -> list[str]:
+    """As they are, in an address and in JSON. The longest come first, since one may hold another."""
+    forms = set(secrets)
+    for secret in secrets:
+        in_json = json.dumps(secret)[1:-1]
+        forms |= {quote(secret, safe="", errors="surrogateescape"), in_json, in_json.replace("/", "\\/")}
+    return sorted(forms, key=len, reverse=True)
