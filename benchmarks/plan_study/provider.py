@@ -25,12 +25,12 @@ class CountingProvider:
     def answer(self, number: int, body: Json) -> Raw:
         message = {"role": "assistant", **self._message(number, body)}
         prompt = self._template.render(messages=_as_plain_chat(body), add_generation_prompt=True)
-        read, written = self.count(prompt), self.count(_text(message) + self._end)
+        read, written = self._count(prompt), self._count(_text(message) + self._end)
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
         return Raw(200, body={"object": "chat.completion", "model": body["model"], "choices": [choice], "usage": usage})
 
-    def count(self, text: str) -> int:
+    def _count(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _message(self, number: int, body: Json) -> Json:

@@ -9,23 +9,27 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import yaml
 from provider import CountingProvider
-from tasks import CALIBRATING, CONTENTS, DOCUMENT_BYTES, SCORED, TOOL, TOOLS, Task, suite_of, tasks_of
+from tasks import CALIBRATING, CONTENTS, DOCUMENT_BYTES, SCORED, TOOLS, Task, suite_of, tasks_of
 
 from tokenfloor import api
 from tokenfloor.local.crew import DEFAULT_CAPACITY, worker_command
 from tokenfloor.local.private_redis import private_redis
 from tokenfloor.planning.accuracy import Measure, Pair, errors_of, score
+from tokenfloor.planning.calibration.roles import rebuilt
+from tokenfloor.planning.suite.assumptions import Assumptions
+from tokenfloor.planning.suite.cast import Cast
 from tokenfloor.reports.plan_accuracy import error_cells
 from tokenfloor.runs.archive import Archive, folder_of, runs_folder
+from tokenfloor.runs.earlier import calibration_from, sample_of
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.sandbox import Settings, serve_in_thread
+from tokenfloor.spec.config import Config, load_config
 from tokenfloor.store.connection import connected
 
 PRICE = {"input": 3, "output": 15}
@@ -39,7 +43,7 @@ class Bench:
     """Each run has a data folder of its own, so that its plan can learn only from the run that is put there."""
 
     def __init__(self, folder: Path, config: Path) -> None:
-        self._folder, self._config = folder, config
+        self._folder, self.config = folder, config
 
     def play(self, run_id: str, tasks: Sequence[Task], after: Archive | None = None) -> Archive:
         os.environ["TOKENFLOOR_HOME"] = str(self._folder / run_id)
@@ -48,8 +52,8 @@ class Bench:
             shutil.copytree(after.folder, folder_of(after.manifest.run_id))
         suite = self._folder / "suite.yaml"
         suite.write_text(yaml.safe_dump(suite_of(tasks), allow_unicode=True), "utf-8")
-        api.submit(suite, run_id=run_id, config=self._config)
-        summary = api.wait(run_id, seconds=RUN_SECONDS, config=self._config)
+        api.submit(suite, run_id=run_id, config=self.config)
+        summary = api.wait(run_id, seconds=RUN_SECONDS, config=self.config)
         if summary.conversations.passed != len(tasks):
             sys.exit(f"Run {run_id} did not go as written: {summary.reason or summary.problems}")
         archive = Archive(folder_of(run_id))
@@ -92,25 +96,36 @@ def study(bench: Bench, calibrating: Sequence[Task], scored: Sequence[Task]) -> 
     }
 
 
-def tables(results: Results, provider: CountingProvider) -> Iterator[str]:
+def tables(results: Results, config: Config) -> Iterator[str]:
     def of_runs(measure: Measure) -> Columns:
         return [{task: score(run).whole[measure] for task, run in runs.items()} for runs in results.values()]
 
-    def of_documents(task: Task, run: Archive) -> Pair:
-        stated = next(a.value for a in run.manifest.plan.assumptions if a.name == f"tools.{TOOL}.result_tokens")
-        return Pair(planned=stated, actual=fmean(map(provider.count, task.documents)))
-
     costs = of_runs("cost_usd")
-    yield from _head("Whole runs", results)
+    yield from _head("Before the run", results)
     yield _row("**Cost**", costs)
     yield from (_row(f"Cost, {part}", costs, part) for part in (*CONTENTS, *DOCUMENT_BYTES, *TOOLS))
     yield _row("Input tokens", of_runs("input_tokens"))
     yield _row("Output tokens", of_runs("output_tokens"))
-    documents = [{t: of_documents(t, run) for t, run in runs.items() if not t.fails} for runs in results.values()]
+    given = [{task: given_the_text(run, config) for task, run in runs.items()} for runs in results.values()]
     yield ""
-    yield from _head("Documents alone", results)
-    yield _row("**Tokens**", documents)
-    yield from (_row(f"Tokens, {part}", documents, part) for part in CONTENTS)
+    yield from _head("Given the run's text", results)
+    yield _row("**Input tokens**", given)
+    yield from (_row(f"Input tokens, {part}", given, part) for part in CONTENTS)
+
+
+def given_the_text(run: Archive, config: Config) -> Pair:
+    """The planner's count of the very prompts that were sent, by the rates that the run's plan had."""
+    earlier = run.manifest.plan.calibrated_from
+    past = earlier and calibration_from(Archive(run.folder.with_name(earlier)), config)
+    cast = Cast(None, run.manifest.suite, config, past, Assumptions((), earlier), None)
+    pairs = [
+        (voice.prefix_tokens + bulk.at(voice.rates).tokens, counted)
+        for played in sample_of(run)
+        for caller, voice in cast.voices.items()
+        for bulk, counted in rebuilt(caller, cast.prompts, played)
+    ]
+    assert len(pairs) == run.summary.usage.calls
+    return Pair(planned=sum(planned for planned, _ in pairs), actual=sum(counted for _, counted in pairs))
 
 
 def _head(title: str, results: Results) -> tuple[str, str]:
@@ -131,7 +146,7 @@ def main() -> None:
     calibrating, scored = map(tasks_of, (CALIBRATING[:1], CALIBRATING[1:]) if options.trial else (CALIBRATING, SCORED))
     provider = CountingProvider(options.tokenizer, [*calibrating, *scored])
     with TemporaryDirectory() as name, bench_for(provider, Path(name)) as bench:
-        print(*tables(study(bench, calibrating, scored), provider), sep="\n")
+        print(*tables(study(bench, calibrating, scored), load_config(bench.config)), sep="\n")
         for runs in Path(name).glob("*/runs") if options.keep else ():
             shutil.copytree(runs, options.keep / "runs", dirs_exist_ok=True)
 

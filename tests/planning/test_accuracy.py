@@ -9,15 +9,26 @@ from unittest.mock import patch
 import pytest
 from typer.testing import CliRunner
 
+from tests.planning.suites import config_of
 from tests.support.in_process import play
-from tests.support.project import config_for, suite_of
+from tests.support.project import Project, config_for, suite_of
 from tokenfloor.cli.accuracy import show_accuracy
 from tokenfloor.cli.commands.plan import app
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Transcript
 from tokenfloor.core.transcript import Message, Turn
+from tokenfloor.planning.pricing import price
+from tokenfloor.planning.profile.drafting import draft
+from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.planning.sizes.content import content_of
 from tokenfloor.runs.archive import Archive, folder_of, runs_folder
+from tokenfloor.runs.submit import freeze
 from tokenfloor.sandbox import serve_in_thread
+from tokenfloor.spec.config import load_config
+from tokenfloor.spec.profile_file import read_profile
+from tokenfloor.spec.suite import load_suite
+from tokenfloor.spec.suite_file import suite_from_text
+from tokenfloor.store.manifest import Manifest
 
 ENGLISH = 'The ferry (the last of the day) leaves at 18:40; the sign says "no bicycles", though nobody minds. '
 CHINESE = "末班渡轮六点四十分开船、请提前到码头排队。"
@@ -93,7 +104,8 @@ def test_the_median_ignores_signs_the_worst_keeps_its_own_and_the_aggregate_weig
 
 def test_plans_that_were_made_in_different_ways_are_never_pooled(archived, shown):
     archived("a", 2)
-    archived("b", 3, plan={"calibrated_from": "a"})
+    archived("b", 3, plan={"calibrated_from": "a", "guessed": []})
+    archived("on-a-new-model", 2, plan={"calibrated_from": "a"})
     archived("c", 4, plan={"basis": "profile"})
     archived("d", 5, plan={"basis": "draft"})
     assert [(c["basis"], c["calibrated"], c["whole"]["cost_usd"]["median"]) for c in shown()["cohorts"]] == [
@@ -102,6 +114,27 @@ def test_plans_that_were_made_in_different_ways_are_never_pooled(archived, shown
         ("profile", False, 3),
         ("draft", False, 4),
     ]
+
+
+@pytest.mark.parametrize(("reviewed", "basis"), [("false", "draft"), ("true", "profile")])
+def test_a_run_freezes_the_profile_that_its_suite_names_at_the_runs_size(tmp_path, reviewed, basis):
+    Project(tmp_path, config_of(), suite_of(3, repeats=2, profile="task.yaml"))
+    (tmp_path / "task.yaml").write_text(text := draft("read ten contracts").replace("false", reviewed))
+    config = load_config(tmp_path / "tokenfloor.yaml")
+    frozen = freeze(load_suite(tmp_path / "suite.yaml", config), config, "trial").model_dump_json()
+    plan = Manifest.model_validate_json(frozen).plan
+
+    assert (plan.basis, plan.conversations) == (basis, 6)
+    assert plan.cost_usd == 6 * price(profile_workload(read_profile(text, "task"))).cost_usd
+
+
+@pytest.mark.parametrize(
+    ("profile", "is_file", "complaint"),
+    [("gone.yaml", True, "no such file"), ({"turns": 1}, True, "path of a profile"), ("a.yaml", False, "name no file")],
+)
+def test_a_profile_that_cannot_be_read_is_refused(tmp_path, profile, is_file, complaint):
+    with pytest.raises(InputError, match=complaint):
+        suite_from_text(json.dumps(suite_of(profile=profile)), None, tmp_path / "suite.yaml" if is_file else None)
 
 
 def test_runs_that_would_give_a_wrong_error_are_named_and_left_out(archived, shown):

@@ -126,6 +126,16 @@ def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):
     assert plan_of(desk(name="other")).calibrated_from is None
 
 
+def test_a_role_on_a_new_model_is_a_guess_again(archived):
+    archived("old", 2001)
+    moved = config_of()
+    moved["models"]["agent"]["name"] += "-2"
+    plan = plan_of(desk(), config=moved)
+
+    assert (plan_of(desk()).guessed, plan.guessed, plan.calibrated_from) == ((), ("agent",), "old")
+    assert "a guess of $" in next(in_brief(plan))
+
+
 def test_the_plan_tells_the_time_left_until_the_pace_does(archived):
     summary = Archive(archived("old", 2001)).summary
     plan = plan_of(desk(400), config=config_of())

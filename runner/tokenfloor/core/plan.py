@@ -82,6 +82,9 @@ class Plan(Record):
     name: str
     basis: Basis
     calibrated_from: str | None = None  # a run's id
+    guessed: tuple[
+        str, ...
+    ] = ()  # the callers whose replies are defaults: no run measured them, and nobody stated them
     scenarios: int
     conversations: int
     usage: Calls
@@ -123,6 +126,7 @@ class Need(Record):
 class WhatIf(Record):
     name: str
     calibrated_from: str | None
+    guessed: tuple[str, ...] = ()
     took_seconds: float | None = None  # when it is asked of a complete run
     binding: Binding | None
     shared: bool  # with other traffic, or by `hold_to`

@@ -106,7 +106,7 @@ def score(run: ArchivedRun) -> Scored | LeftOut:
     return Scored(
         run_id=manifest.run_id,
         basis=plan.basis,
-        calibrated_from=plan.calibrated_from,
+        calibrated_from=None if "agent" in plan.guessed else plan.calibrated_from,
         content=content_of(islice(run.transcripts(), MOST_TRANSCRIPTS), manifest.suite.agent.system),
         length=_length(summary.roles.get("agent", _NO_SPEND)),
         whole=_pairs(_figures_of_whole(plan), _figures_of_whole(summary)),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
-from tokenfloor.planning.workload import SCREENING, SUMMARY, ZERO, CallGroup, Pool, Workload
+from tokenfloor.planning.workload import SCREENING, SUMMARY, ZERO, CallGroup, Pool, Workload, side_by_side
 
 SHORTEST_CACHED_TOKENS = 1_024
 
@@ -77,11 +77,8 @@ def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Wor
 
 
 def doubled_allowance(workload: Workload, name: str) -> Workload:
-    def doubled(pool: Pool) -> Pool:
-        twice = {field: 2 * limit for field, limit in pool.limits if limit and field != "burst_seconds"}
-        return Pool(pool.name, pool.limits.model_copy(update=twice))
-
-    return replace(workload, allowances=tuple(doubled(p) if p.name == name else p for p in workload.allowances))
+    pools = (Pool(name, side_by_side([p.limits] * 2)) if p.name == name else p for p in workload.allowances)
+    return replace(workload, allowances=tuple(pools))
 
 
 def _on_model(group: CallGroup, like: CallGroup) -> CallGroup:

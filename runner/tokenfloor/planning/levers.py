@@ -7,9 +7,7 @@ from typing import NamedTuple
 from tokenfloor.core.plan import Lever, Plan
 from tokenfloor.planning import changes
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.workload import ESCALATED, SCREENING, SUMMARY, ZERO, CallGroup, Workload
-
-SUMMARY_TOKENS = 400
+from tokenfloor.planning.workload import ESCALATED, SCREENING, SUMMARY, SUMMARY_TOKENS, ZERO, CallGroup, Workload
 
 
 class _Option(NamedTuple):

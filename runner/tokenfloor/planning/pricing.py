@@ -23,6 +23,7 @@ def price(workload: Workload) -> Plan:
         name=workload.name,
         basis=workload.basis,
         calibrated_from=workload.calibrated_from,
+        guessed=workload.guessed,
         scenarios=workload.scenarios,
         conversations=workload.conversations,
         usage=_usage(workload.groups),

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from tokenfloor.core.plan import Alternative, Need, WhatIf
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.suite.allowances import side_by_side
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
-from tokenfloor.planning.workload import Pool, Workload
+from tokenfloor.planning.workload import Pool, Workload, side_by_side
 
 HIGHER_LIMITS = (2, 5)
 
@@ -19,6 +18,7 @@ def what_if(workload: Workload, alone: Workload, cached: Workload | None, minute
     return WhatIf(
         name=workload.name,
         calibrated_from=workload.calibrated_from,
+        guessed=workload.guessed,
         binding=plan.binding,
         shared=alone.allowances != workload.allowances,
         alternatives=tuple(_alternatives(workload, alone, cached)),

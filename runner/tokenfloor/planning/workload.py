@@ -1,8 +1,10 @@
 """What a run will do, whether that came from a suite or from a profile."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.money import Price
@@ -15,6 +17,8 @@ from tokenfloor.spec.config import Limits
 ZERO, ONE = Decimal(0), Decimal(1)
 ESCALATED = Decimal("0.2")  # the part of turns that a screening model is taken to send on to the judge
 NAIVE_WORKERS = 8
+SUMMARY_TOKENS = 400
+FIGURES = tuple(name for name in Limits.model_fields if name != "burst_seconds")
 VERDICT, SUMMARY, SCREENING = "verdict", "summary", "screening"  # steps that levers know by name
 
 # Means are not whole numbers, and prices and charging rules take whole ones: they are given parts of a token.
@@ -99,11 +103,20 @@ class Pool:
     limits: Limits
 
 
+def side_by_side(each: Iterable[Limits]) -> Limits:
+    """What one of them does not limit is not limited."""
+    each = list(each)
+    columns = {name: [getattr(limits, name) for limits in each] for name in FIGURES}
+    summed: dict[str, Any] = {name: sum(column) for name, column in columns.items() if all(column)}
+    return Limits(**summed, burst_seconds=min(limits.burst_seconds for limits in each))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     name: str
     basis: Basis
     calibrated_from: str | None = None
+    guessed: tuple[str, ...] = ()
     scenarios: int
     repeats: int = 1
     conversations: int  # scenarios, times arms, times repeats

@@ -57,7 +57,7 @@ def _headline(plan: Plan) -> Sections:
     return {
         "Cost": [Text(words.bill(plan), "bold"), table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan))],
         "Time": [Text("unknown" if plan.binding is None else time, "bold"), *map(one_line, words.time_sentences(plan))],
-        "Notices": [Text(one_line(notice), "yellow") for notice in plan.notices],
+        "Notices": [Text(one_line(notice), "yellow") for notice in words.caveats(plan)],
     }
 
 

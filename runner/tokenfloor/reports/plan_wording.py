@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from tokenfloor.core.plan import Assumption, FourCosts, Lever, MeterPlan, Plan, TurnLine
+from tokenfloor.core.plan import Assumption, FourCosts, Lever, MeterPlan, Plan, TurnLine, WhatIf
 from tokenfloor.reports.wording import counted, dollars, duration
 
 Cells = list[str]
@@ -24,10 +24,35 @@ def size(plan: Plan) -> str:
     return ", ".join([*parts, counted(plan.usage.calls, "call"), *calibrated])
 
 
+def is_a_guess(plan: Plan) -> bool:
+    return "agent" in plan.guessed
+
+
 def bill(plan: Plan) -> str:
+    """The range is for the number of calls, so beside a guess it would promise too much."""
+    if plan.cost_usd and is_a_guess(plan):
+        return f"a guess of {_roughly(plan.cost_usd)}"
     if plan.cost_low_usd == plan.cost_high_usd:
         return dollars(plan.cost_usd)
     return f"{dollars(plan.cost_usd)}, between {dollars(plan.cost_low_usd)} and {dollars(plan.cost_high_usd)}"
+
+
+def _roughly(cost: Decimal) -> str:
+    return f"${Decimal(f'{cost:.2g}'):,f}" if cost >= 10 else dollars(Decimal(f"{cost:.2g}"))
+
+
+def caveats(plan: Plan | WhatIf) -> Iterator[str]:
+    """Why it is a guess, if it is one, and its notices."""
+    if isinstance(plan, Plan) and plan.basis == "draft":
+        yield "Nobody has reviewed this draft. Its sizes and prices are defaults, unless the task gave them."
+    elif "agent" in plan.guessed:
+        yield (
+            "No run has measured this agent, so the bill and the time may be several times too high or too low. "
+            "A run of a few scenarios calibrates the next plan."
+        )
+    elif plan.guessed:
+        yield f"No run has measured the {' or the '.join(plan.guessed)} on today's model, so that part is a guess."
+    yield from plan.notices
 
 
 def in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
@@ -35,13 +60,12 @@ def in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
     time = f"at least {duration(plan.least_wall_seconds)}"
     if plan.wall_seconds is not None:
         time = f"about {duration(plan.wall_seconds)} (floor {time_or_unknown(plan.floor_seconds)})"
-    cost = "cost unknown" if plan.cost_usd is None else f"about {bill(plan)}"
-    yield f"Plan: {size(plan)}; {cost}; {time}."
-    if not plan.calibrated_from:
-        yield "No earlier run calibrates it, so the size of replies is a guess."
+    cost = "cost unknown" if plan.cost_usd is None else bill(plan) if is_a_guess(plan) else f"about {bill(plan)}"
+    source = "" if plan.basis == "suite" else f", from the profile {plan.name}"
+    yield f"Plan{source}: {size(plan)}; {cost}; {time}."
     if max_cost_usd and plan.cost_usd and plan.cost_usd > max_cost_usd:
         yield "That is more than --max-cost, so the run is likely to stop before its end."
-    yield from plan.notices
+    yield from caveats(plan)
 
 
 def role_rows(plan: Plan) -> Iterator[Cells]:

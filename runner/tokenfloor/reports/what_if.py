@@ -8,7 +8,7 @@ from rich.text import Text
 from tokenfloor.core.plan import Need, WhatIf
 from tokenfloor.reports.keys import figure
 from tokenfloor.reports.plan import table
-from tokenfloor.reports.plan_wording import time_or_unknown
+from tokenfloor.reports.plan_wording import caveats, time_or_unknown
 from tokenfloor.reports.screen import labelled
 from tokenfloor.reports.wording import dollars, duration, one_line
 
@@ -29,7 +29,7 @@ def what_if_view(answer: WhatIf) -> RenderableType:
         rows.add_row("Needed", Group(*_on_wanted(wanted, answer.enough)))
     ceiling = f"These give the shortest time, {duration(answer.enough.wall_seconds)}, and more buys nothing:"
     rows.add_row("Enough", Group(ceiling, *_limits(answer.enough)))
-    for notice in answer.notices:
+    for notice in caveats(answer):
         rows.add_row("Notice", Text(one_line(notice), "yellow"))
     title = Text.assemble((one_line(answer.name, 80), "bold"), f": {basis}{took}\n")
     return Group(title, table(["with", "time", "floor", "cost"], "<>>>", cells), "", rows)

@@ -44,7 +44,7 @@ def passed_over(run_id: str) -> str:
 
 def calibration_from(archive: Archive, config: Config) -> Calibration | None:
     """None when it played no conversation to its end on a model that the config still has."""
-    if archive.summary.imported or archive.manifest.suite.recorded or not (played := _sample(archive)):
+    if archive.summary.imported or archive.manifest.suite.recorded or not (played := sample_of(archive)):
         return None
     models = {name: model.name for name, model in archive.manifest.models.items()}
     found = calibrate(archive.manifest.suite, models, archive.summary, played, config)
@@ -68,7 +68,7 @@ def _is_same_suite(archive: Archive, suite: Suite) -> bool:
     return any(_lines_of(archive.folder / "scenarios.jsonl", "id", {scenario.id for scenario in suite.scenarios}))
 
 
-def _sample(archive: Archive) -> list[Played]:
+def sample_of(archive: Archive) -> list[Played]:
     """Whole conversations, spread evenly over the run and its arms."""
     folder, suite, summary = archive.folder, archive.manifest.suite, archive.summary
     arms = max(1, len(suite.arms))

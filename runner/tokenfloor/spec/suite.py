@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.errors import InputError
@@ -11,6 +11,7 @@ from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import WrittenCheck
 from tokenfloor.spec.evaluators import Evaluators, Passages
 from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.profile_costs import Costs
 from tokenfloor.spec.speakers import Agent as Agent
 from tokenfloor.spec.speakers import Arm, Speaker
@@ -136,6 +137,8 @@ class Suite(Spec):
     gate: Gate | None = None
     costs: Costs | None = None
     """How often it runs, what it takes to maintain and what it does not cover, for `plan`."""
+    profile: Annotated[Profile | None, WithJsonSchema({"type": "string"}), Field(exclude=True)] = None
+    """A profile's file. Runs freeze its plan in place of the suite's own, for `plan --accuracy` to score."""
     folder: Path = Path()
     """Where the user's code is found and run, as a path from the suite's file."""
     recorded: SkipJsonSchema[bool] = False

@@ -12,6 +12,8 @@ from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, p
 from tokenfloor.spec.evaluators import read_own
 from tokenfloor.spec.includes import Includes
 from tokenfloor.spec.problems import Problems, suggestion
+from tokenfloor.spec.profile import Profile
+from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.scenario_rules import Setting, faults, misplaced
 from tokenfloor.spec.speakers import BUILT_IN_ONLY, OWN_KINDS, Arm
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
@@ -51,6 +53,7 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
     if fields.get("cassettes", ...) is None:  # a bare `cassettes:` must not mean live calls
         fields["cassettes"] = {}
     read_own(fields.get("evaluators"), problems, budget, reads_files=path is not None)
+    profile = _take_profile(fields, problems, path)
     tools = _tools(fields, includes, problems)
     written_arms = _take_arms(fields, includes, problems)
     for arm in written_arms.values():
@@ -87,8 +90,20 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
     problems.raise_any()
     assert head is not None
     folder = (path.parent / head.folder).resolve() if path else Path()
-    read = {"scenarios": scenarios, "arms": arms, "folder": folder}
+    read = {"scenarios": scenarios, "arms": arms, "folder": folder, "profile": profile}
     return Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | read)
+
+
+def _take_profile(fields: Fields, problems: Problems, path: Path | None) -> Profile | None:
+    if (name := fields.pop("profile", None)) is None:
+        return None
+    with problems.reading(fields.places["profile"]):
+        if path is None:
+            raise InputError("a suite that is sent as text can name no file; remove `profile`")
+        if not isinstance(name, str) or "\0" in name:
+            raise InputError("profile must be the path of a profile's file, such as contracts.yaml")
+        return load_profile(path.parent / name).profile
+    return None
 
 
 def _take_arms(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Fields]:

@@ -1,23 +1,20 @@
-"""What an earlier run of a suite teaches the next plan."""
+"""All that is taken from an earlier run, arm by arm."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean, linear_regression
 
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
+from tokenfloor.planning.calibration.habits import Habits, habits_of
 from tokenfloor.planning.calibration.roles import Played, RoleFacts, role_facts
-from tokenfloor.planning.sizes.habits import Habit, blend, habit_of
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, fewest_turns
-from tokenfloor.planning.sizes.text import Bulk, bulk_of, mean_of
 from tokenfloor.providers.charging import least_cached_tokens, rules_for
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
-
-FEWEST_FOR_A_TURN = 4  # conversations; with fewer, a turn is taken to be like the later turns together
 
 
 @dataclass(frozen=True)
@@ -39,12 +36,8 @@ class HiddenPrompts:
 class ArmFacts:
     suite: Suite  # as the arm played it
     roles: dict[Caller, RoleFacts]
-    habits: dict[int, Habit]  # by turn
-    later_habit: Habit
-    usual_habit: Habit
-    results: dict[str, Bulk]  # by tool
+    habits: Habits
     tool_seconds: dict[str, float]
-    user_words: Bulk | None
     summary_tokens: float | None
     endings: dict[int, float]  # the chance of ending, by turns past the fewest
     later_ending: float | None
@@ -87,39 +80,15 @@ def _arm_facts(
         if now and now.name == models.get(speaker.model):
             roles[caller] = role_facts(caller, now.name, prompts, played, least_cached_tokens(now.name))
 
-    by_turn, results = defaultdict[int, list[Habit]](list), defaultdict[str, list[Bulk]](list)
-    summaries, tool_seconds = list[int](), defaultdict[str, list[float]](list)
-    for one in played:
-        for turn in one.turns:
-            summarising, answering = one.split(turn)
-            summaries += [row.usage.output_tokens for row in summarising[-1:]]
-            output = sum(row.usage.output_tokens for row in answering)
-            habit = habit_of(turn, output, prompts)
-            by_turn[turn.number].append(replace(habit, calls=len(answering)) if suite.agent.is_own else habit)
-            for call in turn.tool_calls:
-                if (result := turn.result_of(call)) and not result.is_error:
-                    results[call.name].append(bulk_of(result.text))
-        for row in one.rows:
-            if row.role == "tool":
-                tool_seconds[row.model].append(row.seconds)
-
-    means = {number: blend(habits) for number, habits in by_turn.items()}
-
-    def pooled(after: int) -> Habit:
-        counts = {number: len(habits) for number, habits in by_turn.items() if number > after}
-        total = sum(counts.values())
-        return blend([means[number] for number in counts], [count / total for count in counts.values()])
-
-    words = [bulk_of(turn.user) for one in played for turn in one.turns if not turn.scripted]
+    summaries = [row.usage.output_tokens for one in played for turn in one.turns for row in one.split(turn)[0][-1:]]
+    tool_seconds = defaultdict[str, list[float]](list)
+    for row in (row for one in played for row in one.rows if row.role == "tool"):
+        tool_seconds[row.model].append(row.seconds)
     return ArmFacts(
         suite,
         {caller: facts for caller, facts in roles.items() if facts},
-        {number: habit for number, habit in means.items() if len(by_turn[number]) >= FEWEST_FOR_A_TURN},
-        pooled(after=round(fmean(len(one.turns) for one in played)) // 4),  # opening turns are unlike the rest
-        pooled(after=0),
-        {name: mean_of(bulks) for name, bulks in results.items()},
+        habits_of(played, prompts),
         {name: fmean(seconds) for name, seconds in tool_seconds.items()},
-        mean_of(words) if words else None,
         fmean(summaries) if summaries else None,
         *_endings(played),
         _hidden_prompts(played, config) if suite.agent.is_own else None,

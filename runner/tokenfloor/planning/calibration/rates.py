@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tokenfloor.planning.sizes.text import KINDS, USUAL_RATES, Bulk, Rates
-
-USUAL: Rates = tuple(USUAL_RATES.values())
+from tokenfloor.planning.sizes.text import KINDS, USUAL, Bulk, Rates
 
 # How far from the usual rates a tokenizer may be, as parts of them: all together, and each kind by itself.
 _SPREAD_OF_ALL = 0.25

@@ -10,9 +10,9 @@ from statistics import fmean
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.planning.calibration.rates import USUAL, Counted, fit
+from tokenfloor.planning.calibration.rates import Counted, fit
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, scored_turns
-from tokenfloor.planning.sizes.text import NOTHING, Bulk, Rates, mean_of, messages_bulk
+from tokenfloor.planning.sizes.text import NOTHING, USUAL, Bulk, Rates, mean_of, messages_bulk
 from tokenfloor.spec.suite import Scenario, Suite
 
 MOST_FITTED_CALLS = 600
@@ -88,7 +88,7 @@ def role_facts(
     if not (rows := [row for one in played for row in one.rows_of[caller]]):
         return None
     prefix = sum(prompts.fixed(caller), NOTHING)
-    rates, error = _tokenizer(prefix, (_rebuilt(caller, prompts, one) for one in played))
+    rates, error = _tokenizer(prefix, (rebuilt(caller, prompts, one) for one in played))
     prefix_tokens = prefix.at(rates or USUAL).tokens
     least = min([least_cached, *(row.usage.cache_read_tokens for row in rows if row.usage.cache_read_tokens)])
     counted = prefix_tokens + error
@@ -115,7 +115,7 @@ def _questions(caller: Caller, one: Played) -> int:
     return len(one.scored) + 1 if caller == "judge" and one.suite.judge and not one.suite.judge.screen else 0
 
 
-def _rebuilt(caller: Caller, prompts: Prompts, one: Played) -> list[tuple[Bulk, int]]:
+def rebuilt(caller: Caller, prompts: Prompts, one: Played) -> list[tuple[Bulk, int]]:
     """Each prompt past its prefix, with its count, for as long as the transcript tells what the prompt was."""
     build = {"agent": _agent_prompts, "user": _user_prompts, "evaluators": _rubric_prompts}.get(caller, _judge_prompts)
     return [(bulk, row.usage.input_tokens) for bulk, row in build(caller, prompts, one) if not row.estimated]

@@ -26,9 +26,11 @@ def profile_workload(loaded: Loaded) -> Workload:
     notices = [f'No rule read "{words}", so it is not in the plan.' for words in draft.unread] if draft else []
     if any(assumption.hypothesis for assumption in assumed):
         notices.append("That a cheaper model takes a bounded decision as well is a hypothesis: nothing here tests it.")
+    unreviewed = draft and not draft.reviewed
     workload = Workload(
         name=profile.name,
-        basis="draft" if draft and not draft.reviewed else "profile",
+        basis="draft" if unreviewed else "profile",
+        guessed=("agent",) if unreviewed else (),
         scenarios=profile.scenarios,
         repeats=profile.repeats,
         conversations=int(_conversations(profile)),

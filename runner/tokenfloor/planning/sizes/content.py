@@ -1,4 +1,4 @@
-"""What kind of text a run was mostly made of."""
+"""What kind of text a run or a scenario is mostly made of."""
 
 import re
 from collections import Counter
@@ -23,6 +23,14 @@ def content_of(transcripts: Iterable[Transcript], instructions: str = "") -> Con
     sizes, instructed = Counter[Content](), _sizes([instructions])
     for transcript in transcripts:
         sizes.update(instructed + _sizes(message.text for message in history(transcript.turns)))
+    return _most(sizes)
+
+
+def content_of_texts(texts: Iterable[str]) -> Content:
+    return _most(_sizes(texts))
+
+
+def _most(sizes: Counter[Content]) -> Content:
     return next((content for content, size in sizes.items() if 2 * size > sizes.total()), "mixed")
 
 

@@ -11,6 +11,7 @@ from tokenfloor.dialogue.agent import agent_prompt
 from tokenfloor.dialogue.user import user_prompt
 from tokenfloor.grading.evaluators import Selection, Subject, planned_calls
 from tokenfloor.grading.evaluators.prompts import rubric_prompt
+from tokenfloor.grading.evaluators.subject import UP_TO_THE_AGENT
 from tokenfloor.grading.judge import turn_element, turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.text import REQUEST, Bulk, bulk_of, messages_bulk
 from tokenfloor.providers.wire import build_request
@@ -93,10 +94,14 @@ class Prompts:
         if not self._selection:
             return
         turns = played or [BLANK_TURN.model_copy(update={"number": n + 1}) for n in range(scenario.last_turn)]
-        subject = Subject(scenario, turns, self._suite.agent.system, self._suite.agent.tools)
-        rubrics = []
+        agent, rubrics = self._suite.agent, []
+        subject = Subject(scenario, turns, agent.system, agent.tools)
         for key, calls in planned_calls(self._selection, subject, bool(played)).items():
             for question in calls.questions:
+                if not (agent.tools or agent.is_own) and subject.lacks(
+                    UP_TO_THE_AGENT & {*question.rubric.needs}, turns
+                ):
+                    continue
                 messages, stop = question.prompt.messages, question.turn or len(turns)
                 closing = [message for message in messages[-2:] if not message.text.startswith("<turn ")]
                 start, stores = stop - len(messages) + len(closing), question.prompt.passing_messages < len(messages)

@@ -8,7 +8,6 @@ from operator import add, mul
 
 from tokenfloor.core.transcript import Message
 from tokenfloor.providers.tool_calls import arguments_to_send
-from tokenfloor.spec.tools import Tool
 
 Rates = tuple[float, ...]  # tokens for one of each kind
 
@@ -28,6 +27,7 @@ USUAL_RATES = {
     "request": 3.0,
 }
 KINDS = tuple(USUAL_RATES)
+USUAL: Rates = tuple(USUAL_RATES.values())
 
 _CLASSES = {
     b"a": string.ascii_lowercase.encode(),
@@ -106,10 +106,3 @@ def messages_bulk(messages: Sequence[Message]) -> Bulk:
         return bulk
     written = "".join(call.name + json.dumps(arguments_to_send(call), ensure_ascii=False) for call in calls)
     return bulk + Bulk(bulk_of(written).counts)
-
-
-def canned_results(tool: Tool) -> list[str]:
-    answers = [(row.error, row.result) for row in tool.results] or [(tool.error, tool.result)]
-    answers = [(error, got) for error, got in answers if not error] or answers  # failures are the agent's habit
-    texts = (error or (got if isinstance(got, str) else json.dumps(got, ensure_ascii=False)) for error, got in answers)
-    return [] if tool.is_live else list(texts)

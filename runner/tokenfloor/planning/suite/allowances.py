@@ -1,6 +1,5 @@
 """The allowances that a suite's models draw on: as the config states them, or as an earlier run found them."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from tokenfloor.core.plan import Source
@@ -8,19 +7,9 @@ from tokenfloor.core.summary import Allowance
 from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.planning.timing import DIMENSIONS, IN_FLIGHT, MINUTE
-from tokenfloor.planning.workload import Pool
+from tokenfloor.planning.workload import FIGURES, Pool, side_by_side
 from tokenfloor.providers.charging import rules_for
 from tokenfloor.spec.config import Config, Limits
-
-FIGURES = tuple(name for name in Limits.model_fields if name != "burst_seconds")
-
-
-def side_by_side(each: Iterable[Limits]) -> Limits:
-    """What one of them does not limit is not limited."""
-    each = list(each)
-    columns = {name: [getattr(limits, name) for limits in each] for name in FIGURES}
-    summed: dict[str, Any] = {name: sum(column) for name, column in columns.items() if all(column)}
-    return Limits(**summed, burst_seconds=min(limits.burst_seconds for limits in each))
 
 
 def _tightest(each: list[Limits]) -> Limits:

@@ -9,6 +9,7 @@ from tokenfloor.spec.problems import suggestion
 
 MOST = 10**12
 UNTIL_A_RUN = "until a run measures it"
+_MOVE_THE_BILL = (".output_tokens", ".calls_per_turn", ".prefix_tokens")
 
 
 class Assumptions:
@@ -45,6 +46,16 @@ class Assumptions:
         if found is None:
             return self.take(name, default, "default", why, least, most)
         return self.take(name, found, "run", "", least, most)
+
+    @property
+    def guessed(self) -> tuple[str, ...]:
+        """The callers that no run has measured, in any arm."""
+        unmeasured = (
+            name.partition(".")[0]
+            for name, by_arm in self._taken.items()
+            if name.endswith(_MOVE_THE_BILL) and any(one.source == "default" for one in by_arm.values())
+        )
+        return tuple(dict.fromkeys(unmeasured))
 
     def listed(self) -> tuple[Assumption, ...]:
         """A figure on which the arms agree is listed once."""

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from tokenfloor.dialogue.context import BYTES_PER_TOKEN
+from tokenfloor.planning.sizes.cues import Cues
 from tokenfloor.planning.sizes.prompts import fewest_turns
 from tokenfloor.planning.sizes.text import Amount, Bulk, bulk_of
-from tokenfloor.planning.suite.cast import Answer, Cast
+from tokenfloor.planning.suite.answers import Answer
+from tokenfloor.planning.suite.cast import Cast
 from tokenfloor.planning.suite.voices import Voice
 from tokenfloor.planning.workload import SUMMARY
 from tokenfloor.spec.suite import Scenario
@@ -34,6 +36,7 @@ class Moment:
 
     number: int
     words: Bulk
+    words_billed: float  # in output tokens, if they are not scripted
     answer: Answer
     asked: Odds  # that the simulated user is asked for its words, if they are not scripted
     played: Odds
@@ -84,7 +87,8 @@ def talkers(cast: Cast, scenario: Scenario) -> list[Part]:
     return [*user, _OwnAgent(cast) if cast.hidden else _Agent(cast, scenario)]
 
 
-def moments(cast: Cast, scenario: Scenario) -> Iterator[Moment]:
+def moments(cast: Cast, scenario: Scenario, cues: Cues) -> Iterator[Moment]:
+    words, billed = cast.user_words(cues.content)
     fewest, last, alive, just_ended = fewest_turns(scenario), scenario.last_turn, 1.0, 0.0
     for number in range(1, last + 1):
         chance = (
@@ -92,8 +96,9 @@ def moments(cast: Cast, scenario: Scenario) -> Iterator[Moment]:
         )
         yield Moment(
             number,
-            bulk_of(scenario.script[number]) if number in scenario.script else cast.user_words,
-            cast.answer(number),
+            bulk_of(scenario.script[number]) if number in scenario.script else words,
+            billed,
+            cast.answers.at(number, cues),
             asked=Odds(alive + just_ended * cast.silent_endings * bool(scenario.max_turns), number <= fewest, 1),
             played=Odds(alive, number <= fewest, 1),
             ends=Odds(max(_UNLIKELY, alive * chance) if number >= fewest else 0, number == fewest, number == last),
@@ -111,7 +116,7 @@ class _User:
         voice, stored, new = self._voice, self._stored, self._new
         if moment.number not in self._script:
             passing = new.tokens if moment.number == self._last else 0
-            yield Calls(voice, moment.asked, 1, new, stored, voice.output_tokens, stored.tokens, 0, passing)
+            yield Calls(voice, moment.asked, 1, new, stored, moment.words_billed, stored.tokens, 0, passing)
             self._stored, new = stored + new, Amount()
         self._new = new + moment.words.at(voice.rates) + moment.answer.shown["user"]
 

@@ -1,6 +1,6 @@
 """One arm's speakers in numbers: from the suite where it says, else from the earlier run, else a labelled default."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 
 from tokenfloor.core.transcript import Message
@@ -8,45 +8,24 @@ from tokenfloor.dialogue.context import Recap, shown, summary_prompts
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.planning.calibration.facts import ArmFacts, Calibration, HiddenPrompts
 from tokenfloor.planning.calibration.roles import RoleFacts
-from tokenfloor.planning.sizes.habits import Habit, Shares, assumed_habit
-from tokenfloor.planning.sizes.prompts import BLANK_TURN, ROLE_OF, Caller, Prompts, fewest_turns
-from tokenfloor.planning.sizes.text import (
-    NOTHING,
-    Amount,
-    Bulk,
-    bulk_of,
-    canned_results,
-    mean_of,
-    messages_bulk,
-    prose_of,
-)
+from tokenfloor.planning.sizes.content import Content
+from tokenfloor.planning.sizes.cues import CueReader
+from tokenfloor.planning.sizes.prompts import BLANK_TURN, Caller, Prompts, fewest_turns
+from tokenfloor.planning.sizes.text import NOTHING, Amount, Bulk, messages_bulk, prose_of
+from tokenfloor.planning.suite.answers import Answers
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.suite.voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
-from tokenfloor.planning.workload import ESCALATED
+from tokenfloor.planning.workload import ESCALATED, SUMMARY_TOKENS
 from tokenfloor.providers.charging import rules_for
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.speakers import OWN_KINDS
 from tokenfloor.spec.suite import Agent, Suite
 
-CALLS_WITH_TOOLS = 2.4
-TOOL_RESULT_TOKENS, SUMMARY_TOKENS = 300, 400
 TOOL_SECONDS = 0.5
-CHANCE_OF_ASKING = 0.5
+CHANCE_OF_ASKING = 0.95  # code settles only plain faults, and an agent with tools is taken to use them
 
 
-@dataclass(frozen=True)
-class Answer:
-    """The agent's part of one turn, with its tools' results."""
-
-    calls: float
-    output_tokens: float  # of one call
-    shown: dict[Caller, Amount]
-    within: Amount
-    reply: Amount
-    tool_calls: Shares
-
-
-def same_agent(now: Agent, then: Agent) -> bool:
+def _same_agent(now: Agent, then: Agent) -> bool:
     """Whether it can be expected to answer as it did. Its instructions may differ."""
     return bool(now.tools) == bool(then.tools) and all(getattr(now, k) == getattr(then, k) for k in OWN_KINDS)
 
@@ -68,11 +47,9 @@ class Cast:
         self._then = next((then for then, _ in self._on_same_model("agent") if self._alike(then)), None)
         self.voices = {caller: self._voice(caller) for caller in self.prompts.speakers}
         self.hidden = self._hidden()
-        self._habits, self._later_habit = self._agents_habits()
-        self._results = self._tool_results()
-        self._answers: dict[int, Answer] = {}
+        self.cue_reader = CueReader(suite.agent.tools)
+        self.answers = Answers(suite.agent, self.prompts, self.voices, self._then, assumed)
         self._chances_of_asking: dict[str, float] = {}
-        self.user_words = self._user_words()
         self.escalated = self._escalated()
         if suite.agent.context.summarise_after_tokens:
             self.summariser, self.summary_request, self.recap = self._summaries()
@@ -88,10 +65,15 @@ class Cast:
             self._chances_of_asking[evaluator] = chance
         return self._chances_of_asking[evaluator]
 
-    def answer(self, number: int) -> Answer:
-        if number not in self._answers:
-            self._answers[number] = self._answer(self._habits.get(number, self._later_habit))
-        return self._answers[number]
+    def user_words(self, content: Content | None) -> tuple[Bulk, float]:
+        """What the simulated user says in a turn, and the output tokens that it is billed for."""
+        if not (voice := self.voices.get("user")):
+            return NOTHING, 0
+        for then, facts in self._on_same_model("user"):
+            if (usual := then.habits.user_words.get(None)) and facts.output_tokens:
+                scale, words = voice.output_tokens / facts.output_tokens, then.habits.user_words.get(content, usual)
+                return words * scale, max(0, voice.output_tokens + scale * (words - usual).at(voice.rates).tokens)
+        return prose_of(voice.output_tokens, voice.rates), voice.output_tokens
 
     def chance_of_ending(self, past_fewest: int, turns_left: int) -> float:
         """With nothing known, every length is as likely as any other."""
@@ -113,7 +95,7 @@ class Cast:
         }
 
     def _alike(self, then: ArmFacts) -> bool:
-        return same_agent(self.suite.agent, then.suite.agent)
+        return _same_agent(self.suite.agent, then.suite.agent)
 
     def _on_same_model(self, caller: Caller) -> list[tuple[ArmFacts, RoleFacts]]:
         name = self._config.models[self.prompts.speakers[caller].model].name
@@ -153,70 +135,6 @@ class Cast:
             each = self._assumed.take("agent.input_tokens", budget.input_tokens / budget.calls, "suite", "its budget")
             return HiddenPrompts({1: each}, 0, 0, 0)
         return None
-
-    def _agents_habits(self) -> tuple[dict[int, Habit], Habit]:
-        agent, voice, then, assumed = self.suite.agent, self.voices["agent"], self._then, self._assumed
-        output, most = voice.output_tokens, 1000 if agent.is_own else agent.max_steps
-        if agent.budget and not then:
-            calls = assumed.take("agent.calls_per_turn", agent.budget.calls, "suite", "its budget", 1, most)
-            output = assumed.take("agent.output_tokens", agent.budget.output_tokens / agent.budget.calls, "suite")
-        elif agent.tools or agent.is_own:
-            found, usual = then.usual_habit.calls if then else None, min(most, CALLS_WITH_TOOLS)
-            calls = assumed.measured("agent.calls_per_turn", found, usual, "with tools", 1, most)
-        else:
-            calls = assumed.take("agent.calls_per_turn", 1, "suite", "it has no tools", 1, most)
-        if not then or assumed.is_set("agent.calls_per_turn") or output != then.roles["agent"].output_tokens:
-            return {}, assumed_habit(max(1, calls), output, prose_of(output, voice.rates), self.prompts)
-        return then.habits, then.later_habit
-
-    def _tool_results(self) -> dict[str, Bulk]:
-        """A tool that has changed since the earlier run gives what the suite now says."""
-        agent, rates, then = self.suite.agent, self.voices["agent"].rates, self._then
-        results = dict(then.results) if then and agent.is_own else {}
-        for tool in agent.tools:
-            name, canned = f"tools.{tool.name}.result_tokens", canned_results(tool)
-            found = then.results.get(tool.name) if then and tool in then.suite.agent.tools else None
-            bulk = found or (mean_of([*map(bulk_of, canned)]) if canned else prose_of(TOOL_RESULT_TOKENS, rates))
-            if canned and not found:
-                tokens = self._assumed.take(name, bulk.at(rates).tokens, "suite")
-            else:
-                counted = found.at(rates).tokens if found else None
-                tokens = self._assumed.measured(name, counted, TOOL_RESULT_TOKENS, "live")
-            results[tool.name] = prose_of(tokens, rates) if self._assumed.is_set(name) else bulk
-        if agent.is_own and not results and not then:
-            tokens = self._assumed.take("agent.tool_result_tokens", TOOL_RESULT_TOKENS, "default", UNTIL_A_RUN)
-            results[""] = prose_of(tokens, rates)
-        return results
-
-    def _answer(self, habit: Habit) -> Answer:
-        def among_tools(shares: Shares) -> Shares:
-            """Calls of a tool that the agent does not have now are spread over those that it has."""
-            stray = sum(count for name, count in shares.items() if name not in self._results)
-            return {name: shares.get(name, 0) + stray / len(self._results) for name in self._results}
-
-        def results(shares: Shares) -> Bulk:
-            return sum((self._results[name] * count for name, count in among_tools(shares).items()), NOTHING)
-
-        rates, returned = self.voices["agent"].rates, results(habit.tool_results)
-        return Answer(
-            calls=habit.calls,
-            output_tokens=habit.output_tokens / habit.calls if habit.calls else 0,
-            shown={
-                caller: (habit.shown[ROLE_OF[caller]] + (NOTHING if caller == "user" else returned)).at(voice.rates)
-                for caller, voice in self.voices.items()
-            },
-            within=(habit.within + results(habit.tool_reads)).at(rates),
-            reply=habit.reply.at(rates),
-            tool_calls=among_tools(habit.tool_calls),
-        )
-
-    def _user_words(self) -> Bulk:
-        if not (voice := self.voices.get("user")):
-            return NOTHING
-        found = next(((then.user_words, facts) for then, facts in self._on_same_model("user")), None)
-        if found and found[0] and found[1].output_tokens:
-            return found[0] * (voice.output_tokens / found[1].output_tokens)
-        return prose_of(voice.output_tokens, voice.rates)
 
     def _summaries(self) -> tuple[Voice, Amount, Amount]:
         """Who summarises, what it is asked, and what the agent is shown in place of the turns."""

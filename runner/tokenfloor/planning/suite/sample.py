@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from statistics import fmean
 
 from tokenfloor.spec.suite import Scenario
 
@@ -28,17 +27,20 @@ def sampled(scenarios: Sequence[Scenario], part: float) -> list[Standing]:
     for s in scenarios:
         given = map(bool, (s.max_turns, s.end_on_tool, s.goal or s.criteria, s.reference, s.context, s.tool_path))
         shapes[s.last_turn, tuple(s.script), *given].append(s)
-    standing = []
+    standing, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
     for alike in shapes.values():
         sized = sorted(((_bytes(scenario), scenario) for scenario in alike), key=lambda pair: pair[0])
         width = math.ceil(len(sized) / math.ceil(len(sized) * min(1, part)))
-        standing += [_typical(sized[at : at + width]) for at in range(0, len(sized), width)]
+        for some in (sized[at : at + width] for at in range(0, len(sized), width)):
+            left_out += sum(size for size, _ in some)
+            size, typical = _nearest(some, left_out / len(some))
+            left_out -= size * len(some)
+            standing.append((typical, len(some)))
     return standing
 
 
-def _typical(sized: list[tuple[int, Scenario]]) -> Standing:
-    mean = fmean(size for size, _ in sized)
-    return min(sized, key=lambda pair: abs(pair[0] - mean))[1], len(sized)
+def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scenario]:
+    return min(sized, key=lambda pair: abs(pair[0] - size))
 
 
 def _bytes(scenario: Scenario) -> int:

@@ -1,11 +1,12 @@
 """One caller on one model, in numbers: its tokenizer, its prefix, its replies and its cache."""
 
+import math
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.money import Price
 from tokenfloor.planning.calibration.roles import RoleFacts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
-from tokenfloor.planning.sizes.text import KINDS, USUAL_RATES, Amount, Rates
+from tokenfloor.planning.sizes.text import KINDS, USUAL, Amount, Rates
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
 from tokenfloor.providers.charging import Rules, bills_cache_writes, least_cached_tokens, rules_for
@@ -14,6 +15,7 @@ from tokenfloor.spec.config import Config, Model
 from tokenfloor.spec.suite import Agent
 
 OUTPUT_TOKENS: dict[Caller, int] = {"agent": 200, "user": 50, "judge": 80, "screen": 80, "evaluators": 80}
+HEADROOM = 4  # max_tokens is taken to be at least this many times the usual reply
 OWN_PREFIX_TOKENS = 2_000
 FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 0.5, 100
 BEST_EFFORT_HITS = 0.9
@@ -69,7 +71,7 @@ def voice_of(
         stated = assumed.take("agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "an own agent's prompt is unseen")
 
     most = MOST_OUTPUT_TOKENS if own else speaker.max_tokens
-    output: float = min(OUTPUT_TOKENS[caller], most)
+    output: float = min(OUTPUT_TOKENS[caller], math.ceil(most / HEADROOM))
     if habits or not (own and own.budget):
         found = min(habits.output_tokens, most) if habits else None
         output = assumed.measured(f"{caller}.output_tokens", found, output, UNTIL_A_RUN, most=most)
@@ -110,9 +112,8 @@ def _rates(caller: Caller, assumed: Assumptions, facts: RoleFacts | None) -> Rat
     if facts and facts.rates:
         scale = assumed.take(f"{caller}.tokenizer", 1, "run", _described(facts.rates), 0.01, 100)
         return tuple(rate * scale for rate in facts.rates)
-    usual = tuple(USUAL_RATES.values())
-    scale = assumed.take("tokenizer", 1, "default", _described(usual), 0.01, 100)
-    return tuple(rate * scale for rate in usual)
+    scale = assumed.take("tokenizer", 1, "default", _described(USUAL), 0.01, 100)
+    return tuple(rate * scale for rate in USUAL)
 
 
 def _described(rates: Rates) -> str:

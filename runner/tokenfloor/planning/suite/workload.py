@@ -8,6 +8,7 @@ from decimal import Decimal
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.changes import resized
+from tokenfloor.planning.sizes.cues import Cues
 from tokenfloor.planning.sizes.prompts import ROLE_OF
 from tokenfloor.planning.suite.allowances import Allowances
 from tokenfloor.planning.suite.assumptions import Assumptions
@@ -82,6 +83,7 @@ def suite_workload(
         name=suite.name,
         basis="suite",
         calibrated_from=past.run_id if past else None,
+        guessed=assumed.guessed,
         scenarios=len(suite.scenarios),
         repeats=suite.repeats,
         conversations=len(suite.scenarios) * suite.conversations_each,
@@ -133,14 +135,16 @@ class _Track:
         self._cast, self._name, self._repeats = cast, name, cast.suite.repeats
         self._count = sum(count for _, count in scenarios)
         self._tallies = defaultdict[tuple[int, Voice, str, bool], _Tally](_Tally)
-        self._turns_played = defaultdict[int, float](float)
+        self._tool_calls = defaultdict[str, float](float)
         conversations = len(cast.suite.scenarios) * self._repeats
         # One conversation on each key warms a prefix for the rest.
         cold = {v: min(1, len(config.models[v.model].keys) / conversations) for v in cast.voices.values()}
         for scenario, count in scenarios:
             parts, unwarmed = _parts(cast, scenario), cold.copy()
-            for moment in moments(cast, scenario):
-                self._turns_played[moment.number] += moment.played.likely * count
+            # What one script shows says nothing of the others that its scenario may stand for.
+            for moment in moments(cast, scenario, cast.cue_reader.cues(scenario) if count == 1 else Cues()):
+                for tool, times in moment.answer.tool_calls.items():
+                    self._tool_calls[tool] += times * moment.played.likely * count
                 for part in parts:
                     for calls in part.calls(moment):
                         tally = self._tallies[moment.number, calls.voice, calls.step, calls.serial]
@@ -181,13 +185,12 @@ class _Track:
 
     def tools(self) -> Iterator[ToolUse]:
         for name, (fee, seconds) in self._cast.live_tools().items():
-            calls = sum(self._cast.answer(n).tool_calls[name] * played for n, played in self._turns_played.items())
             yield ToolUse(
                 name=name,
                 arm=self._cast.arm,
                 track=self._name,
                 conversations=Decimal(self._count * self._repeats),
-                calls=_decimal(calls * self._repeats),
+                calls=_decimal(self._tool_calls[name] * self._repeats),
                 fee_usd=fee,
                 seconds=seconds,
             )
@@ -199,8 +202,6 @@ def _decimal(number: float) -> Decimal:
 
 def _notices(casts: list[Cast], workload: Workload) -> Iterator[str]:
     for cast in casts:
-        if cast.suite.agent.is_own and not cast.hidden:
-            yield "Your agent's prompts are unseen until it has run, so its figures are defaults. Run a few scenarios."
         for tool in cast.suite.agent.tools:
             calls = float(sum(use.calls for use in workload.tools if use.name == tool.name))
             if tool.calls_per_second and (minutes := calls / tool.calls_per_second / 60) >= 1:

@@ -27,7 +27,7 @@ def editor_view(loaded: Loaded) -> Json:
             "wall": words.time_or_unknown(plan.wall_seconds),
         },
         "time": list(words.time_sentences(plan)),
-        "notices": plan.notices,
+        "notices": list(words.caveats(plan)),
         "assumptions": [a.model_dump() | {"origin": words.origin(a)} for a in plan.assumptions],
         "costs": words.cost_sentences(plan, plan.costs) if plan.costs else {},
         "tables": {

@@ -1,0 +1,87 @@
+"""What a scenario's script shows of its turns before they are played."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tokenfloor.planning.sizes.content import PIECE_CHARACTERS, Content, content_of_texts
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.spec.tools import Row, Tool
+
+MOST_NAMED = 20  # a turn whose words fit more rows than this singles none out
+
+_WORD = re.compile(r"[a-z0-9]+|\w")  # outside ASCII, no space need part two words
+
+
+class Named(NamedTuple):
+    """A canned answer whose arguments a turn's words spell out, as "Where is order 1041?" does `when: {id: 1041}`."""
+
+    tool: str
+    text: str
+    fails: bool
+
+
+# From the widest likeness to the narrowest: a turn's number, whether it names a result and an error, and its content.
+Likeness = tuple[int | tuple[bool, bool] | Content, ...]
+
+
+@dataclass(frozen=True)
+class Cues:
+    content: Content | None = None
+    named: dict[int, tuple[Named, ...]] = field(default_factory=dict)  # by turn
+
+    def likeness(self, number: int) -> Likeness:
+        if self.content is None:
+            return (number,)
+        fails = {row.fails for row in self.named.get(number, ())}
+        return number, (False in fails, True in fails), self.content
+
+
+class CueReader:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        rows = [(words, tool.name, row) for tool in tools for row in tool.results if (words := _telling(tool, row))]
+        uses = Counter(word for words, _, _ in rows for word in words)
+        self._by_rarest_word = defaultdict[str, list[tuple[set[str], Named]]](list)
+        for words, name, row in rows:
+            rarest = min(sorted(words), key=uses.__getitem__)
+            self._by_rarest_word[rarest].append((words, Named(name, _text(row), bool(row.error))))
+
+    def cues(self, scenario: Scenario) -> Cues:
+        script = scenario.script if self._by_rarest_word else {}
+        named = {number: rows for number, words in script.items() if (rows := self._named(_words(words)))}
+        texts = [*scenario.script.values(), *(row.text for rows in named.values() for row in rows if not row.fails)]
+        return Cues(content_of_texts(text[:PIECE_CHARACTERS] for text in texts or [scenario.goal]), named)
+
+    def _named(self, said: set[str]) -> tuple[Named, ...]:
+        near = (pair for word in sorted(said) for pair in self._by_rarest_word.get(word, ()))
+        rows = tuple(row for words, row in near if words <= said)
+        return rows if len(rows) <= MOST_NAMED else ()
+
+
+def canned_results(tool: Tool) -> list[str]:
+    """Without its errors, which are part of the agent's habit, unless it has nothing else."""
+    answers: list[Row | Tool] = [*tool.results]
+    if tool.result is not None or tool.error or not (answers or tool.is_live):
+        answers.append(tool)
+    return [_text(answer) for answer in [answer for answer in answers if not answer.error] or answers]
+
+
+def _text(answer: Row | Tool) -> str:
+    result = answer.result
+    return answer.error or (result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
+
+
+def _telling(tool: Tool, row: Row) -> set[str]:
+    """A value that the schema lists is one that the agent can choose without being told."""
+    listed = {
+        name for name, of in tool.parameters.get("properties", {}).items() if of is not True and "enum" in (of or ())
+    }
+    told = (str(value) for name, value in row.when.items() if name not in listed and type(value) in (str, int))
+    return _words(" ".join(told))
