@@ -1,5 +1,6 @@
 import io
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -8,9 +9,12 @@ from tokenfloor.analysis.baseline import Tolerance
 from tokenfloor.analysis.comparison import compare
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.evaluations import Evaluations, scored
+from tokenfloor.grading.evaluators import choose
 from tokenfloor.reports.comparison.markdown import comparison_markdown
 from tokenfloor.reports.comparison.terminal import comparison_view
 from tokenfloor.reports.screen import rendered
+from tokenfloor.spec.evaluators import Evaluators
 
 JUDGE = {"model": "m", "rubric": "Be fair."}
 
@@ -89,6 +93,20 @@ def test_a_new_price_list_is_not_the_agents_regression():
 )
 def test_an_incomplete_candidate_never_passes(candidate, run):
     assert compared(graded(*"PPPP"), candidate, **run).gate.exit_status == 3
+
+
+@pytest.mark.parametrize(("key", "reasons"), [("violence", ("violence fell from 1.00 to 0.50",)), ("latency", ())])
+def test_one_evaluators_fall_is_not_lost_in_the_weighted_score(key, reasons):
+    selection = choose(Evaluators(include=["fluency", key], weights={"fluency": 24}))
+
+    def side(score):
+        results = {"fluency": scored(1, ""), key: scored(score, "")}
+        found = Evaluations(fingerprint=selection.fingerprint, results=results, score=(24 + score) / 25)
+        run = run_of(graded(*"P" * 40, evaluations=found))
+        return side_of(replace(run, manifest=run.manifest.model_copy(update={"evaluators": selection})))
+
+    found = compare(side(1), side(0.5), Tolerance())
+    assert (found.evaluators_score.verdict, found.gate.reasons) == ("within noise", reasons)
 
 
 def test_a_candidate_whose_scores_were_lost_never_passes():

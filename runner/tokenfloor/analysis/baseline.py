@@ -16,6 +16,7 @@ from tokenfloor.core.results import Outcome
 # Score, cost and latency share the rest, and with evaluators, the two scores halve their part.
 OTHERS_TAIL = TAIL / 3
 UNFELT_SECONDS = 0.05  # against a local model, a busy machine can double a turn of a few milliseconds
+_OF_SPEND = frozenset({"timings", "tool_timings", "usage", "cost"})  # time and money have wider tolerances of their own
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,7 @@ def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, toleranc
         regressions.append(f"the pass rate fell from {rate.a:.1%} to {rate.b:.1%}")
     if score and score.verdict == "worse" and -score.difference > tolerance.score:
         regressions.append(f"the mean score fell from {score.a:.2f} to {score.b:.2f}")
-    evaluated = found.evaluated.difference(scores_tail)
-    if evaluated and evaluated.verdict == "worse" and -evaluated.difference > tolerance.evaluators:
-        regressions.append(f"the evaluators' score fell from {evaluated.a:.2f} to {evaluated.b:.2f}")
+    regressions += _evaluators_fallen(a, found, scores_tail, tolerance.evaluators)
     if rise := _rise(spent.ratio(OTHERS_TAIL), tolerance.cost):
         regressions.append(f"the agent's {spending} rose {rise}")
     if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, UNFELT_SECONDS):
@@ -66,6 +65,18 @@ def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, toleranc
     gaps = [*_gaps(a, b, found), *_lost_scores(a, b, found)]
     result = "failed" if regressions else "undecided" if gaps else "passed"
     return BaselineGate(result=result, reasons=(*regressions, *gaps), checked=checked)
+
+
+def _evaluators_fallen(a: Side, found: Measures, tail: float, tolerance: float) -> Iterator[str]:
+    """One evaluator's fall can vanish in the weighted score, so each is held too. They share half of `tail`."""
+    chosen = a.run.manifest.evaluators.evaluators if a.run.manifest.evaluators else {}
+    singles = {key: pairs for key, pairs in found.evaluators.items() if _OF_SPEND.isdisjoint(chosen[key].needs)}
+    changes = {"the evaluators' score": found.evaluated.difference(tail / 2 if len(found.evaluators) > 1 else tail)}
+    if len(found.evaluators) > 1:
+        changes |= {key: pairs.difference(tail / 2 / len(singles)) for key, pairs in singles.items()}
+    for name, change in changes.items():
+        if change and change.verdict == "worse" and -change.difference > tolerance:
+            yield f"{name} fell from {change.a:.2f} to {change.b:.2f}"
 
 
 def _rise(change: Ratio | None, share: float, least: float = 0) -> str | None:
