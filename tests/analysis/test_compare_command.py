@@ -2,7 +2,9 @@ import shutil
 
 import pytest
 
-from tests.support.project import Project, config_for, suite_of
+from tests.reports.commands import cli
+from tests.support.in_process import play
+from tests.support.project import config_for, suite_of
 from tokenfloor.analysis import analyse
 from tokenfloor.cli.commands.compare import split_name
 from tokenfloor.runs.results import read_results
@@ -24,21 +26,20 @@ def test_a_folder_that_exists_is_taken_whole(name, parts, tmp_path, monkeypatch)
     assert split_name(name) == parts
 
 
-def test_a_longer_prompt_fails_the_gate_against_a_kept_baseline(tmp_path, sandbox):
-    with Project(tmp_path, config_for(sandbox()), suite_of(8, turns=2)) as project:
-        assert project.run("before").status == 0
-        archive = project.archive("before")
-        run = read_results(archive)
-        assert sum(spend.cost_usd for spend in run.spend.values()) == pytest.approx(run.summary.cost_usd)
-        assert analyse(run).latency.turns == 16
-        shutil.move(archive.folder, tmp_path / "baseline")
-        project.write(suite=suite_of(8, turns=2, agent={"system": "You help, and at length. " * 40}))
-        assert project.run("after").status == 0
+async def test_a_longer_prompt_fails_the_gate_against_a_kept_baseline(tmp_path, sandbox, redis_url):
+    config = config_for(sandbox())
+    archive = await play(redis_url, config, suite_of(8, turns=2), run_id="before")
+    run = read_results(archive)
+    assert sum(spend.cost_usd for spend in run.spend.values()) == pytest.approx(run.summary.cost_usd)
+    assert analyse(run).latency.turns == 16
+    shutil.move(archive.folder, tmp_path / "baseline")
+    longer = suite_of(8, turns=2, agent={"system": "You help, and at length. " * 40})
+    assert (await play(redis_url, config, longer, run_id="after")).summary.exit_status == 0
 
-        gated = project.cli("compare", "./baseline", "after", "--gate", "--json")
-        assert (gated.status, gated.json["verdict"], gated.json["cheaper"]) == (1, "within noise", "a")
-        assert gated.json["pass_rate"].keys() >= {"a", "b", "difference", "low", "high"}
-        lenient = ("--tolerate", "cost=9000", "--tolerate", "latency=inf")
-        assert project.cli("compare", "./baseline", "after", "--gate", *lenient).status == 0
-        wrong = project.cli("compare", "./baseline", "after", "--gate", "--tolerate", "costs=5")
-        assert wrong.status == 2 and "costs=5" in wrong.stderr
+    gated = cli(tmp_path, "compare", "./baseline", "after", "--gate", "--json")
+    assert (gated.status, gated.json["verdict"], gated.json["cheaper"]) == (1, "within noise", "a")
+    assert gated.json["pass_rate"].keys() >= {"a", "b", "difference", "low", "high"}
+    lenient = ("--tolerate", "cost=9000", "--tolerate", "latency=inf")
+    assert cli(tmp_path, "compare", "./baseline", "after", "--gate", *lenient).status == 0
+    wrong = cli(tmp_path, "compare", "./baseline", "after", "--gate", "--tolerate", "costs=5")
+    assert wrong.status == 2 and "costs=5" in wrong.stderr
