@@ -18,8 +18,8 @@ TOKEN = "0123456789abcdef-token"
 
 
 @asynccontextmanager
-async def served(redis_url, token=None):
-    async with connected(redis_url) as db, TestClient(TestServer(service_app(NO_KEYS, db, token))) as client:
+async def served(redis_url, token=None, config=NO_KEYS):
+    async with connected(redis_url) as db, TestClient(TestServer(service_app(config, db, token))) as client:
         yield client
 
 

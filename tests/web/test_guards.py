@@ -1,8 +1,11 @@
 import io
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.in_process import load
+from tests.support.project import config_for, suite_of
 from tests.web.rig import TOKEN, served
 from tokenfloor.core.errors import InputError
 from tokenfloor.web import guards
@@ -86,3 +89,10 @@ async def test_signing_in_gives_a_cookie_that_is_not_the_token_and_expires(redis
         later = time.time() + guards.SESSION_SECONDS + 1
         monkeypatch.setattr(time, "time", lambda: later)
         assert (await client.get("/metrics", headers={"Cookie": cookie.partition(";")[0]})).status == 401
+
+
+async def test_a_small_body_cannot_grow_to_fill_redis(redis_url):
+    config, _ = load(config_for(SimpleNamespace(url="http://127.0.0.1:1")))
+    async with served(redis_url, config=config) as client:
+        answer = await client.post("/api/runs", json={"suite": suite_of(40, defaults={"reference": "x" * 10**6})})
+        assert answer.status == 400 and "limit of 32 MB" in await answer.text()

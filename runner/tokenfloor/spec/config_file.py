@@ -44,7 +44,7 @@ def read_config(path: Path) -> Config:
         key._places["env"] = str(place_of(written, "env"))
         key._places |= {f"headers.{header}": str(place_of(written, "headers", header)) for header in key.headers}
     _load_env(path.parent / ".env")
-    return config.model_copy(update={"path": path.absolute(), "redis_url": _redis_override() or config.redis_url})
+    return config.model_copy(update={"path": path.absolute(), "redis_url": redis_override() or config.redis_url})
 
 
 def _load_env(path: Path) -> None:
@@ -55,7 +55,7 @@ def _load_env(path: Path) -> None:
             raise InputError(f"{path}: has something that cannot go in a variable; save it as UTF-8") from None
 
 
-def _redis_override() -> str | None:
+def redis_override() -> str | None:
     url = os.environ.get("TOKENFLOOR_REDIS_URL", "").strip()
     try:
         return redis_address(url) if url else None

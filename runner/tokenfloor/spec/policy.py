@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field
 from tokenfloor.spec.values import Spec, Target, Text, WebAddress
 
 if TYPE_CHECKING:
-    from tokenfloor.spec.suite import Agent, Suite
+    from tokenfloor.spec.speakers import Agent, Speaker
+    from tokenfloor.spec.suite import Suite
     from tokenfloor.spec.tools import Tool
 
 USUAL_CASSETTES = "cassettes"  # a suite that names no folder has one in this
@@ -55,6 +56,14 @@ class Grant(Spec):
     """Folders in `folder` that cassettes may also be written to."""
 
 
+def prompted_speakers(suite: "Suite") -> Iterator["Speaker"]:
+    """Those whose requests tokenfloor writes, `params` included."""
+    for arm in suite.played():
+        yield from filter(None, (arm.user, arm.judge, arm.judge and arm.judge.screen))
+        if not arm.agent.is_own:
+            yield arm.agent
+
+
 @dataclass(frozen=True)
 class Needs:
     python: tuple[str, ...]
@@ -71,8 +80,7 @@ class Needs:
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
         callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
         headers = [value for caller in callers for value in caller.headers.values()]
-        speakers = [s for arm in suite.played() for s in (arm.user, arm.judge, arm.judge and arm.judge.screen) if s]
-        params = (name for speaker in (*speakers, *(a for a in agents if not a.is_own)) for name in speaker.params)
+        params = (name for speaker in prompted_speakers(suite) for name in speaker.params)
         mode = cassettes.mode if cassettes else "live"
         folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
         return cls(

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import accumulate, chain
 from typing import Literal
 
 from aiohttp import web
@@ -40,6 +41,7 @@ from tokenfloor.web.guards import refusal
 
 DOCUMENT_PATH = "/api/openapi.json"
 MOST_FAULTS_NAMED = 10
+MAX_STORED_BYTES = 32_000_000  # a small body can grow a thousandfold, and the Redis that keeps it is everyone's
 
 
 class _NotFound(InputError): ...
@@ -188,7 +190,14 @@ class _Api:
 
     def _suite_of(self, asked: Submission) -> Suite:
         text = asked.suite if isinstance(asked.suite, str) else json.dumps(asked.suite, ensure_ascii=False)
-        return asked.of(suite_from_text(text, self._config.models))
+        suite = asked.of(suite_from_text(text, self._config.models))
+        stored = chain([suite.model_copy(update={"scenarios": []})], suite.scenarios)
+        if any(size > MAX_STORED_BYTES for size in accumulate(len(part.model_dump_json()) for part in stored)):
+            raise InputError(
+                f"With aliases and defaults written out, the suite passes the limit of {MAX_STORED_BYTES // 10**6} MB "
+                "for one that is sent over HTTP. Split it, or use `tokenfloor submit`."
+            )
+        return suite
 
     async def _known(self, run_id: str) -> RunStore:
         check_run_id(run_id)

@@ -42,7 +42,7 @@ def seen_run(seen: SeenRun, snapshot: Snapshot) -> Json:
     binding, sentence = _what_binds(seen.summary)
     if not standing and (own := snapshot.queues.get(seen.glance.queue)) and not own.workers:
         binding, sentence = "workers", "Its command is starting workers."
-    elif binding in ("allowance", None) and (ahead := _ahead_of(seen, snapshot)):
+    elif binding in ("allowance", "latency", None) and (ahead := _ahead_of(seen, snapshot)):
         binding, sentence = "allowance", f"It waits behind {ahead}, which has a higher priority: {MORE_ALLOWANCE}."
     return view | {
         "binding": binding,
@@ -90,6 +90,8 @@ def _ahead_of(seen: SeenRun, snapshot: Snapshot) -> str | None:
         return {key for model in run.manifest.models.values() for key in model.prices}
 
     above = (other for other in snapshot.running if other.glance.priority > seen.glance.priority)
+    if seen.summary.binding == "latency":  # by its answered calls, which show nothing of a wait that has not ended
+        above = (other for other in above if other.summary.binding == "allowance")
     return next((other.glance.run_id for other in above if keys_of(other) & keys_of(seen)), None)
 
 

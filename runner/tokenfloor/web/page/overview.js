@@ -22,7 +22,8 @@ function top({ headline, workers, capacity, depth, playing }) {
 }
 
 function charts({ allowances, history, depth, playing, workers }) {
-  const lines = [["depth", "waiting", depth], ["playing", "playing", playing], ["workers", "workers", workers]]
+  const noun = workers === 1 ? "worker" : "workers";
+  const lines = [["depth", "waiting", depth], ["playing", "playing", playing], ["workers", noun, workers]]
     .map(([id, label, value]) => ({ id, label, value: count(value) }));
   const most = Math.max(1, ...lines.flatMap(({ id }) => (history.series[id] ?? []).map(([, value]) => value)));
   return h("div.charts",
