@@ -13,6 +13,7 @@ from rq.job import Job
 from tests.support import eventually, wait_until
 from tests.support.in_process import playing
 from tests.support.project import config_for, suite_of
+from tokenfloor.core.errors import InputError
 from tokenfloor.runs.queue import JOB_FUNCTION, open_queue
 from tokenfloor.sandbox import Hang
 from tokenfloor_workers.process import rq_worker
@@ -64,6 +65,14 @@ def test_rq_sees_the_worker_and_its_jobs_and_capacity_bounds_them(queue, monkeyp
         wait_until(lambda: not queue.connection.keys("rq:job:*"))
     assert sorted(played) == [("run", number, 1) for number in range(3)]
     assert Worker.all(queue=queue) == []
+
+
+def test_a_redis_without_the_command_that_rq_takes_jobs_by_is_refused(own_redis):
+    """As one before 6.2 is."""
+    with (queue := open_queue(own_redis.url, "trial")).connection:
+        queue.connection.execute_command("ACL", "SETUSER", "default", "-lmove")
+        with pytest.raises(InputError, match=r"Use Redis 6\.2 or later"):
+            rq_worker.ThreadedWorker(queue, "tester", 1, trap).require_a_usable_redis()
 
 
 def test_many_jobs_can_end_at_the_same_moment(queue, redis_url):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from redis import ResponseError
 from rq import Queue
 from rq.exceptions import DequeueTimeout
 from rq.executions import Execution
@@ -17,6 +18,7 @@ from rq.timeouts import BaseDeathPenalty
 from rq.utils import now
 from rq.worker import BaseWorker
 
+from tokenfloor.core.errors import InputError
 from tokenfloor.runs.queue import JOB_FUNCTION
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor_workers.process.lanes import Lanes
@@ -68,6 +70,16 @@ class ThreadedWorker(BaseWorker):
         self._threads: dict[threading.Thread, tuple[Job, Execution]] = {}
         self._beaten_at = time.monotonic()
         self.stopping = threading.Event()
+
+    def require_a_usable_redis(self) -> None:
+        """RQ does not check, and the worker would live on and take nothing."""
+        try:
+            self.connection.lmove(f"{self.key}:empty", self.queues[0].key)
+        except ResponseError as error:
+            raise InputError(
+                f"This Redis cannot hand out jobs: {error}\n"
+                "Use Redis 6.2 or later, or Valkey, not in cluster mode, and with LMOVE and BLMOVE allowed."
+            ) from None
 
     def take_jobs(self) -> None:
         """In place of `work`, which leaves when Redis does, and starts a pub/sub thread that can hang an exit."""

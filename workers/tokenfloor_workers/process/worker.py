@@ -57,6 +57,7 @@ class Worker:
         self._post.capacity = 0
 
     async def serve(self) -> None:
+        self._rq.require_a_usable_redis()
         await self._post.take_stock()
         self._rq.register_birth()  # type: ignore[no-untyped-call]
         (taking := threading.Thread(target=self._rq.take_jobs, daemon=True)).start()
