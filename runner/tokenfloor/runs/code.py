@@ -18,11 +18,6 @@ from tokenfloor.store.manifest import Manifest
 _BUILT = (".jar", ".dll")
 
 
-def runs_code(suite: Suite) -> bool:
-    agents = [arm.agent for arm in suite.played()]
-    return bool(suite.python_targets()) or any(a.is_own or any(tool.url for tool in a.tools) for a in agents)
-
-
 def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
     """A digest of each file, by its path from the suite's folder. Raises InputError when the code cannot be run."""
     commands = [arm.agent.command for arm in suite.played() if arm.agent.command]

@@ -12,6 +12,7 @@ from tokenfloor.runs.archive import folder_of
 from tokenfloor.runs.gate import check_gate
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.policy import Needs
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel, Manifest
@@ -61,7 +62,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         opening=scheduler.held_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
         plan=plan,
         evaluators=evaluators,
-        runs_code=code.runs_code(suite),
+        runs_code=Needs.of(suite).reach_code,
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},
     )
