@@ -3,9 +3,11 @@
 import pytest
 
 from tests.planning.suites import assumed, config_of, desk, plan_of
-from tests.support.in_process import play
+from tests.support.in_process import load, play
 from tests.support.project import suite_of
+from tokenfloor.planning.suite import workload
 from tokenfloor.reports.plan_wording import bill, in_brief
+from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.sandbox import Answer
 from tokenfloor.sandbox.request import read_request
 
@@ -59,6 +61,24 @@ async def test_a_run_shows_whether_the_agent_fetches_what_is_named(redis_url, sa
     alone = await play(redis_url, config, about("large-2"), run_id="alone")
 
     assert float(alone.manifest.plan.cost_usd / alone.summary.cost_usd) == pytest.approx(1, abs=0.03)
+
+
+def test_a_sample_of_a_large_suite_keeps_what_its_scripts_name(monkeypatch):
+    config, many = load(config_of(), about(*["small-1", "large-2", "lost-3"] * 10))
+    whole = plan_to_freeze(many, config)
+    monkeypatch.setattr(workload, "WALKED_TURNS", 12)
+    sampled = plan_to_freeze(many, config)
+
+    assert sampled.usage.calls == whole.usage.calls
+    assert float(sampled.cost_usd / whole.cost_usd) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("name", "offered"), [("claude-sonnet-4-5", True), ("claude-haiku-4-5", False)])
+def test_caching_is_a_lever_only_if_the_model_caches_a_prefix_so_short(name, offered):
+    config = config_of(provider="anthropic")
+    config["models"]["agent"] |= {"name": name, "cache": False}
+
+    assert ("caching" in [lever.name for lever in plan_of(desk(2, 1), config=config).levers]) == offered
 
 
 def test_a_reply_is_taken_to_stay_well_under_max_tokens():

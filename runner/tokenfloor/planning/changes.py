@@ -6,8 +6,6 @@ from decimal import Decimal
 
 from tokenfloor.planning.workload import SCREENING, SUMMARY, ZERO, CallGroup, Pool, Workload, side_by_side
 
-SHORTEST_CACHED_TOKENS = 1_024
-
 
 def resized(workload: Workload, scenarios: int, repeats: int | None = None) -> Workload:
     """The scenarios that come or go are taken to be like the mean of the others."""
@@ -27,7 +25,7 @@ def cached(workload: Workload) -> Workload:
     """Instructions and tool definitions are read from the cache, where nothing is cached yet."""
 
     def with_cache(group: CallGroup) -> CallGroup:
-        if group.cache_read_tokens or group.cache_write_tokens or group.prefix_tokens < SHORTEST_CACHED_TOKENS:
+        if group.cache_read_tokens or group.cache_write_tokens or group.prefix_tokens < group.least_cached:
             return group
         return replace(group, cache_read_tokens=group.prefix_tokens)
 

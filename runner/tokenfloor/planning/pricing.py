@@ -18,7 +18,7 @@ def price(workload: Workload) -> Plan:
     priced = [(group, group.cost_each()) for group in workload.groups]
     fees = sum((tool.calls * tool.fee_usd for tool in workload.tools), ZERO)
     cost = _total(((g.calls, each) for g, each in priced), fees)
-    time = timing(workload)
+    time, workers = timing(workload), min(workload.workers, workload.conversations)
     return Plan(
         name=workload.name,
         basis=workload.basis,
@@ -38,8 +38,8 @@ def price(workload: Workload) -> Plan:
         least_wall_seconds=time.wall_seconds,
         longest_conversation_seconds=time.longest_seconds,
         serial_seconds=time.serial_seconds,
-        workers=workload.workers,
-        naive_seconds=round(time.serial_seconds / workload.workers, 3),
+        workers=workers,
+        naive_seconds=round(time.serial_seconds / workers, 3),
         meters=time.meters,
         notices=(*workload.notices, *_notices(workload, time)),
         assumptions=workload.assumptions,

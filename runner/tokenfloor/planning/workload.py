@@ -10,7 +10,7 @@ from tokenfloor.core.limits import Dimension
 from tokenfloor.core.money import Price
 from tokenfloor.core.plan import Assumption, Basis
 from tokenfloor.core.usage import Role, Usage
-from tokenfloor.providers.charging import Rules
+from tokenfloor.providers.charging import Rules, least_cached_tokens
 from tokenfloor.providers.request import Size
 from tokenfloor.spec.config import Limits
 
@@ -55,6 +55,7 @@ class CallGroup:
     cache_write_tokens: Decimal = ZERO
     output_tokens: Decimal = ZERO
     max_tokens: int | None = None
+    least_cached: int = least_cached_tokens("")  # a shorter prefix is never cached
     text_bytes: Decimal = ZERO  # of message text, for limiters that estimate from it
     seconds: float = 0
     serial: bool = True  # the conversation waits for it

@@ -53,7 +53,8 @@ def _laid_out(sections: Sections) -> Table:
 
 
 def _headline(plan: Plan) -> Sections:
-    time = f"{words.time_or_unknown(plan.wall_seconds)} expected; floor {words.time_or_unknown(plan.floor_seconds)}"
+    wall, floor = map(words.time_or_unknown, (plan.wall_seconds, plan.floor_seconds))
+    time = f"a guess of {wall}; floor {floor}" if words.is_a_guess(plan) else f"{wall} expected; floor {floor}"
     return {
         "Cost": [Text(words.bill(plan), "bold"), table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan))],
         "Time": [Text("unknown" if plan.binding is None else time, "bold"), *map(one_line, words.time_sentences(plan))],

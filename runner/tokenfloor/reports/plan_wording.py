@@ -24,7 +24,7 @@ def size(plan: Plan) -> str:
     return ", ".join([*parts, counted(plan.usage.calls, "call"), *calibrated])
 
 
-def is_a_guess(plan: Plan) -> bool:
+def is_a_guess(plan: Plan | WhatIf) -> bool:
     return "agent" in plan.guessed
 
 
@@ -45,7 +45,7 @@ def caveats(plan: Plan | WhatIf) -> Iterator[str]:
     """Why it is a guess, if it is one, and its notices."""
     if isinstance(plan, Plan) and plan.basis == "draft":
         yield "Nobody has reviewed this draft. Its sizes and prices are defaults, unless the task gave them."
-    elif "agent" in plan.guessed:
+    elif is_a_guess(plan):
         yield (
             "No run has measured this agent, so the bill and the time may be several times too high or too low. "
             "A run of a few scenarios calibrates the next plan."

@@ -8,7 +8,7 @@ from rich.text import Text
 from tokenfloor.core.plan import Need, WhatIf
 from tokenfloor.reports.keys import figure
 from tokenfloor.reports.plan import table
-from tokenfloor.reports.plan_wording import caveats, time_or_unknown
+from tokenfloor.reports.plan_wording import caveats, is_a_guess, time_or_unknown
 from tokenfloor.reports.screen import labelled
 from tokenfloor.reports.wording import dollars, duration, one_line
 
@@ -51,7 +51,7 @@ def _on_keys(answer: WhatIf) -> str:
 def _on_caching(answer: WhatIf) -> str:
     now, cached = answer.alternatives[0], answer.alternatives[-1]
     if cached.name != "caching":
-        return "It is on, and counted in every row."
+        return f"It is {'taken to be ' if is_a_guess(answer) else ''}on, and counted in every row."
     if now.wall_seconds and cached.wall_seconds and cached.wall_seconds < (1 - NOTICEABLE) * now.wall_seconds:
         return "It would save time, since this provider does not count cache reads against the limit."
     if now.cost_usd and cached.cost_usd and float(cached.cost_usd / now.cost_usd) < 1 - NOTICEABLE:

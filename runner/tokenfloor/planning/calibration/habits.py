@@ -21,8 +21,9 @@ class Habits:
     by_likeness: dict[Likeness, Habit]
     later: Habit  # for a turn that few conversations reached, or none
     usual: Habit
+    results: dict[str, Bulk]  # by tool
+    unnamed_results: dict[str, Bulk]  # of the turns whose script named none
     takes_cues: bool  # the agent got the canned results that the script named
-    results: dict[str, Bulk]  # by tool; if it takes cues, those that no script named
     user_words: dict[Content | None, Bulk]  # under None, of all the scenarios
 
     def of(self, likeness: Likeness) -> Habit:
@@ -64,17 +65,18 @@ def habits_of(played: Sequence[Played], prompts: Prompts) -> Habits:
     )
 
 
-def _results(cued: Sequence[tuple[Played, Cues]]) -> tuple[bool, dict[str, Bulk]]:
-    named, unnamed, as_named = defaultdict[str, list[Bulk]](list), defaultdict[str, list[Bulk]](list), list[bool]()
-    for one, cues in cued:
-        for turn in one.turns:
-            for call in turn.tool_calls:
-                if (result := turn.result_of(call)) and not result.is_error:
-                    rows = cues.named.get(turn.number, ())
-                    if texts := [row.text for row in rows if row.tool == call.name and not row.fails]:
-                        as_named.append(result.text in texts)
-                    (named if texts else unnamed)[call.name].append(bulk_of(result.text))
-    if not (takes_cues := sum(as_named) >= MOSTLY * len(as_named)):
-        for name, bulks in named.items():
-            unnamed[name] += bulks
-    return takes_cues, {name: mean_of(bulks) for name, bulks in unnamed.items()}
+def _results(cued: Sequence[tuple[Played, Cues]]) -> tuple[dict[str, Bulk], dict[str, Bulk], bool]:
+    every, unnamed, as_named = defaultdict[str, list[Bulk]](list), defaultdict[str, list[Bulk]](list), list[bool]()
+    for turn, rows in ((turn, cues.named.get(turn.number, ())) for one, cues in cued for turn in one.turns):
+        for call in turn.tool_calls:
+            if (result := turn.result_of(call)) and not result.is_error:
+                every[call.name].append(bulk := bulk_of(result.text))
+                if texts := [row.text for row in rows if row.tool == call.name and not row.fails]:
+                    as_named.append(result.text in texts)
+                else:
+                    unnamed[call.name].append(bulk)
+    return (
+        {name: mean_of(bulks) for name, bulks in every.items()},
+        {name: mean_of(bulks) for name, bulks in unnamed.items()},
+        sum(as_named) >= MOSTLY * len(as_named),
+    )

@@ -4,7 +4,8 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tokenfloor.planning.sizes.content import PIECE_CHARACTERS, Content, content_of_texts
@@ -30,12 +31,15 @@ Likeness = tuple[int | tuple[bool, bool] | Content, ...]
 
 @dataclass(frozen=True)
 class Cues:
-    content: Content | None = None
-    named: dict[int, tuple[Named, ...]] = field(default_factory=dict)  # by turn
+    content: Content
+    named: dict[int, tuple[Named, ...]]  # by turn
+
+    @cached_property
+    def tools(self) -> frozenset[str]:
+        """Those whose results any turn names."""
+        return frozenset(row.tool for rows in self.named.values() for row in rows)
 
     def likeness(self, number: int) -> Likeness:
-        if self.content is None:
-            return (number,)
         fails = {row.fails for row in self.named.get(number, ())}
         return number, (False in fails, True in fails), self.content
 
@@ -49,13 +53,16 @@ class CueReader:
             rarest = min(sorted(words), key=uses.__getitem__)
             self._by_rarest_word[rarest].append((words, Named(name, _text(row), bool(row.error))))
 
-    def cues(self, scenario: Scenario) -> Cues:
+    def named(self, scenario: Scenario) -> dict[int, tuple[Named, ...]]:
         script = scenario.script if self._by_rarest_word else {}
-        named = {number: rows for number, words in script.items() if (rows := self._named(_words(words)))}
+        return {number: rows for number, words in script.items() if (rows := self._named_by(_words(words)))}
+
+    def cues(self, scenario: Scenario) -> Cues:
+        named = self.named(scenario)
         texts = [*scenario.script.values(), *(row.text for rows in named.values() for row in rows if not row.fails)]
         return Cues(content_of_texts(text[:PIECE_CHARACTERS] for text in texts or [scenario.goal]), named)
 
-    def _named(self, said: set[str]) -> tuple[Named, ...]:
+    def _named_by(self, said: set[str]) -> tuple[Named, ...]:
         near = (pair for word in sorted(said) for pair in self._by_rarest_word.get(word, ()))
         rows = tuple(row for words, row in near if words <= said)
         return rows if len(rows) <= MOST_NAMED else ()

@@ -39,13 +39,14 @@ class Answers:
         as_it_was = then and not calls_are_set and self._output == then.roles["agent"].output_tokens
         self._habits = then.habits if then and as_it_was else None
         self._cues_give_calls = not (then or calls_are_set or agent.budget)
+        # A tool that has changed since the earlier run gives what the suite now says.
+        self._unchanged = {tool.name for tool in agent.tools if then and tool in then.suite.agent.tools}
         self._results = self._tool_results()
         self._answer, self._assumed_habit = cache(self._work_out), cache(self._assume)
 
     def at(self, number: int, cues: Cues) -> Answer:
-        scripted = frozenset(row.tool for rows in cues.named.values() for row in rows)
         likeness = cues.likeness(number) if self._habits else ()
-        return self._answer(likeness, cues.named.get(number, ()), scripted)
+        return self._answer(likeness, cues.named.get(number, ()), cues.tools)
 
     def _calls_and_output(self) -> tuple[float, float]:
         agent, then, assumed, most = self._agent, self._then, self._assumed, self._most_calls
@@ -60,12 +61,11 @@ class Answers:
         return assumed.measured(name, found, min(most, CALLS_WITH_TOOLS), why, 1, most), output
 
     def _tool_results(self) -> dict[str, Bulk]:
-        """A tool that has changed since the earlier run gives what the suite now says."""
         agent, rates, then, assumed = self._agent, self._rates, self._then, self._assumed
         results = dict(then.habits.results) if then and agent.is_own else {}
         for tool in agent.tools:
             name, canned = _result_tokens(tool.name), canned_results(tool)
-            found = then.habits.results.get(tool.name) if then and tool in then.suite.agent.tools else None
+            found = then.habits.results.get(tool.name) if then and tool.name in self._unchanged else None
             bulk = found or (mean_of([*map(bulk_of, canned)]) if canned else prose_of(TOOL_RESULT_TOKENS, rates))
             if canned and not found:
                 tokens = assumed.take(name, bulk.at(rates).tokens, "suite")
@@ -81,9 +81,16 @@ class Answers:
         calls = min(max(1, calls), self._most_calls)
         return assumed_habit(calls, self._output, prose_of(self._output, self._rates), self._prompts)
 
+    def _cued_results(self, named: tuple[Named, ...]) -> dict[str, Bulk]:
+        if self._then and not self._then.habits.takes_cues:
+            return {}
+        unnamed = self._then.habits.unnamed_results if self._then else {}
+        sizes = {name: size for name, size in unnamed.items() if name in self._unchanged} | _sizes(named)
+        return {name: size for name, size in sizes.items() if not self._assumed.is_set(_result_tokens(name))}
+
     def _work_out(self, likeness: Likeness, named: tuple[Named, ...], scripted: frozenset[str]) -> Answer:
         """`scripted` are the tools whose results any turn of the scenario names."""
-        sizes, weights = dict(self._results), dict.fromkeys(self._results, 1.0)
+        weights = dict.fromkeys(self._results, 1.0)
         habit = self._habits.of(likeness) if self._habits else self._assumed_habit(self._calls)
         if self._cues_give_calls and scripted:
             # Such a tool is called where it is named, once for an error and once for a result. Others are as usual.
@@ -93,10 +100,7 @@ class Answers:
             habit = self._assumed_habit(1 + sum(weights.values()))
         else:
             named = tuple(row for row in named if not row.fails)
-        if not self._then or self._then.habits.takes_cues:
-            sizes |= {
-                name: size for name, size in _sizes(named).items() if not self._assumed.is_set(_result_tokens(name))
-            }
+        sizes = self._results | self._cued_results(named)
 
         def among_tools(shares: Shares) -> Shares:
             """Calls of a tool that the agent does not have now are spread over those that it has."""

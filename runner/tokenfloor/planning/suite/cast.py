@@ -65,7 +65,7 @@ class Cast:
             self._chances_of_asking[evaluator] = chance
         return self._chances_of_asking[evaluator]
 
-    def user_words(self, content: Content | None) -> tuple[Bulk, float]:
+    def user_words(self, content: Content) -> tuple[Bulk, float]:
         """What the simulated user says in a turn, and the output tokens that it is billed for."""
         if not (voice := self.voices.get("user")):
             return NOTHING, 0

@@ -8,7 +8,7 @@ from decimal import Decimal
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.changes import resized
-from tokenfloor.planning.sizes.cues import Cues
+from tokenfloor.planning.sizes.cues import CueReader
 from tokenfloor.planning.sizes.prompts import ROLE_OF
 from tokenfloor.planning.suite.allowances import Allowances
 from tokenfloor.planning.suite.assumptions import Assumptions
@@ -69,7 +69,8 @@ def suite_workload(
     selection = choose_for(suite)
     rubrics = sum(each.calls_a_model for each in selection.evaluators.values()) if selection else 0
     work = sum(scenario.last_turn for scenario in suite.scenarios) * max(1, len(suite.arms)) * (1 + rubrics)
-    tracks = {name: sampled(alike, WALKED_TURNS / work) for name, alike in tracks_of(suite.scenarios).items()}
+    reader = CueReader(suite.agent.tools)
+    tracks = {name: sampled(alike, WALKED_TURNS / work, reader) for name, alike in tracks_of(suite.scenarios).items()}
     arms: list[str | None] = [*suite.arms] or [None]
     for arm in arms:
         assumed.arm = arm
@@ -141,8 +142,7 @@ class _Track:
         cold = {v: min(1, len(config.models[v.model].keys) / conversations) for v in cast.voices.values()}
         for scenario, count in scenarios:
             parts, unwarmed = _parts(cast, scenario), cold.copy()
-            # What one script shows says nothing of the others that its scenario may stand for.
-            for moment in moments(cast, scenario, cast.cue_reader.cues(scenario) if count == 1 else Cues()):
+            for moment in moments(cast, scenario, cast.cue_reader.cues(scenario)):
                 for tool, times in moment.answer.tool_calls.items():
                     self._tool_calls[tool] += times * moment.played.likely * count
                 for part in parts:
@@ -178,6 +178,7 @@ class _Track:
                 cache_write_tokens=_decimal(tally.written / calls),
                 output_tokens=_decimal(tally.output / calls),
                 max_tokens=voice.max_tokens,
+                least_cached=voice.least_cached,
                 text_bytes=_decimal(tally.text_bytes / calls + voice.instructions.text_bytes),
                 seconds=voice.seconds,
                 serial=serial,
