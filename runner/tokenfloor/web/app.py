@@ -19,14 +19,13 @@ from tokenfloor.web.live import add_live_page
 from tokenfloor.web.metrics import exposition
 from tokenfloor.web.snapshot import PATIENCE_SECONDS, Observer
 
-CONFIG = web.AppKey("config", Config)
 DATABASE = web.AppKey("database", Database)
 OBSERVER = web.AppKey("observer", Observer)
 
 
 def metrics_app(config: Config, db: Database, token: str | None) -> web.Application:
     app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app[CONFIG], app[DATABASE], app[OBSERVER] = config, db, Observer(db)
+    app[DATABASE], app[OBSERVER] = db, Observer(db)
     guard(app, token)
     app.middlewares.append(_errors_in_words)
     app.router.add_get("/metrics", _metrics)
