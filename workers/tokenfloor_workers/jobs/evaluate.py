@@ -21,7 +21,8 @@ class Evaluating:
     def __init__(self, conversation: Conversation, selection: Selection) -> None:
         self._conversation, self._selection = conversation, selection
         self._known = conversation.recorded.evaluations if conversation.recorded else {}
-        self._calls_left = selection.most_calls(len(conversation.turns), self._known)
+        self._questions = selection.most_calls(len(conversation.turns), self._known)
+        self._asked: set[str] = set()  # one that is asked again brings the end no nearer
 
     async def results(self, passed: bool | None) -> Evaluations:
         conversation, agent = self._conversation, self._conversation.suite.agent
@@ -43,8 +44,9 @@ class Evaluating:
     async def _ask(self, name: str, prompt: Prompt) -> Reply:
         conversation, model = self._conversation, self._selection.model
         assert model, "evaluators that call a model and have none are refused when they are chosen"
-        self._calls_left = max(0, self._calls_left - 1)
-        left = self._calls_left / (self._calls_left + 1)  # under one turn: a dialogue has its evaluators still to come
+        self._asked.add(name)
+        to_come = max(0, self._questions - len(self._asked))
+        left = to_come / (to_come + 1)  # under one turn: a dialogue has its evaluators still to come
         turn = int(name.partition(":")[2] or len(conversation.turns))
         purpose = Purpose("judge", turn, evaluator_step(name), lambda: conversation.run.rank(left))
         return await conversation.call(model, prompt, purpose)
