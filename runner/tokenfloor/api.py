@@ -10,11 +10,10 @@ from warnings import warn
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.local import drive, lookup, remote
+from tokenfloor.local.choosing import chosen_suite
 from tokenfloor.local.follow import Unwatched
 from tokenfloor.runs.options import Choice, RunOptions
-from tokenfloor.runs.submit import new_run_id
-from tokenfloor.spec.config import Config, load_config
-from tokenfloor.spec.suite import Suite, load_suite
+from tokenfloor.spec.config import load_config
 
 __all__ = [
     "Choice",
@@ -46,7 +45,7 @@ def run(
     config: File | None = None,
 ) -> Summary:
     """Play a suite to its end, on workers of its own."""
-    return drive.run_suite(*_read(suite, config, run_id, choice), workers, options, Unwatched())
+    return drive.run_suite(*chosen_suite(Path(suite), _path(config), run_id, choice), workers, options, Unwatched())
 
 
 def resume(
@@ -65,7 +64,7 @@ def submit(
     config: File | None = None,
 ) -> Summary:
     """Hand a suite to the standing workers, and return at once."""
-    return remote.submit_suite(*_read(suite, config, run_id, choice), options, None)
+    return remote.submit_suite(*chosen_suite(Path(suite), _path(config), run_id, choice), options, None)
 
 
 def resubmit(run_id: str, *, options: RunOptions = _AS_THEY_WERE, config: File | None = None) -> Summary:
@@ -75,11 +74,11 @@ def resubmit(run_id: str, *, options: RunOptions = _AS_THEY_WERE, config: File |
 
 def wait(run_id: str, *, seconds: float | None = None, config: File | None = None) -> Summary:
     """Until the run stops. After `seconds` it raises TimeoutError, and the run goes on."""
-    return remote.watch_run(run_id, _path(config), Unwatched(), seconds)
+    return remote.watch_run(run_id, _path(config), Unwatched(), seconds).summary
 
 
 def cancel(run_id: str, *, config: File | None = None) -> Summary:
-    return remote.cancel_run(run_id, _path(config))
+    return remote.cancel_run(run_id, _path(config)).summary
 
 
 def status(run: File, *, config: File | None = None) -> Summary:
@@ -91,12 +90,6 @@ def status(run: File, *, config: File | None = None) -> Summary:
 def list_runs(*, config: File | None = None) -> list[Summary]:
     """Newest first."""
     return lookup.list_runs(_path(config), warn)
-
-
-def _read(suite_file: File, config_file: File | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
-    config = load_config(_path(config_file))
-    suite = choice.of(load_suite(Path(suite_file), config), ["tokenfloor", "run", str(suite_file)])
-    return suite, config, new_run_id(suite) if run_id is None else run_id
 
 
 def _path(file: File | None) -> Path | None:

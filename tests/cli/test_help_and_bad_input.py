@@ -1,7 +1,9 @@
 import re
+import shlex
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 import typer
@@ -17,9 +19,41 @@ def test_help_lists_the_commands_in_order_and_loads_no_engine():
     assert not re.search(r"\| +(pydantic|redis|rich|aiohttp|asyncio)$", shown.stderr, re.MULTILINE)
 
 
-def test_every_command_has_an_example():
-    for name, command in typer.main.get_command(build_app()).commands.items():
-        assert f"tokenfloor {name}" in command.epilog
+def commands_under(group, prefix=""):
+    for name, command in group.commands.items():
+        yield prefix + name, command
+        if hasattr(command, "commands"):
+            yield from commands_under(command, f"{name} ")
+
+
+COMMANDS = dict(commands_under(typer.main.get_command(build_app())))
+
+
+def options_of(command):
+    return {parameter.opts[0] for parameter in command.params if parameter.opts[0].startswith("--")}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_examples_that_it_would_take(name):
+    examples = re.findall(rf"tokenfloor {name}\b(.*)", COMMANDS[name].epilog)
+    assert examples
+    for words in (shlex.split(example.partition(">")[0]) for example in examples):
+        if words and f"{name} {words[0]}" in COMMANDS:
+            COMMANDS[f"{name} {words[0]}"].make_context(name, words[1:])
+        else:
+            COMMANDS[name].make_context(name, words)
+
+
+def test_the_manual_lists_every_command_with_exactly_its_options():
+    page = (Path(__file__).parents[2] / "docs/commands.md").read_text("utf-8").partition("## Exit status")[0]
+    rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
+    listed = {re.match(r"\| `([a-z -]*[a-z])", row[0])[1]: row[-1] for row in rows if not row[0].startswith("| `--")}
+    listed = {name: set(re.findall(r"--[a-z-]+", own)) for name, own in listed.items()}
+    for options, where, _ in (row for row in rows if row[0].startswith("| `--")):
+        named = set(re.findall(r"`(.+?)`", where))
+        for name in listed.keys() - named if where.startswith("all but") else named:
+            listed[name] |= set(re.findall(r"--[a-z-]+", options))
+    assert listed == {name: options_of(command) for name, command in COMMANDS.items() if name != "keys"}
 
 
 def test_version(project):
@@ -41,6 +75,24 @@ def test_version(project):
 def test_bad_input_exits_2_with_one_document_and_starts_nothing(project, home, arguments, cause):
     answer = project.json(*arguments.split(), status=2)
     assert cause in answer["error"] and cause in project.stderr
+    assert not project.provider.books.calls and not list(home.iterdir())
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "url: URL, headers: {Authorization: {env: SHOP_AUTH}}",
+        "tools: [{name: find, url: URL, headers: {Authorization: {env: SHOP_AUTH}}}]",
+    ],
+    ids=["agent", "tool"],
+)
+def test_a_header_whose_variable_is_not_set_exits_2_before_any_call(project, home, monkeypatch, agent):
+    monkeypatch.delenv("SHOP_AUTH", raising=False)
+    agent = agent.replace("URL", f'"{project.provider.url}/shop"')
+    suite = project.suite.read_text("utf-8").replace("system: Help., max_tokens: 50", agent)
+    project.suite.write_text(suite, "utf-8")
+    error = project.json("run", "suite.yaml", status=2)["error"]
+    assert "header Authorization" in error and "Export it" in error
     assert not project.provider.books.calls and not list(home.iterdir())
 
 

@@ -6,6 +6,7 @@ import threading
 import pytest
 import redis
 
+from tokenfloor import api
 from tokenfloor.sandbox import Raw
 from tokenfloor.store import keys
 
@@ -79,7 +80,8 @@ def test_a_live_run_is_read_from_redis_and_an_expired_one_from_its_archive(proje
         try:
             assert held.wait(60)
             assert [row["status"] for row in project.json("ledger", "first")] == ["ok", "unconfirmed"]
-            assert "Still running" in project.text("status", "first")
+            assert project.text("status", "first").endswith("Still running\n\nNext      tokenfloor watch first\n")
+            assert "tokenfloor watch first" in project.json("judge", "first", status=3)["error"]
             assert not (home / "runs").exists()
         finally:
             looked.set()
@@ -94,12 +96,16 @@ def test_a_live_run_is_read_from_redis_and_an_expired_one_from_its_archive(proje
     assert "last archived" in project.stderr
 
 
-def test_a_standing_worker_joins_the_configured_redis(project, redis_url, monkeypatch, wait_until):
+def test_a_run_of_standing_workers_is_to_be_resumed_on_them(project, redis_url, monkeypatch, wait_until):
     monkeypatch.setenv("TOKENFLOOR_REDIS_URL", redis_url)
+    project.provider.intercept = lambda *_: BAD_REQUEST
     with project.start("worker", "--capacity", "7") as worker, redis.Redis.from_url(redis_url) as client:
         try:
             wait_until(lambda: client.zcard(keys.workers("tokenfloor")))
             assert client.zrange(keys.workers("tokenfloor"), 0, -1)[0].endswith(b":7")
+            api.submit(project.suite, run_id="first", config=project.config)
+            for command, status in (("watch", 3), ("cancel", 0), ("status", 0)):
+                assert project.text(command, "first", status=status).endswith(" tokenfloor resume first --submit\n")
         finally:
             worker.terminate()
             worker.communicate()

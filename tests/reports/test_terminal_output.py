@@ -64,7 +64,7 @@ def test_an_unknown_cost_is_never_zero():
 
 def test_what_bound_the_run_and_the_head_start_are_said_in_words():
     assert "400,000 tokens a minute on key eval set the pace" in shown()
-    assert "head start" not in shown() and "resume" not in shown()
+    assert "head start" not in shown()
     assert "head start" in shown(wall_seconds=35)
 
 
@@ -89,6 +89,13 @@ def test_two_thousand_problems_are_grouped_and_all_counted():
     text = shown(problems=problems)
     assert len(text.splitlines()) < 70 and text.count("no reference") == 1
     assert all(part in text for part in ("and 988 more", "and 969 more", "late", "timed out"))
+
+
+def test_a_traceback_keeps_its_lines_and_its_end():
+    frames = "".join(f'  File "clerk.py", line {number}, in step\n    step()\n' for number in range(50))
+    text = shown(problems=[problem("a", f"turn 1: the agent raised KeyError\nTraceback:\n{frames}KeyError: 'order'\n")])
+    assert "    turn 1: the agent raised KeyError\n    | (94 earlier lines)\n" in text
+    assert """    |   File "clerk.py", line 49, in step\n    |     step()\n    | KeyError: 'order'\n""" in text
 
 
 def test_a_narrow_terminal_wraps_all_but_what_is_to_be_copied(monkeypatch):

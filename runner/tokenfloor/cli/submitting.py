@@ -1,7 +1,6 @@
 """What `submit` and `resume --submit` share."""
 
 import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -34,25 +33,21 @@ def submitted(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import finish, next_command, print_summary
     from tokenfloor.local.remote import Waiting
     from tokenfloor.reports.progress import watching
-    from tokenfloor.runs.archive import folder_of
 
     if not wait:
         if cancel_if_killed:
-            raise InputError("--cancel-if-killed needs --wait.")
+            raise InputError("--cancel-if-killed needs --wait; add it.")
         summary = start(None)
         if as_json:
             print_summary(summary, None, as_json, "")
         else:
-            watch = ["tokenfloor", "watch", summary.run_id, *(["--config", str(config_path)] if config_path else [])]
-            output.say(f"Run {summary.run_id} is with the standing workers. Follow it with: {shlex.join(watch)}")
+            watch = next_command(summary, config_path, submitted=True)
+            output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
         return
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     with watching() as watcher:
         summary = start(Waiting(watcher, tethered=in_ci if cancel_if_killed is None else cancel_if_killed))
-    folder = folder_of(summary.run_id)
-    next_command = f"{resume_command(summary.run_id, config_path)} --submit"
-    print_summary(summary, folder if folder.exists() else None, as_json, next_command)
-    raise typer.Exit(summary.exit_status)
+    finish(summary, config_path, as_json, submitted=True)

@@ -51,7 +51,7 @@ class Crew:
             if given_up.is_set():
                 break
             if any(process.poll() is not None for process in self._processes):
-                raise TokenfloorError("A worker could not start; its own message is above.")
+                raise TokenfloorError("A worker could not start. Mend what its message above names, and try again.")
             await asyncio.sleep(0.02)
         return sum(present)
 

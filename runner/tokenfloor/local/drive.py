@@ -3,14 +3,16 @@
 import asyncio
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.crew import Crew
-from tokenfloor.local.follow import POLL_SECONDS, Watcher
-from tokenfloor.local.redis_choice import redis_for
+from tokenfloor.local.follow import POLL_SECONDS, Outages, Watcher
+from tokenfloor.local.lookup import no_run
+from tokenfloor.local.redis_choice import redis_for, redis_lost
 from tokenfloor.local.signals import on_signals
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import archive, scheduler, submit
@@ -20,9 +22,10 @@ from tokenfloor.runs.standing import begin, driving, taken_over
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.headers import check_headers
+from tokenfloor.spec.policy import USUAL_CASSETTES
 from tokenfloor.spec.secrets import require_secrets
 from tokenfloor.spec.suite import Suite
-from tokenfloor.store.connection import UNREACHABLE, connected
+from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
@@ -35,12 +38,26 @@ def run_suite(
     submit.check_cap(manifest, options.max_cost_usd)
     for line in in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
         watcher.say(line)
+    if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
+        folder = suite.folder / (suite.cassettes.folder or USUAL_CASSETTES)
+        watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
+    return drive_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
 
+
+def drive_new(
+    store_in: Callable[[Database], RunStore],
+    manifest: Manifest,
+    suite: Suite,
+    config: Config,
+    workers: int,
+    options: RunOptions,
+    watcher: Watcher,
+) -> Summary:
     async def run(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
-            store = RunStore(db, run_id)
+            store = store_in(db)
             if await store.manifest() or not await store.drive(driver := uuid4().hex):
-                raise submit.id_in_use(run_id)
+                raise submit.id_in_use(manifest.run_id)
             async with driving(store, driver):
                 return await Drive(store, manifest, config, watcher).to_the_end(workers, options, suite)
 
@@ -76,9 +93,12 @@ def _require_secrets(config: Config, suite: Suite) -> None:
 def _already_complete(run_id: str) -> Summary:
     folder = archive.folder_of(run_id)
     if not folder.exists():
-        raise InputError(f"There is no run {run_id!r} in this Redis. `tokenfloor runs` lists them.")
+        raise no_run(run_id)
     if not (summary := archive.Archive(folder).summary).complete:
-        raise InputError(f"Run {run_id!r} is archived, but is not in this Redis: it has expired, or ran on another.")
+        raise InputError(
+            f"Run {run_id!r} is archived, but is not in this Redis: it has expired, or ran on another. "
+            "Set TOKENFLOOR_REDIS_URL to that one, or start a new run."
+        )
     return summary
 
 
@@ -110,31 +130,27 @@ class Drive:
                 await archive.export(store, self._manifest, summary)
                 return summary
         except UNREACHABLE:
-            raise TokenfloorError(
-                f"Redis is unreachable. When it is back, `tokenfloor resume {store.run_id}` finishes the run."
-            ) from None
+            raise redis_lost(f"`tokenfloor resume {store.run_id}` finishes the run") from None
 
     async def _follow(self, crew: Crew) -> None:
-        shown_at, reachable = 0.0, True
+        shown_at, outages = 0.0, Outages(self._store, self._watcher)
         while not self._interrupted.is_set():
             try:
                 if await self._store.queue() != self._queue:
-                    raise TokenfloorError(f"Run {self._store.run_id!r} is gone from Redis, or was resumed elsewhere.")
+                    raise TokenfloorError(
+                        f"Run {self._store.run_id!r} is gone from Redis, or was resumed elsewhere. "
+                        "`tokenfloor runs` shows which."
+                    )
                 if await self._store.state() != "running":
                     return
-                if not reachable:
-                    await self._store.notice("outage", "Redis was unreachable for a while. Nothing was sent meanwhile.")
-                    self._watcher.say("Redis is back.")
-                    reachable = True
+                await outages.reached()
                 if not crew.replace_the_dead():
                     await self._store.stop("stopped", "its workers keep dying; their messages are above")
                 if time.monotonic() - shown_at >= self._watcher.interval_seconds:
                     shown_at = time.monotonic()
                     self._watcher.show(await summarise(self._store, self._manifest, with_problems=False))
             except UNREACHABLE:
-                if reachable:
-                    self._watcher.say("Redis is unreachable. Nothing is sent until it is back.")
-                reachable = False
+                outages.lost()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._interrupted.wait(), POLL_SECONDS)
         try:

@@ -36,19 +36,34 @@ class Unwatched:
     def say(self, text: str) -> None: ...
 
 
+class Outages:
+    """Waits out the loss of Redis, and says so once."""
+
+    def __init__(self, store: RunStore, watcher: Watcher) -> None:
+        self._store, self._watcher, self._away = store, watcher, False
+
+    def lost(self) -> None:
+        if not self._away:
+            self._watcher.say("Redis is unreachable. Nothing is sent until it is back.")
+        self._away = True
+
+    async def reached(self) -> None:
+        if self._away:
+            await self._store.notice("outage", "Redis was unreachable for a while. Nothing was sent meanwhile.")
+            self._watcher.say("Redis is back.")
+        self._away = False
+
+
 async def follow(
     store: RunStore, manifest: Manifest, watcher: Watcher, chore: Callable[[], Awaitable[None]] | None = None
 ) -> Summary:
     """Waits out an outage of Redis, and the calls in flight after a stop. The run is then archived here too."""
-    shown_at, reachable = float("-inf"), True
+    shown_at, outages = float("-inf"), Outages(store, watcher)
     while True:
         try:
             if await store.token() != manifest.token:
-                raise TokenfloorError(f"Run {store.run_id!r} is gone from Redis.")
-            if not reachable:
-                await store.notice("outage", "Redis was unreachable for a while. Nothing was sent meanwhile.")
-                watcher.say("Redis is back.")
-                reachable = True
+                raise TokenfloorError(f"Run {store.run_id!r} is gone from Redis. Start it again, under a new id.")
+            await outages.reached()
             if chore:
                 await chore()
             if await is_over(store):
@@ -59,9 +74,7 @@ async def follow(
                 shown_at = time.monotonic()
                 watcher.show(await status_of(store, manifest, with_problems=False))
         except UNREACHABLE:
-            if reachable:
-                watcher.say("Redis is unreachable. Nothing is sent until it is back.")
-            reachable = False
+            outages.lost()
         await asyncio.sleep(POLL_SECONDS)
 
 

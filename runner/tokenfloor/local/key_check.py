@@ -6,18 +6,16 @@ from collections.abc import Callable
 from tokenfloor.allowance.known import key_facts
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.key_facts import KeyFacts
-from tokenfloor.local.private_redis import has_data
-from tokenfloor.local.redis_choice import redis_for
+from tokenfloor.local.redis_choice import holds_nothing, redis_for
 from tokenfloor.runs.probe import MAX_TOKENS, probe
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.home import home
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.secrets import headers_of, secret_of
 from tokenfloor.store.connection import connected
 
 
 def list_keys(config: Config) -> list[KeyFacts]:
-    if not config.redis_url and not has_data(home()):
+    if holds_nothing(config):
         return asyncio.run(key_facts(config, None))
     return _after_probing(config, {})
 
@@ -35,7 +33,8 @@ def probe_keys(config: Config, names: list[str], model: str | None, announce: Ca
             secret_of(key, config.keys[key])
             headers_of(key, config.keys[key])
         elif names:
-            raise InputError(f"Key {key!r} has no model {model!r}." if model else f"No model is on key {key!r}.")
+            lack = f"Key {key!r} has no model {model!r}" if model else f"No model is on key {key!r}"
+            raise InputError(f"{lack}. Give one `key: {key}` in {config.path}, or probe another key.")
     for key, name in chosen.items():
         announce(f"Calling {config.models[name].name} once on key {key!r}, for at most {MAX_TOKENS} tokens of output.")
     return _after_probing(config, chosen)

@@ -4,19 +4,18 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
-from tokenfloor.local.private_redis import has_data, private_redis
+from tokenfloor.local.redis_choice import config_for_looking, holds_nothing, redis_for, redis_lost
 from tokenfloor.runs.archive import HEAD_FILE, Archive, export, folder_of, runs_folder
+from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.standing import status_of
 from tokenfloor.runs.submit import RUN_ID, check_run_id
 from tokenfloor.spec.config import load_config
-from tokenfloor.spec.config_file import find_config
-from tokenfloor.spec.home import home
 from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
@@ -31,6 +30,7 @@ class FoundRun:
     summary: Summary
     folder: Path | None  # of its archive; None while it runs
     ledger: Callable[[], Iterator[LedgerRow]]
+    submitted: bool = False  # Redis has it on the standing workers' queue
 
 
 @contextmanager
@@ -50,8 +50,20 @@ def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundR
         if found is None and archive:
             found = _from(archive)
         if found is None:
-            raise InputError(f"There is no run {name!r}. `tokenfloor runs` lists them.")
+            raise no_run(name)
         yield found
+
+
+def ended_run(name: str, config_path: Path | None, warn: Warn) -> Archive:
+    """For what can be done only once a run has stopped."""
+    with find_run(name, config_path, warn) as found:
+        if found.folder is None:
+            raise TokenfloorError(f"Run {name!r} is still running. `tokenfloor watch {name}` waits for its end.")
+    return Archive(found.folder)
+
+
+def no_run(name: str) -> InputError:
+    return InputError(f"There is no run {name!r}. `tokenfloor runs` lists them.")
 
 
 def list_runs(config_path: Path | None, warn: Warn) -> list[Summary]:
@@ -90,7 +102,9 @@ def _named(name: str) -> tuple[str | None, Archive | None]:
         return copy.manifest.run_id, copy
     if not RUN_ID.fullmatch(name):
         if copy is None:
-            raise InputError(f"{name!r} is neither a run's id nor a folder with a {HEAD_FILE} in it.")
+            raise InputError(
+                f"{name!r} is neither a run's id nor a folder with a {HEAD_FILE} in it. `tokenfloor runs` lists ids."
+            )
         return None, copy
     own = archive_of(name)
     if copy and own and copy.manifest.token != own.manifest.token:
@@ -137,7 +151,7 @@ class _Redis:
             return FoundRun(manifest, summary, None, lambda: self._rows(run.ledger()))
         if archive is None or archive.summary.model_dump_json() != summary.model_dump_json():
             archive = Archive(await export(run, manifest, summary))
-        return _from(archive)
+        return replace(_from(archive), submitted=await run.queue() == STANDING_QUEUE)
 
     def _rows(self, rows: AsyncIterator[LedgerRow]) -> Iterator[LedgerRow]:
         async def next_page() -> list[LedgerRow]:
@@ -149,24 +163,14 @@ class _Redis:
 
 @contextmanager
 def _redis(config_path: Path | None) -> Iterator[_Redis | None]:
-    """None when there is only a private Redis, which has never held anything."""
-    url = configured_url(config_path)
-    if not url and not has_data(home()):
+    if holds_nothing(config := config_for_looking(config_path)):
         yield None
         return
-    with ExitStack() as stack:
-        url = url or stack.enter_context(private_redis(home()))
-        loop, connection = stack.enter_context(asyncio.Runner()), AsyncExitStack()
-        stack.callback(lambda: loop.run(connection.aclose()))
+    with redis_for(config) as url, asyncio.Runner() as loop:
+        connection = AsyncExitStack()
         try:
             yield _Redis(loop, loop.run(connection.enter_async_context(connected(url))))
         except UNREACHABLE:
-            raise TokenfloorError("Redis has become unreachable.") from None
-
-
-def configured_url(config_path: Path | None) -> str | None:
-    try:
-        config_path = config_path or find_config(Path.cwd())
-    except InputError:
-        return os.environ.get("TOKENFLOOR_REDIS_URL", "").strip()
-    return load_config(config_path).redis_url
+            raise redis_lost() from None
+        finally:
+            loop.run(connection.aclose())

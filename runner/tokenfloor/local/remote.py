@@ -2,24 +2,23 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.follow import POLL_SECONDS, Watcher, follow, over_within
-from tokenfloor.local.lookup import archive_of, configured_url
-from tokenfloor.local.private_redis import has_data, private_redis
+from tokenfloor.local.lookup import archive_of, no_run
+from tokenfloor.local.redis_choice import database_for_looking, redis_lost, standing_redis
 from tokenfloor.local.signals import on_signals
 from tokenfloor.runs import standing
 from tokenfloor.runs.options import RunOptions
+from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.home import home
 from tokenfloor.spec.suite import Suite
-from tokenfloor.store.connection import UNREACHABLE, Database, connected
+from tokenfloor.store.connection import UNREACHABLE, connected
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.survey import survey
@@ -36,6 +35,12 @@ class Waiting:
     tethered: bool = False  # the workers cancel the run when the submitter falls silent
 
 
+@dataclass(frozen=True)
+class Reached:
+    summary: Summary
+    submitted: bool = False  # Redis has it on the standing workers' queue
+
+
 def submit_suite(suite: Suite, config: Config, run_id: str, options: RunOptions, waiting: Waiting | None) -> Summary:
     async def start(store: RunStore) -> Manifest:
         return await standing.hand_over(store.db, suite, config, run_id, options, code_at_hand=True)
@@ -46,14 +51,14 @@ def submit_suite(suite: Suite, config: Config, run_id: str, options: RunOptions,
 def submit_again(run_id: str, config: Config, options: RunOptions, waiting: Waiting | None) -> Summary:
     async def start(store: RunStore) -> Manifest:
         if (manifest := await store.manifest()) is None:
-            raise _no_run(run_id)
+            raise no_run(run_id)
         await standing.hand_over_again(store, manifest, options)
         return manifest
 
     return asyncio.run(_submit(config, run_id, start, waiting))
 
 
-def watch_run(run_id: str, config_path: Path | None, watcher: Watcher, seconds: float | None = None) -> Summary:
+def watch_run(run_id: str, config_path: Path | None, watcher: Watcher, seconds: float | None = None) -> Reached:
     """Raises TimeoutError after `seconds`. However it ends, the run goes on."""
 
     async def watch(store: RunStore, manifest: Manifest) -> Summary:
@@ -68,7 +73,7 @@ def watch_all(config_path: Path | None, watcher: Watcher) -> list[Summary]:
 
     async def watch() -> list[Summary]:
         following: dict[str, asyncio.Task[Summary]] = {}
-        async with _database(config_path) as db:
+        async with database_for_looking(config_path) as db:
             while db:
                 with suppress(*UNREACHABLE):
                     for glance in await survey(db):
@@ -84,7 +89,7 @@ def watch_all(config_path: Path | None, watcher: Watcher) -> list[Summary]:
     return asyncio.run(watch())
 
 
-def cancel_run(run_id: str, config_path: Path | None) -> Summary:
+def cancel_run(run_id: str, config_path: Path | None) -> Reached:
     """A run that has stopped already is left as it is."""
 
     async def cancel(store: RunStore, manifest: Manifest) -> Summary:
@@ -98,19 +103,14 @@ def cancel_run(run_id: str, config_path: Path | None) -> Summary:
 async def _submit(
     config: Config, run_id: str, start: Callable[[RunStore], Awaitable[Manifest]], waiting: Waiting | None
 ) -> Summary:
-    if not config.redis_url:
-        raise InputError(
-            f"Submitting needs the standing workers' Redis: set redis_url in {config.path}, or TOKENFLOOR_REDIS_URL.\n"
-            "`tokenfloor run` needs neither, since it starts workers of its own."
-        )
-    async with connected(config.redis_url, lease_seconds=config.lease_seconds) as db:
+    async with connected(standing_redis(config), lease_seconds=config.lease_seconds) as db:
         store = RunStore(db, run_id)
         try:
             if waiting:
                 return await _Stay(store, waiting).with_run(start)
             return await summarise(store, await start(store))
         except UNREACHABLE:
-            raise TokenfloorError(f"Redis has become unreachable. Later, see `tokenfloor status {run_id}`.") from None
+            raise redis_lost(f"see `tokenfloor status {run_id}`") from None
 
 
 class _Stay:
@@ -155,31 +155,13 @@ class _Stay:
 
 async def _with_run(
     run_id: str, config_path: Path | None, act: Callable[[RunStore, Manifest], Awaitable[Summary]]
-) -> Summary:
+) -> Reached:
     archived = archive_of(run_id)
     if archived and archived.summary.complete:
-        return archived.summary
-    async with _database(config_path) as db:
+        return Reached(archived.summary)
+    async with database_for_looking(config_path) as db:
         if db and (manifest := await (store := RunStore(db, run_id)).manifest()):
-            return await act(store, manifest)
+            return Reached(await act(store, manifest), submitted=await store.queue() == STANDING_QUEUE)
     if archived is None:
-        raise _no_run(run_id)
-    return archived.summary
-
-
-@asynccontextmanager
-async def _database(config_path: Path | None) -> AsyncIterator[Database | None]:
-    """None when there is only a private Redis, which has never held anything."""
-    if not (url := configured_url(config_path)) and not has_data(home()):
-        yield None
-        return
-    with ExitStack() as stack:
-        async with connected(url or stack.enter_context(private_redis(home()))) as db:
-            try:
-                yield db
-            except UNREACHABLE:
-                raise TokenfloorError("Redis has become unreachable.") from None
-
-
-def _no_run(run_id: str) -> InputError:
-    return InputError(f"There is no run {run_id!r} in this Redis. `tokenfloor runs` lists them.")
+        raise no_run(run_id)
+    return Reached(archived.summary)

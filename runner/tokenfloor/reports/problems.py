@@ -8,11 +8,12 @@ from rich.padding import Padding
 from rich.text import Text
 
 from tokenfloor.core.summary import Problem
-from tokenfloor.reports.wording import counted, one_line
+from tokenfloor.reports.wording import counted, inert, one_line
 
 MOST_GROUPS = 20
 MOST_NAMES = 12
 MOST_REASONS = 4
+MOST_TRACEBACK_LINES = 8
 
 
 def problems_view(problems: Sequence[Problem]) -> Iterator[RenderableType]:
@@ -31,7 +32,7 @@ def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) ->
     for reasons, names in groups[:MOST_GROUPS]:
         yield _indented(2, _names(names), colour)
         for reason in reasons[:MOST_REASONS]:
-            yield _indented(4, one_line(reason))
+            yield from _reason(reason)
         if len(reasons) > MOST_REASONS:
             yield _indented(4, f"and {counted(len(reasons) - MOST_REASONS, 'more reason')}", "dim")
     if rest := [name for _, names in groups[MOST_GROUPS:] for name in names]:
@@ -39,6 +40,16 @@ def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) ->
         yield _indented(4, "for other reasons", "dim")
     if rest or any(len(names) > MOST_NAMES or len(reasons) > MOST_REASONS for reasons, names in groups):
         yield _indented(2, "`tokenfloor status RUN --json` has every name and reason.", "dim")
+
+
+def _reason(reason: str) -> Iterator[RenderableType]:
+    """Further lines are a traceback or a program's stderr, whose end says the most. The bar marks them as quoted."""
+    first, *rest = [line for line in reason.splitlines() if line.strip()] or [""]
+    yield _indented(4, one_line(first))
+    if len(rest) > MOST_TRACEBACK_LINES:
+        rest = [f"({counted(len(rest) - MOST_TRACEBACK_LINES, 'earlier line')})", *rest[-MOST_TRACEBACK_LINES:]]
+    for line in rest:
+        yield _indented(4, f"| {inert(line.expandtabs(4)[:400])}", "dim")
 
 
 def _names(names: Sequence[str]) -> str:

@@ -34,8 +34,8 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
             rows.add_row(label, Group(*parts))
             rows.add_row()
     ending = [_whole_line("Archive", str(folder))] if folder else []
-    if summary.state != "running" and not summary.complete:
-        ending.append(_whole_line("Next", next_command + (" --max-cost USD" if summary.state == "capped" else "")))
+    if next_command:
+        ending.append(_whole_line("Next", next_command))
     return Group(title_view(summary), *problems_view(summary.problems), rows, *ending)
 
 

@@ -14,7 +14,7 @@ def write_starter(folder: Path) -> list[Path]:
     templates = files("tokenfloor.spec") / "starter_files"
     starters = {folder / name: (templates / name).read_text(encoding="utf-8") for name in (CONFIG_NAME, "suite.yaml")}
     if all(map(os.path.lexists, starters)):
-        raise InputError(f"{folder} already has {CONFIG_NAME} and suite.yaml; nothing was written")
+        raise InputError(f"{folder} already has {CONFIG_NAME} and suite.yaml; nothing was written. Name another.")
     schemas = {folder / ".tokenfloor" / name: text for name, text in schema_files().items()}
     missing = {path: text for path, text in (starters | schemas).items() if not os.path.lexists(path)}
     for path, text in missing.items():
@@ -23,5 +23,5 @@ def write_starter(folder: Path) -> list[Path]:
             with path.open("x", encoding="utf-8") as file:
                 file.write(text)
         except OSError as error:
-            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+            raise InputError(f"{path}: cannot be written: {error.strerror}. Name another folder.") from None
     return list(missing)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenfloor.cli import output
-from tokenfloor.cli.commands.report import recall, write_whole
 from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
-from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.cli.reporting import recall, write_whole
+from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import RunData
@@ -46,8 +46,7 @@ def calibrate(
     Export a sheet, have people score it, and read it back. With neither, it says when that was last done. It calls no
     model, and exits 0 whatever the agreement.
     """
-    from tokenfloor.local.lookup import find_run
-    from tokenfloor.runs.archive import Archive
+    from tokenfloor.local.lookup import ended_run
     from tokenfloor.runs.results import read_results
 
     if export and sheets:
@@ -58,10 +57,7 @@ def calibrate(
         raise InputError(f"{export}: the sheet is CSV, so end its name with .csv")
     if export and os.path.lexists(export):
         raise InputError(f"{export}: exists already, and may hold someone's scores. Choose another name.")
-    with find_run(run, config_path, output.warn) as found:
-        if found.folder is None:
-            raise TokenfloorError(f"Run {run!r} is still running. Calibrate when it has ended.")
-        data = read_results(Archive(found.folder))
+    data = read_results(ended_run(run, config_path, output.warn))
     if sheets:
         _read(data, arm, sheets, as_json)
     elif export:
@@ -115,7 +111,7 @@ def _standing(run: "RunData", as_json: bool, **more: object) -> None:
 
     judges, kin = judge_standings(run, recall), kinships(run)
     if not judges:
-        raise InputError("This run had no judge, so there is nothing to calibrate.")
+        raise InputError("This run had no judge, so there is nothing to calibrate. `tokenfloor judge` gives it one.")
     if as_json:
         found = {"judges": judges, "same_family": kin}
         output.document(more | {key: [each.model_dump(mode="json") for each in found[key]] for key in found})

@@ -14,10 +14,11 @@ def cancel(run_id: RunId, config_path: ConfigPath = None, as_json: AsJson = Fals
 
     Calls in flight are answered and recorded, and `tokenfloor resume` can go on from there.
     """
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import next_command, print_summary
     from tokenfloor.local.remote import cancel_run
 
-    summary = cancel_run(run_id, config_path)
+    reached = cancel_run(run_id, config_path)
+    summary = reached.summary
     if summary.state != "cancelled":
         output.warn(f"Run {run_id} is {summary.state}, so there was nothing to cancel.")
-    print_summary(summary, None, as_json, resume_command(run_id, config_path))
+    print_summary(summary, None, as_json, next_command(summary, config_path, reached.submitted))

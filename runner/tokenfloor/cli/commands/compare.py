@@ -10,7 +10,7 @@ import typer
 
 from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, ConfigPath, examples
-from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.analysis.baseline import Tolerance
@@ -88,15 +88,11 @@ def _is_folder(name: str) -> bool:
 
 def _side(name: str, config_path: Path | None) -> "Side":
     from tokenfloor.analysis.sides import side_of
-    from tokenfloor.local.lookup import find_run
-    from tokenfloor.runs.archive import Archive
+    from tokenfloor.local.lookup import ended_run
     from tokenfloor.runs.results import read_results
 
     run, arm, repeat = split_name(name)
-    with find_run(run, config_path, output.warn) as found:
-        if found.folder is None:
-            raise TokenfloorError(f"Run {run!r} is still running. Compare it when it has ended.")
-        return side_of(read_results(Archive(found.folder)), arm, repeat)
+    return side_of(read_results(ended_run(run, config_path, output.warn)), arm, repeat)
 
 
 def _tolerance(settings: list[str]) -> "Tolerance":

@@ -26,6 +26,7 @@ no key is needed, and nothing is spent.
 """
 CLOSING = """
 The model was a stand-in, made to slip up so that there are failures to catch.
+  Turn by turn:    tokenfloor report {run_id} --html report.html
   Every call:      tokenfloor ledger {run_id}
   Your own suite:  tokenfloor init
 """
@@ -83,7 +84,8 @@ def _play(page: ExitStack | None, as_json: bool) -> None:
             _show_page(page, config)
         with watching() as watcher:
             summary = run_suite(suite, config, run_id, DEFAULT_WORKERS, RunOptions(), watcher)
-    print_summary(summary, folder_of(run_id), as_json, "tokenfloor demo")  # its provider is gone, so it cannot resume
+    # Its provider is gone, so it cannot be resumed.
+    print_summary(summary, folder_of(run_id), as_json, "" if summary.complete else "tokenfloor demo")
     if not summary.complete:
         raise typer.Exit(summary.exit_status)
     if not as_json:

@@ -24,7 +24,9 @@ app = typer.Typer()
 )
 def import_(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="JSON or JSON Lines, or a folder of them.")],
-    run_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="A name for the run.")] = None,
+    run_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="A name for the run. By default, one with the time.")
+    ] = None,
     suite: Annotated[Path | None, typer.Option(metavar="FILE", help="Apply this suite's checks.")] = None,
     draft: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draft scenarios, in this YAML file.")] = None,
     as_json: AsJson = False,

@@ -17,7 +17,8 @@ Next{where}:
   2. Export the secret that it names (the starter's is OPENAI_API_KEY), or put
      it in a .env file that you keep out of version control.
   3. Put your agent's prompt, tools and scenarios in suite.yaml.
-  4. tokenfloor run suite.yaml
+  4. tokenfloor plan suite.yaml    says what it will cost, and calls no model
+  5. tokenfloor run suite.yaml
 """
 
 

@@ -57,12 +57,11 @@ def judge(
     The agent is not called, and grades that still stand are not paid for again. With nothing to change, all are asked
     for afresh.
     """
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import finish
     from tokenfloor.local.judge import judge_again
-    from tokenfloor.local.lookup import find_run
+    from tokenfloor.local.lookup import ended_run
     from tokenfloor.reports.catalogue import price_words
     from tokenfloor.reports.progress import watching
-    from tokenfloor.runs.archive import Archive, folder_of
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.regrade import Regrading
     from tokenfloor.runs.regrade_price import price_of
@@ -74,13 +73,10 @@ def judge(
 
     config, rubric = load_config(config_path), read_text(rubric_path).strip() if rubric_path else None
     if rubric == "":
-        raise InputError(f"{rubric_path}: the rubric is empty")
+        raise InputError(f"{rubric_path}: the rubric is empty; write in it what each score from 1 to 5 means")
     changes = Changes(load_suite(suite_path) if suite_path else None, model, rubric, preset, budget_tier, fresh)
-    with find_run(run, config_path, output.warn) as found:
-        if found.folder is None:
-            raise InputError(f"Run {run!r} is still running. Judge it once it has finished.")
-    run_id = new_run_id(found.manifest.suite) if run_id is None else run_id
-    regrading = Regrading(Archive(found.folder), changes, config, run_id)
+    archive = ended_run(run, config_path, output.warn)
+    regrading = Regrading(archive, changes, config, new_run_id(archive.manifest.suite) if run_id is None else run_id)
     price = price_of(regrading)
     words = f"Estimate: {price_words(price)}, before caching and any reply that is asked for again."
     if dry_run:
@@ -93,5 +89,4 @@ def judge(
     with watching() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost)
         summary = judge_again(regrading, config, workers, options, watcher)
-    print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
-    raise typer.Exit(summary.exit_status)
+    finish(summary, config_path, as_json)

@@ -17,26 +17,21 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
 
     It exits 0 for any run that exists, whatever the result.
     """
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import next_command, print_summary
     from tokenfloor.local.lookup import find_run
 
     with find_run(run, config_path, output.warn) as found:
-        print_summary(found.summary, found.folder, as_json, resume_command(found.summary.run_id, config_path))
+        then = next_command(found.summary, config_path, found.submitted, run)
+        print_summary(found.summary, found.folder, as_json, then)
 
 
 @app.command(epilog=examples("runs"))
 def runs(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
     """List runs, newest first."""
+    from tokenfloor.cli.closing import print_runs
     from tokenfloor.local.lookup import list_runs
-    from tokenfloor.reports.tables import runs_table
 
-    summaries = list_runs(config_path, output.warn)
-    if as_json:
-        output.document_of_rows(summary.model_dump(mode="json", exclude={"problems"}) for summary in summaries)
-    elif summaries:
-        output.lines(runs_table(summaries))
-    else:
-        output.say("No runs yet. `tokenfloor demo` makes one, with no key.")
+    print_runs(list_runs(config_path, output.warn), as_json, "No runs yet. `tokenfloor demo` makes one, with no key.")
 
 
 @app.command(epilog=examples("ledger nightly", "ledger nightly --csv > calls.csv"))

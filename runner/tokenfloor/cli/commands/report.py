@@ -1,19 +1,14 @@
 """`report`."""
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-from uuid import uuid4
+from typing import Annotated
 
 import typer
 
 from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
+from tokenfloor.cli.reporting import recall, write_whole
 from tokenfloor.core.errors import InputError
-
-if TYPE_CHECKING:
-    from tokenfloor.analysis.agreement import Calibration
-    from tokenfloor.analysis.agreement_sample import Instrument
 
 app = typer.Typer()
 
@@ -37,7 +32,7 @@ def report(
 
     It exits as the run did: 0 passed, 1 the gate failed, 3 incomplete. The files are written in each case.
     """
-    from tokenfloor.cli.closing import print_summary
+    from tokenfloor.cli.closing import next_command, print_summary
     from tokenfloor.local.lookup import find_run
     from tokenfloor.reports.report.contents import build_report, report_document
     from tokenfloor.reports.report.junit import report_junit
@@ -55,7 +50,7 @@ def report(
         if found.folder is None:
             output.warn(f"Run {run!r} is still running, so there is no report yet, and no file was written.")
             if not markdown:
-                print_summary(found.summary, None, as_json, "")
+                print_summary(found.summary, None, as_json, next_command(found.summary, config_path, found.submitted))
             raise typer.Exit(3)
     built = build_report(read_results(Archive(found.folder)), recall)
     for path, lay_out in ((html, report_page), (junit, report_junit)):
@@ -70,32 +65,3 @@ def report(
     for path in filter(None, (html, junit)):
         output.warn(f"Wrote {path}")
     raise typer.Exit(found.summary.exit_status)
-
-
-def recall(instrument: "Instrument") -> "Calibration | None":
-    """A record that cannot be read is reported, and does not hide the run's results."""
-    from tokenfloor.runs.calibrations import last_calibration
-
-    try:
-        return last_calibration(instrument)
-    except InputError as error:
-        output.warn(str(error))
-        return None
-
-
-def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """A fault on the way leaves no half of a file."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path}: is not a file")
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".tokenfloor-{uuid4().hex[:8]}")
-        try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(parts)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None

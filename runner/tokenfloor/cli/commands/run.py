@@ -50,11 +50,10 @@ def run(
 
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
-    from tokenfloor.cli.choosing import chosen_suite
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import finish
+    from tokenfloor.local.choosing import chosen_suite
     from tokenfloor.local.drive import run_suite
     from tokenfloor.reports.progress import watching
-    from tokenfloor.runs.archive import folder_of
     from tokenfloor.runs.options import Choice, RunOptions
 
     choice = Choice(
@@ -65,8 +64,7 @@ def run(
         summary = run_suite(
             suite, config, run_id, workers, RunOptions(priority=priority, max_cost_usd=max_cost), watcher
         )
-    print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
-    raise typer.Exit(summary.exit_status)
+    finish(summary, config_path, as_json)
 
 
 @app.command(epilog=examples("resume nightly", "resume nightly --submit --wait"))
@@ -87,12 +85,11 @@ def resume(
     """
     from functools import partial
 
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import finish
     from tokenfloor.local.drive import resume_run
     from tokenfloor.local.lookup import archive_of
     from tokenfloor.local.remote import submit_again
     from tokenfloor.reports.progress import watching
-    from tokenfloor.runs.archive import folder_of
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import load_config
 
@@ -108,5 +105,4 @@ def resume(
     else:
         with watching() as watcher:
             summary = resume_run(run_id, load_config(config_path), workers, options, watcher)
-    print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
-    raise typer.Exit(summary.exit_status)
+    finish(summary, config_path, as_json)

@@ -1,14 +1,11 @@
 """`serve`."""
 
 import logging
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tokenfloor.cli.options import ConfigPath, examples
-from tokenfloor.core.errors import InputError
 
 app = typer.Typer()
 
@@ -26,16 +23,8 @@ def serve(
     It shows every run on its Redis, and archives those of standing workers when they stop.
     """
     from tokenfloor.core.logs import start_logging
-    from tokenfloor.spec.config import Config, load_config
-    from tokenfloor.spec.config_file import find_config
+    from tokenfloor.local.redis_choice import config_for_looking
     from tokenfloor.web.server import serve_until_stopped
 
     start_logging(logging.INFO)
-    try:
-        config_path = config_path or find_config(Path.cwd())
-    except InputError:  # watching needs no keys and no models
-        redis_url = os.environ.get("TOKENFLOOR_REDIS_URL", "").strip() or None
-        config = Config(keys={}, models={}).model_copy(update={"redis_url": redis_url})
-    else:
-        config = load_config(config_path)
-    serve_until_stopped(config, host, port)
+    serve_until_stopped(config_for_looking(config_path), host, port)

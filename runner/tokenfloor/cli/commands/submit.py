@@ -19,6 +19,7 @@ from tokenfloor.cli.options import (
     examples,
 )
 from tokenfloor.cli.submitting import CancelIfKilled, Wait, submitted
+from tokenfloor.core.errors import InputError
 
 app = typer.Typer()
 
@@ -47,8 +48,7 @@ def submit(
     """
     from functools import partial
 
-    from tokenfloor.cli.choosing import chosen_suite
-    from tokenfloor.core.errors import InputError
+    from tokenfloor.local.choosing import chosen_suite
     from tokenfloor.local.remote import submit_suite
     from tokenfloor.runs.options import Choice, RunOptions
 

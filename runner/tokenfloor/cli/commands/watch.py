@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, ConfigPath, examples
 
 app = typer.Typer()
@@ -22,19 +21,12 @@ def watch(
 
     Stopping this command leaves the run going.
     """
-    from tokenfloor.cli.closing import print_summary, resume_command
+    from tokenfloor.cli.closing import finish, print_runs
     from tokenfloor.local.remote import watch_all, watch_run
     from tokenfloor.reports.progress import Lines, watching
-    from tokenfloor.reports.tables import runs_table
-    from tokenfloor.runs.archive import folder_of
 
     if run_id is not None:
         with watching() as watcher:
-            summary = watch_run(run_id, config_path, watcher)
-        print_summary(summary, folder_of(run_id), as_json, resume_command(run_id, config_path))
-        raise typer.Exit(summary.exit_status)
-    summaries = watch_all(config_path, Lines())
-    if as_json:
-        output.document_of_rows(summary.model_dump(mode="json", exclude={"problems"}) for summary in summaries)
-    else:
-        output.lines(runs_table(summaries) if summaries else ["Nothing is running."])
+            reached = watch_run(run_id, config_path, watcher)
+        finish(reached.summary, config_path, as_json, reached.submitted)
+    print_runs(watch_all(config_path, Lines()), as_json, "Nothing is running. `tokenfloor runs` lists what has ended.")

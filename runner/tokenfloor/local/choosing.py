@@ -1,4 +1,4 @@
-"""Reading the suite that `run` or `submit` was asked for."""
+"""Reading the suite that `run` or `submit` was asked for, on the command line or from Python."""
 
 from pathlib import Path
 
