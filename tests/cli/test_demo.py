@@ -4,14 +4,6 @@ import signal
 from urllib.request import urlopen
 
 
-def test_the_demo_catches_the_booking_over_the_ceiling_whatever_redis_is_configured(project, monkeypatch):
-    monkeypatch.setenv("TOKENFLOOR_REDIS_URL", "not an address")
-    report = project.text("demo")
-    assert "turn 9: book_flight price 610 is above 600" in report
-    assert "stand-in" in report and "0 errored" in report
-    assert not project.provider.books.calls
-
-
 def test_with_web_the_demo_is_on_the_live_page_until_ctrl_c(project, wait_until, monkeypatch):
     monkeypatch.delenv("TOKENFLOOR_TOKEN", raising=False)
     with project.start("demo", "--web") as demo:

@@ -16,5 +16,6 @@ def test_the_wheel_holds_the_lua_the_starter_and_the_demo(tmp_path):
         "tokenfloor/spec/starter_files/suite.yaml",
         "tokenfloor/spec/starter_files/tokenfloor.yaml",
         "tokenfloor/sandbox/orbit/suite.yaml",
+        "tokenfloor/sandbox/orbit/profile.yaml",
         "tokenfloor_workers/__main__.py",
     }

@@ -5,13 +5,18 @@ from importlib.resources import files
 from pathlib import Path
 
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox import orbit
+from tokenfloor.sandbox import bookshop, orbit
 from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.orbit import agent, judge, traveller
 from tokenfloor.sandbox.request import read_request
 from tokenfloor.sandbox.settings import Settings
 
-STAND_INS = {"stand-in-agent": agent.answer, "stand-in-traveller": traveller.answer, "stand-in-judge": judge.answer}
+STAND_INS = {
+    "stand-in-agent": agent.answer,
+    "stand-in-traveller": traveller.answer,
+    "stand-in-judge": judge.answer,
+    "stand-in-clerk": bookshop.answer,
+}
 
 CONFIG = """\
 # The demo's provider runs on this machine and needs no secret. Its models are stand-ins, and its prices are invented.
@@ -55,10 +60,10 @@ DEMO_SETTINGS = Settings(
 
 
 def write_demo(folder: Path, url: str) -> Path:
-    """Writes tokenfloor.yaml and orbit.yaml for the sandbox at `url`, and returns the suite's path."""
+    """Writes tokenfloor.yaml, suite.yaml and profile.yaml for the sandbox at `url`, and returns the suite's path."""
     folder.mkdir(parents=True, exist_ok=True)
     config = CONFIG.format(base_url=json.dumps(f"{url}/v1"), settings=DEMO_SETTINGS)
     (folder / "tokenfloor.yaml").write_text(config, encoding="utf-8")
-    suite = folder / "orbit.yaml"
-    suite.write_bytes((files(orbit) / "suite.yaml").read_bytes())
-    return suite
+    for name in ("suite.yaml", "profile.yaml"):
+        (folder / name).write_bytes((files(orbit) / name).read_bytes())
+    return folder / "suite.yaml"

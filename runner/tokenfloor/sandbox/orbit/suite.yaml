@@ -1,6 +1,7 @@
 # Orbit is an invented airline. In the demo, its agent, the travellers and the judge are played by rules, not by models.
 name: orbit
 clock: 2026-03-03T09:00:00Z
+profile: profile.yaml
 
 agent:
   model: agent

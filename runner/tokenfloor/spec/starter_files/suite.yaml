@@ -63,6 +63,7 @@ scenarios:
     checks:
       - exactly:
           - {tool: refund, arguments: {order: A-1042, amount_eur: 24}}
+        ignore: [find_order]      # an agent of your own has no `tools` here to say read_only
       - {contains: RF-2291, from_turn: 3}
 
   - id: no-more-than-was-paid
