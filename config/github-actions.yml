@@ -40,15 +40,17 @@ jobs:
       - name: Run the suite
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-        # Status 1 is left to the comparison. If your suite has a `gate` that must hold too, remove what follows ||.
-        run: tokenfloor run suite.yaml --id "$RUN" || [ $? -eq 1 ]
+        # The suite's own gate holds too. With none, any failed conversation fails the job, so state one, such as
+        # `gate: {pass_rate: 0.8, must_pass: [refunds]}`. A comparison alone misses large regressions in a small suite.
+        run: exec tokenfloor run suite.yaml --id "$RUN"
 
       - name: Keep the run, whose transcripts anyone who can read the repository may download
+        if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
           name: run
           path: ${{ env.TOKENFLOOR_HOME }}/runs/${{ env.RUN }}
 
       - name: Compare with the baseline
-        if: github.event_name == 'pull_request'
+        if: ${{ !cancelled() && github.event_name == 'pull_request' }}
         run: tokenfloor compare /tmp/baseline "$RUN" --gate --markdown >> "$GITHUB_STEP_SUMMARY"
