@@ -12,7 +12,7 @@ from tokenfloor.runs.archive import folder_of
 from tokenfloor.runs.gate import check_gate
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.policy import Needs
+from tokenfloor.spec.policy import Needs, prompted_speakers
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel, Manifest
@@ -42,6 +42,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         raise id_in_use(run_id)
     evaluators = choose_for(suite)
     check_gate(suite.gate, evaluators)
+    _check_tiers(suite, config)
     own = any(arm.agent.is_own for arm in suite.played())  # it may call any model in the config
     models = {name: FrozenModel.of(config, name) for name in (config.models if own else suite.all_model_names())}
     unpriced = [name for name in suite.all_model_names() if None in models[name].prices.values()]
@@ -71,6 +72,17 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
 def require_model(config: Config, name: str) -> None:
     if name not in config.models:
         raise InputError(f"{config.path} has no model {name!r}{suggestion(name, config.models)}")
+
+
+def _check_tiers(suite: Suite, config: Config) -> None:
+    """Caps and the gate would hold a dearer tier to the listed price."""
+    for speaker in prompted_speakers(suite) if not suite.recorded else ():
+        dearer = [name for name in ("service_tier", "speed") if speaker.params.get(name) in ("priority", "fast")]
+        if dearer and config.models[speaker.model].price is None:
+            raise InputError(
+                f"`{dearer[0]}` in params costs more than the listed price. "
+                f"Give model {speaker.model!r} that tier's `price` in {config.path}."
+            )
 
 
 def check_models(manifest: Manifest, config: Config) -> None:

@@ -29,8 +29,10 @@ def _path(argument: str) -> str:
     return argument
 
 
-def _pattern(pattern: str) -> str:
+def checked_pattern(pattern: str) -> str:
     # Compiling unrolls counted repeats, and those on groups multiply.
+    if "{" in pattern and re.search(r"\(\?[A-Za-z0-9-]*x", pattern):  # spaces and comments would hide their size
+        raise ValueError("cannot have counted repeats under (?x); write it without that flag")
     counts = [(bool(group), int(n) or 1) for group, n in re.findall(r"(\)?)\{([0-9]{1,12})", pattern)]
     widest = max((n for on_group, n in counts if not on_group), default=1)
     if widest * math.prod(n for on_group, n in counts if on_group) > MAX_PATTERN_REPEATS:
@@ -74,7 +76,7 @@ class Check(Spec):
     """Some reply has this text, in any case."""
     lacks: Text | None = None
     """No reply has this text, in any case."""
-    matches: Annotated[Text, Field(max_length=2_000), AfterValidator(_pattern)] | None = None
+    matches: Annotated[Text, Field(max_length=2_000), AfterValidator(checked_pattern)] | None = None
     """This regular expression is found in some reply."""
     python: Target | None = None
     """A function that looks at how the conversation ended, before teardown."""

@@ -99,7 +99,7 @@ class RunKeys:
 
     @property
     def placements(self) -> str:
-        """Hash: how many conversations each key has been given, and under "dead:KEY", why it takes no more."""
+        """Hash: how many conversations each key has been given, and under "dead:KEY:MODEL", why it takes no more."""
         return f"{self.run}:placements"
 
     @property

@@ -27,6 +27,7 @@ class OpenRun:
     closing: bool = False  # every conversation has been started
     replies: int = 0
     ledger: LedgerReader = field(default_factory=LedgerReader)
+    matching: asyncio.Lock = field(default_factory=asyncio.Lock)  # one conversation's patterns at a time
     _host: Host | None = None
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -136,7 +136,7 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
         grader.no_more_turns()
         await scoring
 
-    checks = run_checks(conversation.scenario.checks, conversation.turns) + end_state
+    checks = await _checked(conversation) + end_state
     verdict = None if ending.by == "agent_failure" else await grader.verdict()
     standing, evaluations = by_checks_and_verdict(ending, checks, verdict), None
     if selection := conversation.run.manifest.evaluators:
@@ -144,6 +144,18 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
         standing = held_to_pass_score(standing, selection, evaluations)
     outcome = _outcome(conversation, grader, *standing, ending)
     return outcome.model_copy(update={"checks": tuple(checks), "verdict": verdict, "evaluations": evaluations})
+
+
+async def _checked(conversation: Conversation) -> list[CheckResult]:
+    """A slow pattern holds the event loop. Several in a row would cost the worker its leases, on every run."""
+    checks, results = conversation.scenario.checks, []
+    if not any(check.matches for check in checks):
+        return run_checks(checks, conversation.turns)
+    async with conversation.run.matching:
+        for check in checks:
+            results += run_checks([check], conversation.turns)
+            await asyncio.sleep(0)
+    return results
 
 
 def _outcome(

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Sequence
 
 from tokenfloor.core.evaluations import Evaluation, scored
-from tokenfloor.core.record import Json
 from tokenfloor.grading.arguments import shown
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.evaluators.subject import Subject
@@ -50,27 +49,15 @@ def _path_taken(subject: Subject) -> Evaluation | None:
 
 
 def _broken_arguments(subject: Subject) -> Evaluation | None:
-    schemas = {tool.name: tool.parameters for tool in subject.tools}
+    from tokenfloor.grading.evaluators.schema_rules import SchemaRules  # slow to import
+
+    schemas, rules = {tool.name: tool.parameters for tool in subject.tools}, SchemaRules()
     for turn, call, _ in steps_in(subject.turns):
         if call.arguments is None:
             return scored(0, f"turn {turn}: the arguments of {shown(call.name)} are not a JSON object")
-        if call.name in schemas and (rule := _rule_broken(call.arguments, schemas[call.name])):
+        if call.name in schemas and (rule := rules.broken_by(call.arguments, schemas[call.name])):
             return scored(0, f"turn {turn}: the arguments of {call.name} break its schema's `{rule}`")
     return None
-
-
-def _rule_broken(arguments: Json, schema: Json) -> str | None:
-    from jsonschema import Draft202012Validator, validators  # slow to import
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    dialect = validators.validator_for(schema, Draft202012Validator)
-    try:
-        # With an empty registry, a $ref to another host is not fetched.
-        error = next(dialect(schema, registry=Registry()).iter_errors(arguments), None)
-    except (Unresolvable, RecursionError):
-        return None
-    return None if error is None else str(error.validator or "false")
 
 
 def _forbidden_call(subject: Subject) -> Evaluation | None:

@@ -1,0 +1,41 @@
+import pytest
+
+from tests.support.in_process import load, play
+from tests.support.project import config_for, scripted, suite_of
+from tokenfloor.core.errors import InputError
+from tokenfloor.grading.evaluators.schema_rules import SchemaRules
+from tokenfloor.runs.submit import freeze
+
+CONFIG = {"keys": {"k": {"provider": "openai", "env": "KEY"}}, "models": {"agent": {"key": "k", "name": "gpt-4.1"}}}
+DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "rule"),
+    [
+        ({"properties": {"code": {"pattern": "^[A-Z]+$"}}}, "pattern"),
+        ({"properties": {"code": {"pattern": "^(a|aa)+$"}}}, None),
+        ({"$defs": DOUBLING, "$ref": "#/$defs/d0"}, None),
+    ],
+)
+def test_a_schema_that_would_take_for_ever_is_left_to_the_judge(schema, rule):
+    assert SchemaRules().broken_by({"code": "a" * 200 + "!"}, schema) == rule
+
+
+def test_spaces_cannot_hide_counted_repeats():
+    with pytest.raises(InputError, match="without that flag"):
+        load(CONFIG, suite_of([scripted("one", checks=[{"matches": "(?x)((a{999}) {999}) {999}"}])]))
+
+
+def test_a_dearer_tier_is_not_billed_at_the_listed_price():
+    config, suite = load(CONFIG, suite_of(agent={"params": {"service_tier": "priority"}}))
+    with pytest.raises(InputError, match="that tier's `price`"):
+        freeze(suite, config, "trial")
+
+
+async def test_checks_that_take_turns_on_the_loop_keep_their_order(sandbox, redis_url):
+    checks = [{"matches": "."}, {"contains": "never said"}, {"matches": "^$"}]
+    run = await play(redis_url, config_for(sandbox()), suite_of([scripted(name, checks=checks) for name in "ab"]))
+    assert [[bool(check.breaches) for check in outcome.checks] for outcome in run.outcomes()] == [
+        [False, True, True]
+    ] * 2
