@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.bucket import client, config_with
+from tests.support.bucket import amounts, client, config_with
 from tokenfloor.allowance.drawn import allowances_of
-from tokenfloor.allowance.ticket import KeyUnusable
-from tokenfloor.core.limits import Reading
+from tokenfloor.allowance.ticket import KeyUnusable, Settlement
+from tokenfloor.core.limits import LimitReport, Reading
 
 # So slow a refill that the level stands still for the length of a test.
 LIMITS = {"tokens_per_minute": 100, "burst_seconds": 60_000}
@@ -36,6 +36,16 @@ async def test_a_timeline_of_reservations_settlements_and_headers(redis_url):
             assert (await allowances_of(worker.hold.run))[0].other_traffic == others
         (allowance,) = await allowances_of(worker.hold.run)
     assert (allowance.limit, allowance.stated, allowance.source) == (50, 100, "provider")
+
+
+async def test_a_stall_of_ours_is_not_taken_for_other_traffic(redis_url):
+    async with client(redis_url, config_with(LIMITS)) as worker:
+        await worker.call(0, left(100_000))
+        async with worker.reserve(1_000) as lease:
+            shown, sent_late = LimitReport(readings=(left(80_000),)), lease.granted_at + 7
+            await worker.bucket.settle(lease, Settlement("answered", amounts(1_000), shown, sent_at=sent_late))
+        assert await level(worker) == pytest.approx(80_000, abs=20)
+        assert not (await allowances_of(worker.hold.run))[0].other_traffic
 
 
 async def test_a_header_does_not_give_back_what_later_calls_hold(redis_url):

@@ -109,7 +109,8 @@ local function sync(pool, marks, call)
         gap = math.min(gap, capacity(meter) - meter.level)
         shift(meter, gap)
         meter.synced = meter.synced + gap
-        note_drift(meter, gap)
+        -- A call that we sent late was charged late: that gap is our own.
+        if call.lag < transit(meter) then note_drift(meter, gap) end
         credits[name] = math.max(0, gap)
       elseif not reading.remaining and call.result == 'refused' and meter.period == 60 then
         shift(meter, -math.max(0, meter.level))  -- the limit that a refusal names is the one that has run out
