@@ -146,14 +146,23 @@ def test_the_plan_tells_the_time_left_until_the_pace_does(archived):
     assert seconds_left(begun, None) is None
 
 
-def test_what_if_gives_the_run_what_other_traffic_took(archived):
-    folder = archived("crowded", 2001)
+def crowded(folder, floor_seconds, wall_seconds):
     head = json.loads((folder / "run.json").read_text())
-    # 120 s of the allowance, less 48 s in the bucket above the headroom, took twice that: others had half.
-    head["summary"] |= {"binding": "allowance", "wall_seconds": 144}
-    head["summary"]["allowances"][0] |= {"other_traffic": True, "floor_seconds": 120}
+    head["summary"] |= {"binding": "allowance", "wall_seconds": wall_seconds}
+    head["summary"]["allowances"][0] |= {"other_traffic": True, "floor_seconds": floor_seconds}
     (folder / "run.json").write_text(json.dumps(head))
-    answer = what_if_for_run(Archive(folder), load(config_of())[0], None)
+    return Archive(folder)
+
+
+def test_a_short_runs_start_and_end_are_not_put_down_to_other_traffic(archived):
+    crowded(archived("brief", 2001), 48 + 15, 15.5)
+
+    assert assumed(plan_of(desk(), config=config_of()), "main.tokens_per_minute").value == 900_000
+
+
+def test_what_if_gives_the_run_what_other_traffic_took(archived):
+    # 120 s of the allowance, less 48 s in the bucket above the headroom, took twice that: others had half.
+    answer = what_if_for_run(crowded(archived("crowded", 2001), 120, 144.5), load(config_of())[0], None)
 
     floors = {each.name: answer.alternatives[0].floor_seconds / each.floor_seconds for each in answer.alternatives}
     expected = {"now": 1, "separate_key": 2, "both_keys": 3, "limit_x2": 3, "limit_x5": 9, "caching": 1}

@@ -17,6 +17,7 @@ from tokenfloor.spec.config import Limits
 ZERO, ONE = Decimal(0), Decimal(1)
 ESCALATED = Decimal("0.2")  # the part of turns that a screening model is taken to send on to the judge
 NAIVE_WORKERS = 8
+OVERHEAD_SECONDS = 0.5
 SUMMARY_TOKENS = 400
 FIGURES = tuple(name for name in Limits.model_fields if name != "burst_seconds")
 VERDICT, SUMMARY, SCREENING = "verdict", "summary", "screening"  # steps that levers know by name

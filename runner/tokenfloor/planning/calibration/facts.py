@@ -11,6 +11,7 @@ from tokenfloor.grading.evaluators import Selection, choose_for
 from tokenfloor.planning.calibration.habits import Habits, habits_of
 from tokenfloor.planning.calibration.roles import Played, RoleFacts, role_facts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, fewest_turns
+from tokenfloor.planning.workload import OVERHEAD_SECONDS
 from tokenfloor.providers.charging import least_cached_tokens, rules_for
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
@@ -161,10 +162,12 @@ def _pace(summary: Summary, played: Sequence[Played], config: Config) -> tuple[f
     scarcest = summary.allowances[0] if summary.allowances else None
     if scarcest and (key := config.keys.get(scarcest.keys[0])):
         floor, burst = scarcest.floor_seconds, scarcest.burst_seconds
-        if scarcest.other_traffic and summary.binding == "allowance" and floor > burst:
-            return min(1, (floor - burst * (1 - key.headroom)) / summary.wall_seconds), None
+        last_call = fmean([row.seconds for one in played for row in one.rows] or [0])
+        drawing = summary.wall_seconds - last_call - OVERHEAD_SECONDS  # those two do not grow with the run
+        if scarcest.other_traffic and summary.binding == "allowance" and floor > burst and drawing > 0:
+            return min(1, (floor - burst * (1 - key.headroom)) / drawing), None
         paced = (math.ceil(floor / burst) - 1) * burst if rules_for(key).fixed_windows else floor - burst
-        held = max(held, paced + fmean([row.seconds for one in played for row in one.rows] or [0]))
+        held = max(held, paced + last_call)
     overhead = max(0, summary.wall_seconds - held)
     # More than this was an outage, a wait behind another run or a lack of workers, which the next run need not have.
     return 1, overhead if overhead <= max(3, 0.3 * summary.wall_seconds) else None

@@ -17,12 +17,11 @@ from tokenfloor.planning.suite.cast import Cast
 from tokenfloor.planning.suite.graders import Evaluating, Judging
 from tokenfloor.planning.suite.sample import Standing, sampled, tracks_of
 from tokenfloor.planning.suite.voices import Voice
-from tokenfloor.planning.workload import CallGroup, ToolUse, Workload
+from tokenfloor.planning.workload import OVERHEAD_SECONDS, CallGroup, ToolUse, Workload
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.values import MAX_TURNS
 
-OVERHEAD_SECONDS = 0.5
 WALKED_TURNS = 3_000  # past this, scenarios stand for others like them
 
 
