@@ -24,7 +24,7 @@ from tokenfloor.runs.options import Choice
 from tokenfloor.runs.planned import workload_of
 from tokenfloor.runs.results import read_results
 from tokenfloor.runs.submit import freeze
-from tokenfloor.sandbox import Answer
+from tokenfloor.sandbox import Answer, Raw
 
 LOW, MEDIUM = {"clarification_appropriateness"}, {"clarification_appropriateness", "turn_coherence"}
 ALL = MEDIUM | {"memory_recall_accuracy", "long_conversation_coherence", "goal_tracking"}
@@ -90,6 +90,14 @@ async def test_a_hybrids_calls_are_within_the_planned_range(sandbox, redis_url):
     assert [o.evaluations.results["prohibited_actions"].by for o in archive.outcomes()] == ["model", "code"]
     fewest, most = sum(group.fewest_calls for group in planned), sum(group.most_calls for group in planned)
     assert (fewest, archive.summary.roles["judge"].calls, most) == (0, 1, 2)
+
+
+async def test_a_run_is_not_shown_as_done_while_its_evaluators_are_to_come(sandbox, redis_url):
+    provider = sandbox()
+    provider.intercept = lambda _, body: Raw(401, body="No.") if body["model"] == "judge" else None
+    suite = suite_of(1, 2, evaluators={"include": ["fluency"], "model": "judge"})
+    summary = (await play(redis_url, config_for(provider), suite)).summary
+    assert (summary.state, summary.progress) == ("stopped", 0.5)
 
 
 def test_flags_take_the_place_of_the_suites_choice(sandbox):

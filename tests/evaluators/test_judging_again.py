@@ -9,11 +9,14 @@ from tests.evaluators.test_in_a_run import answer, scoring
 from tests.support.books import calls_by
 from tests.support.in_process import load, play
 from tests.support.project import SECRET, Project, config_for, scripted, suite_of
+from tokenfloor.analysis.agreement import calibrate
+from tokenfloor.analysis.agreement_sample import judged_turns
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.local.judge import RegradingStore
 from tokenfloor.runs.archive import Archive
+from tokenfloor.runs.calibrations import remember
 from tokenfloor.runs.imported import import_run
 from tokenfloor.runs.regrade import Regrading
 from tokenfloor.runs.regrade_price import price_of
@@ -68,6 +71,28 @@ async def test_only_what_has_changed_is_paid_for(sandbox, redis_url):
     assert {o.scenario: o.status for o in rechecked.outcomes()} == {"case-0": "failed", "case-1": "passed"}
     assert rechecked.summary.usage.calls == 0 and "matches 1 of the run's 2" in rechecked.summary.notices[0]
     assert (len(calls_by("agent", provider)), contents(first)) == (8, before)
+
+
+async def test_unscored_turns_leave_the_gate_undecided_and_alone_are_asked_again(sandbox, redis_url):
+    provider = sandbox(respond=lambda body: "Hm." if "Score turn 2" in json.dumps(body) else answer(5))
+    config, chosen = config_for(provider), {"include": ["fluency"], "model": "judge"}
+    suite = suite_of(1, 2, evaluators=chosen, gate={"score": 0.9})
+    first = await play(redis_url, config, suite)
+    assert first.summary.exit_status == 3 and "fluency left turns unscored" in first.summary.reason
+    provider.respond = scoring(answer(5))
+    second = await again(redis_url, config, first, "second", Changes(suite=load(config, suite)[1]))
+    assert (second.summary.usage.calls, second.summary.exit_status) == (1, 0)
+
+
+async def test_a_judge_is_held_to_peoples_ratings_under_the_same_rubric(sandbox, redis_url):
+    config = config_for(sandbox(respond=scoring(answer(5))))
+    first = await play(redis_url, config, suite_of(2, 2, judge=JUDGE))
+    instrument, turns = judged_turns(read_results(first))
+    ratings = {turn.id: {"rater": score} for turn, score in zip(turns, (5, 5, 5, 2), strict=True)}
+    remember(instrument, calibrate(turns, ratings, "trial", "judge", first.summary.created_at))
+    for name, rubric, matched in (("same", None, 0.75), ("other", "5: brief.", None)):
+        graded = await again(redis_url, config, first, name, Changes(preset="judge-quality", rubric=rubric))
+        assert graded.summary.evaluations.evaluators["calibration_accuracy"].score == matched
 
 
 @pytest.fixture

@@ -71,6 +71,7 @@ CHECKED = ONE + "    checks: [lacks x]\n"
     ids=lambda value: str(value)[-24:],
 )
 def test_a_fault_is_named_at_its_line(refusal, body, line, words):
+    """Field report 12, in the first eight cases."""
     lines = refusal(body).splitlines()
     assert any(found.startswith(f"suite.yaml:{line}: ") and words in found for found in lines), lines
 

@@ -77,6 +77,7 @@ def _scores(found: RunEvaluations | None) -> Iterator[RenderableType]:
     for key, total in sorted(found.evaluators.items(), key=lambda each: -each[1].weight):
         if total.weight:
             counts = {"scored": total.scored, "not applicable": total.not_applicable, "unscored": total.unscored}
+            counts["with unscored turns"] = total.partly_scored
             words = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
             table.add_row(key, "-" if total.score is None else f"{total.score:.2f}", Text(words, "dim"))
     yield from (table, Text(score_words(found)))

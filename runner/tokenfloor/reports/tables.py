@@ -48,9 +48,10 @@ def runs_table(summaries: Iterable[Summary]) -> Iterator[str]:
 
 def _ledger_cells(row: LedgerRow) -> list[str]:
     tokens = (row.usage.input_tokens, row.usage.cache_read_tokens, row.usage.output_tokens)
+    role = f"{row.role}: {row.evaluator}" if row.evaluator else row.role
     notes = ("" if row.status == "ok" else str(row.http_status or ""), "estimated" * row.estimated, row.detail)
     return [
-        *(f"{row.at.astimezone(UTC):%H:%M:%S}", row.conversation, str(row.turn), row.role, row.model),
+        *(f"{row.at.astimezone(UTC):%H:%M:%S}", row.conversation, str(row.turn), role, row.model),
         *(f"{count:,}" if row.status == "ok" else "-" for count in tokens),
         dollars(row.cost_usd) if row.status in ("ok", "unconfirmed") else "-",
         " ".join((row.status, *notes)),

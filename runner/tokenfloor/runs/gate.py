@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.evaluations import EvaluatorTotal, RunEvaluations
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import GateResult, Summary
 from tokenfloor.grading.evaluators import Selection
@@ -38,7 +39,16 @@ def missing_scores(gate: Gate | None, summary: Summary) -> list[str]:
                 return [f"{key} left {total.unscored:,} unscored ({total.reason})"]
             if key in gate.evaluators and total.score is None:
                 missing.append(f"{key} has no score ({total.reason})")
+            doubtful = _in_doubt(total, gate.evaluators.get(key)) or (total.weight and _in_doubt(found, gate.score))
+            if doubtful and total.partly_scored / summary.conversations.total > gate.max_errored:
+                missing.append(f"{key} left turns unscored, which could fail it")
     return missing
+
+
+def _in_doubt(found: EvaluatorTotal | RunEvaluations, needed: float | None) -> bool:
+    if needed is None or found.least is None or found.score is None:
+        return False
+    return found.least < needed <= found.score
 
 
 def _low_scores(gate: Gate, summary: Summary) -> Iterator[str]:

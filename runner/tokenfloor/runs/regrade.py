@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tokenfloor.analysis.agreement_sample import instrument_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.results import Earlier, Outcome, Verdict
@@ -10,6 +11,7 @@ from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.checks import describe
 from tokenfloor.runs.archive import Archive
+from tokenfloor.runs.calibrations import last_calibration
 from tokenfloor.runs.regrade_suite import Changes, regrading_suite
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.config import Config
@@ -44,6 +46,9 @@ class Regrading:
         arms: list[str | None] = [*old.suite.arms] or [None]
         self._same_judge = {arm: _judge_of(old, arm) == _judge_of(self.manifest, arm) for arm in arms}
         self._same_evaluators = {arm: _same_evaluators(old, self.manifest, arm) for arm in arms}
+        chosen = frozen.evaluators.evaluators.values() if frozen.evaluators else ()
+        judges = {arm: instrument_of(old, arm) for arm in arms if any("labels" in each.needs for each in chosen)}
+        self._calibrations = {arm: last_calibration(judge) for arm, judge in judges.items() if judge}
 
     def conversations(self) -> Iterator[Recorded]:
         """In the order of their seats."""
@@ -63,7 +68,9 @@ class Regrading:
         known_grade = imported.passed if imported else (old.earlier or Earlier()).known_grade
         judged = old.verdict if old.verdict and not imported and old.verdict.passed is not None else None
         scores = tuple(score for score in old.scores if score.score is not None)
-        earlier = Earlier(telemetry=used, known_grade=known_grade)
+        judge, calibration = self.suite.arm(old.arm).judge, self._calibrations.get(old.arm)
+        ratings = calibration.ratings_of(judge.rubric, old.conversation, turns) if judge and calibration else {}
+        earlier = Earlier(telemetry=used, known_grade=known_grade, ratings=ratings)
         if not self.suite.judge:
             scores, verdict = (), imported or _as_verdict(known_grade)
         elif self._same_judge[old.arm] and unchanged(_SHOWN_TO_A_JUDGE):

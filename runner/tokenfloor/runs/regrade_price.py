@@ -46,6 +46,6 @@ def _prompts(regrading: Regrading, seat: Seat, recorded: Recorded) -> Iterator[t
             yield judge.model, verdict_prompt(judge, scenario, turns, with_score=False)
     if (chosen := regrading.manifest.evaluators) and chosen.model:
         subject = Subject(scenario, turns, suite.agent.system, suite.agent.tools)
-        for key, planned in planned_calls(chosen, subject, played=True).items():
-            if key not in recorded.evaluations:
-                yield from ((chosen.model, question.prompt) for question in planned.questions)
+        for planned in planned_calls(chosen, subject, played=True).values():
+            unanswered = (each for each in planned.questions if not each.answer_among(recorded.evaluations))
+            yield from ((chosen.model, question.prompt) for question in unanswered)

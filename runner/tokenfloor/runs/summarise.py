@@ -51,7 +51,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     costs = [spend.cost_usd for spend in roles.values()]
     fees = Decimal(totals["tool:pico"]) / PICO
     unpriced = any(None in model.prices.values() for model in manifest.models.values())
-    progress = 1 if state == "finished" else min(1, totals["turns"] / manifest.total_turns)
+    progress = 1 if state == "finished" else _progress(manifest, totals)
     summary = Summary(
         run_id=manifest.run_id,
         suite=manifest.suite.name,
@@ -116,6 +116,13 @@ async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.db.exists(run.keys.driver):
         return "interrupted", "the command that ran it is gone"
     return state, fields.get("reason", "")
+
+
+def _progress(manifest: Manifest, totals: Counter[str]) -> float:
+    """Evaluators come after a conversation's last turn, so with them the graders' calls count beside the turns."""
+    graders = manifest.plan.roles.get("judge") if manifest.plan and manifest.evaluators else None
+    planned = graders.calls if graders else 0
+    return min(1, (totals["turns"] + min(totals["judge:calls"], planned)) / (manifest.total_turns + planned))
 
 
 def _of_arm(manifest: Manifest, totals: Counter[str], arm: str) -> Conversations:

@@ -36,16 +36,15 @@ class Played:
 
     @cached_property
     def rows_of(self) -> Mapping[Caller, list[LedgerRow]]:
-        """The ledger has all graders under one role. Evaluators come after the verdict."""
         user, graders = ([row for row in self.rows if row.role == role] for role in ("user", "judge"))
-        judged, judge = max(0, len(graders) - sum(self.asked.values())), self.suite.judge
+        judged, judge = [row for row in graders if not row.evaluator], self.suite.judge
         screen = judge.screen.model if judge and judge.screen and judge.screen.model != judge.model else None
         return {
             "agent": [row for turn in self.turns for row in self.split(turn)[1]],
             "user": user,
-            "judge": [row for row in graders[:judged] if judge and row.model == judge.model],
-            "screen": [row for row in graders[:judged] if row.model == screen],
-            "evaluators": graders[judged:],
+            "judge": [row for row in judged if judge and row.model == judge.model],
+            "screen": [row for row in judged if row.model == screen],
+            "evaluators": [row for row in graders if row.evaluator],
         }
 
     @cached_property
