@@ -61,7 +61,7 @@ def in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
     if plan.wall_seconds is not None:
         time = f"about {duration(plan.wall_seconds)} (floor {time_or_unknown(plan.floor_seconds)})"
     cost = "cost unknown" if plan.cost_usd is None else bill(plan) if is_a_guess(plan) else f"about {bill(plan)}"
-    source = "" if plan.basis == "suite" else f", from the profile {plan.name}"
+    source = "" if plan.basis == "suite" else f", from the profile {plan.name!r}"
     yield f"Plan{source}: {size(plan)}; {cost}; {time}."
     if max_cost_usd and plan.cost_usd and plan.cost_usd > max_cost_usd:
         yield "That is more than --max-cost, so the run is likely to stop before its end."

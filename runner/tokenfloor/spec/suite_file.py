@@ -97,12 +97,17 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
 def _take_profile(fields: Fields, problems: Problems, path: Path | None) -> Profile | None:
     if (name := fields.pop("profile", None)) is None:
         return None
-    with problems.reading(fields.places["profile"]):
-        if path is None:
-            raise InputError("a suite that is sent as text can name no file; remove `profile`")
-        if not isinstance(name, str) or "\0" in name:
-            raise InputError("profile must be the path of a profile's file, such as contracts.yaml")
-        return load_profile(path.parent / name).profile
+    place = fields.places["profile"]
+    if path is None:
+        problems.add(place, "a suite that is sent as text can name no file; remove `profile`")
+    elif not isinstance(name, str) or "\0" in name:
+        problems.add(place, "profile must be the path of a profile's file, such as contracts.yaml")
+    else:
+        try:
+            return load_profile(path.parent / name).profile
+        except InputError as error:
+            for fault in str(error).splitlines():
+                problems.add(place, f"in the profile, {fault}")
     return None
 
 
