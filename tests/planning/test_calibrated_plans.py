@@ -16,7 +16,7 @@ from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import earlier
 from tokenfloor.runs.archive import Archive, folder_of
 from tokenfloor.runs.time_left import seconds_left
-from tokenfloor.runs.what_if import what_if_for_run
+from tokenfloor.runs.what_if import what_if_for_run, what_if_for_suite
 from tokenfloor.sandbox import Settings, serve_in_thread
 
 GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
@@ -89,6 +89,8 @@ def test_figures_that_no_run_could_give_are_passed_over(archived):
 
     assert plan.calibrated_from is None
     assert plan.notices == ("Run edited does not calibrate this plan: its archive is damaged.",)
+    config, suite = load(config_of(), desk())
+    assert plan.notices[0] in what_if_for_suite(suite, config, None).notices
 
 
 def test_an_own_agent_is_priced_by_the_models_that_it_called(archived):

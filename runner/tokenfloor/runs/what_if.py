@@ -9,7 +9,8 @@ from tokenfloor.planning.suite.voices import BEST_EFFORT_HITS, CACHE_HIT_RATE
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.what_if import what_if
 from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.earlier import DAMAGE, calibration_from, last_calibration
+from tokenfloor.runs.earlier import DAMAGE, calibration_from
+from tokenfloor.runs.planned import calibrated
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 
@@ -17,8 +18,7 @@ WORKING_HITS = 0.75  # with fewer, caching is taken to be off or broken
 
 
 def what_if_for_suite(suite: Suite, config: Config, minutes: float | None) -> WhatIf:
-    past, notices = last_calibration(suite, config)
-    answer = _answer(suite, config, past, minutes)
+    answer, notices = calibrated(suite, config, lambda past: _answer(suite, config, past, minutes))
     return answer.model_copy(update={"notices": (*notices, *answer.notices)})
 
 

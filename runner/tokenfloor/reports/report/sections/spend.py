@@ -7,6 +7,7 @@ from typing import TypeVar
 from tokenfloor.core.usage import ROLES
 from tokenfloor.reports.figures import latency_in_words
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
+from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.report.contents import Report
 from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption
 from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
@@ -49,7 +50,8 @@ def time_section(report: Report) -> Section:
 def plan_section(report: Report) -> Section:
     if report.run.manifest.plan is None:
         return Section("plan", "Plan against actual")
-    grid = Grid(("", "planned", "actual", "off by"), list(_plan_rows(report)))
+    heading = "guessed" if is_a_guess(report.run.manifest.plan) else "planned"
+    grid = Grid(("", heading, "actual", "off by"), list(_plan_rows(report)))
     partial = Note("The plan is for the whole run, which is not complete.", warns=True)
     return Section("plan", "Plan against actual", [grid], [] if report.run.summary.complete else [partial])
 
