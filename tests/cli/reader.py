@@ -10,6 +10,7 @@ import re
 import signal
 import socket
 import sys
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen
@@ -19,7 +20,7 @@ from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 READY = "stand-in provider is at|Ready to accept connections|live page is at|plays up to"
-FIGURES_THAT_VARY = re.compile(r"(\d+ min )?[\d.]+ m?s\b")
+REACTION_SECONDS = 2  # so that turns are under way; the run's floor keeps it going for five
 
 
 def blocks_of(page):
@@ -68,6 +69,7 @@ class Reader(ExitStack):
             return printed()
         if "Ctrl-C" in comment:
             wait_until(lambda: " done (" in printed() or process.poll() is not None, 60)
+            time.sleep(REACTION_SECONDS)
             os.killpg(process.pid, signal.SIGINT)
         expected = int(found[1]) if (found := re.search(r"exits (\d)", comment)) else 0
         assert process.wait(100) == expected, f"{line}\n{printed()}"
@@ -91,7 +93,7 @@ def _sections(text):
 
 
 def _gist(text):
-    return " ".join(FIGURES_THAT_VARY.sub("a time", text).split())
+    return " ".join(text.split())
 
 
 def _end(process):

@@ -33,9 +33,10 @@ def test_a_reader_with_no_key_sees_what_the_pages_show(tmp_path, home):
             assert b'"nightly"' in overview.read()
         readme.result()
 
-    base = Archive(home / "runs/base")
-    assert (base.summary.usage.calls, base.summary.tools.calls, base.summary.tools.replayed) == (120, 0, 45)
-    assert Archive(home / "runs/nightly").summary.exit_status == 0
+    base, nightly = (Archive(home / "runs" / run_id).summary for run_id in ("base", "nightly"))
+    assert (nightly.usage.calls, nightly.tools.replayed) == (24, 9)
+    assert base.usage.calls == 5 * nightly.usage.calls  # though it was interrupted
+    assert "This key and a separate one" in reader.printed_by("what-if")
     assert "Tools may be called live" in reader.printed_by("--id recording")
 
     planned = re.search(r"(\d+) calls, calibrated.*Cost +(\S+).*Time +(.+?) expected", reader.printed_by("plan"), re.S)

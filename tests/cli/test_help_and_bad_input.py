@@ -16,6 +16,7 @@ def test_help_lists_the_commands_in_order_and_loads_no_engine():
     shown = subprocess.run(command, capture_output=True, text=True, check=True)
     listed = re.findall(r"^  ([a-z]+)  ", shown.stdout, re.MULTILINE)
     assert listed == [name for name in HELP_ORDER if name in listed] and {"demo", "run", "ledger"} < set(listed)
+    assert "...\n" not in shown.stdout.partition("Commands:")[2]
     assert not re.search(r"\| +(pydantic|redis|rich|aiohttp|asyncio)$", shown.stderr, re.MULTILINE)
 
 

@@ -91,9 +91,11 @@ def test_two_thousand_problems_are_grouped_and_all_counted():
     assert all(part in text for part in ("and 988 more", "and 969 more", "late", "timed out"))
 
 
-def test_a_traceback_keeps_its_lines_and_its_end():
+def test_a_traceback_keeps_its_lines_and_its_end_and_is_shown_once():
     frames = "".join(f'  File "clerk.py", line {number}, in step\n    step()\n' for number in range(50))
-    text = shown(problems=[problem("a", f"turn 1: the agent raised KeyError\nTraceback:\n{frames}KeyError: 'order'\n")])
+    crash = f"turn 1: the agent raised KeyError\nTraceback:\n{frames}KeyError: 'order'\n"
+    text = shown(problems=[problem("a", crash), problem("b", crash) | {"reasons": [crash, "no reference"]}])
+    assert text.count("line 49") == 1 and "    | (as above)\n    no reference" in text
     assert "    turn 1: the agent raised KeyError\n    | (94 earlier lines)\n" in text
     assert """    |   File "clerk.py", line 49, in step\n    |     step()\n    | KeyError: 'order'\n""" in text
 

@@ -29,10 +29,12 @@ def problems_view(problems: Sequence[Problem]) -> Iterator[RenderableType]:
 
 
 def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) -> Iterator[RenderableType]:
+    told = set[str]()
     for reasons, names in groups[:MOST_GROUPS]:
         yield _indented(2, _names(names), colour)
         for reason in reasons[:MOST_REASONS]:
-            yield from _reason(reason)
+            yield from _reason(reason, again=reason in told)
+            told.add(reason)
         if len(reasons) > MOST_REASONS:
             yield _indented(4, f"and {counted(len(reasons) - MOST_REASONS, 'more reason')}", "dim")
     if rest := [name for _, names in groups[MOST_GROUPS:] for name in names]:
@@ -42,11 +44,13 @@ def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) ->
         yield _indented(2, "`tokenfloor status RUN --json` has every name and reason.", "dim")
 
 
-def _reason(reason: str) -> Iterator[RenderableType]:
+def _reason(reason: str, again: bool) -> Iterator[RenderableType]:
     """Further lines are a traceback or a program's stderr, whose end says the most. The bar marks them as quoted."""
     first, *rest = [line for line in reason.splitlines() if line.strip()] or [""]
     yield _indented(4, one_line(first))
-    if len(rest) > MOST_TRACEBACK_LINES:
+    if rest and again:
+        rest = ["(as above)"]
+    elif len(rest) > MOST_TRACEBACK_LINES:
         rest = [f"({counted(len(rest) - MOST_TRACEBACK_LINES, 'earlier line')})", *rest[-MOST_TRACEBACK_LINES:]]
     for line in rest:
         yield _indented(4, f"| {inert(line.expandtabs(4)[:400])}", "dim")

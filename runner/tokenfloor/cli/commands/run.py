@@ -79,9 +79,10 @@ def resume(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish a run that was interrupted, cancelled, capped, stopped or partly errored.
+    """Finish an incomplete run.
 
-    Calls that were answered are not paid for again.
+    It may have been interrupted, cancelled, capped, stopped or partly errored. Calls that were answered are not paid
+    for again.
     """
     from functools import partial
 
