@@ -66,7 +66,7 @@ def test_the_plan_stands_against_what_happened():
         cost_usd=Decimal(2), usage=Calls(calls=10), roles={}, floor_seconds=None, wall_seconds=60
     )
     text = shown(build_report(replace(run, manifest=run.manifest.model_copy(update={"plan": plan})), lambda _: None))
-    assert "cost $2.00 $3.00 +50.0% calls 10 9 -10.0%" in text and "floor unknown unknown" in text
+    assert "cost $2.00 $3.00 -33.3% calls 10 9 +11.1%" in text and "floor unknown unknown" in text
 
 
 @pytest.mark.parametrize(("saved", "words"), [(3, "which saved $3.00."), (-3, "cost $3.00 more than reading saved.")])

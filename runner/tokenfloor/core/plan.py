@@ -82,9 +82,7 @@ class Plan(Record):
     name: str
     basis: Basis
     calibrated_from: str | None = None  # a run's id
-    guessed: tuple[
-        str, ...
-    ] = ()  # the callers whose replies are defaults: no run measured them, and nobody stated them
+    guessed: tuple[str, ...] = ()  # the callers whose replies no run has measured, and nobody has stated
     scenarios: int
     conversations: int
     usage: Calls

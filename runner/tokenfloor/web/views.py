@@ -6,6 +6,7 @@ from tokenfloor.allowance.overview import Gauge
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.pace import head_start, limit_in_words, what_bound
+from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.wording import counted, dollars, duration
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store.manifest import Manifest
@@ -72,6 +73,7 @@ def run(manifest: Manifest, summary: Summary) -> Json:
         "notices": [text for text in (summary.reason, *summary.notices) if text],
         "calls": counted(summary.usage.calls, "call") if summary.usage_known else "",
         "refused": summary.attempts.refused,
+        "guessed": plan is not None and is_a_guess(plan),
         "time": _against(wall if timed else None, planned_wall),
         "floor": _against(floor if timed and summary.allowances else None, planned_floor),
         "spend": {

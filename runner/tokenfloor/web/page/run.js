@@ -14,9 +14,9 @@ function bar(parts) {
   }));
 }
 
-function measure(name, { value, text, plan, plan_text }) {
+function measure(name, { value, text, plan, plan_text }, guessed) {
   return h("div", h("dt", name), h("dd",
-    h("div.inline", h("b", text), h("span.quiet.small", plan_text && `of ${plan_text} planned`)),
+    h("div.inline", h("b", text), h("span.quiet.small", plan_text && `of ${plan_text} ${guessed ? "guessed" : "planned"}`)),
     plan > 0 && value !== null && bar([[value > plan ? "over" : "within", value / plan]])));
 }
 
@@ -36,7 +36,8 @@ export function runCard(run, withSentence) {
     h("div.spread.small",
       h("div.inline", tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`))),
       h("span.quiet", facts.filter(Boolean).join(" · "))),
-    h("dl.measures", measure("Time", run.time), measure("Floor", run.floor), measure("Spend", run.spend)),
+    h("dl.measures", Object.entries({ Time: run.time, Floor: run.floor, Spend: run.spend })
+      .map(([name, figures]) => measure(name, figures, run.guessed))),
     withSentence && run.sentence && h("p.sentence", bindingPill(run.binding), run.sentence),
     run.notices.map((text) => h("p.notice", text)));
 }

@@ -51,7 +51,7 @@ def plan_section(report: Report) -> Section:
     if report.run.manifest.plan is None:
         return Section("plan", "Plan against actual")
     heading = "guessed" if is_a_guess(report.run.manifest.plan) else "planned"
-    grid = Grid(("", heading, "actual", "off by"), list(_plan_rows(report)))
+    grid = Grid(("", heading, "actual", "plan off by"), list(_plan_rows(report)))
     partial = Note("The plan is for the whole run, which is not complete.", warns=True)
     return Section("plan", "Plan against actual", [grid], [] if report.run.summary.complete else [partial])
 
@@ -71,5 +71,5 @@ def _plan_rows(report: Report) -> Iterator[Row]:
 
 
 def _against(label: str, planned: Figure | None, actual: Figure | None, shown: Callable[[Figure], str]) -> Row:
-    off = f"{actual / planned - 1:+.1%}" if planned and actual is not None else "-"
+    off = f"{planned / actual - 1:+.1%}" if actual and planned is not None else "-"
     return Row((label, *("unknown" if figure is None else shown(figure) for figure in (planned, actual)), off))
