@@ -36,6 +36,7 @@ def test_a_reader_with_no_key_sees_what_the_pages_show(tmp_path, home):
     base, nightly = (Archive(home / "runs" / run_id).summary for run_id in ("base", "nightly"))
     assert (nightly.usage.calls, nightly.tools.replayed) == (24, 9)
     assert base.usage.calls == 5 * nightly.usage.calls  # though it was interrupted
+    assert base.tools.replayed == 5 * nightly.tools.replayed
     assert "This key and a separate one" in reader.printed_by("what-if")
     assert "Tools may be called live" in reader.printed_by("--id recording")
 

@@ -143,6 +143,7 @@ def _described(reading: Reading) -> Json:
         "window_ends_in": ends_in,
         "rounding": 1 if float(ends_in or 0).is_integer() else 0.001,  # of window_ends_in
         "refills": reading.refills,
+        "holds": reading.holds,
         "for_key": reading.for_key,
     }
     return {name: value for name, value in fields.items() if value is not None}

@@ -49,6 +49,10 @@ def _openai(named: Mapping[str, str], vendor: str, window_seconds: float) -> lis
                 reset = duration_seconds(named.get(f"x-ratelimit-reset-{scope}{dimension}"))
                 if _is_daily(reading, reset, vendor, window_seconds):
                     reading = replace(reading, period="day")
+                elif reset and reading.limit and reading.remaining is not None:
+                    holds = round(reading.remaining + reset * reading.limit / 60)
+                    if 1 <= holds < reading.limit / 60 * window_seconds / 2:
+                        reading = replace(reading, holds=holds)
                 readings.append(replace(reading, for_key=True) if scope else reading)
     return readings
 

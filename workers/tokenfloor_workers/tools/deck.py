@@ -67,8 +67,11 @@ class Deck:
         if recorded:
             await asyncio.to_thread(cassette.add, self._folder, self._scenario, recorded)
         if marks or f"tape:{number}" in self._hold.found:
-            keep = {f"tape:{number}": json.dumps(marks)}
-            await self._hold.checkpoint(keep, [], {"tool:replayed": sum(mark.replayed for mark in marks)})
+            before = [Mark(*mark) for mark in json.loads(self._hold.found.get(f"tape:{number}", "[]"))]
+            replayed, counted = (sum(mark.replayed for mark in each) for each in (marks, before))
+            # Sums are taken only with a new field, and a turn that was broken off has left its own.
+            keep = {f"tape:{number}": json.dumps(marks)} | ({f"taped:{number}:{replayed}": ""} if before else {})
+            await self._hold.checkpoint(keep, [], {"tool:replayed": replayed - counted})
             self._hold.found.update(keep)
 
     def _why_missing(self, use: Use) -> str:

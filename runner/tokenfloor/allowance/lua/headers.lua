@@ -98,6 +98,7 @@ local function sync(pool, marks, call)
     if meter then
       local unknown = pool.stale or not meter.heard or (reading.limit and reading.limit ~= meter.limit)
       if reading.limit then meter.limit, meter.source = reading.limit, 'provider' end
+      if reading.remaining then meter.holds = reading.holds end
       if not is_sliced(reading, call.route) then align_window(meter, reading, call) end
       if reading.remaining and unknown then
         local level = math.min(capacity(meter), reading.remaining - reading.coarseness) - meter.unsettled

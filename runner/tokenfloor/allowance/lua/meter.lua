@@ -12,8 +12,15 @@ local function capacity(meter)
   return math.max(1, rate(meter) * meter.burst)
 end
 
+-- The latest header may show a smaller bucket than `burst` says. Margins that were larger than that would never be met.
+local function usable(meter) return math.min(capacity(meter), meter.holds or math.huge) end
+
+local function usable_seconds(meter)
+  return meter.holds and math.min(meter.burst, meter.holds / rate(meter)) or meter.burst
+end
+
 -- How long a granted call may take to reach the provider's own meter.
-local function transit(meter) return math.min(2, meter.burst / 5) end
+local function transit(meter) return math.min(2, usable_seconds(meter) / 5) end
 
 -- What the provider may not have charged yet. Output is charged only as it is generated.
 local function unarrived(meter)
@@ -22,7 +29,7 @@ end
 
 -- The provider's bucket may stay full until our calls arrive, and refills only from then on.
 local function ceiling(meter)
-  return capacity(meter) - math.max(0, unarrived(meter) - 0.02 * capacity(meter))
+  return usable(meter) - math.max(0, unarrived(meter) - 0.02 * usable(meter))
 end
 
 local function new_meter(stated)
@@ -60,7 +67,7 @@ end
 -- A bucket pays for it once; a window pays every time, so its margin is thin.
 local function margin(meter, headroom)
   if meter.shape == 'slots' then return 0 end
-  local size = capacity(meter)
+  local size = usable(meter)
   local for_others = (meter.others_until or 0) > now and headroom * size or 0
   if meter.period > 60 then return for_others end
   if meter.shape == 'window' then return for_others + 0.002 * size + 0.05 * meter.unsettled end
@@ -69,7 +76,7 @@ end
 
 -- Seconds until `amount` fits with room left for the tickets ahead, and whether a settled call may shorten that.
 local function wait_for(meter, amount, ahead, headroom)
-  local need = ahead + math.min(amount + margin(meter, headroom), capacity(meter))
+  local need = ahead + math.min(amount + margin(meter, headroom), usable(meter))
   local short = need - meter.level
   if short <= 1e-6 then return 0, false end
   if meter.shape == 'slots' then return math.huge, true end

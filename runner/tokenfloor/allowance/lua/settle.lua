@@ -88,7 +88,8 @@ if args.result ~= 'refused' and args.result ~= 'unsent' then
           redis.call('HINCRBYFLOAT', args.keys.draws, '~' .. field, args.spared)
         end
         redis.call('HSET', args.keys.draws, '?' .. field, cjson.encode({pool = drawn.name, at = now,
-          dimension = meter.dimension, limit = meter.base or meter.limit, period = meter.period, burst = meter.burst,
+          dimension = meter.dimension, limit = meter.base or meter.limit, period = meter.period,
+          burst = usable_seconds(meter),
           source = meter.source, stated = stated and stated.limit, others = (meter.others_until or 0) > now}))
       end
     end
