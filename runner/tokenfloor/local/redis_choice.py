@@ -1,6 +1,5 @@
 """The configured Redis, or else the private one."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.local.private_redis import has_data, private_redis
 from tokenfloor.spec.config import Config, load_config
-from tokenfloor.spec.config_file import find_config
+from tokenfloor.spec.config_file import find_config, redis_override
 from tokenfloor.spec.home import home
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 
@@ -32,8 +31,7 @@ def config_for_looking(config_path: Path | None) -> Config:
     try:
         config_path = config_path or find_config(Path.cwd())
     except InputError:
-        redis_url = os.environ.get("TOKENFLOOR_REDIS_URL", "").strip() or None
-        return Config(keys={}, models={}).model_copy(update={"redis_url": redis_url})
+        return Config(keys={}, models={}).model_copy(update={"redis_url": redis_override()})
     return load_config(config_path)
 
 
