@@ -1,0 +1,182 @@
+"""What format version 1 stored opens whole, and what a later one stored is refused and left alone.
+
+scripts/write_format_fixture.py wrote the fixture. If a change breaks a test here, mend the change, never the fixture.
+"""
+
+import json
+import shutil
+from collections import Counter
+from decimal import Decimal
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+import redis
+from typer.testing import CliRunner
+
+from tests.support.in_process import load, play
+from tests.support.project import PRICE, config_for, suite_of
+from tokenfloor.cli import output
+from tokenfloor.cli.app import build_app
+from tokenfloor.core.errors import InputError
+from tokenfloor.runs.archive import HEAD_FILE, ROW_FILES, Archive, export
+from tokenfloor.runs.planned import plan_to_freeze
+from tokenfloor.runs.summarise import summarise
+from tokenfloor.spec.suite import load_suite
+from tokenfloor.store import counters, keys
+from tokenfloor.store.connection import connected
+from tokenfloor.store.files import NewerFormat
+from tokenfloor.store.run import RunStore
+from tokenfloor.store.totals import pico
+from tokenfloor_workers.tools import cassette
+from tokenfloor_workers.tools.cassette import Result, comparable
+from tokenfloor_workers.tools.tape import Tape, Use
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
+ARCHIVE = FIXTURE / "archive"
+HEAD = json.loads((ARCHIVE / HEAD_FILE).read_bytes())
+REDIS = json.loads((FIXTURE / "redis.json").read_bytes())
+MODELS = {name: {"key": "main", "name": name, "price": dict(PRICE)} for name in ("agent", "small", "grader")}
+
+
+def rows_in(name, folder=ARCHIVE):
+    return [json.loads(line) for line in (folder / name).read_bytes().splitlines()]
+
+
+def lost(stored, read, path=""):
+    """The paths of what is stored and does not come back the same. A field may be added."""
+    if isinstance(stored, dict) and isinstance(read, dict):
+        return [p for name in stored for p in lost(stored[name], read.get(name, ...), f"{path}.{name}")]
+    if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
+        return [p for n, pair in enumerate(zip(stored, read, strict=True)) for p in lost(*pair, f"{path}[{n}]")]
+    return [] if stored == read else [path]
+
+
+def cli(*arguments):
+    with patch.object(output, "_document_begun", False):  # as in a new process
+        return CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def stored_redis(redis_url):
+    with redis.Redis.from_url(redis_url) as client:
+        writers = {
+            "string": client.set,
+            "hash": lambda key, fields: client.hset(key, mapping=fields),
+            "list": lambda key, items: client.rpush(key, *items),
+            "set": lambda key, members: client.sadd(key, *members),
+            "zset": client.zadd,
+        }
+        for key, typed in json.loads(json.dumps(REDIS).replace("/project", str(FIXTURE))).items():
+            ((kind, value),) = typed.items()
+            writers[kind](key, value)
+        yield client
+
+
+def test_a_field_that_is_dropped_or_changed_would_be_noticed():
+    assert lost({"a": [{"b": None, "c": 1}]}, {"a": [{"c": 2, "new": 0}]}) == [".a[0].b", ".a[0].c"]
+
+
+def test_every_field_of_the_archive_comes_back():
+    archive = Archive(ARCHIVE)
+    parts = (archive.scenarios(), archive.outcomes(), archive.transcripts(), archive.ledger())
+    for name, rows in zip(ROW_FILES.values(), parts, strict=True):
+        assert lost(rows_in(name), [row.model_dump(mode="json") for row in rows], name) == []
+    for name in ("manifest", "summary"):
+        assert lost(HEAD[name], getattr(archive, name).model_dump(mode="json"), name) == []
+
+
+def test_report_ledger_and_compare_open_it(tmp_path):
+    shown = cli("report", ARCHIVE, "--json", "--html", tmp_path / "page.html", "--junit", tmp_path / "junit.xml")
+    report = json.loads(shown.stdout)
+    assert shown.exit_code == 1
+    assert [report["conversations"][status] for status in ("passed", "failed", "errored")] == [7, 4, 1]
+    for name in ("arms", "usage", "cost_usd", "roles", "scores", "evaluations", "gate"):
+        assert lost(HEAD["summary"][name], report[name], name) == []
+    for words in ("book price 610 is above 600", "Not today.", "Refunds are closed.", "fluency", "windowed"):
+        assert words in (tmp_path / "page.html").read_text("utf-8")
+
+    ledger = json.loads(cli("ledger", ARCHIVE, "--json").stdout)
+    assert Counter(row["status"] for row in ledger) == {"ok": 92, "refused": 1, "error": 1}
+    assert sum(row["cost_usd"] or 0 for row in ledger) == pytest.approx(report["cost_usd"])
+
+    rates = json.loads(cli("compare", f"{ARCHIVE}@full", f"{ARCHIVE}@windowed", "--json").stdout)["pass_rate"]
+    assert (rates["a"], rates["b"]) == pytest.approx((2 / 3, 2 / 3))
+
+
+def test_it_calibrates_a_plan(home, sandbox):
+    config, _ = load(config_for(sandbox()) | {"models": MODELS})
+    shutil.copytree(ARCHIVE, home / "runs" / "fixture")
+    plan = plan_to_freeze(load_suite(FIXTURE / "suite.yaml", config), config)
+    assert plan.calibrated_from == "fixture"
+    assert plan.usage.input_tokens == pytest.approx(HEAD["summary"]["usage"]["input_tokens"], rel=0.2)
+
+
+def test_the_cassettes_play_back_and_are_written_again_as_they_were(tmp_path):
+    for transcript in Archive(ARCHIVE).transcripts():
+        tracks = cassette.read(FIXTURE / "cassettes", scenario := transcript.conversation.partition("@")[0])
+        tape, turn = Tape(tracks, "1", lambda tool: []), transcript.turns[0]
+        for call in (call for call in turn.tool_calls if scenario != "refund"):
+            kind = "lookup" if call.name == "fare" else "write"
+            use = Use(call.name, comparable(call.arguments), kind, tracks[call.name].signature)
+            use.outcome = tape.find(use, stretch=False)
+            assert use.outcome == Result(result=json.loads(turn.result_of(call).text))
+            tape.begin(use)
+    for scenario in ("cheap", "dear"):
+        cassette.add(tmp_path, scenario, cassette.read(FIXTURE / "cassettes", scenario))
+        stored, again = (cassette.file_of(folder, scenario) for folder in (FIXTURE / "cassettes", tmp_path))
+        assert lost(json.loads(stored.read_bytes())["tools"], json.loads(again.read_bytes())["tools"]) == []
+
+
+async def test_its_redis_gives_the_same_archive_and_counters(stored_redis, redis_url):
+    async with connected(redis_url) as db:
+        manifest = await (run := RunStore(db, "fixture")).manifest()
+        folder = await export(run, manifest, await summarise(run, manifest))
+        usd = sum(count.amount for count in await counters.read(db) if count.name == "usd")
+    for name in ROW_FILES.values():
+        assert lost(rows_in(name), rows_in(name, folder), name) == []
+    assert lost(HEAD["summary"], Archive(folder).summary.model_dump(mode="json")) == []
+    assert usd == pytest.approx(HEAD["summary"]["cost_usd"])
+
+
+async def test_its_run_is_resumed_and_its_months_spend_is_found(stored_redis, redis_url, sandbox):
+    created_at, spent = Archive(ARCHIVE).manifest.created_at, HEAD["summary"]["roles"].values()
+    (credential,) = (key.removeprefix(keys.CREDENTIAL) for key in REDIS if key.startswith(keys.CREDENTIAL))
+    assert stored_redis.get(keys.ACCOUNT + stored_redis.get(keys.CREDENTIAL + credential).decode())
+    month = int(stored_redis.get(keys.month_spend(credential, created_at)))
+    assert month == sum(pico(Decimal(str(role["cost_usd"]))) for role in spent)
+
+    provider = sandbox()
+    summary = (await play(redis_url, config_for(provider) | {"models": MODELS}, run_id="fixture")).summary
+    assert (summary.conversations.done, summary.conversations.errored) == (12, 0)
+    assert summary.usage.calls == HEAD["summary"]["usage"]["calls"] + len(provider.books.calls)
+
+
+async def test_a_newer_archive_is_refused_and_never_replaced(stored_redis, redis_url, home):
+    head = shutil.copytree(ARCHIVE, home / "runs" / "fixture") / HEAD_FILE
+    head.write_text(newer := json.dumps(HEAD | {"format_version": 2}))
+    with pytest.raises(NewerFormat, match=r"format version 2, and this tokenfloor reads up to 1.*upgrade"):
+        Archive(head.parent)
+    async with connected(redis_url) as db:
+        manifest = await (run := RunStore(db, "fixture")).manifest()
+        with pytest.raises(NewerFormat):
+            await export(run, manifest, await summarise(run, manifest))
+        assert (head.read_text(), await db.ttl(run.keys.ledger)) == (newer, -1)
+
+
+async def test_a_newer_redis_is_refused_and_left_as_it_is(stored_redis, redis_url):
+    def contents():
+        return {key: stored_redis.dump(key) for key in stored_redis.scan_iter()}
+
+    async with connected(redis_url) as db:
+        assert stored_redis.set(keys.FORMAT, 2, get=True) == b"1"
+        before = contents()
+        with pytest.raises((InputError, redis.ResponseError), match=r"format version 2.*upgrade tokenfloor"):
+            await RunStore(db, "fixture").open("queue", 0, [0], {})
+    assert contents() == before
+
+
+async def test_a_redis_gets_its_version_with_its_first_run(sandbox, redis_url):
+    await play(redis_url, config_for(sandbox()), suite_of())
+    async with connected(redis_url) as db:
+        assert await db.get(keys.FORMAT) == "1"
