@@ -33,8 +33,8 @@ def what_bound(summary: Summary) -> str:
             )
         case "latency":
             return (
-                "The model's response time set the pace, since each turn waits for the last: "
-                "a faster model or shorter conversations would help, and a higher limit would not."
+                "Response time set the pace, since each turn waits for the last: "
+                "a faster model or agent, or shorter conversations, would help, and a higher limit would not."
             )
         case "workers":
             return "The workers set the pace, having no room for more conversations: a higher --workers would help."

@@ -42,12 +42,14 @@ def graded_by_turn(report: Report) -> list[ArmFindings]:
 def turns_section(report: Report) -> Section:
     grids, notes = [], []
     for arm in graded_by_turn(report):
-        headings = ("turn", "conversations", "score (95%)", "unscored", "broke a check (95%)")
+        judged = any(point.score or point.unscored for point in arm.turns)
+        headings = ("turn", "conversations", *("score (95%)", "unscored") * judged, "broke a check (95%)")
         rows = [
             Row(
                 (
-                    *(str(point.turn), f"{point.conversations:,}", figure_with_interval(point.score)),
-                    *(f"{point.unscored:,}", share_with_interval(point.broken)),
+                    *(str(point.turn), f"{point.conversations:,}"),
+                    *(figure_with_interval(point.score), f"{point.unscored:,}") * judged,
+                    share_with_interval(point.broken),
                 ),
                 strong=any(cliff.turn == point.turn for cliff in arm.cliffs),
             )
