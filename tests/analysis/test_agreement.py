@@ -12,7 +12,7 @@ from tokenfloor.analysis.agreement import agreement, calibrate
 from tokenfloor.analysis.agreement_families import family_of, kinships
 from tokenfloor.analysis.agreement_sample import judged_turns, sample
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.calibrations import last_calibration, remember
+from tokenfloor.runs.judge_calibrations import last_calibration, remember
 from tokenfloor.store.manifest import FrozenModel
 
 

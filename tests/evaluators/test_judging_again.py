@@ -16,8 +16,8 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.local.judge import RegradingStore
 from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.calibrations import remember
 from tokenfloor.runs.imported import import_run
+from tokenfloor.runs.judge_calibrations import remember
 from tokenfloor.runs.regrade import Regrading
 from tokenfloor.runs.regrade_price import price_of
 from tokenfloor.runs.regrade_suite import Changes

@@ -18,7 +18,6 @@ from tests.support.in_process import load, play
 from tests.support.project import PRICE, config_for, suite_of
 from tokenfloor.cli import output
 from tokenfloor.cli.app import build_app
-from tokenfloor.core.errors import InputError
 from tokenfloor.runs.archive import HEAD_FILE, ROW_FILES, Archive, export
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.runs.summarise import summarise
@@ -111,6 +110,10 @@ def test_it_calibrates_a_plan(home, sandbox):
     assert plan.calibrated_from == "fixture"
     assert plan.usage.input_tokens == pytest.approx(HEAD["summary"]["usage"]["input_tokens"], rel=0.2)
 
+    (home / "runs" / "fixture" / HEAD_FILE).write_text(json.dumps(HEAD | {"format_version": 2}))
+    plan = plan_to_freeze(load_suite(FIXTURE / "suite.yaml", config), config)
+    assert plan.calibrated_from is None and "a later tokenfloor archived it" in plan.notices[0]
+
 
 def test_the_cassettes_play_back_and_are_written_again_as_they_were(tmp_path):
     for transcript in Archive(ARCHIVE).transcripts():
@@ -171,8 +174,11 @@ async def test_a_newer_redis_is_refused_and_left_as_it_is(stored_redis, redis_ur
     async with connected(redis_url) as db:
         assert stored_redis.set(keys.FORMAT, 2, get=True) == b"1"
         before = contents()
-        with pytest.raises((InputError, redis.ResponseError), match=r"format version 2.*upgrade tokenfloor"):
+        with pytest.raises(NewerFormat, match=r"format version 2.*upgrade tokenfloor"):
             await RunStore(db, "fixture").open("queue", 0, [0], {})
+    with pytest.raises(NewerFormat, match="Cannot use Redis at unix://"):
+        async with connected(redis_url):
+            pass
     assert contents() == before
 
 

@@ -16,9 +16,9 @@ from tokenfloor.local.redis_choice import redis_for, redis_lost
 from tokenfloor.local.signals import on_signals
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import archive, scheduler, submit
+from tokenfloor.runs.driver import begin, driving, taken_over
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
-from tokenfloor.runs.standing import begin, driving, taken_over
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.headers import check_headers

@@ -9,8 +9,9 @@ from typing import Protocol
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import archive
+from tokenfloor.runs.driver import has_settled
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.standing import has_settled, status_of
+from tokenfloor.runs.standing import status_of
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest

@@ -17,6 +17,7 @@ from tokenfloor.planning.calibration.roles import Played
 from tokenfloor.runs.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
+from tokenfloor.store.files import NewerFormat
 
 MOST_TRIED = 20  # runs of the suite's name, newest first
 SAMPLED_CALLS = 4_000
@@ -33,6 +34,8 @@ def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, 
             archive = Archive(folder)
             if _is_same_suite(archive, suite) and (found := calibration_from(archive, config)):
                 return found, notices
+        except NewerFormat:
+            notices.append(f"Run {folder.name} does not calibrate this plan: a later tokenfloor archived it.")
         except (InputError, *DAMAGE):
             notices.append(passed_over(folder.name))
     return None, notices

@@ -11,7 +11,7 @@ from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.checks import describe
 from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.calibrations import last_calibration
+from tokenfloor.runs.judge_calibrations import last_calibration
 from tokenfloor.runs.regrade_suite import Changes, regrading_suite
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.config import Config

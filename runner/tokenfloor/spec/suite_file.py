@@ -1,7 +1,9 @@
 """Reads a suite file into a suite that needs no other file."""
 
+import gc
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import Field
@@ -35,6 +37,19 @@ def read_suite(path: Path, models: Collection[str] | None) -> Suite:
     return suite_from_text(read_text(path), models, path)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that is read is kept, and walking it over and over would double the time that a large suite takes."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def suite_from_text(text: str, models: Collection[str] | None, path: Path | None = None) -> Suite:
     """A suite with no `path` comes from someone else, and can name nothing on this machine."""
     problems, budget, top = Problems(), Budget(), Place(str(path or "suite"), 1)

@@ -17,6 +17,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.config import Config
+from tokenfloor.store.files import NewerFormat
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
         raise InputError("redis_url is not a redis://, rediss:// or unix:// address") from error
     try:
         try:
-            await db.ping()
+            await Script("tokenfloor.store")(db)  # the prelude alone, which checks the format version
         except exceptions.RedisError as error:
             raise InputError(
                 f"Cannot use Redis at {without_password(url)}: {error}\n"
@@ -110,9 +111,14 @@ class Script:
         # cjson reads null as a true value, so absent arguments are left out.
         payload = to_json({name: value for name, value in arguments.items() if value is not None})
         try:
-            reply = await db.execute_command("EVALSHA", digest, 0, payload)
-        except exceptions.NoScriptError:
-            reply = await db.execute_command("EVAL", source, 0, payload)
+            try:
+                reply = await db.execute_command("EVALSHA", digest, 0, payload)
+            except exceptions.NoScriptError:
+                reply = await db.execute_command("EVAL", source, 0, payload)
+        except exceptions.ResponseError as error:
+            if (why := str(error).removeprefix("FORMAT ")) == str(error):
+                raise
+            raise NewerFormat(f"Cannot use Redis at {without_password(db.url)}. {why}") from None
         return None if reply is None else from_json(reply)
 
 

@@ -15,7 +15,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.follow import over_within
 from tokenfloor.local.lookup import archive_of
-from tokenfloor.runs import standing
+from tokenfloor.runs import driver, standing
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.submit import check_run_id, new_run_id
@@ -106,7 +106,7 @@ async def _respond(operation: Operation, request: web.Request) -> web.Response:
         answer = await asyncio.shield(operation.answer(asked, *request.match_info.values()))
     except _NotFound as error:
         return refusal(404, str(error))
-    except standing.Conflict as error:
+    except driver.Conflict as error:
         return refusal(409, str(error))
     return web.json_response(text=answer.model_dump_json(), status=operation.status)
 
@@ -119,7 +119,7 @@ class _Api:
     async def submit(self, asked: Submission) -> Summary:
         """Hand a suite to the standing workers."""
         if not self._config.models:
-            raise standing.Conflict("This server has no models. Start it with the workers' config to take submissions.")
+            raise driver.Conflict("This server has no models. Start it with the workers' config to take submissions.")
         async with self._reading:
             suite = await asyncio.to_thread(self._suite_of, asked)
             run_id = new_run_id(suite) if asked.id is None else asked.id
@@ -156,7 +156,7 @@ class _Api:
         if summary.complete:
             return summary
         if (manifest := await store.manifest()) is None:
-            raise standing.Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
+            raise driver.Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
         await standing.hand_over_again(store, manifest, asked)
         return await standing.status_of(store, manifest)
 

@@ -88,7 +88,7 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
     from tokenfloor.analysis.agreement_sample import judged_turns
     from tokenfloor.reports.report.sections.judge import calibration_sections
     from tokenfloor.reports.report.terminal import sections_view
-    from tokenfloor.runs.calibrations import remember
+    from tokenfloor.runs.judge_calibrations import remember
     from tokenfloor.spec.ratings import read_ratings
 
     instrument, turns = judged_turns(run, arm)
