@@ -162,16 +162,19 @@ class Stream(asyncio.Protocol):
 async def keep_open(url: str, tokens: list[str], options: argparse.Namespace, samples: Samples) -> int:
     """Returns how many calls it made. Streams begin at random over one call's length, as independent ones do."""
     length, address, chance = options.chunks / options.chunks_a_second, urlsplit(url), random.Random(len(tokens))
-    opens = time.monotonic() + length + 1
 
-    async def one(token: str) -> int:
-        await asyncio.sleep(chance.uniform(0, length))
-        stream = Stream(token, (opens, opens + options.seconds), samples)
+    async def one(token: str, delay: float, window: tuple[float, float]) -> int:
+        await asyncio.sleep(delay)
+        stream = Stream(token, window, samples)
         await asyncio.get_running_loop().create_connection(lambda: stream, str(address.hostname), address.port or 80)
         await stream.closed.wait()
         return stream.calls
 
-    return sum(await asyncio.gather(*map(one, tokens)))
+    # A key's first call goes alone. Streams that had waited for it would all begin, and end, at one instant.
+    first = await one(tokens[0], 0, (0, 0))
+    opens = time.monotonic() + length + 1
+    streams = (one(token, chance.uniform(0, length), (opens, opens + options.seconds)) for token in tokens)
+    return first + sum(await asyncio.gather(*streams))
 
 
 def serve(main: object, *arguments: object) -> None:
