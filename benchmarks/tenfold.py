@@ -23,7 +23,7 @@ LIMITS = {"tokens_per_minute": 10**9, "requests_per_minute": 10**7}
 SAMPLE_SECONDS = 0.02
 SLACK = 1.2  # on the work's growth, for the machine's noise
 # Under these, a figure's distance from start-up is itself noise, and is no base to measure growth from.
-LEAST = {"cpu": 1.0, "peak": 3.0, "stored": 0.0}
+LEAST = {"cpu": 0.5, "peak": 3.0, "stored": 0.0}
 COLUMNS = {
     "Size": ("size", ""),
     "Work": ("work", ","),
