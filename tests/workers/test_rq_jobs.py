@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from threading import Barrier, Event, Thread
 
 import pytest
@@ -35,13 +37,15 @@ def queue(redis_url):
 
 @contextmanager
 def serving(queue, play, capacity=2):
-    worker = rq_worker.ThreadedWorker(queue, "tester", capacity, play)
+    players = ThreadPoolExecutor(capacity)
+    worker = rq_worker.ThreadedWorker(queue, "tester", capacity, partial(players.submit, play))
     worker.register_birth()
     Thread(target=worker.take_jobs, daemon=True).start()
     try:
         yield worker
     finally:
         worker.stopping.set()
+        players.shutdown()
         worker.teardown()
 
 
@@ -92,7 +96,14 @@ def test_a_job_that_names_another_function_or_a_callback_runs_nothing(queue, tmp
     assert (played, sprung, list(tmp_path.iterdir())) == ([("run", 0, 1)], [], [])
 
 
-def test_nor_does_an_abandoned_job_when_rq_clears_it_away(queue):
+def test_a_job_that_breaks_is_failed_and_gives_its_place_to_the_next(queue):
+    broken, whole = (queue.enqueue(JOB_FUNCTION, "run", number, 1) for number in (0, 1))
+    with serving(queue, lambda run, number, epoch: 1 / number, capacity=1):
+        wait_until(lambda: broken.is_failed and whole.is_finished)
+    assert "ZeroDivisionError" in broken.latest_result().exc_string
+
+
+def test_an_abandoned_job_runs_nothing_when_rq_clears_it_away(queue):
     job = queue.enqueue(JOB_FUNCTION, "run", 0, 1, on_failure=Callback(TRAP))
     queue.remove(job)
     job.set_status("started")

@@ -1,5 +1,6 @@
 """How a model is told the time."""
 
+import sys
 from datetime import datetime
 
 
@@ -8,4 +9,4 @@ def with_clock(system: str, clock: datetime | None) -> str:
     if clock is None:
         return system
     sentence = f"It is now {clock:%A}, {clock.isoformat(timespec='seconds')}."
-    return f"{system}\n\n{sentence}" if system else sentence
+    return sys.intern(f"{system}\n\n{sentence}" if system else sentence)  # one copy for all calls in flight

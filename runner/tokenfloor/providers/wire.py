@@ -1,5 +1,7 @@
 """From a prompt to the bytes that a provider takes, and from its bytes to a reply."""
 
+import sys
+
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.usage import Usage
@@ -36,7 +38,8 @@ def build_request(key: Key, model: Model, prompt: Prompt, quirks: frozenset[str]
     body = serialise(prompt.params | fields)
     definitions = b"".join(serialise(part) + b"\n" for part in leading if part)
     size = _size(prompt, body, len(definitions))
-    return Request(api=api, model=model.name, body=body, size=size, prefix=definitions.decode() + prompt.system)
+    prefix = sys.intern(definitions.decode() + prompt.system)  # one copy for all calls in flight
+    return Request(api=api, model=model.name, body=body, size=size, prefix=prefix)
 
 
 def _utf8_length(text: str) -> int:

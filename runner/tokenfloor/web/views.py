@@ -126,9 +126,7 @@ def _what_binds(summary: Summary) -> tuple[str | None, str]:
     if summary.binding == "workers":
         return "workers", "The workers have no room left: more workers would help, and more allowance would not."
     if summary.binding == "latency":
-        return "latency", (
-            "Response time sets the pace: neither more workers nor more allowance would help."
-        )
+        return "latency", ("Response time sets the pace: neither more workers nor more allowance would help.")
     return None, "No call has been answered yet, so it is too early to say what sets the pace."
 
 

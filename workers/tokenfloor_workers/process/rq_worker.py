@@ -1,11 +1,14 @@
-"""All that leans on RQ's insides. Each job parks a thread, while its conversation runs on the event loop."""
+"""All that leans on RQ's insides. One thread starts jobs and one ends them. Between, they are on the event loop."""
 
 import logging
+import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
 
 from redis import ResponseError
@@ -14,7 +17,6 @@ from rq.exceptions import DequeueTimeout
 from rq.executions import Execution
 from rq.job import Job
 from rq.serializers import JSONSerializer
-from rq.timeouts import BaseDeathPenalty
 from rq.utils import now
 from rq.worker import BaseWorker
 
@@ -28,18 +30,8 @@ log = logging.getLogger(__name__)
 # RQ's own heartbeats only keep `rq info` true. Lost conversations come back by their leases, much sooner.
 HEARTBEAT_SECONDS = 60
 DEQUEUE_SECONDS = 1
-# RQ holds one connection while it asks for another, so many jobs that ended together would deadlock on the pool.
-BOOKKEEPERS = 2
 
-Play = Callable[[str, int, int], None]
-
-
-class _NoTimeLimit(BaseDeathPenalty):
-    """RQ's own uses an alarm signal, which only the main thread may."""
-
-    def setup_death_penalty(self) -> None: ...
-
-    def cancel_death_penalty(self) -> None: ...
+Play = Callable[[str, int, int], Future[None]]
 
 
 class PlayJob(Job):
@@ -48,26 +40,25 @@ class PlayJob(Job):
     play: Play
     success_callback = failure_callback = stopped_callback = None
 
-    def _execute(self) -> None:
+    def _execute(self) -> Future[None]:
         if self.func_name != JOB_FUNCTION:
             raise ValueError(f"this worker runs only {JOB_FUNCTION}")
         run_id, number, epoch = self.args
-        self.play(str(run_id), int(number), int(epoch))
+        return self.play(str(run_id), int(number), int(epoch))
 
     def send_webhooks(self, *_: Any, **__: Any) -> None: ...
 
 
 class ThreadedWorker(BaseWorker):
-    death_penalty_class = _NoTimeLimit
-
     def __init__(self, queue: Queue, name: str, capacity: int, play: Play, lanes: Lanes | None = None) -> None:
         queue.job_class = PlayJob  # RQ's upkeep loads abandoned jobs through the queue, and calls their callbacks
         super().__init__([queue], name, connection=queue.connection, job_class=PlayJob, serializer=JSONSerializer)
         self.log.setLevel(logging.WARNING)
         self._play, self._lanes = play, lanes
         self._places = threading.Semaphore(capacity)
-        self._bookkeeping = threading.Semaphore(BOOKKEEPERS)
-        self._threads: dict[threading.Thread, tuple[Job, Execution]] = {}
+        self._playing: dict[str, tuple[Job, Execution]] = {}
+        self._ended: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._bookkeeper = threading.Thread(target=self._keep_books, daemon=True)
         self._beaten_at = time.monotonic()
         self.stopping = threading.Event()
 
@@ -83,6 +74,7 @@ class ThreadedWorker(BaseWorker):
 
     def take_jobs(self) -> None:
         """In place of `work`, which leaves when Redis does, and starts a pub/sub thread that can hang an exit."""
+        self._bookkeeper.start()
         while not self.stopping.is_set():
             try:
                 self._keep_house()
@@ -94,8 +86,9 @@ class ThreadedWorker(BaseWorker):
                 self.stopping.wait(0.5)
 
     def teardown(self) -> None:
-        for thread in list(self._threads):
-            thread.join(5)
+        self._ended.put(None)
+        if self._bookkeeper.is_alive():
+            self._bookkeeper.join(5)
         with suppress(*UNREACHABLE):
             self.register_death()  # type: ignore[no-untyped-call]
 
@@ -106,12 +99,18 @@ class ThreadedWorker(BaseWorker):
         job.ended_at = now()  # without RQ's last heartbeat, which buys time for callbacks
 
     def execute_job(self, job: Job, queue: Queue) -> None:
+        """The first half of RQ's `perform_job`, which would hold a thread, and its stack, for each conversation."""
         assert isinstance(job, PlayJob)
-        job.play, job.redis_server_version = self._play_aside, self.get_redis_server_version()  # type: ignore[no-untyped-call]
+        job.play, job.redis_server_version = self._play, self.get_redis_server_version()  # type: ignore[no-untyped-call]
         execution = self.prepare_execution(job)
-        thread = threading.Thread(target=self._perform, args=(job, queue, execution), daemon=True)
-        self._threads[thread] = (job, execution)
-        thread.start()
+        try:
+            self.prepare_job_execution(job, remove_from_intermediate_queue=True)
+            job.started_at = now()
+            played = job.perform()
+        except Exception as error:
+            (played := Future()).set_exception(error)
+        self._playing[execution.id] = job, execution
+        played.add_done_callback(lambda _: self._ended.put(lambda: self._end(job, queue, execution, played)))
 
     def _take_one(self) -> None:
         if not self._places.acquire(timeout=DEQUEUE_SECONDS):
@@ -131,7 +130,7 @@ class ThreadedWorker(BaseWorker):
     def _dequeue(self) -> tuple[Job, Queue] | None:
         queue: Queue | None = self.queues[0]
         if self._lanes:
-            queue = self._lanes.next(Counter(job.origin for job, _ in list(self._threads.values())))
+            queue = self._lanes.next(Counter(job.origin for job, _ in list(self._playing.values())))
         if queue is None:
             return None
         seconds = None if self._lanes else DEQUEUE_SECONDS  # the lanes do their own waiting
@@ -145,21 +144,25 @@ class ThreadedWorker(BaseWorker):
             queue.push_job_id(job.id, pipeline, at_front=True)
             pipeline.execute()
 
-    def _perform(self, job: Job, queue: Queue, execution: Execution) -> None:
+    def _keep_books(self) -> None:
+        """One at a time: RQ holds one connection while it asks for another, so many would deadlock on the pool."""
+        while end := self._ended.get():
+            try:
+                with suppress(*UNREACHABLE):
+                    end()
+            except Exception:
+                log.exception("Could not end a job")
+
+    def _end(self, job: Job, queue: Queue, execution: Execution, played: Future[None]) -> None:
         try:
-            with self._bookkeeping, suppress(*UNREACHABLE):
-                self.perform_job(job, queue, execution)
+            played.result()
+            self._finalize_success(job, queue, execution, None)
+        except Exception:
+            self._finalize_failure(job, queue, execution, sys.exc_info())
         finally:
             self.executions.pop(execution.id, None)
-            del self._threads[threading.current_thread()]
+            del self._playing[execution.id]
             self._places.release()
-
-    def _play_aside(self, run_id: str, number: int, epoch: int) -> None:
-        self._bookkeeping.release()
-        try:
-            self._play(run_id, number, epoch)
-        finally:
-            self._bookkeeping.acquire()
 
     def _keep_house(self) -> None:
         if time.monotonic() - self._beaten_at < HEARTBEAT_SECONDS:
@@ -169,7 +172,7 @@ class ThreadedWorker(BaseWorker):
             self.heartbeat()
         else:  # it expired in an outage, and a heartbeat would bring back only its time
             self.register_birth()  # type: ignore[no-untyped-call]
-        for job, execution in list(self._threads.values()):
+        for job, execution in list(self._playing.values()):
             self.maintain_heartbeats(job, execution)
         if self.should_run_maintenance_tasks:
             self.run_maintenance_tasks()  # type: ignore[no-untyped-call]

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
@@ -87,8 +88,8 @@ class Worker:
         for task in ended:
             task.result()
 
-    def _play_from_thread(self, run_id: str, number: int, epoch: int) -> None:
-        asyncio.run_coroutine_threadsafe(self._play(run_id, number, epoch), self._loop).result()
+    def _play_from_thread(self, run_id: str, number: int, epoch: int) -> Future[None]:
+        return asyncio.run_coroutine_threadsafe(self._play(run_id, number, epoch), self._loop)
 
     async def _play(self, run_id: str, number: int, epoch: int) -> None:
         task = asyncio.current_task()
