@@ -50,7 +50,7 @@ async def scale(options: argparse.Namespace) -> None:
     runs = [await play(conversations, turns=3, speed=5) for conversations in options.conversations]
     if options.in_flight:
         # In real time, so that conversations wait on the provider and not on the worker's CPU.
-        runs.append(await play(options.in_flight, turns=12, speed=1))
+        runs += [await play(options.in_flight, turns, speed=1) for turns in (3, 12)]
     rows = [run | measure.cpu_per_call(run, minimal) for run in runs]
     print(measure.table(COLUMNS, rows))
     print(f"\nOne worker. `tokenfloor --help` takes {start_up:.2f} s (median of 9). {measure.hardware()}.")
@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--conversations", type=int, nargs="*", default=[160, 1600], metavar="N", help="sizes of the three-turn runs")
-    add("--in-flight", type=int, default=500, metavar="N", help="size of the twelve-turn run; 0 leaves it out")
+    add("--in-flight", type=int, default=500, metavar="N", help="size of the real-time runs; 0 leaves them out")
     add("--json", type=Path, default=ROOT / ".tools" / "scale.json", metavar="FILE", help="default: %(default)s")
     measure.run_until_stopped(scale(parser.parse_args()))
 
