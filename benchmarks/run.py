@@ -189,7 +189,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=ENTRANTS, default=list(ENTRANTS), metavar="NAME", help=", ".join(ENTRANTS))
-    add("--at-once", type=int, default=len(ENTRANTS), metavar="N", help="how many entrants may run together")
+    add("--at-once", type=int, default=5, metavar="N", help="how many entrants may run together")
     add("--speed", type=float, default=1, help="for trials: the provider speeds up, the peers' back-offs do not")
     add("--scenarios", type=int, default=40)
     add("--tokens-per-minute", type=int, default=2_000_000, help="lower it with --scenarios, so that it still binds")
