@@ -61,8 +61,9 @@ async def test_a_502_a_timeout_and_a_hang_up_each_give_their_place_back(redis_ur
             await say(client)  # answered at its third attempt
         async with rig.turn(), await create(client, "chat", stream=True) as stream:
             await anext(stream)
-        assert rig.books.in_flight == 0
         assert await places_taken(rig.store) == 0
+        await asyncio.sleep(0.001)  # the clock moves only once the provider has read that its socket closed
+        assert rig.books.in_flight == 0
         async with rig.turn():
             started = time.monotonic()
             await asyncio.gather(*(say(client, messages=[{"role": "user", "content": str(n)}]) for n in range(4)))
