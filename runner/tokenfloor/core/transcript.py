@@ -6,20 +6,27 @@ from typing import Literal
 
 from tokenfloor.core.record import Json, Record
 
+# Why a model's reply ended. "length" is the output cap or the context window; "refusal" includes a content filter.
+Finish = Literal["stop", "tool_calls", "length", "refusal"]
+
 
 class ToolCall(Record):
     id: str
     name: str
     arguments: Json | None  # None when the model wrote something that is not a JSON object
     raw_arguments: str | None = None  # what it wrote, in that case
+    hosted: bool = False  # the provider ran it (a web search, an MCP server), so its result came in the same reply
 
 
 class Message(Record):
     role: Literal["user", "assistant", "tool"]
-    text: str = ""
+    text: str = ""  # speech: what the other party is shown
+    reasoning: str = ""  # never shown to a check, a judge or another role
+    attachments: tuple[str, ...] = ()  # the kind of each picture, file or sound, never its bytes
+    finish: Finish | None = None  # on a model's reply, where it is known
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None  # on a tool's result
-    is_error: bool = False  # on a tool's result: the call did not succeed
+    is_error: bool | None = None  # on a tool's result: whether it is flagged as a failure; None where it has no flag
     native: Json | None = None  # what the provider wants back untouched, such as signed thinking blocks
 
 
