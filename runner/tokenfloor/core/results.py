@@ -14,14 +14,19 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class Breach(Record):
+    """One way in which a conversation broke a check."""
+
     turn: int | None  # None when it is about the conversation as a whole
     message: str  # reads alone: "turn 9: book_flight price 610 is above 600"
 
 
 class CheckResult(Record):
+    """What one check found. It held if it has no breach and is not undecided."""
+
     check: str  # the check in words
     exercised: bool = True  # False when the tool that it constrains was never called
     breaches: tuple[Breach, ...] = ()
+    undecided: str | None = None  # why it could not be decided; the conversation has errored, unless it has failed
 
 
 class TurnScore(Record):

@@ -17,8 +17,11 @@ def by_checks_and_verdict(ending: Ending, checks: Sequence[CheckResult], verdict
         problems.append(verdict.reason if verdict.recorded else f"the judge: {verdict.reason}")
     if problems:
         return "failed", problems
+    errors = list(dict.fromkeys(check.undecided for check in checks if check.undecided))
     if verdict and verdict.passed is None:
-        return "errored", [f"no verdict: {verdict.reason}"]
+        errors.append(f"no verdict: {verdict.reason}")
+    if errors:
+        return "errored", errors
     return "passed" if checks or verdict else "ungraded", []
 
 
