@@ -45,8 +45,13 @@ _BOOKKEEPING = (
     "tool_removal",
 )
 # The Responses API's own tools. The first report their result in the call's item, the others in an item of its own.
-_SELF_CONTAINED_CALLS = ("mcp_call", "web_search_call", "file_search_call", "code_interpreter_call")
-_SELF_CONTAINED_CALLS += ("image_generation_call",)
+_SELF_CONTAINED_CALLS = (
+    "mcp_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+)
 _HOSTED_CALLS = ("tool_search_call", "clock_call", "video_metadata_call", "video_read_call", "program")
 _CLIENT_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
 _OUTPUTS = (
