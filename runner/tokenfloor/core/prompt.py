@@ -19,7 +19,7 @@ class ToolDefinition:
 class Prompt:
     system: str  # with the tools and the schema, the same for every conversation, so that it can be cached
     messages: tuple[Message, ...]
-    max_tokens: int
+    max_tokens: int | None  # None leaves it to metering/default_caps.py
     tools: tuple[ToolDefinition, ...] = ()
     schema: Json | None = None  # the reply must be JSON of this shape
     temperature: float | None = None
