@@ -6,7 +6,8 @@ from hashlib import sha256
 
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
-from tokenfloor.providers.charging import Rules, rules_for
+from tokenfloor.providers.charging import Rules
+from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Config, Key, Limits, Model
 
 DAY_SECONDS = 86_400
@@ -60,7 +61,7 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
         "headroom": key.headroom,
         "windows": rules.fixed_windows,
         "request_slice": rules.request_slice or False,
-        "main_dimension": "input_tokens" if key.provider == "anthropic" else "tokens",
+        "main_dimension": rules.main_dimension,
         # Where a reservation may be far above the charge: output is a guess, and a cache read may be free.
         "loose": {"output_tokens": True} | dict.fromkeys(("tokens", "input_tokens"), rules.cache_reads_are_free),
     }

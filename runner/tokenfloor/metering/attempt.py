@@ -24,7 +24,9 @@ from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.request import Request
 from tokenfloor.providers.terms import Terms
-from tokenfloor.providers.wire import UnreadableReply, url_of
+from tokenfloor.providers.vendors import rules_for
+from tokenfloor.providers.endpoints import url_of
+from tokenfloor.providers.wire import UnreadableReply
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
 LAST_RANK = 1e9
@@ -47,6 +49,7 @@ class Attempt(Generic[Result]):
         self._providers = caller.providers
         self._credentials = self._providers.credentials[route.key_name]
         self._quirks = self._providers.quirks[route]
+        self._rules = rules_for(route.key, route.model.name, request.api)
         self._lane = (route.model_name, purpose.role)
         self._estimator = self._providers.estimators[self._lane]
         self._previous = caller.previous.get(self._lane)
@@ -109,8 +112,8 @@ class Attempt(Generic[Result]):
             attempt=self._row.attempt,
             hold=self._caller.hold,
             route=route,
-            amounts=route.rules.charge(request.size, self._likely),
-            least=route.rules.charge(request.size, self._estimator.least(request.size, self._previous)),
+            amounts=self._rules.charge(request.size, self._likely),
+            least=self._rules.charge(request.size, self._estimator.least(request.size, self._previous)),
             row=self._row.compact_json(),
             rank=LAST_RANK if self._retries.holds_up_others else self._purpose.rank(),
             prefix=fingerprint(request.model, request.prefix) if cacheable else None,
@@ -127,7 +130,7 @@ class Attempt(Generic[Result]):
             self._amend(estimated=True, detail=why)
         elif receipt.terms.unpriced:
             self._amend(estimated=True, detail=f"the cost takes no account of {' or '.join(receipt.terms.unpriced)}")
-        rules = self._route.rules
+        rules = self._rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
         settlement = Settlement("answered", rules.charge(size, usage), spared_tokens=spared)
         await self._settle(lease, exchange, settlement, receipt.journal or None)

@@ -10,7 +10,7 @@ from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.estimates import CACHE_WARM_SECONDS
 from tokenfloor.providers.charging import least_cached_tokens
 from tokenfloor.providers.documents import as_objects, parse, serialise
-from tokenfloor.providers.endpoints import vendor_of
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.request import Request
 
 CHANGES_TO_TELL = 8
@@ -104,7 +104,7 @@ class PrefixWatch:
 
 def _should_cache(route: Route) -> bool:
     priced = route.model.price is not None and route.model.price.cache_read is not None
-    return priced or vendor_of(route.key) in ("openai", "azure", "anthropic")
+    return priced or vendor_of(route.key).caches_prompts
 
 
 def _shared(one: str, other: str) -> int:

@@ -1,12 +1,11 @@
 """Where a key's requests go, and how they show the secret."""
 
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 from tokenfloor.providers.request import Api
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Key
 
-# Later versions refuse `temperature` on every model.
-ANTHROPIC_VERSION = "2023-06-01"
 AZURE_INFERENCE_VERSION = "2024-05-01-preview"
 AZURE_DATED_VERSION = "2024-10-21"
 
@@ -16,31 +15,17 @@ _PATHS: dict[Api, str] = {
     "responses": "responses",
     "embeddings": "embeddings",
 }
-_HOSTS = {
-    "api.openai.com": "openai",
-    "api.groq.com": "groq",
-    "generativelanguage.googleapis.com": "gemini",
-    # Azure's v1 API takes OpenAI's requests as they are, and still meters them its own way.
-    **dict.fromkeys(("openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com"), "azure"),
-}
-
-
-def vendor_of(key: Key) -> str:
-    """Whose rules apply: anthropic, azure, openai, groq, gemini, or compatible for any other server."""
-    if key.provider != "openai":
-        return key.provider
-    host = urlsplit(key.base_url).hostname or ""
-    return _HOSTS.get(host) or _HOSTS.get(host.partition(".")[2], "compatible")  # after a region or a resource
 
 
 def url_of(key: Key, api: Api, model_name: str) -> str:
-    base, path = key.base_url.rstrip("/"), _PATHS[api]
-    if key.provider == "anthropic":
-        return f"{base.removesuffix('/v1')}/v1/{path}"
-    version = key.api_version
-    if key.provider == "azure":
-        base, version = _azure_base(base, version, api, model_name)
-    return f"{base}/{path}?{urlencode({'api-version': version})}" if version else f"{base}/{path}"
+    base, version = key.base_url.rstrip("/"), None
+    match vendor_of(key).url_form:
+        case "adds_v1":
+            base = f"{base.removesuffix('/v1')}/v1"
+        case "deployments":
+            base, version = _azure_base(base, key.api_version, api, model_name)
+    url = f"{base}/{_PATHS[api]}"
+    return f"{url}?{urlencode({'api-version': version})}" if version else url
 
 
 def _azure_base(base: str, version: str | None, api: Api, deployment: str) -> tuple[str, str | None]:
@@ -60,11 +45,10 @@ def _azure_base(base: str, version: str | None, api: Api, deployment: str) -> tu
 
 def auth_headers(key: Key, secret: str | None) -> dict[str, str]:
     """The headers of every request. A token from `token_command` is a bearer token on each provider."""
-    headers = {"content-type": "application/json"}
-    if key.provider == "anthropic":
-        headers["anthropic-version"] = ANTHROPIC_VERSION
+    vendor = vendor_of(key)
+    headers = {"content-type": "application/json", **dict(vendor.fixed_headers)}
     if not secret:
         return headers
-    if key.token_command or key.provider == "openai":
+    if key.token_command or vendor.secret_header is None:
         return headers | {"authorization": f"Bearer {secret}"}
-    return headers | {"x-api-key" if key.provider == "anthropic" else "api-key": secret}
+    return headers | {vendor.secret_header: secret}

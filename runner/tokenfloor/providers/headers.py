@@ -1,14 +1,16 @@
 """What a reply's headers say of the limits."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tokenfloor.core.limits import Dimension, LimitReport, Reading
-from tokenfloor.providers.endpoints import vendor_of
+from tokenfloor.providers.vendors import HeaderDialect, Vendor, vendor_of
 from tokenfloor.providers.quantities import count, duration_seconds, number
 from tokenfloor.spec.config import Key
 
 _DAY_SECONDS = 86400
+_PER_PERIOD = re.compile(r"x-ratelimit-(?:limit|remaining)-(tokens|req|requests)-(minute|day)")
 _ANTHROPIC_ROUNDING = 500
 _OPENAI_DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens")
 _ANTHROPIC_DIMENSIONS: tuple[Dimension, ...] = ("requests", "input_tokens", "output_tokens", "tokens")
@@ -18,15 +20,27 @@ def read_limits(key: Key, headers: Mapping[str, str], window_seconds: float) -> 
     """`window_seconds` is the length of the provider's window, or the seconds of refill that its bucket holds."""
     named = {name.lower(): value for name, value in headers.items()}
     vendor = vendor_of(key)
-    if vendor == "anthropic":
-        readings = _anthropic(named)
-    elif vendor == "azure":
-        readings = _azure(named, window_seconds)
-    else:
-        readings = _openai(named, vendor, window_seconds)
+    match vendor.header_dialect or _dialect_in(named):
+        case "prefixed":
+            readings = _prefixed(named)
+        case "per_meter_with_windows":
+            readings = _with_windows(named, window_seconds)
+        case "per_period":
+            readings = _per_period(named)
+        case "per_meter":
+            readings = _per_meter(named, vendor, window_seconds)
     organisation = named.get("anthropic-organization-id") or named.get("openai-organization") or ""
     plausible = 0 < len(organisation) <= 200 and organisation.isprintable()
     return LimitReport(organisation if plausible else None, tuple(readings))
+
+
+def _dialect_in(named: Mapping[str, str]) -> HeaderDialect:
+    """A proxy hides who is behind it, but may pass on their headers."""
+    if any(name.startswith("anthropic-ratelimit-") for name in named):
+        return "prefixed"
+    if any(name.startswith("x-ratelimit-renewalperiod-") for name in named):
+        return "per_meter_with_windows"
+    return "per_period" if any(_PER_PERIOD.fullmatch(name) for name in named) else "per_meter"
 
 
 def _reading(dimension: Dimension, limit: str | None, remaining: str | None, coarseness: int = 1) -> Reading | None:
@@ -41,7 +55,8 @@ def _openai_reading(named: Mapping[str, str], dimension: Dimension, scope: str =
     return _reading(dimension, named.get(f"x-ratelimit-limit-{meter}"), named.get(f"x-ratelimit-remaining-{meter}"))
 
 
-def _openai(named: Mapping[str, str], vendor: str, window_seconds: float) -> list[Reading]:
+def _per_meter(named: Mapping[str, str], vendor: Vendor, window_seconds: float) -> list[Reading]:
+    """OpenAI's headers, which most compatible servers copy."""
     readings = []
     for dimension in _OPENAI_DIMENSIONS:
         for scope in ("", "project-"):
@@ -57,19 +72,30 @@ def _openai(named: Mapping[str, str], vendor: str, window_seconds: float) -> lis
     return readings
 
 
-def _is_daily(reading: Reading, reset: float | None, vendor: str, window_seconds: float) -> bool:
-    if vendor == "groq":
+def _is_daily(reading: Reading, reset: float | None, vendor: Vendor, window_seconds: float) -> bool:
+    if vendor.request_headers_are_daily:
         return reading.dimension == "requests"
     if not reset or reading.limit is None or reading.remaining is None or reading.remaining >= reading.limit:
         return False
-    # A minute's window can mimic a day's bucket while little is used. Only OpenAI is known to keep buckets.
-    if vendor != "openai" and reset <= 2 * max(60, window_seconds):
+    # A minute's window can mimic a day's bucket while little is used.
+    if not vendor.keeps_buckets and reset <= 2 * max(60, window_seconds):
         return False
     seconds_to_refill_all = reset * reading.limit / (reading.limit - reading.remaining)
     return 0.4 <= seconds_to_refill_all / _DAY_SECONDS <= 1.1
 
 
-def _anthropic(named: Mapping[str, str]) -> list[Reading]:
+def _per_period(named: Mapping[str, str]) -> list[Reading]:
+    """Mistral's and Cerebras's headers, which end with their period."""
+    readings = []
+    for what, period in sorted({found.groups() for name in named if (found := _PER_PERIOD.fullmatch(name))}):
+        limit, remaining = (named.get(f"x-ratelimit-{figure}-{what}-{period}") for figure in ("limit", "remaining"))
+        if reading := _reading("tokens" if what == "tokens" else "requests", limit, remaining):
+            readings.append(replace(reading, period="day") if period == "day" else reading)
+    return readings
+
+
+def _prefixed(named: Mapping[str, str]) -> list[Reading]:
+    """Anthropic's headers."""
     readings: dict[Dimension, Reading] = {}
     for dimension in _ANTHROPIC_DIMENSIONS:
         stem = f"anthropic-ratelimit-{dimension.replace('_', '-')}"
@@ -85,7 +111,8 @@ def _anthropic(named: Mapping[str, str]) -> list[Reading]:
     return list(readings.values())
 
 
-def _azure(named: Mapping[str, str], window_seconds: float) -> list[Reading]:
+def _with_windows(named: Mapping[str, str], window_seconds: float) -> list[Reading]:
+    """Azure's headers: OpenAI's names, for what may be a bucket or a fixed window."""
     readings = []
     for dimension in _OPENAI_DIMENSIONS:
         reading = _openai_reading(named, dimension)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from tokenfloor.core.money import Price, Tier
-from tokenfloor.providers.charging import bills_cache_writes
+from tokenfloor.providers.vendors import bills_cache_writes
 from tokenfloor.spec.config import Key, Model
 
 CACHE_WRITE_PREMIUM = Decimal("1.25")

@@ -11,7 +11,7 @@ from typing import Literal, cast
 from tokenfloor.core.limits import Dimension, Reading
 from tokenfloor.providers.complaints import Complaint, read_complaint
 from tokenfloor.providers.documents import as_objects, as_text
-from tokenfloor.providers.endpoints import vendor_of
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.quantities import DURATION, count, duration_seconds, number
 from tokenfloor.spec.config import Key
 
@@ -109,7 +109,7 @@ def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait
     # For a call larger than the whole limit, this header is all that Anthropic changes.
     if should_retry == "false" and not (status == 429 and wait):
         return "fail"
-    if status == 429 and vendor_of(key) == "azure" and complaint.says("high demand", "temporarily unable"):
+    if status == 429 and complaint.says(*vendor_of(key).capacity_phrases):
         return "retry"
     if status == 429 or complaint.labelled("slow_down"):
         return "wait"

@@ -1,0 +1,166 @@
+"""What each vendor does, as one record each. No other module tells vendors apart by name."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+from urllib.parse import urlsplit
+
+from tokenfloor.providers.charging import Rules
+from tokenfloor.providers.request import Api
+from tokenfloor.spec.config import Key
+
+UrlForm = Literal["as_given", "adds_v1", "deployments"]
+HeaderDialect = Literal["per_meter", "per_meter_with_windows", "prefixed", "per_period"]
+
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+_COUNTS_CACHE_READS = re.compile(r"claude-3[-.]5-haiku|claude-haiku-3[-.]5")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vendor:
+    """The defaults are those of a server that we know nothing about."""
+
+    name: str
+
+    # Which keys are this vendor's.
+    provider: str = "openai"  # the key's `provider`
+    hosts: tuple[str, ...] = ()  # with their subdomains; none means any host
+    when: Callable[[Key], bool] = lambda key: True
+
+    # Requests.
+    apis: tuple[Api, ...] = ("chat", "responses", "embeddings")
+    default_api: Api = "chat"
+    url_form: UrlForm = "as_given"
+    secret_header: str | None = None  # None for a bearer token
+    fixed_headers: tuple[tuple[str, str], ...] = ()
+    # On Chat Completions. Ollama ignores the newer name silently, while a server that needs it says so.
+    cap_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    longest_tool_name: int | None = None
+
+    # Limits. The default rule is cautious: it counts the output cap, and cached input too.
+    rules: Rules = Rules("larger_of_input_and_cap", estimates_from_text=True)
+    responses_rules: Rules | None = None  # where the Responses API is charged differently
+    header_dialect: HeaderDialect | None = None  # None where the reply must show it
+    request_headers_are_daily: bool = False
+    keeps_buckets: bool = False  # so a reset header is the time to refill, and never the end of a window
+    capacity_phrases: tuple[str, ...] = ()  # in a 429 that is about the vendor's load, not our allowance
+
+    # Prompt caching.
+    caches_prompts: bool = False  # on all its current models, so that no hit at all is worth a notice
+    cache_writes_billed: Callable[[str], bool] = lambda model_name: False
+
+
+def _from_gpt_5_6(model_name: str) -> bool:
+    version = _GPT_VERSION.match(model_name)
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+
+
+COMPATIBLE = Vendor(name="an OpenAI-compatible server")
+OPENAI = Vendor(
+    name="OpenAI",
+    hosts=("api.openai.com",),
+    default_api="responses",
+    cap_field="max_completion_tokens",
+    longest_tool_name=64,
+    # Recorded calls took their input and 163 to 496 tokens on admission, and any further output at the end.
+    responses_rules=Rules("input_plus_output", least_output=500),
+    header_dialect="per_meter",
+    keeps_buckets=True,
+    caches_prompts=True,
+    cache_writes_billed=_from_gpt_5_6,
+)
+AZURE = Vendor(
+    name="Azure",
+    provider="azure",
+    hosts=("openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com"),
+    default_api="responses",
+    url_form="deployments",
+    secret_header="api-key",
+    cap_field="max_completion_tokens",
+    longest_tool_name=64,
+    rules=Rules(
+        "input_plus_cap", estimates_from_text=True, fixed_windows=True, request_slice=1 / 60, allowance_is_endpoint=True
+    ),
+    header_dialect="per_meter_with_windows",
+    capacity_phrases=("high demand", "temporarily unable"),
+    caches_prompts=True,
+    cache_writes_billed=_from_gpt_5_6,
+)
+ANTHROPIC = Vendor(
+    name="Anthropic",
+    provider="anthropic",
+    apis=("messages",),
+    default_api="messages",
+    url_form="adds_v1",
+    secret_header="x-api-key",
+    fixed_headers=(("anthropic-version", "2023-06-01"),),  # later versions refuse `temperature` on every model
+    longest_tool_name=128,
+    rules=Rules("input_plus_output", cache_reads_are_free=True, main_dimension="input_tokens"),
+    caches_prompts=True,
+    cache_writes_billed=lambda model_name: True,
+)
+GROQ = Vendor(
+    name="Groq",
+    hosts=("api.groq.com",),
+    rules=Rules("input_plus_cap", cache_reads_are_free=True),
+    header_dialect="per_meter",
+    request_headers_are_daily=True,
+)
+GEMINI = Vendor(name="Gemini", hosts=("generativelanguage.googleapis.com",), rules=Rules("input"))
+OPENROUTER = Vendor(name="OpenRouter", hosts=("openrouter.ai",))
+MISTRAL = Vendor(name="Mistral", hosts=("api.mistral.ai",), rules=Rules("input_plus_output"))
+DEEPSEEK = Vendor(name="DeepSeek", hosts=("api.deepseek.com",), caches_prompts=True)
+XAI = Vendor(name="xAI", hosts=("api.x.ai",))
+
+
+def _is_model_inference(key: Key) -> bool:
+    return key.base_url.endswith("/models")
+
+
+def _is_dated(key: Key) -> bool:
+    return not key.base_url.endswith("/v1") and bool(key.api_version or "/openai/deployments/" in key.base_url)
+
+
+# The first that fits a key is its vendor. Each `provider` ends with one that fits any host.
+VENDORS = (
+    OPENAI,
+    # Azure's v1 API takes OpenAI's requests as they are, and still meters them its own way.
+    replace(AZURE, provider="openai", url_form="as_given", secret_header=None),
+    GROQ,
+    GEMINI,
+    OPENROUTER,
+    MISTRAL,
+    DEEPSEEK,
+    XAI,
+    COMPATIBLE,
+    ANTHROPIC,
+    replace(AZURE, hosts=(), when=_is_model_inference, default_api="chat", cap_field="max_tokens"),
+    replace(AZURE, when=_is_dated, default_api="chat"),  # most dated versions have no Responses API
+    AZURE,
+    replace(AZURE, hosts=(), default_api="chat"),  # behind a proxy, which may not pass Responses on
+)
+
+
+def vendor_of(key: Key) -> Vendor:
+    host = f".{urlsplit(key.base_url).hostname}"
+    return next(
+        vendor
+        for vendor in VENDORS
+        if vendor.provider == key.provider
+        and (not vendor.hosts or any(host.endswith(f".{known}") for known in vendor.hosts))
+        and vendor.when(key)
+    )
+
+
+def rules_for(key: Key, model_name: str = "", api: Api | None = None) -> Rules:
+    """How calls to this model are charged against the limits. With no `api`, those on the vendor's default one."""
+    vendor = vendor_of(key)
+    special = vendor.responses_rules if (api or vendor.default_api) == "responses" else None
+    rules = special or vendor.rules
+    return replace(rules, cache_reads_are_free=False) if _COUNTS_CACHE_READS.search(model_name) else rules
+
+
+def bills_cache_writes(key: Key, model_name: str) -> bool:
+    """Whether storing a prompt in the cache costs more than sending it."""
+    return vendor_of(key).cache_writes_billed(model_name)
