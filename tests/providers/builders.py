@@ -35,8 +35,8 @@ def prompt(*messages, **fields):
     return Prompt(**{"system": "You book flights.", "messages": messages or (user("Hi"),), "max_tokens": 64} | fields)
 
 
-def sent(key, prompt, model=None, quirks=()):
-    return json.loads(build_request(key, model or ANY_MODEL, prompt, frozenset(quirks)).body)
+def sent(key, prompt, model=None, workarounds=()):
+    return json.loads(build_request(key, model or ANY_MODEL, prompt, frozenset(workarounds)).body)
 
 
 def encoded(document):

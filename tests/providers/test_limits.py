@@ -3,9 +3,9 @@ import pytest
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.charging import rules_for
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.request import Size
+from tokenfloor.providers.vendors import rules_for
 
 
 def meter(name, limit, remaining, reset="0s"):
@@ -36,13 +36,19 @@ def anthropic(**meters):
 )
 def test_each_provider_charges_in_its_own_way(key, text_bytes, cap, tokens):
     usage = Usage(input_tokens=6000, cache_read_tokens=5500, cache_write_tokens=100, output_tokens=50)
-    rules = rules_for(key)
+    rules = rules_for(key, api="chat")
     assert rules.charge(Size(text_bytes, text_bytes, cap, 0), usage) == {
         "requests": 1,
         "tokens": tokens,
         "input_tokens": 500 if key in (ANTHROPIC, GROQ) else 6000,
         "output_tokens": 50,
     }
+
+
+@pytest.mark.parametrize(("key", "output", "tokens"), [(OPENAI, 50, 1500), (OPENAI, 2400, 3400), (LOCAL, 50, 9000)])
+def test_openai_charges_a_responses_call_its_input_and_output_whatever_the_cap(key, output, tokens):
+    usage = Usage(input_tokens=1000, output_tokens=output)
+    assert rules_for(key, api="responses").charge(Size(4000, 4000, 9000, 0), usage)["tokens"] == tokens
 
 
 def test_haiku_3_5_counts_cache_reads():

@@ -8,9 +8,10 @@ from pydantic import TypeAdapter
 
 from tests.providers.builders import ANTHROPIC, AZURE, BOOK, LOCAL, OPENAI, error, key, model, prompt, sent, user
 from tokenfloor.core.transcript import Message, ToolCall
-from tokenfloor.providers.endpoints import auth_headers, url_of, vendor_of
-from tokenfloor.providers.quirks import quirk_for
+from tokenfloor.providers.endpoints import auth_headers, url_of
+from tokenfloor.providers.vendors import COMPATIBLE, vendor_of
 from tokenfloor.providers.wire import build_request
+from tokenfloor.providers.workarounds import workaround_for
 from tokenfloor.spec.config import Key
 
 SCHEMA = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
@@ -128,9 +129,9 @@ def test_output_is_capped_by_the_name_that_the_server_reads(on, name):
         (ANTHROPIC, "'claude-3-haiku' does not support output format.", "output_config"),
     ],
 )
-def test_a_quirk_removes_what_was_refused_and_keeps_the_cap(on, message, gone):
+def test_a_workaround_removes_what_was_refused_and_keeps_the_cap(on, message, gone):
     assert gone in sent(on, prompt(schema=SCHEMA))
-    cured = sent(on, prompt(schema=SCHEMA), quirks=[quirk_for(400, error(message))])
+    cured = sent(on, prompt(schema=SCHEMA), workarounds=[workaround_for(400, error(message))])
     assert gone not in cured
     assert 64 in cured.values()
 
@@ -138,8 +139,8 @@ def test_a_quirk_removes_what_was_refused_and_keeps_the_cap(on, message, gone):
 @pytest.mark.parametrize(
     "message", ["'max_tokens' or 'max_completion_tokens' is too large: 9000", "Unsupported value: 'temperature'", ""]
 )
-def test_other_refusals_have_no_quirk(message):
-    assert quirk_for(400, error(message)) is None
+def test_other_refusals_have_no_workaround(message):
+    assert workaround_for(400, error(message)) is None
 
 
 @pytest.mark.parametrize("on", [OPENAI, ANTHROPIC])
@@ -189,7 +190,7 @@ def test_each_provider_gets_the_secret_in_its_own_header():
 
 @pytest.mark.parametrize(
     ("host", "vendor"),
-    [("jp.api.openai.com", "openai"), ("mine.openai.azure.com", "azure"), ("api.openai.com.example", "compatible")],
+    [("jp.api.openai.com", "OpenAI"), ("mine.openai.azure.com", "Azure"), ("api.openai.com.example", COMPATIBLE.name)],
 )
 def test_a_host_says_whose_rules_apply(host, vendor):
-    assert vendor_of(Key(provider="openai", base_url=f"https://{host}/v1", env="KEY")) == vendor
+    assert vendor_of(Key(provider="openai", base_url=f"https://{host}/v1", env="KEY")).name == vendor

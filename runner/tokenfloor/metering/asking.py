@@ -16,8 +16,8 @@ class Asking(Errand[Reply]):
         super().__init__()
         self._prompt = prompt
 
-    def request(self, route: Route, quirks: frozenset[str]) -> Request:
-        return build_request(route.key, route.model, self._prompt, quirks)
+    def request(self, route: Route, workarounds: frozenset[str]) -> Request:
+        return build_request(route.key, route.model, self._prompt, workarounds)
 
     def recall(self, request: Request, journalled: str) -> Reply:
         return Reply.model_validate_json(journalled)

@@ -20,12 +20,12 @@ from tokenfloor.metering.retries import Retries
 from tokenfloor.metering.spend import stake, worst_usage
 from tokenfloor.metering.transport import Exchange, NoAnswer
 from tokenfloor.metering.watch import Abandoned
+from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.request import Request
 from tokenfloor.providers.terms import Terms
 from tokenfloor.providers.vendors import rules_for
-from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.wire import UnreadableReply
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
@@ -48,7 +48,7 @@ class Attempt(Generic[Result]):
         self._field, self._retries = field, retries
         self._providers = caller.providers
         self._credentials = self._providers.credentials[route.key_name]
-        self._quirks = self._providers.quirks[route]
+        self._workarounds = caller.workarounds.history(route)[-1]  # those that the request was written with
         self._rules = rules_for(route.key, route.model.name, request.api)
         self._lane = (route.model_name, purpose.role)
         self._estimator = self._providers.estimators[self._lane]
@@ -167,8 +167,8 @@ class Attempt(Generic[Result]):
         if refusal.action == "retry":
             backoff = self._retries.after_fault(standing, reason, timed_out=False, reached=True)
             return max(backoff, refusal.retry_after_seconds or 0)
-        if (quirk := self._errand.cure(exchange)) and quirk not in self._quirks:
-            self._providers.quirks[self._route] |= {quirk}
+        if (workaround := self._errand.cure(exchange)) and workaround not in self._workarounds:
+            await self._caller.workarounds.adopt(self._route, workaround, reason)
             return 0
         if exchange.status == 401 and self._credentials.renew(headers) and self._retries.may_renew_token():
             return 0

@@ -32,12 +32,15 @@ class Caller(Payer):
         retries, fields = Retries(), dict[bytes, str]()
         while True:
             route = await self.placement.route(model)
-            request = errand.request(route, self.providers.quirks[route])
-            if request.body not in fields:
-                fields[request.body] = self.hold.journal_field(purpose.step, request.body)
-            field = fields[request.body]
-            if journalled := self.hold.found.get(field):
-                return errand.recall(request, journalled)
+            history = await self.workaround_history(route)
+            # A reply in the journal may answer the request as it was written before a workaround.
+            for workarounds in history if self.hold.has_replies else history[-1:]:
+                request = errand.request(route, workarounds)
+                if request.body not in fields:
+                    fields[request.body] = self.hold.journal_field(purpose.step, request.body)
+                field = fields[request.body]
+                if journalled := self.hold.found.get(field):
+                    return errand.recall(request, journalled)
             try:
                 outcome = await Attempt(self, errand, route, request, purpose, field, retries).make()
             except KeyUnusable as error:

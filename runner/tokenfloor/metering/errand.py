@@ -12,10 +12,10 @@ from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.transport import Exchange, Tap
 from tokenfloor.metering.watch import Watch
-from tokenfloor.providers.quirks import quirk_for
 from tokenfloor.providers.refusals import Refusal
 from tokenfloor.providers.request import Request
 from tokenfloor.providers.terms import Terms
+from tokenfloor.providers.workarounds import workaround_for
 
 Result = TypeVar("Result")
 
@@ -44,7 +44,7 @@ class Errand(ABC, Generic[Result]):
         self.watch = Watch()
 
     @abstractmethod
-    def request(self, route: Route, quirks: frozenset[str]) -> Request: ...
+    def request(self, route: Route, workarounds: frozenset[str]) -> Request: ...
 
     @abstractmethod
     def recall(self, request: Request, journalled: str) -> Result: ...
@@ -66,8 +66,8 @@ class Errand(ABC, Generic[Result]):
         return False
 
     def cure(self, exchange: Exchange) -> str | None:
-        """The quirk that would get the request accepted."""
-        return quirk_for(exchange.status, exchange.body)
+        """The workaround that would get the request accepted."""
+        return workaround_for(exchange.status, exchange.body)
 
     def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
         return KeyUnusable(reason) if refusal.action == "stop" else CallFailed(reason)

@@ -16,13 +16,14 @@ from tokenfloor.metering.transport import Exchange, NoAnswer, Tap
 from tokenfloor.providers.complaints import read_complaint
 from tokenfloor.providers.documents import as_object, parse, serialise
 from tokenfloor.providers.events import error_document
-from tokenfloor.providers.quirks import NO_STREAM_USAGE
 from tokenfloor.providers.raw_reply import holds_reply, is_silent_refusal, tool_calls_in, written_bytes
 from tokenfloor.providers.raw_request import raw_request, wants_stream_usage
 from tokenfloor.providers.refusals import Refusal
 from tokenfloor.providers.request import Api, Request
 from tokenfloor.providers.terms import read_terms
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.wire import UnreadableReply, read_usage
+from tokenfloor.providers.workarounds import NO_STREAM_USAGE
 
 _API_NAMES = {"chat": "Chat Completions", "messages": "Messages", "responses": "Responses", "embeddings": "embeddings"}
 
@@ -73,14 +74,14 @@ class Forwarding(Errand[Forwarded]):
     def said_all(self) -> bool:
         return bool(self._relay and self._relay.assembly.said_all)
 
-    def request(self, route: Route, quirks: frozenset[str]) -> Request:
-        if (self._api == "messages") != (route.key.provider == "anthropic"):
+    def request(self, route: Route, workarounds: frozenset[str]) -> Request:
+        if self._api not in vendor_of(route.key).apis:
             raise Rejected.by_us(
                 self._api,
                 f"model {route.model_name!r} is on key {route.key_name!r}, whose provider ({route.key.provider}) does "
                 f"not speak the {_API_NAMES[self._api]} API; use that provider's SDK, or another model",
             )
-        return raw_request(self._api, self._body, self._document, route.model.name, NO_STREAM_USAGE not in quirks)
+        return raw_request(self._api, self._body, self._document, route.model.name, NO_STREAM_USAGE not in workarounds)
 
     def headers(self, ours: Mapping[str, str]) -> Mapping[str, str]:
         betas = {name: f"{ours[name]},{v}" for name, v in self._headers.items() if name in ours and "beta" in name}

@@ -20,6 +20,14 @@ class Payer:
         self.providers, self.hold, self.manifest, self.conversation = providers, hold, manifest, conversation
         self.placement = Placement(hold, providers.routes)
         self.previous: dict[tuple[str, Role], Previous] = {}
+        self.workarounds = providers.workarounds(manifest.token, hold.run)
+        self._knows_workarounds = False
+
+    async def workaround_history(self, route: Route) -> list[frozenset[str]]:
+        if not self._knows_workarounds:  # another worker may have adopted some, or this run before it was resumed
+            await self.workarounds.refresh()
+            self._knows_workarounds = True
+        return self.workarounds.history(route)
 
     def price(self, route: Route) -> Price | None:
         return self.manifest.models[route.model_name].prices.get(route.key_name)

@@ -10,8 +10,8 @@ from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.estimates import CACHE_WARM_SECONDS
 from tokenfloor.providers.charging import least_cached_tokens
 from tokenfloor.providers.documents import as_objects, parse, serialise
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.request import Request
+from tokenfloor.providers.vendors import vendor_of
 
 CHANGES_TO_TELL = 8
 MISSES_TO_TELL = 8

@@ -3,16 +3,19 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
 
 from tokenfloor.allowance.bucket import Bucket
-from tokenfloor.allowance.route import Route, route_of
+from tokenfloor.allowance.route import route_of
 from tokenfloor.core.usage import Role
+from tokenfloor.metering.adopted import AdoptedWorkarounds
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.estimates import Estimator
 from tokenfloor.metering.prefixes import PrefixWatch
 from tokenfloor.metering.transport import Transport
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
+from tokenfloor.store.run import RunStore
 
 MOST_PREFIX_WATCHES = 32
 
@@ -25,8 +28,12 @@ class Providers:
         }
         self.credentials = {name: Credentials(name, key) for name, key in config.keys.items()}
         self.estimators: defaultdict[tuple[str, Role], Estimator] = defaultdict(Estimator)
-        self.quirks: defaultdict[Route, frozenset[str]] = defaultdict(frozenset)
+        self._workarounds = WeakValueDictionary[str, AdoptedWorkarounds]()
         self._prefix_watches: OrderedDict[tuple[str, str, Role], PrefixWatch] = OrderedDict()
+
+    def workarounds(self, run_token: str, run: RunStore) -> AdoptedWorkarounds:
+        """Kept for as long as one of that run's conversations is being played here."""
+        return self._workarounds.setdefault(run_token, AdoptedWorkarounds(run))
 
     def prefix_watch(self, run_token: str, model: str, role: Role) -> PrefixWatch:
         watches, lane = self._prefix_watches, (run_token, model, role)

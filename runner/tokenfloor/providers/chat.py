@@ -5,43 +5,39 @@ from itertools import groupby
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers import quirks as quirk
-from tokenfloor.providers.charging import bills_cache_writes
+from tokenfloor.providers import workarounds as workaround
 from tokenfloor.providers.documents import as_object, as_objects, as_text, serialise
-from tokenfloor.providers.endpoints import vendor_of
 from tokenfloor.providers.tool_calls import arguments_to_send, read_tool_calls
 from tokenfloor.providers.usage import read_usage
+from tokenfloor.providers.vendors import bills_cache_writes, vendor_of
 from tokenfloor.spec.config import Key, Model
 
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _REASONING_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")  # DeepSeek, OpenRouter, Gemini
 
 
-def body_of(key: Key, model: Model, prompt: Prompt, quirks: frozenset[str]) -> tuple[Json, list[object]]:
+def body_of(key: Key, model: Model, prompt: Prompt, workarounds: frozenset[str]) -> tuple[Json, list[object]]:
     """The request's body, and the parts of it that come before the system prompt in the cache."""
-    body: Json = {"model": model.name, _cap_name(key, quirks): prompt.max_tokens}
+    body: Json = {"model": model.name, _cap_name(key, workarounds): prompt.max_tokens}
     if prompt.tools:
         body["tools"] = [
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
             for t in prompt.tools
         ]
-    if prompt.schema and quirk.NO_SCHEMA not in quirks:
+    if prompt.schema and workaround.NO_SCHEMA not in workarounds:
         schema = {"name": "answer", "strict": True, "schema": prompt.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    explicit = bills_cache_writes(key, model.name) and quirk.NO_CACHE_MARKS not in quirks
+    explicit = bills_cache_writes(key, model.name) and workaround.NO_CACHE_MARKS not in workarounds
     if explicit:  # the automatic breakpoint would pay to store endings that nothing reads
         body["prompt_cache_options"] = {"mode": "explicit"}
     body["messages"] = _messages(prompt, marked=explicit and model.cache)
     return body, [body.get("tools"), body.get("response_format")]
 
 
-def _cap_name(key: Key, quirks: frozenset[str]) -> str:
-    if quirk.NEW_CAP_NAME in quirks:
+def _cap_name(key: Key, workarounds: frozenset[str]) -> str:
+    if workaround.NEW_CAP_NAME in workarounds:
         return "max_completion_tokens"
-    # Ollama ignores the new name without a word, while a server that needs it says so: the old one is the safe guess.
-    vendor = vendor_of(key)
-    takes_new = vendor == "openai" or (vendor == "azure" and not key.base_url.rstrip("/").endswith("/models"))
-    return "max_completion_tokens" if takes_new and quirk.OLD_CAP_NAME not in quirks else "max_tokens"
+    return "max_tokens" if workaround.OLD_CAP_NAME in workarounds else vendor_of(key).cap_field
 
 
 def _messages(prompt: Prompt, marked: bool) -> list[Json]:

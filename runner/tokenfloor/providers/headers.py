@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tokenfloor.core.limits import Dimension, LimitReport, Reading
-from tokenfloor.providers.vendors import HeaderDialect, Vendor, vendor_of
 from tokenfloor.providers.quantities import count, duration_seconds, number
+from tokenfloor.providers.vendors import HeaderDialect, Vendor, vendor_of
 from tokenfloor.spec.config import Key
 
 _DAY_SECONDS = 86400

@@ -3,7 +3,7 @@
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers import quirks as quirk
+from tokenfloor.providers import workarounds as workaround
 from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.tool_calls import arguments_to_send, read_tool_calls
 from tokenfloor.providers.usage import read_usage
@@ -13,15 +13,15 @@ _THINKING = ("thinking", "redacted_thinking")
 _SILENCE = "(no words)"  # the API refuses a blank text block
 
 
-def body_of(model: Model, prompt: Prompt, quirks: frozenset[str]) -> tuple[Json, list[object]]:
+def body_of(model: Model, prompt: Prompt, workarounds: frozenset[str]) -> tuple[Json, list[object]]:
     """The request's body, and the parts of it that come before the system prompt in the cache."""
-    marked = model.cache and quirk.NO_CACHE_MARKS not in quirks
+    marked = model.cache and workaround.NO_CACHE_MARKS not in workarounds
     body: Json = {"model": model.name, "max_tokens": prompt.max_tokens}
     if prompt.tools:
         body["tools"] = [
             {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools
         ]
-    if prompt.schema and quirk.NO_SCHEMA not in quirks:
+    if prompt.schema and workaround.NO_SCHEMA not in workarounds:
         schema = {"type": "json_schema", "schema": prompt.schema}
         body["output_config"] = as_object(prompt.params.get("output_config")) | {"format": schema}
     if prompt.system.strip():

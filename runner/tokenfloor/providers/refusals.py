@@ -11,8 +11,8 @@ from typing import Literal, cast
 from tokenfloor.core.limits import Dimension, Reading
 from tokenfloor.providers.complaints import Complaint, read_complaint
 from tokenfloor.providers.documents import as_objects, as_text
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.quantities import DURATION, count, duration_seconds, number
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Key
 
 Action = Literal["wait", "retry", "fail", "stop"]

@@ -13,6 +13,7 @@ from tokenfloor.spec.config import Key
 UrlForm = Literal["as_given", "adds_v1", "deployments"]
 HeaderDialect = Literal["per_meter", "per_meter_with_windows", "prefixed", "per_period"]
 
+_CAP_OR_INPUT = Rules("larger_of_input_and_cap", estimates_from_text=True)
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 _COUNTS_CACHE_READS = re.compile(r"claude-3[-.]5-haiku|claude-haiku-3[-.]5")
 
@@ -39,7 +40,7 @@ class Vendor:
     longest_tool_name: int | None = None
 
     # Limits. The default rule is cautious: it counts the output cap, and cached input too.
-    rules: Rules = Rules("larger_of_input_and_cap", estimates_from_text=True)
+    rules: Rules = _CAP_OR_INPUT
     responses_rules: Rules | None = None  # where the Responses API is charged differently
     header_dialect: HeaderDialect | None = None  # None where the reply must show it
     request_headers_are_daily: bool = False

@@ -11,6 +11,7 @@ from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.request import Api, Request, Size, wide_characters
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import read_usage
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Key, Model
 
 __all__ = ["UnreadableReply", "build_request", "is_billed", "read_reply", "read_usage", "url_of"]
@@ -28,10 +29,12 @@ class UnreadableReply(TokenfloorError):
         self.usage = usage
 
 
-def build_request(key: Key, model: Model, prompt: Prompt, quirks: frozenset[str] = frozenset()) -> Request:
-    api: Api = "messages" if key.provider == "anthropic" else "chat"
+def build_request(key: Key, model: Model, prompt: Prompt, workarounds: frozenset[str] = frozenset()) -> Request:
+    api: Api = "chat" if "chat" in vendor_of(key).apis else "messages"
     fields, leading = (
-        messages.body_of(model, prompt, quirks) if api == "messages" else chat.body_of(key, model, prompt, quirks)
+        messages.body_of(model, prompt, workarounds)
+        if api == "messages"
+        else chat.body_of(key, model, prompt, workarounds)
     )
     if prompt.temperature is not None:
         fields["temperature"] = prompt.temperature

@@ -62,6 +62,11 @@ class Hold:
         """How many jobs before this one took the conversation and died with no progress."""
         return int(self.found.get("stalls", 1)) - 1
 
+    @property
+    def has_replies(self) -> bool:
+        """Whether an earlier holder left any in the journal."""
+        return any(field.startswith(_JOURNAL) for field in self.found)
+
     def journal_field(self, step: str, request: bytes) -> str:
         """The name of this occurrence of this request. A step is what one checkpoint covers, such as "agent:3"."""
         name = f"{_JOURNAL}{step}:{sha256(request).hexdigest()[:32]}"

@@ -123,6 +123,11 @@ class RunKeys:
         return f"{self.run}:notices"
 
     @property
+    def workarounds(self) -> str:
+        """List: the key, model and name of each workaround that the run has adopted, oldest first."""
+        return f"{self.run}:workarounds"
+
+    @property
     def driver(self) -> str:
         """String: the `run` or `resume` that owns the run now. Expires in seconds unless renewed."""
         return f"{self.run}:driver"
@@ -136,7 +141,7 @@ class RunKeys:
         return {part: getattr(self, part) for part in _PARTS} | {"conversation": self.conversation("")}
 
     def all(self, conversations: int) -> list[str]:
-        parts = (*_PARTS, "manifest", "notices")
+        parts = (*_PARTS, "manifest", "notices", "workarounds")
         return [*(getattr(self, part) for part in parts), *map(self.conversation, range(conversations))]
 
 

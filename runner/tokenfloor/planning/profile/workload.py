@@ -10,7 +10,7 @@ from tokenfloor.core.usage import Role
 from tokenfloor.planning.changes import compacted
 from tokenfloor.planning.profile.defaults import assumptions, serial_calls, settled
 from tokenfloor.planning.workload import VERDICT, ZERO, CallGroup, Pool, ToolUse, Workload
-from tokenfloor.providers.charging import rules_for
+from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Key, StatedPrice
 from tokenfloor.spec.profile import Caller, Profile, ProfileContext, Step
 from tokenfloor.spec.profile_file import Loaded

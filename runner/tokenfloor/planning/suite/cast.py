@@ -16,7 +16,7 @@ from tokenfloor.planning.suite.answers import Answers
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.suite.voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
 from tokenfloor.planning.workload import ESCALATED, SUMMARY_TOKENS
-from tokenfloor.providers.charging import rules_for
+from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.speakers import OWN_KINDS
 from tokenfloor.spec.suite import Agent, Suite

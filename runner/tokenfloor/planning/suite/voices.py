@@ -9,8 +9,9 @@ from tokenfloor.planning.sizes.prompts import Caller, Prompts
 from tokenfloor.planning.sizes.text import KINDS, USUAL, Amount, Rates
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
-from tokenfloor.providers.charging import Rules, bills_cache_writes, least_cached_tokens, rules_for
+from tokenfloor.providers.charging import Rules, least_cached_tokens
 from tokenfloor.providers.prices import price_of
+from tokenfloor.providers.vendors import bills_cache_writes, rules_for
 from tokenfloor.spec.config import Config, Model
 from tokenfloor.spec.suite import Agent
 

@@ -1,4 +1,4 @@
-"""Refusals that a changed request cures. None of the changes alters what the model is asked."""
+"""Changes to a request that get it accepted after a 400. None of them alters what the model is asked."""
 
 import re
 
@@ -10,14 +10,23 @@ NO_SCHEMA = "no_schema"
 NO_CACHE_MARKS = "no_cache_marks"
 NO_STREAM_USAGE = "no_stream_usage"
 
+# For the run's notices, after "calls to model M".
+DESCRIPTIONS = {
+    NEW_CAP_NAME: "send their output cap as max_completion_tokens",
+    OLD_CAP_NAME: "send their output cap as max_tokens",
+    NO_SCHEMA: "ask for JSON in the prompt alone, with no schema",
+    NO_CACHE_MARKS: "carry no marks for the prompt cache",
+    NO_STREAM_USAGE: "do not ask for a stream's usage",
+}
+
 _UNWANTED = re.compile(
     r"unsupported|not support|n't support|only supported|enabled only|unrecogni[sz]ed|unknown|unexpected|unavailable"
     r"|not (?:permitted|allowed|available|implemented)|extra_forbidden|must be one of|input should be"
 )
 
 
-def quirk_for(status: int, body: bytes) -> str | None:
-    """The quirk to pass to `build_request` from now on, if there is one that answers this refusal."""
+def workaround_for(status: int, body: bytes) -> str | None:
+    """The workaround to pass to `build_request` from now on, if there is one that answers this refusal."""
     if status not in (400, 422):
         return None
     complaint = read_complaint(body)
