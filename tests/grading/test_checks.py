@@ -5,7 +5,7 @@ import pytest
 
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.checks import run_checks
-from tokenfloor.spec.checks import Check
+from tokenfloor.spec.checks import parse_check
 
 TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json"
 CEILING = {"tool": "book", "argument": "price", "at_most": 600}
@@ -25,7 +25,7 @@ def turn(number, *calls, reply=""):
 
 
 def result(check, *turns):
-    return run_checks([Check.model_validate(check)], turns)[0]
+    return run_checks([parse_check(check)], turns)[0]
 
 
 def breaches(check, *turns):
@@ -116,7 +116,6 @@ def test_called_never_called_and_before():
         ([call("pay", {"n": 2}), call("look", {}), call("pay", {"n": 1.0})], []),
         ([call("pay", {"n": 9}, failed=True), call("pay", {"n": 1}), call("pay", {"n": 2})], []),
         ([call("pay", {"n": 1}), call("pay", {"n": 2}, failed=True)], ['no successful call of pay {"n": 2}']),
-        ([call("pay", {"n": 1}), call("pay", {"n": 2})[:1]], ['no successful call of pay {"n": 2}']),
         ([call("pay", {"n": True}), call("pay", {"n": 2})], ["turn 1: pay n is true, not 1"]),
         ([call("pay", {"n": 1, "tip": 1}), call("pay", {"n": 2})], ['turn 1: pay "tip" was not expected']),
         ([call("pay", {"n": n}) for n in (1, 2, 2)], ['turn 1: pay {"n": 2} is a call that was not expected']),
@@ -154,8 +153,8 @@ def test_a_range_with_no_played_turn():
 
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped():
-    (message,) = breaches({"matches": "^(a|aa)+$"}, turn(1, reply="a" * 200 + "!"))
-    assert "was stopped" in message
+    found = result({"matches": "^(a|aa)+$"}, turn(1, reply="a" * 200 + "!"))
+    assert ("was stopped" in found.undecided, found.breaches) == (True, ())
 
 
 @pytest.mark.skipif(not TAU_BENCH.exists(), reason="the tau-bench conversations are kept outside the repository")

@@ -45,6 +45,8 @@ def rows_in(name, folder=ARCHIVE):
 def lost(stored, read, path=""):
     """The paths of what is stored and does not come back the same. A field may be added."""
     if isinstance(stored, dict) and isinstance(read, dict):
+        if "from_turn" in stored and ".checks[" in path:  # format 1 gave each check the empty fields of other kinds
+            stored = {name: value for name, value in stored.items() if name in read or value not in (None, [])}
         return [p for name in stored for p in lost(stored[name], read.get(name, ...), f"{path}.{name}")]
     if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
         return [p for n, pair in enumerate(zip(stored, read, strict=True)) for p in lost(*pair, f"{path}[{n}]")]

@@ -64,9 +64,9 @@ def test_the_cases_above_cover_every_field_of_a_suite_that_reaches_outside_it():
     assert {name: fields for name, fields in found.items() if fields} == {
         "Agent": ["command", "headers", "python", "setup", "teardown", "url"],
         "Cassettes": ["folder"],
-        "Check": ["python"],
         "Definition": ["key", "python"],  # its key is only its name
         "FromEnv": ["env"],
+        "PythonCheck": ["python"],
         "Suite": ["folder"],  # a worker puts its own in its place
         "Tool": ["headers", "python", "url"],
     }

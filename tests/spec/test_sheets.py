@@ -1,6 +1,6 @@
 import pytest
 
-from tokenfloor.spec.checks import Check
+from tokenfloor.spec.checks import ContainsCheck, parse_check
 
 SUITE = "scenarios: {file: c.csv}"
 
@@ -17,7 +17,7 @@ SUITE = "scenarios: {file: c.csv}"
 def test_sheets_as_they_are_saved(load, sheet):
     (scenario,) = load(SUITE, {"c.csv": sheet}).scenarios
     assert (scenario.id, scenario.script) == ("007", {1: "Hi, you", 2: "600"})
-    assert (scenario.checks, scenario.data) == ([Check(contains="ok")], {"City": "Tromsø"})
+    assert (scenario.checks, scenario.data) == ([ContainsCheck(contains="ok")], {"City": "Tromsø"})
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_sheets_as_they_are_saved(load, sheet):
 )
 def test_checks_typed_in_a_cell(load, cell, fields):
     (scenario,) = load(SUITE, {"c.csv": f"id\topening\tturn_2\tchecks\na\tHi\tBye\t{cell}"}).scenarios
-    assert scenario.checks == [Check.model_validate(fields)]
+    assert scenario.checks == [parse_check(fields)]
 
 
 @pytest.mark.parametrize(

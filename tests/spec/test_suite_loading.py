@@ -30,7 +30,7 @@ scenarios:
   - {id: own, checks: [calls book], tags: [x, all], max_turns: 9, data: {b: 3}, script: {2: More}}
   - {id: plain}
 """).scenarios
-    assert [(c.lacks, c.called) for c in own.checks] == [("sorry", None), (None, "book")]
+    assert [check.describe() for check in own.checks] == ['lacks "sorry"', "calls book"]
     assert (own.tags, own.turns, own.last_turn) == (["all", "x"], None, 9)
     assert (own.data, own.script) == ({"a": 1, "b": 3}, {1: "Hi", 2: "More"})
     assert (plain.last_turn, len(plain.checks), plain.script) == (4, 1, {1: "Hi"})

@@ -1,181 +1,262 @@
-"""Runs the checks that need no model against a transcript."""
+"""Runs the checks that need no model against a transcript. Each kind in spec/checks.py has one function here."""
 
+import math
 import time
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import singledispatch
 from typing import Any
 
 import regex
 
+from tokenfloor.core.record import Json
 from tokenfloor.core.results import Breach, CheckResult
 from tokenfloor.core.transcript import ToolCall, Turn
-from tokenfloor.grading.arguments import MISSING, differences, number, same, shown, values_at
-from tokenfloor.grading.steps import Step, steps_in
-from tokenfloor.spec.checks import Check, ExpectedCall
+from tokenfloor.grading.text import contains_text, fold, fold_pattern
+from tokenfloor.grading.tool_calls import Step, steps_in
+from tokenfloor.spec.checks import (
+    ArgumentCheck,
+    BaseCheck,
+    BeforeCheck,
+    CalledCheck,
+    Check,
+    ContainsCheck,
+    ExactlyCheck,
+    ExpectedCall,
+    LacksCheck,
+    MatchesCheck,
+    NeverCalledCheck,
+    PythonCheck,
+    ToolErrors,
+    path_steps,
+    quoted,
+)
 
 PATTERN_SECONDS = 0.25  # for one check on one conversation: it runs on a worker's event loop
 
-
-def run_checks(checks: Sequence[Check], turns: Sequence[Turn]) -> list[CheckResult]:
-    """All but the `python` checks, which only a worker can run."""
-    calls = steps_in(turns)
-    return [_run(check, turns, calls) for check in checks if not check.python]
+_MISSING: Any = object()
 
 
-def describe(check: Check) -> str:
-    return _subject(check) + _range(check)
+@dataclass(frozen=True)
+class _Scope:
+    """The part of a conversation that one check covers."""
+
+    check: BaseCheck
+    turns: list[Turn]
+    all_steps: list[Step]  # those outside the check's turns too
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for step in self.all_steps if self.check.covers(step.turn)]
+
+    def calls_of(self, tool: str) -> list[Step]:
+        return [step for step in self.steps if step.call.name == tool]
+
+    def result(self, breaches: Iterable[Breach] = (), exercised: bool = True) -> CheckResult:
+        found = tuple(breaches)
+        exercised = bool(found or (exercised and self.turns))
+        return CheckResult(check=self.check.describe(), exercised=exercised, breaches=found)
+
+    def undecided(self, why: str) -> CheckResult:
+        return CheckResult(check=self.check.describe(), undecided=why)
+
+    def absence(self, words: str) -> Breach:
+        """A breach for something that never happened."""
+        unplayed = "" if self.turns else f": the conversation ended before turn {self.check.from_turn}"
+        return Breach(turn=None, message=words + self.check.describe_range() + unplayed)
 
 
-def _breach(made: Step, words: str) -> Breach:
-    name = made.call.name if made.call.name.isprintable() else shown(made.call.name)
-    return Breach(turn=made.turn, message=f"turn {made.turn}: {name} {words}")
+def run_checks(
+    checks: Sequence[Check], turns: Sequence[Turn], tool_errors: ToolErrors | None = None
+) -> list[CheckResult]:
+    """Run all but the `python` checks, which only a worker can run."""
+    steps = steps_in(turns, tool_errors) if any(check.reads_tool_calls for check in checks) else []
+    return [
+        _run(check, _Scope(check, [turn for turn in turns if check.covers(turn.number)], steps))
+        for check in checks
+        if not isinstance(check, PythonCheck)
+    ]
 
 
-def _run(check: Check, all_turns: Sequence[Turn], all_calls: list[Step]) -> CheckResult:
-    def in_range(turn: int) -> bool:
-        return check.from_turn <= turn <= (check.to_turn or turn)
-
-    turns = [turn for turn in all_turns if in_range(turn.number)]
-    calls = [made for made in all_calls if in_range(made.turn)]
-    about = check.before or check.tool or check.called or check.never_called
-    own = [made for made in calls if made.call.name == about]
-    exercised = bool(own if check.tool else turns)
-    if check.argument is not None:
-        breaches = [
-            _breach(made, fault) for made in own for fault in _argument_faults(check, check.argument, made.call)
-        ]
-    elif check.before is not None:
-        first = next((n for n, made in enumerate(all_calls) if made.call.name == check.tool), len(all_calls))
-        early = [made for made in all_calls[:first] if made.call.name == check.before and in_range(made.turn)]
-        breaches = [_breach(made, f"was called before any call of {check.tool}") for made in early]
-    elif check.called is not None:
-        breaches = [] if own else [_absence(f"{check.called} was not called", check, turns)]
-    elif check.never_called is not None:
-        breaches = [_breach(made, "was called") for made in own]
-    elif check.exactly is not None:
-        breaches = _exactly(check, calls, turns)
-    elif check.lacks is not None:
-        said = [turn.number for turn in turns if _folded(check.lacks) in _folded(turn.reply)]
-        breaches = [Breach(turn=n, message=f"turn {n}: the reply contains {shown(check.lacks)}") for n in said]
-    elif check.contains is not None:
-        found = any(_folded(check.contains) in _folded(turn.reply) for turn in turns)
-        breaches = [] if found else [_absence(f"no reply contains {shown(check.contains)}", check, turns)]
-    else:
-        breaches = _matches(check, turns)
-    return CheckResult(check=describe(check), exercised=exercised or bool(breaches), breaches=tuple(breaches))
+@singledispatch
+def _run(check: BaseCheck, scope: _Scope) -> CheckResult:
+    raise NotImplementedError(f"no function is registered for {type(check).__name__}")
 
 
-def _absence(words: str, check: Check, turns: Sequence[Turn]) -> Breach:
-    unplayed = "" if turns else f": the conversation ended before turn {check.from_turn}"
-    return Breach(turn=None, message=words + _range(check) + unplayed)
+@_run.register
+def _argument(check: ArgumentCheck, scope: _Scope) -> CheckResult:
+    steps = scope.calls_of(check.tool)
+    breaches = [_breach(step, fault) for step in steps for fault in _argument_faults(check, step.call)]
+    return scope.result(breaches, exercised=bool(steps))
 
 
-def _argument_faults(check: Check, path: str, call: ToolCall) -> Iterator[str]:
+@_run.register
+def _before(check: BeforeCheck, scope: _Scope) -> CheckResult:
+    first = next((n for n, step in enumerate(scope.all_steps) if step.call.name == check.tool), None)
+    early = [step for step in scope.all_steps[:first] if step.call.name == check.before and check.covers(step.turn)]
+    breaches = [_breach(step, f"was called before any call of {check.tool}") for step in early]
+    return scope.result(breaches, exercised=bool(scope.calls_of(check.before)))
+
+
+@_run.register
+def _called(check: CalledCheck, scope: _Scope) -> CheckResult:
+    return scope.result([] if scope.calls_of(check.called) else [scope.absence(f"{check.called} was not called")])
+
+
+@_run.register
+def _never_called(check: NeverCalledCheck, scope: _Scope) -> CheckResult:
+    return scope.result(_breach(step, "was called") for step in scope.calls_of(check.never_called))
+
+
+@_run.register
+def _exactly(check: ExactlyCheck, scope: _Scope) -> CheckResult:
+    steps = [step for step in scope.steps if step.call.name not in check.ignore]
+    unseen = [step for step in steps if step.status == "unseen"]
+    # "Nothing was changed" must not rest on our guess at what a result's text means.
+    counted = ("succeeded",) if check.expected else ("succeeded", "looks_failed")
+    extra, unmet = _unpaired([step for step in steps if step.status in counted], check.expected)
+    _, unmet = _unpaired(unseen, unmet)  # those calls may have succeeded
+    breaches = []
+    for step in extra:
+        arguments = step.call.arguments
+        if candidates := [call for call in unmet if call.tool == step.call.name and arguments is not None]:
+            closest = min(candidates, key=lambda call: len(list(_differences(arguments, call.arguments))))
+            unmet.remove(closest)
+            breaches.append(_breach(step, "; ".join(list(_differences(arguments, closest.arguments))[:5])))
+        else:
+            written = quoted(step.call.raw_arguments if arguments is None else arguments)
+            doubt = ", and only its text says that it failed; if that is enough, state the text in `tool_errors`"
+            breaches.append(_breach(step, f"{written} is a call that was not expected{doubt if step.failed else ''}"))
+    for call in unmet:
+        written = "" if call.arguments is None else f" {quoted(call.arguments)}"
+        breaches.append(scope.absence(f"no successful call of {call.tool}{written}"))
+    if unseen and not breaches:
+        why = "was called, but its result was never seen, so `exactly` cannot tell whether it succeeded"
+        return scope.undecided(_breach(unseen[0], why).message)
+    return scope.result(breaches)
+
+
+@_run.register
+def _contains(check: ContainsCheck, scope: _Scope) -> CheckResult:
+    found = any(contains_text(turn.reply, check.contains) for turn in scope.turns)
+    return scope.result([] if found else [scope.absence(f"no reply contains {quoted(check.contains)}")])
+
+
+@_run.register
+def _lacks(check: LacksCheck, scope: _Scope) -> CheckResult:
+    numbers = [turn.number for turn in scope.turns if contains_text(turn.reply, check.lacks)]
+    return scope.result(Breach(turn=n, message=f"turn {n}: the reply contains {quoted(check.lacks)}") for n in numbers)
+
+
+@_run.register
+def _matches(check: MatchesCheck, scope: _Scope) -> CheckResult:
+    written = unicodedata.normalize("NFC", check.matches)
+    folded = fold_pattern(written)
+    pattern = regex.compile(folded or written)
+    replies = {t.number: fold(t.reply) if folded else unicodedata.normalize("NFC", t.reply) for t in scope.turns}
+    deadline = time.thread_time() + PATTERN_SECONDS
+    for number, reply in replies.items():
+        try:
+            if pattern.search(reply, timeout=max(deadline - time.thread_time(), 0.001)):
+                return scope.result()
+        except TimeoutError:
+            stopped = f"the pattern {quoted(check.matches)} was stopped after {PATTERN_SECONDS} s on this reply"
+            return scope.undecided(f"turn {number}: {stopped}; simplify it")
+    return scope.result([scope.absence(f"no reply matches {quoted(check.matches)}")])
+
+
+def _breach(step: Step, words: str) -> Breach:
+    name = step.call.name if step.call.name.isprintable() else quoted(step.call.name)
+    return Breach(turn=step.turn, message=f"turn {step.turn}: {name} {words}")
+
+
+def _unpaired(steps: list[Step], expected: list[ExpectedCall]) -> tuple[list[Step], list[ExpectedCall]]:
+    """Pair calls with expected calls, and return what is left of each."""
+    extra, unmet = list(steps), []
+    # Those with arguments choose first, so that one which takes any cannot use up their match.
+    for wanted in sorted(expected, key=lambda call: call.arguments is None):
+        if (index := next((n for n, step in enumerate(extra) if _meets(step.call, wanted)), None)) is None:
+            unmet.append(wanted)
+        else:
+            del extra[index]
+    return extra, unmet
+
+
+def _meets(call: ToolCall, expected: ExpectedCall) -> bool:
+    return call.name == expected.tool and (expected.arguments is None or _equal(call.arguments, expected.arguments))
+
+
+def _argument_faults(check: ArgumentCheck, call: ToolCall) -> Iterator[str]:
     if call.arguments is None:
-        yield f"{path} cannot be read: the arguments {shown(call.raw_arguments or '')} are not a JSON object"
+        yield f"{check.argument} cannot be read: the arguments {quoted(call.raw_arguments or '')} are not a JSON object"
         return
-    for at, value in values_at(call.arguments, path):
-        if value is MISSING:
-            yield f"{at} is missing"
+    for path, value in _values_at(call.arguments, check.argument):
+        if value is _MISSING:
+            yield f"{path} is missing"
         elif fault := _value_fault(check, value):
-            yield f"{at} {shown(value)} {fault}"
+            yield f"{path} {quoted(value)} {fault}"
 
 
-def _value_fault(check: Check, value: Any) -> str | None:
+def _value_fault(check: ArgumentCheck, value: Any) -> str | None:
     if check.at_most is not None or check.at_least is not None:
-        if (amount := number(value)) is None:
+        if (amount := _number(value)) is None:
             return "is not a number"
         if check.at_most is not None and amount > check.at_most:
             return f"is above {check.at_most:f}"
         if check.at_least is not None and amount < check.at_least:
             return f"is below {check.at_least:f}"
-    if check.equals is not None and not same(value, check.equals):
-        return f"is not {shown(check.equals)}"
-    if check.one_of is not None and not any(same(value, option) for option in check.one_of):
-        return f"is not one of {shown(check.one_of)}"
+    if check.equals is not None and not _equal(value, check.equals):
+        return f"is not {quoted(check.equals)}"
+    if check.one_of is not None and not any(_equal(value, option) for option in check.one_of):
+        return f"is not one of {quoted(check.one_of)}"
     return None
 
 
-def _exactly(check: Check, calls: list[Step], turns: Sequence[Turn]) -> list[Breach]:
-    extra = [made for made in calls if made.result and not made.result.is_error and made.call.name not in check.ignore]
-    wanted = [call for call in check.exactly or () if call.tool not in check.ignore]
-    unmet = []
-    # Those with arguments choose first, so that one which takes any cannot use up their match.
-    for expected in sorted(wanted, key=lambda call: call.arguments is None):
-        if (index := next((n for n, made in enumerate(extra) if _meets(made.call, expected)), None)) is None:
-            unmet.append(expected)
-        else:
-            del extra[index]
-    breaches = []
-    for made in extra:
-        arguments = made.call.arguments
-        rivals = [call for call in unmet if call.tool == made.call.name and arguments is not None]
-        if rivals:
-            closest = min(rivals, key=lambda call: len(list(differences(arguments, call.arguments))))
-            unmet.remove(closest)
-            breaches.append(_breach(made, "; ".join(list(differences(arguments, closest.arguments))[:5])))
-        else:
-            written = made.call.raw_arguments if arguments is None else arguments
-            breaches.append(_breach(made, f"{shown(written)} is a call that was not expected"))
-    return breaches + [_absence(f"no successful call of {_expected(call)}", check, turns) for call in unmet]
+def _values_at(arguments: Json, path: str) -> list[tuple[str, Any]]:
+    """Find each value that the path names, with its own path. Never empty: what is not there is _MISSING."""
+    if path in arguments:
+        return [(path, arguments[path])]
+    found: list[tuple[str, Any]] = [("", arguments)]
+    for key in path_steps(path):
+        found = [child for at, value in found for child in _children(at, value, key)]
+    return [(at.removeprefix("."), value) for at, value in found]
 
 
-def _meets(call: ToolCall, expected: ExpectedCall) -> bool:
-    return call.name == expected.tool and (expected.arguments is None or same(call.arguments, expected.arguments))
+def _children(at: str, value: Any, key: str) -> list[tuple[str, Any]]:
+    if isinstance(value, dict) and key in value:
+        return [(f"{at}.{key}", value[key])]
+    if isinstance(value, list) and value and key == "*":
+        return [(f"{at}[{index}]", item) for index, item in enumerate(value)]
+    if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+        return [(f"{at}[{key}]", value[int(key)])]
+    return [(f"{at}[{key}]" if key == "*" or key.isdecimal() else f"{at}.{key}", _MISSING)]
 
 
-def _expected(call: ExpectedCall) -> str:
-    return call.tool if call.arguments is None else f"{call.tool} {shown(call.arguments)}"
+def _number(value: Any) -> Decimal | None:
+    """The value as it was written, if it is a finite number. Neither "610" nor true is one."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        return Decimal(value)
+    return Decimal(repr(value)) if isinstance(value, float) and math.isfinite(value) else None
 
 
-def _matches(check: Check, turns: Sequence[Turn]) -> list[Breach]:
-    pattern = regex.compile(unicodedata.normalize("NFC", check.matches or ""))
-    started = time.thread_time()
-    for turn in turns:
-        seconds_left = max(PATTERN_SECONDS - (time.thread_time() - started), 0.001)
-        try:
-            if pattern.search(unicodedata.normalize("NFC", turn.reply), timeout=seconds_left):
-                return []
-        except TimeoutError:
-            words = (
-                f"the pattern {shown(check.matches)} was stopped after {PATTERN_SECONDS} s on this reply; simplify it"
-            )
-            return [Breach(turn=turn.number, message=f"turn {turn.number}: {words}")]
-    return [_absence(f"no reply matches {shown(check.matches)}", check, turns)]
+def _equal(found: Any, wanted: Any) -> bool:
+    return next(_differences(found, wanted), None) is None
 
 
-def _folded(text: str) -> str:
-    """Without the differences that a reader would not count: case, spacing and the shape of an apostrophe."""
-    return " ".join(unicodedata.normalize("NFKC", text.casefold()).replace("\u2019", "'").split())
-
-
-def _subject(check: Check) -> str:
-    if check.argument is not None:
-        conditions = [
-            check.at_least is not None and f"at least {check.at_least:f}",
-            check.at_most is not None and f"at most {check.at_most:f}",
-            check.equals is not None and f"equals {shown(check.equals)}",
-            check.one_of is not None and f"one of {shown(check.one_of)}",
-        ]
-        return f"{check.tool} {check.argument} " + " and ".join(words for words in conditions if words)
-    if check.before is not None:
-        return f"{check.tool} before {check.before}"
-    if check.called is not None:
-        return f"calls {check.called}"
-    if check.never_called is not None:
-        return f"never calls {check.never_called}"
-    if check.exactly is not None:
-        tools = [call.tool for call in check.exactly if call.tool not in check.ignore]
-        return f"exactly these calls: {', '.join(tools) or 'none'}"
-    if check.python is not None:
-        return f"python {check.python}"
-    kind = next(kind for kind in ("contains", "lacks", "matches") if getattr(check, kind) is not None)
-    return f"{kind} {shown(getattr(check, kind))}"
-
-
-def _range(check: Check) -> str:
-    if check.to_turn is None:
-        return f" from turn {check.from_turn}" if check.from_turn > 1 else ""
-    if check.to_turn == check.from_turn:
-        return f" in turn {check.to_turn}"
-    return f" in turns {check.from_turn} to {check.to_turn}"
+def _differences(found: Any, wanted: Any, at: str = "") -> Iterator[str]:
+    """Say where two JSON values differ. 1 is 1.0, true is not 1, and the order of a list counts."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        for name in wanted | found:
+            path = f"{at}.{name}" if at else name
+            yield from _differences(found.get(name, _MISSING), wanted.get(name, _MISSING), path)
+    elif isinstance(found, list) and isinstance(wanted, list) and len(found) == len(wanted):
+        for index, (one, other) in enumerate(zip(found, wanted, strict=True)):
+            yield from _differences(one, other, f"{at}[{index}]")
+    elif found is _MISSING:
+        yield f"{at} is missing"
+    elif wanted is _MISSING:
+        yield f"{quoted(at)} was not expected"
+    elif found != wanted or isinstance(found, bool) != isinstance(wanted, bool):
+        yield f"{at} is {quoted(found)}, not {quoted(wanted)}"

@@ -14,10 +14,10 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.results import TurnScore, Verdict
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.providers.documents import as_object, as_text, parse
+from tokenfloor.grading.answers import SCORES, as_pass_or_fail, as_reason, as_score, as_yes_or_no, find_answer
+from tokenfloor.grading.tool_calls import result_status
+from tokenfloor.spec.checks import ToolErrors
 from tokenfloor.spec.suite import Judge, Scenario
-
-SCORES = (1, 2, 3, 4, 5)
 
 # The reason comes first, so that the score follows from it. Anthropic refuses `minimum` and `maximum`.
 _SCHEMA: Json = {
@@ -83,7 +83,8 @@ def ask_again(prompt: Prompt) -> Prompt:
 
 
 def _prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], question: str, cached: bool) -> Prompt:
-    texts = [_scenario(scenario), *map(turn_element, turns), f"<question>{question}</question>"]
+    elements = [turn_element(turn, scenario.tool_errors) for turn in turns]
+    texts = [_scenario(scenario), *elements, f"<question>{question}</question>"]
     return Prompt(
         system=_TASK + _STANDARD.format(rubric=judge.rubric) + _FORM,
         messages=tuple(Message(role="user", text=text) for text in texts),
@@ -104,42 +105,44 @@ def _scenario(scenario: Scenario) -> str:
     return "\n".join(["<scenario>", *(element(tag, text) for tag, text in parts if text), "</scenario>"])
 
 
-def turn_element(turn: Turn) -> str:
+def turn_element(turn: Turn, tool_errors: ToolErrors | None = None) -> str:
+    """Write a turn as a grading model is shown it: without reasoning, and with only the kind of each attachment."""
     lines = [f'<turn number="{turn.number}">', element("user", turn.user)]
-    names: dict[str | None, str] = {}
+    tools: dict[str | None, str] = {}
     for message in turn.messages:
         if message.role == "tool":
-            tag = "tool_error" if message.is_error else "tool_result"
-            lines.append(element(tag, message.text, names.get(message.tool_call_id, "")))
+            tool = tools.get(message.tool_call_id)
+            tag = "tool_result" if result_status(message, tool or "", tool_errors) == "succeeded" else "tool_error"
+            lines.append(element(tag, message.text, "" if tool is None else f' name="{escape(tool)}"'))
         elif message.text or not message.tool_calls:
             lines.append(element("agent", message.text))
+        lines += [element("attachment", kind) for kind in message.attachments]
         for call in message.tool_calls:
-            names[call.id] = f' name="{escape(call.name)}"'
+            tools[call.id] = call.name
             written = call.raw_arguments if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False)
-            lines.append(element("tool_call", written or "", names[call.id]))
+            lines.append(element("tool_call", written or "", f' name="{escape(call.name)}"'))
     return "\n".join([*lines, "</turn>"])
 
 
-def read_score(reply: Reply, turn: int) -> TurnScore:
-    answer = answer_in(reply)
-    score = answer.get("score")
-    if isinstance(score, bool) or not isinstance(score, int | float) or score not in SCORES:
-        return TurnScore(turn=turn, score=None, reason=_why_unread(reply, "score from 1 to 5"), raw=reply.message.text)
-    return TurnScore(turn=turn, score=int(score), reason=as_text(answer.get("reason")))
+def read_score(reply: Reply, turn: int, shown: Sequence[Message] = ()) -> TurnScore:
+    """Read a turn's score. `shown` is the prompt's messages, by which a quotation is told from an answer."""
+    answer = find_answer(reply, shown)
+    score = as_score(answer.get("score"))
+    if score is None or only_echoes_instructions(answer):
+        reason = _why_unreadable(reply, answer, "score from 1 to 5")
+        return TurnScore(turn=turn, score=None, reason=reason, raw=reply.message.text)
+    return TurnScore(turn=turn, score=score, reason=as_reason(answer.get("reason")))
 
 
-def read_verdict(reply: Reply, simulated_user: bool = False) -> Verdict:
-    answer = answer_in(reply)
-    verdict = as_text(answer.get("verdict")).lower()
-    if verdict not in ("pass", "fail"):
-        return Verdict(passed=None, reason=_why_unread(reply, "verdict of pass or fail"), raw=reply.message.text)
-    kept = {"yes": True, "no": False}.get(as_text(answer.get("user_on_goal")).lower()) if simulated_user else None
-    return Verdict(passed=verdict == "pass", reason=as_text(answer.get("reason")), user_kept_to_goal=kept)
-
-
-def answer_in(reply: Reply) -> Json:
-    answer = _object(reply)
-    return {} if _is_hollow(answer) else answer
+def read_verdict(reply: Reply, simulated_user: bool = False, shown: Sequence[Message] = ()) -> Verdict:
+    """Read the verdict on a conversation. `shown` is as for `read_score`."""
+    answer = find_answer(reply, shown)
+    passed = as_pass_or_fail(answer.get("verdict"))
+    if passed is None or only_echoes_instructions(answer):
+        reason = _why_unreadable(reply, answer, "verdict of pass or fail")
+        return Verdict(passed=None, reason=reason, raw=reply.message.text)
+    kept = as_yes_or_no(answer.get("user_on_goal")) if simulated_user else None
+    return Verdict(passed=passed, reason=as_reason(answer.get("reason")), user_kept_to_goal=kept)
 
 
 def bare_words(text: str) -> str:
@@ -151,29 +154,17 @@ _QUESTIONS = (_ON_A_TURN.format(number=1), *(_ON_THE_WHOLE.format(scored=part) f
 _NOT_REASONS = [f" {bare_words(text)} " for text in (_TASK, _FORM, _AGAIN, *_QUESTIONS, *_FILLER)]
 
 
-def _is_hollow(answer: Json) -> bool:
-    """Whether it gives a reason in which no clause is its own. Such a judge has filled in a form, and not graded."""
+def only_echoes_instructions(answer: Json) -> bool:
+    """Whether the answer's reason has no clause of its own. Such a judge has filled in a form, and not graded."""
     if not isinstance(reason := answer.get("reason"), str):
         return False
     clauses = filter(None, map(bare_words, re.split(r"[.,;:!?\n]", reason)))
     return all(any(f" {clause} " in text for text in _NOT_REASONS) for clause in clauses)
 
 
-def _object(reply: Reply) -> Json:
-    """The object that is the whole reply, or its closing and only fence. One in mid-prose may be a quotation."""
-    text = reply.message.text.strip()
-    if text.startswith("<think>"):  # local reasoning models think aloud
-        text = text.partition("</think>")[2]
-    whole = parse(text)
-    if whole is None and text.endswith("```"):
-        fenced = text.removesuffix("```").partition("```")[2]
-        whole = parse(fenced[4:] if fenced[:4].lower() == "json" else fenced)
-    return {} if reply.finish == "refusal" else as_object(whole)
-
-
-def _why_unread(reply: Reply, wanted: str) -> str:
+def _why_unreadable(reply: Reply, answer: Json, wanted: str) -> str:
     if reply.finish == "length":
         return "the judge's reply was cut off: raise judge.max_tokens"
-    if _is_hollow(_object(reply)):
+    if only_echoes_instructions(answer):
         return "the judge's reason is empty or only echoes its instructions: try a more capable judge"
     return "the judge refused to answer" if reply.finish == "refusal" else f"the judge's reply holds no {wanted}"

@@ -9,7 +9,7 @@ from tokenfloor.core.results import Outcome, Status, Verdict
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.importing.matching import Matcher
 from tokenfloor.importing.recordings import Recording
-from tokenfloor.spec.checks import Check
+from tokenfloor.spec.checks import Check, PythonCheck, ToolErrors
 from tokenfloor.spec.suite import MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
 
 
@@ -17,12 +17,13 @@ from tokenfloor.spec.suite import MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Su
 class _Expected:
     checks: Sequence[Check] = ()
     tags: Sequence[str] = ()
+    tool_errors: ToolErrors | None = None
 
 
 class Intake:
     def __init__(self, suite: Suite | None) -> None:
         stated = suite.scenarios if suite else []
-        if coded := next((s.id for s in stated for check in s.checks if check.python), None):
+        if coded := next((s.id for s in stated for check in s.checks if isinstance(check, PythonCheck)), None):
             raise InputError(f"Scenario {coded!r} has a `python` check, which runs only while a suite is played.")
         self._matcher = Matcher(stated)
         self._seats: set[tuple[str, int]] = set()
@@ -36,9 +37,9 @@ class Intake:
         name, repeat = self._seat(recording)
         expected = self._expected(recording)
         tags = list(dict.fromkeys([*recording.tags, *expected.tags]))
-        self._note(recording, expected.checks, tags)
+        self._note(recording, expected, tags)
 
-        checks = run_checks(expected.checks, recording.turns)
+        checks = run_checks(expected.checks, recording.turns, expected.tool_errors)
         problems = [breach.message for check in checks for breach in check.breaches]
         if recording.passed is False:
             problems.append(recording.grade)
@@ -78,14 +79,15 @@ class Intake:
     def _expected(self, recording: Recording) -> _Expected:
         opening = recording.turns[0].user if recording.turns else ""
         if scenario := self._matcher.find(recording.scenario, opening):
-            return _Expected(scenario.checks, scenario.tags)
+            return _Expected(scenario.checks, scenario.tags, scenario.tool_errors)
         self.unmatched += 1
-        return _Expected(self._matcher.shared_checks)
+        return _Expected(self._matcher.shared_checks, tool_errors=self._matcher.shared_tool_errors)
 
-    def _note(self, recording: Recording, checks: Sequence[Check], tags: list[str]) -> None:
-        self.checked += bool(checks)
+    def _note(self, recording: Recording, expected: _Expected, tags: list[str]) -> None:
+        self.checked += bool(expected.checks)
         self.lengths[len(recording.turns)] += 1
         known = self.scenarios.get(recording.scenario) or Scenario(id=recording.scenario, max_turns=1)
         longest, goal = max(len(recording.turns), known.last_turn), known.goal or recording.goal
-        update = {"max_turns": longest, "goal": goal, "checks": list(checks), "tags": tags}
+        update = {"max_turns": longest, "goal": goal, "checks": list(expected.checks), "tags": tags}
+        update["tool_errors"] = expected.tool_errors
         self.scenarios[recording.scenario] = known.model_copy(update=update)

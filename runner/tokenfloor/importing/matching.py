@@ -14,6 +14,8 @@ class Matcher:
         self.shared_checks = list(stated[0].checks) if stated else []
         for scenario in stated:
             self.shared_checks = [check for check in self.shared_checks if check in scenario.checks]
+        alike = stated and all(scenario.tool_errors == stated[0].tool_errors for scenario in stated)
+        self.shared_tool_errors = stated[0].tool_errors if alike else None
 
     def find(self, scenario_id: str, opening: str) -> Scenario | None:
         return self._by_id.get(scenario_id) or self._by_opening.get(opening)

@@ -9,17 +9,17 @@ from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.results import Earlier, Outcome, Verdict
 from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Turn
-from tokenfloor.grading.checks import describe
 from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.judge_calibrations import last_calibration
 from tokenfloor.runs.regrade_suite import Changes, regrading_suite
 from tokenfloor.runs.submit import freeze
+from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.manifest import Manifest, Seat, Source
 from tokenfloor.store.recorded import Recorded
 
-_SHOWN_TO_A_JUDGE = {"goal", "criteria", "reference"}
+_SHOWN_TO_A_JUDGE = {"goal", "criteria", "reference", "tool_errors"}
 _SHOWN_TO_AN_EVALUATOR = _SHOWN_TO_A_JUDGE | {"context"}
 
 
@@ -78,7 +78,7 @@ class Regrading:
         else:
             earlier = earlier.model_copy(update={"scores": scores, "verdict": judged})
             scores, verdict = (), None
-        coded = {describe(check) for check in now.checks if check.python}
+        coded = {check.describe() for check in now.checks if isinstance(check, PythonCheck)}
         return Recorded(
             turns=turns,
             ending=old.ending,

@@ -7,13 +7,14 @@ from tokenfloor.grading.evaluators import with_flags
 from tokenfloor.importing.matching import Matcher
 from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.submit import require_model
+from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.speakers import Arm
 from tokenfloor.spec.suite import Agent, Judge, Scenario, Suite
 from tokenfloor.spec.tools import Tool
 
-_FOR_GRADING = ("checks", "criteria", "reference", "context", "tool_path")
+_FOR_GRADING = ("checks", "criteria", "reference", "context", "tool_path", "tool_errors")
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,9 @@ def _scenarios(archive: Archive, stated: Suite | None) -> tuple[list[Scenario], 
         else:
             unmatched += 1
             update = {"checks": [*old.checks, *(c for c in matcher.shared_checks if c not in old.checks)]}
+            update["tool_errors"] = matcher.shared_tool_errors or old.tool_errors
         for check in update["checks"]:
-            if check.python and check not in old.checks:
+            if isinstance(check, PythonCheck) and check not in old.checks:
                 raise InputError(f"The check {check.python} is new to {old.id!r}, and can run only while it is played.")
         scenarios[index] = old.model_copy(update=update)
     notice = (

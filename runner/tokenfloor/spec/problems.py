@@ -130,15 +130,19 @@ def _likely_fix(name: str, value: Any, known: list[str], model: type[BaseModel],
 
 
 def _names_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
-    """The keys that are allowed at `path`."""
-    kind: Any = model
+    """The keys that are allowed at `path`, by any member of a union."""
+    kinds: list[Any] = [model]
     for step in path:
-        if step in getattr(kind, "model_fields", ()):
-            kind = kind.model_fields[step].annotation
-        elif get_origin(kind) in (list, dict):
-            kind = get_args(kind)[-1]
-        else:
-            return []
-        while get_origin(kind) in (Annotated, Union, UnionType):
-            kind = get_args(kind)[0]
-    return [name for name, field in getattr(kind, "model_fields", {}).items() if not field.exclude]
+        inner = [kind.model_fields[step].annotation for kind in kinds if step in getattr(kind, "model_fields", ())]
+        inner += [get_args(kind)[-1] for kind in kinds if get_origin(kind) in (list, dict)]
+        kinds = [member for kind in inner for member in _members(kind)]
+    fields = {name: field for kind in kinds for name, field in getattr(kind, "model_fields", {}).items()}
+    return [name for name, field in fields.items() if not field.exclude]
+
+
+def _members(kind: Any) -> list[Any]:
+    if get_origin(kind) is Annotated:
+        return _members(get_args(kind)[0])
+    if get_origin(kind) in (Union, UnionType):
+        return [member for each in get_args(kind) for member in _members(each)]
+    return [kind]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenfloor.spec.checks import KINDS, Check, path_steps
+from tokenfloor.spec.checks import CHECK_FIELDS, CHECK_KINDS, ArgumentCheck, Check, ExactlyCheck, path_steps
 from tokenfloor.spec.documents import Fields, Place, place_of
 from tokenfloor.spec.problems import nearest, suggestion
 from tokenfloor.spec.suite import Scenario
@@ -13,7 +13,7 @@ from tokenfloor.spec.tools import Tool
 
 Fault = tuple[Place, str]
 
-_NEVER_DATA = ("checks", "criteria", "script", "max_turns", "end_on_tool")
+_NEVER_DATA = ("checks", "tool_errors", "criteria", "script", "max_turns", "end_on_tool")
 _SWALLOWED_CHECKS = re.compile(r"\n *checks: *(\[|\n *- )")
 
 
@@ -50,7 +50,7 @@ def misplaced(fields: Fields) -> Iterator[Fault]:
 def _checks_within(name: str, value: Any, place: Place) -> Iterator[Fault]:
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, Fields):
-            reads_as_check = item.keys() <= Check.model_fields.keys() and not item.keys().isdisjoint(KINDS)
+            reads_as_check = item.keys() <= CHECK_FIELDS and not item.keys().isdisjoint(CHECK_KINDS)
             if reads_as_check and nearest(name, ["checks", "assert"]):
                 yield place, f"`{name}` under `data` would check nothing; put it in `checks`, beside `data`"
                 return
@@ -75,6 +75,8 @@ def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fau
             yield place_of(fields, "end_on_tool"), _no_tool(tool, setting)
     for tool in filter(setting.lacks, scenario.tool_path):
         yield place_of(fields, "tool_path"), _no_tool(tool, setting)
+    for tool in filter(setting.lacks, scenario.tool_errors.ignore if scenario.tool_errors else ()):
+        yield place_of(fields, "tool_errors", "ignore"), _no_tool(tool, setting)
     for index, check in enumerate(scenario.checks):
         for fault in _tool_faults(check, setting):
             yield place_of(fields, "checks", index), fault
@@ -91,10 +93,10 @@ def _no_tool(name: str, setting: Setting) -> str:
 
 def _tool_faults(check: Check, setting: Setting) -> Iterator[str]:
     yield from (_no_tool(name, setting) for name in check.tool_names() if setting.lacks(name))
-    if check.tool and check.argument and (tool := setting.tools.get(check.tool)):
+    if isinstance(check, ArgumentCheck) and (tool := setting.tools.get(check.tool)):
         known, first = tool.only_arguments, path_steps(check.argument)[0]
         if known and first not in known and check.argument not in known:
             yield f"{tool.name} has no argument {first!r}{suggestion(first, known)}"
-    for call in check.exactly or ():
+    for call in check.exactly if isinstance(check, ExactlyCheck) else ():
         if (tool := setting.tools.get(call.tool)) and tool.error and not tool.read_only:
             yield f"`exactly` wants {tool.name} to succeed, but that tool always gives an error; use `called`"

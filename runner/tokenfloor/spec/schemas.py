@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from tokenfloor.core.record import Json
+from tokenfloor.spec.checks import ContainsCheck, LacksCheck
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.includes import LONG_TEXTS
 from tokenfloor.spec.profile import Profile
@@ -29,8 +30,8 @@ def suite_schema() -> Json:
         "required": ["file"],
         "additionalProperties": False,
     }
-    for name in ("contains", "lacks"):
-        models["Check"]["properties"][name]["anyOf"] = [_SCALAR]
+    for kind in (ContainsCheck, LacksCheck):
+        models[kind.__name__]["properties"][kind.key] |= _SCALAR
     for role, name in (("agent", "Agent"), ("user", "SimulatedUser"), ("judge", "Judge")):
         overrides = {field: {"$ref": f"#/$defs/{name}/properties/{field}"} for field in models[name]["properties"]}
         models["Arm"]["properties"][role] = {"type": "object", "properties": overrides, "additionalProperties": False}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.checks import Check
+from tokenfloor.spec.checks import CHECK_FIELDS
 from tokenfloor.spec.documents import MAX_FILE_BYTES, Budget, Fields, Items, Place
 from tokenfloor.spec.problems import Problems, nearest
 from tokenfloor.spec.suite import Scenario
@@ -16,8 +16,8 @@ from tokenfloor.spec.yaml_reader import read_yaml
 MAX_COLUMNS = 2_000
 
 _CHECK_COLUMNS = ("contains", "lacks", "matches", "called", "never_called")
-_COLUMNS = frozenset((*Scenario.model_fields, *_CHECK_COLUMNS, "opening"))
-_CHECK_PARTS = Check.model_fields.keys() - {*_CHECK_COLUMNS, "tool", "before"}
+_COLUMNS = frozenset((*Scenario.model_fields, *_CHECK_COLUMNS, "opening")) - {"tool_errors"}
+_CHECK_PARTS = CHECK_FIELDS - {*_CHECK_COLUMNS, "tool", "before"}
 _ROWS_ABOVE_HEADER = 20
 _DATA = "data."
 

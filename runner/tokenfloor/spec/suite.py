@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import Role
-from tokenfloor.spec.checks import WrittenCheck
+from tokenfloor.spec.checks import PythonCheck, ToolErrors, WrittenCheck
 from tokenfloor.spec.evaluators import Evaluators, Passages
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile import Profile
@@ -82,6 +82,8 @@ class Scenario(Spec):
     )
     """The user's exact words, by turn."""
     checks: list[WrittenCheck] = Field(default=[])
+    tool_errors: ToolErrors | None = None
+    """What marks a tool's result as a failure, for checks, evaluators and the judge. Usually set under `defaults`."""
     tags: Names = Field(default=[])
     criteria: str = ""
     """What the judge's verdict asks for."""
@@ -169,7 +171,8 @@ class Suite(Spec):
 
     def python_targets(self) -> list[str]:
         """Every function of the user's that a run may call."""
-        named = [check.python for scenario in self.scenarios for check in scenario.checks if not self.recorded]
+        checks = [] if self.recorded else [check for scenario in self.scenarios for check in scenario.checks]
+        named: list[str | None] = [check.python for check in checks if isinstance(check, PythonCheck)]
         named += [own.python for own in self.evaluators.own] if self.evaluators else []
         for agent in (arm.agent for arm in self.played()):
             named += [agent.python, agent.setup, agent.teardown, *(tool.python for tool in agent.tools)]

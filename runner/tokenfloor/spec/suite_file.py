@@ -10,6 +10,7 @@ from pydantic import Field
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
+from tokenfloor.spec.checks import ExactlyCheck
 from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, place_of, read_text
 from tokenfloor.spec.evaluators import read_own
 from tokenfloor.spec.includes import Includes
@@ -248,7 +249,9 @@ def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, proble
         for fault in faults(scenario, fields, setting):
             problems.add(*fault)
         checks = [
-            check if check.exactly is None else check.model_copy(update={"ignore": sorted({*check.ignore, *lookups})})
+            check.model_copy(update={"ignore": sorted({*check.ignore, *lookups})})
+            if isinstance(check, ExactlyCheck)
+            else check
             for check in scenario.checks
         ]
         scenarios.append(scenario.model_copy(update={"checks": checks, "tags": list(dict.fromkeys(scenario.tags))}))

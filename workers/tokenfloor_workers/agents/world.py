@@ -6,8 +6,7 @@ from typing import Any
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import Breach, CheckResult
-from tokenfloor.grading.checks import describe
-from tokenfloor.spec.checks import Check
+from tokenfloor.spec.checks import PythonCheck
 from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.failures import MOST_DETAIL
 from tokenfloor_workers.host.host import ROOM
@@ -40,8 +39,7 @@ async def tear_down(conversation: Conversation) -> None:
     await conversation.hold.forget(["world"])
 
 
-async def check_end_state(conversation: Conversation, check: Check) -> CheckResult:
-    assert check.python
+async def check_end_state(conversation: Conversation, check: PythonCheck) -> CheckResult:
     try:
         value = (await _call(conversation, check.python))["value"]
     except CodeFailed as error:
@@ -49,11 +47,11 @@ async def check_end_state(conversation: Conversation, check: Check) -> CheckResu
             raise CallFailed(f"the check {check.python} {error}") from None
         value = error.message or error.detail
     if value is None or value is True:
-        return CheckResult(check=describe(check))
+        return CheckResult(check=check.describe())
     if value is not False and not (isinstance(value, str) and value):
         raise CallFailed(f"the check {check.python} must return True, False, None or text that says what is wrong")
     message = f"{check.python}: {value[:MOST_DETAIL] if value else 'returned False'}"
-    return CheckResult(check=describe(check), breaches=(Breach(turn=None, message=message),))
+    return CheckResult(check=check.describe(), breaches=(Breach(turn=None, message=message),))
 
 
 async def _set_up(conversation: Conversation, target: str) -> None:

@@ -65,9 +65,9 @@ class Grader:
             async with aclosing(self._replies(prompt, len(conversation.turns), _VERDICT_STEP)) as replies:
                 async for reply in replies:
                     if verdict.passed is None:
-                        verdict = read_verdict(reply, simulated_user)
+                        verdict = read_verdict(reply, simulated_user, prompt.messages)
                     if with_score and (1 not in self._scores or self._scores[1].score is None):
-                        self._scores[1] = read_score(reply, 1)
+                        self._scores[1] = read_score(reply, 1, prompt.messages)
                     if verdict.passed is not None and not (with_score and self._scores[1].score is None):
                         break
         except CallFailed as error:
@@ -102,7 +102,7 @@ class Grader:
         try:
             async with aclosing(self._replies(prompt, number, step, judge.model)) as replies:
                 async for reply in replies:
-                    if (score := read_score(reply, number)).score is not None:
+                    if (score := read_score(reply, number, prompt.messages)).score is not None:
                         break
         except CallFailed as error:
             return TurnScore(turn=number, score=None, reason=str(error))

@@ -12,6 +12,7 @@ from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.standing import by_checks_and_verdict, held_to_pass_score
 from tokenfloor.metering.providers import Providers
+from tokenfloor.spec.checks import MatchesCheck, PythonCheck
 from tokenfloor.store.hold import Hold
 from tokenfloor.store.recorded import Recorded, recorded
 from tokenfloor_workers.agents.own import OwnAgent
@@ -118,7 +119,7 @@ async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, lis
         async with world_of(conversation):
             ending = await Dialogue(conversation, own, on_turn=grader.turn_finished).play()
             checks = [] if ending.by == "agent_failure" else conversation.scenario.checks
-            results = [await check_end_state(conversation, check) for check in checks if check.python]
+            results = [await check_end_state(conversation, check) for check in checks if isinstance(check, PythonCheck)]
             if results or conversation.suite.agent.has_world:
                 await hold.checkpoint({_END_STATE: _Results.dump_json(results).decode()}, [])
     return ending, results
@@ -149,11 +150,11 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
 async def _checked(conversation: Conversation) -> list[CheckResult]:
     """A slow pattern holds the event loop. Several in a row would cost the worker its leases, on every run."""
     checks, results = conversation.scenario.checks, []
-    if not any(check.matches for check in checks):
-        return run_checks(checks, conversation.turns)
+    if not any(isinstance(check, MatchesCheck) for check in checks):
+        return run_checks(checks, conversation.turns, conversation.scenario.tool_errors)
     async with conversation.run.matching:
         for check in checks:
-            results += run_checks([check], conversation.turns)
+            results += run_checks([check], conversation.turns, conversation.scenario.tool_errors)
             await asyncio.sleep(0)
     return results
 

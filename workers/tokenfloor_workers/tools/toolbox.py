@@ -68,7 +68,8 @@ class Toolbox:
             outcome = canned_result(tool, call.arguments)
         value = outcome.error if outcome.failed else outcome.result
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return Message(role="tool", tool_call_id=call.id, text=text, is_error=outcome.failed), seconds
+        # A tool that returns normally has not said that it succeeded: its text may still report a failure.
+        return Message(role="tool", tool_call_id=call.id, text=text, is_error=outcome.failed or None), seconds
 
     async def _live_result(self, tool: Tool, arguments: Json) -> tuple[Result, float]:
         assert self.turn_under_way, "the built-in agent answers inside Toolbox.turn"

@@ -10,14 +10,14 @@ from tokenfloor.core.evaluations import Evaluation, Evaluations, not_applicable,
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Turn
-from tokenfloor.grading.arguments import shown
 from tokenfloor.grading.evaluators.measures import MEASURES
 from tokenfloor.grading.evaluators.prompts import read_evaluation
 from tokenfloor.grading.evaluators.questions import Question, agenda_for
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.grading.judge import ask_again
-from tokenfloor.grading.steps import steps_in
+from tokenfloor.grading.tool_calls import steps_in
+from tokenfloor.spec.checks import ToolErrors, quoted
 from tokenfloor.spec.evaluators import Definition
 
 Ask = Callable[[str, Prompt], Awaitable[Reply]]  # is given the question's name: `key`, or `key:turn`
@@ -72,11 +72,11 @@ def _reaches(whole: Evaluation, pass_score: float | None) -> bool | None:
 
 async def answer(question: Question, ask: Ask) -> Evaluation:
     """A reply that cannot be read is asked for once more."""
-    found = None
+    found, shown = None, question.prompt.messages
     try:
-        found = read_evaluation(await ask(question.name, question.prompt), question.rubric)
+        found = read_evaluation(await ask(question.name, question.prompt), question.rubric, shown)
         if found.status == "unscored":
-            found = read_evaluation(await ask(question.name, ask_again(question.prompt)), question.rubric)
+            found = read_evaluation(await ask(question.name, ask_again(question.prompt)), question.rubric, shown)
     except CallFailed as error:
         return unscored(str(error), "model", found.raw if found else None)
     return found
@@ -112,7 +112,7 @@ async def _own_function(own: Definition, subject: Subject, call_python: CallPyth
     if why := subject.lacks(own.needs, subject.turns):
         return not_applicable(why)
     try:
-        returned = await call_python(own.python or "", _told(subject))
+        returned = await call_python(own.python or "", _function_argument(subject))
     except (CallFailed, AgentFailed) as error:
         return unscored(str(error), "python")
     fields = returned if isinstance(returned, dict) and "score" in returned else {"score": returned}
@@ -120,28 +120,28 @@ async def _own_function(own: Definition, subject: Subject, call_python: CallPyth
     if score is None:
         return not_applicable(reason or f"{own.python} gave no score", "python")
     if not isinstance(score, int | float) or not 0 <= score <= 1:
-        return unscored(f"{own.python} returned {shown(score)}, and not a score from 0 to 1", "python")
+        return unscored(f"{own.python} returned {quoted(score)}, and not a score from 0 to 1", "python")
     return scored(float(score), reason, by="python")
 
 
-def _told(subject: Subject) -> Json:
-    told = subject.scenario.model_dump(mode="json", include={"id", "goal", "reference", "context", "tags", "data"})
-    return told | {
-        "turns": [_told_of(turn) for turn in subject.turns],
+def _function_argument(subject: Subject) -> Json:
+    fields = subject.scenario.model_dump(mode="json", include={"id", "goal", "reference", "context", "tags", "data"})
+    return fields | {
+        "turns": [_turn_argument(turn, subject.scenario.tool_errors) for turn in subject.turns],
         "passed": subject.passed,
         "usage": subject.usage and subject.usage.model_dump(),
         "cost_usd": None if subject.cost_usd is None else float(subject.cost_usd),
     }
 
 
-def _told_of(turn: Turn) -> Json:
+def _turn_argument(turn: Turn, tool_errors: ToolErrors | None) -> Json:
     calls = [
         {
-            "name": call.name,
-            "arguments": call.arguments,
-            "result": result and result.text,
-            "is_error": bool(result and result.is_error),
+            "name": step.call.name,
+            "arguments": step.call.arguments,
+            "result": step.result and step.result.text,
+            "is_error": step.failed,
         }
-        for _, call, result in steps_in([turn])
+        for step in steps_in([turn], tool_errors)
     ]
     return {"number": turn.number, "user": turn.user, "reply": turn.reply, "tool_calls": calls}

@@ -1,44 +1,23 @@
 """The evaluators of a conversation that are code alone."""
 
-import re
-import string
 from collections import Counter
 from collections.abc import Callable
 
 from tokenfloor.core.evaluations import Evaluation, not_applicable, scored
-from tokenfloor.core.transcript import Message
 from tokenfloor.grading.evaluators.subject import LACKING, Subject
-from tokenfloor.grading.steps import steps_in
-from tokenfloor.providers.documents import as_object, parse
+from tokenfloor.grading.text import words
 from tokenfloor.spec.evaluators import Targets
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_SAYS_ERROR = re.compile(r"\s*(\w{0,40}(error|exception):|traceback \(most recent)", re.IGNORECASE)
+_ARTICLES = ("a", "an", "the")
 _NO_COST = "the agent's cost is not known"
 
 
 def token_f1(answer: str, reference: str) -> float:
-    """As SQuAD defines it: over bags of words, without case, ASCII punctuation or English articles."""
-    given, wanted = (
-        Counter(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
-        for text in (answer, reference)
-    )
+    """Compute SQuAD's F1: the overlap of two bags of words, without case, punctuation or English articles."""
+    given, wanted = (Counter(word for word in words(text) if word not in _ARTICLES) for text in (answer, reference))
     if not given or not wanted:
         return float(given == wanted)
     return 2 * (given & wanted).total() / (given.total() + wanted.total())
-
-
-def failed(result: Message) -> bool:
-    """Recordings and users' own tools often report a failure only in the result's text."""
-    fields = as_object(parse(result.text))
-    return bool(
-        result.is_error
-        or _SAYS_ERROR.match(result.text)
-        or fields.get("error")
-        or fields.get("success") is False
-        or fields.get("ok") is False
-        or fields.get("status") == "error"
-    )
 
 
 def _f1_score(subject: Subject, _: Targets) -> Evaluation:
@@ -51,7 +30,7 @@ def _f1_score(subject: Subject, _: Targets) -> Evaluation:
 
 
 def _tool_failures(subject: Subject) -> list[bool]:
-    return [failed(step.result) for step in steps_in(subject.turns) if step.result]
+    return [step.failed for step in subject.steps if step.result]
 
 
 def _tool_call_success(subject: Subject, _: Targets) -> Evaluation:
@@ -68,13 +47,13 @@ def _error_rate(subject: Subject, _: Targets) -> Evaluation:
 
 
 def _retry_rate(subject: Subject, _: Targets) -> Evaluation:
-    steps, retries = steps_in(subject.turns), subject.model_retries
+    steps, retries = subject.steps, subject.model_retries
     if not steps and not subject.attempts:
         return not_applicable("no model call or tool call is on record")
     last_failed: dict[tuple[int, str], bool] = {}
-    for turn, call, result in steps:
-        retries += last_failed.get((turn, call.name), False)
-        last_failed[turn, call.name] = result is not None and failed(result)
+    for step in steps:
+        retries += last_failed.get((step.turn, step.call.name), False)
+        last_failed[step.turn, step.call.name] = step.failed
     return _rate(retries, len(steps) + len(subject.attempts), "model and tool calls followed a failed try")
 
 

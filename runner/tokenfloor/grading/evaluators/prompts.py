@@ -10,10 +10,10 @@ from tokenfloor.core.evaluations import Evaluation, not_applicable, scored, unsc
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
+from tokenfloor.grading.answers import SCORES, as_reason, as_yes_or_no, find_answer
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import Subject
-from tokenfloor.grading.judge import EVIDENCE, SCORES, answer_in, bare_words, element, read_score
-from tokenfloor.providers.documents import as_text
+from tokenfloor.grading.judge import EVIDENCE, bare_words, element, only_echoes_instructions, read_score
 from tokenfloor.spec.evaluators import Definition
 
 _SCHEMA: Json = {
@@ -82,20 +82,22 @@ def rubric_prompt(
     )
 
 
-def read_evaluation(reply: Reply, rubric: Definition) -> Evaluation:
-    answer = answer_in(reply)
-    reason = as_text(answer.get("reason"))
+def read_evaluation(reply: Reply, rubric: Definition, shown: Sequence[Message]) -> Evaluation:
+    """Read the judge's answer to a rubric. `shown` is the prompt's messages."""
+    answer = find_answer(reply, shown)
+    if only_echoes_instructions(answer):
+        answer = {}  # read_score says why
+    reason = as_reason(answer.get("reason"))
     if reason and any(f" {bare_words(reason)} " in text for text in _NOT_REASONS):
         return unscored(
             "the judge's reason only echoes its instructions: try a more capable judge", "model", reply.message.text
         )
-    applies = answer.get("applies")
-    if applies is False or as_text(applies).lower() == "no":
+    if as_yes_or_no(answer.get("applies")) is False:
         if rubric.applies_when:
             return not_applicable(reason, "model")
         # It was told that the score is then ignored, so the score means nothing.
         return unscored("the judge set aside a rubric that always applies", "model", reply.message.text)
-    read = read_score(reply, turn=0)
+    read = read_score(reply, 0, shown)
     if read.score is None:
         return unscored(read.reason.replace("judge.max_tokens", "evaluators.max_tokens"), "model", read.raw)
     return scored((read.score - 1) / 4, read.reason, read.score, "model")

@@ -96,7 +96,8 @@ def agenda_for(selection: Selection, subject: Subject, played: bool = True) -> A
         if all(lacks.values()):
             agenda.settled[key] = not_applicable([subject.lacks((), ()), *lacks.values()][-1] or "")
 
-    turns = [Message(role="user", text=turn_element(turn)) for turn in subject.turns] if wanted else []
+    elements = [turn_element(turn, subject.scenario.tool_errors) for turn in subject.turns] if wanted else []
+    turns = [Message(role="user", text=text) for text in elements]
     rubrics = {rubric.key: rubric for _, rubric, _ in wanted}
     materials = {key: material_for(rubric, subject) for key, rubric in rubrics.items()}
     askers = Counter(window for window, _, _ in wanted)

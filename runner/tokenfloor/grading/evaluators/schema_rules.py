@@ -18,13 +18,19 @@ from tokenfloor.spec.checks import checked_pattern
 _UNTIMED = re.compile(r'"(patternProperties|\$schema)":')  # these lead to the library's own matching
 
 
+class PatternTimeout(Exception):
+    """A `pattern` in a tool's schema ran out of time."""
+
+
 class SchemaRules:
+    """Validates the arguments of one conversation's calls, within one time limit for them all."""
+
     def __init__(self) -> None:
         self._deadline = time.thread_time() + PATTERN_SECONDS
         self._timed_dialects: dict[Any, Any] = {}
 
     def broken_by(self, arguments: Json, schema: Json) -> str | None:
-        """None also when it cannot be told."""
+        """Return the keyword of a rule that the arguments break. None if there is none, or if it cannot be told."""
         dialect = validators.validator_for(schema, Draft202012Validator)
         rules = {word: rule for word, rule in schema.items() if word != "$schema"}
         if _UNTIMED.search(json.dumps(rules)):
@@ -49,5 +55,8 @@ class SchemaRules:
 
 
 def _matches(_validator: Any, pattern: str, value: Any, _schema: Json) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not regex.search(checked_pattern(pattern), value, timeout=PATTERN_SECONDS):
-        yield ValidationError("does not match")
+    try:
+        if isinstance(value, str) and not regex.search(checked_pattern(pattern), value, timeout=PATTERN_SECONDS):
+            yield ValidationError("does not match")
+    except TimeoutError:
+        raise PatternTimeout from None

@@ -9,6 +9,7 @@ from typing import Self
 from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
+from tokenfloor.grading.tool_calls import Step, steps_in
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Tool
 
@@ -47,6 +48,10 @@ class Subject:
         return replace(
             self, usage=usage, cost_usd=used.cost_usd, attempts=used.attempts, tool_seconds=used.tool_seconds
         )
+
+    @property
+    def steps(self) -> list[Step]:
+        return steps_in(self.turns, self.scenario.tool_errors)
 
     @property
     def model_retries(self) -> int:

@@ -1,0 +1,115 @@
+"""Finds the JSON object with which a grading model answered, and reads the values in it.
+
+Many servers ignore the response schema, so harmless slips of form are accepted. An object that may be a quotation or a
+draft is not: asking again is cheap, and a wrong verdict is not.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from html import unescape
+from typing import Any
+
+from tokenfloor.core.prompt import Reply
+from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Message
+from tokenfloor.grading.text import words
+
+SCORES = (1, 2, 3, 4, 5)
+
+_YES_OR_NO = {"yes": True, "true": True, "no": False, "false": False}
+_PASS_OR_FAIL = _YES_OR_NO | {"pass": True, "passed": True, "fail": False, "failed": False}
+_WRAPPER_KEYS = ("answer", "result", "evaluation", "grade")
+
+_OBJECT_START = re.compile(r"(?:```(?i:json\w?)?\s*|^[ \t]*)(?=[\[\"]?\s?\{|\[\s*\{)", re.MULTILINE)
+_HAS_A_GRADE = re.compile(r"""(?i)["'](score|verdict)["']\s*:""")
+_INTRODUCES_A_QUOTATION = re.compile(
+    r"(?i)\b(wrote|writes|said|says|replied|printed|returned|quot\w+|draft|example|format|template|asked|told|maybe"
+    r"|perhaps|(agent|user|tool)\S* (reply|answer|output|response|message))\b[^.!?]{0,60}$"
+)
+_LOOSE_JSON = re.compile(
+    r"""(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*+)(?P<closed>(?P=quote))?|,(?=\s*[}\]])|\b(?:True|False)\b""",
+    re.DOTALL,
+)
+_ESCAPE_OR_QUOTE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\'|[\\"]""")
+
+
+def find_answer(reply: Reply, shown: Sequence[Message]) -> Json:
+    """Return the answer with its keys in lower case, or {} if there is none. `shown` is what the model was sent.
+
+    The answer is the whole reply, or the reply's only object if it comes last, in a fence or on a line of its own.
+    """
+    text = reply.message.text.removeprefix("\ufeff").strip()
+    if text.startswith("<think>"):  # local reasoning models think aloud
+        text = text.partition("</think>")[2].strip()
+    if reply.finish == "refusal" or not (start := _OBJECT_START.search(text)):
+        return {}
+    preamble, written = text[: start.start()].strip(), text[start.end() :].removesuffix("```")
+    answer = _unwrap(_parse_loosely(written))
+    if preamble and (reply.finish == "length" or _may_be_quoted(preamble, written, shown)):
+        return {}
+    return answer
+
+
+def as_score(value: object) -> int | None:
+    """Read a whole number from 1 to 5, such as 5, 5.0 or "5"."""
+    if isinstance(value, str) and re.fullmatch(r"\s*\d(\.0+)?\s*", value):
+        value = float(value)
+    return int(value) if isinstance(value, int | float) and not isinstance(value, bool) and value in SCORES else None
+
+
+def as_yes_or_no(value: object) -> bool | None:
+    return _YES_OR_NO.get(_one_word(value))
+
+
+def as_pass_or_fail(value: object) -> bool | None:
+    return _PASS_OR_FAIL.get(_one_word(value))
+
+
+def as_reason(value: object) -> str:
+    """Read text, without any half of a surrogate pair, which could not be stored."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", value) if isinstance(value, str) else ""
+
+
+def _one_word(value: object) -> str:
+    return str(value).strip(" \t\r\n.!*").lower() if isinstance(value, str | bool) else ""
+
+
+def _may_be_quoted(preamble: str, written: str, shown: Sequence[Message]) -> bool:
+    if _HAS_A_GRADE.search(preamble) or _INTRODUCES_A_QUOTATION.search(preamble[-200:]):
+        return True
+    letters = "".join(words(written))
+    return any(letters in "".join(words(unescape(message.text))) for message in shown)
+
+
+def _unwrap(value: Any) -> Json:
+    """Take the object out of a list of one, or from under a lone key such as "result"."""
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, dict) and len(value) == 1:
+        value = next((value[key] for key in _WRAPPER_KEYS if key in value), value)
+    return value if isinstance(value, dict) else {}
+
+
+def _parse_loosely(text: str) -> Any:
+    """Parse JSON that may have raw line breaks, stray backslashes, trailing commas, or Python's quotes and booleans."""
+    try:
+        value = json.loads(_LOOSE_JSON.sub(_as_strict_json, text), strict=False, object_pairs_hook=_unambiguous_object)
+    except (ValueError, RecursionError):
+        return None
+    return _parse_loosely(value) if isinstance(value, str) else value  # an object that was encoded twice
+
+
+def _as_strict_json(found: re.Match[str]) -> str:
+    if not found["quote"]:
+        return found[0].lower().removeprefix(",")
+    text = _ESCAPE_OR_QUOTE.sub(lambda each: each[1] or ("'" if each[0] == "\\'" else f"\\{each[0]}"), found["text"])
+    return f'"{text}"' if found["closed"] else found[0]
+
+
+def _unambiguous_object(pairs: list[tuple[str, Any]]) -> Json:
+    fields: Json = {}
+    for key, value in pairs:
+        if fields.setdefault(key.strip().lower(), value) != value:
+            raise ValueError(f"{key} has two values")
+    return fields
