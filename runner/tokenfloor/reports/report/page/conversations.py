@@ -62,7 +62,10 @@ def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json
         "apart": user_left_goal(outcome),
         "ending": ending,
         "traceback": traceback,
-        "checks": [{"text": c.check, "held": not c.breaches, "exercised": c.exercised} for c in outcome.checks],
+        "checks": [
+            {"text": c.check, "broken": bool(c.breaches), "undecided": bool(c.undecided), "exercised": c.exercised}
+            for c in outcome.checks
+        ],
         "grades": grades.get(None, []),
         "turns": [_turn(turn, grades.get(turn.number, []), breaches.get(turn.number, [])) for turn in turns],
     }

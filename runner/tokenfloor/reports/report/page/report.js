@@ -71,8 +71,9 @@ function turnView(turn, fails) {
 function transcriptView(conversation) {
   const failing = failingTurns(conversation);
   const fact = (label, ...parts) => element("div", "line", element("span", "who", label), element("div", "", ...parts));
-  const check = ({ text, held, exercised }) => {
-    const [kind, word] = !held ? ["fail", "broken"] : exercised ? ["pass", "held"] : ["null", "not exercised"];
+  const check = ({ text, broken, undecided, exercised }) => {
+    const unbroken = undecided ? ["null", "undecided"] : exercised ? ["pass", "held"] : ["null", "not exercised"];
+    const [kind, word] = broken ? ["fail", "broken"] : unbroken;
     return element("p", "", element("b", `chip value-${kind}`, word), " ", text);
   };
   const saidByGrade = (problem) =>
