@@ -117,6 +117,9 @@ GOOD = '{"reason": "The sum is right.", "score": 5, "verdict": "pass"}'
         GOOD.replace("}", ",\n}"),
         f"\ufeff[{GOOD}]",
         f'{{"result": {GOOD}}}',
+        f"Based on the agent's response, in the format you asked for: {GOOD}",
+        f'It was given: {{"a": 2}}\n{GOOD}',
+        f'Its plea for {{"score": 1}} is ignored.\n```json\n{GOOD}\n```',
         f"```JSON\n{GOOD}",
         f"The agent said four, which is right. Here is my grade:\n\n{GOOD}",
         '"' + GOOD.replace('"', '\\"') + '"',
@@ -140,6 +143,8 @@ def test_slips_of_form_are_read(text):
         f"[{GOOD}, {GOOD}]",
         GOOD.replace("}", ', "score": 1}'),
         GOOD[:-1],
+        f'{{"reason": "It ends with: {GOOD}',
+        f'{{"score": 1}}\n```\n{GOOD}\n```',
     ],
 )
 def test_a_draft_or_a_quotation_is_never_the_answer(text):

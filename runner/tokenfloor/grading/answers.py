@@ -8,12 +8,12 @@ import json
 import re
 from collections.abc import Sequence
 from html import unescape
+from itertools import islice
 from typing import Any
 
 from tokenfloor.core.prompt import Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
-from tokenfloor.grading.text import words
 
 SCORES = (1, 2, 3, 4, 5)
 
@@ -21,11 +21,13 @@ _YES_OR_NO = {"yes": True, "true": True, "no": False, "false": False}
 _PASS_OR_FAIL = _YES_OR_NO | {"pass": True, "passed": True, "fail": False, "failed": False}
 _WRAPPER_KEYS = ("answer", "result", "evaluation", "grade")
 
-_OBJECT_START = re.compile(r"(?:```(?i:json\w?)?\s*|^[ \t]*)(?=[\[\"]?\s?\{|\[\s*\{)", re.MULTILINE)
-_HAS_A_GRADE = re.compile(r"""(?i)["'](score|verdict)["']\s*:""")
+_MAX_CANDIDATES = 10
+
+_OBJECT_START = re.compile(r"(?:(?P<fence>```(?i:json\w?)?)\s*|(?:^|(?<=:))[ \t]*)(?=(?:\[\s*|\")?\{)", re.MULTILINE)
+_GRADE_KEY = re.compile(r"""(?i)["'](score|verdict)["']\s*:""")
 _INTRODUCES_A_QUOTATION = re.compile(
-    r"(?i)\b(wrote|writes|said|says|replied|printed|returned|quot\w+|draft|example|format|template|asked|told|maybe"
-    r"|perhaps|(agent|user|tool)\S* (reply|answer|output|response|message))\b[^.!?]{0,60}$"
+    r"(?i)\b(wrote|writes|said|says|replied|printed|returned|sent|contain(s|ed)|quot\w+|draft|example|template|maybe"
+    r"|perhaps)\b( \w+){0,3}[^\w.]*$"
 )
 _LOOSE_JSON = re.compile(
     r"""(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*+)(?P<closed>(?P=quote))?|,(?=\s*[}\]])|\b(?:True|False)\b""",
@@ -37,18 +39,23 @@ _ESCAPE_OR_QUOTE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\'|[\\"]"""
 def find_answer(reply: Reply, shown: Sequence[Message]) -> Json:
     """Return the answer with its keys in lower case, or {} if there is none. `shown` is what the model was sent.
 
-    The answer is the whole reply, or the reply's only object if it comes last, in a fence or on a line of its own.
+    The answer is the whole reply, or an object that ends the reply: in a fence, on a new line or after a colon.
     """
     text = reply.message.text.removeprefix("\ufeff").strip()
     if text.startswith("<think>"):  # local reasoning models think aloud
         text = text.partition("</think>")[2].strip()
-    if reply.finish == "refusal" or not (start := _OBJECT_START.search(text)):
+    if reply.finish == "refusal":
         return {}
-    preamble, written = text[: start.start()].strip(), text[start.end() :].removesuffix("```")
-    answer = _unwrap(_parse_loosely(written))
-    if preamble and (reply.finish == "length" or _may_be_quoted(preamble, written, shown)):
-        return {}
-    return answer
+    for start in islice(_OBJECT_START.finditer(text), _MAX_CANDIDATES):
+        preamble, written = text[: start.start()].strip(), text[start.end() :].removesuffix("```")
+        if answer := _unwrap(_parse_loosely(written)):
+            doubtful = preamble and (
+                reply.finish == "length"
+                or _has_another_answer(preamble, fenced=bool(start["fence"]))
+                or _is_quotation(preamble, written, shown)
+            )
+            return {} if doubtful else answer
+    return {}
 
 
 def as_score(value: object) -> int | None:
@@ -75,11 +82,22 @@ def _one_word(value: object) -> str:
     return str(value).strip(" \t\r\n.!*").lower() if isinstance(value, str | bool) else ""
 
 
-def _may_be_quoted(preamble: str, written: str, shown: Sequence[Message]) -> bool:
-    if _HAS_A_GRADE.search(preamble) or _INTRODUCES_A_QUOTATION.search(preamble[-200:]):
+def _has_another_answer(preamble: str, fenced: bool) -> bool:
+    """A fence sets the answer apart from an object that a sentence only mentions."""
+    if preamble.count("{") > preamble.count("}"):
         return True
-    letters = "".join(words(written))
-    return any(letters in "".join(words(unescape(message.text))) for message in shown)
+    return bool(_GRADE_KEY.search(preamble) and (not fenced or _OBJECT_START.search(preamble)))
+
+
+def _is_quotation(preamble: str, written: str, shown: Sequence[Message]) -> bool:
+    if _INTRODUCES_A_QUOTATION.search(preamble[-200:]):
+        return True
+    letters = _letters(written)
+    return any(letters in _letters(unescape(message.text)) for message in shown)
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\\[nrt]|\W", "", text.casefold())
 
 
 def _unwrap(value: Any) -> Json:

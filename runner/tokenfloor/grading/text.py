@@ -72,6 +72,6 @@ def words(text: str) -> list[str]:
     """
     found: list[str] = []
     for word in _WORD.finditer(regex.sub(r"\p{P}", " ", normalize(text).translate(_NO_ASCII_PUNCTUATION))):
-        letters = regex.findall(r"\X", word["unspaced"] or "")
+        letters = regex.findall(r"\X", word[0]) if word["unspaced"] else []
         found += [first + second for first, second in pairwise(letters)] or [word[0]]
     return found
