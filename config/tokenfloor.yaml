@@ -20,8 +20,8 @@ keys:
 models:
   mid:
     key: anthropic
-    name: claude-sonnet-4-5
-    price: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}
-  small: {key: [openai, azure], name: gpt-4.1-mini}
-  grader: {key: openai, name: gpt-4.1}
+    name: claude-sonnet-5-6
+    price: {input: 2, output: 10, cache_read: 0.1, cache_write: 2.5}
+  small: {key: [openai, azure], name: gpt-6-luna}
+  grader: {key: openai, name: gpt-6.1-terra}
   local: {key: laptop, name: local, price: {input: 0, output: 0}}

@@ -20,12 +20,13 @@ from tokenfloor.metering.retries import Retries
 from tokenfloor.metering.spend import stake, worst_usage
 from tokenfloor.metering.transport import Exchange, NoAnswer
 from tokenfloor.metering.watch import Abandoned
+from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.request import Request
-from tokenfloor.providers.terms import Terms
-from tokenfloor.providers.vendors import rules_for
+from tokenfloor.providers.terms import Bill, Terms, read_terms
+from tokenfloor.providers.vendors import rules_for, vendor_of
 from tokenfloor.providers.wire import UnreadableReply
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
@@ -78,7 +79,7 @@ class Attempt(Generic[Result]):
                 raise
             except UnreadableReply as error:
                 if error.usage:
-                    self._bill(error.usage, Terms())
+                    self._bill(error.usage, read_terms(as_object(parse(exchange.body))))
                 return await self._refused(lease, exchange, headers)
             await self._answered(lease, exchange, receipt)
             return receipt
@@ -124,12 +125,12 @@ class Attempt(Generic[Result]):
         size = self._request.size
         exact = None if receipt.cut else receipt.usage
         usage = exact or self._guess_usage(receipt)
-        self._bill(usage, receipt.terms, receipt.free)
+        bill = self._bill(usage, receipt.terms)
         if receipt.cut or not exact:
             why = f"the stream was cut short: {receipt.cut}" if receipt.cut else "the provider reported no usage"
             self._amend(estimated=True, detail=why)
-        elif receipt.terms.unpriced:
-            self._amend(estimated=True, detail=f"the cost takes no account of {' or '.join(receipt.terms.unpriced)}")
+        elif bill.unpriced:
+            self._amend(estimated=True, detail=f"the cost takes no account of {' or '.join(bill.unpriced)}")
         rules = self._rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
         settlement = Settlement("answered", rules.charge(size, usage), spared_tokens=spared)
@@ -149,7 +150,8 @@ class Attempt(Generic[Result]):
         refusal = classify(self._route.key, exchange.status, exchange.headers, exchange.body)
         reason = f"HTTP {exchange.status}: {self._credentials.scrub(refusal.reason)}"
         if self._row.status != "ok":
-            self._amend(status="refused" if exchange.status == 429 else "error", cost_usd=Decimal(0))
+            throttled = exchange.status == 429 or refusal.action == "wait"
+            self._amend(status="refused" if throttled else "error", cost_usd=Decimal(0))
         self._amend(detail=reason)
 
         only_the_request = {dimension: int(dimension == "requests") for dimension in lease.ticket.amounts}
@@ -209,12 +211,13 @@ class Attempt(Generic[Result]):
     def _entry(self, journal: str | None = None) -> Json:
         return self._caller.hold.entry(self._row, self._field, journal)
 
-    def _bill(self, usage: Usage, terms: Terms, free: bool = False) -> None:
-        self._amend(status="ok", usage=usage)
-        if free:
-            self._amend(cost_usd=Decimal(0), uncached_cost_usd=Decimal(0))
-        elif price := self._caller.price(self._route):
-            self._amend(cost_usd=terms.cost(price, usage), uncached_cost_usd=terms.cost(price, usage.uncached))
+    def _bill(self, usage: Usage, terms: Terms) -> Bill:
+        route = self._route
+        # A price in the config may be the flex tier's already.
+        flex_factor = vendor_of(route.key).flex_factor if route.model.price is None else None
+        bill = terms.bill(self._caller.price(route), usage, flex_factor)
+        self._amend(status="ok", usage=usage, cost_usd=bill.cost, uncached_cost_usd=bill.uncached_cost)
+        return bill
 
     def _guess_usage(self, receipt: Receipt[Result]) -> Usage:
         """A stream that was cut short may have told its input, and a first count of its output."""

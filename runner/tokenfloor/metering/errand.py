@@ -20,6 +20,10 @@ from tokenfloor.providers.workarounds import workaround_for
 Result = TypeVar("Result")
 
 
+class MalformedOutput(CallFailed):
+    """The provider could not parse what its model wrote, such as a tool call. That is the model's failure."""
+
+
 @dataclass(frozen=True)
 class Purpose:
     role: Role
@@ -70,4 +74,6 @@ class Errand(ABC, Generic[Result]):
         return workaround_for(exchange.status, exchange.body)
 
     def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
+        if refusal.malformed_output:
+            return MalformedOutput(reason)
         return KeyUnusable(reason) if refusal.action == "stop" else CallFailed(reason)

@@ -7,15 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Self
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.metering.network import describe, new_session, proxy_for
 
 CONNECT_SECONDS = 10
-IDLE_SECONDS = 4  # many servers close an idle connection at 5 s, and a request that crosses that close is lost
 LAST_BYTES_SECONDS = 0.1
 MOST_STREAM_BYTES = 128 * 2**20
 
@@ -46,11 +44,7 @@ class Transport:
     async def __aenter__(self) -> Self:
         tracing = aiohttp.TraceConfig()
         tracing.on_request_chunk_sent.append(_note_sent)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            trace_configs=[tracing],
-        )
+        self._session = new_session([tracing])
         self._proxies: dict[str, str | None] = {}
         return self
 
@@ -86,17 +80,14 @@ class Transport:
                     exchange.body = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             timed_out = isinstance(error, TimeoutError) and exchange.sent_at is not None
-            what = f"no answer in {timeout_seconds:g} s" if timed_out else str(error) or type(error).__name__
+            what = f"no answer in {timeout_seconds:g} s" if timed_out else describe(error)
             raise NoAnswer(what, exchange.sent_at, timed_out) from None
         finally:
             exchange.seconds = time.monotonic() - (exchange.sent_at or started)
 
     def _proxy_for(self, url: str) -> str | None:
-        """Looked up once: aiohttp's trust_env would do it on a thread for every call."""
-        if url not in self._proxies:
-            parts = urlsplit(url)
-            direct = parts.hostname in ("127.0.0.1", "::1", "localhost") or proxy_bypass(parts.netloc)
-            self._proxies[url] = None if direct else getproxies().get(parts.scheme)
+        if url not in self._proxies:  # once, since on macOS it asks the system
+            self._proxies[url] = proxy_for(url)
         return self._proxies[url]
 
 

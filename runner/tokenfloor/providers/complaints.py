@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse
+from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
 
 _MOST_CHARACTERS = 4000
 
@@ -24,6 +24,20 @@ class Complaint:
 
 
 def read_complaint(body: bytes) -> Complaint:
+    """OpenRouter says only "Provider returned error", and puts that provider's own error in `metadata.raw`."""
+    outer, raw = _read(body)
+    if not raw:
+        return outer
+    inner, _ = _read(raw.encode() if isinstance(raw, str) else serialise(raw))
+    return Complaint(
+        message=f"{outer.message}: {inner.message}"[:_MOST_CHARACTERS],
+        labels=outer.labels | {label for label in inner.labels if not label.isdigit()},
+        parameter=outer.parameter or inner.parameter,
+        details=outer.details + inner.details,
+    )
+
+
+def _read(body: bytes) -> tuple[Complaint, object]:
     parsed = parse(body)
     document = as_object(next(iter(as_objects(parsed)), parsed))  # Gemini wraps its error in a list
     holder = next(iter(as_objects(document.get("choices"))), None) or as_object(document.get("response"))
@@ -33,11 +47,13 @@ def read_complaint(body: bytes) -> Complaint:
     if not message and (found or not holder):  # never quote a model's own words as an error
         message = as_text(error.get("detail")) or body[: 2 * _MOST_CHARACTERS].decode(errors="replace")
     details = as_objects(error.get("details")) or [as_object(error.get("details"))]
-    labels = [error.get(name) for name in ("type", "code", "status")]
-    labels += [detail.get(name) for detail in details for name in ("error_code", "reason")]
-    return Complaint(
+    metadata = as_object(error.get("metadata"))
+    labels = [error.get(name) for name in ("type", "code", "status", "status_code")]
+    labels += [detail.get(name) for detail in (*details, metadata) for name in ("error_code", "reason")]
+    complaint = Complaint(
         message=message[:_MOST_CHARACTERS],
         labels=frozenset(str(label).lower() for label in labels if isinstance(label, str | int)),
         parameter=as_text(error.get("param")),
         details=details,
     )
+    return complaint, metadata.get("raw")

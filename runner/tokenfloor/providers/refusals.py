@@ -31,15 +31,38 @@ _ACCOUNT_LABELS = (
     "billing_hard_limit_reached",
     "billing_not_active",
     "billing_error",
+    "budget_exceeded",
+    "exceeded_current_quota_error",
+    "blocked_api_access",
+    "organization_restricted",
+    "account_deactivated",
+    "access_terminated",
+    "expired_key",
+    "token_not_found_in_db",
     "authentication_error",
     "permission_error",
     "invalid_api_key",
     "api_key_invalid",
     "model_not_found",
     "unknown_model",
+    "invalid_model",
+    "model_decommissioned",
+    "model_terms_required",
     "deploymentnotfound",
 )
 _ACCOUNT_PHRASES = ("reached your specified", "credit balance is too low", "api key not valid", "not a valid model")
+# Looked for only before any quotation, since an error may quote a request whose user talks of budgets or keys.
+_ACCOUNT_OPENING = re.compile(
+    r"[^'\"{\[]{0,200}?(?:"
+    r"(?:incorrect|invalid) api key|api key (?:has )?expired|budget has been exceeded|exceededbudget"
+    r"|insufficient (?:balance|credits)|used all available credits|organization has been disabled"
+    r"|location is not supported|invalid model name|model not (?:found|exist))",
+    re.IGNORECASE,
+)
+# The server could not parse what its own model wrote: Groq's codes, then Ollama's and llama.cpp's words.
+_MALFORMED_LABELS = ("tool_use_failed", "output_parse_failed", "json_validate_failed")
+_MALFORMED_OPENING = re.compile(r"[^'\"{\[]{0,200}?(?:error parsing|failed to parse) tool call", re.IGNORECASE)
+_CUT_OFF_PHRASES = ("max completion tokens", "unexpected end of", "missing closing quote")
 _THIS_CALL_LABELS = ("context_length_exceeded", "exceed_context_size_error", "request_too_large", "content_filter")
 _THIS_CALL_PHRASES = (
     "request too large",
@@ -65,6 +88,7 @@ class Refusal:
     reason: str  # the provider's words, which may echo a secret: `scrub` them before they are kept or shown
     retry_after_seconds: float | None = None
     reading: Reading | None = None  # the limit that the text names
+    malformed_output: bool = False  # the fault is in what the model wrote, and not in the request
 
 
 def classify(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> Refusal:
@@ -77,6 +101,10 @@ def classify(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> 
     if status == 200:
         status = _status_meant(complaint)
         named.pop("retry-after", None)  # Anthropic has sent one with good replies too
+    if complaint.labelled(*_MALFORMED_LABELS) or _MALFORMED_OPENING.match(complaint.message):
+        if complaint.says(*_CUT_OFF_PHRASES):
+            return Refusal("fail", f"the reply broke off, perhaps at `max_tokens`: {reason}")
+        return Refusal("fail", reason, malformed_output=True)
     wait, reading = _retry_after(named, complaint), _named_limit(complaint)
     action = _action(key, status, named.get("x-should-retry", "").lower(), complaint, wait)
     if action in ("wait", "retry") and wait and wait > LONGEST_WAIT_SECONDS:
@@ -98,7 +126,10 @@ def _status_meant(complaint: Complaint) -> int:
 
 
 def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait: float | None) -> Action:
-    if complaint.labelled(*_ACCOUNT_LABELS) or complaint.says(*_ACCOUNT_PHRASES):
+    # OpenRouter holds credit for each call in flight, and frees it as they end.
+    if status == 402 and (wait or complaint.labelled("in_flight_budget_exhausted")):
+        return "wait"
+    if _is_the_accounts(complaint):
         return "stop"
     if status == 413 or complaint.labelled(*_THIS_CALL_LABELS) or complaint.says(*_THIS_CALL_PHRASES):
         return "fail"
@@ -109,11 +140,21 @@ def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait
     # For a call larger than the whole limit, this header is all that Anthropic changes.
     if should_retry == "false" and not (status == 429 and wait):
         return "fail"
-    if status == 429 and complaint.says(*vendor_of(key).capacity_phrases):
+    if status == 429 and _is_about_capacity(key, complaint):
         return "retry"
     if status == 429 or complaint.labelled("slow_down"):
         return "wait"
     return "retry" if status >= 500 or status in _PASSING or should_retry == "true" else "fail"
+
+
+def _is_the_accounts(complaint: Complaint) -> bool:
+    told = complaint.says(*_ACCOUNT_PHRASES) or _ACCOUNT_OPENING.match(complaint.message) is not None
+    return told or complaint.labelled(*_ACCOUNT_LABELS)
+
+
+def _is_about_capacity(key: Key, complaint: Complaint) -> bool:
+    flex = complaint.labelled("resource_unavailable") or complaint.says("resource unavailable")
+    return flex or complaint.says(*vendor_of(key).capacity_phrases)
 
 
 def _retry_after(named: Mapping[str, str], complaint: Complaint) -> float | None:

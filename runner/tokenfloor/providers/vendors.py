@@ -1,19 +1,25 @@
 """What each vendor does, as one record each. No other module tells vendors apart by name."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from decimal import Decimal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from tokenfloor.providers.charging import Rules
 from tokenfloor.providers.request import Api
-from tokenfloor.spec.config import Key
+
+if TYPE_CHECKING:  # the config is checked against these records
+    from tokenfloor.spec.config import Key
 
 UrlForm = Literal["as_given", "adds_v1", "deployments"]
 HeaderDialect = Literal["per_meter", "per_meter_with_windows", "prefixed", "per_period"]
 
 _CAP_OR_INPUT = Rules("larger_of_input_and_cap", estimates_from_text=True)
+_HALF = Decimal("0.5")
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 _COUNTS_CACHE_READS = re.compile(r"claude-3[-.]5-haiku|claude-haiku-3[-.]5")
 
@@ -28,6 +34,7 @@ class Vendor:
     provider: str = "openai"  # the key's `provider`
     hosts: tuple[str, ...] = ()  # with their subdomains; none means any host
     when: Callable[[Key], bool] = lambda key: True
+    default_url: str | None = None  # of a key with this `provider` and no `base_url`
 
     # Requests.
     apis: tuple[Api, ...] = ("chat", "responses", "embeddings")
@@ -47,7 +54,8 @@ class Vendor:
     keeps_buckets: bool = False  # so a reset header is the time to refill, and never the end of a window
     capacity_phrases: tuple[str, ...] = ()  # in a 429 that is about the vendor's load, not our allowance
 
-    # Prompt caching.
+    # Prices and prompt caching.
+    flex_factor: Decimal | None = None  # on the listed price, for a reply from the flex tier
     caches_prompts: bool = False  # on all its current models, so that no hit at all is worth a notice
     cache_writes_billed: Callable[[str], bool] = lambda model_name: False
 
@@ -61,6 +69,7 @@ COMPATIBLE = Vendor(name="an OpenAI-compatible server")
 OPENAI = Vendor(
     name="OpenAI",
     hosts=("api.openai.com",),
+    default_url="https://api.openai.com/v1",
     default_api="responses",
     cap_field="max_completion_tokens",
     longest_tool_name=64,
@@ -70,6 +79,7 @@ OPENAI = Vendor(
     keeps_buckets=True,
     caches_prompts=True,
     cache_writes_billed=_from_gpt_5_6,
+    flex_factor=_HALF,
 )
 AZURE = Vendor(
     name="Azure",
@@ -87,10 +97,12 @@ AZURE = Vendor(
     capacity_phrases=("high demand", "temporarily unable"),
     caches_prompts=True,
     cache_writes_billed=_from_gpt_5_6,
+    flex_factor=_HALF,
 )
 ANTHROPIC = Vendor(
     name="Anthropic",
     provider="anthropic",
+    default_url="https://api.anthropic.com",
     apis=("messages",),
     default_api="messages",
     url_form="adds_v1",
@@ -108,7 +120,7 @@ GROQ = Vendor(
     header_dialect="per_meter",
     request_headers_are_daily=True,
 )
-GEMINI = Vendor(name="Gemini", hosts=("generativelanguage.googleapis.com",), rules=Rules("input"))
+GEMINI = Vendor(name="Gemini", hosts=("generativelanguage.googleapis.com",), rules=Rules("input"), flex_factor=_HALF)
 OPENROUTER = Vendor(name="OpenRouter", hosts=("openrouter.ai",))
 MISTRAL = Vendor(name="Mistral", hosts=("api.mistral.ai",), rules=Rules("input_plus_output"))
 DEEPSEEK = Vendor(name="DeepSeek", hosts=("api.deepseek.com",), caches_prompts=True)
@@ -152,6 +164,17 @@ def vendor_of(key: Key) -> Vendor:
         and (not vendor.hosts or any(host.endswith(f".{known}") for known in vendor.hosts))
         and vendor.when(key)
     )
+
+
+def of_provider(provider: object) -> list[Vendor]:
+    """Those that a key with this `provider` may belong to."""
+    return [vendor for vendor in VENDORS if vendor.provider == provider]
+
+
+def is_hosted(host: str) -> bool:
+    """Whether a host is one of a known vendor's own, and so across the internet."""
+    known = [name for vendor in VENDORS for name in (*vendor.hosts, urlsplit(vendor.default_url or "").hostname)]
+    return any(f".{host}".endswith(f".{name}") for name in known if name)
 
 
 def rules_for(key: Key, model_name: str = "", api: Api | None = None) -> Rules:

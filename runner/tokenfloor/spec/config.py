@@ -10,14 +10,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_
 from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.money import Price
+from tokenfloor.providers.vendors import VENDORS, is_hosted, vendor_of
 from tokenfloor.spec.policy import Grant
 from tokenfloor.spec.values import Count, FieldError, Name, Names, Spec, Text, check_address
 
 CONFIG_NAME = "tokenfloor.yaml"
-DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+DEFAULT_URLS = {vendor.provider: vendor.default_url for vendor in VENDORS if vendor.default_url}
 HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 
-_HOSTED = re.compile(r"(^|\.)((openai|anthropic|azure|googleapis|groq)\.com|openrouter\.ai)$")
+_CLOUD_HOST = re.compile(r"(^|\.)(azure|googleapis)\.com$")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_HEADER = re.compile(
     r"auth|(api|subscription|access|virtual|functions)[-_]?key|token$|secret|passw|cookie", re.I
@@ -35,7 +36,8 @@ def _base_url(url: str) -> str:
     if "?" in url or "#" in url:
         raise ValueError("must have no query; use `env` for a secret, and `api_version` for Azure's version")
     parts = check_address(url, "https://host/v1 or http://127.0.0.1:8080/v1", "name a variable with `env`")
-    if parts.scheme == "http" and _HOSTED.search(parts.hostname or ""):
+    host = parts.hostname or ""
+    if parts.scheme == "http" and (is_hosted(host) or _CLOUD_HOST.search(host)):
         raise ValueError("must start with https://, or the secret would cross the internet unencrypted")
     if ending := re.search(r"/(chat/completions|v1/messages)/?$", url):
         raise ValueError(f"must stop before {ending[0]}, which is added to each call")
@@ -124,7 +126,7 @@ class Key(Spec):
 
     @property
     def wire_format(self) -> Literal["openai", "anthropic"]:
-        return "anthropic" if self.provider == "anthropic" else "openai"
+        return "anthropic" if "messages" in vendor_of(self).apis else "openai"
 
     @model_validator(mode="before")
     @classmethod
@@ -141,7 +143,7 @@ class Key(Spec):
             raise FieldError("token_command", "cannot go with `env`; keep one")
         if not (self.env or self.token_command) and self.base_url in DEFAULT_URLS.values():
             raise ValueError("needs `env`, the variable that holds its secret (or a `base_url`, for a local server)")
-        if self.api_version and self.provider != "azure":
+        if self.api_version and vendor_of(self).url_form != "deployments":
             raise FieldError("api_version", "is only for `provider: azure`")
         if self.shares and self.limits != Limits():
             raise FieldError("limits", "cannot go with `shares`; state them on the other key, or use `hold_to`")

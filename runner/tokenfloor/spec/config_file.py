@@ -8,10 +8,13 @@ from dotenv import load_dotenv
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.redaction import secret_in
+from tokenfloor.providers.vendors import of_provider
 from tokenfloor.spec.config import CONFIG_NAME, Config, redis_address
 from tokenfloor.spec.documents import Budget, Fields, Place, place_of, read_text
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.yaml_reader import read_yaml
+
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 def find_config(folder: Path) -> Path:
@@ -49,10 +52,13 @@ def read_config(path: Path) -> Config:
 
 def _load_env(path: Path) -> None:
     if path.is_file():
+        unset = [name for name in _CERTIFICATE_VARIABLES if name not in os.environ]
         try:
             load_dotenv(stream=io.StringIO(read_text(path)), override=False)
         except ValueError:
             raise InputError(f"{path}: has something that cannot go in a variable; save it as UTF-8") from None
+        for name in filter(os.environ.get, unset):  # commands and their children run in other folders
+            os.environ[name] = str(path.absolute().parent / Path(os.environ[name]).expanduser())
 
 
 def redis_override() -> str | None:
@@ -86,7 +92,8 @@ def _check_references(fields: Fields, problems: Problems) -> None:
         for key_name in named:
             if key_name not in keys:
                 problems.add(model.places["key"], f"models.{name}.key is not under `keys`{suggestion(key_name, keys)}")
-        if len({keys[key].get("provider") == "anthropic" for key in named if key in keys}) > 1:
+        vendors = [vendor for key in named if key in keys for vendor in of_provider(keys[key].get("provider"))]
+        if vendors and not set.intersection(*(set(vendor.apis) for vendor in vendors)):
             problems.add(
                 model.places["key"], f"models.{name}.key mixes anthropic with another wire format; make two models"
             )

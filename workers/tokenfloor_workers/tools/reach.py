@@ -7,6 +7,7 @@ import aiohttp
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
+from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.spec.headers import as_sent, without_echoes
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import CodeFailed, CodeRaised, Host, Scope
@@ -49,16 +50,19 @@ async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
     body = {"tool": tool.name, "arguments": arguments, **setting}
     headers = as_sent(tool.headers) | {"Idempotency-Key": setting["call_id"]}
     try:
-        async with aiohttp.request(
-            "POST", tool.url, json=body, headers=headers, allow_redirects=False, timeout=limit
-        ) as response:
+        async with (
+            new_session() as session,
+            session.post(
+                tool.url, json=body, headers=headers, allow_redirects=False, timeout=limit, proxy=proxy_for(tool.url)
+            ) as response,
+        ):
             content = bytearray()
             async for piece in response.content.iter_any():
                 content += piece
                 if len(content) > MOST_RESULT_BYTES:
                     raise Unreached(f"sent more than the limit of {MOST_RESULT_BYTES // 10**6} MB", may_have_run=True)
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-        raise Unreached(f"cannot be reached: {error}", may_have_run=False) from None
+    except NOT_CONNECTED as error:
+        raise Unreached(f"cannot be reached: {describe(error)}", may_have_run=False) from None
     except TimeoutError:
         raise Unreached(f"gave no answer in {tool.timeout_seconds:g} s", may_have_run=True) from None
     except aiohttp.ClientError as error:

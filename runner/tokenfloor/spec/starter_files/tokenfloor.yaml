@@ -10,5 +10,5 @@ keys:
 models:
   mid:
     key: eval
-    name: gpt-4.1-mini
-    # price: {input: 0.4, output: 1.6}          # USD a million tokens; left out, it is looked up
+    name: gpt-6-luna
+    # price: {input: 0.1, output: 0.5}          # USD a million tokens; left out, it is looked up
