@@ -18,6 +18,7 @@ from tests.support.in_process import load, play
 from tests.support.project import PRICE, config_for, suite_of
 from tokenfloor.cli import output
 from tokenfloor.cli.app import build_app
+from tokenfloor.core.errors import InputError
 from tokenfloor.runs.archive import HEAD_FILE, ROW_FILES, Archive, export
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.runs.summarise import summarise
@@ -50,6 +51,8 @@ def lost(stored, read, path=""):
         return [p for name in stored for p in lost(stored[name], read.get(name, ...), f"{path}.{name}")]
     if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
         return [p for n, pair in enumerate(zip(stored, read, strict=True)) for p in lost(*pair, f"{path}[{n}]")]
+    if path.endswith(".is_error") and stored is False:  # how format 1 wrote "no flag"
+        stored = None
     return [] if stored == read else [path]
 
 
@@ -112,7 +115,7 @@ def test_it_calibrates_a_plan(home, sandbox):
     assert plan.calibrated_from == "fixture"
     assert plan.usage.input_tokens == pytest.approx(HEAD["summary"]["usage"]["input_tokens"], rel=0.2)
 
-    (home / "runs" / "fixture" / HEAD_FILE).write_text(json.dumps(HEAD | {"format_version": 2}))
+    (home / "runs" / "fixture" / HEAD_FILE).write_text(json.dumps(HEAD | {"format_version": 3}))
     plan = plan_to_freeze(load_suite(FIXTURE / "suite.yaml", config), config)
     assert plan.calibrated_from is None and "a later tokenfloor archived it" in plan.notices[0]
 
@@ -159,8 +162,8 @@ async def test_its_run_is_resumed_and_its_months_spend_is_found(stored_redis, re
 
 async def test_a_newer_archive_is_refused_and_never_replaced(stored_redis, redis_url, home):
     head = shutil.copytree(ARCHIVE, home / "runs" / "fixture") / HEAD_FILE
-    head.write_text(newer := json.dumps(HEAD | {"format_version": 2}))
-    with pytest.raises(NewerFormat, match=r"format version 2, and this tokenfloor reads up to 1.*upgrade"):
+    head.write_text(newer := json.dumps(HEAD | {"format_version": 3}))
+    with pytest.raises(NewerFormat, match=r"format version 3, and this tokenfloor reads up to 2.*upgrade"):
         Archive(head.parent)
     async with connected(redis_url) as db:
         manifest = await (run := RunStore(db, "fixture")).manifest()
@@ -174,9 +177,9 @@ async def test_a_newer_redis_is_refused_and_left_as_it_is(stored_redis, redis_ur
         return {key: stored_redis.dump(key) for key in stored_redis.scan_iter()}
 
     async with connected(redis_url) as db:
-        assert stored_redis.set(keys.FORMAT, 2, get=True) == b"1"
+        assert stored_redis.set(keys.FORMAT, 3, get=True) == b"2"
         before = contents()
-        with pytest.raises(NewerFormat, match=r"format version 2.*upgrade tokenfloor"):
+        with pytest.raises(NewerFormat, match=r"format version 3.*upgrade tokenfloor"):
             await RunStore(db, "fixture").open("queue", 0, [0], {})
     with pytest.raises(NewerFormat, match="Cannot use Redis at unix://"):
         async with connected(redis_url):
@@ -187,4 +190,24 @@ async def test_a_newer_redis_is_refused_and_left_as_it_is(stored_redis, redis_ur
 async def test_a_redis_gets_its_version_with_its_first_run(sandbox, redis_url):
     await play(redis_url, config_for(sandbox()), suite_of())
     async with connected(redis_url) as db:
-        assert await db.get(keys.FORMAT) == "1"
+        assert await db.get(keys.FORMAT) == "2"
+
+
+async def test_a_format_1_redis_is_upgraded_only_when_no_old_worker_is_playing_a_run(stored_redis, redis_url):
+    stored_redis.hset(keys.RunKeys("fixture").run, mapping={"state": "running", "queue": "standing"})
+    stored_redis.zadd(keys.workers("standing"), {"old:offer:500": stored_redis.time()[0] + 600})
+    with pytest.raises(InputError, match=r"tokenfloor 0.1 is running fixture there.*stop the old workers"):
+        async with connected(redis_url, lease_seconds=0):
+            pass
+    assert stored_redis.get(keys.FORMAT) == b"1"
+
+    stored_redis.zadd(keys.workers("standing"), {"old:offer:500": stored_redis.time()[0] + 1.9})  # it was killed
+    async with connected(redis_url) as db:
+        assert await db.get(keys.FORMAT) == "2"
+
+
+async def test_an_idle_old_worker_does_not_hold_up_the_upgrade(stored_redis, redis_url):
+    queue = stored_redis.hget(keys.RunKeys("fixture").run, "queue").decode()
+    stored_redis.zadd(keys.workers(queue), {"old:offer:500": stored_redis.time()[0] + 600})
+    async with connected(redis_url) as db:
+        assert await db.get(keys.FORMAT) == "2"

@@ -15,11 +15,12 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.spec.home import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.files import damage_in, read_versioned, replacing
+from tokenfloor.store.format_1 import upgrade_transcript
 from tokenfloor.store.hold import turns_in
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEAD_FILE = "run.json"
 ROW_FILES: dict[type[BaseModel], str] = {
     Scenario: "scenarios.jsonl",
@@ -56,6 +57,7 @@ class Archive:
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is not a run's archive: {damage_in(error)}") from None
         self.manifest, self.summary = head.manifest, head.summary
+        self._format_version = head.format_version
 
     def scenarios(self) -> Iterator[Scenario]:
         return self._rows(Scenario, self.manifest.scenario_count)
@@ -64,7 +66,8 @@ class Archive:
         return self._rows(Outcome, self.summary.conversations.done)
 
     def transcripts(self) -> Iterator[Transcript]:
-        return self._rows(Transcript)
+        rows = self._rows(Transcript)
+        return map(upgrade_transcript, rows) if self._format_version == 1 else rows
 
     def ledger(self) -> Iterator[LedgerRow]:
         return self._rows(LedgerRow, 0 if self.summary.imported else self.summary.usage.calls)

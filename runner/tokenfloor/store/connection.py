@@ -18,6 +18,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.config import Config
 from tokenfloor.store.files import NewerFormat
+from tokenfloor.store.format_1 import runs_in_progress
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,12 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
         raise InputError("redis_url is not a redis://, rediss:// or unix:// address") from error
     try:
         try:
-            await Script("tokenfloor.store")(db)  # the prelude alone, which checks the format version
+            if playing := await runs_in_progress(db, wait_seconds=lease_seconds + 1):
+                raise InputError(
+                    f"Cannot use Redis at {without_password(url)} yet: tokenfloor 0.1 is running {', '.join(playing)} "
+                    "there. Let that finish, or stop the old workers, and try again."
+                )
+            await Script("tokenfloor.store")(db)  # the prelude alone, which checks or raises the format version
         except exceptions.RedisError as error:
             raise InputError(
                 f"Cannot use Redis at {without_password(url)}: {error}\n"

@@ -2,9 +2,10 @@
 -- Scripts reply with JSON, in which an empty list comes out as {}.
 
 -- Every script checks, so that a process which is still running when Redis is upgraded stops before its next write.
-local FORMAT_KEY, FORMAT_VERSION = 'tokenfloor:format_version', 1
+-- An older format is read as it stands. Only its number is raised, so that older releases refuse what is added to it.
+local FORMAT_KEY, FORMAT_VERSION = 'tokenfloor:format_version', 2
 local stored_format = redis.call('GET', FORMAT_KEY)
-if not stored_format then
+if not stored_format or (tonumber(stored_format) or FORMAT_VERSION) < FORMAT_VERSION then
   redis.call('SET', FORMAT_KEY, FORMAT_VERSION)
 elseif tonumber(stored_format) ~= FORMAT_VERSION then
   return redis.error_reply(string.format('FORMAT Its data has format version %s, and this tokenfloor reads up to %d. '
