@@ -132,7 +132,6 @@ async def test_odd_text_is_kept_as_it_was_said(sandbox, redis_url, wire):
         "lines": "a\u2028b\r\nc\x85",
         "wide": "🛫é\\u0041",
         "huge": "long " * 200_000,
-        "no": "",
     }
     provider = sandbox(respond=lambda body: texts[opening(body).split()[0]])
     suite = suite_of([scripted(name, 2) for name in texts], agent={"max_tokens": 300_000})

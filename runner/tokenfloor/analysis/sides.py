@@ -117,7 +117,9 @@ def _of_roles(a: Side, b: Side) -> Iterator[str]:
 def _settings(side: Side, speaker: Speaker | None) -> object:
     """With the provider's name for the model: the config's may be another for the same, or the same for another."""
     model = side.model(speaker)
-    return speaker and (model and model.name, speaker.model_dump(exclude={"model", "rubric"}))
+    # A cap changes no reply that is whole, so it matters only where cut-off ones are used.
+    ignored = {"model", "rubric"} | (set() if getattr(speaker, "accept_cut_off", False) else {"max_tokens"})
+    return speaker and (model and model.name, speaker.model_dump(exclude=ignored))
 
 
 def _prices(model: FrozenModel) -> set[object]:

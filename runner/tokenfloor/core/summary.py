@@ -12,6 +12,7 @@ from tokenfloor.core.usage import Role, Usage
 
 RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]
 Binding = Literal["allowance", "latency", "workers", "provider_errors"]
+Replier = Literal["agent", "summary", "user", "judge", "screen", "evaluators"]
 Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 
 
@@ -50,6 +51,15 @@ class Attempts(Record):
     refused: int = 0
     errors: int = 0
     unconfirmed: int = 0
+
+
+class IncompleteReplies(Record):
+    """One role's replies that were no whole answer."""
+
+    retried: int = 0  # cut off by a default cap, and asked for again with a higher one
+    cut_off: int = 0  # and not asked for again
+    filtered: int = 0  # or refused, by the provider
+    empty: int = 0
 
 
 class Scores(Record):
@@ -112,6 +122,7 @@ class Summary(Record):
     tools: ToolSpend = ToolSpend()
     caching: Caching | None = None
     attempts: Attempts
+    incomplete_replies: dict[Replier, IncompleteReplies] = Field(default={})
     scores: Scores
     evaluations: RunEvaluations | None = None
     checks_not_exercised: int = 0

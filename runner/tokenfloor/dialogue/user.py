@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from html import escape
 
@@ -25,6 +25,7 @@ _MAY_STOP = (
     f"From now on you may end the conversation, once your goal is met or clearly cannot be, by writing {STOP_MARKER}. "
     "Do not write it while the agent still has something to do for you."
 )
+_AGAIN = "Your last reply had no words for the agent. Write the person's next message."
 _MARKER = re.compile(r"""(\*\*|[`"']|)#{2,4} ?STOP ?#{2,4}\1\.?""", re.IGNORECASE)  # models like to quote it
 
 
@@ -53,6 +54,13 @@ def user_prompt(user: SimulatedUser, scenario: Scenario, turns: Sequence[Turn], 
         passing_messages=_unrepeated(scenario, len(turns) + 1),
         params=user.params,
     )
+
+
+def ask_user_again(prompt: Prompt) -> Prompt:
+    """After an empty reply. The same request might well get the same one."""
+    *before, last = prompt.messages
+    reminded = Message(role="user", text=f"{last.text}\n\n{_AGAIN}")
+    return replace(prompt, messages=(*before, reminded), passing_messages=max(1, prompt.passing_messages))
 
 
 def _unrepeated(scenario: Scenario, number: int) -> int:

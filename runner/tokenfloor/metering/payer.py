@@ -20,6 +20,7 @@ class Payer:
         self.providers, self.hold, self.manifest, self.conversation = providers, hold, manifest, conversation
         self.placement = Placement(hold, providers.routes)
         self.previous: dict[tuple[str, Role], Previous] = {}
+        self.last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
         self.workarounds = providers.workarounds(manifest.token, hold.run)
         self._knows_workarounds = False
 

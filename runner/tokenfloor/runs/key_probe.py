@@ -1,12 +1,14 @@
 """One tiny call on a key, for its headers."""
 
 import asyncio
+from dataclasses import replace
 
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.key_facts import Probe
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
-from tokenfloor.metering.call import Purpose
+from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.default_caps import RAN_OUT
 from tokenfloor.runs.unkept import unkept_run
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
@@ -21,10 +23,20 @@ async def probe(config: Config, db: Database, key: str, model: str) -> Probe:
     async with unkept_run(on_one_key, db, model, ["probe"]) as run:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                await run.callers[0].ask(model, _PROMPT, Purpose("agent", 1, "1"))
+                await _ask(run.callers[0], model)
             return Probe(model=model, cost_usd=(await run.costs())[-1])
         except (CallFailed, Halted) as error:
             return Probe(model=model, error=str(error))
         except TimeoutError:
             last = [f": {row.detail}" async for row in run.store.ledger() if row.detail][-1:]
             return Probe(model=model, error=f"no reply in {PATIENCE_SECONDS} s{''.join(last)}")
+
+
+async def _ask(caller: Caller, model: str) -> None:
+    """A reply that is cut off has its headers all the same. Only a model that makes an error of that gets more room."""
+    try:
+        await caller.ask(model, _PROMPT, Purpose("agent", 1, "1"))
+    except CallFailed as error:
+        if not RAN_OUT.search(str(error)):
+            raise
+        await caller.ask(model, replace(_PROMPT, max_tokens=None), Purpose("agent", 1, "1"))

@@ -3,16 +3,44 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tokenfloor.core.summary import Allowance
+from tokenfloor.core.summary import Allowance, Replier
 from tokenfloor.runs.stale_cassettes import gathered
 from tokenfloor.spec.suite import Suite
+from tokenfloor.store.totals import incomplete_replies
+
+# Who replied, and the part of the suite that states its cap.
+_REPLIERS: dict[Replier, tuple[str, str]] = {
+    "agent": ("the agent", "agent"),
+    "summary": ("the model that summarises", "agent"),
+    "user": ("the simulated user", "user"),
+    "judge": ("the judge", "judge"),
+    "screen": ("the screening model", "judge.screen"),
+    "evaluators": ("the evaluators' model", "evaluators"),
+}
 
 
 def notices_of(
     stored: Mapping[str, str], suite: Suite, totals: Counter[str], allowances: Sequence[Allowance]
 ) -> tuple[str, ...]:
     about_allowances = dict.fromkeys(notice for allowance in allowances for notice in _about(allowance))
-    return (*gathered(stored, suite), *_about_usage(totals), *about_allowances)
+    return (*gathered(stored, suite), *_about_replies(totals, suite), *_about_usage(totals), *about_allowances)
+
+
+def _about_replies(totals: Counter[str], suite: Suite) -> Iterator[str]:
+    for replier, counts in incomplete_replies(totals).items():
+        who, section = _REPLIERS[replier]
+        if counts.cut_off:
+            own = replier == "agent" and suite.agent.is_own
+            setting = "the cap in its own requests" if own else f"`{section}.max_tokens`"
+            yield f"The output cap cut off {_replies(counts.cut_off)} of {who}. To give it room, raise {setting}."
+        if counts.filtered:
+            yield f"The provider refused or filtered {_replies(counts.filtered)} of {who}."
+        if counts.empty:
+            yield f"{who.capitalize()} gave {_replies(counts.empty, 'empty ')}."
+
+
+def _replies(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}{'reply' if count == 1 else 'replies'}"
 
 
 def _about_usage(totals: Counter[str]) -> Iterator[str]:

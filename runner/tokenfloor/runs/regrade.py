@@ -8,7 +8,8 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.results import Earlier, Outcome, Verdict
 from tokenfloor.core.telemetry import Telemetry
-from tokenfloor.core.transcript import Turn
+from tokenfloor.core.transcript import Ending, Turn
+from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.judge_calibrations import last_calibration
 from tokenfloor.runs.regrade_suite import Changes, regrading_suite
@@ -32,6 +33,7 @@ class Regrading:
             raise InputError(f"Run {old.run_id!r} is {state}. Finish it first: tokenfloor resume {old.run_id}")
         self._archive, self._fresh = archive, changes.fresh or changes == Changes()
         self.suite, self.notices = regrading_suite(archive, changes, config)
+        self._accepts_cut_off = bool(changes.suite and changes.suite.agent.accept_cut_off)
         scenarios = self.suite.scenarios
         index = {scenario.id: number for number, scenario in enumerate(scenarios)}
         seats = tuple(Seat(index[o.scenario], o.repeat, o.arm, o.conversation) for o in archive.outcomes())
@@ -81,13 +83,20 @@ class Regrading:
         coded = {check.describe() for check in now.checks if isinstance(check, PythonCheck)}
         return Recorded(
             turns=turns,
-            ending=old.ending,
+            ending=self._ending(old, turns, now),
             earlier=earlier,
             end_state=tuple(result for result in old.checks if result.check in coded),
             scores=scores,
             verdict=verdict,
             evaluations=self._evaluations(old) if unchanged(_SHOWN_TO_AN_EVALUATOR) else {},
         )
+
+    def _ending(self, old: Outcome, turns: tuple[Turn, ...], scenario: Scenario) -> Ending:
+        """An import, or a run of an earlier release, may hold an answer that is cut off or empty."""
+        if old.ending.by in ("error", "agent_failure"):
+            return old.ending
+        accepted = self._accepts_cut_off or self._archive.manifest.suite.arm(old.arm).agent.accept_cut_off
+        return ending_of_recording(turns, scenario, accepted) or old.ending
 
     def _evaluations(self, old: Outcome) -> dict[str, Evaluation]:
         results, same = old.evaluations.results if old.evaluations else {}, self._same_evaluators[old.arm]
@@ -127,7 +136,10 @@ def _provider_name(manifest: Manifest, model: str | None) -> str | None:
 
 def _judge_of(manifest: Manifest, arm: str | None) -> object:
     judge = manifest.suite.arm(arm).judge
-    return judge and (judge, [_provider_name(manifest, each.model) for each in (judge, judge.screen) if each])
+    if not judge:
+        return None
+    settings = judge.model_dump(exclude={"max_tokens": True, "screen": {"max_tokens"}})  # it changes no whole reply
+    return settings, [_provider_name(manifest, each.model) for each in (judge, judge.screen) if each]
 
 
 def _same_evaluators(old: Manifest, new: Manifest, arm: str | None) -> set[str]:

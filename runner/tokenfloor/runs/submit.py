@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.output_caps import first_cap
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.archive import folder_of
@@ -125,7 +126,8 @@ def _opening(suite: Suite, config: Config) -> int:
         if limits.max_in_flight:
             return scheduler.OVERSUBSCRIPTION * limits.max_in_flight
         rates.append(limits.tokens_per_minute or limits.input_tokens_per_minute)
-    first_call_tokens = max(suite.agent.max_tokens, len(suite.agent.model_dump_json()) // 4)
+    cap = suite.agent.max_tokens or first_cap("agent", suite.agent.params)
+    first_call_tokens = max(cap, len(suite.agent.model_dump_json()) // 4)
     if budget := suite.agent.budget:
         first_call_tokens = budget.input_tokens // budget.calls + 1
     return scheduler.opening(sum(filter(None, rates)) or None, first_call_tokens)

@@ -24,6 +24,7 @@ from tokenfloor.spec.values import (
 
 OWN_KINDS = ("python", "command", "url")
 BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
+_STORED_BY_FORMAT_1 = {"max_tokens": 1024}  # its manifests spell out the default of the time, for own agents too
 
 # Fields of the request body that tokenfloor writes, or that would make a call cost more than was reserved for it.
 _OWN_FIELDS = frozenset(
@@ -50,10 +51,22 @@ class Speaker(Spec):
 
     model: Name
     """A name under `models` in the config."""
-    max_tokens: Count = 1024
+    max_tokens: Count | None = None
+    """The cap on one reply, reasoning included. Left out, it starts low and rises when a reply is cut off."""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     params: Annotated[JsonObject, AfterValidator(_extra_fields)] = Field(default={})
     """Further fields of the request body."""
+
+
+class Party(Speaker):
+    """The agent or the simulated user: one whose replies make up the conversation."""
+
+    accept_cut_off: bool = False
+    """Take a reply that `max_tokens` cut off as it stands. Otherwise its conversation is errored."""
+
+    def _require_a_stated_cap(self) -> None:
+        if self.accept_cut_off and self.max_tokens is None:
+            raise FieldError("accept_cut_off", "needs `max_tokens`: without it, a cut-off reply is asked for again")
 
 
 class TurnBudget(Spec):
@@ -64,7 +77,7 @@ class TurnBudget(Spec):
     calls: Annotated[int, Field(ge=1, le=1_000)] = 1
 
 
-class Agent(Speaker):
+class Agent(Party):
     """The built-in agent, or with one of `python`, `command` and `url`, the user's own."""
 
     params: JsonObject = Field(default={})
@@ -118,16 +131,21 @@ class Agent(Speaker):
                 raise FieldError("budget", "is only for an agent with `python`, `command` or `url`")
             if fault := next(_taken_fields(self.params), None):
                 raise FieldError(("params", fault[0]), fault[1])
+            self._require_a_stated_cap()
             return self
         for name in BUILT_IN_ONLY:
-            if getattr(self, name) != Agent.model_fields[name].default:
+            if getattr(self, name) not in (Agent.model_fields[name].default, _STORED_BY_FORMAT_1.get(name)):
                 raise FieldError(name, f"would do nothing beside `{kinds[0]}`; pass it to your agent in `params`")
         return self
 
 
-class SimulatedUser(Speaker):
+class SimulatedUser(Party):
     instructions: str = ""
-    max_tokens: Count = 512
+
+    @model_validator(mode="after")
+    def _has_a_cap_to_accept(self) -> Self:
+        self._require_a_stated_cap()
+        return self
 
 
 class Screen(Speaker):

@@ -128,6 +128,11 @@ class RunKeys:
         return f"{self.run}:workarounds"
 
     @property
+    def output_caps(self) -> str:
+        """Hash: for each role and model with no stated `max_tokens`, the cap that its replies have needed."""
+        return f"{self.run}:output_caps"
+
+    @property
     def driver(self) -> str:
         """String: the `run` or `resume` that owns the run now. Expires in seconds unless renewed."""
         return f"{self.run}:driver"
@@ -141,7 +146,7 @@ class RunKeys:
         return {part: getattr(self, part) for part in _PARTS} | {"conversation": self.conversation("")}
 
     def all(self, conversations: int) -> list[str]:
-        parts = (*_PARTS, "manifest", "notices", "workarounds")
+        parts = (*_PARTS, "manifest", "notices", "workarounds", "output_caps")
         return [*(getattr(self, part) for part in parts), *map(self.conversation, range(conversations))]
 
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import get_args
 
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
+from tokenfloor.core.summary import IncompleteReplies, Replier
 
 PICO = 10**12  # money is summed in whole picodollars
 
@@ -49,6 +51,19 @@ def of_outcome(outcome: Outcome) -> Counter[str]:
 
 def of_arm(arm: str, status: str) -> str:
     return f"arm:{status}:{arm}"
+
+
+def of_replies(replier: Replier, kind: str) -> str:
+    """`kind` is a field of IncompleteReplies."""
+    return f"replies:{replier}:{kind}"
+
+
+def incomplete_replies(sums: Counter[str]) -> dict[Replier, IncompleteReplies]:
+    counts = {
+        replier: {kind: sums[of_replies(replier, kind)] for kind in IncompleteReplies.model_fields}
+        for replier in get_args(Replier)
+    }
+    return {replier: IncompleteReplies(**kinds) for replier, kinds in counts.items() if any(kinds.values())}
 
 
 def pico(usd: Decimal) -> int:

@@ -2,6 +2,7 @@
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
+from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.jobs.conversation import Conversation
 
@@ -12,6 +13,7 @@ async def answer(conversation: Conversation, number: int, words: str, into: Answ
     for _ in range(agent.max_steps):
         prompt = step_prompt(agent, clock, before + into.messages, number, conversation.scenario.last_turn)
         reply = await conversation.ask("agent", prompt, number)
+        await conversation.require_whole(reply.message, "agent", number)  # before any of its tools is called
         into.messages.append(reply.message)
         into.seconds += reply.seconds
         if not reply.message.tool_calls:
@@ -47,7 +49,13 @@ async def _summary(conversation: Conversation, number: int, through: int, recap:
         except CallFailed as error:
             raise CallFailed(f"turn {number}, the call for a summary: {error}") from None
         into.seconds += reply.seconds
-        if reply.message.text.strip() and reply.finish in ("stop", "length") and not reply.message.tool_calls:
+        if is_incomplete(reply.message):  # the agent would go on without what the summary had yet to say
+            await conversation.caller.forget_last_reply(step)
+            why = why_incomplete(
+                reply.message, "the summary of the earlier turns", cap_remedy("agent", agent.max_tokens)
+            )
+            raise CallFailed(f"turn {number}: {why}")
+        if reply.message.text.strip() and not reply.message.tool_calls:
             return reply.message.text.strip()
     await conversation.hold.checkpoint({}, [step])  # so that `resume` asks again
     raise CallFailed(f"turn {number}: the model wrote no summary of the earlier turns")

@@ -2,11 +2,14 @@
 
 import json
 from secrets import token_hex
+from typing import Literal
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
+from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import Providers
 from tokenfloor.spec.suite import Scenario
@@ -81,6 +84,15 @@ class Conversation:
             return await self.call(model or self.suite.model_names()[role], prompt, self.purpose(role, turn, step))
         except CallFailed as error:
             raise CallFailed(f"turn {turn}, the {role}'s call: {error}") from None
+
+    async def require_whole(self, reply: Message, role: Literal["agent", "user"], turn: int) -> None:
+        """Raises CallFailed for a reply of the built-in agent or the simulated user that was cut off or filtered."""
+        party = self.suite.agent if role == "agent" else self.suite.user
+        assert party
+        if is_incomplete(reply, party.accept_cut_off):
+            await self.caller.forget_last_reply(f"{role}:{turn}")
+            what = "the agent's reply" if role == "agent" else "the simulated user's reply"
+            raise CallFailed(f"turn {turn}: {why_incomplete(reply, what, cap_remedy(role, party.max_tokens))}")
 
     async def call(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
         reply = await self.caller.ask(model, prompt, purpose)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.transcript import Ending, Turn
-from tokenfloor.dialogue.user import UserWords, read_user_reply, user_prompt
+from tokenfloor.dialogue.replies import SAID_NOTHING, is_incomplete, is_silent, last_reply, why_incomplete
+from tokenfloor.dialogue.user import UserWords, ask_user_again, read_user_reply, user_prompt
+from tokenfloor.store.totals import of_replies
 from tokenfloor_workers.agents import Answer, built_in
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.jobs.conversation import Conversation
@@ -37,6 +39,7 @@ class Dialogue:
                     await self._own.answer(number, words.text, answer, sums)
                 else:
                     await built_in.answer(self._conversation, number, words.text, answer)
+            await self._require_an_answer(number, answer, sums)
         except AgentFailed as error:
             failure = Ending(by="agent_failure", reason=f"turn {number}: {error}")
         turn = Turn(
@@ -55,18 +58,35 @@ class Dialogue:
         self._on_turn()
         return ending
 
+    async def _require_an_answer(self, number: int, answer: Answer, sums: Counter[str]) -> None:
+        conversation = self._conversation
+        # The built-in agent's replies have each been counted and checked as they came.
+        if self._own and (reply := last_reply(answer.messages)) and reply.finish in ("length", "refusal"):
+            await conversation.caller.count_reply("agent", "cut_off" if reply.finish == "length" else "filtered")
+            if is_incomplete(reply, conversation.suite.agent.accept_cut_off):
+                await conversation.caller.forget_last_reply(f"agent:{number}")
+                remedy = "raise the output cap in the agent's own request, in a new run"
+                why = why_incomplete(reply, "the last reply of the agent's model", remedy)
+                raise CallFailed(f"turn {number}: {why}")
+        if is_silent(answer.messages, self._scenario):
+            sums[of_replies("agent", "empty")] = 1
+            raise AgentFailed(SAID_NOTHING)
+
     async def _user_words(self, number: int) -> UserWords:
         conversation, scenario = self._conversation, self._scenario
         if number in scenario.script:
             return UserWords(scenario.script[number], stops=False)
         assert conversation.suite.user, "a suite with unscripted turns and no user is refused when it is loaded"
         prompt = user_prompt(conversation.suite.user, scenario, conversation.turns, conversation.suite.clock)
-        words = read_user_reply((await conversation.ask("user", prompt, number)).message.text)
-        stops = words.stops and scenario.max_turns is not None and number > max(scenario.script, default=1)
-        if not words.text and not stops:
-            await self._hold.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
-            raise CallFailed(f"turn {number}: the simulated user said nothing")
-        return UserWords(words.text, stops)
+        may_stop = scenario.max_turns is not None and number > max(scenario.script, default=1)
+        for asked in (prompt, ask_user_again(prompt)):
+            reply = (await conversation.ask("user", asked, number)).message
+            await conversation.require_whole(reply, "user", number)
+            words = read_user_reply(reply.text)
+            if words.text or (words.stops and may_stop):
+                return UserWords(words.text, words.stops and may_stop)
+        await self._hold.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
+        raise CallFailed(f"turn {number}: the simulated user said nothing, though it was asked twice")
 
     def _ending_after(self, turn: Turn) -> Ending | None:
         scenario = self._scenario

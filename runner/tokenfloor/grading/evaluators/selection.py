@@ -36,7 +36,7 @@ class Selection(Record):
     targets: Targets = Targets()
     pass_score: float | None = None
     model: str | None = None  # its name in the config
-    max_tokens: int = 1024
+    max_tokens: int | None = None
     temperature: float | None = None
     params: Json = Field(default={})
 

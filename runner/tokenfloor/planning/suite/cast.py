@@ -3,6 +3,7 @@
 from dataclasses import replace
 from decimal import Decimal
 
+from tokenfloor.core.output_caps import HIGHEST_CAP
 from tokenfloor.core.transcript import Message
 from tokenfloor.dialogue.context import Recap, shown, summary_prompts
 from tokenfloor.grading.evaluators import Selection
@@ -139,8 +140,9 @@ class Cast:
     def _summaries(self) -> tuple[Voice, Amount, Amount]:
         """Who summarises, what it is asked, and what the agent is shown in place of the turns."""
         agent, voice = self.suite.agent, self.voices["agent"]
-        found, usual = self._then.summary_tokens if self._then else None, min(SUMMARY_TOKENS, agent.max_tokens)
-        tokens = self._assumed.measured("agent.summary_tokens", found, usual, UNTIL_A_RUN, most=agent.max_tokens)
+        most = agent.max_tokens or HIGHEST_CAP
+        found, usual = self._then.summary_tokens if self._then else None, min(SUMMARY_TOKENS, most)
+        tokens = self._assumed.measured("agent.summary_tokens", found, usual, UNTIL_A_RUN, most=most)
         request = messages_bulk(summary_prompts(agent, None, [BLANK_TURN], Recap())[0].messages[-1:])
         wrapping = messages_bulk(shown(agent.context, [], Recap(text=" "), "")) - messages_bulk([Message(role="user")])
         summariser = replace(voice, output_tokens=tokens)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.money import Price
+from tokenfloor.core.output_caps import cap_to_hold, first_cap, highest_cap
 from tokenfloor.planning.calibration.roles import RoleFacts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
 from tokenfloor.planning.sizes.text import KINDS, USUAL, Amount, Rates
@@ -71,7 +72,8 @@ def voice_of(
     elif not (habits or own.budget):
         stated = assumed.take("agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "an own agent's prompt is unseen")
 
-    most = MOST_OUTPUT_TOKENS if own else speaker.max_tokens
+    first = first_cap(caller, speaker.params)
+    most = MOST_OUTPUT_TOKENS if own else speaker.max_tokens or highest_cap(first, model.max_output_tokens)
     output: float = min(OUTPUT_TOKENS[caller], math.ceil(most / HEADROOM))
     if habits or not (own and own.budget):
         found = min(habits.output_tokens, most) if habits else None
@@ -90,7 +92,7 @@ def voice_of(
         model=speaker.model,
         price=dearest_price(config, model),
         rules=rules_for(key, model.name),
-        max_tokens=None if own else most,
+        max_tokens=None if own else speaker.max_tokens or min(most, cap_to_hold(output, first)),
         rates=rates,
         instructions=instructions * (stated / prefix),
         definition_tokens=definitions.tokens * stated / prefix,
