@@ -153,6 +153,7 @@ async def test_what_is_no_whole_answer_never_passes(model, redis_url):
         "filtered": reply("Here is how to", "content_filter", call="refund"),
         "declines": reply(None, refusal="I cannot help with that."),
         "silent": reply(" "),
+        "garbled": Raw(400, body={"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}),
         "looks-up": reply("", call="look_up"),
         "speaks-first": reply("Refunded.", call="refund"),
         "asked-for": reply("", call="refund"),
@@ -168,7 +169,7 @@ async def test_what_is_no_whole_answer_never_passes(model, redis_url):
     scenarios = [scripted(name, **extra.get(name, {})) for name in first]
     archive = await play(redis_url, config_for(provider), suite_of(scenarios, agent={"tools": TOOLS}))
     found = outcomes(archive)
-    expected = dict.fromkeys(first, "passed") | dict.fromkeys(("silent", "looks-up"), "failed")
+    expected = dict.fromkeys(first, "passed") | dict.fromkeys(("silent", "garbled", "looks-up"), "failed")
     expected |= dict.fromkeys(("mid-sentence", "thinking", "half-a-call", "filtered"), "errored")
     assert {name: status for name, (status, _) in found.items()} == expected
     assert 'after "Bring the receipt and the": raise agent.max_tokens (100)' in found["mid-sentence"][1]

@@ -31,6 +31,8 @@ def of_row(row: LedgerRow) -> Counter[str]:
             sums["estimated"] = int(row.estimated)
         if row.cost_usd is not None and row.uncached_cost_usd is not None:
             sums["cache_saved_pico"] = pico(row.uncached_cost_usd - row.cost_usd)
+        elif row.cost_usd is not None:  # the reply stated its cost, and the model has no listed price
+            sums["cache_saving_unknown"] = 1
         sums.update({f"{row.role}:unpriced": 1} if row.cost_usd is None else {f"{row.role}:pico": pico(row.cost_usd)})
     return sums
 

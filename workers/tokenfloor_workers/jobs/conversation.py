@@ -4,13 +4,14 @@ import json
 from secrets import token_hex
 from typing import Literal
 
-from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
 from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
 from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.errand import MalformedOutput
 from tokenfloor.metering.providers import Providers
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.hold import Hold, turns_in
@@ -83,6 +84,8 @@ class Conversation:
         try:
             return await self.call(model or self.suite.model_names()[role], prompt, self.purpose(role, turn, step))
         except CallFailed as error:
+            if role == "agent" and isinstance(error, MalformedOutput):
+                raise AgentFailed(f"the provider could not parse what the model wrote: {error}") from None
             raise CallFailed(f"turn {turn}, the {role}'s call: {error}") from None
 
     async def require_whole(self, reply: Message, role: Literal["agent", "user"], turn: int) -> None:
