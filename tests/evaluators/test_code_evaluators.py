@@ -14,8 +14,8 @@ from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.grading.evaluators import RunSubject, choose, evaluate_run
-from tokenfloor.grading.evaluators.code_first import edit_distance
-from tokenfloor.grading.evaluators.measures import token_f1
+from tokenfloor.grading.evaluators.code_evaluators import token_f1
+from tokenfloor.grading.evaluators.prechecks import edit_distance
 from tokenfloor.spec.tools import Tool
 
 CARD = "The card is 4111 1111 1111 1111."

@@ -4,7 +4,7 @@ from tests.evaluators.subjects import only, run, subject, turn
 from tests.support.in_process import load, play
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.grading.evaluators.schema_rules import SchemaRules
+from tokenfloor.grading.evaluators.argument_schemas import ArgumentValidator
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.tools import Tool
 
@@ -20,7 +20,7 @@ DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in ran
     ],
 )
 def test_a_schema_that_would_take_for_ever_is_left_to_the_judge(schema, rule):
-    assert SchemaRules().broken_by({"code": "a" * 200 + "!"}, schema) == rule
+    assert ArgumentValidator().broken_rule({"code": "a" * 200 + "!"}, schema) == rule
 
 
 def test_spaces_cannot_hide_counted_repeats():

@@ -7,12 +7,14 @@ from pydantic import Field
 
 from tokenfloor.core.record import Record
 
-Standing = Literal["scored", "not_applicable", "unscored"]
+EvaluationStatus = Literal["scored", "not_applicable", "unscored"]
 Scorer = Literal["code", "model", "python", "parts"]
 
 
 class Evaluation(Record):
-    status: Standing
+    """One evaluator's result for one conversation or turn."""
+
+    status: EvaluationStatus
     score: float | None = None  # only when scored
     least: float | None = None  # only when some of its turns are unscored: the score, had each of those been 0
     reason: str = ""
@@ -23,11 +25,12 @@ class Evaluation(Record):
 
     @property
     def assured(self) -> float | None:
+        """The score, counting each unscored turn as 0."""
         return self.score if self.least is None else self.least
 
 
 class Evaluations(Record):
-    """Of one conversation."""
+    """All the evaluators' results for one conversation."""
 
     fingerprint: str  # of the selection: scores under different ones are not comparable
     results: dict[str, Evaluation]  # with the parts of composites, and without those about a whole run
@@ -36,6 +39,8 @@ class Evaluations(Record):
 
 
 class EvaluatorTotal(Record):
+    """One evaluator's results over a run."""
+
     weight: float  # 0 for one that is only part of a composite
     score: float | None  # the mean over the conversations that it scored, or its score for the run
     least: float | None = None  # that score, had each unscored turn been 0
@@ -47,6 +52,8 @@ class EvaluatorTotal(Record):
 
 
 class RunEvaluations(Record):
+    """All the evaluators' results for a run."""
+
     fingerprint: str
     dropped: dict[str, str] = Field(default={})  # with the reason for each
     evaluators: dict[str, EvaluatorTotal]
@@ -67,7 +74,7 @@ def unscored(reason: str, by: Scorer, raw: str | None = None) -> Evaluation:
 
 
 def weighted_mean(weighted: Iterable[tuple[float, float | None]]) -> float | None:
-    """Of pairs of a weight and a score, over those that have a score."""
+    """Compute the mean of (weight, score) pairs, leaving out those with no score."""
     known = [(weight, score) for weight, score in weighted if weight and score is not None]
     if not known:
         return None

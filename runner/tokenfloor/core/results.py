@@ -30,6 +30,8 @@ class CheckResult(Record):
 
 
 class TurnScore(Record):
+    """The judge's score for one turn."""
+
     turn: int
     score: int | None  # 1 to 5; None is unscored
     reason: str = ""
@@ -40,6 +42,8 @@ class TurnScore(Record):
 
 
 class Verdict(Record):
+    """Whether the judge passed the conversation as a whole."""
+
     passed: bool | None  # None is unscored
     reason: str = ""
     raw: str | None = None
@@ -58,6 +62,8 @@ class Earlier(Record):
 
 
 class Outcome(Record):
+    """One conversation's status, with all the grades that led to it."""
+
     conversation: str
     scenario: str
     repeat: int  # from 1
@@ -74,5 +80,7 @@ class Outcome(Record):
 
 
 class Transcript(Record):
+    """One conversation's turns, as an archive stores them."""
+
     conversation: str
     turns: tuple[Turn, ...]

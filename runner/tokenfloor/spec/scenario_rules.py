@@ -19,7 +19,7 @@ _SWALLOWED_CHECKS = re.compile(r"\n *checks: *(\[|\n *- )")
 
 @dataclass(frozen=True)
 class Setting:
-    """What a suite gives each of its scenarios."""
+    """What the rest of a suite provides, against which each scenario is validated."""
 
     has_user: bool
     has_judge: bool
@@ -33,7 +33,7 @@ class Setting:
 
 
 def misplaced(fields: Fields) -> Iterator[Fault]:
-    """Fields that were indented too far, and so became data or text."""
+    """Find fields that were indented too far, and so became data or text."""
     if isinstance(data := fields.get("data"), Fields):
         for name in data:
             if name in _NEVER_DATA:
@@ -59,6 +59,7 @@ def _checks_within(name: str, value: Any, place: Place) -> Iterator[Fault]:
 
 
 def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fault]:
+    """Find what would keep a scenario from being played or graded."""
     name = f"scenario {scenario.id!r}"
     if not scenario.checks and not setting.has_judge and not setting.has_pass_score:
         yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`"

@@ -1,12 +1,12 @@
 """Evaluators: the catalogue, choosing from it, and scoring conversations and runs with what was chosen."""
 
 from tokenfloor.grading.evaluators.catalogue import Evaluator, catalogue, listed, presets
-from tokenfloor.grading.evaluators.driver import Ask, CallPython, evaluate
 from tokenfloor.grading.evaluators.examples import ExampleCheck, check_examples, example_questions, examples_of
 from tokenfloor.grading.evaluators.questions import PlannedCalls, Question, planned_calls
+from tokenfloor.grading.evaluators.run_scores import RunSubject, evaluate_run
+from tokenfloor.grading.evaluators.scoring import Ask, CallPython, evaluate
 from tokenfloor.grading.evaluators.selection import Dropped, Selection, choose, choose_for, with_flags
 from tokenfloor.grading.evaluators.subject import Subject
-from tokenfloor.grading.evaluators.whole_run import RunSubject, evaluate_run
 
 __all__ = [
     "Ask",

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from tokenfloor.core.record import Json, Record
-from tokenfloor.grading.evaluators.code_first import CODE_FIRST
+from tokenfloor.grading.evaluators.prechecks import PRECHECKS
 from tokenfloor.spec.documents import Budget, Place, read_text
 from tokenfloor.spec.evaluators import Definition, Tier, read_rubric_fields
 from tokenfloor.spec.problems import Problems
@@ -21,6 +21,8 @@ Kind = Literal["code", "rubric", "hybrid", "composite", "python"]
 
 
 class Evaluator(Record):
+    """One evaluator: what kind it is, what it costs and what it needs."""
+
     key: str
     kind: Kind
     tier: Tier
@@ -32,11 +34,12 @@ class Evaluator(Record):
 
     @property
     def calls_a_model(self) -> bool:
-        """By itself: a composite's calls are its parts'."""
+        """Whether it calls a model itself. A composite does not, though its parts may."""
         return self.kind in ("rubric", "hybrid")
 
 
 def defined(definition: Definition, hybrid: bool = False) -> Evaluator:
+    """Make an evaluator of a rubric or a function."""
     return Evaluator(
         key=definition.key,
         kind="python" if definition.python else "hybrid" if hybrid else "rubric",
@@ -50,12 +53,12 @@ def defined(definition: Definition, hybrid: bool = False) -> Evaluator:
 
 @cache
 def catalogue() -> Mapping[str, Evaluator]:
-    """By key, with those that are only parts of composites."""
+    """Load every built-in evaluator by key, including those that are only parts of composites."""
     problems = Problems()
     files = [read_rubric_fields(path, problems, Budget()) for path in sorted(_FOLDER.glob("rubrics/*.yaml"))]
     rubrics = [problems.validate(Definition, fields) for fields in files]
     problems.raise_any()
-    found = [defined(rubric, rubric.key in CODE_FIRST) for rubric in rubrics if rubric]
+    found = [defined(rubric, rubric.key in PRECHECKS) for rubric in rubrics if rubric]
     for section, same in (
         ("code", {"kind": "code", "tier": "trivial", "per": "conversation"}),
         ("run", {"kind": "code", "tier": "trivial", "per": "run"}),
@@ -66,11 +69,12 @@ def catalogue() -> Mapping[str, Evaluator]:
 
 
 def listed() -> list[Evaluator]:
-    """Those that stand by themselves."""
+    """The built-in evaluators that are shown to users, without those that are only parts of composites."""
     return [evaluator for key, evaluator in catalogue().items() if key not in _index()["only_parts"]]
 
 
 def presets() -> dict[str, dict[str, float]]:
+    """Each preset's evaluators, with their weights."""
     return {name: dict(weights) for name, weights in _index()["presets"].items()}
 
 

@@ -8,8 +8,8 @@ from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.evaluators.catalogue import Evaluator
-from tokenfloor.grading.evaluators.driver import Ask, answer
-from tokenfloor.grading.evaluators.questions import Question, agenda_for
+from tokenfloor.grading.evaluators.questions import Question, plan_questions
+from tokenfloor.grading.evaluators.scoring import Ask, answer
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.spec.evaluators import ExampleCall
@@ -17,6 +17,8 @@ from tokenfloor.spec.suite import Scenario
 
 
 class ExampleCheck(Record):
+    """How a judge scored one rubric's good and bad example."""
+
     key: str
     labelled_by: str
     good: Evaluation
@@ -25,7 +27,7 @@ class ExampleCheck(Record):
 
 
 def examples_of(evaluator: Evaluator) -> dict[str, Subject]:
-    """Under "good" and "bad". Empty for an evaluator that has none."""
+    """Build an evaluator's example conversations, under "good" and "bad". Empty if it has none."""
     if not (examples := evaluator.definition and evaluator.definition.examples):
         return {}
     before = [_turn(number, turn.user, turn.calls, turn.agent) for number, turn in enumerate(examples.before, 1)]
@@ -45,23 +47,23 @@ def examples_of(evaluator: Evaluator) -> dict[str, Subject]:
 
 
 def example_questions(selection: Selection, evaluator: Evaluator) -> dict[str, Question]:
-    """What `check_examples` asks, so that it can be priced first. A hybrid's code is passed over."""
+    """List what `check_examples` asks, so that it can be priced first. A hybrid's precheck is skipped."""
     alone = selection.model_copy(
         update={"evaluators": {evaluator.key: evaluator.model_copy(update={"kind": "rubric"})}}
     )
     questions = {}
     for label, subject in examples_of(evaluator).items():
-        agenda = agenda_for(alone, subject)
-        if not agenda.questions or agenda.questions[-1].turn not in (None, len(subject.turns)):
+        plan = plan_questions(alone, subject)
+        if not plan.questions or plan.questions[-1].turn not in (None, len(subject.turns)):
             raise InputError(
                 f"the {label} example of {evaluator.key} lacks what it needs: {', '.join(evaluator.needs)}"
             )
-        questions[label] = agenda.questions[-1]
+        questions[label] = plan.questions[-1]
     return questions
 
 
 async def check_examples(selection: Selection, evaluator: Evaluator, ask: Ask) -> ExampleCheck | None:
-    """Two calls to the selection's model. None for an evaluator that has no examples."""
+    """Have the selection's model score both examples. None for an evaluator that has no examples."""
     if not evaluator.definition or not (examples := evaluator.definition.examples):
         return None
     good, bad = [await answer(question, ask) for question in example_questions(selection, evaluator).values()]

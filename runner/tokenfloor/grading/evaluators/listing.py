@@ -9,11 +9,15 @@ from tokenfloor.grading.evaluators.selection import Dropped
 
 
 class Price(Record):
+    """A number of model calls, and their cost if it is known."""
+
     calls: int = 0
     cost_usd: Dollars | None = Decimal(0)
 
 
 class Entry(Record):
+    """One evaluator in the listing."""
+
     key: str
     kind: str
     tier: str
@@ -26,6 +30,8 @@ class Entry(Record):
 
 
 class Listing(Record):
+    """The output of `tokenfloor evaluators`."""
+
     evaluators: tuple[Entry, ...]
     presets: dict[str, dict[str, float]]
     dropped: tuple[Dropped, ...]
@@ -34,6 +40,8 @@ class Listing(Record):
 
 
 class ExamplesChecked(Price):
+    """The output of `tokenfloor evaluators check`."""
+
     model: str
     checks: tuple[ExampleCheck, ...]
     stopped: str = ""  # why some were not checked

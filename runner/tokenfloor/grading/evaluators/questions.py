@@ -1,4 +1,4 @@
-"""What the judge will be asked about a conversation. The planner and the driver both take it from here."""
+"""Works out which questions the judge is asked about a conversation, for scoring it and for pricing that."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tokenfloor.core.evaluations import Evaluation, not_applicable
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
-from tokenfloor.grading.evaluators.code_first import CODE_FIRST
+from tokenfloor.grading.evaluators.prechecks import PRECHECKS
 from tokenfloor.grading.evaluators.prompts import material_for, rubric_prompt
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import UP_TO_THE_AGENT, Subject
@@ -18,6 +18,8 @@ from tokenfloor.spec.evaluators import Definition
 
 @dataclass(frozen=True)
 class Question:
+    """One call to the judge: a rubric, about one turn or the whole conversation."""
+
     rubric: Definition
     turn: int | None  # None when it is about the conversation
     prompt: Prompt
@@ -25,11 +27,11 @@ class Question:
 
     @property
     def name(self) -> str:
-        """Unique within a conversation."""
+        """A name that is unique within a conversation."""
         return self.rubric.key if self.turn is None else f"{self.rubric.key}:{self.turn}"
 
-    def answer_among(self, known: Mapping[str, Evaluation]) -> Evaluation | None:
-        """From an earlier grading, by evaluator."""
+    def earlier_answer(self, known: Mapping[str, Evaluation]) -> Evaluation | None:
+        """Find this question's answer in an earlier grading's results, unless it was unscored."""
         found = known.get(self.rubric.key)
         if found and self.turn is not None:
             found = found.turns.get(self.turn)
@@ -38,7 +40,7 @@ class Question:
 
 @dataclass(frozen=True)
 class PlannedCalls:
-    """One evaluator's, in one conversation. Asking again after an unreadable reply comes on top."""
+    """The calls that one evaluator makes for one conversation, not counting any that are asked again."""
 
     questions: tuple[Question, ...]
 
@@ -52,22 +54,26 @@ class PlannedCalls:
 
 
 @dataclass
-class Agenda:
+class QuestionPlan:
+    """The questions to ask, and the results that need no question."""
+
     questions: list[Question] = field(default_factory=list)  # those on the same turns are side by side
-    settled: dict[str, Evaluation] = field(default_factory=dict)  # without a call
+    without_a_call: dict[str, Evaluation] = field(default_factory=dict)  # decided by code, or not applicable
 
 
 class _Window(NamedTuple):
+    """The slice of turns that the judge is shown."""
+
     start: int
     stop: int
 
 
 def planned_calls(selection: Selection, subject: Subject, played: bool = False) -> dict[str, PlannedCalls]:
-    """For each evaluator that may call a model. A composite's calls are under its parts, each of which is here once.
+    """List the calls of each evaluator that may call a model. A composite's are listed under its parts.
 
-    Unless `played`, the turns are stand-ins, and nothing is concluded from what they say.
+    Unless `played`, the turns are placeholders, and nothing is concluded from what they say.
     """
-    questions = agenda_for(selection, subject, played).questions
+    questions = plan_questions(selection, subject, played).questions
     return {
         key: PlannedCalls(tuple(question for question in questions if question.rubric.key == key))
         for key, evaluator in selection.evaluators.items()
@@ -75,42 +81,43 @@ def planned_calls(selection: Selection, subject: Subject, played: bool = False) 
     }
 
 
-def agenda_for(selection: Selection, subject: Subject, played: bool = True) -> Agenda:
-    agenda = Agenda()
+def plan_questions(selection: Selection, subject: Subject, played: bool = True) -> QuestionPlan:
+    """Decide what to ask for each rubric. `played` is as for `planned_calls`."""
+    plan = QuestionPlan()
     wanted: list[tuple[_Window, Definition, bool]] = []
     for key, evaluator in selection.evaluators.items():
         if not evaluator.calls_a_model or (rubric := evaluator.definition) is None:
             continue
         hybrid = evaluator.kind == "hybrid"
         code_is_enough = key == "task_navigation_efficiency" and subject.scenario.tool_path
-        if hybrid and (played or code_is_enough) and subject.turns and (found := CODE_FIRST[key](subject)):
-            agenda.settled[key] = found
+        if hybrid and (played or code_is_enough) and subject.turns and (found := PRECHECKS[key](subject)):
+            plan.without_a_call[key] = found
             continue
-        open_needs = set() if played else UP_TO_THE_AGENT.intersection(rubric.needs)
+        unknown_needs = set() if played else UP_TO_THE_AGENT.intersection(rubric.needs)
         if subject.scenario.context:
-            open_needs -= {"sources"}
-        needs = [need for need in rubric.needs if need not in open_needs]
+            unknown_needs -= {"sources"}
+        needs = [need for need in rubric.needs if need not in unknown_needs]
         lacks = {window: subject.lacks(needs, subject.turns[slice(*window)]) for window in _windows(rubric, subject)}
-        certain = played or not (hybrid or open_needs)
+        certain = played or not (hybrid or unknown_needs)
         wanted += [(window, rubric, certain) for window, why in lacks.items() if not why]
         if all(lacks.values()):
-            agenda.settled[key] = not_applicable([subject.lacks((), ()), *lacks.values()][-1] or "")
+            plan.without_a_call[key] = not_applicable([subject.lacks((), ()), *lacks.values()][-1] or "")
 
     elements = [turn_element(turn, subject.scenario.tool_errors) for turn in subject.turns] if wanted else []
     turns = [Message(role="user", text=text) for text in elements]
     rubrics = {rubric.key: rubric for _, rubric, _ in wanted}
     materials = {key: material_for(rubric, subject) for key, rubric in rubrics.items()}
-    askers = Counter(window for window, _, _ in wanted)
+    uses = Counter(window for window, _, _ in wanted)
     for window, rubric, certain in sorted(wanted, key=lambda each: each[0]):
         turn = subject.turns[window.stop - 1].number if rubric.per == "turn" else None
         # Writing to a cache can cost extra, so it is done only where another call will read it.
-        cached = askers[window] > 1 or (turn is not None and _reach(rubric) is None)
+        cached = uses[window] > 1 or (turn is not None and _turns_shown(rubric) is None)
         prompt = rubric_prompt(selection, rubric, turns[slice(*window)], materials[rubric.key], turn, cached)
-        agenda.questions.append(Question(rubric, turn, prompt, certain))
-    return agenda
+        plan.questions.append(Question(rubric, turn, prompt, certain))
+    return plan
 
 
-def _reach(rubric: Definition) -> int | None:
+def _turns_shown(rubric: Definition) -> int | None:
     """How many turns the judge sees when it scores one. None is all so far."""
     shown = {*rubric.needs, *rubric.sees}
     return None if "history" in shown else 2 if "previous_turn" in shown else 1
@@ -122,4 +129,4 @@ def _windows(rubric: Definition, subject: Subject) -> Iterator[_Window]:
         return
     for stop, turn in enumerate(subject.turns, 1):
         if not turn.broken:
-            yield _Window(max(0, stop - (_reach(rubric) or stop)), stop)
+            yield _Window(max(0, stop - (_turns_shown(rubric) or stop)), stop)

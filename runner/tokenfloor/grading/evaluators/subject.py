@@ -1,4 +1,4 @@
-"""One conversation, with all that is known about it."""
+"""The input of an evaluator: one conversation, with all that is known about it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from tokenfloor.grading.tool_calls import Step, steps_in
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Tool
 
-LACKING = {
+NOT_APPLICABLE_REASONS = {
     "turn": "the agent answered no turn",
     "previous_turn": "there is no earlier turn",
     "history": "there is no earlier turn",
@@ -31,7 +31,7 @@ UP_TO_THE_AGENT = frozenset({"tool_calls", "tool_results", "sources"})  # not kn
 
 @dataclass(frozen=True)
 class Subject:
-    """None is unknown. Usage, cost and attempts are the agent's alone."""
+    """A conversation to evaluate. Usage, cost and attempts are the agent's alone, and None is unknown."""
 
     scenario: Scenario
     turns: Sequence[Turn]
@@ -58,7 +58,7 @@ class Subject:
         return sum(not answered for answered, _ in pairwise(self.attempts))
 
     def has(self, need: str, turns: Sequence[Turn]) -> bool:
-        """`turns` are those that the evaluator would look at."""
+        """Whether it has what an evaluator needs. `turns` are those that the evaluator would look at."""
         match need:
             case "turn":
                 return any(not turn.broken or turn.messages for turn in turns)
@@ -82,5 +82,5 @@ class Subject:
                 return bool(self.tools)
 
     def lacks(self, needs: Iterable[str], turns: Sequence[Turn]) -> str | None:
-        """Why an evaluator with these needs is not applicable."""
-        return next((LACKING[need] for need in ("turn", *needs) if not self.has(need, turns)), None)
+        """Say why an evaluator with these needs is not applicable, or None if it is."""
+        return next((NOT_APPLICABLE_REASONS[need] for need in ("turn", *needs) if not self.has(need, turns)), None)

@@ -1,4 +1,4 @@
-"""Scores one conversation. The caller supplies the means of reaching a model and the user's code."""
+"""Scores one conversation with the chosen evaluators. The caller supplies the calls to a model and to users' code."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,9 +10,9 @@ from tokenfloor.core.evaluations import Evaluation, Evaluations, not_applicable,
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Turn
-from tokenfloor.grading.evaluators.measures import MEASURES
+from tokenfloor.grading.evaluators.code_evaluators import CODE_EVALUATORS
 from tokenfloor.grading.evaluators.prompts import read_evaluation
-from tokenfloor.grading.evaluators.questions import Question, agenda_for
+from tokenfloor.grading.evaluators.questions import Question, plan_questions
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.grading.judge import ask_again
@@ -23,7 +23,7 @@ from tokenfloor.spec.evaluators import Definition
 Ask = Callable[[str, Prompt], Awaitable[Reply]]  # is given the question's name: `key`, or `key:turn`
 CallPython = Callable[[str, Json], Awaitable[Any]]  # is given module:function, and returns what that returned
 
-_MAX_REASON = 2_000
+_MAX_REASON_LENGTH = 2_000
 
 
 async def evaluate(
@@ -33,25 +33,25 @@ async def evaluate(
     call_python: CallPython,
     known: Mapping[str, Evaluation] | None = None,
 ) -> Evaluations:
-    """CallFailed from either, or AgentFailed from `call_python`, leaves that one evaluator unscored.
+    """Run every evaluator of the selection, without asking the model what `known` already answers.
 
-    The model is not asked a question that `known` has answered.
+    CallFailed from `ask` or `call_python`, or AgentFailed from the latter, leaves only that evaluator unscored.
     """
-    agenda = agenda_for(selection, subject)
-    results = dict(agenda.settled)
+    plan = plan_questions(selection, subject)
+    results = dict(plan.without_a_call)
     by_turn: dict[str, dict[int, Evaluation]] = defaultdict(dict)
-    for question in agenda.questions:  # one after another, so that each finds the last one's cache
-        found = question.answer_among(known or {}) or await answer(question, ask)
+    for question in plan.questions:  # one after another, so that each finds the last one's cache
+        found = question.earlier_answer(known or {}) or await answer(question, ask)
         if question.turn is None:
             results[question.rubric.key] = found
         else:
             by_turn[question.rubric.key][question.turn] = found
-    results |= {key: _over_turns(turns) for key, turns in by_turn.items()}
+    results |= {key: _mean_over_turns(turns) for key, turns in by_turn.items()}
     for key, evaluator in selection.evaluators.items():
         if evaluator.kind == "code" and evaluator.per != "run":
-            results[key] = MEASURES[key](subject, selection.targets)
+            results[key] = CODE_EVALUATORS[key](subject, selection.targets)
         elif evaluator.kind == "python" and evaluator.definition:
-            results[key] = await _own_function(evaluator.definition, subject, call_python)
+            results[key] = await _run_python_evaluator(evaluator.definition, subject, call_python)
         elif evaluator.kind == "composite":
             results[key] = combine(evaluator.parts, results)
     whole = combine({key: weight for key, weight in selection.weights.items() if key in results}, results)
@@ -59,19 +59,19 @@ async def evaluate(
         fingerprint=selection.fingerprint,
         results={key: results[key] for key in selection.evaluators if key in results},
         score=whole.score,
-        passed=_reaches(whole, selection.pass_score),
+        passed=_passes(whole, selection.pass_score),
     )
 
 
-def _reaches(whole: Evaluation, pass_score: float | None) -> bool | None:
-    """The turns that could not be scored are often the long, late ones, so a pass must not rest on the others."""
+def _passes(whole: Evaluation, pass_score: float | None) -> bool | None:
+    """Whether the score reaches `pass_score`. None if unscored turns, often the long and late ones, could fail it."""
     if pass_score is None or whole.score is None or whole.assured is None:
         return None
     return None if whole.assured < pass_score <= whole.score else whole.score >= pass_score
 
 
 async def answer(question: Question, ask: Ask) -> Evaluation:
-    """A reply that cannot be read is asked for once more."""
+    """Ask the model one question, and once more if its reply cannot be read."""
     found, shown = None, question.prompt.messages
     try:
         found = read_evaluation(await ask(question.name, question.prompt), question.rubric, shown)
@@ -83,7 +83,7 @@ async def answer(question: Question, ask: Ask) -> Evaluation:
 
 
 def combine(weights: Mapping[str, float], results: Mapping[str, Evaluation]) -> Evaluation:
-    """The weighted score over those that apply. One that applies and is unscored leaves the whole unknown."""
+    """Compute the weighted score of those that apply. If one of them is unscored, so is the whole."""
     if unread := [key for key in weights if results[key].status == "unscored"]:
         return unscored(f"no score for {', '.join(unread)}", "parts")
     score = weighted_mean((weight, results[key].score) for key, weight in weights.items())
@@ -95,7 +95,7 @@ def combine(weights: Mapping[str, float], results: Mapping[str, Evaluation]) -> 
     return Evaluation(status="scored", score=score, least=least, reason=", ".join(parts), by="parts")
 
 
-def _over_turns(turns: dict[int, Evaluation]) -> Evaluation:
+def _mean_over_turns(turns: dict[int, Evaluation]) -> Evaluation:
     scores = {number: found.score for number, found in turns.items() if found.score is not None}
     unread = [found for found in turns.values() if found.status == "unscored"]
     if not scores:
@@ -108,7 +108,7 @@ def _over_turns(turns: dict[int, Evaluation]) -> Evaluation:
     return Evaluation(status="scored", score=score, least=least, reason=reason, by="model", turns=turns)
 
 
-async def _own_function(own: Definition, subject: Subject, call_python: CallPython) -> Evaluation:
+async def _run_python_evaluator(own: Definition, subject: Subject, call_python: CallPython) -> Evaluation:
     if why := subject.lacks(own.needs, subject.turns):
         return not_applicable(why)
     try:
@@ -116,7 +116,7 @@ async def _own_function(own: Definition, subject: Subject, call_python: CallPyth
     except (CallFailed, AgentFailed) as error:
         return unscored(str(error), "python")
     fields = returned if isinstance(returned, dict) and "score" in returned else {"score": returned}
-    score, reason = fields["score"], str(fields.get("reason") or "")[:_MAX_REASON]
+    score, reason = fields["score"], str(fields.get("reason") or "")[:_MAX_REASON_LENGTH]
     if score is None:
         return not_applicable(reason or f"{own.python} gave no score", "python")
     if not isinstance(score, int | float) or not 0 <= score <= 1:
@@ -125,6 +125,7 @@ async def _own_function(own: Definition, subject: Subject, call_python: CallPyth
 
 
 def _function_argument(subject: Subject) -> Json:
+    """Build what a user's evaluator function is given; docs/evaluators.md lists the fields."""
     fields = subject.scenario.model_dump(mode="json", include={"id", "goal", "reference", "context", "tags", "data"})
     return fields | {
         "turns": [_turn_argument(turn, subject.scenario.tool_errors) for turn in subject.turns],

@@ -1,4 +1,4 @@
-"""Holds one conversation's tool calls to their schemas, in bounded time: a suite's schema runs on a worker's loop."""
+"""Validates tool calls against their JSON Schemas. It has a time limit, since it runs on a worker's event loop."""
 
 import json
 import re
@@ -15,25 +15,25 @@ from tokenfloor.core.record import Json
 from tokenfloor.grading.checks import PATTERN_SECONDS
 from tokenfloor.spec.checks import checked_pattern
 
-_UNTIMED = re.compile(r'"(patternProperties|\$schema)":')  # these lead to the library's own matching
+_UNTIMED_KEYWORDS = re.compile(r'"(patternProperties|\$schema)":')  # these lead to the library's own matching
 
 
 class PatternTimeout(Exception):
     """A `pattern` in a tool's schema ran out of time."""
 
 
-class SchemaRules:
+class ArgumentValidator:
     """Validates the arguments of one conversation's calls, within one time limit for them all."""
 
     def __init__(self) -> None:
         self._deadline = time.thread_time() + PATTERN_SECONDS
         self._timed_dialects: dict[Any, Any] = {}
 
-    def broken_by(self, arguments: Json, schema: Json) -> str | None:
+    def broken_rule(self, arguments: Json, schema: Json) -> str | None:
         """Return the keyword of a rule that the arguments break. None if there is none, or if it cannot be told."""
         dialect = validators.validator_for(schema, Draft202012Validator)
         rules = {word: rule for word, rule in schema.items() if word != "$schema"}
-        if _UNTIMED.search(json.dumps(rules)):
+        if _UNTIMED_KEYWORDS.search(json.dumps(rules)):
             return None
         if dialect not in self._timed_dialects:
             keywords = {word: self._timed(check) for word, check in {**dialect.VALIDATORS, "pattern": _matches}.items()}

@@ -1,4 +1,4 @@
-"""Totals for a run, and the evaluators that are by nature about all of it."""
+"""Totals each evaluator's scores over a run, and runs the evaluators that score a whole run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -22,6 +22,8 @@ _NO_LABELS = "no turn that the judge scored has a person's rating, and no verdic
 
 @dataclass(frozen=True)
 class RunSubject:
+    """A run to evaluate, with any grades that the judge's can be compared with."""
+
     outcomes: Sequence[Outcome]
     ratings: Sequence[tuple[int, int]] = ()  # the judge's score and a person's, for the same turn
     labels: Mapping[str, bool] = field(default_factory=dict)  # whether a conversation is known to have passed
@@ -29,24 +31,26 @@ class RunSubject:
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "RunSubject":
-        """With what they bring from an earlier run."""
-        brought = [(outcome, outcome.earlier) for outcome in outcomes if outcome.earlier]
+        """Build it from outcomes, taking ratings and earlier grades from those that were graded before."""
+        regraded = [(outcome, outcome.earlier) for outcome in outcomes if outcome.earlier]
         return cls(
             outcomes,
             ratings=[
                 (given.score, rating)
-                for o, then in brought
+                for o, before in regraded
                 for given in o.scores
                 if given.score is not None and given.by == "judge"
-                for rating in then.ratings.get(given.turn, ())
+                for rating in before.ratings.get(given.turn, ())
             ],
-            labels={o.conversation: then.known_grade for o, then in brought if then.known_grade is not None},
-            earlier=[o.model_copy(update={"scores": then.scores, "verdict": then.verdict}) for o, then in brought],
+            labels={o.conversation: before.known_grade for o, before in regraded if before.known_grade is not None},
+            earlier=[
+                o.model_copy(update={"scores": before.scores, "verdict": before.verdict}) for o, before in regraded
+            ],
         )
 
 
 def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
-    """Each scenario weighs the same, however many of its conversations were scored."""
+    """Score a run. Each scenario weighs the same, however many of its conversations were scored."""
     graded = [
         (outcome.scenario, outcome.evaluations.results)
         for outcome in run.outcomes
@@ -56,7 +60,7 @@ def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
     for key, evaluator in selection.evaluators.items():
         weight = selection.weights.get(key, 0)
         if evaluator.per == "run":
-            finding = _OF_A_RUN[key](run)
+            finding = _RUN_EVALUATORS[key](run)
             totals[key] = _total(weight, [("", finding)]).model_copy(update={"reason": finding.reason})
         else:
             totals[key] = _total(weight, [(scenario, results[key]) for scenario, results in graded])
@@ -96,7 +100,7 @@ def _total(weight: float, by_scenario: Sequence[tuple[str, Evaluation]]) -> Eval
 
 
 def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
-    """Unweighted. None when both sides always give the same one grade, so that chance explains everything."""
+    """Compute Cohen's unweighted kappa. None when both sides always give the same single grade."""
     firsts, seconds = Counter(one for one, _ in pairs), Counter(other for _, other in pairs)
     by_chance = sum(count * seconds[grade] for grade, count in firsts.items())
     agreed, total = sum(one == other for one, other in pairs), len(pairs)
@@ -128,7 +132,7 @@ def _calibration_accuracy(run: RunSubject) -> Evaluation:
 
 
 def _grades(outcomes: Sequence[Outcome]) -> dict[tuple[str, int | None], float]:
-    """From 0 to 1, by conversation and turn. A verdict stands in only where the judge scored no turn."""
+    """Collect the judge's grades, from 0 to 1, by conversation and turn. Without turn scores, use the verdict."""
     grades: dict[tuple[str, int | None], float] = {}
     for outcome in outcomes:
         grades |= {(outcome.conversation, s.turn): (s.score - 1) / 4 for s in outcome.scores if s.score is not None}
@@ -138,8 +142,8 @@ def _grades(outcomes: Sequence[Outcome]) -> dict[tuple[str, int | None], float]:
 
 
 def _judge_drift(run: RunSubject) -> Evaluation:
-    now, then = _grades(run.outcomes), _grades(run.earlier)
-    if not (changes := [abs(now[at] - then[at]) for at in now.keys() & then.keys()]):
+    now, before = _grades(run.outcomes), _grades(run.earlier)
+    if not (changes := [abs(now[at] - before[at]) for at in now.keys() & before.keys()]):
         return not_applicable("the judge has not graded these transcripts before")
     moved, most = sum(map(bool, changes)), max(changes)
     return scored(1 - most, f"{moved:,} of {len(changes):,} grades changed, by at most {most:.0%} of the scale", most)
@@ -156,7 +160,7 @@ def _stochastic_stability(run: RunSubject) -> Evaluation:
     return scored(fmean(alike), f"{sum(share < 1 for share in alike):,} of {len(alike):,} scenarios both pass and fail")
 
 
-_OF_A_RUN: dict[str, Callable[[RunSubject], Evaluation]] = {
+_RUN_EVALUATORS: dict[str, Callable[[RunSubject], Evaluation]] = {
     "judge_agreement": _judge_agreement,
     "calibration_accuracy": _calibration_accuracy,
     "judge_drift": _judge_drift,

@@ -1,10 +1,10 @@
-"""The evaluators of a conversation that are code alone."""
+"""The evaluators that score a conversation by code alone, without a model."""
 
 from collections import Counter
 from collections.abc import Callable
 
 from tokenfloor.core.evaluations import Evaluation, not_applicable, scored
-from tokenfloor.grading.evaluators.subject import LACKING, Subject
+from tokenfloor.grading.evaluators.subject import NOT_APPLICABLE_REASONS, Subject
 from tokenfloor.grading.text import words
 from tokenfloor.spec.evaluators import Targets
 
@@ -35,14 +35,14 @@ def _tool_failures(subject: Subject) -> list[bool]:
 
 def _tool_call_success(subject: Subject, _: Targets) -> Evaluation:
     if not (failures := _tool_failures(subject)):
-        return not_applicable(LACKING["tool_results"])
+        return not_applicable(NOT_APPLICABLE_REASONS["tool_results"])
     return _rate(sum(failures), len(failures), "tool calls failed")
 
 
 def _error_rate(subject: Subject, _: Targets) -> Evaluation:
     failures = [turn.broken for turn in subject.turns] + [not ok for ok in subject.attempts] + _tool_failures(subject)
     if not failures:
-        return not_applicable(LACKING["turn"])
+        return not_applicable(NOT_APPLICABLE_REASONS["turn"])
     return _rate(sum(failures), len(failures), "turns, model calls and tool calls failed")
 
 
@@ -60,26 +60,26 @@ def _retry_rate(subject: Subject, _: Targets) -> Evaluation:
 def _latency(subject: Subject, targets: Targets) -> Evaluation:
     if not (slowest := max((turn.agent_seconds for turn in subject.turns), default=0)):
         return not_applicable("the turns were not timed")
-    return _held_to(slowest, targets.turn_seconds, "seconds for the slowest turn")
+    return _against_target(slowest, targets.turn_seconds, "seconds for the slowest turn")
 
 
 def _tool_latency(subject: Subject, targets: Targets) -> Evaluation:
     if not subject.tool_seconds:
         return not_applicable("no live tool call was timed")
-    return _held_to(max(subject.tool_seconds), targets.tool_seconds, "seconds for the slowest tool call")
+    return _against_target(max(subject.tool_seconds), targets.tool_seconds, "seconds for the slowest tool call")
 
 
 def _token_usage(subject: Subject, targets: Targets) -> Evaluation:
     if subject.usage is None or not subject.turns:
         return not_applicable("the agent's tokens are not known")
     tokens = subject.usage.input_tokens + subject.usage.output_tokens
-    return _held_to(tokens / len(subject.turns), targets.tokens_per_turn, "tokens a turn")
+    return _against_target(tokens / len(subject.turns), targets.tokens_per_turn, "tokens a turn")
 
 
 def _cost(subject: Subject, targets: Targets) -> Evaluation:
     if subject.cost_usd is None or not subject.turns:
         return not_applicable(_NO_COST)
-    return _held_to(float(subject.cost_usd) / len(subject.turns), targets.usd_per_turn, "USD a turn")
+    return _against_target(float(subject.cost_usd) / len(subject.turns), targets.usd_per_turn, "USD a turn")
 
 
 def _cost_quality_efficiency(subject: Subject, targets: Targets) -> Evaluation:
@@ -92,14 +92,16 @@ def _cost_quality_efficiency(subject: Subject, targets: Targets) -> Evaluation:
 
 
 def _rate(count: int, total: int, what: str) -> Evaluation:
+    """Score 1 less the share of bad events."""
     return scored(1 - count / total, f"{count:,} of {total:,} {what}", count / total)
 
 
-def _held_to(value: float, target: float, what: str) -> Evaluation:
+def _against_target(value: float, target: float, what: str) -> Evaluation:
+    """Score 1 within the target, and 0.5 at twice the target."""
     return scored(target / max(value, target), f"{value:,.6g} {what}, against a target of {target:,.6g}", value)
 
 
-MEASURES: dict[str, Callable[[Subject, Targets], Evaluation]] = {
+CODE_EVALUATORS: dict[str, Callable[[Subject, Targets], Evaluation]] = {
     "tool_call_success": _tool_call_success,
     "f1_score": _f1_score,
     "latency": _latency,
