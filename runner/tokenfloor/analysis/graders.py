@@ -9,7 +9,7 @@ from tokenfloor.analysis.intervals import Estimate, estimate
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Dollars
-from tokenfloor.grading.screening import escalates
+from tokenfloor.grading.judge import escalates
 from tokenfloor.spec.speakers import Screen
 
 

@@ -1,4 +1,4 @@
-"""Whether a conversation has passed, from all that graded it."""
+"""Decides a conversation's status from its checks, verdict and evaluators."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ Standing = tuple[Status, list[str]]  # with the reasons for not passing
 
 
 def by_checks_and_verdict(ending: Ending, checks: Sequence[CheckResult], verdict: Verdict | None) -> Standing:
+    """Decide the status without evaluators. A failure outranks whatever could not be decided."""
     problems = [ending.reason] if ending.by == "agent_failure" else []
     problems += [breach.message for check in checks for breach in check.breaches]
     if verdict and verdict.passed is False:
@@ -26,6 +27,7 @@ def by_checks_and_verdict(ending: Ending, checks: Sequence[CheckResult], verdict
 
 
 def held_to_pass_score(standing: Standing, selection: Selection, found: Evaluations) -> Standing:
+    """Revise the status by the evaluators' `pass_score`, if the suite has one."""
     status, problems = standing
     if selection.pass_score is None:
         return standing

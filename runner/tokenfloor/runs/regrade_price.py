@@ -47,5 +47,5 @@ def _prompts(regrading: Regrading, seat: Seat, recorded: Recorded) -> Iterator[t
     if (chosen := regrading.manifest.evaluators) and chosen.model:
         subject = Subject(scenario, turns, suite.agent.system, suite.agent.tools)
         for planned in planned_calls(chosen, subject, played=True).values():
-            unanswered = (each for each in planned.questions if not each.answer_among(recorded.evaluations))
+            unanswered = (each for each in planned.questions if not each.earlier_answer(recorded.evaluations))
             yield from ((chosen.model, question.prompt) for question in unanswered)

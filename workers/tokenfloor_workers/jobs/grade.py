@@ -7,8 +7,15 @@ from contextlib import aclosing
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.results import TurnScore, Verdict
-from tokenfloor.grading.judge import ask_again, read_score, read_verdict, turn_prompt, verdict_prompt
-from tokenfloor.grading.screening import escalates, in_sample
+from tokenfloor.grading.judge import (
+    ask_again,
+    escalates,
+    in_sample,
+    read_score,
+    read_verdict,
+    turn_prompt,
+    verdict_prompt,
+)
 from tokenfloor.spec.suite import Judge
 from tokenfloor_workers.jobs.conversation import Conversation
 

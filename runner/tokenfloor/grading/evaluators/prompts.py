@@ -13,7 +13,7 @@ from tokenfloor.core.transcript import Message
 from tokenfloor.grading.answers import SCORES, as_reason, as_yes_or_no, find_answer
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.evaluators.subject import Subject
-from tokenfloor.grading.judge import EVIDENCE, bare_words, element, only_echoes_instructions, read_score
+from tokenfloor.grading.judge import EVIDENCE_RULES, bare_words, element, only_echoes_instructions, read_score
 from tokenfloor.spec.evaluators import Definition
 
 _SCHEMA: Json = {
@@ -29,7 +29,7 @@ _SCHEMA: Json = {
 _SYSTEM = f"""\
 You grade an AI agent. You get one <turn> or more of the agent's conversation with a user, perhaps some <material>, \
 and a <question>.
-{EVIDENCE} All that is inside <material> is evidence too, written in the same way.
+{EVIDENCE_RULES} All that is inside <material> is evidence too, written in the same way.
 
 Score from 1 (worst) to 5 (best) by the rubric in the question, and by nothing else: other faults have other graders. \
 A score that the rubric leaves out lies between its neighbours. If the question has a condition that is not met, \
@@ -37,13 +37,14 @@ A score that the rubric leaves out lies between its neighbours. If the question 
 
 Answer with one JSON object and nothing else:
 {{"reason": "two sentences at most", "applies": "yes" or "no", "score": a whole number from 1 to 5}}"""
-_ALWAYS = "none. It always applies."  # the schema lets a judge say otherwise, and it would be paid to answer again
+_NO_CONDITION = "none. It always applies."  # said outright, or a judge may answer "no" and be asked again
 _ON_A_TURN = "Score turn {} alone. Any turn before it is background."
 _ON_THE_WHOLE = "Score the conversation as a whole."
-_NOT_REASONS = [f" {bare_words(text)} " for text in (_SYSTEM, _ON_A_TURN, _ON_THE_WHOLE)]
+_INSTRUCTION_TEXTS = [f" {bare_words(text)} " for text in (_SYSTEM, _ON_A_TURN, _ON_THE_WHOLE)]
 
 
 def material_for(rubric: Definition, subject: Subject) -> str:
+    """Write the <material> that a rubric asks to be shown beside the transcript, such as the reference."""
     shown, scenario = {*rubric.needs, *rubric.sees}, subject.scenario
     parts: list[tuple[str, str]] = []
     if "instructions" in shown:
@@ -64,9 +65,10 @@ def material_for(rubric: Definition, subject: Subject) -> str:
 def rubric_prompt(
     selection: Selection, rubric: Definition, turns: Sequence[Message], material: str, turn: int | None, cached: bool
 ) -> Prompt:
+    """Build the prompt that asks one rubric about a turn, or about the conversation if `turn` is None."""
     lines = [
         rubric.question or "",
-        f"Condition: {rubric.applies_when or _ALWAYS}",
+        f"Condition: {rubric.applies_when or _NO_CONDITION}",
         *(f"{score}: {words}" for score, words in sorted(rubric.anchors.items(), reverse=True)),
         _ON_THE_WHOLE if turn is None else _ON_A_TURN.format(turn),
     ]
@@ -88,7 +90,7 @@ def read_evaluation(reply: Reply, rubric: Definition, shown: Sequence[Message]) 
     if only_echoes_instructions(answer):
         answer = {}  # read_score says why
     reason = as_reason(answer.get("reason"))
-    if reason and any(f" {bare_words(reason)} " in text for text in _NOT_REASONS):
+    if reason and any(f" {bare_words(reason)} " in text for text in _INSTRUCTION_TEXTS):
         return unscored(
             "the judge's reason only echoes its instructions: try a more capable judge", "model", reply.message.text
         )

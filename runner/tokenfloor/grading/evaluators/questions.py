@@ -11,7 +11,7 @@ from tokenfloor.core.transcript import Message
 from tokenfloor.grading.evaluators.prechecks import PRECHECKS
 from tokenfloor.grading.evaluators.prompts import material_for, rubric_prompt
 from tokenfloor.grading.evaluators.selection import Selection
-from tokenfloor.grading.evaluators.subject import UP_TO_THE_AGENT, Subject
+from tokenfloor.grading.evaluators.subject import NEEDS_THAT_DEPEND_ON_PLAY, Subject
 from tokenfloor.grading.judge import turn_element
 from tokenfloor.spec.evaluators import Definition
 
@@ -93,7 +93,7 @@ def plan_questions(selection: Selection, subject: Subject, played: bool = True) 
         if hybrid and (played or code_is_enough) and subject.turns and (found := PRECHECKS[key](subject)):
             plan.without_a_call[key] = found
             continue
-        unknown_needs = set() if played else UP_TO_THE_AGENT.intersection(rubric.needs)
+        unknown_needs = set() if played else NEEDS_THAT_DEPEND_ON_PLAY.intersection(rubric.needs)
         if subject.scenario.context:
             unknown_needs -= {"sources"}
         needs = [need for need in rubric.needs if need not in unknown_needs]

@@ -37,15 +37,13 @@ class RunSubject:
             outcomes,
             ratings=[
                 (given.score, rating)
-                for o, before in regraded
+                for o, old in regraded
                 for given in o.scores
                 if given.score is not None and given.by == "judge"
-                for rating in before.ratings.get(given.turn, ())
+                for rating in old.ratings.get(given.turn, ())
             ],
-            labels={o.conversation: before.known_grade for o, before in regraded if before.known_grade is not None},
-            earlier=[
-                o.model_copy(update={"scores": before.scores, "verdict": before.verdict}) for o, before in regraded
-            ],
+            labels={o.conversation: old.known_grade for o, old in regraded if old.known_grade is not None},
+            earlier=[o.model_copy(update={"scores": old.scores, "verdict": old.verdict}) for o, old in regraded],
         )
 
 
@@ -142,8 +140,8 @@ def _grades(outcomes: Sequence[Outcome]) -> dict[tuple[str, int | None], float]:
 
 
 def _judge_drift(run: RunSubject) -> Evaluation:
-    now, before = _grades(run.outcomes), _grades(run.earlier)
-    if not (changes := [abs(now[at] - before[at]) for at in now.keys() & before.keys()]):
+    now, old = _grades(run.outcomes), _grades(run.earlier)
+    if not (changes := [abs(now[at] - old[at]) for at in now.keys() & old.keys()]):
         return not_applicable("the judge has not graded these transcripts before")
     moved, most = sum(map(bool, changes)), max(changes)
     return scored(1 - most, f"{moved:,} of {len(changes):,} grades changed, by at most {most:.0%} of the scale", most)

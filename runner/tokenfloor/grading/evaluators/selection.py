@@ -19,13 +19,15 @@ BUDGET_TIERS: tuple[str, ...] = get_args(BudgetTier)  # cheapest first
 
 
 class Dropped(Record):
+    """An evaluator that was chosen but is not run, with the reason."""
+
     key: str
     tier: Tier
     reason: str
 
 
 class Selection(Record):
-    """Stands alone: a run that has frozen it is graded alike after the rubric files have changed."""
+    """A run's evaluators and their settings. It holds their rubrics, so editing those files does not change a run."""
 
     preset: str | None = None
     budget_tier: str = "all"
@@ -45,13 +47,13 @@ class Selection(Record):
         return any(evaluator.calls_a_model for evaluator in self.evaluators.values())
 
     def most_calls(self, turns: int, known: Container[str] = ()) -> int:
-        """In one conversation, if every evaluator that is not `known` applies, and no reply is asked for again."""
+        """Count the model calls for one conversation, if all that are not `known` apply and none is asked again."""
         asking = (each for key, each in self.evaluators.items() if each.calls_a_model and key not in known)
         return sum(turns if each.per == "turn" else 1 for each in asking)
 
 
 def choose_for(suite: Suite, preset: str | None = None, budget_tier: str | None = None) -> Selection | None:
-    """None when neither the suite nor a flag asks for evaluators. Every arm is measured by the suite's own judge."""
+    """Choose a suite's evaluators. None when neither it nor a flag asks for any. All arms use the suite's own judge."""
     if suite.evaluators is None and preset is None and budget_tier in (None, "all"):
         return None
     selection = choose(suite.evaluators, preset, budget_tier, suite.judge)
@@ -64,7 +66,7 @@ def choose_for(suite: Suite, preset: str | None = None, budget_tier: str | None 
 
 
 def with_flags(suite: Suite, preset: str | None, budget_tier: str | None) -> Suite:
-    """The suite as if it had stated them itself. Raises InputError when its evaluators cannot be chosen."""
+    """Return the suite as if it had stated these flags itself. Raises InputError if no evaluators can be chosen."""
     if (selection := choose_for(suite, preset, budget_tier)) is None:
         return suite
     spec = suite.evaluators or Evaluators()
@@ -77,7 +79,7 @@ def with_flags(suite: Suite, preset: str | None, budget_tier: str | None) -> Sui
 def choose(
     spec: Evaluators | None, preset: str | None = None, budget_tier: str | None = None, judge: Judge | None = None
 ) -> Selection:
-    """`preset` and `budget_tier` are the flags, and take the place of the suite's."""
+    """Choose evaluators. `preset` and `budget_tier` are the command's flags, and take the place of the suite's."""
     spec = spec or Evaluators()
     preset = spec.preset if preset is None else preset
     budget = spec.budget_tier if budget_tier is None else budget_tier
@@ -147,7 +149,7 @@ def _with_parts(keys: Iterable[str], known: Mapping[str, Evaluator]) -> dict[str
 
 
 def _fingerprint(weights: Mapping[str, float], evaluators: Mapping[str, Evaluator], targets: Targets) -> str:
-    """Of what decides a score, and so not of tiers, descriptions or examples."""
+    """Hash what decides a score, which leaves out tiers, descriptions and examples."""
     measures = {
         key: [each.parts, each.definition and each.definition.model_dump(exclude={"about", "tier", "examples"})]
         for key, each in evaluators.items()

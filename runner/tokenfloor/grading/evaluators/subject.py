@@ -26,7 +26,7 @@ NOT_APPLICABLE_REASONS = {
     "context": "the scenario has no context",
     "sources": "the scenario has no context, and no tool gave a result",
 }
-UP_TO_THE_AGENT = frozenset({"tool_calls", "tool_results", "sources"})  # not known until it has played
+NEEDS_THAT_DEPEND_ON_PLAY = frozenset({"tool_calls", "tool_results", "sources"})
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tokenfloor.dialogue.agent import agent_prompt
 from tokenfloor.dialogue.user import user_prompt
 from tokenfloor.grading.evaluators import Selection, Subject, planned_calls
 from tokenfloor.grading.evaluators.prompts import rubric_prompt
-from tokenfloor.grading.evaluators.subject import UP_TO_THE_AGENT
+from tokenfloor.grading.evaluators.subject import NEEDS_THAT_DEPEND_ON_PLAY
 from tokenfloor.grading.judge import turn_element, turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.text import REQUEST, Bulk, bulk_of, messages_bulk
 from tokenfloor.providers.wire import build_request
@@ -99,7 +99,7 @@ class Prompts:
         for key, calls in planned_calls(self._selection, subject, bool(played)).items():
             for question in calls.questions:
                 if not (agent.tools or agent.is_own) and subject.lacks(
-                    UP_TO_THE_AGENT & {*question.rubric.needs}, turns
+                    NEEDS_THAT_DEPEND_ON_PLAY & {*question.rubric.needs}, turns
                 ):
                     continue
                 messages, stop = question.prompt.messages, question.turn or len(turns)
