@@ -165,3 +165,14 @@ def test_the_list_prices_a_suite_and_check_asks_the_judge(sandbox, redis_url, tm
     assert (status, checked["calls"]) == (1, 4)
     status, capped = command("check", "--model", "judge", "--max-cost", "0.001")
     assert (status, capped["calls"]) == (3, 0) and "cap" in capped["stopped"]
+
+
+async def test_an_empty_answer_in_a_recording_fails_whatever_the_judge_would_say(sandbox, redis_url, tmp_path):
+    said = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": ""}]
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"id": "silent", "messages": said}) + "\n")
+    archive = Archive(import_run([tmp_path / "chats.jsonl"], "chats").folder)
+    config = config_for(sandbox(respond=scoring(answer(5))))
+    (outcome,) = (
+        await again(redis_url, config, archive, "judged", Changes(model="judge", rubric="5: kind."))
+    ).outcomes()
+    assert (outcome.status, outcome.problems) == ("failed", ("turn 1: the agent said nothing",))

@@ -110,6 +110,13 @@ async def test_the_cap_stays_within_the_bucket_and_what_the_provider_takes(model
     assert caps(provider)[-2:] == [6912, 6912]
 
 
+async def test_a_tool_call_that_the_provider_found_cut_short_gets_more_room(model, redis_url):
+    error = {"message": "error parsing tool call: unexpected end of JSON input"}
+    provider = model(lambda body: Raw(400, body={"error": error}) if cap_of(body) < 2000 else reply("Yes."))
+    assert (await play(redis_url, config_for(provider), suite_of(2, agent=NO_CAP))).summary.conversations.passed == 2
+    assert caps(provider) == [1024, 4096, 4096]
+
+
 async def test_resume_replays_what_was_paid_for_under_a_lower_cap_and_cures_a_cut_off_reply(model, redis_url):
     def answer(body):
         results = sum(message["role"] == "tool" for message in body["messages"])

@@ -25,8 +25,8 @@ from tokenfloor.store.connection import Script
 ALONE_SECONDS = 10  # a first call that is slow, hung or dead holds the next one up for no longer
 POLL_SECONDS = 0.02
 
-# OpenAI answers with a 400, and not with an empty reply, when some reasoning models reach a low cap.
-RAN_OUT = re.compile(r"model output limit was reached")
+# A reply that reaches the cap may come as a 400: OpenAI's words, and those of providers/refusals.py for half a call.
+RAN_OUT = re.compile(r"model output limit was reached|the reply broke off")
 # The bucket's refusal of a call that can never fit, and providers' of a cap above the model's or its context's.
 _TOO_HIGH = re.compile(r"max_?(completion_|output_?|new_)?tokens|context (length|window|limit|size)|too large", re.I)
 
