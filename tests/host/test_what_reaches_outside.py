@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tokenfloor_workers.host import Host, Scope
-from tokenfloor_workers.host.outside import _deed
+from tokenfloor_workers.host.outside import _deed, addresses_of
 
 CODE = """
 import pathlib, platform, socket, sqlite3
@@ -35,6 +35,8 @@ async def test_the_first_deed_waits_for_the_worker_and_marks_every_later_call(tm
     ("event", "arguments", "deed"),
     [
         ("socket.connect", (None, ("127.0.0.1", 5432)), "opens connections"),
+        ("socket.connect", (None, ("127.0.0.1", 8000)), None),
+        ("socket.connect", (None, ("192.0.2.7", 8000)), "opens connections"),
         ("socket.connect", (None, "shop.sock"), "opens connections"),
         ("subprocess.Popen", ("psql", ["psql"], None, None), "starts programs"),
         ("import", ("psycopg2",), "uses psycopg2"),
@@ -43,4 +45,4 @@ async def test_the_first_deed_waits_for_the_worker_and_marks_every_later_call(tm
     ],
 )
 def test_other_ways_out(event, arguments, deed):
-    assert _deed(event, arguments, 8000) == deed
+    assert _deed(event, arguments, addresses_of("http://127.0.0.1:8000/v1")) == deed

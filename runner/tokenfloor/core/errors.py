@@ -10,7 +10,14 @@ class InputError(TokenfloorError):
 
 
 class CallFailed(TokenfloorError):
-    """One model call cannot succeed. Its conversation is errored, and the run goes on."""
+    """One model call cannot succeed. Its conversation is errored.
+
+    The run goes on, unless many conversations in a row end with the same `cause`: see runs/repeated_errors.py.
+    """
+
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class AgentFailed(TokenfloorError):

@@ -18,6 +18,11 @@ def routed(arm: str | None) -> str:
     return f"routed:{arm or ''}"
 
 
+def answered(arm: str | None) -> str:
+    """The total that counts turns whose answer could be read."""
+    return f"answered:{arm or ''}"
+
+
 def silent(arm: str | None) -> str:
     """The total that counts turns that were answered with none."""
     return f"silent:{arm or ''}"

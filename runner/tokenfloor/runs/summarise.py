@@ -23,7 +23,7 @@ from tokenfloor.core.summary import (
 )
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import RunSubject, evaluate_run
-from tokenfloor.runs import routing
+from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.gate import judge_run, missing_scores
 from tokenfloor.runs.notices import notices_of
 from tokenfloor.runs.queue import STANDING_QUEUE
@@ -35,7 +35,10 @@ from tokenfloor.store.totals import PICO, of_arm
 
 async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
     """Without the problems and the gate, the work does not grow with the run."""
-    fields, totals = await run.fields(run.keys.run), await run.totals()
+    fields = await run.fields(run.keys.run)
+    if fields.get("state", "running") != "running":
+        await tool_evidence.error_unsupported_grades(run, manifest)
+    totals = await run.totals()
     state, reason = await _state(run, fields)
     if state == "finished" and (unmetered := routing.unmetered(manifest.suite, totals)):
         state, reason = "stopped", unmetered

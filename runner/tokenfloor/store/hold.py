@@ -37,7 +37,8 @@ async def renew(db: Database, key: str, members: Iterable[str]) -> None:
 class Hold:
     def __init__(self, run: RunStore, number: int, epoch: int, found: dict[str, str]) -> None:
         self.run, self.number, self.epoch = run, number, epoch
-        self.keeps_journal = False  # to the end, for a conversation that can only start again from its first turn
+        # Steps that start with this keep their replies to the end, since they may have to be played again.
+        self.kept_steps: str | None = None
         self._begin_with(found)
 
     def _begin_with(self, found: dict[str, str]) -> None:
@@ -93,7 +94,9 @@ class Hold:
         self, keep: Mapping[str, str], steps: Iterable[str], sums: Mapping[str, int] | None = None
     ) -> None:
         """Keep what these steps came to, in place of their replies."""
-        prefixes = () if keep and self.keeps_journal else tuple(f"{_JOURNAL}{step}:" for step in steps)
+        if keep and self.kept_steps is not None:
+            steps = [step for step in steps if not step.startswith(self.kept_steps)]
+        prefixes = tuple(f"{_JOURNAL}{step}:" for step in steps)
         drop = [field for field in self._journalled if field.startswith(prefixes)]
         self._journalled.difference_update(drop)
         if not await self._call(_CHECKPOINT, keep=keep, drop=drop, totals=totals.as_arguments(sums or {})):
@@ -112,10 +115,10 @@ class Hold:
     async def forget(self, fields: list[str], sums: Mapping[str, int] | None = None) -> None:
         await self._call(_FORGET, fields=fields, totals=totals.as_arguments(sums or {}))
 
-    async def finish(self, outcome: Outcome, unplayed_turns: int) -> None:
+    async def finish(self, outcome: Outcome, unplayed_turns: int, more_sums: Mapping[str, int] | None = None) -> None:
         """An errored conversation keeps its journal, so that `resume` need not pay for those replies again."""
         errored = outcome.status == "errored"
-        sums = totals.of_outcome(outcome) + Counter(turns=0 if errored else unplayed_turns)
+        sums = totals.of_outcome(outcome) + Counter(turns=0 if errored else unplayed_turns) + Counter(more_sums)
         drop = [] if errored else list(self._journalled)
         await self._call(_LEAVE, outcome=outcome.compact_json(), totals=totals.as_arguments(sums), drop=drop)
 

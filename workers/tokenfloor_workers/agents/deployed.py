@@ -7,25 +7,30 @@ import aiohttp
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.spec.config import Headers
 from tokenfloor.spec.headers import as_sent, without_echoes
+from tokenfloor_workers.agents.wiring import miswired
 from tokenfloor_workers.host import CodeFailed, Scope
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
 
 CONNECT_SECONDS = 10
 
 
-class Throttled(CallFailed):
-    """A rate limit is not the agent's fault. It may be its provider's, met after the agent has acted."""
+class Unavailable(CallFailed):
+    """A rate limit or a proxy's error is not the agent's fault. The agent may have acted before it."""
+
+
+class Declined(CodeFailed):
+    """A status that says the request was wrong, as it does when the address is another service's."""
 
 
 async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> bytes:
-    """Raises CodeFailed, Throttled, or another CallFailed when the turn never reached the agent."""
+    """Raises CodeFailed, Unavailable, or another CallFailed when the turn never reached the agent."""
     posting = asyncio.create_task(_post(url, headers, turn))
     try:
         if not await scope.in_time(posting):
             raise CodeFailed(scope.too_slow)
         return posting.result()
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise CallFailed(f"the agent cannot be reached: {error}") from None
+        raise miswired(f"the agent cannot be reached: {error}") from None
     except aiohttp.ClientError as error:
         raise CodeFailed(f"broke off its answer: {error}") from None
     finally:
@@ -46,11 +51,14 @@ async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
                 raise CodeFailed(f"answered with more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB")
     answer = without_echoes(bytes(body), headers)
     if response.status in (401, 403):
-        raise CallFailed(f"the agent's address answered HTTP {response.status}; see to `agent.headers`")
+        raise miswired(f"the agent's address answered HTTP {response.status}; see to `agent.headers`")
     if 300 <= response.status < 400 or response.status == 405:
-        raise CallFailed(f"the agent's address answered HTTP {response.status} to a POST; see to `agent.url`")
+        raise miswired(f"the agent's address answered HTTP {response.status} to a POST; see to `agent.url`")
     if response.status == 429:
-        raise Throttled("the agent's address answered HTTP 429; lower `agent.max_at_once`, or raise its `budget`")
+        raise Unavailable("the agent's address answered HTTP 429; lower `agent.max_at_once`, or raise its `budget`")
+    if response.status in (502, 503):
+        raise Unavailable(f"the agent's address answered HTTP {response.status}; is it up?", "the agent is down")
     if response.status != 200:
-        raise CodeFailed(f"answered HTTP {response.status}", answer.decode(errors="replace"))
+        failure = Declined if 400 <= response.status < 500 else CodeFailed
+        raise failure(f"answered HTTP {response.status}", answer.decode(errors="replace"))
     return answer

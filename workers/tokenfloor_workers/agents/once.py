@@ -10,8 +10,13 @@ class Once:
         self._hold, self._number, self._field = conversation.hold, number, f"acted:{number}"
         self._repeatable = agent.has_world or agent.idempotent
 
+    @property
+    def deed(self) -> str | None:
+        """What the agent's code did, under an earlier holder, that makes this turn unsafe to play again."""
+        return self._hold.found.get(self._field)
+
     def refuse_a_repeat(self) -> None:
-        if why := self._hold.found.get(self._field):
+        if why := self.deed:
             raise CallFailed(
                 f"turn {self._number} was interrupted and may have taken effect, since the agent's code {why}. "
                 "It is not played again (`agent.setup` or `agent.idempotent: true` allows that); "

@@ -10,15 +10,18 @@ from pydantic_core import from_json
 
 from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
 from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import serialise
-from tokenfloor.runs import routing
+from tokenfloor.runs import routing, tool_evidence
 from tokenfloor_workers.agents.answer import Answer
-from tokenfloor_workers.agents.deployed import Throttled, post_turn
+from tokenfloor_workers.agents.deployed import Declined, Unavailable, post_turn
+from tokenfloor_workers.agents.memory import Memory
 from tokenfloor_workers.agents.once import Once
 from tokenfloor_workers.agents.returned import Returned, Rubbish, read_returned
+from tokenfloor_workers.agents.wiring import miswired, wiring_error
 from tokenfloor_workers.gateway import Visit
-from tokenfloor_workers.host import CodeFailed, Scope
+from tokenfloor_workers.host import CodeFailed, NotStarted, Scope
 from tokenfloor_workers.jobs.conversation import Conversation
 from tokenfloor_workers.tools.seal import NEVER_OPENED, Seal
 
@@ -26,6 +29,22 @@ from tokenfloor_workers.tools.seal import NEVER_OPENED, Seal
 class OwnAgent:
     def __init__(self, conversation: Conversation, visit: Visit) -> None:
         self._conversation, self._visit, self._agent = conversation, visit, conversation.suite.agent
+        self._memory = Memory(conversation)
+
+    async def restore_memory(self) -> None:
+        """Before a conversation that has finished turns goes on."""
+        conversation = self._conversation
+        replayed: Json = {"messages": [], "state": {}}
+
+        async def replay(turn: Turn) -> bool:
+            await self._load()
+            cassettes = conversation.suite.cassettes
+            async with AsyncExitStack() as entered:
+                if cassettes and cassettes.mode == "replay":  # in the other modes, the route refuses a recorded tool
+                    await entered.enter_async_context(conversation.toolbox.turn(turn.number))
+                return await self._replay(turn, replayed)
+
+        await self._memory.restore(replay)
 
     async def answer(self, number: int, words: str, into: Answer, sums: Counter[str]) -> None:
         """`sums` are added to the run's totals with the turn's checkpoint."""
@@ -33,11 +52,10 @@ class OwnAgent:
         await self._may_go_on()
         Once(conversation, number).refuse_a_repeat()
         try:
-            if self._agent.python:  # first, so that no turn's time includes the import
-                await conversation.host.load(self._agent.python, conversation.id)
+            await self._load()  # first, so that no turn's time includes the import
             returned = await self._metered(number, words, into, sums)
         except (CodeFailed, Rubbish) as error:
-            raise AgentFailed(f"the agent {error}") from None
+            raise await self._blame(error, number) from None
         finally:
             conversation.run.note_reply()
         if any(message.tool_calls for message in returned.messages):
@@ -45,22 +63,61 @@ class OwnAgent:
         into.messages += returned.messages
         conversation.state, conversation.written[number] = returned.state, returned.written
 
+    async def _load(self) -> None:
+        if target := self._agent.python:
+            try:
+                self._visit.shared_key = await self._conversation.host.load(target, self._conversation.id)
+            except CodeFailed as error:
+                raise miswired(f"{target} cannot be loaded: importing it {error}") from None
+
+    async def _blame(self, error: CodeFailed | Rubbish, number: int) -> CallFailed | AgentFailed:
+        """An answer of the wrong shape is a mistake in the wiring, until the agent has given one of the right shape."""
+        conversation = self._conversation
+        if isinstance(error, CodeFailed) and (mistake := wiring_error(error)):
+            return mistake
+        if isinstance(error, Rubbish | Declined) and number == 1:
+            totals = await conversation.run.store.totals()
+            if not totals[routing.answered(conversation.seat.arm)]:
+                return miswired(f"the agent has given no answer that could be read: it {error}")
+        return AgentFailed(f"the agent {error}")
+
+    async def _replay(self, turn: Turn, replayed: Json) -> bool:
+        """Play a finished turn again, and add it to `replayed`. Says whether it came out as it did before."""
+        conversation = self._conversation
+        assert self._agent.python
+        told = self._turn(turn.number, turn.user, conversation.told() | replayed)
+        async with self._visit.turn(conversation.purpose("agent", turn.number), replay=True) as seen:
+            try:
+                scope = replace(conversation.scope(), api_key=self._visit.api_key)
+                answer = await conversation.host.call(self._agent.python, told, scope)
+                returned = read_returned(answer["value"], answer["state"])
+            except (CodeFailed, Rubbish):
+                return False
+        written = conversation.written[turn.number]
+        replayed.update(messages=told["messages"] + written, state=returned.state)
+        before = read_returned(written, {})
+        return seen.all_answered and [m.text for m in returned.messages] == [m.text for m in before.messages]
+
     async def _metered(self, number: int, words: str, into: Answer, sums: Counter[str]) -> Returned:
         conversation, agent, budget = self._conversation, self._agent, self._agent.budget
         purpose, report = conversation.purpose("agent", number), None
+        earlier_words = conversation.turns[-1].user if agent.python and conversation.turns else ""
         async with AsyncExitStack() as meters:
             if budget:
                 expected = Usage(input_tokens=budget.input_tokens, output_tokens=budget.output_tokens)
                 reporting = conversation.caller.report(agent.model, purpose, expected, budget.calls)
                 report = await meters.enter_async_context(reporting)
-            seen = await meters.enter_async_context(self._visit.turn(purpose))
+            seen = await meters.enter_async_context(self._visit.turn(purpose, earlier_words))
             scope = replace(
                 conversation.scope(), api_key=self._visit.api_key, waited_seconds=lambda: seen.waited_seconds
             )
             started = time.monotonic()
             try:
-                returned = read_returned(*await self._reach(self._turn(number, words), scope))
+                value, state = await self._reach(self._turn(number, words, conversation.told()), scope)
+                returned = read_returned(value, state)
             except (CodeFailed, Rubbish) as error:
+                if not seen.fault and seen.not_found:
+                    raise miswired(f"the provider does not have what the agent called: {seen.not_found}") from None
                 raise seen.fault or error from None
             finally:
                 into.messages += seen.tool_messages
@@ -71,6 +128,9 @@ class OwnAgent:
                     sums["busy_ms"] = round(max(0, into.seconds - seen.model_seconds) * 1000)
             if seen.fault:  # whatever the agent made of it, this is not the turn that it would have played
                 raise seen.fault
+            sums[routing.answered(conversation.seat.arm)] = 1
+            sums.update(tool_evidence.of_turn(conversation.seat.arm, (), True, _is_list(value)))
+            await self._memory.note_turn(number, seen.carried_history)
             if report:
                 report.usage = returned.usage
             elif not seen.calls:
@@ -85,8 +145,8 @@ class OwnAgent:
         if self._conversation.caller.providers.bucket.closed.is_set() or await run.store.state() != "running":
             raise Halted("the run has stopped")
 
-    def _turn(self, number: int, words: str) -> Json:
-        config, told = self._conversation.caller.providers.config, self._conversation.told()
+    def _turn(self, number: int, words: str, told: Json) -> Json:
+        config = self._conversation.caller.providers.config
         model = config.models[self._agent.model]
         return told | {
             "messages": [*told["messages"], {"role": "user", "content": words}],
@@ -106,9 +166,9 @@ class OwnAgent:
         await once.may_act("runs where tokenfloor cannot watch it")
         try:
             written = await (self._send_sealed if self._conversation.toolbox.on_cassettes else self._send)(turn, scope)
-        except Throttled:
+        except Unavailable:
             raise
-        except CallFailed:  # the user's words never reached it
+        except (CallFailed, NotStarted):  # the user's words never reached it
             await once.did_not_act()
             raise
         try:
@@ -124,9 +184,9 @@ class OwnAgent:
         except CodeFailed as error:
             if seal.opened:
                 raise
-            raise CallFailed(f"{NEVER_OPENED}. It {error}") from None
+            raise miswired(f"{NEVER_OPENED}. It {error}") from None
         if not seal.opened:
-            raise CallFailed(NEVER_OPENED)
+            raise miswired(NEVER_OPENED)
         return written
 
     async def _send(self, turn: Json, scope: Scope) -> bytes:
@@ -135,3 +195,8 @@ class OwnAgent:
             return await post_turn(agent.url, agent.headers, serialise(turn), scope)
         printed = await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
         return printed.rstrip().rpartition(b"\n")[2]
+
+
+def _is_list(value: Any) -> bool:
+    """Whether the agent returned the messages that it added, and not just its reply."""
+    return isinstance(value.get("reply") if isinstance(value, dict) else value, list)

@@ -44,12 +44,14 @@ async def check_end_state(conversation: Conversation, check: PythonCheck) -> Che
         value = (await _call(conversation, check.python))["value"]
     except CodeFailed as error:
         if not isinstance(error, CodeRaised) or error.kind != "AssertionError":
-            raise CallFailed(f"the check {check.python} {error}") from None
+            raise CallFailed(f"the check {check.python} {error}", check.python) from None
         value = error.message or error.detail
     if value is None or value is True:
         return CheckResult(check=check.describe())
     if value is not False and not (isinstance(value, str) and value):
-        raise CallFailed(f"the check {check.python} must return True, False, None or text that says what is wrong")
+        raise CallFailed(
+            f"the check {check.python} must return True, False, None or text that says what is wrong", check.python
+        )
     message = f"{check.python}: {value[:MOST_DETAIL] if value else 'returned False'}"
     return CheckResult(check=check.describe(), breaches=(Breach(turn=None, message=message),))
 
@@ -58,9 +60,9 @@ async def _set_up(conversation: Conversation, target: str) -> None:
     try:
         state = (await _call(conversation, target))["state"]
     except CodeFailed as error:
-        raise CallFailed(f"the setup {target} {error}") from None
+        raise CallFailed(f"the setup {target} {error}", target) from None
     if not isinstance(state, dict):
-        raise CallFailed(f"the setup {target} must leave `state` a JSON object")
+        raise CallFailed(f"the setup {target} must leave `state` a JSON object", target)
     conversation.state = state
     await conversation.hold.checkpoint(conversation.to_keep(), [])
 

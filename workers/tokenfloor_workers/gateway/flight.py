@@ -10,7 +10,7 @@ from tokenfloor.core.errors import CallFailed, Halted, TokenfloorError
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.forwarding import Forwarded, Forwarding, Rejected
 from tokenfloor.metering.watch import HUNG_UP, Abandoned
-from tokenfloor_workers.gateway.incoming import Incoming
+from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,9 @@ class Flight:
         if isinstance(outcome, Forwarded):
             ours = outcome.cut and outcome.cut != HUNG_UP
             return CallFailed(f"the provider's stream was cut short: {outcome.cut}") if ours else None
-        return outcome if isinstance(outcome, Halted | CallFailed) and not isinstance(outcome, Rejected) else None
+        if isinstance(outcome, Rejected):
+            return refusal_of(outcome)
+        return outcome if isinstance(outcome, Halted | CallFailed) else None
 
     def mark_delivered(self) -> None:
         self.delivered_at = self.delivered_at or time.monotonic()

@@ -6,9 +6,10 @@ from hashlib import sha256
 
 from aiohttp import web
 
+from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.metering.forwarding import Rejected
-from tokenfloor.providers.documents import as_text, parse
+from tokenfloor.providers.documents import as_text, parse, serialise
 from tokenfloor.providers.quantities import number
 from tokenfloor.providers.request import Api
 from tokenfloor.spec.config import HEADER_VALUE
@@ -36,6 +37,21 @@ class Incoming:
     identity: bytes  # the same for a retry
     retries: int  # how often the SDK says that it has sent this before
 
+    def refers_to(self, words: str) -> bool:
+        """Whether it holds these words, or points to a history that the provider keeps."""
+        stored = self.document.get("previous_response_id") or self.document.get("conversation")
+        return bool(stored) or serialise(words.strip())[1:-1] in serialise(self.document)
+
+
+def refusal_of(error: Rejected) -> CallFailed | None:
+    """The error of a turn with this call, unless a provider refused it too, or would have."""
+    return CallFailed(f"the gateway refused a call of the agent's: {error}", error.cause) if error.cause else None
+
+
+def _malformed(api: Api, reason: str) -> Rejected:
+    """What any provider refuses, so the agent has to cope with it."""
+    return Rejected(reason, 400, Rejected.by_us(api, reason).body)
+
 
 def api_of(path: str) -> tuple[Api, str | None] | None:
     """With the deployment that an Azure client names in the path."""
@@ -43,7 +59,9 @@ def api_of(path: str) -> tuple[Api, str | None] | None:
     return (_APIS[found["api"]], found["deployment"]) if found else None
 
 
-async def read_incoming(request: web.Request, api: Api, deployment: str | None, manifest: Manifest) -> Incoming:
+async def read_incoming(
+    request: web.Request, api: Api, deployment: str | None, manifest: Manifest, own: str
+) -> Incoming:
     too_large = Rejected.by_us(api, f"a request's body may have {MOST_BODY_BYTES // 2**20} MB at most", 413)
     if (request.content_length or 0) > MOST_BODY_BYTES:
         raise too_large
@@ -53,23 +71,23 @@ async def read_incoming(request: web.Request, api: Api, deployment: str | None, 
         raise too_large from None
     document = parse(body)
     if not isinstance(document, dict):
-        raise Rejected.by_us(api, "the request's body must be a JSON object")
+        raise _malformed(api, "the request's body must be a JSON object")
     if document.get("background"):
         raise Rejected.by_us(api, "a background response cannot be metered; leave out `background`")
     if not isinstance(document.get("stream"), bool | None):
-        raise Rejected.by_us(api, "`stream` must be true or false")
-    model = _model(api, deployment or as_text(document.get("model")), manifest)
+        raise _malformed(api, "`stream` must be true or false")
+    model = model_named(api, deployment or as_text(document.get("model")), manifest, own)
     headers = {name: ",".join(request.headers.getall(name)) for name in FORWARDED_HEADERS if name in request.headers}
     if not all(map(HEADER_VALUE.fullmatch, headers.values())):
-        raise Rejected.by_us(api, f"the headers {', '.join(headers)} must be ASCII")
+        raise _malformed(api, f"the headers {', '.join(headers)} must be ASCII")
     identity = sha256(f"{api}\n{model}\n".encode() + body).digest()
     retries = int(min(100, number(request.headers.get("x-stainless-retry-count")) or 0))
     return Incoming(api, model, body, document, headers, identity, retries)
 
 
-def _model(api: Api, asked: str, manifest: Manifest) -> str:
-    """Where a name could mean several, the agent's own model comes first, then the config's names."""
-    models, own = manifest.models, manifest.suite.agent.model
+def model_named(api: Api, asked: str, manifest: Manifest, own: str) -> str:
+    """Where a name could mean several, the arm's own model comes first, then the config's names."""
+    models = manifest.models
     if own in models and models[own].name == asked:
         return own
     if asked in models:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.transcript import Message
 from tokenfloor.metering.call import Caller, Purpose
-from tokenfloor.metering.forwarding import Forwarded
+from tokenfloor.metering.forwarding import Forwarded, Rejected
 from tokenfloor.providers.raw_reply import tool_results_in
 from tokenfloor_workers.gateway.flight import Flight
 from tokenfloor_workers.gateway.incoming import Incoming
@@ -15,8 +15,11 @@ from tokenfloor_workers.gateway.incoming import Incoming
 class Seen:
     """Its properties may be read at any time."""
 
-    def __init__(self, caller: Caller, purpose: Purpose) -> None:
-        self._caller, self._purpose = caller, purpose
+    def __init__(self, caller: Caller, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> None:
+        """`earlier_words` are the user's in the turn before. In a `replay`, only the journal answers."""
+        self._caller, self._purpose, self._earlier_words, self._replay = caller, purpose, earlier_words, replay
+        self.carried_history: bool | None = None  # whether a request held those words, once one could have
+        self._refusal: CallFailed | None = None
         self._flights: list[Flight] = []
         self._alike: defaultdict[bytes, list[Flight]] = defaultdict(list)
         self._results: dict[tuple[Flight, str], Message] = {}
@@ -53,7 +56,21 @@ class Seen:
         """What went wrong through no doing of the agent's. A request that it sent again with success is none."""
         halted = (flight.outcome for flight in self._flights if isinstance(flight.outcome, Halted))
         failed = (flights[-1].fault for flights in self._alike.values())
-        return next(halted, None) or next(filter(None, failed), None)
+        return next(halted, None) or self._refusal or next(filter(None, failed), None)
+
+    @property
+    def all_answered(self) -> bool:
+        return all(isinstance(flight.outcome, Forwarded) for flight in self._flights)
+
+    @property
+    def not_found(self) -> Rejected | None:
+        """The provider's word that it has no such API or object, if that is how the last call ended."""
+        last = self._flights[-1].outcome if self._flights else None
+        return last if isinstance(last, Rejected) and last.status in (404, 405) else None
+
+    def note_refusal(self, error: CallFailed) -> None:
+        """Of a call that got no flight, and that the agent's provider would have answered."""
+        self._refusal = self._refusal or error
 
     def flight_for(self, incoming: Incoming) -> Flight:
         """A request whose twin never reached its client is a retry, whatever its headers say."""
@@ -63,7 +80,11 @@ class Seen:
         if incoming.retries and alike and alike[-1].joinable:
             return alike[-1]
         self._note_results(incoming)
+        if self._earlier_words and not self.carried_history and incoming.api != "embeddings":
+            self.carried_history = incoming.refers_to(self._earlier_words)
         alike.append(Flight(self._caller, self._purpose, incoming))
+        if self._replay:
+            alike[-1].watch.send_no_more()
         self._flights.append(alike[-1])
         return alike[-1]
 

@@ -12,6 +12,9 @@ class Visit:
     def __init__(self, caller: Caller, url: str) -> None:
         self.caller, self._url = caller, url
         self.api_key = f"tf-{token_urlsafe(32)}"
+        manifest = caller.manifest
+        self.model = manifest.suite.arm(manifest.seat(caller.hold.number).arm).agent.model  # in the config
+        self.shared_key: str | None = None  # what the agent's process sends when a call belongs to no conversation
         self.seen: Seen | None = None  # of the turn under way
 
     def base_url(self, provider: str) -> str:
@@ -19,9 +22,9 @@ class Visit:
         return f"{self._url}/v1" if provider == "openai" else self._url
 
     @asynccontextmanager
-    async def turn(self, purpose: Purpose) -> AsyncIterator[Seen]:
+    async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[Seen]:
         """Leaving waits for the calls in flight, or gives them up when it is by cancellation."""
-        seen = self.seen = Seen(self.caller, purpose)
+        seen = self.seen = Seen(self.caller, purpose, earlier_words, replay)
         cancelled = False
         try:
             yield seen

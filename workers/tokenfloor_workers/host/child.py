@@ -5,9 +5,10 @@ import itertools
 import json
 import sys
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any
 
-from tokenfloor_workers.host.environment import Overrides, environment
+from tokenfloor_workers.host.environment import Overrides, environment, with_key
 from tokenfloor_workers.host.failures import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.processes import Process, Processes
 from tokenfloor_workers.host.scope import Scope
@@ -27,7 +28,10 @@ class Child:
     def __init__(self, processes: Processes, overrides: Overrides, strikes: int) -> None:
         self.strikes = strikes  # how many children each of its conversations has lost before
         self.guests: set[str] = set()
-        self.admitted = 0
+        self.admitted: set[str] = set()  # every guest that it has had
+        self.shared_key = (
+            f"tokenfloor-no-conversation-{token_hex(8)}"  # opens nothing, but tells the gateway whose call it refused
+        )
         self.retired = False  # it may still be running something that was given up, so it takes no one new
         self._processes, self._overrides = processes, overrides
         self._process: Process | None = None
@@ -57,7 +61,8 @@ class Child:
         async with self._preparing:
             if self._process is None:
                 argv = [sys.executable, "-P", "-m", "tokenfloor_workers.host.inside", json.dumps(list(self._overrides))]
-                self._process = await self._processes.start(argv, environment(self._overrides), self._read)
+                variables = environment(with_key(self._overrides, self.shared_key))
+                self._process = await self._processes.start(argv, variables, self._read)
                 self._process.ended.add_done_callback(self._ended)
             if target not in self._loaded:
                 await self._ask({"load": target}, Scope(conversation, IMPORT_SECONDS))
@@ -101,12 +106,12 @@ class Child:
             return CodeFailed(scope.too_slow, call.answer.result().get("traceback", ""))
         self.kill()
         await asyncio.wait([self._process.ended])
-        return CodeFailed(scope.too_slow, self._process.stderr) if self.admitted == 1 else self._loss()
+        return CodeFailed(scope.too_slow, self._process.stderr) if len(self.admitted) == 1 else self._loss()
 
     def _loss(self) -> Exception:
         """Only a conversation that had the child to itself can be blamed for its end."""
         assert self._process
-        if self.admitted == 1:
+        if len(self.admitted) == 1:
             return CodeLost(f"lost its process, which {self._process.how_it_ended}", self._process.stderr)
         return Displaced()
 

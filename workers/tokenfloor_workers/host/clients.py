@@ -23,11 +23,12 @@ def _signing(send: Any, origin: tuple[str, bytes]) -> Any:
     @functools.wraps(send)
     def signed(client: Any, request: Any, **options: Any) -> Any:
         current = CURRENT.get()
-        if current and current.api_key and not current.over and (request.url.scheme, request.url.netloc) == origin:
+        if current and not current.over and (request.url.scheme, request.url.netloc) == origin:
+            key = current.api_key or "tokenfloor-no-turn"  # the child's own key would error the turns under way
             for header in ("x-api-key", "api-key"):
                 if header in request.headers:
-                    request.headers[header] = current.api_key
-            request.headers["authorization"] = f"Bearer {current.api_key}"
+                    request.headers[header] = key
+            request.headers["authorization"] = f"Bearer {key}"
         return send(client, request, **options)
 
     return signed

@@ -23,6 +23,8 @@ def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
     return {
         **{name: gateway + path for name, path in _PATHS.items()},
         **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct))),
+        # The Agents SDK would upload traces to OpenAI with a key that only the gateway knows.
+        "OPENAI_AGENTS_DISABLE_TRACING": os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "1"),
         ROUTE_VARIABLE: gateway + ROUTE if cassettes else None,
     }
 

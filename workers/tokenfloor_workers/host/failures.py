@@ -14,6 +14,10 @@ class CodeFailed(TokenfloorError):
         super().__init__(f"{self.summary}\n{self.detail}".strip())
 
 
+class NotStarted(CodeFailed):
+    """The function could not be imported, or the program could not be run."""
+
+
 class CodeLost(CodeFailed):
     """Its process ended, during the call or before it, and no other conversation had used that process."""
 

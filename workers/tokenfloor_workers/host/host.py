@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from tokenfloor_workers.host.child import Child
 from tokenfloor_workers.host.environment import Overrides, environment, with_key, withheld
-from tokenfloor_workers.host.failures import CodeFailed, Displaced
+from tokenfloor_workers.host.failures import CodeFailed, Displaced, NotStarted
 from tokenfloor_workers.host.processes import Processes
 from tokenfloor_workers.host.scope import Scope
 
 # Conversations to a child, by how many children they have lost. One that keeps ending its process ends up alone.
 ROOM = (64, 8, 1)
 MOST_OUTPUT_BYTES = 16_000_000
+_NOT_RUNNABLE = (126, 127)  # the statuses with which a shell or `env` says so
 
 
 class Host:
@@ -46,10 +47,11 @@ class Host:
         with self._at_home(scope.conversation) as child:
             return await child.call(target, argument, scope)
 
-    async def load(self, target: str, conversation: str) -> None:
-        """Only import it."""
+    async def load(self, target: str, conversation: str) -> str:
+        """Only import it. Returns the key that the conversation's child has in its environment."""
         with self._at_home(conversation) as child:
             await child.load(target, conversation)
+            return child.shared_key
 
     def leave(self, conversation: str, successor: str | None = None) -> None:
         """A successor is the same conversation under a new name, and under the same suspicion."""
@@ -71,7 +73,7 @@ class Host:
         try:
             process = await self._processes.start(argv, environment(with_key(self._overrides, scope.api_key)), keep)
         except OSError as error:
-            raise CodeFailed(f"could not be run: {error}") from None
+            raise NotStarted(f"could not be run: {error}") from None
         try:
             process.write(stdin, last=True)
             in_time = await scope.in_time(process.ended)
@@ -82,6 +84,8 @@ class Host:
             raise CodeFailed(scope.too_slow, process.stderr)
         if len(output) > MOST_OUTPUT_BYTES:
             raise CodeFailed(f"printed more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB", process.stderr)
+        if process.ended.result() in _NOT_RUNNABLE:
+            raise NotStarted(process.how_it_ended, process.stderr)
         if process.ended.result():
             raise CodeFailed(process.how_it_ended, process.stderr)
         return self._processes.censored(bytes(output))
@@ -103,10 +107,11 @@ class Host:
             strikes = self._strikes[conversation]
             self._children = [child for child in self._children if not child.retired]
             with_room = (c for c in self._children if c.strikes == strikes and len(c.guests) < ROOM[strikes])
-            if (child := next(with_room, None)) is None:
+            # One that had it before may remember turns that are about to be played again.
+            if (child := next((c for c in with_room if conversation not in c.admitted), None)) is None:
                 self._children.append(child := Child(self._processes, self._overrides, strikes))
             child.guests.add(conversation)
-            child.admitted += 1
+            child.admitted.add(conversation)
             self._homes[conversation] = child
         return self._homes[conversation]
 

@@ -4,8 +4,10 @@ It errs towards yes. A connection or a file may be kept and shared, so the first
 """
 
 import os
+import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,16 +27,28 @@ _DRIVERS = (
 
 def watch(gateway: str, tell: Callable[[str], None]) -> None:
     """`tell` is called before the deed, each time, with words that read on from "the agent's code"."""
-    port = urlsplit(gateway).port
+    addresses = addresses_of(gateway)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and (deed := _deed(event, arguments, port)):
+        if event in _EVENTS and (deed := _deed(event, arguments, addresses)):
             tell(deed)
 
     sys.addaudithook(hook)
 
 
-def _deed(event: str, arguments: tuple[Any, ...], gateway_port: int | None) -> str | None:
+def addresses_of(url: str) -> set[tuple[str, int]]:
+    """Each host and port that a connection to it may be made with: by its name, or by an address of that name."""
+    parts = urlsplit(url)
+    if not parts.hostname:
+        return set()
+    port = parts.port if parts.port is not None else 443 if parts.scheme == "https" else 80
+    hosts = {parts.hostname}
+    with suppress(OSError):
+        hosts.update(str(found[4][0]) for found in socket.getaddrinfo(parts.hostname, port))
+    return {(host, port) for host in hosts}
+
+
+def _deed(event: str, arguments: tuple[Any, ...], gateway: set[tuple[str, int]]) -> str | None:
     first = arguments[0] if arguments else ""
     if event == "import":
         package = first.partition(".")[0]
@@ -42,7 +56,7 @@ def _deed(event: str, arguments: tuple[Any, ...], gateway_port: int | None) -> s
         return f"uses {package}" if package in _DRIVERS or spawns else None
     if event in _SOCKET_EVENTS:
         address = arguments[1]
-        return None if isinstance(address, tuple) and address[1] == gateway_port else "opens connections"
+        return None if isinstance(address, tuple) and address[:2] in gateway else "opens connections"
     if event == "sqlite3.connect":
         return None if first == ":memory:" else "uses SQLite"
     if event in _PROGRAM_EVENTS or event == "os.fork":

@@ -8,7 +8,7 @@ from tokenfloor.runs.submit import check_models
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.headers import check_headers
 from tokenfloor.spec.secrets import without_secrets
-from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.host import Host
 from tokenfloor_workers.host.environment import towards
@@ -45,6 +45,9 @@ class OpenRun:
             await asyncio.to_thread(check_models, self.manifest, config)
             for agent in (arm.agent for arm in suite.played()):
                 check_headers(agent.headers, config)
+            if any(arm.agent.is_own for arm in suite.played()):  # a model that it lacked may have been added since
+                added = {name: FrozenModel.of(config, name) for name in config.models}
+                self.manifest = self.manifest.model_copy(update={"models": added | self.manifest.models})
             overrides = without_secrets(config)
             if runs_code:
                 overrides |= towards(await self.gateway.start(), cassettes=suite.cassettes is not None)

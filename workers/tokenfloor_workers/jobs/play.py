@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import ExitStack
 
 from pydantic import TypeAdapter
@@ -13,8 +14,11 @@ from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.standing import by_checks_and_verdict, held_to_pass_score
 from tokenfloor.metering.providers import Providers
 from tokenfloor.spec.checks import MatchesCheck, PythonCheck
+from tokenfloor.runs import tool_evidence
+from tokenfloor.runs.repeated_errors import count_error
 from tokenfloor.store.hold import Hold
 from tokenfloor.store.recorded import Recorded, recorded
+from tokenfloor_workers.agents.memory import unless_forgotten
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.agents.world import check_end_state, tear_down, world_of
 from tokenfloor_workers.host import Displaced
@@ -54,7 +58,21 @@ async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
     finally:
         run.host.leave(conversation.id)
     counted = conversation.progress.counted if conversation.progress else len(conversation.turns)
-    await hold.finish(outcome, scenario.last_turn - counted)
+    outcome, evidence = unless_forgotten(conversation, outcome), await _tool_evidence(conversation, outcome)
+    await hold.finish(outcome, scenario.last_turn - counted, evidence)
+
+
+async def _tool_evidence(conversation: Conversation, outcome: Outcome) -> Counter[str]:
+    """Its part of the run's. One whose tool calls could not be seen will be errored, so it counts towards a stop."""
+    run, arm, scenario = conversation.run, conversation.seat.arm, conversation.scenario
+    if not conversation.suite.agent.is_own or conversation.recorded:
+        return Counter()
+    evidence = tool_evidence.of_conversation(run.manifest, arm, scenario, conversation.turns)
+    if outcome.ending.by not in ("error", "agent_failure"):
+        totals = await run.store.totals() + evidence
+        if why := tool_evidence.why_unseen(run.manifest, totals, arm, scenario):
+            await count_error(run.store, arm, "unseen tool calls", why, in_a_row=False)
+    return evidence
 
 
 async def _take_recorded(run: OpenRun, hold: Hold) -> Recorded:
@@ -68,7 +86,7 @@ async def _take_recorded(run: OpenRun, hold: Hold) -> Recorded:
 async def _in_a_new_world(conversation: Conversation) -> Conversation:
     """A world cannot be put back to a checkpoint, so an unfinished dialogue starts again, from the journal."""
     hold = conversation.hold
-    hold.keeps_journal = True
+    hold.kept_steps = ""
     if "world" in hold.found:
         await tear_down(conversation)
     if _END_STATE not in hold.found:
@@ -101,6 +119,8 @@ async def _outcome_of(conversation: Conversation) -> Outcome | None:
         if not expected:
             log.exception("Conversation %s of run %s broke", conversation.name, run.manifest.run_id)
         reason = str(error) if expected else f"a fault in tokenfloor: {type(error).__name__}: {error}"
+        if isinstance(error, CallFailed) and error.cause:
+            await count_error(run.store, conversation.seat.arm, error.cause, reason)
         return _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason))
 
 
@@ -116,6 +136,8 @@ async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, lis
         if conversation.suite.agent.is_own:
             visit = admission.enter_context(conversation.run.gateway.admit(conversation.caller, conversation.toolbox))
             own = OwnAgent(conversation, visit)
+            if "ending" not in hold.found or any(check.python for check in conversation.scenario.checks):
+                await own.restore_memory()
         async with world_of(conversation):
             ending = await Dialogue(conversation, own, on_turn=grader.turn_finished).play()
             checks = [] if ending.by == "agent_failure" else conversation.scenario.checks

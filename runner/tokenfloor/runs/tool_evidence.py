@@ -1,0 +1,117 @@
+"""Whether a run saw enough of an own agent's tools to grade their use.
+
+One conversation cannot tell: an agent may offer a tool, or report its calls, only in some. So the evidence is summed
+over the run, and the grades that it does not support become errors when the run ends.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.transcript import Ending, Turn
+from tokenfloor.runs import routing
+from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.store import totals as sums
+from tokenfloor.store.connection import Script
+from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.run import RunStore
+
+_REPLACE = Script("tokenfloor.store", "replace_outcome")
+
+# Prefixes of the run's totals. The first two end with a tool's name, and the others with an arm's.
+_KNOWN, _CHECKED = "tool_known:", "tool_checked:"
+_GRADED, _REPORTED, _LISTED, _UNLISTED = "tools_graded:", "tools_reported:", "tools_listed:", "tools_unlisted:"
+
+
+def of_turn(arm: str | None, offered: Iterable[str], all_listed: bool, reported: bool) -> Counter[str]:
+    """What a turn adds to the totals. `reported` says that the agent returned all of its messages."""
+    names = [_KNOWN + name for name in offered]
+    facts = {_LISTED: bool(names), _UNLISTED: not all_listed, _REPORTED: reported}
+    return Counter(names + [prefix + (arm or "") for prefix, holds in facts.items() if holds])
+
+
+def of_conversation(manifest: Manifest, arm: str | None, scenario: Scenario, turns: Sequence[Turn]) -> Counter[str]:
+    """What a finished conversation adds to the totals."""
+    called = {_KNOWN + call.name for turn in turns for call in turn.tool_calls}
+    facts = {_REPORTED: bool(called), _GRADED: bool(_grader_of_tools(manifest, scenario))}
+    checked = {_CHECKED + name for name in _checked_names(scenario)}
+    return Counter([*called, *checked, *(prefix + (arm or "") for prefix, holds in facts.items() if holds)])
+
+
+def why_unseen(manifest: Manifest, totals: Counter[str], arm: str | None, scenario: Scenario) -> str | None:
+    """Why this scenario cannot be graded, if it looks at tool calls and none of the arm's could be seen."""
+    if not _is_blind(totals, arm) or not (grader := _grader_of_tools(manifest, scenario)):
+        return None
+    return (
+        f"{grader} needs the agent's tool calls, and they cannot be seen: no call of its reached the gateway, and it "
+        "returned only its reply. Have it return the list of messages that it added, tool calls included"
+    )
+
+
+async def error_unsupported_grades(run: RunStore, manifest: Manifest) -> None:
+    """For a run that is not running. It may be called any number of times; `resume` grades these again."""
+    totals = await run.totals()
+    known = _after(_KNOWN, totals)
+    unknown = _after(_CHECKED, totals) - known
+    doubtful = {
+        arm or None for arm in _after(_GRADED, totals) if _is_blind(totals, arm) or (unknown and _lists(totals, arm))
+    }
+    if not doubtful:
+        return
+    scenarios = [scenario async for scenario in run.scenarios(manifest.scenario_count)]
+    async for number, outcome in run.outcomes(manifest.conversations):
+        if outcome.arm not in doubtful or outcome.status == "errored" or outcome.ending.by == "agent_failure":
+            continue
+        scenario = scenarios[manifest.seat(number).scenario_index]
+        unseen = why_unseen(manifest, totals, outcome.arm, scenario)
+        misspelt = [
+            f"a check names the tool {name!r}, which no conversation offered or called{suggestion(name, known)}"
+            for name in sorted(_checked_names(scenario) & unknown)
+        ]
+        if problems := [unseen] if unseen else misspelt:
+            await _make_errored(run, number, outcome, problems)
+
+
+async def _make_errored(run: RunStore, number: int, graded: Outcome, problems: list[str]) -> None:
+    ending = Ending(by="error", reason=problems[0])
+    changes = {"status": "errored", "problems": tuple(problems), "ending": ending, "checks": (), "evaluations": None}
+    errored = graded.model_copy(update=changes)
+    difference = sums.of_outcome(errored)
+    difference.subtract(sums.of_outcome(graded))
+    await _REPLACE(
+        run.db,
+        keys=run.keys.for_scripts,
+        conversation=number,
+        status=graded.status,
+        outcome=errored.compact_json(),
+        totals=sums.as_arguments(difference),
+    )
+
+
+def _is_blind(totals: Counter[str], arm: str | None) -> bool:
+    return not totals[routing.routed(arm)] and not totals[_REPORTED + (arm or "")]
+
+
+def _lists(totals: Counter[str], arm: str) -> bool:
+    return bool(totals[_LISTED + arm]) and not totals[_UNLISTED + arm]
+
+
+def _after(prefix: str, totals: Counter[str]) -> set[str]:
+    return {name.removeprefix(prefix) for name in totals if name.startswith(prefix)}
+
+
+def _checked_names(scenario: Scenario) -> set[str]:
+    """Without those that `exactly` ignores, which no grade can rest on."""
+    return {
+        name for check in scenario.checks for name in check.tool_names() if name not in getattr(check, "ignore", ())
+    }
+
+
+def _grader_of_tools(manifest: Manifest, scenario: Scenario) -> str | None:
+    if any(check.tool_names() or check.exactly is not None for check in scenario.checks):
+        return "a tool check"
+    for key, evaluator in manifest.evaluators.evaluators.items() if manifest.evaluators else ():
+        if key == "tool_selection" or {"tool_calls", "tool_results"} & {*evaluator.needs}:
+            return f"the evaluator {key}"
+    return None
