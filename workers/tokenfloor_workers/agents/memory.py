@@ -29,7 +29,7 @@ class Memory:
     async def restore(self, replay: Callable[[Turn], Awaitable[bool]]) -> None:
         """`replay` plays a finished turn again, and says whether it came out as before."""
         turns = self._conversation.turns
-        if not self._applies or not turns:
+        if not self._applies or not turns or turns[-1].broken:
             return
         why = self._why_no_replay(turns)
         for turn in turns:
