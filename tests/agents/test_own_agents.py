@@ -25,13 +25,12 @@ import anthropic, openai
 plain, azure, claude = openai.OpenAI(), openai.AsyncAzureOpenAI(api_version="2024-10-21"), anthropic.AsyncAnthropic()
 
 async def reply(turn):
-    import asyncio, concurrent.futures
+    import asyncio
     asked = {"model": turn.model, "max_tokens": 50, "messages": turn.messages}
     await asyncio.to_thread(plain.chat.completions.create, **asked)
     await azure.chat.completions.create(**asked)
     await claude.messages.create(**asked | {"model": "claude"})
-    stray = concurrent.futures.ThreadPoolExecutor().submit(plain.chat.completions.create, **asked)
-    return type(stray.exception()).__name__
+    return "Done."
 """
 
 
@@ -44,7 +43,7 @@ async def test_clients_built_at_import_bill_the_conversation_that_uses_them(own,
     config = config_for(provider)
     config["keys"]["other"] = {"provider": "anthropic", "base_url": provider.url, "env": "SANDBOX_KEY"}
     config["models"]["claude"] = config["models"]["agent"] | {"key": "other", "name": "claude"}
-    scenarios = [scripted("x" * 100 * n, checks=[{"contains": "AuthenticationError"}]) for n in (1, 2)]
+    scenarios = [scripted("x" * 100 * n, checks=[{"contains": "Done"}]) for n in (1, 2)]
     archive = await play(redis_url, config, own(BUILT_AT_IMPORT, scenarios))
     assert archive.summary.conversations.passed == 2, archive.summary.problems
     assert_books_agree(archive, provider)

@@ -37,7 +37,9 @@ class Rejected(CallFailed):
 
     @classmethod
     def by_us(cls, api: Api, reason: str, status: int = 400) -> "Rejected":
-        return cls(reason, status, serialise(error_document(api, f"tokenfloor: {reason}", "invalid_request_error")))
+        error = cls(reason, status, serialise(error_document(api, f"tokenfloor: {reason}", "invalid_request_error")))
+        error.cause = "a call that the gateway refused"
+        return error
 
 
 @dataclass(frozen=True)

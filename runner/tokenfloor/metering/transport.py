@@ -59,12 +59,14 @@ class Transport:
         timeout_seconds: float,
         exchange: Exchange,
         tap: Tap | None = None,
+        method: str = "POST",
     ) -> None:
         started = time.monotonic()
         try:
-            async with self._session.post(
+            async with self._session.request(
+                method,
                 url,
-                data=body,
+                data=body or None,
                 headers=headers,
                 allow_redirects=False,
                 proxy=self._proxy_for(url),

@@ -1,5 +1,6 @@
 """Where a key's requests go, and how they show the secret."""
 
+from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
 from tokenfloor.providers.request import Api
@@ -18,14 +19,23 @@ _PATHS: dict[Api, str] = {
 
 
 def url_of(key: Key, api: Api, model_name: str) -> str:
+    return _url(key, api, model_name, _PATHS[api], {})
+
+
+def side_url_of(key: Key, path: str, query: Mapping[str, str]) -> str:
+    """Of a path that belongs to no deployment, as that of Responses does not."""
+    return _url(key, "responses", "", path, query)
+
+
+def _url(key: Key, api: Api, model_name: str, path: str, query: Mapping[str, str]) -> str:
     base, version = key.base_url.rstrip("/"), None
     match vendor_of(key).url_form:
         case "adds_v1":
             base = f"{base.removesuffix('/v1')}/v1"
         case "deployments":
             base, version = _azure_base(base, key.api_version, api, model_name)
-    url = f"{base}/{_PATHS[api]}"
-    return f"{url}?{urlencode({'api-version': version})}" if version else url
+    query = {**query, "api-version": version} if version else query
+    return f"{base}/{path}?{urlencode(query)}" if query else f"{base}/{path}"
 
 
 def _azure_base(base: str, version: str | None, api: Api, deployment: str) -> tuple[str, str | None]:

@@ -59,9 +59,7 @@ def api_of(path: str) -> tuple[Api, str | None] | None:
     return (_APIS[found["api"]], found["deployment"]) if found else None
 
 
-async def read_incoming(
-    request: web.Request, api: Api, deployment: str | None, manifest: Manifest, own: str
-) -> Incoming:
+async def read_body(request: web.Request, api: Api) -> tuple[bytes, Json]:
     too_large = Rejected.by_us(api, f"a request's body may have {MOST_BODY_BYTES // 2**20} MB at most", 413)
     if (request.content_length or 0) > MOST_BODY_BYTES:
         raise too_large
@@ -72,14 +70,26 @@ async def read_incoming(
     document = parse(body)
     if not isinstance(document, dict):
         raise _malformed(api, "the request's body must be a JSON object")
+    return body, document
+
+
+def forwarded_headers(request: web.Request, api: Api) -> dict[str, str]:
+    headers = {name: ",".join(request.headers.getall(name)) for name in FORWARDED_HEADERS if name in request.headers}
+    if not all(map(HEADER_VALUE.fullmatch, headers.values())):
+        raise _malformed(api, f"the headers {', '.join(headers)} must be ASCII")
+    return headers
+
+
+async def read_incoming(
+    request: web.Request, api: Api, deployment: str | None, manifest: Manifest, own: str
+) -> Incoming:
+    body, document = await read_body(request, api)
     if document.get("background"):
         raise Rejected.by_us(api, "a background response cannot be metered; leave out `background`")
     if not isinstance(document.get("stream"), bool | None):
         raise _malformed(api, "`stream` must be true or false")
     model = model_named(api, deployment or as_text(document.get("model")), manifest, own)
-    headers = {name: ",".join(request.headers.getall(name)) for name in FORWARDED_HEADERS if name in request.headers}
-    if not all(map(HEADER_VALUE.fullmatch, headers.values())):
-        raise _malformed(api, f"the headers {', '.join(headers)} must be ASCII")
+    headers = forwarded_headers(request, api)
     identity = sha256(f"{api}\n{model}\n".encode() + body).digest()
     retries = int(min(100, number(request.headers.get("x-stainless-retry-count")) or 0))
     return Incoming(api, model, body, document, headers, identity, retries)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from itertools import chain
 
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.transcript import Message
@@ -9,7 +10,7 @@ from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.forwarding import Forwarded, Rejected
 from tokenfloor.providers.raw_reply import tool_results_in
 from tokenfloor_workers.gateway.flight import Flight
-from tokenfloor_workers.gateway.incoming import Incoming
+from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
 
 
 class Seen:
@@ -19,7 +20,7 @@ class Seen:
         """`earlier_words` are the user's in the turn before. In a `replay`, only the journal answers."""
         self._caller, self._purpose, self._earlier_words, self._replay = caller, purpose, earlier_words, replay
         self.carried_history: bool | None = None  # whether a request held those words, once one could have
-        self._refusal: CallFailed | None = None
+        self._errors: list[CallFailed | Halted] = []
         self._flights: list[Flight] = []
         self._alike: defaultdict[bytes, list[Flight]] = defaultdict(list)
         self._results: dict[tuple[Flight, str], Message] = {}
@@ -56,7 +57,8 @@ class Seen:
         """What went wrong through no doing of the agent's. A request that it sent again with success is none."""
         halted = (flight.outcome for flight in self._flights if isinstance(flight.outcome, Halted))
         failed = (flights[-1].fault for flights in self._alike.values())
-        return next(halted, None) or self._refusal or next(filter(None, failed), None)
+        others = (refusal_of(error) if isinstance(error, Rejected) else error for error in self._errors)
+        return next(halted, None) or next(filter(None, chain(others, failed)), None)
 
     @property
     def all_answered(self) -> bool:
@@ -64,13 +66,13 @@ class Seen:
 
     @property
     def not_found(self) -> Rejected | None:
-        """The provider's word that it has no such API or object, if that is how the last call ended."""
-        last = self._flights[-1].outcome if self._flights else None
-        return last if isinstance(last, Rejected) and last.status in (404, 405) else None
+        """The provider's word that it has no such API or object, about the last call or a side call."""
+        errors = [*self._errors, *(flight.outcome for flight in self._flights[-1:])]
+        return next((error for error in errors if isinstance(error, Rejected) and error.status in (404, 405)), None)
 
-    def note_refusal(self, error: CallFailed) -> None:
-        """Of a call that got no flight, and that the agent's provider would have answered."""
-        self._refusal = self._refusal or error
+    def note_error(self, error: CallFailed | Halted) -> None:
+        """Of a call that got no flight: one that the gateway refused, or a side call."""
+        self._errors.append(error)
 
     def flight_for(self, incoming: Incoming) -> Flight:
         """A request whose twin never reached its client is a retry, whatever its headers say."""

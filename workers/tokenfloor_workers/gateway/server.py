@@ -7,17 +7,22 @@ from typing import Self
 
 from aiohttp import web
 
-from tokenfloor.core.errors import CallFailed, InputError
+from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.metering.call import Caller
 from tokenfloor.metering.forwarding import Rejected
 from tokenfloor.providers.request import Api
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
-from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES, api_of, read_incoming, refusal_of
+from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES, api_of, read_incoming
+from tokenfloor_workers.gateway.side_calls import pass_on, side_call_of
 from tokenfloor_workers.gateway.visit import Visit
 
 Handler = Callable[[Visit, web.Request], Awaitable[web.StreamResponse]]
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_NOT_SERVED = (
+    "is not passed on, since it could spend outside the ledger. The gateway takes Chat Completions, Responses, "
+    "Messages, embeddings, compaction, token counts, moderation and the list of models"
+)
 _STRAY = (
     "the gateway refused a call from the agent's process that belongs to no conversation, such as one from a thread "
     "of its own. Give that client the turn's api_key"
@@ -66,22 +71,24 @@ class Gateway:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         found = api_of(request.path)
-        api: Api = found[0] if found else "chat"
+        side_call = side_call_of(request)
+        api: Api = side_call.api if side_call else found[0] if found else "chat"
         seen = None
         try:
             visit = self._visit_of(request, api)
             seen = visit.seen
             if handler := self._routes.get(request.path):
                 return await handler(visit, request)
+            if side_call:
+                return await pass_on(visit, request, side_call)
             if not found or request.method != "POST":
-                served = "POST to Chat Completions, Responses, Messages and embeddings"
-                raise Rejected.by_us(api, f"the gateway takes {served}, not {request.method} {request.path[:100]}", 404)
+                raise Rejected.by_us(api, f"{request.method} {request.path[:100]} {_NOT_SERVED}", 404)
             incoming = await read_incoming(request, *found, visit.caller.manifest, visit.model)
             if seen is None or seen is not visit.seen:
                 raise Rejected.by_us(api, "a model can be called only while the agent is answering a turn", 403)
-        except Rejected as error:
-            if seen and (refusal := refusal_of(error)):
-                seen.note_refusal(refusal)
+        except (CallFailed, Halted) as error:
+            if seen:
+                seen.note_error(error)
             return error_response(api, error)
         return await Delivery(request, incoming, seen.flight_for(incoming)).deliver()
 
@@ -94,7 +101,7 @@ class Gateway:
                 return visit
         for visit in self._visits.values():  # it came from one of the turns under way in that process
             if visit.seen and visit.shared_key in tokens:
-                visit.seen.note_refusal(CallFailed(_STRAY, "a call that belongs to no conversation"))
+                visit.seen.note_error(CallFailed(_STRAY, "a call that belongs to no conversation"))
         raise Rejected.by_us(api, "this is not the key of a conversation under way; use the turn's api_key", 401)
 
 

@@ -29,9 +29,8 @@ class Child:
         self.strikes = strikes  # how many children each of its conversations has lost before
         self.guests: set[str] = set()
         self.admitted: set[str] = set()  # every guest that it has had
-        self.shared_key = (
-            f"tokenfloor-no-conversation-{token_hex(8)}"  # opens nothing, but tells the gateway whose call it refused
-        )
+        # It opens nothing, but tells the gateway whose call it refused.
+        self.shared_key = f"tokenfloor-no-conversation-{token_hex(8)}"
         self.retired = False  # it may still be running something that was given up, so it takes no one new
         self._processes, self._overrides = processes, overrides
         self._process: Process | None = None
