@@ -53,7 +53,9 @@ async def test_a_bad_request_is_explained_and_not_sent(redis_url):
             async with rig.post(path, data=data) as response:
                 assert response.status == status
                 assert words in (await response.json())["error"]["message"]
-        assert (seen.fault, rig.books.calls) == (None, [])
+                assert (seen.fault is None) == (body == b"["), "only what any provider refuses is left to the agent"
+        assert "'other' is not in the config" in str(seen.fault)
+        assert rig.books.calls == []
 
 
 @pytest.mark.parametrize(("api", "status"), [("chat", 400), ("messages", 400), ("responses", 404)])

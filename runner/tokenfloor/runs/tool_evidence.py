@@ -109,7 +109,7 @@ def _checked_names(scenario: Scenario) -> set[str]:
 
 
 def _grader_of_tools(manifest: Manifest, scenario: Scenario) -> str | None:
-    if any(check.tool_names() or check.exactly is not None for check in scenario.checks):
+    if any(check.reads_tool_calls for check in scenario.checks):
         return "a tool check"
     for key, evaluator in manifest.evaluators.evaluators.items() if manifest.evaluators else ():
         if key == "tool_selection" or {"tool_calls", "tool_results"} & {*evaluator.needs}:

@@ -13,9 +13,9 @@ from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.standing import by_checks_and_verdict, held_to_pass_score
 from tokenfloor.metering.providers import Providers
-from tokenfloor.spec.checks import MatchesCheck, PythonCheck
 from tokenfloor.runs import tool_evidence
 from tokenfloor.runs.repeated_errors import count_error
+from tokenfloor.spec.checks import MatchesCheck, PythonCheck
 from tokenfloor.store.hold import Hold
 from tokenfloor.store.recorded import Recorded, recorded
 from tokenfloor_workers.agents.memory import unless_forgotten
@@ -136,7 +136,9 @@ async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, lis
         if conversation.suite.agent.is_own:
             visit = admission.enter_context(conversation.run.gateway.admit(conversation.caller, conversation.toolbox))
             own = OwnAgent(conversation, visit)
-            if "ending" not in hold.found or any(check.python for check in conversation.scenario.checks):
+            if "ending" not in hold.found or any(
+                isinstance(check, PythonCheck) for check in conversation.scenario.checks
+            ):
                 await own.restore_memory()
         async with world_of(conversation):
             ending = await Dialogue(conversation, own, on_turn=grader.turn_finished).play()
