@@ -14,6 +14,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.prices import price_of
+from tokenfloor.providers.vendors import ANTHROPIC, OPENAI
 from tokenfloor.runs.submit import freeze
 from tokenfloor.sandbox import Sandbox, Settings
 from tokenfloor.store.connection import connected
@@ -42,9 +43,7 @@ class Rig:
         return self.visit.turn(PURPOSE)
 
     def client(self, api="chat", **options):
-        kind, provider = (
-            (anthropic.AsyncAnthropic, "anthropic") if api == "messages" else (openai.AsyncOpenAI, "openai")
-        )
+        kind, provider = (anthropic.AsyncAnthropic, ANTHROPIC) if api == "messages" else (openai.AsyncOpenAI, OPENAI)
         return self.closing(
             kind(**{"base_url": self.visit.base_url(provider), "api_key": self.visit.api_key} | options)
         )

@@ -30,7 +30,7 @@ from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.time_left import seconds_left
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
-from tokenfloor.store.totals import PICO, of_arm
+from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
 
 
 async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
@@ -76,7 +76,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         binding=_binding(wall, totals, allowances),
         roles=roles,
         tools=ToolSpend(calls=totals["tool:calls"], replayed=totals["tool:replayed"], cost_usd=fees),
-        caching=_caching(totals, allowances, priced=None not in costs),
+        caching=_caching(totals, allowances, priced=None not in costs and not totals["cache_saving_unknown"]),
         attempts=Attempts(
             refused=totals["status:refused"],
             errors=totals["status:error"],
@@ -87,6 +87,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
             unscored=totals["unscored"],
             mean=totals["score_sum"] / totals["scored"] if totals["scored"] else None,
         ),
+        incomplete_replies=incomplete_replies(totals),
         checks_not_exercised=totals["not_exercised"],
         allowances=tuple(allowances),
         notices=notices_of(await run.fields(run.keys.notices), manifest.suite, totals, allowances),

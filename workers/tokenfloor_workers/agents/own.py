@@ -13,6 +13,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.agents.deployed import Declined, Unavailable, post_turn
@@ -152,7 +153,7 @@ class OwnAgent:
             "messages": [*told["messages"], {"role": "user", "content": words}],
             "number": number,
             "model": model.name,
-            "base_url": self._visit.base_url(config.keys[model.keys[0]].wire_format),
+            "base_url": self._visit.base_url(vendor_of(config.keys[model.keys[0]])),
             "api_key": self._visit.api_key,
         }
 

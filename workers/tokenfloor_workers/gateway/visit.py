@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from secrets import token_urlsafe
 
 from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.providers.vendors import Vendor
 from tokenfloor_workers.gateway.seen import Seen
 
 
@@ -17,9 +18,9 @@ class Visit:
         self.shared_key: str | None = None  # what the agent's process sends when a call belongs to no conversation
         self.seen: Seen | None = None  # of the turn under way
 
-    def base_url(self, provider: str) -> str:
-        """As that provider's SDK wants it."""
-        return f"{self._url}/v1" if provider == "openai" else self._url
+    def base_url(self, vendor: Vendor) -> str:
+        """As that vendor's SDK wants it."""
+        return self._url if vendor.url_form == "adds_v1" else f"{self._url}/v1"
 
     @asynccontextmanager
     async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[Seen]:

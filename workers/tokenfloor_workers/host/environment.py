@@ -19,7 +19,8 @@ Overrides = Mapping[str, str | None]  # None removes a variable
 
 
 def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
-    direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), urlsplit(gateway).hostname]
+    stated = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    direct = [stated] if stated == "*" else [stated, urlsplit(gateway).hostname]  # a star counts only when alone
     return {
         **{name: gateway + path for name, path in _PATHS.items()},
         **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct))),
