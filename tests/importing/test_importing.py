@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.project import Project
 from tokenfloor.core.errors import InputError
-from tokenfloor.importing import records
-from tokenfloor.runs.archive import Archive
+from tokenfloor.importing import files
 from tokenfloor.runs.imported import import_run
-from tokenfloor.runs.results import read_results
 from tokenfloor.spec.suite import Suite, load_suite
 
 CHAT = [
@@ -51,16 +49,6 @@ def lines(*values):
     return "".join(json.dumps(value) + "\n" for value in values)
 
 
-@pytest.fixture
-def imported(tmp_path):
-    def import_text(text, **options):
-        path = tmp_path / "chats.json"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_results(Archive(import_run([path], uuid4().hex, **options).folder))
-
-    return import_text
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -83,10 +71,10 @@ def test_every_form_reads_the_same(imported, text):
 
 @given(chunk=st.integers(1, 60), indent=st.sampled_from([None, 1]))
 def test_where_a_read_ends_makes_no_difference(tmp_path, monkeypatch, chunk, indent):
-    monkeypatch.setattr(records, "_CHUNK", chunk)
+    monkeypatch.setattr(files, "_CHUNK", chunk)
     written = [talk(opening="é😀\\", passed=False, reward=0.125), CHAT]
     (path := tmp_path / "chats.json").write_text(json.dumps(written, indent=indent))
-    assert [value for _, value in records.records_in(path)] == written
+    assert [value for _, value in files.records_in(path)] == written
 
 
 def test_no_grade_is_neither_a_pass_nor_a_failure(imported):
@@ -158,8 +146,8 @@ def test_it_says_when_conversations_are_too_short(imported, long_ones, short):
         (lines(talk()).encode("utf-16"), "not UTF-8"),
         (lines(*CHAT), "a single message"),
         (lines({"chat": CHAT}), "not a conversation"),
-        (lines([{"role": "human", "content": "Hi"}]), "message 1 has the role 'human'"),
-        (lines([{"role": "user", "parts": ["Hi"]}]), "no `content`"),
+        (lines([{"role": "bot", "content": "Hi"}]), "message 1 has the role 'bot'"),
+        (lines([{"role": "user", "words": ["Hi"]}]), "no `content`"),
         (lines(talk(passed="false")), "`passed` must be"),
         (lines(talk(reward=7)), "`reward` must be"),
         (lines(talk(id=1, trial=0), talk(id=1, trial=0)), ":2: '1#1' was already read"),
@@ -181,7 +169,7 @@ def test_half_an_emoji_does_not_stop_an_import(imported):
 
 def test_past_the_size_limit_nothing_is_read(tmp_path):
     with (path := tmp_path / "huge.json").open("wb") as file:
-        file.truncate(records.MAX_TOTAL_BYTES + 1)
+        file.truncate(files.MAX_TOTAL_BYTES + 1)
     with pytest.raises(InputError, match="limit of 1,000 MB"):
         import_run([path], "huge")
 

@@ -1,1 +1,1 @@
-"""Conversations that were recorded elsewhere."""
+"""Reads conversations that were recorded by other tools, for `tokenfloor import`."""

@@ -22,7 +22,7 @@ class Drafts:
         file.write(HEADER)
 
     def add(self, recording: Recording) -> None:
-        """One for each scenario, from the first of its conversations that has an opening."""
+        """Draft the recording's scenario, unless it has been drafted or the recording has no opening."""
         if recording.scenario not in self.written and recording.turns and recording.turns[0].user.strip():
             self.written.add(recording.scenario)
             self._file.write("\n")
@@ -30,7 +30,7 @@ class Drafts:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Where text needs quotes they are double, since single ones would change some kinds of line break."""
+    """Quotes text with double quotes, since single ones would change some kinds of line break."""
 
     def choose_scalar_style(self) -> str:
         return '"' if super().choose_scalar_style() else ""

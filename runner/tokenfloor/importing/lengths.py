@@ -8,7 +8,7 @@ SHORT_TURNS = 3  # too few for anything said early to be forgotten
 
 
 class Lengths(Record):
-    """In turns."""
+    """Percentiles of the number of turns in a conversation."""
 
     p50: int
     p90: int
@@ -16,7 +16,7 @@ class Lengths(Record):
     too_short: bool
 
     @property
-    def words(self) -> str:
+    def description(self) -> str:
         found = f"Length in turns: p50 {self.p50}, p90 {self.p90}, longest {self.longest}."
         if not self.too_short:
             return found

@@ -1,4 +1,4 @@
-"""Which of a suite's scenarios a recorded conversation is."""
+"""Matches a recorded conversation to a suite's scenario, by its id or its opening."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,27 +1,26 @@
-"""One recorded conversation: what was said, whose it is, and how it was graded, if it was."""
+"""A recorded conversation, checked and split into turns, with its scenario, grade and usage."""
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.core.transcript import Ending, Turn
+from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.core.usage import Usage
-from tokenfloor.importing.messages import read_turns, system_prompt
-from tokenfloor.importing.records import is_message
-from tokenfloor.providers.documents import as_object, as_text
-from tokenfloor.providers.usage import read_usage
-from tokenfloor.spec.documents import Place
+from tokenfloor.importing.exports.export import Export, total_usage, usage_of
+from tokenfloor.providers.documents import as_text
+from tokenfloor.providers.formats import UnknownPart, system_text
+from tokenfloor.providers.frameworks import Translation, ai_sdk
+from tokenfloor.spec.documents import Budget, Place, too_deep
 from tokenfloor.spec.suite import MAX_REPEATS
 from tokenfloor.spec.values import MAX_TURNS, Name, Names
 
 _ID_FIELDS = ("scenario", "task_id", "id", "conversation_id")
-_FULL_REWARD = 1 - 1e-6  # tau-bench's own line
-_TAU_STOP = "###STOP###"
+_FULL_REWARD = 1 - 1e-6  # tau-bench's own threshold
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 _NAMES: TypeAdapter[list[str]] = TypeAdapter(Names)
 
@@ -40,60 +39,79 @@ class Recording:
     goal: str
     system: str
     model: str
+    notices: tuple[str, ...]
 
 
-def read_recording(value: Any, place: Place) -> Recording:
-    record = {"messages": value} if isinstance(value, list) else as_object(value)
-    written = record.get("messages", record.get("traj"))
-    if is_message(record):
-        raise InputError(f"{place}: is a single message; put each conversation's messages in a list")
-    if not isinstance(written, list):
-        raise InputError(f"{place}: is not a conversation: a list of messages, or an object with `messages` or `traj`")
-    turns = read_turns(written, place)
+def read_recording(export: Export) -> Recording:
+    record, place = export.fields, export.place
+    translation, turns = _read_messages(export)
     passed, grade = _grade(record, place)
-    if not turns and passed is None:
+    ending = export.ending or Ending(by="recording", reason="the recording ends here")
+    if not turns and passed is None and ending.by == "recording":
         raise InputError(f"{place}: this conversation has no message from the user or the assistant")
     if len(turns) > MAX_TURNS:
         raise InputError(f"{place}: this conversation has more than the limit of {MAX_TURNS:,} turns")
-    recording = Recording(
+    return Recording(
         place=place,
         scenario=_scenario(record, turns, place),
         repeat=_repeat(record, place),
         turns=turns,
-        ending=Ending(by="recording", reason="the recording ends here"),
+        ending=ending,
         passed=passed,
         grade=grade,
-        usage=_usage(record, written),
-        tags=_named(_NAMES, record.get("tags") or [], "tags", place),
+        usage=export.usage or _usage(record, translation),
+        tags=_validated(_NAMES, record.get("tags") or [], "tags", place),
         goal=as_text(record.get("goal")),
-        system=system_prompt(record, written),
+        system=system_text([{"role": "system", "content": record.get("system")}, *translation.items]),
         model=as_text(record.get("model")),
+        notices=export.notices,
     )
-    return _from_tau_bench(recording, as_object(record.get("info"))) if "traj" in record else recording
 
 
-def _from_tau_bench(recording: Recording, info: Json) -> Recording:
-    turns, ending = [_with_errors_marked(turn) for turn in recording.turns], recording.ending
-    if len(turns) > 1 and not turns[-1].messages and _TAU_STOP in turns[-1].user:  # the agent never sees this one
-        ending = Ending(by="user", reason=f"the user's last words: {turns.pop().user}")
-    if error := as_text(info.get("error")):
-        ending = Ending(by="agent_failure", reason=error)
-    return replace(recording, turns=turns, ending=ending, goal=as_text(as_object(info.get("task")).get("instruction")))
+def _read_messages(export: Export) -> tuple[Translation, list[Turn]]:
+    written, place = export.fields.get("messages"), export.place
+    if not isinstance(written, list):
+        raise InputError(
+            f"{place}: is not a conversation: a list of messages, an object with `messages`, or another kind of "
+            "export that docs/importing.md lists"
+        )
+    try:
+        translation = Translation(written, export.translate)
+        messages = translation.read()
+    except UnknownPart as problem:
+        raise InputError(f"{place}: {problem}") from None
+    except RecursionError:
+        raise too_deep(place) from None
+    for call in (call for message in messages for call in message.tool_calls):
+        Budget().spend_on(place, call.arguments)  # refuses what is nested too deeply to be read back
+    return translation, _turns(messages)
 
 
-def _with_errors_marked(turn: Turn) -> Turn:
-    """tau-bench's tools say so in their first word."""
-    messages = tuple(
-        m.model_copy(update={"is_error": True}) if m.role == "tool" and m.text.startswith("Error:") else m
-        for m in turn.messages
-    )
-    return turn.model_copy(update={"messages": messages})
+def _turns(messages: list[Message]) -> list[Turn]:
+    """Messages that the user sent in a row are one turn. A greeting that came before them joins the first reply."""
+    exchanges: list[tuple[list[str], list[Message]]] = [([], [])]
+    answered = False
+    for message in messages:
+        if message.role != "user":
+            exchanges[-1][1].append(message)
+            answered = bool(exchanges[-1][0])
+            continue
+        if answered:
+            exchanges.append(([], []))
+            answered = False
+        marks = [f"[{kind}]" for kind in message.attachments if f"[{kind}]" not in message.text]
+        exchanges[-1][0].append("\n\n".join(filter(None, [message.text, *marks])))
+    return [
+        Turn(number=number, user="\n\n".join(said), scripted=False, messages=tuple(answer))
+        for number, (said, answer) in enumerate(exchanges, 1)
+        if said or answer
+    ]
 
 
 def _scenario(record: Json, turns: list[Turn], place: Place) -> str:
     for field in _ID_FIELDS:
         if (given := record.get(field)) is not None:
-            return str(_named(_NAME, str(int(given)) if _is_whole(given) else given, field, place))
+            return str(_validated(_NAME, str(int(given)) if _is_whole(given) else given, field, place))
     # Not its position in the file: two unrelated imports would then pair up.
     return "said-" + hashlib.sha256(json.dumps([turn.user for turn in turns]).encode()).hexdigest()[:12]
 
@@ -119,24 +137,18 @@ def _grade(record: Json, place: Place) -> tuple[bool | None, str]:
     return None, ""
 
 
-def _usage(record: Json, written: list[Json]) -> Usage | None:
-    """Of the whole conversation. A sum that lacks one reply is unknown, not smaller."""
-    each = [_usage_in(message) for message in written if message["role"] == "assistant"]
-    return sum(filter(None, each), Usage()) if each and all(each) else _usage_in(record)
-
-
-def _usage_in(holder: Json) -> Usage | None:
-    counts = as_object(holder.get("usage"))
-    if "input_tokens_details" in counts:  # its `input_tokens` includes the cached ones, and Messages' does not
-        return read_usage("responses", holder)
-    return read_usage("chat" if "prompt_tokens" in counts else "messages", holder)
+def _usage(record: Json, translation: Translation) -> Usage | None:
+    """The sum of the replies' usage if each has one, and otherwise what is stated for the whole conversation."""
+    replies = ([item for item in items if item.get("role") == "assistant"] for items in translation.by_message)
+    each = [usage_of(ai_sdk.usage_in(pieces[-1])) for pieces in replies if pieces]
+    return total_usage(each) or usage_of(ai_sdk.usage_in(record))
 
 
 def _is_whole(value: object) -> bool:
     return type(value) is int or (isinstance(value, float) and value.is_integer())
 
 
-def _named(shape: TypeAdapter[Any], value: object, field: str, place: Place) -> Any:
+def _validated(shape: TypeAdapter[Any], value: object, field: str, place: Place) -> Any:
     try:
         return shape.validate_python(value)
     except ValidationError:

@@ -1,4 +1,4 @@
-"""Recorded conversations, archived as a run."""
+"""Imports recorded conversations as an archived run."""
 
 import shutil
 from collections import Counter
@@ -18,10 +18,11 @@ from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Attempts, Calls, Conversations, Problem, RoleSpend, Scores, Summary
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.drafts import Drafts
-from tokenfloor.importing.intake import Intake
+from tokenfloor.importing.exports.detection import exports_in
+from tokenfloor.importing.files import files_in
+from tokenfloor.importing.grading import Grader
 from tokenfloor.importing.lengths import Lengths, lengths_of
 from tokenfloor.importing.recordings import Recording, read_recording
-from tokenfloor.importing.records import files_in, records_in
 from tokenfloor.runs.archive import folder_of, runs_folder, write_head, writing_rows
 from tokenfloor.runs.gate import judge_run
 from tokenfloor.runs.submit import check_run_id
@@ -41,7 +42,7 @@ class Imported:
 
 
 def import_run(paths: Sequence[Path], run_id: str, suite: Suite | None = None, draft: Path | None = None) -> Imported:
-    """All or nothing: a fault in any conversation leaves neither a run nor a draft."""
+    """Import the files as a run. A fault in any conversation leaves neither a run nor a draft."""
     check_run_id(run_id)
     files, folder = files_in(paths), folder_of(run_id)
     if folder.exists():
@@ -54,7 +55,7 @@ def import_run(paths: Sequence[Path], run_id: str, suite: Suite | None = None, d
         with ExitStack() as stack:
             writer = _Writer(run_id, suite, stack.enter_context(writing_rows(unfinished)))
             drafts = Drafts(stack.enter_context(drafted.open("w", encoding="utf-8"))) if draft else None
-            for recording in (read_recording(value, place) for file in files for place, value in records_in(file)):
+            for recording in map(read_recording, exports_in(files)):
                 writer.add(recording)
                 if drafts:
                     drafts.add(recording)
@@ -67,23 +68,28 @@ def import_run(paths: Sequence[Path], run_id: str, suite: Suite | None = None, d
 
 
 class _Writer:
+    """Writes each conversation to the archive as it is read, and makes the manifest and summary at the end."""
+
     def __init__(self, run_id: str, suite: Suite | None, write: Callable[[BaseModel], None]) -> None:
         self._run_id, self._suite, self._write = run_id, suite, write
-        self._now, self._intake = datetime.now(UTC), Intake(suite)
+        self._now, self._grader = datetime.now(UTC), Grader(suite)
         self._statuses: Counter[str] = Counter()
         self._problems: list[Problem] = []
+        self._files_notices: dict[str, None] = {}
         self._usage, self._system = Usage(), ""
         self._calls = self._with_usage = self._not_exercised = 0
 
     def add(self, recording: Recording) -> None:
-        outcome = self._intake.take(recording)
+        outcome = self._grader.grade(recording)
         self._write(outcome)
         self._write(Transcript(conversation=outcome.conversation, turns=tuple(recording.turns)))
         self._system = self._system or recording.system
         self._statuses[outcome.status] += 1
         self._not_exercised += sum(not check.exercised for check in outcome.checks)
-        if outcome.status == "failed":
-            self._problems.append(Problem(conversation=outcome.conversation, status="failed", reasons=outcome.problems))
+        self._files_notices |= dict.fromkeys(recording.notices)
+        if outcome.status == "failed" or outcome.status == "errored":
+            name = outcome.conversation
+            self._problems.append(Problem(conversation=name, status=outcome.status, reasons=outcome.problems))
         if recording.usage:
             self._with_usage += 1
             self._usage += recording.usage
@@ -93,14 +99,14 @@ class _Writer:
     def close(self) -> tuple[Manifest, Summary, Lengths]:
         if not self._statuses:
             raise InputError("There is no conversation in it.")
-        if self._suite and not self._intake.checked:
+        if self._suite and not self._grader.checked:
             raise InputError(
                 "None of the suite's checks applies: no conversation has the id or the opening of a scenario with "
                 "checks. Put those that hold for any conversation under `defaults`."
             )
-        for scenario in self._intake.scenarios.values():
+        for scenario in self._grader.scenarios.values():
             self._write(scenario)
-        lengths, manifest = lengths_of(self._intake.lengths), self._manifest()
+        lengths, manifest = lengths_of(self._grader.lengths), self._manifest()
         return manifest, self._summary(manifest, lengths), lengths
 
     def _ledger_row(self, recording: Recording, outcome: Outcome) -> LedgerRow:
@@ -126,10 +132,10 @@ class _Writer:
                 name=self._suite.name if self._suite else "imported",
                 agent=Agent(model=UNKNOWN, system=self._system),
                 scenarios=[],
-                repeats=min(MAX_REPEATS, max(self._intake.repeats.values())),
+                repeats=min(MAX_REPEATS, max(self._grader.repeats.values())),
             ),
-            scenario_count=len(self._intake.scenarios),
-            total_turns=sum(turns * count for turns, count in self._intake.lengths.items()),
+            scenario_count=len(self._grader.scenarios),
+            total_turns=sum(turns * count for turns, count in self._grader.lengths.items()),
             models={},
             opening=0,
         )
@@ -156,7 +162,7 @@ class _Writer:
             attempts=Attempts(),
             scores=Scores(),
             checks_not_exercised=self._not_exercised,
-            notices=(lengths.words, *self._notices(counts)),
+            notices=(lengths.description, *self._files_notices, *self._notices(counts)),
             problems=tuple(self._problems),
         )
         return summary.model_copy(update={"gate": judge_run(None, summary, [])})
@@ -167,9 +173,9 @@ class _Writer:
             yield f"No grade came with {counts.ungraded:,} {of_all}; they count as neither passed nor failed."
         if self._with_usage < counts.total:
             yield f"No token counts came with {counts.total - self._with_usage:,} {of_all}, so usage is unknown."
-        if self._suite and self._intake.unmatched:
+        if self._suite and self._grader.unmatched:
             yield (
-                f"No scenario of the suite matches {self._intake.unmatched:,} {of_all}; "
+                f"No scenario of the suite matches {self._grader.unmatched:,} {of_all}; "
                 "they had only the checks that all its scenarios share."
             )
         if self._suite and self._suite.judge:

@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command."""
 
 import shlex
 from datetime import UTC, datetime
@@ -33,7 +33,8 @@ def import_(
 ) -> None:
     """Make a run of recorded conversations.
 
-    It reads Chat Completions, Messages and tau-bench results, up to 1,000 MB. It calls no model, and exits 0 whatever
+    It reads up to 1,000 MB of Chat Completions, Responses, Messages, LangChain, Vercel AI SDK or ShareGPT messages,
+    tau-bench and tau2-bench results, Inspect logs and OpenTelemetry spans. It calls no model, and exits 0 whatever
     the grades.
     """
     from tokenfloor.runs.imported import import_run
@@ -46,7 +47,9 @@ def import_(
         output.document(made.summary.model_dump(mode="json", exclude={"problems"}) | more)
         return
     counts = made.summary.conversations
-    output.say(f"Imported {run_id}: {counts.passed:,} passed, {counts.failed:,} failed, {counts.ungraded:,} ungraded.")
+    graded = f"{counts.passed:,} passed, {counts.failed:,} failed"
+    errored = f", {counts.errored:,} errored" if counts.errored else ""
+    output.say(f"Imported {run_id}: {graded}{errored}, {counts.ungraded:,} ungraded.")
     output.say("\n".join(made.summary.notices))
     if draft:
         output.say(f"Scenarios drafted in {draft}: {made.drafted:,}. They hold real users' words; read before sharing.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tokenfloor.core.record import Json
-from tokenfloor.core.transcript import Message
+from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.formats.content import (
     REASONING_PARTS,
@@ -26,6 +26,14 @@ from tokenfloor.providers.tool_calls import read_tool_calls
 SYSTEM_ROLES = ("system", "developer")
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool", "function")
 _MESSAGE_FIELDS = ("content", "tool_calls", "function_call", "refusal", "audio", "reasoning", "reasoning_content")
+
+# Why a recorded reply ended, in the words of the providers and of the frameworks and logs that rename them.
+_FINISH_REASONS: dict[Finish, tuple[str, ...]] = {
+    "stop": ("stop", "end_turn", "stop_sequence"),
+    "tool_calls": ("tool_calls", "tool_call", "tool_use", "function_call"),
+    "length": ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+    "refusal": ("refusal", "content_filter", "safety", "prohibited_content", "recitation", "guardrail_intervened"),
+}
 
 # Items and blocks in which nobody speaks and no tool runs.
 _BOOKKEEPING = (
@@ -110,6 +118,7 @@ class _Draft:
     attachments: list[str] = field(default_factory=list)
     calls: list[tuple[object, object, object]] = field(default_factory=list)
     hosted: list[bool] = field(default_factory=list)
+    finish: Finish | None = None
 
 
 class _Reader:
@@ -159,6 +168,7 @@ class _Reader:
                 text=speech,
                 reasoning=paragraphs(*draft.thoughts, thought),
                 attachments=tuple(draft.attachments),
+                finish=draft.finish,
                 tool_calls=tuple(
                     call.model_copy(update={"hosted": True}) if hosted else call
                     for call, hosted in zip(calls, draft.hosted, strict=True)
@@ -222,6 +232,8 @@ class _Reader:
         function = as_object(item.get("function_call"))
         if any(function.values()):  # its result names the function, and no id
             self._call(function.get("name"), function.get("name"), function.get("arguments"))
+        if self._draft:
+            self._draft.finish = _recorded_finish(item)
 
     def _assistant_part(self, part: Json) -> None:
         kind = kind_of(part)
@@ -266,6 +278,12 @@ class _Reader:
             outcome = [{"type": "image", "data": ""}]
         if failed or outcome is not None or item.get("status") in (None, "completed"):
             self._result(call_id, outcome, {"is_error": failed})
+
+
+def _recorded_finish(message: Json) -> Finish | None:
+    reason = as_text(message.get("finish_reason") or message.get("stop_reason")).lower().replace("-", "_")
+    otherwise: Finish | None = "length" if message.get("status") == "incomplete" else None
+    return next((finish for finish, words in _FINISH_REASONS.items() if reason in words), otherwise)
 
 
 def _reasoning_fields(message: Json) -> str:

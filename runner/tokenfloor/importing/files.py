@@ -1,18 +1,22 @@
-"""The conversations in JSON or JSON Lines files, one at a time, so that no file is ever held whole."""
+"""Reads JSON and JSON Lines files one record at a time, so that no file is held in memory whole."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TextIO
+from tempfile import TemporaryFile
+from typing import IO, Any, TextIO
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Json
 from tokenfloor.spec.documents import Place
 
 MAX_TOTAL_BYTES = 1_000_000_000
 MAX_CONVERSATION_CHARACTERS = 20_000_000
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 
+_LONG_LISTS = ("simulations", "samples", "reductions", "resourceSpans")  # of tau2-bench, Inspect and OTLP
 _CHUNK = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -20,6 +24,7 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # Python writes NaN 
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
+    """List the files to import: those that are named, and the JSON files in the folders that are."""
     files: dict[Path, Path] = {}
     for path in paths:
         found = [path]
@@ -29,6 +34,8 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
                 raise InputError(f"{path}: holds no {', '.join(SUFFIXES)} file")
         elif not path.is_file():
             raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
+        elif path.suffix == ".eval":
+            raise InputError(f"{path}: convert it first, with `inspect log convert --to json --output-dir FOLDER`")
         files |= {file.resolve(): file for file in found}
     if sum(file.stat().st_size for file in files) > MAX_TOTAL_BYTES:
         raise InputError(f"That is more than the limit of {MAX_TOTAL_BYTES // 10**6:,} MB for an import; split it.")
@@ -36,25 +43,66 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
 
 
 def records_in(path: Path) -> Iterator[tuple[Place, Any]]:
-    """Each value at the top of the file, or in a list there. A list of messages is one conversation."""
+    """Yield each value at the top of the file, or in a list there. A list of messages is one value."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             reader = _Reader(file, str(path))
             while sign := reader.peek():
-                yield from _in_list(reader) if sign == "[" else [(reader.place, reader.value())]
+                yield from _in_list(reader) if sign == "[" else _record(reader)
     except UnicodeDecodeError:
         raise InputError(f"{path}: is not UTF-8; save it as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
 
 
+class SpooledList:
+    """A long JSON list, kept in a temporary file. It can be read more than once, until the next record is read."""
+
+    def __init__(self, file: IO[str], name: str) -> None:
+        self._file, self._name = file, name
+
+    def append(self, place: Place, value: Any) -> None:
+        self._file.write(json.dumps([place.line, value]) + "\n")
+
+    def __iter__(self) -> Iterator[tuple[Place, Any]]:
+        self._file.seek(0)
+        for line, value in map(json.loads, self._file):
+            yield Place(self._name, line), value
+
+
 def is_message(value: object) -> bool:
-    return isinstance(value, dict) and "role" in value and "messages" not in value
+    """Whether this is one message, in any format, and not a whole conversation."""
+    if not isinstance(value, dict) or not value.keys().isdisjoint(("messages", "traj", "conversations", "items")):
+        return False
+    return not value.keys().isdisjoint(("role", "type", "from"))
+
+
+def _record(reader: "_Reader") -> Iterator[tuple[Place, Any]]:
+    """Yield the next value. A whole run can be one object, so its long lists are not held in memory."""
+    place = reader.place
+    if reader.peek() != "{":
+        yield place, reader.value()
+        return
+    record: Json = {}
+    with ExitStack() as stack:
+        start = reader.taken
+        for key in reader.names():
+            if key in _LONG_LISTS and reader.peek() == "[":
+                file = stack.enter_context(TemporaryFile("w+", encoding="utf-8"))
+                record[key], before = SpooledList(file, place.file), reader.taken
+                for _ in reader.entries("]"):
+                    record[key].append(reader.place, reader.value())
+                start += reader.taken - before
+            else:
+                record[key] = reader.value()
+            if reader.taken - start > MAX_CONVERSATION_CHARACTERS:
+                raise _too_long(place)
+        yield place, record
 
 
 def _in_list(reader: "_Reader") -> Iterator[tuple[Place, Any]]:
     place, start = reader.place, reader.taken
-    items = reader.items()
+    items = (record for _ in reader.entries("]") for record in _record(reader))
     if (first := next(items, None)) is None:
         return
     if not is_message(first[1]):
@@ -74,6 +122,8 @@ def _too_long(place: Place) -> InputError:
 
 
 class _Reader:
+    """An incremental JSON parser that knows which line it is on."""
+
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._text, self._at = file, "", 0
         self.place, self.taken = Place(name, 1), 0
@@ -86,23 +136,41 @@ class _Reader:
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
-    def items(self) -> Iterator[tuple[Place, Any]]:
+    def entries(self, closing: str) -> Iterator[None]:
+        """Stop at each entry of the list or object that begins here. The caller reads the entry."""
         self._move_to(self._at + 1)
-        more = self.peek() != "]"
-        while more:
-            yield self.place, self.value()
-            if (sign := self.peek()) not in (",", "]"):
-                raise InputError(f"{self.place}: is not JSON: {'expected , or ]' if sign else 'the list never ends'}")
-            if more := sign == ",":
-                self._move_to(self._at + 1)
-                self.peek()
+        if self.peek() != closing:
+            yield
+            while self._expect(",", closing) == ",":
+                yield
+        else:
+            self._move_to(self._at + 1)
+
+    def names(self) -> Iterator[str]:
+        """Yield each name of the object that begins here. The caller reads its value."""
+        for _ in self.entries("}"):
+            if self.peek() != '"':
+                raise InputError(f"{self.place}: is not JSON: expected a name in double quotes")
+            name = self.value()
+            self._expect(":")
+            yield name
+
+    def _expect(self, *signs: str) -> str:
+        if (sign := self.peek()) not in signs:
+            fault = f"expected {' or '.join(signs)}" if sign else "a list or an object never ends"
+            raise InputError(f"{self.place}: is not JSON: {fault}")
         self._move_to(self._at + 1)
+        if sign in ",:":
+            self.peek()
+        return sign
 
     def value(self) -> Any:
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
-                break
+                may_go_on = isinstance(value, int | float) and len(self._text) - end <= len("e+")
+                if not (may_go_on and self._read_more()):
+                    break
             except json.JSONDecodeError as error:
                 cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
                 if not (cut_short and self._read_more()):
@@ -118,7 +186,7 @@ class _Reader:
         return value
 
     def _read_more(self) -> bool:
-        """As much again as is held, so that a long value is not parsed over and over."""
+        """Double the buffer, so that a long value is not parsed over and over."""
         if (held := len(self._text) - self._at) > MAX_CONVERSATION_CHARACTERS:
             raise _too_long(self.place)
         if more := self._file.read(max(_CHUNK, held)):
@@ -126,6 +194,7 @@ class _Reader:
         return bool(more)
 
     def _move_to(self, end: int) -> None:
-        self.place = Place(self.place.file, self.place.line + self._text.count("\n", self._at, end))
+        if lines := self._text.count("\n", self._at, end):
+            self.place = Place(self.place.file, self.place.line + lines)
         self.taken += end - self._at
         self._at = end

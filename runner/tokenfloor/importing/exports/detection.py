@@ -1,0 +1,67 @@
+"""Tells the kinds of file apart by their fields, and passes each record to the module for its kind."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tokenfloor.core.errors import InputError
+from tokenfloor.core.record import Json
+from tokenfloor.importing.exports import inspect_ai, sharegpt, tau_bench
+from tokenfloor.importing.exports.export import Export
+from tokenfloor.importing.exports.otel_conversations import Traces
+from tokenfloor.importing.exports.otel_spans import spans_in
+from tokenfloor.importing.files import SpooledList, is_message, records_in
+from tokenfloor.providers.documents import as_object, as_objects
+from tokenfloor.spec.documents import Place, too_deep
+
+
+def exports_in(files: Sequence[Path]) -> Iterator[Export]:
+    """Yield the files' conversations. Those made of spans come last, since any file may add to them."""
+    traces = Traces()
+    for file in files:
+        for place, value in records_in(file):
+            try:
+                yield from _read({"messages": value} if isinstance(value, list) else as_object(value), place, traces)
+            except RecursionError:
+                raise too_deep(place) from None
+    yield from traces.conversations()
+
+
+def _read(record: Json, place: Place, traces: Traces) -> Iterator[Export]:
+    if isinstance(resources := record.get("resourceSpans"), SpooledList):
+        for resource_place, resource in resources:
+            for span in spans_in(resource, resource_place):
+                traces.add(span)
+    elif isinstance(simulations := record.get("simulations"), SpooledList):
+        yield from tau_bench.read_results(record, simulations)
+    elif "eval" in record and isinstance(samples := record.get("samples"), SpooledList):
+        yield from inspect_ai.read_log(record, samples)
+    elif "simulation_index" in record:
+        raise InputError(f"{place}: only lists tau2-bench's simulations; import the `simulations` folder beside it")
+    elif record.keys() >= {"termination_reason", "reward_info"}:
+        yield tau_bench.read_simulation(record, place)
+    elif "traj" in record:
+        yield tau_bench.read_trajectory(record, place)
+    elif sharegpt.recognises(record):
+        yield sharegpt.read(record, place)
+    elif is_message(record):
+        raise InputError(f"{place}: is a single message; put each conversation's messages in a list")
+    elif "messages" not in record and (items := _responses_items(record)):
+        yield Export(place, {"system": record.get("instructions")} | record | {"messages": items})
+    else:
+        yield Export(place, record)
+
+
+def _responses_items(record: Json) -> object:
+    """The Responses API keeps a conversation in `items`, or in a request's `input` and its response's `output`."""
+    given, output = record.get("input"), record.get("output", [])
+    if isinstance(given, str) and output:
+        given = [{"role": "user", "content": given}]
+    if not (isinstance(given, list) and isinstance(output, list)):
+        return record.get("items")
+    replies = [item for item in as_objects(output) if item.get("role") == "assistant"]
+    if reason := as_object(record.get("incomplete_details")).get("reason"):
+        if not replies:
+            replies = [{"role": "assistant", "content": ""}]
+            output = output + replies
+        replies[-1]["finish_reason"] = reason
+    return given + output
