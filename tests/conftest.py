@@ -1,3 +1,5 @@
+import compileall
+import gc
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -7,7 +9,8 @@ from hypothesis import HealthCheck, settings
 from tests import support
 from tokenfloor.sandbox import Settings, serve_in_thread
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
 
 settings.register_profile(
     "seeded",
@@ -18,6 +21,25 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source again."""
+    if not hasattr(config, "workerinput"):
+        for folder in ("runner", "workers"):
+            compileall.compile_dir(ROOT / folder, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs' modules hold a great many objects, which the garbage collector would walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """The program: finds its commands, and turns what they raise into a message and an exit status."""
 
+import gc
 import io
 import pkgutil
 import sys
@@ -63,7 +64,10 @@ def build_app() -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(_exit_status(sys.argv[1:] or ["--help"]))
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
+    status = _exit_status(sys.argv[1:] or ["--help"])
+    gc.freeze()  # or Python walks every object once more as it exits
+    sys.exit(status)
 
 
 def _exit_status(arguments: list[str]) -> int:

@@ -1,7 +1,11 @@
 """The kinds of value that configs and suites are made of."""
 
+import ast
+import inspect
 import math
 import re
+from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
@@ -35,13 +39,32 @@ class Unquoted(str):
         return math.nan if _NOT_FINITE.fullmatch(self) else str(self)
 
 
+def _describe_fields(schema: Json, model: type) -> None:
+    """Adds each field's docstring to a JSON schema. Pydantic's own option reads the source at every import."""
+    for base in (base for base in model.__mro__ if issubclass(base, Spec)):
+        for name, docstring in _field_docstrings(base).items():
+            if name in schema["properties"]:
+                schema["properties"][name].setdefault("description", docstring)
+
+
+@cache
+def _field_docstrings(model: type) -> dict[str, str]:
+    (definition,) = ast.parse(inspect.getsource(model)).body
+    docstrings = {}
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings
+
+
 class Spec(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
         hide_input_in_errors=True,  # the input may be a secret in the wrong place
-        use_attribute_docstrings=True,
+        json_schema_extra=_describe_fields,
         defer_build=True,
     )
 

@@ -32,6 +32,7 @@ def main() -> None:
     options = parser.parse_args()
     gc.freeze()  # or each full collection walks every imported module, while calls wait
     gc.set_threshold(20_000)
+    gc.enable()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
