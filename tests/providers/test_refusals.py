@@ -9,6 +9,10 @@ THROTTLED = "Rate limit reached for m on tokens per min (TPM): Limit 450000, Use
 DAILY = "Rate limit reached for m on tokens per day (TPD): Limit 100000, Used 99000, Requested 2000."
 
 
+def routed(upstream):
+    return error("Provider returned error", metadata={"raw": upstream.decode()})
+
+
 def gemini(quota, value="15"):
     details = [{"violations": [{"quotaId": quota, "quotaValue": value}]}, {"retryDelay": "48s"}]
     problem = {"message": "You exceeded your current quota", "status": "RESOURCE_EXHAUSTED", "details": details}
@@ -32,6 +36,19 @@ def gemini(quota, value="15"):
         (OPENAI, 400, error(code="context_length_exceeded"), "fail"),
         (OPENAI, 401, error("Incorrect API key provided"), "stop"),
         (OPENAI, 404, error("The model does not exist"), "stop"),
+        (OPENAI, 429, error("Resource Unavailable", code="resource_unavailable"), "retry"),
+        (LOCAL, 422, error("Budget has been exceeded! Current cost: 52.9", type="budget_exceeded", code="422"), "stop"),
+        (LOCAL, 429, error("litellm.BudgetExceededError: Budget has been exceeded! Current cost: 1.2"), "stop"),
+        (LOCAL, 400, error("/chat/completions: Invalid model name passed in model=gtp"), "stop"),
+        (LOCAL, 400, encoded({"code": "invalid-argument", "error": "Incorrect API key provided: ab***cd."}), "stop"),
+        (LOCAL, 429, error("Insufficient balance or no resource package."), "stop"),
+        (LOCAL, 422, error("Input should be a string, not ['My budget has been exceeded']"), "fail"),
+        (LOCAL, 402, error("Insufficient credits", code=402), "stop"),
+        (LOCAL, 402, error("Over your credits", metadata={"reason": "in_flight_budget_exhausted"}), "wait"),
+        (LOCAL, 200, error("Over your credits", code=402, metadata={"reason": "in_flight_budget_exhausted"}), "wait"),
+        (LOCAL, 502, routed(error("prompt is too long")), "fail"),
+        (LOCAL, 429, routed(error(type="insufficient_quota")), "stop"),
+        (GROQ, 400, error(code="model_decommissioned"), "stop"),
         (OPENAI, 307, b"", "stop"),
         (OPENAI, 200, error(THROTTLED, code="rate_limit_exceeded"), "wait"),
         (ANTHROPIC, 429, error(type="rate_limit_error"), "wait"),
@@ -82,6 +99,31 @@ def test_decisions(key, status, body, action):
 )
 def test_how_long_to_wait(headers, message, seconds):
     assert classify(OPENAI, 429, headers, error(message)).retry_after_seconds == seconds
+
+
+@pytest.mark.parametrize(("seconds", "action"), [("120", "wait"), ("86400", "stop")])
+def test_a_402_with_a_short_wait_passes(seconds, action):
+    assert classify(LOCAL, 402, {"Retry-After": seconds}, error("Over your credits")).action == action
+
+
+def test_the_cause_is_taken_from_the_error_that_a_router_wraps():
+    assert classify(LOCAL, 400, {}, routed(error("Bad schema"))).reason == "Provider returned error: Bad schema"
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "is_the_models"),
+    [
+        (400, error("Failed to call a function.", code="tool_use_failed"), True),
+        (200, error("Tool call validation failed", code="tool_use_failed", status_code=400), True),
+        (400, routed(error("Parsing failed.", code="output_parse_failed")), True),
+        (500, error("error parsing tool call: raw='credit balance is too low', err=invalid character"), True),
+        (500, error("error parsing tool call: raw='{', err=unexpected end of JSON input"), False),
+        (400, error("Invalid schema for function 'find'"), False),
+    ],
+)
+def test_output_that_the_server_cannot_parse_is_the_models_fault_unless_cut_off(status, body, is_the_models):
+    refusal = classify(LOCAL, status, {}, body)
+    assert (refusal.action, refusal.malformed_output) == ("fail", is_the_models)
 
 
 def test_a_wait_of_hours_stops_the_run_and_says_when_it_ends():

@@ -68,6 +68,9 @@ def read_terms(document: Json) -> Terms:
     hosted = any(as_object(counts.get("server_tool_use")).values())
     hosted = hosted or any(item.get("type") in _HOSTED_TOOLS for item in as_objects(document.get("output")))
     unpriced = {
+        "another model's price, as advisor or fallback": any(
+            part.get("model") not in (None, document.get("model")) for part in as_objects(counts.get("iterations"))
+        ),
         "fast mode": counts.get("speed") == "fast",
         "the provider's own tools": hosted,
         "audio": count_of(inward, "audio_tokens") or count_of(outward, "audio_tokens"),

@@ -184,10 +184,14 @@ class Suite(Spec):
 
 
 def load_suite(path: Path, config: "Config | None" = None) -> Suite:
-    """Read a suite and the files that it names. With a config, its model names are checked too."""
+    """Read a suite and the files that it names. With a config, its models and tool names are checked too."""
     from tokenfloor.spec.suite_file import read_suite  # which builds the models above
+    from tokenfloor.spec.vendor_rules import refused_tool_names
 
-    return read_suite(path, None if config is None else list(config.models))
+    suite = read_suite(path, None if config is None else list(config.models))
+    if config and (faults := dict.fromkeys(refused_tool_names(suite, config))):
+        raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
+    return suite
 
 
 def select(suite: Suite, tags: list[str], only: list[str], repeats: int | None) -> Suite:

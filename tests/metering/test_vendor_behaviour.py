@@ -1,0 +1,56 @@
+"""Whole runs against a provider that refuses, throttles and bills as real vendors do."""
+
+from decimal import Decimal
+
+from tests.support.in_process import play
+from tests.support.project import config_for, scripted, suite_of
+from tokenfloor.sandbox import Answer, Raw
+
+OLD_NAME = Raw(400, {}, {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}})
+BAD_CALL = Raw(400, {}, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}})
+FIND = {"name": "find", "result": "x"}
+
+
+async def test_a_workaround_is_told_and_kept_on_resume_but_not_for_another_run(sandbox, redis_url):
+    broken = Raw(400, {}, {"error": {"message": "No."}})
+    provider = sandbox(intercept=lambda _, body: OLD_NAME if "max_tokens" in body else broken)
+    config = config_for(provider)
+    first = (await play(redis_url, config, suite_of())).summary
+    assert [notice for notice in first.notices if "max_completion_tokens" in notice and "'agent'" in notice]
+
+    provider.intercept = lambda *_: None
+    assert (await play(redis_url, config)).summary.conversations.passed == 1
+    other = (await play(redis_url, config, suite_of(), run_id="other")).summary
+    assert ["max_tokens" in call.body for call in provider.books.calls] == [True, False, False, True]
+    assert not [notice for notice in other.notices if "max_completion_tokens" in notice]
+
+
+async def test_a_reply_from_before_a_workaround_is_not_paid_for_again(sandbox, redis_url):
+    def answer(body):
+        return "Found." if body["messages"][-1]["role"] == "tool" else Answer(tool_calls=[("find", {})])
+
+    refusals = {2: OLD_NAME, 3: Raw(400, {}, {"error": {"message": "No."}})}
+    provider = sandbox(respond=answer, intercept=lambda number, _: refusals.get(number))
+    config = config_for(provider)
+    assert (await play(redis_url, config, suite_of(agent={"tools": [FIND]}))).summary.conversations.errored == 1
+    assert (await play(redis_url, config)).summary.conversations.passed == 1
+    assert [call.status for call in provider.books.calls] == [200, 400, 400, 200]
+
+
+async def test_a_malformed_tool_call_fails_the_agent_and_is_an_error_in_the_user(sandbox, redis_url):
+    provider = sandbox(intercept=lambda *_: BAD_CALL)
+    unscripted = scripted("user") | {"script": {}}
+    suite = suite_of([scripted("agent"), unscripted], agent={"tools": [FIND]}, user={"model": "user"})
+    outcomes = (await play(redis_url, config_for(provider), suite)).outcomes()
+    assert [outcome.status for outcome in outcomes] == ["failed", "errored"]
+
+
+async def test_a_402_that_passes_is_waited_out_and_a_stated_cost_needs_no_price(sandbox, redis_url):
+    held = Raw(402, {"retry-after": "0.05"}, {"error": {"message": "Too much in flight."}})
+    choice = {"message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
+    reply = Raw(200, {}, {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 2, "cost": 0.25}})
+    config = config_for(sandbox(intercept=lambda number, _: held if number == 1 else reply))
+    del config["models"]["agent"]["price"]
+    archive = await play(redis_url, config, suite_of(2))
+    assert (archive.summary.conversations.passed, archive.summary.cost_usd) == (2, Decimal("0.5"))
+    assert sorted(row.status for row in archive.ledger()) == ["ok", "ok", "refused"]
