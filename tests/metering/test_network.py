@@ -122,8 +122,11 @@ async def test_a_connection_that_waits_for_its_reply_has_tcp_keep_alive():
         await reader.read()
         writer.close()
 
-    async with await asyncio.start_server(begin_an_answer, "127.0.0.1", 0) as server, new_session() as session:
-        async with session.get(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as response:
-            connection = response.connection.transport.get_extra_info("socket")
-            assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
-            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 60
+    async with (
+        await asyncio.start_server(begin_an_answer, "127.0.0.1", 0) as server,
+        new_session() as session,
+        session.get(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as response,
+    ):
+        connection = response.connection.transport.get_extra_info("socket")
+        assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 60

@@ -2,9 +2,13 @@
 
 from decimal import Decimal
 
-from tests.support.in_process import play
+from tests.support.in_process import load, play
 from tests.support.project import config_for, scripted, suite_of
+from tokenfloor.metering.providers import open_providers
+from tokenfloor.providers.workarounds import NO_SCHEMA
 from tokenfloor.sandbox import Answer, Raw
+from tokenfloor.store.connection import connected
+from tokenfloor.store.run import RunStore
 
 OLD_NAME = Raw(400, {}, {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}})
 BAD_CALL = Raw(400, {}, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}})
@@ -25,6 +29,23 @@ async def test_a_workaround_is_told_and_kept_on_resume_but_not_for_another_run(s
     assert not [notice for notice in other.notices if "max_completion_tokens" in notice]
 
 
+async def test_a_workaround_reaches_the_runs_other_workers_and_no_other_run_on_the_same_worker(sandbox, redis_url):
+    config, _ = load(config_for(sandbox()))
+    async with (
+        connected(redis_url, True, 15) as db,
+        open_providers(config, db) as one,
+        open_providers(config, db) as two,
+    ):
+        ours = one.workarounds("a", RunStore(db, "a"))
+        await ours.adopt(one.routes["agent"]["main"], NO_SCHEMA, "HTTP 400")
+        seen = []
+        for worker, run, model in ((two, "a", "agent"), (two, "a", "judge"), (one, "b", "agent")):
+            adopted = worker.workarounds(run, RunStore(db, run))
+            await adopted.refresh()
+            seen.append(adopted.history(worker.routes[model]["main"])[-1])
+    assert seen == [{NO_SCHEMA}, set(), set()]
+
+
 async def test_a_reply_from_before_a_workaround_is_not_paid_for_again(sandbox, redis_url):
     def answer(body):
         return "Found." if body["messages"][-1]["role"] == "tool" else Answer(tool_calls=[("find", {})])
@@ -39,7 +60,7 @@ async def test_a_reply_from_before_a_workaround_is_not_paid_for_again(sandbox, r
 
 async def test_a_malformed_tool_call_fails_the_agent_and_is_an_error_in_the_user(sandbox, redis_url):
     provider = sandbox(intercept=lambda *_: BAD_CALL)
-    unscripted = scripted("user") | {"script": {}}
+    unscripted = scripted("user") | {"script": {}, "max_turns": 1}
     suite = suite_of([scripted("agent"), unscripted], agent={"tools": [FIND]}, user={"model": "user"})
     outcomes = (await play(redis_url, config_for(provider), suite)).outcomes()
     assert [outcome.status for outcome in outcomes] == ["failed", "errored"]

@@ -62,7 +62,7 @@ def read(record):
     body = record.get("body", "").encode()
     if record["status"] != 200:
         return {}, body
-    if "event-stream" not in record["headers"].get("content-type", ""):
+    if not re.search(rb"^data:", body, re.MULTILINE):
         return json.loads(body or "{}"), None
     assembly = Assembly(record["format"])
     for raw in re.split(rb"\r?\n\r?\n", body):
