@@ -12,6 +12,7 @@ import pytest
 from tests.providers.builders import key
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.assembly import Assembly
+from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
@@ -63,7 +64,7 @@ def read(record):
     if record["status"] != 200:
         return {}, body
     if not re.search(rb"^data:", body, re.MULTILINE):
-        return json.loads(body or "{}"), None
+        return as_object(parse(body)), None
     assembly = Assembly(record["format"])
     for raw in re.split(rb"\r?\n\r?\n", body):
         assembly.feed(Event.read(raw + b"\n\n"))
