@@ -1,6 +1,11 @@
-"""Plays a small suite against the sandbox, and keeps what it stored: the archive, the cassettes and Redis's keys.
+"""Runs tokenfloor against the sandbox, and keeps what it stored.
 
 Usage: write_format_fixture.py FOLDER
+
+  archive/, cassettes/, redis.json   a run of suite.yaml
+  rejudged/                          that run, judged again under another rubric
+  imported/                          chats.jsonl, imported
+  unfinished-redis.json              a run that errored in the middle of a turn, with its journal of replies
 
 Run it once for each format version, into a new folder under tests/fixtures/. Needs redis-server on PATH.
 """
@@ -11,6 +16,8 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +28,7 @@ from tokenfloor.local.private_redis import private_redis
 from tokenfloor.sandbox import Answer, Raw, Settings, read_request, serve_in_thread
 from tokenfloor.store import keys
 
+REPOSITORY = Path(__file__).resolve().parents[1]
 STAND_IN_FOLDER = "/project"  # in place of the temporary one
 SECRET = "sk-fixture-5d1c9e07b3a84f62"
 LIMITS = {"tokens_per_minute": 1_000_000, "requests_per_minute": 10_000}
@@ -60,10 +68,42 @@ SUITE = {
         {"id": "refund", "script": {1: "Refund me"}, "checks": [{"called": "refund"}], "reference": "They are closed."},
     ],
 }
+UNFINISHED = {
+    "name": "unfinished",
+    "agent": {
+        "model": "agent",
+        "system": "You book flights.",
+        "tools": [
+            {"name": "fare", "result": {"flight": "TP1", "price": 480}},
+            {"name": "book", "parameters": {"properties": BOOKING}, "result": {"reference": "ØX7"}},
+        ],
+    },
+    "arms": {"chat": {}, "messages": {"agent": {"model": "claude"}}},
+    "scenarios": [{"id": "cheap", "script": {1: "Hello", 2: "Book TP1"}, "checks": [{"called": "book"}]}],
+}
+
+
+def chat(name: str, tool_result: str, **fields: object) -> dict:
+    call = {"id": "call_1", "type": "function", "function": {"name": "fare", "arguments": '{"flight": "TP1"}'}}
+    messages = [
+        {"role": "system", "content": "You book flights."},
+        {"role": "user", "content": "What does TP1 to Tromsø cost?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": tool_result},
+        {"role": "assistant", "content": "I have looked it up."},
+    ]
+    return {"id": name, "messages": messages, **fields}
+
+
+CHATS = [
+    chat("found", "480", passed=True, usage={"prompt_tokens": 120, "completion_tokens": 30}, tags=["fares"]),
+    chat("broken", "Error: no such flight", passed=False),
+    chat("ungraded", "610"),
+]
 
 
 def respond(body: dict) -> Answer | None:
-    if body["model"] != "agent":
+    if body["model"] not in ("agent", "claude"):
         return None
     messages = read_request(body).messages
     words, last = next(m.text for m in reversed(messages) if m.role == "user"), messages[-1]
@@ -74,8 +114,32 @@ def respond(body: dict) -> Answer | None:
     return Answer(tool_calls=[("refund", {})]) if last.text == "Refund me" else None
 
 
-def play(project: Path, redis_url: str) -> None:
-    """One call is refused for the moment, and one for good."""
+@contextmanager
+def configured(project: Path, intercept: Callable[[int, dict], Raw | None]) -> Iterator[None]:
+    """Starts a sandbox, and writes the config that points to it."""
+    settings = Settings(**LIMITS, cache_minimum_tokens=50, respond=respond, intercept=intercept)
+    with serve_in_thread(settings) as provider:
+        common = {"env": "FIXTURE_KEY", "monthly_cap_usd": 50, "limits": LIMITS}
+        providers = {
+            "main": common | {"provider": "openai", "base_url": f"{provider.url}/v1"},
+            "second": common | {"provider": "anthropic", "base_url": provider.url},
+        }
+        price = {"input": 2, "output": 8, "cache_read": 0.2}
+        key_of = {"agent": "main", "small": "main", "grader": "main", "claude": "second"}
+        models = {name: {"key": key, "name": name, "price": price} for name, key in key_of.items()}
+        (project / "tokenfloor.yaml").write_text(json.dumps({"keys": providers, "models": models}))
+        yield
+
+
+def tokenfloor(project: Path, redis_url: str, command: str, status: int) -> None:
+    env = {"FIXTURE_KEY": SECRET, "TOKENFLOOR_HOME": str(project / "home"), "TOKENFLOOR_REDIS_URL": redis_url}
+    ended = subprocess.run([sys.executable, "-m", "tokenfloor", *command.split()], cwd=project, env=os.environ | env)
+    if ended.returncode != status:
+        raise SystemExit(f"`tokenfloor {command}` should have exited {status}, and exited {ended.returncode}.")
+
+
+def run_judge_and_import(project: Path) -> dict:
+    """Returns Redis's keys after the run. One of its calls is refused for the moment, and one for good."""
     faults = [
         Raw(400, body={"error": {"message": "Not today."}}),
         Raw(429, {"retry-after-ms": "10"}, {"error": {"message": "Slow down."}}),
@@ -84,18 +148,26 @@ def play(project: Path, redis_url: str) -> None:
     def intercept(_: int, body: dict) -> Raw | None:
         return faults.pop() if faults and read_request(body).messages[-1].text == "Refund me" else None
 
-    settings = Settings(**LIMITS, cache_minimum_tokens=50, respond=respond, intercept=intercept)
-    with serve_in_thread(settings) as provider:
-        key = {"provider": "openai", "base_url": f"{provider.url}/v1", "env": "FIXTURE_KEY", "monthly_cap_usd": 50}
-        price = {"input": 2, "output": 8, "cache_read": 0.2}
-        models = {name: {"key": "main", "name": name, "price": dict(price)} for name in ("agent", "small", "grader")}
-        config = {"keys": {"main": key | {"limits": LIMITS}}, "models": models}
-        (project / "tokenfloor.yaml").write_text(yaml.safe_dump(config))
-        env = {"FIXTURE_KEY": SECRET, "TOKENFLOOR_HOME": str(project / "home"), "TOKENFLOOR_REDIS_URL": redis_url}
-        command = ["run", "suite.yaml", "--id", "fixture", "--workers", "1", "--cassettes", "record", "--max-cost", "5"]
-        ended = subprocess.run([sys.executable, "-m", "tokenfloor", *command], cwd=project, env=os.environ | env)
-    if ended.returncode != 1:
-        raise SystemExit(f"The run should have failed its gate, and exited {ended.returncode}.")
+    (project / "rubric.txt").write_text("5: brief and right. 1: neither.")
+    with configured(project, intercept), private_redis(project / "home") as url:
+        tokenfloor(project, url, "run suite.yaml --id fixture --workers 1 --cassettes record --max-cost 5", status=1)
+        state = stored_in(url)
+        tokenfloor(project, url, "judge fixture --id rejudged --workers 1 --rubric rubric.txt", status=1)
+        tokenfloor(project, url, "import chats.jsonl --id imported", status=0)
+    return state
+
+
+def leave_unfinished(project: Path) -> dict:
+    """Returns the keys of another Redis. In each arm, the third call of the second turn is refused."""
+
+    def intercept(_: int, body: dict) -> Raw | None:
+        booked = "reference" in read_request(body).messages[-1].text
+        return Raw(400, body={"error": {"message": "Not today."}}) if booked else None
+
+    (project / "unfinished.yaml").write_text(yaml.safe_dump(UNFINISHED, sort_keys=False))
+    with configured(project, intercept), private_redis(project / "other-home") as url:
+        tokenfloor(project, url, "run unfinished.yaml --id unfinished --workers 1", status=3)
+        return stored_in(url)
 
 
 def stored_in(redis_url: str) -> dict:
@@ -119,17 +191,19 @@ def main(target: Path) -> None:
         kept = project / "kept"
         (project / "suite.yaml").write_text(yaml.safe_dump(SUITE, sort_keys=False, allow_unicode=True), "utf-8")
         (project / "shop.py").write_text(TOOLS, "utf-8")
-        with private_redis(project / "home") as redis_url:
-            play(project, redis_url)
-            state = stored_in(redis_url)
-        shutil.copytree(project / "home" / "runs" / "fixture", kept / "archive")
+        (project / "chats.jsonl").write_text("".join(json.dumps(each) + "\n" for each in CHATS))
+        states = {"redis.json": run_judge_and_import(project), "unfinished-redis.json": leave_unfinished(project)}
+        for run_id, name in (("fixture", "archive"), ("rejudged", "rejudged"), ("imported", "imported")):
+            shutil.copytree(project / "home" / "runs" / run_id, kept / name)
         shutil.copytree(project / "cassettes", kept / "cassettes")
-        for name in ("suite.yaml", "shop.py"):
+        for name in ("suite.yaml", "shop.py", "chats.jsonl"):
             shutil.copy(project / name, kept)
-        (kept / "redis.json").write_text(json.dumps(state, indent=1, ensure_ascii=False) + "\n", "utf-8")
+        for name, state in states.items():
+            (kept / name).write_text(json.dumps(state, indent=1, ensure_ascii=False) + "\n", "utf-8")
         for file in filter(Path.is_file, kept.rglob("*")):
             file.write_text(text := file.read_text("utf-8").replace(str(project), STAND_IN_FOLDER), "utf-8")
-            for private in (SECRET, f"{socket.gethostname()}-", sys.prefix, str(project.parent) + os.sep, "127.0.0.1"):
+            folders = (sys.prefix, "site-packages", str(REPOSITORY), str(project.parent) + os.sep)
+            for private in (SECRET, f"{socket.gethostname()}-", "127.0.0.1", *folders):
                 if private in text:
                     raise SystemExit(f"{file.name} holds {private!r}, so nothing was kept.")
         shutil.copytree(kept, target)

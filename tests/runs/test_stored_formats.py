@@ -15,10 +15,11 @@ import redis
 from typer.testing import CliRunner
 
 from tests.support.in_process import load, play
-from tests.support.project import PRICE, config_for, suite_of
+from tests.support.project import PRICE, Project, config_for, suite_of
 from tokenfloor.cli import output
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.results import STATUSES
 from tokenfloor.runs.archive import HEAD_FILE, ROW_FILES, Archive, export
 from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.runs.summarise import summarise
@@ -34,13 +35,18 @@ from tokenfloor_workers.tools.tape import Tape, Use
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 ARCHIVE = FIXTURE / "archive"
+EVERY_ARCHIVE = sorted(head.parent for head in FIXTURE.parent.glob(f"format-*/*/{HEAD_FILE}"))
+EVERY_UNFINISHED_RUN = sorted(FIXTURE.parent.glob("format-*/unfinished-redis.json"))
 HEAD = json.loads((ARCHIVE / HEAD_FILE).read_bytes())
 REDIS = json.loads((FIXTURE / "redis.json").read_bytes())
 MODELS = {name: {"key": "main", "name": name, "price": dict(PRICE)} for name in ("agent", "small", "grader")}
 
 
-def rows_in(name, folder=ARCHIVE):
-    return [json.loads(line) for line in (folder / name).read_bytes().splitlines()]
+def rows_in(name, folder=ARCHIVE, version=1):
+    stored = (folder / name).read_bytes()
+    if version == 1:
+        stored = stored.replace(b'"is_error":false', b'"is_error":null')  # how it wrote "no flag"
+    return [json.loads(line) for line in stored.splitlines()]
 
 
 def lost(stored, read, path=""):
@@ -51,8 +57,6 @@ def lost(stored, read, path=""):
         return [p for name in stored for p in lost(stored[name], read.get(name, ...), f"{path}.{name}")]
     if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
         return [p for n, pair in enumerate(zip(stored, read, strict=True)) for p in lost(*pair, f"{path}[{n}]")]
-    if path.endswith(".is_error") and stored is False:  # how format 1 wrote "no flag"
-        stored = None
     return [] if stored == read else [path]
 
 
@@ -61,19 +65,23 @@ def cli(*arguments):
         return CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
 
 
+def restore(client, stored):
+    writers = {
+        "string": client.set,
+        "hash": lambda key, fields: client.hset(key, mapping=fields),
+        "list": lambda key, items: client.rpush(key, *items),
+        "set": lambda key, members: client.sadd(key, *members),
+        "zset": client.zadd,
+    }
+    for key, typed in json.loads(json.dumps(stored).replace("/project", str(FIXTURE))).items():
+        ((kind, value),) = typed.items()
+        writers[kind](key, value)
+
+
 @pytest.fixture
 def stored_redis(redis_url):
     with redis.Redis.from_url(redis_url) as client:
-        writers = {
-            "string": client.set,
-            "hash": lambda key, fields: client.hset(key, mapping=fields),
-            "list": lambda key, items: client.rpush(key, *items),
-            "set": lambda key, members: client.sadd(key, *members),
-            "zset": client.zadd,
-        }
-        for key, typed in json.loads(json.dumps(REDIS).replace("/project", str(FIXTURE))).items():
-            ((kind, value),) = typed.items()
-            writers[kind](key, value)
+        restore(client, REDIS)
         yield client
 
 
@@ -81,13 +89,48 @@ def test_a_field_that_is_dropped_or_changed_would_be_noticed():
     assert lost({"a": [{"b": None, "c": 1}]}, {"a": [{"c": 2, "new": 0}]}) == [".a[0].b", ".a[0].c"]
 
 
-def test_every_field_of_the_archive_comes_back():
-    archive = Archive(ARCHIVE)
+@pytest.mark.parametrize("folder", EVERY_ARCHIVE, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
+def test_every_field_of_an_archive_comes_back(folder):
+    archive, head = Archive(folder), json.loads((folder / HEAD_FILE).read_bytes())
     parts = (archive.scenarios(), archive.outcomes(), archive.transcripts(), archive.ledger())
     for name, rows in zip(ROW_FILES.values(), parts, strict=True):
-        assert lost(rows_in(name), [row.model_dump(mode="json") for row in rows], name) == []
+        stored = rows_in(name, folder, head["format_version"])
+        assert lost(stored, [row.model_dump(mode="json") for row in rows], name) == []
     for name in ("manifest", "summary"):
-        assert lost(HEAD[name], getattr(archive, name).model_dump(mode="json"), name) == []
+        assert lost(head[name], getattr(archive, name).model_dump(mode="json"), name) == []
+
+
+def test_only_in_format_1_does_a_false_error_flag_mean_no_flag(tmp_path):
+    def flags(folder):
+        turns = [transcript.turns[0] for transcript in Archive(folder).transcripts()]
+        return [turn.result_of(turn.tool_calls[0]).is_error for turn in turns]
+
+    assert flags(FIXTURE / "imported") == [None] * 3
+    head = shutil.copytree(FIXTURE / "imported", tmp_path / "newer") / HEAD_FILE
+    head.write_text(json.dumps(json.loads(head.read_bytes()) | {"format_version": 2}))
+    assert flags(head.parent) == [False] * 3
+
+
+@pytest.mark.parametrize(("name", "counts"), [("imported", [1, 1, 0, 1]), ("rejudged", [7, 4, 1, 0])])
+def test_an_imported_and_a_rejudged_archive_are_reported(tmp_path, name, counts):
+    report = json.loads(cli("report", FIXTURE / name, "--json", "--html", tmp_path / "page.html").stdout)
+    assert [report["conversations"][status] for status in STATUSES] == counts
+    assert "Troms" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_rejudged_archive_is_compared_with_its_source():
+    rates = json.loads(cli("compare", f"{ARCHIVE}@full", f"{FIXTURE / 'rejudged'}@full", "--json").stdout)["pass_rate"]
+    assert (rates["a"], rates["b"]) == pytest.approx((2 / 3, 2 / 3))
+
+
+def test_an_imported_archive_is_judged_again_into_format_2(tmp_path, sandbox, redis_url):
+    (tmp_path / "rubric.txt").write_text("5: helpful. 1: not.")
+    with Project(tmp_path, config_for(sandbox(), redis_url=redis_url)) as project:
+        options = ("--id", "again", "--rubric", "rubric.txt", "--model", "judge", "--workers", 1, "--json")
+        assert project.cli("judge", FIXTURE / "imported", *options).json["scores"]["scored"] == 3
+        again = project.archive("again")
+    assert json.loads((again.folder / HEAD_FILE).read_bytes())["format_version"] == 2
+    assert list(again.transcripts()) == list(Archive(FIXTURE / "imported").transcripts())
 
 
 def test_report_ledger_and_compare_open_it(tmp_path):
@@ -142,7 +185,7 @@ async def test_its_redis_gives_the_same_archive_and_counters(stored_redis, redis
         folder = await export(run, manifest, await summarise(run, manifest))
         usd = sum(count.amount for count in await counters.read(db) if count.name == "usd")
     for name in ROW_FILES.values():
-        assert lost(rows_in(name), rows_in(name, folder), name) == []
+        assert lost(rows_in(name), rows_in(name, folder, version=2), name) == []
     assert lost(HEAD["summary"], Archive(folder).summary.model_dump(mode="json")) == []
     assert usd == pytest.approx(HEAD["summary"]["cost_usd"])
 
@@ -158,6 +201,22 @@ async def test_its_run_is_resumed_and_its_months_spend_is_found(stored_redis, re
     summary = (await play(redis_url, config_for(provider) | {"models": MODELS}, run_id="fixture")).summary
     assert (summary.conversations.done, summary.conversations.errored) == (12, 0)
     assert summary.usage.calls == HEAD["summary"]["usage"]["calls"] + len(provider.books.calls)
+
+
+@pytest.mark.parametrize("stored", EVERY_UNFINISHED_RUN, ids=lambda path: path.parent.name)
+async def test_a_turn_that_was_left_half_done_is_resumed_without_paying_again(redis_url, sandbox, stored):
+    with redis.Redis.from_url(redis_url) as client:
+        restore(client, json.loads(stored.read_bytes()))
+    provider = sandbox()
+    config = config_for(provider) | {
+        "models": MODELS | {"claude": MODELS["agent"] | {"key": "second", "name": "claude"}}
+    }
+    config["keys"]["second"] = config_for(provider, "anthropic")["keys"]["main"]
+    archive = await play(redis_url, config, run_id="unfinished")
+    assert archive.summary.conversations.passed == 2
+    assert len(provider.books.calls) == 2  # in each arm, only the call that was refused
+    for transcript in archive.transcripts():
+        assert [call.name for call in transcript.turns[1].tool_calls] == ["fare", "book"]
 
 
 async def test_a_newer_archive_is_refused_and_never_replaced(stored_redis, redis_url, home):
