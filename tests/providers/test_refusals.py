@@ -118,6 +118,8 @@ def test_the_cause_is_taken_from_the_error_that_a_router_wraps():
         (400, routed(error("Parsing failed.", code="output_parse_failed")), True),
         (500, error("error parsing tool call: raw='credit balance is too low', err=invalid character"), True),
         (500, error("error parsing tool call: raw='{', err=unexpected end of JSON input"), False),
+        (400, error(code="tool_use_failed", failed_generation='{"name": "find", "arguments": {"q": 1]}'), True),
+        (400, error(code="tool_use_failed", failed_generation='{"name": "find", "arguments": {"q": "Par'), False),
         (400, error("Invalid schema for function 'find'"), False),
     ],
 )

@@ -14,6 +14,7 @@ class Complaint:
     labels: frozenset[str]  # its type, code, status and the like, in lower case
     parameter: str
     details: list[Json]
+    generation: str  # what the model wrote, where the error is that it could not be parsed
 
     def says(self, *phrases: str) -> bool:
         lower = self.message.lower()
@@ -34,6 +35,7 @@ def read_complaint(body: bytes) -> Complaint:
         labels=outer.labels | {label for label in inner.labels if not label.isdigit()},
         parameter=outer.parameter or inner.parameter,
         details=outer.details + inner.details,
+        generation=outer.generation or inner.generation,
     )
 
 
@@ -55,5 +57,6 @@ def _read(body: bytes) -> tuple[Complaint, object]:
         labels=frozenset(str(label).lower() for label in labels if isinstance(label, str | int)),
         parameter=as_text(error.get("param")),
         details=details,
+        generation=as_text(error.get("failed_generation")),
     )
     return complaint, metadata.get("raw")

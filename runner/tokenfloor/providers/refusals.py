@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal, cast
 
+from pydantic_core import from_json
+
 from tokenfloor.core.limits import Dimension, Reading
 from tokenfloor.providers.complaints import Complaint, read_complaint
 from tokenfloor.providers.documents import as_objects, as_text
@@ -102,7 +104,7 @@ def classify(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> 
         status = _status_meant(complaint)
         named.pop("retry-after", None)  # Anthropic has sent one with good replies too
     if complaint.labelled(*_MALFORMED_LABELS) or _MALFORMED_OPENING.match(complaint.message):
-        if complaint.says(*_CUT_OFF_PHRASES):
+        if complaint.says(*_CUT_OFF_PHRASES) or _is_unfinished_json(complaint.generation):
             return Refusal("fail", f"the reply broke off, perhaps at `max_tokens`: {reason}")
         return Refusal("fail", reason, malformed_output=True)
     wait, reading = _retry_after(named, complaint), _named_limit(complaint)
@@ -145,6 +147,15 @@ def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait
     if status == 429 or complaint.labelled("slow_down"):
         return "wait"
     return "retry" if status >= 500 or status in _PASSING or should_retry == "true" else "fail"
+
+
+def _is_unfinished_json(text: str) -> bool:
+    """Whether it is sound as far as it goes, as a tool call is when the output cap ends it."""
+    try:
+        from_json(text)
+    except ValueError as error:
+        return text.lstrip().startswith("{") and str(error).startswith("EOF while parsing")
+    return False
 
 
 def _is_the_accounts(complaint: Complaint) -> bool:
