@@ -4,7 +4,7 @@ import json
 
 from tokenfloor.core.prompt import Reply
 from tokenfloor.core.transcript import Message, ToolCall, Turn
-from tokenfloor.grading.evaluators import Subject, choose, evaluate
+from tokenfloor.grading.evaluators import EvaluatedConversation, choose, evaluate
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.suite import Scenario
 
@@ -21,7 +21,7 @@ def turn(reply="Done.", user="Hello.", calls=(), **fields):
 
 def subject(*turns, scenario=None, **known):
     numbered = [each.model_copy(update={"number": n}) for n, each in enumerate(turns, 1)]
-    return Subject(Scenario(id="case", turns=len(turns) or 1, **scenario or {}), numbered, **known)
+    return EvaluatedConversation(Scenario(id="case", turns=len(turns) or 1, **scenario or {}), numbered, **known)
 
 
 def only(*keys, **fields):

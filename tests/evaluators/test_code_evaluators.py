@@ -13,7 +13,7 @@ from tokenfloor.core.results import Outcome, TurnScore, Verdict
 from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
-from tokenfloor.grading.evaluators import RunSubject, choose, evaluate_run
+from tokenfloor.grading.evaluators import EvaluatedRun, choose, evaluate_run
 from tokenfloor.grading.evaluators.code_evaluators import token_f1
 from tokenfloor.grading.evaluators.prechecks import edit_distance
 from tokenfloor.spec.tools import Tool
@@ -31,7 +31,7 @@ def outcome(name, status="passed", scores=(), **fields):
 
 
 def over_the_run(key, outcomes=(), **known):
-    return evaluate_run(only(key), RunSubject(outcomes, **known)).evaluators[key]
+    return evaluate_run(only(key), EvaluatedRun(outcomes, **known)).evaluators[key]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_verdicts_are_held_against_known_grades():
     assert over_the_run("judge_agreement", outcomes, labels=labels).score == 0.5
     assert over_the_run("calibration_accuracy", outcomes, labels=labels).score == 0.75
     assert over_the_run("judge_agreement", ratings=[(5, 5)] * 3).not_applicable == 1
-    assert evaluate_run(choose(None, "judge-quality"), RunSubject(outcomes)).score is None
+    assert evaluate_run(choose(None, "judge-quality"), EvaluatedRun(outcomes)).score is None
 
 
 def test_drift_and_stability():
@@ -89,10 +89,10 @@ async def test_a_runs_totals_keep_scored_unscored_and_not_applicable_apart():
     selection = only("task_completion", "similarity", "error_rate")
     judges = [ScriptedJudge({"task_completion": answer}) for answer in (5, 1, "?")]
     outcomes = [outcome("a", evaluations=await run(selection, subject(turn()), judge)) for judge in judges]
-    totals = evaluate_run(selection, RunSubject(outcomes))
+    totals = evaluate_run(selection, EvaluatedRun(outcomes))
     counts = [(t.score, t.scored, t.unscored, t.not_applicable) for t in totals.evaluators.values()]
     assert (counts, totals.score) == ([(0.5, 2, 1, 0), (None, 0, 0, 3), (1, 3, 0, 0)], 0.75)
-    assert evaluate_run(selection, RunSubject(outcomes[2:])).score is None
+    assert evaluate_run(selection, EvaluatedRun(outcomes[2:])).score is None
 
 
 def ledger(*rows):

@@ -8,7 +8,7 @@ from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.core.transcript import Ending, Message, ToolCall, Turn
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.judge import turn_element, turn_prompt
-from tokenfloor.grading.standing import by_checks_and_verdict
+from tokenfloor.grading.status import status_from_checks_and_verdict
 from tokenfloor.spec.checks import parse_check
 from tokenfloor.spec.suite import Judge
 
@@ -28,7 +28,7 @@ def turn(*messages):
 
 def status(check, played, tool_errors=None):
     results = run_checks([parse_check(check)], [played], tool_errors)
-    return by_checks_and_verdict(Ending(by="script", reason=""), results, None)[0]
+    return status_from_checks_and_verdict(Ending(by="script", reason=""), results, None)[0]
 
 
 @pytest.mark.parametrize(

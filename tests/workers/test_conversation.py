@@ -93,7 +93,7 @@ async def test_the_tool_loop(sandbox, redis_url, wire):
     assert [(m.text, m.is_error) for m in transcripts["errs"].turns[0].messages if m.role == "tool"] == [
         ("Refunds are closed.", True),
         ("There is no tool named teleport.", True),
-        ('{"moved": "to 8 pm"}', False),
+        ('{"moved": "to 8 pm"}', None),
     ]
     assert outcomes["errs"].ending.by == "script"
     assert_books_agree(archive, provider)

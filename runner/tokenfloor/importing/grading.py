@@ -7,7 +7,7 @@ from tokenfloor.core.results import Outcome, Verdict
 from tokenfloor.core.transcript import Ending
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.grading.checks import run_checks
-from tokenfloor.grading.standing import by_checks_and_verdict
+from tokenfloor.grading.status import status_from_checks_and_verdict
 from tokenfloor.importing.matching import Matcher
 from tokenfloor.importing.recordings import Recording
 from tokenfloor.spec.checks import PythonCheck
@@ -52,7 +52,7 @@ class Grader:
         verdict = None
         if recording.passed is not None:
             verdict = Verdict(passed=recording.passed, reason=recording.grade, recorded=True)
-        status, problems = by_checks_and_verdict(ending, results, verdict)
+        status, problems = status_from_checks_and_verdict(ending, results, verdict)
         graded = {"status": status, "problems": tuple(problems), "checks": tuple(results), "verdict": verdict}
         return outcome.model_copy(update=graded)
 

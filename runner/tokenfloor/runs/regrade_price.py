@@ -6,7 +6,7 @@ from decimal import Decimal
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.usage import Usage
 from tokenfloor.dialogue.context import BYTES_PER_TOKEN
-from tokenfloor.grading.evaluators import Subject, planned_calls
+from tokenfloor.grading.evaluators import EvaluatedConversation, planned_calls
 from tokenfloor.grading.evaluators.listing import Price
 from tokenfloor.grading.judge import turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.prompts import scored_turns
@@ -45,7 +45,7 @@ def _prompts(regrading: Regrading, seat: Seat, recorded: Recorded) -> Iterator[t
         if not recorded.verdict and recorded.ending.by != "agent_failure":
             yield judge.model, verdict_prompt(judge, scenario, turns, with_score=False)
     if (chosen := regrading.manifest.evaluators) and chosen.model:
-        subject = Subject(scenario, turns, suite.agent.system, suite.agent.tools)
-        for planned in planned_calls(chosen, subject, played=True).values():
+        evaluated = EvaluatedConversation(scenario, turns, suite.agent.system, suite.agent.tools)
+        for planned in planned_calls(chosen, evaluated, played=True).values():
             unanswered = (each for each in planned.questions if not each.earlier_answer(recorded.evaluations))
             yield from ((chosen.model, question.prompt) for question in unanswered)

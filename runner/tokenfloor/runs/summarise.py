@@ -22,7 +22,7 @@ from tokenfloor.core.summary import (
     ToolSpend,
 )
 from tokenfloor.core.usage import ROLES, Role
-from tokenfloor.grading.evaluators import RunSubject, evaluate_run
+from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.gate import judge_run, missing_scores
 from tokenfloor.runs.notices import notices_of
@@ -100,7 +100,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     every, selection = run.outcomes(manifest.conversations), manifest.evaluators
     outcomes = [outcome async for _, outcome in every if selection or outcome.status != "passed"]
     if selection:
-        summary = summary.model_copy(update={"evaluations": evaluate_run(selection, RunSubject.of(outcomes))})
+        summary = summary.model_copy(update={"evaluations": evaluate_run(selection, EvaluatedRun.of(outcomes))})
     not_passed = [outcome for outcome in outcomes if outcome.status != "passed"]
     problems = tuple(
         Problem(conversation=o.conversation, status=o.status, reasons=o.problems)

@@ -9,7 +9,7 @@ from tokenfloor.core.ledger import evaluator_step
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.telemetry import Telemetry
-from tokenfloor.grading.evaluators import Selection, Subject, evaluate
+from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, evaluate
 from tokenfloor.metering.call import Purpose
 from tokenfloor_workers.host import CodeFailed
 from tokenfloor_workers.jobs.conversation import Conversation
@@ -26,9 +26,9 @@ class Evaluating:
 
     async def results(self, passed: bool | None) -> Evaluations:
         conversation, agent = self._conversation, self._conversation.suite.agent
-        subject = Subject(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
-        subject = subject.with_telemetry(await self._telemetry())
-        found = await evaluate(self._selection, subject, self._ask, self._call_python, self._known)
+        evaluated = EvaluatedConversation(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
+        evaluated = evaluated.with_telemetry(await self._telemetry())
+        found = await evaluate(self._selection, evaluated, self._ask, self._call_python, self._known)
         if unread := [evaluator_step(name) for name in _unscored_questions(found)]:
             await conversation.hold.checkpoint({}, unread)  # so that `resume` asks again
         return found

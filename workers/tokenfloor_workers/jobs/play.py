@@ -11,7 +11,7 @@ from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.core.results import CheckResult, Outcome, Status
 from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.checks import run_checks
-from tokenfloor.grading.standing import by_checks_and_verdict, held_to_pass_score
+from tokenfloor.grading.status import apply_pass_score, status_from_checks_and_verdict
 from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import tool_evidence
 from tokenfloor.runs.repeated_errors import count_error
@@ -163,11 +163,11 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
 
     checks = await _checked(conversation) + end_state
     verdict = None if ending.by == "agent_failure" else await grader.verdict()
-    standing, evaluations = by_checks_and_verdict(ending, checks, verdict), None
+    graded, evaluations = status_from_checks_and_verdict(ending, checks, verdict), None
     if selection := conversation.run.manifest.evaluators:
-        evaluations = await Evaluating(conversation, selection).results(_PASSED.get(standing[0]))
-        standing = held_to_pass_score(standing, selection, evaluations)
-    outcome = _outcome(conversation, grader, *standing, ending)
+        evaluations = await Evaluating(conversation, selection).results(_PASSED.get(graded[0]))
+        graded = apply_pass_score(graded, selection, evaluations)
+    outcome = _outcome(conversation, grader, *graded, ending)
     return outcome.model_copy(update={"checks": tuple(checks), "verdict": verdict, "evaluations": evaluations})
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from tokenfloor.core.evaluations import Evaluation, not_applicable, scored
-from tokenfloor.grading.evaluators.subject import NOT_APPLICABLE_REASONS, Subject
+from tokenfloor.grading.evaluators.conversation import NOT_APPLICABLE_REASONS, EvaluatedConversation
 from tokenfloor.grading.text import words
 from tokenfloor.spec.evaluators import Targets
 
@@ -20,75 +20,79 @@ def token_f1(answer: str, reference: str) -> float:
     return 2 * (given & wanted).total() / (given.total() + wanted.total())
 
 
-def _f1_score(subject: Subject, _: Targets) -> Evaluation:
-    if why := subject.lacks(["reference"], subject.turns):
+def _f1_score(conversation: EvaluatedConversation, _: Targets) -> Evaluation:
+    if why := conversation.lacks(["reference"], conversation.turns):
         return not_applicable(why)
     # What it said before its tool calls is no part of its answer.
-    said = [message.text for message in subject.turns[-1].messages if message.role == "assistant" and message.text]
-    f1 = token_f1(said[-1] if said else "", subject.scenario.reference)
+    said = [message.text for message in conversation.turns[-1].messages if message.role == "assistant" and message.text]
+    f1 = token_f1(said[-1] if said else "", conversation.scenario.reference)
     return scored(f1, f"the last reply has an F1 of {f1:.2f} against the reference", f1)
 
 
-def _tool_failures(subject: Subject) -> list[bool]:
-    return [step.failed for step in subject.steps if step.result]
+def _tool_failures(conversation: EvaluatedConversation) -> list[bool]:
+    return [step.failed for step in conversation.steps if step.result]
 
 
-def _tool_call_success(subject: Subject, _: Targets) -> Evaluation:
-    if not (failures := _tool_failures(subject)):
+def _tool_call_success(conversation: EvaluatedConversation, _: Targets) -> Evaluation:
+    if not (failures := _tool_failures(conversation)):
         return not_applicable(NOT_APPLICABLE_REASONS["tool_results"])
     return _rate(sum(failures), len(failures), "tool calls failed")
 
 
-def _error_rate(subject: Subject, _: Targets) -> Evaluation:
-    failures = [turn.broken for turn in subject.turns] + [not ok for ok in subject.attempts] + _tool_failures(subject)
+def _error_rate(conversation: EvaluatedConversation, _: Targets) -> Evaluation:
+    failures = (
+        [turn.broken for turn in conversation.turns]
+        + [not ok for ok in conversation.attempts]
+        + _tool_failures(conversation)
+    )
     if not failures:
         return not_applicable(NOT_APPLICABLE_REASONS["turn"])
     return _rate(sum(failures), len(failures), "turns, model calls and tool calls failed")
 
 
-def _retry_rate(subject: Subject, _: Targets) -> Evaluation:
-    steps, retries = subject.steps, subject.model_retries
-    if not steps and not subject.attempts:
+def _retry_rate(conversation: EvaluatedConversation, _: Targets) -> Evaluation:
+    steps, retries = conversation.steps, conversation.model_retries
+    if not steps and not conversation.attempts:
         return not_applicable("no model call or tool call is on record")
     last_failed: dict[tuple[int, str], bool] = {}
     for step in steps:
         retries += last_failed.get((step.turn, step.call.name), False)
         last_failed[step.turn, step.call.name] = step.failed
-    return _rate(retries, len(steps) + len(subject.attempts), "model and tool calls followed a failed try")
+    return _rate(retries, len(steps) + len(conversation.attempts), "model and tool calls followed a failed try")
 
 
-def _latency(subject: Subject, targets: Targets) -> Evaluation:
-    if not (slowest := max((turn.agent_seconds for turn in subject.turns), default=0)):
+def _latency(conversation: EvaluatedConversation, targets: Targets) -> Evaluation:
+    if not (slowest := max((turn.agent_seconds for turn in conversation.turns), default=0)):
         return not_applicable("the turns were not timed")
     return _against_target(slowest, targets.turn_seconds, "seconds for the slowest turn")
 
 
-def _tool_latency(subject: Subject, targets: Targets) -> Evaluation:
-    if not subject.tool_seconds:
+def _tool_latency(conversation: EvaluatedConversation, targets: Targets) -> Evaluation:
+    if not conversation.tool_seconds:
         return not_applicable("no live tool call was timed")
-    return _against_target(max(subject.tool_seconds), targets.tool_seconds, "seconds for the slowest tool call")
+    return _against_target(max(conversation.tool_seconds), targets.tool_seconds, "seconds for the slowest tool call")
 
 
-def _token_usage(subject: Subject, targets: Targets) -> Evaluation:
-    if subject.usage is None or not subject.turns:
+def _token_usage(conversation: EvaluatedConversation, targets: Targets) -> Evaluation:
+    if conversation.usage is None or not conversation.turns:
         return not_applicable("the agent's tokens are not known")
-    tokens = subject.usage.input_tokens + subject.usage.output_tokens
-    return _against_target(tokens / len(subject.turns), targets.tokens_per_turn, "tokens a turn")
+    tokens = conversation.usage.input_tokens + conversation.usage.output_tokens
+    return _against_target(tokens / len(conversation.turns), targets.tokens_per_turn, "tokens a turn")
 
 
-def _cost(subject: Subject, targets: Targets) -> Evaluation:
-    if subject.cost_usd is None or not subject.turns:
+def _cost(conversation: EvaluatedConversation, targets: Targets) -> Evaluation:
+    if conversation.cost_usd is None or not conversation.turns:
         return not_applicable(_NO_COST)
-    return _against_target(float(subject.cost_usd) / len(subject.turns), targets.usd_per_turn, "USD a turn")
+    return _against_target(float(conversation.cost_usd) / len(conversation.turns), targets.usd_per_turn, "USD a turn")
 
 
-def _cost_quality_efficiency(subject: Subject, targets: Targets) -> Evaluation:
-    if (cost := _cost(subject, targets)).score is None:
+def _cost_quality_efficiency(conversation: EvaluatedConversation, targets: Targets) -> Evaluation:
+    if (cost := _cost(conversation, targets)).score is None:
         return cost
-    if subject.passed is None:
+    if conversation.passed is None:
         return not_applicable("the conversation has neither passed nor failed")
-    reason = f"it {'passed' if subject.passed else 'failed'} at {cost.reason}"
-    return scored(cost.score * subject.passed, reason, cost.value)
+    reason = f"it {'passed' if conversation.passed else 'failed'} at {cost.reason}"
+    return scored(cost.score * conversation.passed, reason, cost.value)
 
 
 def _rate(count: int, total: int, what: str) -> Evaluation:
@@ -101,7 +105,7 @@ def _against_target(value: float, target: float, what: str) -> Evaluation:
     return scored(target / max(value, target), f"{value:,.6g} {what}, against a target of {target:,.6g}", value)
 
 
-CODE_EVALUATORS: dict[str, Callable[[Subject, Targets], Evaluation]] = {
+CODE_EVALUATORS: dict[str, Callable[[EvaluatedConversation, Targets], Evaluation]] = {
     "tool_call_success": _tool_call_success,
     "f1_score": _f1_score,
     "latency": _latency,

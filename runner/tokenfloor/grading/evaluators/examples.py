@@ -8,10 +8,10 @@ from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.evaluators.catalogue import Evaluator
+from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
 from tokenfloor.grading.evaluators.questions import Question, plan_questions
 from tokenfloor.grading.evaluators.scoring import Ask, answer
 from tokenfloor.grading.evaluators.selection import Selection
-from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.spec.evaluators import ExampleCall
 from tokenfloor.spec.suite import Scenario
 
@@ -26,7 +26,7 @@ class ExampleCheck(Record):
     told_apart: bool  # both were scored, and the good one higher
 
 
-def examples_of(evaluator: Evaluator) -> dict[str, Subject]:
+def examples_of(evaluator: Evaluator) -> dict[str, EvaluatedConversation]:
     """Build an evaluator's example conversations, under "good" and "bad". Empty if it has none."""
     if not (examples := evaluator.definition and evaluator.definition.examples):
         return {}
@@ -36,7 +36,7 @@ def examples_of(evaluator: Evaluator) -> dict[str, Subject]:
         id=evaluator.key, turns=last, goal=examples.goal, reference=examples.reference, context=examples.context
     )
     return {
-        label: Subject(
+        label: EvaluatedConversation(
             scenario,
             [*before, _turn(last, examples.user, [*examples.calls, *ending.calls], ending.agent)],
             examples.instructions,
@@ -52,9 +52,9 @@ def example_questions(selection: Selection, evaluator: Evaluator) -> dict[str, Q
         update={"evaluators": {evaluator.key: evaluator.model_copy(update={"kind": "rubric"})}}
     )
     questions = {}
-    for label, subject in examples_of(evaluator).items():
-        plan = plan_questions(alone, subject)
-        if not plan.questions or plan.questions[-1].turn not in (None, len(subject.turns)):
+    for label, conversation in examples_of(evaluator).items():
+        plan = plan_questions(alone, conversation)
+        if not plan.questions or plan.questions[-1].turn not in (None, len(conversation.turns)):
             raise InputError(
                 f"the {label} example of {evaluator.key} lacks what it needs: {', '.join(evaluator.needs)}"
             )

@@ -11,8 +11,8 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.grading.answers import SCORES, as_reason, as_yes_or_no, find_answer
+from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
 from tokenfloor.grading.evaluators.selection import Selection
-from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.grading.judge import EVIDENCE_RULES, bare_words, element, only_echoes_instructions, read_score
 from tokenfloor.spec.evaluators import Definition
 
@@ -43,14 +43,14 @@ _ON_THE_WHOLE = "Score the conversation as a whole."
 _INSTRUCTION_TEXTS = [f" {bare_words(text)} " for text in (_SYSTEM, _ON_A_TURN, _ON_THE_WHOLE)]
 
 
-def material_for(rubric: Definition, subject: Subject) -> str:
+def material_for(rubric: Definition, conversation: EvaluatedConversation) -> str:
     """Write the <material> that a rubric asks to be shown beside the transcript, such as the reference."""
-    shown, scenario = {*rubric.needs, *rubric.sees}, subject.scenario
+    shown, scenario = {*rubric.needs, *rubric.sees}, conversation.scenario
     parts: list[tuple[str, str]] = []
     if "instructions" in shown:
-        parts.append(("agent_instructions", subject.instructions))
+        parts.append(("agent_instructions", conversation.instructions))
     if "tools" in shown:
-        listed = (tool.model_dump(include={"name", "description", "parameters"}) for tool in subject.tools)
+        listed = (tool.model_dump(include={"name", "description", "parameters"}) for tool in conversation.tools)
         parts += [("tool", json.dumps(tool, ensure_ascii=False)) for tool in listed]
     if "goal" in shown:
         parts += [("user_goal", scenario.goal), ("criteria", scenario.criteria)]

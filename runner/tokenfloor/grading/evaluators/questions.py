@@ -8,10 +8,10 @@ from typing import NamedTuple
 from tokenfloor.core.evaluations import Evaluation, not_applicable
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
+from tokenfloor.grading.evaluators.conversation import NEEDS_THAT_DEPEND_ON_PLAY, EvaluatedConversation
 from tokenfloor.grading.evaluators.prechecks import PRECHECKS
 from tokenfloor.grading.evaluators.prompts import material_for, rubric_prompt
 from tokenfloor.grading.evaluators.selection import Selection
-from tokenfloor.grading.evaluators.subject import NEEDS_THAT_DEPEND_ON_PLAY, Subject
 from tokenfloor.grading.judge import turn_element
 from tokenfloor.spec.evaluators import Definition
 
@@ -68,12 +68,14 @@ class _Window(NamedTuple):
     stop: int
 
 
-def planned_calls(selection: Selection, subject: Subject, played: bool = False) -> dict[str, PlannedCalls]:
+def planned_calls(
+    selection: Selection, conversation: EvaluatedConversation, played: bool = False
+) -> dict[str, PlannedCalls]:
     """List the calls of each evaluator that may call a model. A composite's are listed under its parts.
 
     Unless `played`, the turns are placeholders, and nothing is concluded from what they say.
     """
-    questions = plan_questions(selection, subject, played).questions
+    questions = plan_questions(selection, conversation, played).questions
     return {
         key: PlannedCalls(tuple(question for question in questions if question.rubric.key == key))
         for key, evaluator in selection.evaluators.items()
@@ -81,7 +83,7 @@ def planned_calls(selection: Selection, subject: Subject, played: bool = False) 
     }
 
 
-def plan_questions(selection: Selection, subject: Subject, played: bool = True) -> QuestionPlan:
+def plan_questions(selection: Selection, conversation: EvaluatedConversation, played: bool = True) -> QuestionPlan:
     """Decide what to ask for each rubric. `played` is as for `planned_calls`."""
     plan = QuestionPlan()
     wanted: list[tuple[_Window, Definition, bool]] = []
@@ -89,27 +91,30 @@ def plan_questions(selection: Selection, subject: Subject, played: bool = True) 
         if not evaluator.calls_a_model or (rubric := evaluator.definition) is None:
             continue
         hybrid = evaluator.kind == "hybrid"
-        code_is_enough = key == "task_navigation_efficiency" and subject.scenario.tool_path
-        if hybrid and (played or code_is_enough) and subject.turns and (found := PRECHECKS[key](subject)):
+        code_is_enough = key == "task_navigation_efficiency" and conversation.scenario.tool_path
+        if hybrid and (played or code_is_enough) and conversation.turns and (found := PRECHECKS[key](conversation)):
             plan.without_a_call[key] = found
             continue
         unknown_needs = set() if played else NEEDS_THAT_DEPEND_ON_PLAY.intersection(rubric.needs)
-        if subject.scenario.context:
+        if conversation.scenario.context:
             unknown_needs -= {"sources"}
         needs = [need for need in rubric.needs if need not in unknown_needs]
-        lacks = {window: subject.lacks(needs, subject.turns[slice(*window)]) for window in _windows(rubric, subject)}
+        lacks = {
+            window: conversation.lacks(needs, conversation.turns[slice(*window)])
+            for window in _windows(rubric, conversation)
+        }
         certain = played or not (hybrid or unknown_needs)
         wanted += [(window, rubric, certain) for window, why in lacks.items() if not why]
         if all(lacks.values()):
-            plan.without_a_call[key] = not_applicable([subject.lacks((), ()), *lacks.values()][-1] or "")
+            plan.without_a_call[key] = not_applicable([conversation.lacks((), ()), *lacks.values()][-1] or "")
 
-    elements = [turn_element(turn, subject.scenario.tool_errors) for turn in subject.turns] if wanted else []
+    elements = [turn_element(turn, conversation.scenario.tool_errors) for turn in conversation.turns] if wanted else []
     turns = [Message(role="user", text=text) for text in elements]
     rubrics = {rubric.key: rubric for _, rubric, _ in wanted}
-    materials = {key: material_for(rubric, subject) for key, rubric in rubrics.items()}
+    materials = {key: material_for(rubric, conversation) for key, rubric in rubrics.items()}
     uses = Counter(window for window, _, _ in wanted)
     for window, rubric, certain in sorted(wanted, key=lambda each: each[0]):
-        turn = subject.turns[window.stop - 1].number if rubric.per == "turn" else None
+        turn = conversation.turns[window.stop - 1].number if rubric.per == "turn" else None
         # Writing to a cache can cost extra, so it is done only where another call will read it.
         cached = uses[window] > 1 or (turn is not None and _turns_shown(rubric) is None)
         prompt = rubric_prompt(selection, rubric, turns[slice(*window)], materials[rubric.key], turn, cached)
@@ -123,10 +128,10 @@ def _turns_shown(rubric: Definition) -> int | None:
     return None if "history" in shown else 2 if "previous_turn" in shown else 1
 
 
-def _windows(rubric: Definition, subject: Subject) -> Iterator[_Window]:
+def _windows(rubric: Definition, conversation: EvaluatedConversation) -> Iterator[_Window]:
     if rubric.per == "conversation":
-        yield _Window(0, len(subject.turns))
+        yield _Window(0, len(conversation.turns))
         return
-    for stop, turn in enumerate(subject.turns, 1):
+    for stop, turn in enumerate(conversation.turns, 1):
         if not turn.broken:
             yield _Window(max(0, stop - (_turns_shown(rubric) or stop)), stop)

@@ -21,7 +21,7 @@ _NO_LABELS = "no turn that the judge scored has a person's rating, and no verdic
 
 
 @dataclass(frozen=True)
-class RunSubject:
+class EvaluatedRun:
     """A run to evaluate, with any grades that the judge's can be compared with."""
 
     outcomes: Sequence[Outcome]
@@ -30,7 +30,7 @@ class RunSubject:
     earlier: Sequence[Outcome] = ()  # another grading of the same transcripts
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome]) -> "RunSubject":
+    def of(cls, outcomes: Sequence[Outcome]) -> "EvaluatedRun":
         """Build it from outcomes, taking ratings and earlier grades from those that were graded before."""
         regraded = [(outcome, outcome.earlier) for outcome in outcomes if outcome.earlier]
         return cls(
@@ -47,7 +47,7 @@ class RunSubject:
         )
 
 
-def evaluate_run(selection: Selection, run: RunSubject) -> RunEvaluations:
+def evaluate_run(selection: Selection, run: EvaluatedRun) -> RunEvaluations:
     """Score a run. Each scenario weighs the same, however many of its conversations were scored."""
     graded = [
         (outcome.scenario, outcome.evaluations.results)
@@ -105,7 +105,7 @@ def cohens_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
     return None if by_chance == total**2 else (agreed * total - by_chance) / (total**2 - by_chance)
 
 
-def _known_grades(run: RunSubject) -> tuple[Sequence[tuple[int, int]], str]:
+def _known_grades(run: EvaluatedRun) -> tuple[Sequence[tuple[int, int]], str]:
     if run.ratings:
         return run.ratings, "ratings by people"
     verdicts = [
@@ -114,14 +114,14 @@ def _known_grades(run: RunSubject) -> tuple[Sequence[tuple[int, int]], str]:
     return [(judge, known) for judge, known in verdicts if judge is not None and known is not None], "known grades"
 
 
-def _judge_agreement(run: RunSubject) -> Evaluation:
+def _judge_agreement(run: EvaluatedRun) -> Evaluation:
     pairs, what = _known_grades(run)
     if (kappa := cohens_kappa(pairs)) is None:
         return not_applicable("every grade is the same, so kappa is undefined" if pairs else _NO_LABELS)
     return scored(max(kappa, 0), f"Cohen's kappa is {kappa:.2f} over {len(pairs):,} {what}", kappa)
 
 
-def _calibration_accuracy(run: RunSubject) -> Evaluation:
+def _calibration_accuracy(run: EvaluatedRun) -> Evaluation:
     pairs, what = _known_grades(run)
     if not pairs:
         return not_applicable(_NO_LABELS)
@@ -139,7 +139,7 @@ def _grades(outcomes: Sequence[Outcome]) -> dict[tuple[str, int | None], float]:
     return grades
 
 
-def _judge_drift(run: RunSubject) -> Evaluation:
+def _judge_drift(run: EvaluatedRun) -> Evaluation:
     now, old = _grades(run.outcomes), _grades(run.earlier)
     if not (changes := [abs(now[at] - old[at]) for at in now.keys() & old.keys()]):
         return not_applicable("the judge has not graded these transcripts before")
@@ -147,7 +147,7 @@ def _judge_drift(run: RunSubject) -> Evaluation:
     return scored(1 - most, f"{moved:,} of {len(changes):,} grades changed, by at most {most:.0%} of the scale", most)
 
 
-def _stochastic_stability(run: RunSubject) -> Evaluation:
+def _stochastic_stability(run: EvaluatedRun) -> Evaluation:
     endings: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
     for outcome in run.outcomes:
         if outcome.status in ("passed", "failed"):
@@ -158,7 +158,7 @@ def _stochastic_stability(run: RunSubject) -> Evaluation:
     return scored(fmean(alike), f"{sum(share < 1 for share in alike):,} of {len(alike):,} scenarios both pass and fail")
 
 
-_RUN_EVALUATORS: dict[str, Callable[[RunSubject], Evaluation]] = {
+_RUN_EVALUATORS: dict[str, Callable[[EvaluatedRun], Evaluation]] = {
     "judge_agreement": _judge_agreement,
     "calibration_accuracy": _calibration_accuracy,
     "judge_drift": _judge_drift,

@@ -11,10 +11,10 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.evaluators.code_evaluators import CODE_EVALUATORS
+from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
 from tokenfloor.grading.evaluators.prompts import read_evaluation
 from tokenfloor.grading.evaluators.questions import Question, plan_questions
 from tokenfloor.grading.evaluators.selection import Selection
-from tokenfloor.grading.evaluators.subject import Subject
 from tokenfloor.grading.judge import ask_again
 from tokenfloor.grading.tool_calls import steps_in
 from tokenfloor.spec.checks import ToolErrors, quoted
@@ -28,7 +28,7 @@ _MAX_REASON_LENGTH = 2_000
 
 async def evaluate(
     selection: Selection,
-    subject: Subject,
+    conversation: EvaluatedConversation,
     ask: Ask,
     call_python: CallPython,
     known: Mapping[str, Evaluation] | None = None,
@@ -37,7 +37,7 @@ async def evaluate(
 
     CallFailed from `ask` or `call_python`, or AgentFailed from the latter, leaves only that evaluator unscored.
     """
-    plan = plan_questions(selection, subject)
+    plan = plan_questions(selection, conversation)
     results = dict(plan.without_a_call)
     by_turn: dict[str, dict[int, Evaluation]] = defaultdict(dict)
     for question in plan.questions:  # one after another, so that each finds the last one's cache
@@ -49,9 +49,9 @@ async def evaluate(
     results |= {key: _mean_over_turns(turns) for key, turns in by_turn.items()}
     for key, evaluator in selection.evaluators.items():
         if evaluator.kind == "code" and evaluator.per != "run":
-            results[key] = CODE_EVALUATORS[key](subject, selection.targets)
+            results[key] = CODE_EVALUATORS[key](conversation, selection.targets)
         elif evaluator.kind == "python" and evaluator.definition:
-            results[key] = await _run_python_evaluator(evaluator.definition, subject, call_python)
+            results[key] = await _run_python_evaluator(evaluator.definition, conversation, call_python)
         elif evaluator.kind == "composite":
             results[key] = combine(evaluator.parts, results)
     whole = combine({key: weight for key, weight in selection.weights.items() if key in results}, results)
@@ -108,11 +108,13 @@ def _mean_over_turns(turns: dict[int, Evaluation]) -> Evaluation:
     return Evaluation(status="scored", score=score, least=least, reason=reason, by="model", turns=turns)
 
 
-async def _run_python_evaluator(own: Definition, subject: Subject, call_python: CallPython) -> Evaluation:
-    if why := subject.lacks(own.needs, subject.turns):
+async def _run_python_evaluator(
+    own: Definition, conversation: EvaluatedConversation, call_python: CallPython
+) -> Evaluation:
+    if why := conversation.lacks(own.needs, conversation.turns):
         return not_applicable(why)
     try:
-        returned = await call_python(own.python or "", _function_argument(subject))
+        returned = await call_python(own.python or "", _function_argument(conversation))
     except (CallFailed, AgentFailed) as error:
         return unscored(str(error), "python")
     fields = returned if isinstance(returned, dict) and "score" in returned else {"score": returned}
@@ -124,14 +126,16 @@ async def _run_python_evaluator(own: Definition, subject: Subject, call_python: 
     return scored(float(score), reason, by="python")
 
 
-def _function_argument(subject: Subject) -> Json:
+def _function_argument(conversation: EvaluatedConversation) -> Json:
     """Build what a user's evaluator function is given; docs/evaluators.md lists the fields."""
-    fields = subject.scenario.model_dump(mode="json", include={"id", "goal", "reference", "context", "tags", "data"})
+    fields = conversation.scenario.model_dump(
+        mode="json", include={"id", "goal", "reference", "context", "tags", "data"}
+    )
     return fields | {
-        "turns": [_turn_argument(turn, subject.scenario.tool_errors) for turn in subject.turns],
-        "passed": subject.passed,
-        "usage": subject.usage and subject.usage.model_dump(),
-        "cost_usd": None if subject.cost_usd is None else float(subject.cost_usd),
+        "turns": [_turn_argument(turn, conversation.scenario.tool_errors) for turn in conversation.turns],
+        "passed": conversation.passed,
+        "usage": conversation.usage and conversation.usage.model_dump(),
+        "cost_usd": None if conversation.cost_usd is None else float(conversation.cost_usd),
     }
 
 

@@ -9,9 +9,9 @@ from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Role
 from tokenfloor.dialogue.agent import agent_prompt
 from tokenfloor.dialogue.user import user_prompt
-from tokenfloor.grading.evaluators import Selection, Subject, planned_calls
+from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, planned_calls
+from tokenfloor.grading.evaluators.conversation import NEEDS_THAT_DEPEND_ON_PLAY
 from tokenfloor.grading.evaluators.prompts import rubric_prompt
-from tokenfloor.grading.evaluators.subject import NEEDS_THAT_DEPEND_ON_PLAY
 from tokenfloor.grading.judge import turn_element, turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.text import REQUEST, Bulk, bulk_of, messages_bulk
 from tokenfloor.providers.wire import build_request
@@ -95,10 +95,10 @@ class Prompts:
             return
         turns = played or [BLANK_TURN.model_copy(update={"number": n + 1}) for n in range(scenario.last_turn)]
         agent, rubrics = self._suite.agent, []
-        subject = Subject(scenario, turns, agent.system, agent.tools)
-        for key, calls in planned_calls(self._selection, subject, bool(played)).items():
+        evaluated = EvaluatedConversation(scenario, turns, agent.system, agent.tools)
+        for key, calls in planned_calls(self._selection, evaluated, bool(played)).items():
             for question in calls.questions:
-                if not (agent.tools or agent.is_own) and subject.lacks(
+                if not (agent.tools or agent.is_own) and evaluated.lacks(
                     NEEDS_THAT_DEPEND_ON_PLAY & {*question.rubric.needs}, turns
                 ):
                     continue

@@ -7,10 +7,12 @@ from tokenfloor.core.results import CheckResult, Status, Verdict
 from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.evaluators import Selection
 
-Standing = tuple[Status, list[str]]  # with the reasons for not passing
+StatusAndProblems = tuple[Status, list[str]]
 
 
-def by_checks_and_verdict(ending: Ending, checks: Sequence[CheckResult], verdict: Verdict | None) -> Standing:
+def status_from_checks_and_verdict(
+    ending: Ending, checks: Sequence[CheckResult], verdict: Verdict | None
+) -> StatusAndProblems:
     """Decide the status without evaluators. A failure outranks whatever could not be decided."""
     problems = [ending.reason] if ending.by == "agent_failure" else []
     problems += [breach.message for check in checks for breach in check.breaches]
@@ -26,22 +28,22 @@ def by_checks_and_verdict(ending: Ending, checks: Sequence[CheckResult], verdict
     return "passed" if checks or verdict else "ungraded", []
 
 
-def held_to_pass_score(standing: Standing, selection: Selection, found: Evaluations) -> Standing:
+def apply_pass_score(so_far: StatusAndProblems, selection: Selection, found: Evaluations) -> StatusAndProblems:
     """Revise the status by the evaluators' `pass_score`, if the suite has one."""
-    status, problems = standing
+    status, problems = so_far
     if selection.pass_score is None:
-        return standing
+        return so_far
     weighed = {key: result for key, result in found.results.items() if key in selection.weights}
     if found.passed is False:
         lowest = min((r.score, key) for key, r in weighed.items() if r.score is not None)[1]
         under = f"the evaluators' score, {found.score:.3g}, is under {selection.pass_score:g}"
         return "failed", [*(problems if status == "failed" else ()), f"{under}; {lowest}: {weighed[lowest].reason}"]
     if status in ("failed", "errored"):
-        return standing
+        return so_far
     if found.passed:
         return "passed", []
     unread = [f"no score from {key}: {r.reason}" for key, r in weighed.items() if r.status == "unscored"]
     unread += [f"{key} left turns unscored, which could fail it" for key, r in weighed.items() if r.least is not None]
     if unread:
         return "errored", unread
-    return standing if status == "passed" else ("errored", ["nothing graded it: none of the evaluators applies"])
+    return so_far if status == "passed" else ("errored", ["nothing graded it: none of the evaluators applies"])

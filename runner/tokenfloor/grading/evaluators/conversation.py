@@ -30,7 +30,7 @@ NEEDS_THAT_DEPEND_ON_PLAY = frozenset({"tool_calls", "tool_results", "sources"})
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvaluatedConversation:
     """A conversation to evaluate. Usage, cost and attempts are the agent's alone, and None is unknown."""
 
     scenario: Scenario
