@@ -17,7 +17,7 @@ CONFIG = """\
 keys:
   local: {{provider: openai, base_url: "{url}"}}
 models:
-  small: {{key: local, name: smollm2, price: {{input: 1, output: 2}}}}
+  small: {{key: local, name: smollm2, api: {api}, price: {{input: 1, output: 2}}}}
 """
 SUITE = """\
 name: live
@@ -53,9 +53,9 @@ def tokenfloor(folder, *arguments):
     return result.returncode, json.loads(result.stdout)
 
 
-def run_and_audit(folder, url, judge_tokens):
+def run_and_audit(folder, url, judge_tokens, api="chat"):
     """Runs the suite, and holds its ledger and its summary against the server's own counters."""
-    (folder / "tokenfloor.yaml").write_text(CONFIG.format(url=url))
+    (folder / "tokenfloor.yaml").write_text(CONFIG.format(url=url, api=api))
     (folder / "suite.yaml").write_text(SUITE.format(judge_tokens=judge_tokens))
     before = server_counts(url)
     status, summary = tokenfloor(folder, "run", "suite.yaml", "--id", "live")
@@ -72,8 +72,9 @@ def run_and_audit(folder, url, judge_tokens):
     return status, summary, Counter(row["role"] for row in rows)
 
 
-def test_a_suite_runs_to_its_report_with_a_ledger_equal_to_the_servers_count(tmp_path, url):
-    _, summary, calls = run_and_audit(tmp_path, url, judge_tokens=100)
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_suite_runs_to_its_report_with_a_ledger_equal_to_the_servers_count(tmp_path, url, api):
+    _, summary, calls = run_and_audit(tmp_path, url, judge_tokens=100, api=api)
     assert (calls["agent"], calls["user"]) == (2, 1)
     assert calls["judge"] >= 3
     # So small a judge may or may not finish its JSON. Either way, every turn is accounted for.

@@ -2,10 +2,9 @@ import json
 
 from tokenfloor.core.prompt import Prompt, ToolDefinition
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers.assembly import Assembly
 from tokenfloor.providers.documents import serialise
 from tokenfloor.providers.events import Event
-from tokenfloor.providers.usage import read_usage
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.wire import build_request
 from tokenfloor.spec.config import Key, Model
 
@@ -50,8 +49,16 @@ def error(message="", **fields):
 ANY_MODEL = model()
 
 
-def streamed_usage(api, events):
-    assembly = Assembly(api)
+def read_usage(api, document):
+    return format_of(api).usage(document)
+
+
+def assembled(api, events):
+    assembly = format_of(api).assembly()
     for event in events:
         assembly.feed(Event.read(b"data: " + serialise(event) + b"\n\n"))
-    return read_usage(api, assembly.document)
+    return assembly
+
+
+def streamed_usage(api, events):
+    return read_usage(api, assembled(api, events).document)

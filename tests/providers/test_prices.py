@@ -2,11 +2,10 @@ from decimal import Decimal
 
 import pytest
 
-from tests.providers.builders import ANTHROPIC, AZURE, GROQ, LOCAL, OPENAI, key, model, streamed_usage
+from tests.providers.builders import ANTHROPIC, AZURE, GROQ, LOCAL, OPENAI, key, model, read_usage, streamed_usage
 from tokenfloor.core.money import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.prices import price_of
-from tokenfloor.providers.usage import read_usage
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.providers.builders import ANTHROPIC, AZURE, OPENAI, model, streamed_usage
+from tests.providers.builders import ANTHROPIC, AZURE, OPENAI, model, read_usage, streamed_usage
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.prices import price_of
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.usage import read_usage
 
 RECORDED = Path(__file__).parents[3] / "shared" / "data" / "recorded"
 pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason="the recordings in ../shared/data are absent")

@@ -4,15 +4,30 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.providers.builders import ANTHROPIC, GEMINI, OPENAI, encoded, error, prompt, sent, streamed_usage, user
+from tests.providers.builders import (
+    ANTHROPIC,
+    GEMINI,
+    OPENAI,
+    encoded,
+    error,
+    prompt,
+    read_usage,
+    sent,
+    streamed_usage,
+    user,
+)
 from tokenfloor.core.usage import Usage
+from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.usage import read_usage
-from tokenfloor.providers.wire import UnreadableReply, is_billed, read_reply
+from tokenfloor.providers.wire import UnreadableReply, read_reply
+
+
+def reply_in(api, body):
+    return read_reply(api, as_object(parse(body)), prompt(user("Go")))
 
 
 def chat(finish="stop", **message):
-    return read_reply("chat", b"\n " + encoded({"choices": [{"message": message, "finish_reason": finish}]}))
+    return reply_in("chat", b"\n " + encoded({"choices": [{"message": message, "finish_reason": finish}]}))
 
 
 def call(arguments, **fields):
@@ -26,6 +41,10 @@ def call(arguments, **fields):
         (
             {"prompt_tokens": 7, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 163}},
             Usage(input_tokens=170, cache_read_tokens=163, output_tokens=2),
+        ),
+        (
+            {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 7, "cache_write_tokens": 7}},
+            Usage(input_tokens=9, cache_read_tokens=7, cache_write_tokens=2),
         ),
         ({"prompt_tokens": 0, "completion_tokens": 0}, None),
         ({"prompt_tokens": -1}, None),
@@ -78,17 +97,36 @@ def test_every_call_gets_an_id_of_its_own():
     assert [made.arguments for made in reply.message.tool_calls] == [{}, {"price": 1}, {}]
 
 
-def test_filters_and_refusals():
-    assert chat("content_filter").finish == chat(refusal="No.").finish == "refusal"
-    assert chat("length", content=None).finish == "length"
-    refused = read_reply("messages", encoded({"content": [], "stop_reason": "refusal", "usage": {"input_tokens": 9}}))
-    assert (refused.finish, refused.usage.input_tokens, is_billed("messages", refused)) == ("refusal", 9, False)
-    assert is_billed("chat", chat("content_filter"))
+@pytest.mark.parametrize(
+    ("reason", "finish"),
+    [("content_filter", "refusal"), ("content_filter: PROHIBITED_CONTENT", "refusal"), ("model_length", "length")],
+)
+def test_a_reply_that_was_stopped_needs_no_message(reason, finish):
+    reply = chat(reason)
+    assert reply.finish == reply.message.finish == finish
+
+
+def test_a_refusal_in_the_models_own_words_is_speech():
+    reply = chat(refusal="No.", tool_calls=[call("{}")])
+    assert (reply.finish, reply.message.text, reply.message.tool_calls) == ("stop", "No.", ())
+
+
+def test_a_refused_reply_makes_no_call():
+    document = {"content": [{"type": "tool_use", "id": "a", "name": "book", "input": {}}], "stop_reason": "refusal"}
+    reply = reply_in("messages", encoded(document))
+    assert (reply.finish, reply.message.tool_calls) == ("refusal", ())
+
+
+def test_compaction_is_added_to_the_totals():
+    totals = {"input_tokens": 23_000, "output_tokens": 1000}
+    steps = [{"type": "compaction", "input_tokens": 180_000, "output_tokens": 3500}, {"type": "message"} | totals]
+    usage = read_usage("messages", {"usage": totals | {"iterations": steps}})
+    assert usage == Usage(input_tokens=203_000, output_tokens=4500)
 
 
 def test_output_that_failed_its_schema_is_discarded():
     document = {"content": [{"type": "text", "text": '{"score": 4}'}], "stop_reason": "schema_enforcement_failed"}
-    assert read_reply("messages", encoded(document)).message.text == ""
+    assert reply_in("messages", encoded(document)).message.text == ""
 
 
 def test_thinking_goes_back_untouched_and_only_to_its_own_api():
@@ -97,7 +135,7 @@ def test_thinking_goes_back_untouched_and_only_to_its_own_api():
         {"type": "text", "text": "Booking."},
         {"type": "tool_use", "id": "a", "name": "book", "input": {}},
     ]
-    message = read_reply("messages", encoded({"content": blocks})).message
+    message = reply_in("messages", encoded({"content": blocks})).message
     assert message.text == "Booking."
     sent(ANTHROPIC, prompt(user("Go"), message))  # a cache marker must not stick to the stored blocks
     assert sent(ANTHROPIC, prompt(user("Go"), message, user("On")))["messages"][1]["content"] == blocks
@@ -110,11 +148,11 @@ def test_geminis_thought_signature_goes_back_with_its_call():
     assert sent(GEMINI, prompt(user("Go"), message))["messages"][-1]["tool_calls"][0]["extra_content"] == signature
 
 
-@pytest.mark.parametrize("api", ["chat", "messages"])
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
 @pytest.mark.parametrize("body", [b"", b"<html>", b"\xff", b"[]", b'{"choices": []}', error("Overloaded")])
 def test_a_200_without_a_reply_is_unreadable_and_retried(api, body):
     with pytest.raises(UnreadableReply):
-        read_reply(api, body)
+        reply_in(api, body)
     assert classify(OPENAI, 200, {}, body).action == "retry"
 
 
@@ -130,10 +168,13 @@ RUBBISH = st.recursive(
 @given(RUBBISH)
 def test_any_shape_is_read_or_refused_by_name(value):
     message = {"content": value, "tool_calls": [value], "refusal": value}
-    body = encoded({"choices": [{"message": message, "finish_reason": value}], "content": [value], "usage": value})
-    for api in ("chat", "messages"):
+    body = encoded(
+        {"choices": [{"message": message, "finish_reason": value}], "content": [value], "usage": value}
+        | {"output": [value]}
+    )
+    for api in ("chat", "messages", "responses"):
         with suppress(UnreadableReply):
-            assert read_reply(api, body).message.role == "assistant"
+            assert reply_in(api, body).message.role == "assistant"
     assert classify(OPENAI, 429, {}, encoded({"error": value})).action == "wait"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
 from tests.providers.builders import ANTHROPIC, AZURE, BOOK, LOCAL, OPENAI, error, key, model, prompt, sent, user
@@ -40,16 +41,18 @@ def spelled_out(value):
 
 
 @pytest.mark.parametrize(
-    ("on", "name", "shape"),
+    ("on", "chosen", "shape"),
     [
-        (OPENAI, "gpt-4o", CompletionCreateParamsNonStreaming),
-        (OPENAI, "gpt-5.6", CompletionCreateParamsNonStreaming),
-        (LOCAL, "llama", CompletionCreateParamsNonStreaming),
-        (ANTHROPIC, "claude-sonnet-5", MessageCreateParamsNonStreaming),
+        (OPENAI, model("gpt-4o", api="chat"), CompletionCreateParamsNonStreaming),
+        (OPENAI, model("gpt-5.6", api="chat"), CompletionCreateParamsNonStreaming),
+        (OPENAI, model("gpt-4o"), ResponseCreateParamsNonStreaming),
+        (OPENAI, model("gpt-5.6"), ResponseCreateParamsNonStreaming),
+        (LOCAL, model("llama"), CompletionCreateParamsNonStreaming),
+        (ANTHROPIC, model("claude-sonnet-5"), MessageCreateParamsNonStreaming),
     ],
 )
-def test_bodies_fit_the_official_types(on, name, shape):
-    body = sent(on, prompt(*HISTORY, tools=(BOOK,), schema=SCHEMA), model(name))
+def test_bodies_fit_the_official_types(on, chosen, shape):
+    body = sent(on, prompt(*HISTORY, tools=(BOOK,), schema=SCHEMA), chosen)
     adapter = TypeAdapter(shape)
     assert spelled_out(adapter.validate_python(body)) == body  # a field that the SDK lacks would be dropped
 
@@ -75,7 +78,7 @@ def test_anthropic_groups_results_and_leaves_out_a_silent_assistant():
 
 
 def marked(body, marker):
-    contents = [body.get("system", []), *(message["content"] for message in body["messages"])]
+    contents = [body.get("system", []), *(message["content"] for message in body.get("messages") or body["input"])]
     return [block["text"] for content in contents for block in content if marker in block]
 
 
@@ -91,9 +94,10 @@ def test_tools_are_the_prefix_when_there_is_no_system_prompt():
     assert "cache_control" in body["tools"][-1]
 
 
-def test_openai_models_that_bill_cache_writes_do_not_store_the_tail():
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_openai_models_that_bill_cache_writes_do_not_store_the_tail(api):
     asked = prompt(*map(user, "abc"), system="S", passing_messages=1)
-    body = sent(OPENAI, asked, model("gpt-5.6"))
+    body = sent(OPENAI, asked, model("gpt-5.6", api=api))
     assert body["prompt_cache_options"] == {"mode": "explicit"}
     assert marked(body, "prompt_cache_breakpoint") == ["S", "a", "b"]
     for on, name in ((OPENAI, "gpt-5.2"), (AZURE, "gpt-35-turbo"), (LOCAL, "gpt-5.6")):
@@ -130,8 +134,8 @@ def test_output_is_capped_by_the_name_that_the_server_reads(on, name):
     ],
 )
 def test_a_workaround_removes_what_was_refused_and_keeps_the_cap(on, message, gone):
-    assert gone in sent(on, prompt(schema=SCHEMA))
-    cured = sent(on, prompt(schema=SCHEMA), workarounds=[workaround_for(400, error(message))])
+    assert gone in sent(on, prompt(schema=SCHEMA), model(api="chat"))
+    cured = sent(on, prompt(schema=SCHEMA), model(api="chat"), workarounds=[workaround_for(400, error(message))])
     assert gone not in cured
     assert 64 in cured.values()
 

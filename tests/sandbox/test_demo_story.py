@@ -62,7 +62,7 @@ def play_demo(folder):
         def ask(speaker, prompt):
             request = build_request(config.keys["sandbox"], config.models[speaker.model], prompt)
             connection.request("POST", "/v1/chat/completions", request.body)
-            reply = read_reply("chat", connection.getresponse().read())
+            reply = read_reply("chat", json.load(connection.getresponse()), prompt)
             assert reply.finish != "length"
             return reply
 

@@ -1,10 +1,9 @@
 """A request to a model and its reply, free of any provider's wire format."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tokenfloor.core.record import Json, Record
-from tokenfloor.core.transcript import Message
+from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 
 
@@ -30,5 +29,7 @@ class Prompt:
 class Reply(Record):
     message: Message
     usage: Usage | None  # None when the provider reported none
-    finish: Literal["stop", "tool_calls", "length", "refusal"] = "stop"
+    finish: Finish = "stop"
+    hosted: tuple[Message, ...] = ()  # the calls that the provider ran before `message`, and their results
+    unknown: str = ""  # what the reply holds that cannot be read
     seconds: float = 0  # how long the provider took

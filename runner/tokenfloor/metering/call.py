@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from tokenfloor.allowance.ticket import KeyUnusable
+from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.summary import Replier
 from tokenfloor.core.usage import Usage
@@ -29,12 +30,13 @@ class Caller(Payer):
         slot, replier = JournalSlot(self.hold, purpose.step), _replier(purpose)
         default = DefaultCap(self, model, purpose.role, prompt.params) if prompt.max_tokens is None else None
         # The journal knows the call by its first cap, wherever the run's cap stands when it is made or replayed.
-        first = Asking(replace(prompt, max_tokens=default.first) if default else prompt)
+        api = self.manifest.models[model].api
+        first = Asking(replace(prompt, max_tokens=default.first) if default else prompt, api)
         paid: list[Reply] = []
 
         async def send(cap: int | None) -> tuple[Reply, bool]:
             moved = default and cap != default.first
-            errand = Asking(replace(prompt, max_tokens=cap)) if moved else first
+            errand = Asking(replace(prompt, max_tokens=cap), api) if moved else first
             reply = await self._call(model, errand, purpose, slot, known_as=first)
             if not slot.recalled:
                 paid.append(reply)
@@ -44,6 +46,9 @@ class Caller(Payer):
         for each in paid:
             if kind := _fault_of(each, replier) if each is reply else "retried":
                 await self.count_reply(replier, kind)
+        if reply.unknown:
+            await self.forget_last_reply(purpose.step)
+            raise CallFailed(reply.unknown)
         # A reply that format 1 journalled has its finish reason beside its message only.
         return reply.model_copy(update={"message": reply.message.model_copy(update={"finish": reply.finish})})
 

@@ -39,7 +39,6 @@ class Receipt(Generic[Result]):
     usage: Usage | None  # as far as the provider reported it
     written_bytes: int
     terms: Terms
-    free: bool = False
     cut: str = ""  # why a stream ended early
 
 

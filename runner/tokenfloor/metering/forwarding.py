@@ -3,29 +3,26 @@
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenfloor.allowance.route import Route
 from tokenfloor.core.errors import CallFailed, TokenfloorError
 from tokenfloor.core.record import Json, Record
-from tokenfloor.core.transcript import ToolCall
+from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.errand import Errand, Receipt
 from tokenfloor.metering.relay import Relay
 from tokenfloor.metering.transport import Exchange, NoAnswer, Tap
 from tokenfloor.providers.complaints import read_complaint
 from tokenfloor.providers.documents import as_object, parse, serialise
-from tokenfloor.providers.events import error_document
-from tokenfloor.providers.raw_reply import holds_reply, is_silent_refusal, tool_calls_in, written_bytes
-from tokenfloor.providers.raw_request import raw_request, wants_stream_usage
+from tokenfloor.providers.formats import format_of
+from tokenfloor.providers.raw_request import raw_request
 from tokenfloor.providers.refusals import Refusal
 from tokenfloor.providers.request import Api, Request
 from tokenfloor.providers.terms import read_terms
 from tokenfloor.providers.vendors import vendor_of
-from tokenfloor.providers.wire import UnreadableReply, read_usage
+from tokenfloor.providers.wire import UnreadableReply, read_output
 from tokenfloor.providers.workarounds import NO_STREAM_USAGE
-
-_API_NAMES = {"chat": "Chat Completions", "messages": "Messages", "responses": "Responses", "embeddings": "embeddings"}
 
 
 class Rejected(CallFailed):
@@ -37,7 +34,8 @@ class Rejected(CallFailed):
 
     @classmethod
     def by_us(cls, api: Api, reason: str, status: int = 400) -> "Rejected":
-        error = cls(reason, status, serialise(error_document(api, f"tokenfloor: {reason}", "invalid_request_error")))
+        document = format_of(api).error_document(f"tokenfloor: {reason}", "invalid_request_error")
+        error = cls(reason, status, serialise(document))
         error.cause = "a call that the gateway refused"
         return error
 
@@ -46,9 +44,15 @@ class Rejected(CallFailed):
 class Forwarded:
     body: bytes  # of a stream, only what has not been passed on yet
     streamed: bool
-    tool_calls: tuple[ToolCall, ...]
+    messages: tuple[Message, ...]  # the assistant's, with the results of hosted tools among them
     seconds: float
     cut: str = ""  # why the stream ended early
+    finish: Finish | None = None
+    unknown: str = ""  # what the reply holds that cannot be read
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(call for message in self.messages for call in message.tool_calls)
 
 
 class _Journalled(Record):
@@ -63,9 +67,8 @@ class Forwarding(Errand[Forwarded]):
     ) -> None:
         """`send` is given a stream's events as they come."""
         super().__init__()
-        self._api: Api = api
+        self._wire = format_of(api)
         self._body, self._document, self._headers, self._send = body, document, headers, send
-        self._hide_usage = api == "chat" and not wants_stream_usage(document)
         self._relay: Relay | None = None
 
     @property
@@ -77,71 +80,78 @@ class Forwarding(Errand[Forwarded]):
         return bool(self._relay and self._relay.assembly.said_all)
 
     def request(self, route: Route, workarounds: frozenset[str]) -> Request:
-        if self._api not in vendor_of(route.key).apis:
+        if self._wire.api not in vendor_of(route.key).apis:
             raise Rejected.by_us(
-                self._api,
+                self._wire.api,
                 f"model {route.model_name!r} is on key {route.key_name!r}, whose provider ({route.key.provider}) does "
-                f"not speak the {_API_NAMES[self._api]} API; use that provider's SDK, or another model",
+                f"not speak the {self._wire.title} API; use that provider's SDK, or another model",
             )
-        return raw_request(self._api, self._body, self._document, route.model.name, NO_STREAM_USAGE not in workarounds)
+        return raw_request(self._wire, self._body, self._document, route.model.name, workarounds)
 
     def headers(self, ours: Mapping[str, str]) -> Mapping[str, str]:
         betas = {name: f"{ours[name]},{v}" for name, v in self._headers.items() if name in ours and "beta" in name}
         return {**ours, **self._headers, **betas}
 
     def tap(self, request: Request, credentials: Credentials) -> Tap | None:
-        self._relay = Relay(self._api, self._send, self._hide_usage, credentials) if request.streamed else None
+        self._relay = Relay(self._wire, self._document, self._send, credentials) if request.streamed else None
         return self._relay.feed if self._relay else None
 
     def recall(self, request: Request, journalled: str) -> Forwarded:
         kept = _Journalled.model_validate_json(journalled)
         body = zlib.decompress(b64decode(kept.packed))
         if not kept.streamed:
-            return Forwarded(body, False, tool_calls_in(self._api, as_object(parse(body)), body), kept.seconds)
-        relay = Relay(self._api, self._send, self._hide_usage, None)
+            return self._forwarded(as_object(parse(body)), body, False, kept.seconds)
+        relay = Relay(self._wire, self._document, self._send, None)
         relay.feed(body)
-        calls = tool_calls_in(self._api, relay.assembly.document, body)
-        return Forwarded(bytes(relay.unsent), True, calls, kept.seconds)
+        return self._forwarded(relay.assembly.document, bytes(relay.unsent), True, kept.seconds)
 
     def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Forwarded]:
         if self._relay and exchange.streamed:
             return self._read_stream(self._relay, exchange, credentials)
         body = credentials.scrub_body(exchange.body)
         document = as_object(parse(body))
-        if not holds_reply(self._api, document):
-            raise UnreadableReply(read_usage(self._api, document))
-        result = Forwarded(body, False, tool_calls_in(self._api, document, body), exchange.seconds)
-        return self._receipt(result, body, document, written_bytes(self._api, document))
+        output = self._wire.output(document)
+        if output is None:
+            raise UnreadableReply(self._wire.usage(document))
+        result = self._forwarded(document, body, False, exchange.seconds)
+        return self._receipt(result, body, document, len(serialise(output.items)) if output.items else 0)
 
     def _read_stream(self, relay: Relay, exchange: Exchange, credentials: Credentials) -> Receipt[Forwarded]:
         relay.end()
-        assembly, whole, cut = relay.assembly, bytes(relay.whole), ""
+        assembly, cut = relay.assembly, ""
         if assembly.error is not None:
             if not relay.under_way:
                 exchange.body = assembly.error
                 raise UnreadableReply
             cut = read_complaint(assembly.error).message or "the provider sent an error"
-        elif not assembly.closed and (exchange.broken or not assembly.said_all or self._api != "chat"):
+        elif not assembly.closed and (exchange.broken or not assembly.said_all or assembly.needs_closing_event):
             cut = exchange.broken or "the provider closed it early"
             if not relay.under_way:
                 raise NoAnswer(cut, exchange.sent_at, timed_out=False)
         document = assembly.document
-        calls = tuple(
-            c for c in tool_calls_in(self._api, document, whole) if not cut or assembly.said_all or c.arguments
-        )
-        result = Forwarded(bytes(relay.unsent), True, calls, exchange.seconds, credentials.scrub(cut))
-        return self._receipt(result, whole, document, assembly.written_bytes)
+        result = self._forwarded(document, bytes(relay.unsent), True, exchange.seconds, credentials.scrub(cut))
+        if cut and not assembly.said_all:
+            result = replace(result, messages=tuple(map(_unfinished, result.messages)), finish=None)
+        return self._receipt(result, bytes(relay.whole), document, assembly.written_bytes)
+
+    def _forwarded(self, document: Json, body: bytes, streamed: bool, seconds: float, cut: str = "") -> Forwarded:
+        try:
+            reading = read_output(self._wire, document)
+        except UnreadableReply:  # it has been passed on, or paid for
+            return Forwarded(body, streamed, (), seconds, cut, unknown="the provider did not finish the model's reply")
+        return Forwarded(body, streamed, reading.messages, seconds, cut, reading.finish, reading.unknown)
 
     def _receipt(self, result: Forwarded, whole: bytes, document: Json, written: int) -> Receipt[Forwarded]:
         packed = b64encode(zlib.compress(whole, 1)).decode()
         kept = _Journalled(packed=packed, streamed=result.streamed, seconds=round(result.seconds, 4))
-        usage, terms = read_usage(self._api, document), read_terms(document)
+        usage, terms = self._wire.usage(document), read_terms(document)
         journal = None if result.cut else kept.compact_json()
-        return Receipt(result, journal, usage, written, terms, is_silent_refusal(document), result.cut)
+        return Receipt(result, journal, usage, written, terms, result.cut)
 
     def cure(self, exchange: Exchange) -> str | None:
         """Only what we added is ours to take out."""
-        we_asked = self._hide_usage and self._relay is not None
+        with_it, without = (self._wire.forwarded(self._document, "", frozenset(w)) for w in ((), (NO_STREAM_USAGE,)))
+        we_asked = with_it != without
         return NO_STREAM_USAGE if we_asked and super().cure(exchange) == NO_STREAM_USAGE else None
 
     def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
@@ -157,4 +167,10 @@ class Forwarding(Errand[Forwarded]):
         complaint = read_complaint(body)
         if complaint.labelled("model_not_found", "deploymentnotfound"):
             return False
-        return self._api in ("responses", "embeddings") or complaint.says("file_", "container")
+        return self._wire.optional or complaint.says("file_", "container")
+
+
+def _unfinished(message: Message) -> Message:
+    """Of a stream that was cut: a call whose arguments did not all come cannot have been made."""
+    whole_calls = tuple(call for call in message.tool_calls if call.arguments)
+    return message.model_copy(update={"tool_calls": whole_calls, "finish": None})

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from tokenfloor.core.record import Json
 from tokenfloor.metering.censor import Censor
 from tokenfloor.metering.credentials import Credentials
-from tokenfloor.providers.assembly import Assembly
-from tokenfloor.providers.events import Event, Splitter
-from tokenfloor.providers.request import Api
+from tokenfloor.providers.events import Event
+from tokenfloor.providers.formats import WireFormat
 
 
 class Relay:
@@ -16,30 +16,30 @@ class Relay:
     """
 
     def __init__(
-        self, api: Api, send: Callable[[bytes], None], hide_usage: bool, credentials: Credentials | None
+        self, wire: WireFormat, request: Json, send: Callable[[bytes], None], credentials: Credentials | None
     ) -> None:
-        self._send, self._hide_usage, self._credentials = send, hide_usage, credentials
-        self._splitter = Splitter()
+        self._wire, self._request, self._send, self._credentials = wire, request, send, credentials
+        self._splitter = wire.splitter()
         self._censor = Censor(credentials.long_secrets if credentials else [])
-        self.assembly = Assembly(api)
+        self.assembly = wire.assembly()
         self.whole = bytearray()
         self.unsent = bytearray()
         self.under_way = False
 
     def feed(self, chunk: bytes) -> bool:
         """Whether the stream is over."""
-        events = []
-        for raw in self._splitter.feed(chunk):
-            events += self._censor.feed(Event.read(self._credentials.scrub_body(raw) if self._credentials else raw))
-        self._take(events)
+        self._take(self._censored(self._splitter.feed(chunk)))
         return self.assembly.closed or self.assembly.error is not None
 
     def end(self) -> None:
-        """Some servers leave out the last blank line. Half an event is dropped."""
-        last = Event.read(bytes(self._splitter.rest))
-        if last.data or last.payload == b"[DONE]":
-            self.feed(b"\n\n")
-        self._take(self._censor.flush())
+        self._take(self._censored(self._splitter.end()) + self._censor.flush())
+
+    def _censored(self, raw_events: list[bytes]) -> list[Event]:
+        events = []
+        for raw in raw_events:
+            scrubbed = self._credentials.scrub_body(raw) if self._credentials else raw
+            events += self._censor.feed(self._splitter.read(scrubbed))
+        return events
 
     def _take(self, events: list[Event]) -> None:
         """What came together leaves in one write, so a gateway that falls behind does less for each event."""
@@ -51,7 +51,7 @@ class Relay:
             if assembly.error is not None:
                 break
             self.whole += event.raw
-            if not (self._hide_usage and event.data.get("usage") and not event.data.get("choices")):
+            if not self._wire.is_unasked(self._request, event):
                 self.unsent += event.raw
             if assembly.begun and not assembly.closed:
                 ready = len(self.unsent)

@@ -7,6 +7,7 @@ from tokenfloor.allowance.route import Route
 from tokenfloor.core.money import MILLION, Price
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.request import Request
 from tokenfloor.store import keys
 from tokenfloor.store.totals import pico
@@ -22,7 +23,7 @@ def worst_usage(request: Request, route: Route, earlier: Usage | None) -> Usage:
     most_output = size.max_tokens or route.model.max_output_tokens * size.choices
     return Usage(
         input_tokens=size.prompt_bytes + FRAMING_TOKENS + MEDIA_FACTOR * size.media_tokens + kept_by_provider,
-        output_tokens=0 if request.api == "embeddings" else most_output,
+        output_tokens=most_output if format_of(request.api).generates else 0,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.request import Api
 from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Key
@@ -10,16 +11,9 @@ from tokenfloor.spec.config import Key
 AZURE_INFERENCE_VERSION = "2024-05-01-preview"
 AZURE_DATED_VERSION = "2024-10-21"
 
-_PATHS: dict[Api, str] = {
-    "chat": "chat/completions",
-    "messages": "messages",
-    "responses": "responses",
-    "embeddings": "embeddings",
-}
-
 
 def url_of(key: Key, api: Api, model_name: str) -> str:
-    return _url(key, api, model_name, _PATHS[api], {})
+    return _url(key, api, model_name, format_of(api).path, {})
 
 
 def side_url_of(key: Key, path: str, query: Mapping[str, str]) -> str:
@@ -48,7 +42,7 @@ def _azure_base(base: str, version: str | None, api: Api, deployment: str) -> tu
     if not named and not version:
         return f"{resource}/openai/v1", None
     version = version or AZURE_DATED_VERSION
-    if api == "responses":  # the one dated path that names no deployment
+    if not format_of(api).under_deployment:
         return f"{resource}/openai", version
     return base if named else f"{resource}/openai/deployments/{quote(deployment, safe='')}", version
 

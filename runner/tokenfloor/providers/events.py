@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from tokenfloor.core.record import Json
 from tokenfloor.providers.documents import as_object, as_objects, parse, serialise
-from tokenfloor.providers.request import Api
 
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
@@ -50,8 +49,18 @@ def _text_at(data: Json) -> tuple[Json, str] | None:
 
 
 class Splitter:
+    """Cuts a stream into events. A format with another framing brings a subclass."""
+
     def __init__(self) -> None:
         self.rest = bytearray()
+
+    def read(self, raw: bytes) -> Event:
+        return Event.read(raw)
+
+    def end(self) -> list[bytes]:
+        """Some servers leave out the last blank line. Half an event is dropped."""
+        last = self.read(bytes(self.rest))
+        return self.feed(b"\n\n") if last.data or last.payload == b"[DONE]" else []
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if not self.rest and b"\r" not in chunk and 0 <= chunk.find(b"\n\n") == len(chunk) - 2:
@@ -63,14 +72,3 @@ class Splitter:
             start = found.end()
         del self.rest[:start]
         return events
-
-
-def error_document(api: Api, message: str, kind: str) -> Json:
-    if api == "messages":
-        return {"type": "error", "error": {"type": kind, "message": message}}
-    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
-
-
-def error_event(api: Api, document: Json) -> bytes:
-    """One that makes this API's SDK raise."""
-    return (b"" if api == "chat" else b"event: error\n") + b"data: " + serialise(document) + b"\n\n"

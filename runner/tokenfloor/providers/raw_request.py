@@ -1,75 +1,59 @@
-"""A request that an agent's own code wrote: its size, its fixed prefix, and the two changes that it may get."""
+"""A request that an agent's own code wrote: its size, its fixed prefix, and the bytes that the provider gets."""
 
 from itertools import takewhile
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, as_text, serialise
-from tokenfloor.providers.request import Api, Request, Size, wide_characters
-from tokenfloor.providers.usage import count_of
+from tokenfloor.providers.documents import as_object, as_objects, serialise
+from tokenfloor.providers.formats.content import attachment_of, text_in
+from tokenfloor.providers.formats.items import SYSTEM_ROLES
+from tokenfloor.providers.formats.protocol import Outline, WireFormat
+from tokenfloor.providers.request import Request, Size, wide_characters
 
 IMAGE_TOKENS = 1600  # about the most for one image, which providers scale down
 SMALL_IMAGE_TOKENS = 85
 FILE_BYTES_PER_TOKEN = 40
 _MOST_FILE_TOKENS = 100_000
 _FRAME_BYTES = 8
-_IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
-_FILES = ("file", "input_file", "input_audio", "document")
 _LABELS = frozenset({"role", "type", "cache_control", "signature", "encrypted_content"})
 _TEXTS = frozenset({"content", "text", "output"})
 
 
-def wants_stream_usage(document: Json) -> bool:
-    return bool(as_object(document.get("stream_options")).get("include_usage"))
-
-
-def raw_request(api: Api, body: bytes, document: Json, model_name: str, ask_for_usage: bool) -> Request:
+def raw_request(wire: WireFormat, body: bytes, document: Json, model_name: str, workarounds: frozenset[str]) -> Request:
     """`document` is the parsed `body`, whose own bytes are sent when nothing has to change."""
-    streamed = document.get("stream") is True and api != "embeddings"
-    changes: Json = {} if document.get("model") == model_name else {"model": model_name}
-    if api == "chat" and streamed and ask_for_usage and not wants_stream_usage(document):
-        changes["stream_options"] = as_object(document.get("stream_options")) | {"include_usage": True}
-    definitions = b"".join(serialise(part) + b"\n" for part in _definitions(document) if part)
+    sent, outline = wire.forwarded(document, model_name, workarounds), wire.outline(document)
+    definitions = definitions_of(outline)
     return Request(
-        api=api,
+        api=wire.api,
         model=model_name,
-        body=serialise(document | changes) if changes else body,
-        size=_size(api, document, len(definitions)),
-        prefix=definitions.decode() + _system(document),
-        streamed=streamed,
-        asks_for_cache=api != "messages" or b'"cache_control"' in body,
+        body=body if sent == document else serialise(sent),
+        size=_size(wire, outline, len(definitions)),
+        prefix=definitions.decode() + _system(outline),
+        streamed=outline.streamed,
+        asks_for_cache=outline.asks_for_cache,
     )
 
 
-def _definitions(document: Json) -> list[object]:
-    schemas = (as_object(document.get(name)).get("format") for name in ("text", "output_config"))
-    return [document.get("tools") or document.get("functions"), document.get("response_format"), *schemas]
+def definitions_of(outline: Outline) -> bytes:
+    """The tools and the schema, which come before the system prompt in a provider's cache."""
+    return b"".join(serialise(part) + b"\n" for part in (outline.tools, outline.schema) if part)
 
 
-def _system(document: Json) -> str:
-    messages = as_objects(document.get("messages") or document.get("input"))
-    leading = takewhile(lambda message: message.get("role") in ("system", "developer"), messages)
-    contents = [document.get("system"), document.get("instructions"), *(message.get("content") for message in leading)]
-    return "\n".join(filter(None, map(text_in, contents)))
+def _system(outline: Outline) -> str:
+    leading = takewhile(lambda message: message.get("role") in SYSTEM_ROLES, as_objects(outline.conversation))
+    return "\n".join(filter(None, map(text_in, [outline.system, *(message.get("content") for message in leading)])))
 
 
-def text_in(content: object) -> str:
-    return as_text(content) or "\n".join(filter(None, (as_text(part.get("text")) for part in as_objects(content))))
-
-
-def _size(api: Api, document: Json, definition_bytes: int) -> Size:
+def _size(wire: WireFormat, outline: Outline, definition_bytes: int) -> Size:
     tally = _Tally()
-    for name in ("system", "instructions", "messages", "input"):
-        tally.add(document.get(name), is_text=True)
-    choices = max(1, count_of(document, "n"), count_of(document, "best_of"))
-    cap = max(count_of(document, name) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+    tally.add([outline.system, outline.conversation], is_text=True)
     return Size(
         prompt_bytes=definition_bytes + tally.text_bytes + tally.other_bytes,
         text_bytes=tally.text_bytes,
-        max_tokens=0 if api == "embeddings" else cap * choices or None,
+        max_tokens=(outline.cap * outline.choices or None) if wire.generates else 0,
         wide_characters=tally.wide,
-        choices=choices,
+        choices=outline.choices,
         media_tokens=tally.media_tokens,
-        continues=bool(document.get("previous_response_id") or document.get("conversation")),
+        continues=outline.continues,
     )
 
 
@@ -94,11 +78,11 @@ class _Tally:
             self.other_bytes += 4  # a number, which in the input of embeddings is one token
 
     def _add_part(self, part: Json) -> None:
-        kind = part.get("type")
-        if kind in _IMAGES:
+        kind = attachment_of(part)
+        if kind == "image":
             detail = part.get("detail") or as_object(part.get("image_url")).get("detail")
             self.media_tokens += SMALL_IMAGE_TOKENS if detail == "low" else IMAGE_TOKENS
-        elif kind in _FILES and as_object(part.get("source")).get("type") not in ("text", "content"):
+        elif kind and as_object(part.get("source")).get("type") not in ("text", "content"):
             self.media_tokens += min(_MOST_FILE_TOKENS, IMAGE_TOKENS + len(serialise(part)) // FILE_BYTES_PER_TOKEN)
         else:
             self.other_bytes += _FRAME_BYTES

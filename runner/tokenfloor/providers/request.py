@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Api = Literal["chat", "messages", "responses", "embeddings"]
+Api = Literal["chat", "messages", "responses", "compact", "embeddings"]
 
 _NOT_FIRST_BYTE_OF_WIDE = bytes(range(0xC0))
 

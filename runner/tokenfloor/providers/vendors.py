@@ -37,7 +37,7 @@ class Vendor:
     default_url: str | None = None  # of a key with this `provider` and no `base_url`
 
     # Requests.
-    apis: tuple[Api, ...] = ("chat", "responses", "embeddings")
+    apis: tuple[Api, ...] = ("chat", "responses", "compact", "embeddings")
     default_api: Api = "chat"
     url_form: UrlForm = "as_given"
     secret_header: str | None = None  # None for a bearer token
@@ -45,6 +45,7 @@ class Vendor:
     # On Chat Completions. Ollama ignores the newer name silently, while a server that needs it says so.
     cap_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     longest_tool_name: int | None = None
+    refuses_empty_messages: bool = False  # an assistant's, in the history
 
     # Limits. The default rule is cautious: it counts the output cap, and cached input too.
     rules: Rules = _CAP_OR_INPUT
@@ -57,6 +58,7 @@ class Vendor:
     # Prices and prompt caching.
     flex_factor: Decimal | None = None  # on the listed price, for a reply from the flex tier
     caches_prompts: bool = False  # on all its current models, so that no hit at all is worth a notice
+    passes_cache_control: bool = False  # from Chat Completions on to Claude, which caches nothing without it
     cache_writes_billed: Callable[[str], bool] = lambda model_name: False
 
 
@@ -121,8 +123,10 @@ GROQ = Vendor(
     request_headers_are_daily=True,
 )
 GEMINI = Vendor(name="Gemini", hosts=("generativelanguage.googleapis.com",), rules=Rules("input"), flex_factor=_HALF)
-OPENROUTER = Vendor(name="OpenRouter", hosts=("openrouter.ai",))
-MISTRAL = Vendor(name="Mistral", hosts=("api.mistral.ai",), rules=Rules("input_plus_output"))
+OPENROUTER = Vendor(name="OpenRouter", hosts=("openrouter.ai",), passes_cache_control=True)
+MISTRAL = Vendor(
+    name="Mistral", hosts=("api.mistral.ai",), refuses_empty_messages=True, rules=Rules("input_plus_output")
+)
 DEEPSEEK = Vendor(name="DeepSeek", hosts=("api.deepseek.com",), caches_prompts=True)
 XAI = Vendor(name="xAI", hosts=("api.x.ai",))
 

@@ -1,20 +1,24 @@
-"""From a prompt to the bytes that a provider takes, and from its bytes to a reply."""
+"""From a prompt to the bytes that a provider takes, and from its reply to messages, in any wire format."""
 
 import sys
+from dataclasses import dataclass, replace
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers import chat, messages
-from tokenfloor.providers.documents import as_object, parse, serialise
-from tokenfloor.providers.endpoints import url_of
+from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.formats import UnknownPart, WireFormat, format_of, read_messages
+from tokenfloor.providers.formats.protocol import Output, Recipient
+from tokenfloor.providers.formats.reasoning import paragraphs
+from tokenfloor.providers.formats.signatures import bound_to
+from tokenfloor.providers.raw_request import definitions_of
 from tokenfloor.providers.request import Api, Request, Size, wide_characters
 from tokenfloor.providers.tool_calls import arguments_to_send
-from tokenfloor.providers.usage import read_usage
 from tokenfloor.providers.vendors import vendor_of
+from tokenfloor.providers.workarounds import USE_CHAT, USE_RESPONSES
 from tokenfloor.spec.config import Key, Model
-
-__all__ = ["UnreadableReply", "build_request", "is_billed", "read_reply", "read_usage", "url_of"]
 
 # A provider wraps each message, and each tool call or result, in a few tokens of its own.
 _MESSAGE_FRAME_BYTES = 8
@@ -29,50 +33,105 @@ class UnreadableReply(TokenfloorError):
         self.usage = usage
 
 
+def api_for(key: Key, model: Model, params: Json, workarounds: frozenset[str] = frozenset()) -> Api:
+    """The API for our own prompts: the one that the config states, that a refusal asked for, or the vendor's."""
+    vendor = vendor_of(key)
+    if model.api and model.api in vendor.apis:
+        return model.api
+    asked: Api | None = "responses" if USE_RESPONSES in workarounds else "chat" if USE_CHAT in workarounds else None
+    api = asked if asked and asked in vendor.apis else vendor.default_api
+    return api if format_of(api).takes_params(params) else "chat"
+
+
 def build_request(key: Key, model: Model, prompt: Prompt, workarounds: frozenset[str] = frozenset()) -> Request:
-    api: Api = "chat" if "chat" in vendor_of(key).apis else "messages"
-    fields, leading = (
-        messages.body_of(model, prompt, workarounds)
-        if api == "messages"
-        else chat.body_of(key, model, prompt, workarounds)
-    )
-    if prompt.temperature is not None:
-        fields["temperature"] = prompt.temperature
-    body = serialise(prompt.params | fields)
-    definitions = b"".join(serialise(part) + b"\n" for part in leading if part)
-    size = _size(prompt, body, len(definitions))
+    wire, prompt = format_of(api_for(key, model, prompt.params, workarounds)), _without_hosted_calls(prompt)
+    document = wire.body(prompt, Recipient(vendor_of(key), model, workarounds))
+    body, outline = serialise(document), wire.outline(document)
+    definitions = definitions_of(outline)
+    size = _size(prompt, body, len(definitions), outline.cap)
     prefix = sys.intern(definitions.decode() + prompt.system)  # one copy for all calls in flight
-    return Request(api=api, model=model.name, body=body, size=size, prefix=prefix)
+    return Request(api=wire.api, model=model.name, body=body, size=size, prefix=prefix)
+
+
+def _without_hosted_calls(prompt: Prompt) -> Prompt:
+    """They are in the transcript for the checks. What the provider wants back of them is in the reply's `native`."""
+    if not any(call.hosted for message in prompt.messages for call in message.tool_calls):
+        return prompt
+    kept, in_hosted_step = [], False
+    for message in prompt.messages:
+        if message.role != "tool":
+            in_hosted_step = any(call.hosted for call in message.tool_calls)
+        if not in_hosted_step:
+            kept.append(message)
+    return replace(prompt, messages=tuple(kept), passing_messages=min(prompt.passing_messages, len(kept)))
 
 
 def _utf8_length(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
-def _size(prompt: Prompt, body: bytes, definition_bytes: int) -> Size:
+def _size(prompt: Prompt, body: bytes, definition_bytes: int, cap: int) -> Size:
     text = _utf8_length(prompt.system)
     other = definition_bytes + _MESSAGE_FRAME_BYTES * len(prompt.messages)
     for message in prompt.messages:
         text += _utf8_length(message.text)
+        if message.native:
+            other += _utf8_length(message.reasoning)
         if message.tool_call_id:
             other += _TOOL_FRAME_BYTES
         for call in message.tool_calls:
             other += _TOOL_FRAME_BYTES + len(call.id) + len(call.name) + len(serialise(arguments_to_send(call)))
-    wide = wide_characters(body)
-    return Size(prompt_bytes=text + other, text_bytes=text, max_tokens=prompt.max_tokens, wide_characters=wide)
+    return Size(
+        prompt_bytes=text + other, text_bytes=text, max_tokens=cap or None, wide_characters=wide_characters(body)
+    )
 
 
-def read_reply(api: Api, body: bytes) -> Reply:
-    """The reply to a request from `build_request`, which speaks Chat Completions and Messages."""
-    document = as_object(parse(body))
-    reply_in = messages.reply_in if api == "messages" else chat.reply_in
-    reply = None if document.get("error") else reply_in(document, body)
-    if reply is None:
-        raise UnreadableReply(read_usage(api, document))
-    return reply
+@dataclass(frozen=True)
+class Reading:
+    """A reply as messages: the assistant's, with the results of hosted tools among them."""
+
+    output: Output
+    messages: tuple[Message, ...]
+    finish: Finish | None  # None for a reply in which no model speaks, such as an embedding
+    unknown: str  # what it holds that cannot be read
 
 
-def is_billed(api: Api, reply: Reply) -> bool:
-    """Anthropic reports the tokens of a refusal that came before any output, and does not bill them."""
-    silent = not (reply.message.text or reply.message.tool_calls or (reply.usage and reply.usage.output_tokens))
-    return not (api == "messages" and reply.finish == "refusal" and silent)
+def read_output(wire: WireFormat, document: Json) -> Reading:
+    """Raises UnreadableReply."""
+    output = wire.output(document)
+    if output is None:
+        raise UnreadableReply(wire.usage(document))
+    problems: list[UnknownPart] = []
+    messages = read_messages(output.items, problems)
+    calls_a_tool = any(not call.hosted for message in messages for call in message.tool_calls)
+    finish = output.stopped or ("tool_calls" if calls_a_tool else "stop" if output.items else None)
+    if spoken := [at for at, message in enumerate(messages) if message.role == "assistant"]:
+        messages[spoken[-1]] = messages[spoken[-1]].model_copy(update={"finish": finish})
+    return Reading(output, tuple(messages), finish, f"the model's reply has {problems[0].what}" if problems else "")
+
+
+def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
+    """The reply to one of our own prompts, as one message. Raises UnreadableReply."""
+    wire = format_of(api)
+    reading = read_output(wire, document)
+    finish = reading.finish or "stop"
+    said = [] if reading.output.void else [m for m in reading.messages if m.role == "assistant"]
+    calls = [call for message in said for call in message.tool_calls]
+    message = Message(
+        role="assistant",
+        text=paragraphs(*(message.text for message in said)),
+        reasoning=paragraphs(*(message.reasoning for message in said)),
+        attachments=tuple(kind for message in said for kind in message.attachments),
+        finish=finish,
+        tool_calls=() if finish == "refusal" else tuple(call for call in calls if not call.hosted),
+    )
+    if said and finish != "refusal":
+        native = bound_to(_without_hosted_calls(prompt), wire.native(reading.output, message))
+        message = message.model_copy(update={"native": native})
+    hosted: tuple[Message, ...] = ()
+    if hosted_calls := tuple(call for call in calls if call.hosted):
+        hosted = (
+            Message(role="assistant", tool_calls=hosted_calls),
+            *(m for m in reading.messages if m.role == "tool"),
+        )
+    return Reply(message=message, usage=wire.usage(document), finish=finish, hosted=hosted, unknown=reading.unknown)

@@ -9,6 +9,11 @@ OLD_CAP_NAME = "max_tokens"
 NO_SCHEMA = "no_schema"
 NO_CACHE_MARKS = "no_cache_marks"
 NO_STREAM_USAGE = "no_stream_usage"
+# Each wire format recognises the refusals that call for these.
+USE_RESPONSES = "use_responses"
+USE_CHAT = "use_chat"
+NO_ENCRYPTED_REASONING = "no_encrypted_reasoning"
+NO_EMPTY_MESSAGES = "no_empty_messages"
 
 # For the run's notices, after "calls to model M".
 DESCRIPTIONS = {
@@ -17,6 +22,10 @@ DESCRIPTIONS = {
     NO_SCHEMA: "ask for JSON in the prompt alone, with no schema",
     NO_CACHE_MARKS: "carry no marks for the prompt cache",
     NO_STREAM_USAGE: "do not ask for a stream's usage",
+    USE_RESPONSES: "go to the Responses API, as with `api: responses`",
+    USE_CHAT: "go to Chat Completions, as with `api: chat`",
+    NO_ENCRYPTED_REASONING: "do not ask for encrypted reasoning",
+    NO_EMPTY_MESSAGES: "carry a placeholder for each earlier reply that was empty",
 }
 
 _UNWANTED = re.compile(
@@ -37,7 +46,9 @@ def workaround_for(status: int, body: bytes) -> str | None:
         return NO_STREAM_USAGE
     if re.search(r"prompt_cache_|cache_control", words):
         return NO_CACHE_MARKS
-    if re.search(r"response_format|json_schema|output_config(?!\.effort)|output.format|structured output", words):
+    if re.search(
+        r"response_format|json_schema|output_config(?!\.effort)|(?:output|text).format|structured output", words
+    ):
         return NO_SCHEMA
     # The name that is refused comes first: "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
     refused = re.search(r"max_(completion_)?tokens", words)

@@ -174,6 +174,8 @@ class Model(Spec):
     price: Annotated[Price, BeforeValidator(_strict_price, json_schema_input_type=StatedPrice)] | None = None
     limits: Limits | None = None
     """An allowance that this model has to itself."""
+    api: Literal["chat", "responses"] | None = None
+    """For the built-in roles: Chat Completions or Responses. Left out, it follows from the host and its replies."""
     cache: bool = True
     max_output_tokens: Count = 128_000
     """The most that it can write. A spend cap holds this much for a call that sets no limit of its own."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -14,15 +14,19 @@ from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
 
+ApiChoice = Literal["auto", "chat", "responses"]
+
 
 class FrozenModel(Record):
     name: str  # the provider's
     prices: dict[str, Price | None]  # by key
+    api: ApiChoice | None = None  # None in a run of format 1
 
     @classmethod
     def of(cls, config: Config, name: str) -> Self:
         model = config.models[name]
-        return cls(name=model.name, prices={key: price_of(config.keys[key], model) for key in model.keys})
+        prices = {key: price_of(config.keys[key], model) for key in model.keys}
+        return cls(name=model.name, prices=prices, api=model.api or "auto")
 
 
 @dataclass(frozen=True)

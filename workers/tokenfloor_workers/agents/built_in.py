@@ -14,7 +14,7 @@ async def answer(conversation: Conversation, number: int, words: str, into: Answ
         prompt = step_prompt(agent, clock, before + into.messages, number, conversation.scenario.last_turn)
         reply = await conversation.ask("agent", prompt, number)
         await conversation.require_whole(reply.message, "agent", number)  # before any of its tools is called
-        into.messages.append(reply.message)
+        into.messages += [*reply.hosted, reply.message]
         into.seconds += reply.seconds
         if not reply.message.tool_calls:
             return

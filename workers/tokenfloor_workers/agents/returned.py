@@ -1,6 +1,5 @@
 """What an own agent returns: text, or the messages that it added, as any of the providers' APIs writes them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +8,8 @@ from pydantic import ValidationError
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import as_object, as_objects, as_text, serialise
-from tokenfloor.providers.tool_calls import read_tool_calls
+from tokenfloor.providers.documents import as_object, serialise
+from tokenfloor.providers.formats import UnknownPart, read_messages, system_text
 
 _SHOWN_CHARACTERS = 200
 _USAGE_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
@@ -43,44 +42,21 @@ def read_returned(value: Any, state: Any) -> Returned:
     if isinstance(reply, str):
         reply = {"role": "assistant", "content": reply}
     written = reply if isinstance(reply, list) else [reply]
-    messages = [message for item in written for message in _messages(item)]
+    messages = _messages(written)
     if not any(message.role == "assistant" for message in messages):
         raise Rubbish(reply, "text or an assistant's message was expected")
     return Returned(written, messages, state, _usage(whole.get("usage")))
 
 
-def _messages(item: Any) -> Iterator[Message]:
-    fields = as_object(item)
-    role, kind, content = fields.get("role"), as_text(fields.get("type")), fields.get("content")
-    blocks = as_objects(content)
-    if role == "assistant" and isinstance(content, str | list | None):
-        functions = [(call.get("id"), as_object(call.get("function"))) for call in as_objects(fields.get("tool_calls"))]
-        calls = [(call_id, function.get("name"), function.get("arguments")) for call_id, function in functions]
-        calls += [(use.get("id"), use.get("name"), use.get("input")) for use in blocks if use.get("type") == "tool_use"]
-        if not all(as_text(name) for _, name, _ in calls):
-            raise Rubbish(item, "each tool call needs a function's name")
-        text = _text(content) or as_text(fields.get("refusal"))
-        yield Message(role="assistant", text=text, tool_calls=read_tool_calls(calls, serialise(item)))
-    elif role == "tool":
-        yield _result(fields.get("tool_call_id"), content, fields)
-    elif role == "user" and blocks and all(block.get("type") == "tool_result" for block in blocks):
-        yield from (_result(block.get("tool_use_id"), block.get("content"), block) for block in blocks)
-    elif kind == "function_call":
-        call = (fields.get("call_id"), fields.get("name"), fields.get("arguments"))
-        yield Message(role="assistant", tool_calls=read_tool_calls([call], serialise(item)))
-    elif kind == "function_call_output":
-        yield _result(fields.get("call_id"), fields.get("output"), fields)
-    elif role or not (kind == "reasoning" or kind.endswith("_call")):  # the provider's own tools say nothing to a user
-        raise Rubbish(item, "text, or only the messages that the agent added, was expected")
-
-
-def _result(call_id: object, content: object, fields: Json) -> Message:
-    text = _text(content) or (serialise(content).decode() if content else "")
-    return Message(role="tool", tool_call_id=as_text(call_id), text=text, is_error=fields.get("is_error") is True)
-
-
-def _text(content: object) -> str:
-    return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))
+def _messages(written: list[Any]) -> list[Message]:
+    wanted = "text, or only the messages that the agent added, was expected"
+    try:
+        messages = read_messages(written)
+    except UnknownPart as part:
+        raise Rubbish(written[part.index], f"{wanted}; it has {part.what}") from None
+    if any(message.role == "user" for message in messages) or system_text(written):
+        raise Rubbish(written, wanted)
+    return messages
 
 
 def _usage(stated: Any) -> Usage | None:

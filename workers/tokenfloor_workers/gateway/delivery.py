@@ -8,7 +8,7 @@ from aiohttp import HttpVersion11, web
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.metering.forwarding import Forwarded, Rejected
 from tokenfloor.providers.documents import as_object, parse, serialise
-from tokenfloor.providers.events import error_document, error_event
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.quantities import number
 from tokenfloor.providers.request import Api
 from tokenfloor_workers.gateway.flight import Flight, Listener
@@ -30,7 +30,7 @@ def error_response(api: Api, error: TokenfloorError) -> web.Response:
 def _error_body(api: Api, error: TokenfloorError) -> bytes:
     if isinstance(error, Rejected):
         return error.body
-    return serialise(error_document(api, f"tokenfloor: {error}", "api_error"))
+    return serialise(format_of(api).error_document(f"tokenfloor: {error}", "api_error"))
 
 
 class Delivery:
@@ -125,5 +125,5 @@ class Delivery:
     def _error_event(self, error: TokenfloorError) -> bytes:
         document = as_object(parse(_error_body(self._api, error)))
         if not document.get("error"):
-            document = error_document(self._api, str(error), "api_error")
-        return error_event(self._api, document)
+            document = format_of(self._api).error_document(str(error), "api_error")
+        return format_of(self._api).error_event(document)

@@ -10,6 +10,7 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.metering.forwarding import Rejected
 from tokenfloor.providers.documents import as_text, parse, serialise
+from tokenfloor.providers.formats import FORMATS, format_of
 from tokenfloor.providers.quantities import number
 from tokenfloor.providers.request import Api
 from tokenfloor.spec.config import HEADER_VALUE
@@ -18,12 +19,7 @@ from tokenfloor.store.manifest import Manifest
 MOST_BODY_BYTES = 32 * 2**20  # Anthropic's own limit
 FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
-_APIS: dict[str, Api] = {
-    "chat/completions": "chat",
-    "responses": "responses",
-    "messages": "messages",
-    "embeddings": "embeddings",
-}
+_APIS = {wire.path: wire.api for wire in FORMATS}
 _PATH = re.compile(rf"(?:/v1|/openai|/models){{0,3}}(?:/deployments/(?P<deployment>.+?))?/(?P<api>{'|'.join(_APIS)})/?")
 
 
@@ -39,8 +35,8 @@ class Incoming:
 
     def refers_to(self, words: str) -> bool:
         """Whether it holds these words, or points to a history that the provider keeps."""
-        stored = self.document.get("previous_response_id") or self.document.get("conversation")
-        return bool(stored) or serialise(words.strip())[1:-1] in serialise(self.document)
+        stored = format_of(self.api).outline(self.document).continues
+        return stored or serialise(words.strip())[1:-1] in serialise(self.document)
 
 
 def refusal_of(error: Rejected) -> CallFailed | None:

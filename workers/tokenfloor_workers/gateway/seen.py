@@ -8,7 +8,7 @@ from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.transcript import Message
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.forwarding import Forwarded, Rejected
-from tokenfloor.providers.raw_reply import tool_results_in
+from tokenfloor.providers.formats import format_of
 from tokenfloor_workers.gateway.flight import Flight
 from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
 
@@ -49,6 +49,7 @@ class Seen:
         messages = []
         for flight, reply in self._tool_replies():
             messages.append(Message(role="assistant", tool_calls=reply.tool_calls))
+            messages += (message for message in reply.messages if message.role == "tool")  # of hosted tools
             messages += filter(None, (self._results.get((flight, call.id)) for call in reply.tool_calls))
         return messages
 
@@ -82,7 +83,7 @@ class Seen:
         if incoming.retries and alike and alike[-1].joinable:
             return alike[-1]
         self._note_results(incoming)
-        if self._earlier_words and not self.carried_history and incoming.api != "embeddings":
+        if self._earlier_words and not self.carried_history and format_of(incoming.api).generates:
             self.carried_history = incoming.refers_to(self._earlier_words)
         alike.append(Flight(self._caller, self._purpose, incoming))
         if self._replay:
@@ -111,7 +112,10 @@ class Seen:
         return [(f, f.outcome) for f in delivered if isinstance(f.outcome, Forwarded) and f.outcome.tool_calls]
 
     def _note_results(self, incoming: Incoming) -> None:
-        calls = ((flight, call.id) for flight, reply in self._tool_replies() for call in reply.tool_calls)
+        calls = (
+            (flight, call.id) for flight, reply in self._tool_replies() for call in reply.tool_calls if not call.hosted
+        )
         if unanswered := [call for call in calls if call not in self._results]:
-            results = tool_results_in(incoming.document)
+            history = format_of(incoming.api).history(incoming.document)
+            results = {message.tool_call_id: message for message in history}  # of an id used again, the last
             self._results |= {call: results[call[1]] for call in unanswered if call[1] in results}

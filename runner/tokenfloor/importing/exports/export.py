@@ -6,8 +6,8 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import as_object
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.frameworks import Translator
-from tokenfloor.providers.usage import read_usage
 from tokenfloor.spec.documents import Place
 
 
@@ -25,8 +25,8 @@ def usage_of(counts: object) -> Usage | None:
     """Read token counts in any API's shape."""
     names = as_object(counts)
     if "input_tokens_details" in names:  # Responses' `input_tokens` includes the cached ones, and Messages' does not
-        return read_usage("responses", {"usage": counts})
-    return read_usage("chat" if "prompt_tokens" in names else "messages", {"usage": counts})
+        return format_of("responses").usage({"usage": counts})
+    return format_of("chat" if "prompt_tokens" in names else "messages").usage({"usage": counts})
 
 
 def total_usage(calls: list[Usage | None]) -> Usage | None:

@@ -1,7 +1,30 @@
 """The providers' wire formats. Nothing else reads or writes a provider's messages."""
 
+from tokenfloor.providers.formats.chat import ChatCompletions
 from tokenfloor.providers.formats.content import UnknownPart, read_result
+from tokenfloor.providers.formats.embeddings import Embeddings
 from tokenfloor.providers.formats.items import read_messages, system_text, tool_names
+from tokenfloor.providers.formats.messages import Messages
+from tokenfloor.providers.formats.protocol import WireFormat
 from tokenfloor.providers.formats.reasoning import split_reasoning
+from tokenfloor.providers.formats.responses import Compaction, Responses
+from tokenfloor.providers.request import Api
 
-__all__ = ["UnknownPart", "read_messages", "read_result", "split_reasoning", "system_text", "tool_names"]
+__all__ = [
+    "FORMATS",
+    "UnknownPart",
+    "WireFormat",
+    "format_of",
+    "read_messages",
+    "read_result",
+    "split_reasoning",
+    "system_text",
+    "tool_names",
+]
+
+FORMATS: tuple[WireFormat, ...] = (ChatCompletions(), Responses(), Compaction(), Messages(), Embeddings())
+_BY_API = {wire.api: wire for wire in FORMATS}
+
+
+def format_of(api: Api) -> WireFormat:
+    return _BY_API[api]

@@ -8,6 +8,10 @@ from tokenfloor.core.transcript import Message
 from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.providers.formats.reasoning import paragraphs
 
+SILENCE = "(no words)"  # stands in where an API refuses a blank text
+OPENAI_CACHE_MARK: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+ANTHROPIC_CACHE_MARK: Json = {"cache_control": {"type": "ephemeral"}}
+
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "summary_text")
 _ATTACHMENTS = {

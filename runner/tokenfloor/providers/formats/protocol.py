@@ -1,0 +1,165 @@
+"""What every wire format provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Finish, Message
+from tokenfloor.core.usage import Usage
+from tokenfloor.providers.complaints import Complaint
+from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.events import Event, Splitter
+from tokenfloor.providers.formats.items import read_messages, tool_names
+from tokenfloor.providers.request import Api
+from tokenfloor.providers.usage import StreamUsage
+from tokenfloor.providers.vendors import Vendor
+from tokenfloor.spec.config import Model
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """Whom a request is written for."""
+
+    vendor: Vendor
+    model: Model
+    workarounds: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The parts of a request's body, under the same names for every format."""
+
+    conversation: object  # its messages or items, or a plain text
+    system: object = None  # where the format keeps it apart from the messages
+    tools: object = None
+    schema: object = None
+    cap: int = 0  # on the output of each choice; 0 where it states none
+    choices: int = 1
+    continues: bool = False  # it follows a history that the provider keeps
+    streamed: bool = False
+    asks_for_cache: bool = True  # False when the provider caches only what is marked, and nothing is
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a model wrote, as items for `read_messages`."""
+
+    items: list[Json] = field(default_factory=list)
+    stopped: Finish | None = None  # "length" or "refusal", if it did not end by itself
+    void: bool = False  # paid for, but the provider says not to use it
+
+
+class Assembly(ABC):
+    """Follows a stream's events, and builds the document that the same reply would be without streaming."""
+
+    needs_closing_event = True  # without one the stream was cut, even if the model had stopped
+
+    def __init__(self) -> None:
+        self._usage = StreamUsage()
+        self.written_bytes = 0
+        self.begun = False  # something has come that is more than an opening
+        self.said_all = False  # the model has stopped, though its usage may be still to come
+        self.closed = False
+        self.error: bytes | None = None
+
+    def feed(self, event: Event) -> None:
+        if b'usage"' in event.payload:
+            self._usage.feed(event.data)
+        self.written_bytes += len(event.text.encode())
+        if event.data.get("error") or event.data.get("type") == "error":
+            self.error = event.payload
+        elif event.payload.startswith(b"[DONE]"):
+            self.closed = self.said_all = True
+        elif event.data:
+            self._take(event)
+
+    @property
+    def document(self) -> Json:
+        return self._document() | {"usage": self._usage.counts}
+
+    @abstractmethod
+    def _take(self, event: Event) -> None: ...
+
+    @abstractmethod
+    def _document(self) -> Json: ...
+
+
+class WireFormat(Protocol):
+    """One API's requests, replies, streams and errors. A format inherits the defaults that suit it."""
+
+    api: Api
+    title: str
+    path: str  # below the provider's base URL
+    under_deployment: bool = True  # Azure's dated URL for it names the deployment
+    generates: bool = True  # its replies have output tokens
+    optional: bool = False  # a server may lack it, or a thing that it stores, and still serve the model
+
+    # Our own requests.
+
+    def body(self, prompt: Prompt, to: Recipient) -> Json:
+        """The request for one of our own prompts."""
+        raise TypeError(f"{self.title} takes no prompts")
+
+    def takes_params(self, params: Json) -> bool:
+        """Whether each of a suite's `params` has a meaning here."""
+        return True
+
+    def native(self, output: Output, message: Message) -> Json | None:
+        """What must go back to the provider with this reply in later requests."""
+        return None
+
+    def workaround_for(self, status: int, complaint: Complaint) -> str | None:
+        """A workaround of this format's own, for a refusal of one of our prompts."""
+        return None
+
+    # Anyone's requests.
+
+    @abstractmethod
+    def outline(self, request: Json) -> Outline: ...
+
+    def forwarded(self, request: Json, model_name: str, workarounds: frozenset[str]) -> Json:
+        """An agent's request as the provider gets it."""
+        return request | {"model": model_name}
+
+    def history(self, request: Json) -> list[Message]:
+        """The messages of a request, as far as they can be read. Only the provider may refuse a request."""
+        conversation = self.outline(request).conversation
+        items = conversation if isinstance(conversation, list) else [{"role": "user", "content": conversation}]
+        return read_messages(items, unknown=[])
+
+    def offered_tools(self, request: Json) -> frozenset[str] | None:
+        """The tools' names, or None if the model has more than the request lists, as on an MCP server."""
+        return frozenset(tool_names(self.outline(request).tools))
+
+    # Replies.
+
+    @abstractmethod
+    def output(self, document: Json) -> Output | None:
+        """None when the document holds no reply."""
+
+    @abstractmethod
+    def usage(self, document: Json) -> Usage | None:
+        """None when the reply reports none."""
+
+    # Streams.
+
+    def splitter(self) -> Splitter:
+        return Splitter()
+
+    def assembly(self) -> Assembly:
+        raise TypeError(f"{self.title} has no streams")
+
+    def is_unasked(self, request: Json, event: Event) -> bool:
+        """Whether the event came only because of what `forwarded` added, so that the agent must not get it."""
+        return False
+
+    # Errors that we send to an agent.
+
+    def error_document(self, message: str, kind: str) -> Json:
+        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+    def error_event(self, document: Json) -> bytes:
+        """One that makes this API's SDK raise."""
+        return b"event: error\ndata: " + serialise(document) + b"\n\n"
