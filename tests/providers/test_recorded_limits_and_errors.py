@@ -11,9 +11,9 @@ import pytest
 
 from tests.providers.builders import key
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.assembly import Assembly
 from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.events import Event
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.terms import read_terms
@@ -65,7 +65,7 @@ def read(record):
         return {}, body
     if not re.search(rb"^data:", body, re.MULTILINE):
         return as_object(parse(body)), None
-    assembly = Assembly(record["format"])
+    assembly = format_of(record["format"]).assembly()
     for raw in re.split(rb"\r?\n\r?\n", body):
         assembly.feed(Event.read(raw + b"\n\n"))
     return assembly.document, assembly.error

@@ -52,7 +52,8 @@ def expected_of_chat(pieces):
     if not choices or any(holder.get("error") for holder in pieces + choices):
         return None
     text, calls = "", []
-    for said in (choice.get("delta") or choice.get("message") or {} for choice in choices):
+    field = "delta" if len(pieces) > 1 or "message" not in choices[0] else "message"  # Perplexity sends both
+    for said in (choice.get(field) or {} for choice in choices):
         content = said.get("content") or said.get("refusal") or (said.get("audio") or {}).get("transcript") or ""
         text += content if isinstance(content, str) else "".join(p["text"] for p in content if p["type"] == "text")
         for tool in said.get("executed_tools") or ():
