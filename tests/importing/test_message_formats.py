@@ -183,6 +183,11 @@ def test_an_unknown_part_is_refused_with_its_line_and_message(imported, message,
         imported(f"{json.dumps(UI_MESSAGES)}\n{json.dumps([*UI_MESSAGES, message])}")
 
 
+def test_a_response_that_failed_is_an_error(imported):
+    run = imported({"input": ASK, "output": [], "error": {"message": "Overloaded."}, "passed": True})
+    assert [outcome.status for outcome in run.outcomes] == ["errored"]
+
+
 def test_a_sharegpt_call_that_is_not_json_is_refused(imported):
     with pytest.raises(InputError, match="message 2 has a tool call that is not a JSON object"):
         imported(sharegpt(("gpt", "<tool_call>look(room=4)</tool_call>")))

@@ -112,6 +112,11 @@ def test_a_failed_call_is_an_error_unless_it_was_tried_again(imported):
     assert read(run)["b"] == [("Is room 4 free?", "Yes.", [])]
 
 
+def test_an_agent_that_crashed_after_its_last_call_is_an_error(imported):
+    run = imported(otlp(span(0, {}, seconds=4, **FAILED), chat(1, [ASK], CALL, parent="s0")))
+    assert [(o.status, o.problems) for o in run.outcomes] == [("errored", ("it ended in an error: down",))]
+
+
 @pytest.mark.parametrize(
     ("broken", "said"),
     [

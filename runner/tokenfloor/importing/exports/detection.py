@@ -5,12 +5,13 @@ from pathlib import Path
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.core.transcript import Ending
 from tokenfloor.importing.exports import inspect_ai, sharegpt, tau_bench
 from tokenfloor.importing.exports.export import Export
 from tokenfloor.importing.exports.otel_conversations import Traces
 from tokenfloor.importing.exports.otel_spans import spans_in
 from tokenfloor.importing.files import SpooledList, is_message, records_in
-from tokenfloor.providers.documents import as_object, as_objects
+from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.spec.documents import Place, too_deep
 
 
@@ -46,7 +47,9 @@ def _read(record: Json, place: Place, traces: Traces) -> Iterator[Export]:
     elif is_message(record):
         raise InputError(f"{place}: is a single message; put each conversation's messages in a list")
     elif "messages" not in record and (items := _responses_items(record)):
-        yield Export(place, {"system": record.get("instructions")} | record | {"messages": items})
+        error = as_text(as_object(record.get("error")).get("message"))
+        ending = Ending(by="error", reason=f"the response failed: {error}") if error else None
+        yield Export(place, {"system": record.get("instructions")} | record | {"messages": items}, ending=ending)
     else:
         yield Export(place, record)
 
@@ -54,7 +57,7 @@ def _read(record: Json, place: Place, traces: Traces) -> Iterator[Export]:
 def _responses_items(record: Json) -> object:
     """The Responses API keeps a conversation in `items`, or in a request's `input` and its response's `output`."""
     given, output = record.get("input"), record.get("output", [])
-    if isinstance(given, str) and output:
+    if isinstance(given, str) and "output" in record:
         given = [{"role": "user", "content": given}]
     if not (isinstance(given, list) and isinstance(output, list)):
         return record.get("items")

@@ -5,7 +5,7 @@ conversation that its input continues, and only what is new in it is kept.
 """
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -96,7 +96,7 @@ class _Trace:
         return self._ids[span.id]
 
     def add_other_spans(self) -> None:
-        """Give each conversation the tool runs, usage and grades of the spans that hold no messages of their own."""
+        """Give each conversation the tool runs, usage, grades and errors of the spans that hold no messages of their own."""
         longest = max(self.joined.values(), key=lambda each: len(each.messages), default=None)
         nearest = dict(self.joined)  # by span, the longest conversation at or below it, or else its parent's
         for span in reversed(self._parents_first):
@@ -121,6 +121,12 @@ class _Trace:
                     callers.get(span.tool.call_id, conversation).tools.append((span, span.tool))
                 elif uncounted:
                     conversation.usage.append(span.usage)
+                elif span.error and self._is_agents(span) and span.end >= conversation.messages[-1][0]:
+                    conversation.error = conversation.error or span.error
+
+    def _is_agents(self, span: Span) -> bool:
+        """Whether the span is one of the agent's model calls, or contains one."""
+        return span.id in self._covered or (span.is_model_call and span.id not in self._inside_a_tool)
 
 
 class _Joiner:
@@ -128,7 +134,7 @@ class _Joiner:
 
     def __init__(self) -> None:
         self.conversations: list[_Conversation] = []
-        self._by_end: dict[str, dict[_Conversation, None]] = defaultdict(dict)
+        self._by_end: dict[str, OrderedDict[_Conversation, None]] = defaultdict(OrderedDict)
         self._by_prompt: dict[tuple[str, str], _Conversation] = {}
 
     def add(self, span: Span, conversation_id: str) -> _Conversation:
@@ -241,5 +247,5 @@ def _export(conversation: _Conversation) -> Export:
         "system": first.system,
         "model": first.model,
     }
-    ending = Ending(by="error", reason=f"its last model call failed: {error}") if error else None
+    ending = Ending(by="error", reason=f"it ended in an error: {error}") if error else None
     return Export(first.place, fields, ending=ending, usage=total_usage(conversation.usage))

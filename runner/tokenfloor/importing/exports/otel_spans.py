@@ -105,7 +105,7 @@ def _value(typed: object) -> object:
 def _whole_number(written: object) -> int:
     """OTLP writes 64-bit numbers as text."""
     number = _decoded(written)
-    return int(number) if isinstance(number, int | float) else 0
+    return int(number) if isinstance(number, int | float) and abs(number) < 2**64 else 0
 
 
 def _decoded(value: object) -> object:

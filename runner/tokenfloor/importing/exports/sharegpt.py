@@ -50,7 +50,8 @@ class _Translator:
             raise UnknownPart("no `value`")
         role, content = _ROLES.get(speaker, speaker), message.get("value", message.get("content"))
         if role == "tool":
-            return [items.tool_result(self._next_id(), result) for result in self._results(content)]
+            call_id = message.get("tool_call_id")
+            return [message | items.tool_result(call_id or self._next_id(), each) for each in self._results(content)]
         if role == "user":
             self._unanswered.clear()
         parts = []

@@ -41,7 +41,8 @@ def translate(message: Json) -> list[Json]:
     for file in as_objects(message.get("experimental_attachments")):
         translated.add_part(items.attachment(file.get("contentType")))
     fields = as_object(message.get("metadata")) | message
-    return translated.close(finish_reason=fields.get("finishReason"), usage=usage_in(fields))
+    finish_reason = fields.get("finishReason") or fields.get("finish_reason")
+    return translated.close(tool_calls=message.get("tool_calls"), finish_reason=finish_reason, usage=usage_in(fields))
 
 
 def usage_in(holder: Json) -> Json:
