@@ -8,6 +8,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.imported import import_run
 from tokenfloor.spec.suite import Suite
+from tokenfloor_workers.agents.returned import read_returned
 
 ASK, ANSWER, THOUGHT, BYTES = "Is room 4 free?", "It is free.", "Look it up first.", "QUJD" * 40
 ROOM = {"room": 4}
@@ -181,6 +182,20 @@ def test_a_frameworks_usage_is_read(imported, name):
 def test_an_unknown_part_is_refused_with_its_line_and_message(imported, message, said):
     with pytest.raises(InputError, match=f"chats.json:2: message 3 has {said}"):
         imported(f"{json.dumps(UI_MESSAGES)}\n{json.dumps([*UI_MESSAGES, message])}")
+
+
+def test_a_picture_in_a_tools_own_json_leaves_only_its_kind(imported):
+    output = {"title": "Rooms", "screenshot": "iVBORw0KGgo" + BYTES * 2}
+    call = {"type": "tool-capture", "toolCallId": "a", "state": "output-available", "input": {}, "output": output}
+    [turn] = next(imported([UI_MESSAGES[0], {"role": "assistant", "parts": [call]}]).transcripts()).turns
+    result = turn.messages[-1]
+    assert (json.loads(result.text), result.attachments) == (output | {"screenshot": "[image]"}, ("image",))
+
+
+@pytest.mark.parametrize("name", ["langchain model_dump", "ai sdk 5", "ai sdk ui"])
+def test_an_own_agent_may_return_a_frameworks_messages(name):
+    messages = read_returned(FLAGGED[name][1:], {}).messages
+    assert ([call.name for m in messages for call in m.tool_calls], messages[-1].text) == (["look"] * 2, ANSWER)
 
 
 def test_a_response_that_failed_is_an_error(imported):

@@ -1,4 +1,4 @@
-"""What an own agent returns: text, or the messages that it added, as any of the providers' APIs writes them."""
+"""What an own agent returns: text, or the messages that it added, as a provider's API or a framework writes them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,8 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import as_object, serialise
-from tokenfloor.providers.formats import UnknownPart, read_messages, system_text
+from tokenfloor.providers.formats import UnknownPart, system_text
+from tokenfloor.providers.frameworks import Translation
 
 _SHOWN_CHARACTERS = 200
 _USAGE_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
@@ -51,10 +52,11 @@ def read_returned(value: Any, state: Any) -> Returned:
 def _messages(written: list[Any]) -> list[Message]:
     wanted = "text, or only the messages that the agent added, was expected"
     try:
-        messages = read_messages(written)
+        translation = Translation(written)
+        messages = translation.read()
     except UnknownPart as part:
         raise Rubbish(written[part.index], f"{wanted}; it has {part.what}") from None
-    if any(message.role == "user" for message in messages) or system_text(written):
+    if any(message.role == "user" for message in messages) or system_text(translation.items):
         raise Rubbish(written, wanted)
     return messages
 

@@ -96,7 +96,7 @@ class _Trace:
         return self._ids[span.id]
 
     def add_other_spans(self) -> None:
-        """Give each conversation the tool runs, usage, grades and errors of the spans that hold no messages of their own."""
+        """Give each conversation the tool runs, usage, grades and errors of the spans that hold no messages."""
         longest = max(self.joined.values(), key=lambda each: len(each.messages), default=None)
         nearest = dict(self.joined)  # by span, the longest conversation at or below it, or else its parent's
         for span in reversed(self._parents_first):

@@ -78,13 +78,23 @@ def _span(span: Json, place: Place) -> Span:
         conversation=str(gen_ai.get("conversation.id") or attributes.get("session.id") or ""),
         error=(as_text(status.get("message")) or as_text(attributes.get("error.type")) or "an error") if failed else "",
         grades=tuple(grades),
-        is_model_call=operation in _MODEL_OPERATIONS or (operation is None and "request.model" in gen_ai),
+        is_model_call=_is_model_call(gen_ai),
         model=as_text(gen_ai.get("response.model") or gen_ai.get("request.model")),
         system=sys.intern(text_in([items.text(part.get("content")) for part in as_objects(_decoded(instructions))])),
         usage=_usage(gen_ai),
         inputs=_messages(gen_ai, "input.messages"),
         outputs=_messages(gen_ai, "output.messages"),
         tool=_tool_run(gen_ai) if operation == "execute_tool" else None,
+    )
+
+
+def _is_model_call(gen_ai: Json) -> bool:
+    """An instrumentation may give the operation a name of its own, or none."""
+    operation = as_text(gen_ai.get("operation.name"))
+    if operation.startswith("invoke_"):  # an agent or a workflow
+        return False
+    return operation in _MODEL_OPERATIONS or (
+        "request.model" in gen_ai and (not operation or "input.messages" in gen_ai)
     )
 
 

@@ -21,6 +21,8 @@ _ATTACHMENTS = {
     **dict.fromkeys(("file", "file_url", "input_file", "document", "document_url", "container_upload"), "file"),
 }
 _DATA_URL = re.compile(r"data:(\w{1,20})/[\w.+-]{1,100}(?:;[\w=-]{1,40}){0,3};base64,[A-Za-z0-9+/=]+")
+# Bare base64, known by how a PNG, JPEG, GIF, WebP or PDF file begins.
+_ENCODED_FILE = re.compile(r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|(JVBERi0))(?:[A-Za-z0-9+/=]|\\/){200,}+")
 _BYTES_FIELDS = ("encrypted_content", "encrypted_index", "encrypted_stdout", "blob", "b64_json")
 _STATUSES = {"error": True, "success": False}
 
@@ -98,7 +100,7 @@ def read_result(call_id: object, content: object, holder: Json) -> Message:
     flags = [flag for flag in (_flag(holder), _flag(inner) if is_mcp_result else None) if flag is not None]
     if is_mcp_result and isinstance(content, str) and any(map(attachment_of, as_objects(inner.get("content")))):
         content = inner
-    text = without_data_urls(_result_text(content, attachments), attachments)
+    text = _without_encoded_files(without_data_urls(_result_text(content, attachments), attachments), attachments)
     return Message(
         role="tool",
         tool_call_id=as_text(call_id),
@@ -106,6 +108,14 @@ def read_result(call_id: object, content: object, holder: Json) -> Message:
         attachments=tuple(attachments),
         is_error=any(flags) if flags else None,
     )
+
+
+def _without_encoded_files(text: str, attachments: list[str]) -> str:
+    def replace(found: re.Match[str]) -> str:
+        attachments.append("file" if found[1] else "image")
+        return f"[{attachments[-1]}]"
+
+    return _ENCODED_FILE.sub(replace, text)
 
 
 def _flag(holder: Json) -> bool | None:
