@@ -5,6 +5,7 @@ import asyncio
 import aiohttp
 
 from tokenfloor.core.errors import CallFailed
+from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.spec.config import Headers
 from tokenfloor.spec.headers import as_sent, without_echoes
 from tokenfloor_workers.agents.wiring import miswired
@@ -29,8 +30,8 @@ async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> by
         if not await scope.in_time(posting):
             raise CodeFailed(scope.too_slow)
         return posting.result()
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise miswired(f"the agent cannot be reached: {error}") from None
+    except NOT_CONNECTED as error:
+        raise miswired(f"the agent cannot be reached: {describe(error)}") from None
     except aiohttp.ClientError as error:
         raise CodeFailed(f"broke off its answer: {error}") from None
     finally:
@@ -39,10 +40,13 @@ async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> by
 
 async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
     sent = {"content-type": "application/json", **as_sent(headers)}
+    timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
     # A connection for each turn: one that the server closed while it was idle would look like the agent's crash.
     async with (
-        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)) as session,
-        session.post(url, data=turn, headers=sent, allow_redirects=False) as response,
+        new_session() as session,
+        session.post(
+            url, data=turn, headers=sent, allow_redirects=False, proxy=proxy_for(url), timeout=timeout
+        ) as response,
     ):
         body = bytearray()
         async for chunk in response.content.iter_any():

@@ -1,0 +1,139 @@
+import sys
+
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from tests.agents.test_own_agents import by_name
+from tests.support.books import calls_by
+from tests.support.in_process import play
+from tests.support.project import config_for, scripted, suite_of
+from tokenfloor.runs.repeated_errors import MOST_ALIKE
+from tokenfloor.runs.routing import MOST_UNPROVEN
+
+CALL = """
+import contextlib, json, os, urllib.request
+
+def call(turn, path="chat/completions", key=None, **fields):
+    body = json.dumps({"model": turn.model, "max_tokens": 50, "messages": turn.messages} | fields).encode()
+    headers = {"authorization": f"Bearer {key or turn.api_key}", "content-type": "application/json"}
+    with urllib.request.urlopen(urllib.request.Request(f"{turn.base_url}/{path}", body, headers)) as answer:
+        return json.load(answer)["choices"][0]["message"]["content"] or "Done."
+"""
+BUDGET = {"input_tokens": 100, "output_tokens": 9}
+
+
+def assert_outcomes(archive, expected):
+    """`expected` has each conversation's status, and words from its first problem."""
+    outcomes = by_name(archive)
+    assert {name: outcome.status for name, outcome in outcomes.items()} == {n: e[0] for n, e in expected.items()}
+    for name, (_, words) in expected.items():
+        assert words in "".join(outcomes[name].problems[:1]), name
+
+
+async def test_wiring_and_swallowed_refusals_are_errors_and_the_agents_own_faults_are_not(own, sandbox, redis_url):
+    code = f"""{CALL}
+def reply(turn):
+    with contextlib.suppress(OSError):
+        call(turn, **turn.data.get("swallows", {{}}))
+    exec(turn.data.get("does", ""))
+    return call(turn, max_tokens=turn.data.get("cap", 50))
+
+def two_arguments(turn, other): pass
+def misshapen(turn): return {{"answer": "Hello"}}
+"""
+    cases = {
+        "model": ({"swallows": {"model": "guard-mini"}}, "errored", "'guard-mini' is not in the config"),
+        "sdk": ({"swallows": {"path": "messages"}}, "errored", "does not speak the Messages API"),
+        "path": ({"swallows": {"path": "batches"}}, "errored", "POST /v1/batches is not passed on"),
+        "malformed": ({"swallows": {"stream": "yes"}}, "passed", ""),
+        "import": ({"does": "import not_installed"}, "errored", "No module named 'not_installed'"),
+        "bug": ({"does": "len(7)"}, "failed", "raised TypeError"),
+        "cut-off": ({"cap": 1}, "errored", "was cut off"),
+    }
+    scenarios = [scripted(name, data=data) for name, (data, *_) in cases.items()]
+    archive = await play(redis_url, config_for(sandbox()), own(code, scenarios))
+    assert_outcomes(archive, {name: expected for name, (_, *expected) in cases.items()})
+
+    program = {"python": None, "command": [sys.executable, "-S", "-c", "import not_installed"]}
+    agents = {"signature": {"python": "mine:two_arguments"}, "shape": {"python": "mine:misshapen"}, "program": program}
+    arms = {name: {"agent": agent} for name, agent in (agents | {"absent": {"python": "mine:absent"}}).items()}
+    archive = await play(redis_url, config_for(sandbox()), own(code, arms=arms), run_id="arms")
+    told = {"signature": "'other'", "shape": "no answer that could be read", "program": "lacks", "absent": "be loaded"}
+    assert_outcomes(archive, {f"case-0@{arm}": ("errored", words) for arm, words in told.items()})
+
+
+async def test_a_swallowed_call_with_the_processs_own_key_errors_the_turn(own, sandbox, redis_url):
+    code = f"""{CALL}
+def reply(turn):
+    with contextlib.suppress(OSError):
+        call(turn, key=os.environ["OPENAI_API_KEY"])
+    return call(turn) + os.environ["OPENAI_AGENTS_DISABLE_TRACING"]
+"""
+    archive = await play(redis_url, config_for(sandbox()), own(code))
+    assert_outcomes(archive, {"case-0": ("errored", "belongs to no conversation")})
+
+
+async def test_errors_that_repeat_stop_the_run_and_it_resumes_once_the_config_has_the_model(own, sandbox, redis_url):
+    config = config_for(provider := sandbox())
+    suite = own(f"{CALL}\ndef reply(turn): return call(turn, model='other')", 30)
+    summary = (await play(redis_url, config, suite)).summary
+    assert (summary.state, summary.exit_status, summary.conversations.failed) == ("stopped", 3, 0)
+    assert "the same error" in summary.reason
+    assert "'other' is not in the config" in summary.reason
+    assert MOST_ALIKE <= summary.conversations.errored <= MOST_ALIKE + MOST_UNPROVEN
+
+    config["models"]["other"] = config["models"]["agent"]
+    assert (await play(redis_url, config)).summary.conversations.passed == len(calls_by("agent", provider)) == 30
+
+
+async def test_errors_between_graded_conversations_stop_nothing(own, sandbox, redis_url):
+    code = f"{CALL}\ndef reply(turn): return call(turn, **turn.data)"
+    scenarios = [scripted(f"case-{n}", data={"model": "other"} if n % 2 else {}) for n in range(2 * MOST_ALIKE + 2)]
+    summary = (await play(redis_url, config_for(sandbox()), own(code, scenarios, agent={"max_at_once": 2}))).summary
+    assert (summary.state, summary.conversations.errored) == ("finished", MOST_ALIKE + 1)
+
+
+async def test_a_tool_name_must_be_offered_somewhere_in_the_run_and_an_arm_has_its_own_model(own, sandbox, redis_url):
+    code = f"""{CALL}
+def reply(turn):
+    tools = [{{"type": "function", "function": {{"name": name}}}} for name in turn.data["tools"]]
+    return call(turn, tools=tools, tool_choice="none")
+"""
+    checks = {"typo": "never calls refnud", "typo-2": "calls refnud", "elsewhere": "never calls refund"}
+    scenarios = [scripted(name, checks=[check], data={"tools": ["search"]}) for name, check in checks.items()]
+    scenarios.append(scripted("offers", data={"tools": ["refund"]}))
+    config = config_for(sandbox(respond=lambda _: "Hello."))
+    config["models"]["twin"] = config["models"]["agent"]
+    suite = own(code, scenarios, agent={"max_at_once": 1}, arms={"a": {}, "b": {"agent": {"model": "twin"}}})
+    archive = await play(redis_url, config, suite)
+    expected = dict.fromkeys(("typo", "typo-2"), ("errored", "did you mean 'refund'?"))
+    expected |= dict.fromkeys(("elsewhere", "offers"), ("passed", ""))
+    assert_outcomes(archive, {f"{name}@{arm}": each for name, each in expected.items() for arm in "ab"})
+    assert (archive.summary.exit_status, archive.summary.arms["b"].errored) == (3, 2)
+    assert {(row.conversation[-1], row.model) for row in archive.ledger()} == {("a", "agent"), ("b", "twin")}
+
+    again = await play(redis_url, config)
+    assert (again.summary.conversations, again.summary.usage) == (archive.summary.conversations, archive.summary.usage)
+
+
+async def test_tool_use_is_graded_only_for_a_deployed_agent_that_reports_it(sandbox, redis_url):
+    async def reply(request):
+        words = (await request.json())["messages"][0]["content"]
+        calls = [{"id": "1", "function": {"name": "search", "arguments": "{}"}}]
+        steps = [{"role": "assistant", "tool_calls": calls}, {"role": "assistant", "content": "Found."}]
+        return web.json_response({"reply": steps if request.path == "/open" and "plain" in words else "Done."})
+
+    app = web.Application()
+    app.router.add_post("/{kind:open|closed}", reply)
+    async with TestServer(app) as server:
+        arms = {kind: {"agent": {"url": str(server.make_url(f"/{kind}"))}} for kind in ("open", "closed", "lost")}
+        agent = {"model": "agent", "budget": BUDGET} | arms["closed"]["agent"]
+        scenarios = [scripted("tools", checks=[{"exactly": []}]), scripted("plain")]
+        archive = await play(redis_url, config_for(sandbox()), suite_of(scenarios, arms=arms) | {"agent": agent})
+        many = suite_of(60, evaluators={"use": ["tool_call_success"]}) | {"agent": agent | {"max_at_once": 2}}
+        stopped = (await play(redis_url, config_for(sandbox()), many, run_id="many")).summary
+    expected = dict.fromkeys(("tools@open", "plain@open", "plain@closed"), ("passed", ""))
+    expected |= dict.fromkeys(("tools@lost", "plain@lost"), ("errored", "HTTP 404"))
+    assert_outcomes(archive, expected | {"tools@closed": ("errored", "cannot be seen")})
+    assert (stopped.state, stopped.conversations.passed) == ("stopped", 0)
+    assert "the evaluator tool_call_success needs" in stopped.reason

@@ -1,0 +1,57 @@
+"""Makes a turn's messages out of what an own agent returned and what the gateway saw."""
+
+from collections.abc import Sequence
+
+from tokenfloor.core.transcript import Finish, Message, ToolCall
+
+
+def merge(returned: Sequence[Message], seen: Sequence[Message]) -> list[Message]:
+    """`seen` has tool calls and results only.
+
+    An agent that returns calls of its own tools is taken at its word about those. The provider's tools count
+    whether it returns them or not, and once.
+    """
+    unmatched = [call for message in returned for call in message.tool_calls]
+    calls = [(call, _result_of(call, seen[n + 1 :])) for n, message in enumerate(seen) for call in message.tool_calls]
+    twins = [_take_twin(call, unmatched) for call, _ in calls]
+    own_tools = [*unmatched, *(twin for (call, _), twin in zip(calls, twins, strict=True) if twin and not call.hosted)]
+    reports_its_calls = any(not call.hosted for call in own_tools)
+    if not any(twins) and not reports_its_calls:
+        return [*seen, *returned]
+
+    merged = list(returned)
+    place = len(merged) - (not merged[-1].tool_calls and merged[-1].role == "assistant")
+    for (call, result), twin in reversed([*zip(calls, twins, strict=True)]):  # each goes before the next one seen
+        if twin:
+            place = next(n for n, message in enumerate(merged) if any(each is twin for each in message.tool_calls))
+            if result and not _result_of(twin, merged[place + 1 :]):
+                merged.insert(place + 1, result.model_copy(update={"tool_call_id": twin.id}))
+        elif call.hosted or not reports_its_calls:
+            merged[place:place] = filter(None, [Message(role="assistant", tool_calls=(call,)), result])
+    return merged
+
+
+def with_finish(messages: list[Message], replies: Sequence[tuple[str, Finish | None]]) -> list[Message]:
+    """With why the model stopped on the last assistant message. `replies` are the model's texts and endings.
+
+    That is the last reply's, unless the answer is an earlier one's text: a guard may have been asked after it.
+    """
+    last = max(n for n, message in enumerate(messages) if message.role == "assistant")
+    answer = messages[last].text.strip()
+    sources = [finish for text, finish in replies if answer and text.strip() == answer]
+    finishes = sources or [finish for _, finish in replies]
+    if not finishes or finishes[-1] is None:
+        return messages
+    return [*messages[:last], messages[last].model_copy(update={"finish": finishes[-1]}), *messages[last + 1 :]]
+
+
+def _take_twin(call: ToolCall, returned: list[ToolCall]) -> ToolCall | None:
+    """Remove and return the same call. An agent may have given it an id of its own."""
+    by_id = (n for n, other in enumerate(returned) if other.id == call.id)
+    alike = (n for n, other in enumerate(returned) if (other.name, other.arguments) == (call.name, call.arguments))
+    index = next(by_id, next(alike, None))
+    return None if index is None else returned.pop(index)
+
+
+def _result_of(call: ToolCall, later: Sequence[Message]) -> Message | None:
+    return next((message for message in later if message.tool_call_id == call.id), None)
