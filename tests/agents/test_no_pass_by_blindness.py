@@ -130,7 +130,7 @@ async def test_tool_use_is_graded_only_for_a_deployed_agent_that_reports_it(sand
         agent = {"model": "agent", "budget": BUDGET} | arms["closed"]["agent"]
         scenarios = [scripted("tools", checks=[{"exactly": []}]), scripted("plain")]
         archive = await play(redis_url, config_for(sandbox()), suite_of(scenarios, arms=arms) | {"agent": agent})
-        many = suite_of(60, evaluators={"use": ["tool_call_success"]}) | {"agent": agent | {"max_at_once": 2}}
+        many = suite_of(60, evaluators={"include": ["tool_call_success"]}) | {"agent": agent | {"max_at_once": 2}}
         stopped = (await play(redis_url, config_for(sandbox()), many, run_id="many")).summary
     expected = dict.fromkeys(("tools@open", "plain@open", "plain@closed"), ("passed", ""))
     expected |= dict.fromkeys(("tools@lost", "plain@lost"), ("errored", "HTTP 404"))

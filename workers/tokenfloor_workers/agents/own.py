@@ -169,7 +169,7 @@ class OwnAgent:
             written = await (self._send_sealed if self._conversation.toolbox.on_cassettes else self._send)(turn, scope)
         except Unavailable:
             raise
-        except (CallFailed, NotStarted):  # the user's words never reached it
+        except (CallFailed, NotStarted, Declined):  # the user's words never reached it
             await once.did_not_act()
             raise
         try:
