@@ -9,6 +9,7 @@ from tests.support.in_process import play
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.runs.repeated_errors import MOST_ALIKE
 from tokenfloor.runs.routing import MOST_UNPROVEN
+from tokenfloor.sandbox import Raw
 
 CALL = """
 import contextlib, json, os, urllib.request
@@ -17,7 +18,7 @@ def call(turn, path="chat/completions", key=None, **fields):
     body = json.dumps({"model": turn.model, "max_tokens": 50, "messages": turn.messages} | fields).encode()
     headers = {"authorization": f"Bearer {key or turn.api_key}", "content-type": "application/json"}
     with urllib.request.urlopen(urllib.request.Request(f"{turn.base_url}/{path}", body, headers)) as answer:
-        return json.load(answer)["choices"][0]["message"]["content"] or "Done."
+        return json.load(answer)["choices"][0]["message"]["content"]
 """
 BUDGET = {"input_tokens": 100, "output_tokens": 9}
 
@@ -48,10 +49,13 @@ def misshapen(turn): return {{"answer": "Hello"}}
         "malformed": ({"swallows": {"stream": "yes"}}, "passed", ""),
         "import": ({"does": "import not_installed"}, "errored", "No module named 'not_installed'"),
         "bug": ({"does": "len(7)"}, "failed", "raised TypeError"),
+        "silent": ({"cap": 2}, "failed", "said nothing"),
         "cut-off": ({"cap": 1}, "errored", "was cut off"),
     }
     scenarios = [scripted(name, data=data) for name, (data, *_) in cases.items()]
-    archive = await play(redis_url, config_for(sandbox()), own(code, scenarios))
+    nothing = {"choices": [{"message": {"role": "assistant", "content": None}, "finish_reason": "stop"}]}
+    provider = sandbox(intercept=lambda _, body: Raw(200, body=nothing) if body["max_tokens"] == 2 else None)
+    archive = await play(redis_url, config_for(provider), own(code, scenarios))
     assert_outcomes(archive, {name: expected for name, (_, *expected) in cases.items()})
 
     program = {"python": None, "command": [sys.executable, "-S", "-c", "import not_installed"]}
@@ -114,6 +118,15 @@ def reply(turn):
 
     again = await play(redis_url, config)
     assert (again.summary.conversations, again.summary.usage) == (archive.summary.conversations, archive.summary.usage)
+
+
+async def test_an_agent_that_ignores_its_arms_model_gets_a_notice(own, sandbox, redis_url):
+    arms = {"a": {}, "b": {"agent": {"model": "judge"}}}
+    suite = own(f"{CALL}\ndef reply(turn): return call(turn, model='agent')", arms=arms)
+    notices = (await play(redis_url, config_for(sandbox()), suite)).summary.notices
+    assert [notice.partition(" called")[0] for notice in notices if "never its own" in notice] == [
+        "The agent of arm 'b'"
+    ]
 
 
 async def test_tool_use_is_graded_only_for_a_deployed_agent_that_reports_it(sandbox, redis_url):

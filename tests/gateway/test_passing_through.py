@@ -104,7 +104,11 @@ async def test_tool_calls_are_seen_with_their_results(redis_url, api, stream):
             asked, answered = seen.tool_messages
             assert [(c.name, c.arguments) for c in asked.tool_calls] == [("find", {"to": "Lisbon"}), ("hours", {})]
             assert call_id.endswith(rig.books.calls[0].body_hash[:16] + "0")
-            assert (answered.tool_call_id, answered.text, answered.is_error) == (call_id, "none", api == "messages")
+            assert (answered.tool_call_id, answered.text, answered.is_error) == (
+                call_id,
+                "none",
+                api == "messages" or None,
+            )
             await rig.admit()
 
 

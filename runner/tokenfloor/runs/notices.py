@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tokenfloor.core.summary import Allowance, Replier
+from tokenfloor.runs.routing import unused_models
 from tokenfloor.runs.stale_cassettes import gathered
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.totals import incomplete_replies
@@ -23,7 +24,8 @@ def notices_of(
     stored: Mapping[str, str], suite: Suite, totals: Counter[str], allowances: Sequence[Allowance]
 ) -> tuple[str, ...]:
     about_allowances = dict.fromkeys(notice for allowance in allowances for notice in _about(allowance))
-    return (*gathered(stored, suite), *_about_replies(totals, suite), *_about_usage(totals), *about_allowances)
+    about_agents = (*unused_models(suite, totals), *_about_replies(totals, suite))
+    return (*gathered(stored, suite), *about_agents, *_about_usage(totals), *about_allowances)
 
 
 def _about_replies(totals: Counter[str], suite: Suite) -> Iterator[str]:

@@ -23,6 +23,11 @@ def answered(arm: str | None) -> str:
     return f"answered:{arm or ''}"
 
 
+def called_model(arm: str | None, own: bool) -> str:
+    """The total that counts turns which called the arm's own model, or those which called only others."""
+    return f"{'own_model' if own else 'other_models'}:{arm or ''}"
+
+
 def silent(arm: str | None) -> str:
     """The total that counts turns that were answered with none."""
     return f"silent:{arm or ''}"
@@ -43,6 +48,16 @@ def bypassed(totals: Counter[str], arm: str | None) -> str | None:
 def unmetered(suite: Suite, totals: Counter[str]) -> str:
     """Why a run that ended before it could be stopped must not count. Empty when it may."""
     return " ".join(_words(totals, arm) for arm in unproven(suite, totals) if totals[silent(arm)])
+
+
+def unused_models(suite: Suite, totals: Counter[str]) -> list[str]:
+    """Where arms name different models and the agent ignores that, they seem to do equally well."""
+    models = {arm: suite.arm(arm).agent.model for arm in suite.arms}
+    return [
+        f"The agent of arm {arm!r} called other models, and never its own, {model!r}. Have it use the turn's `model`."
+        for arm, model in models.items()
+        if len(set(models.values())) > 1 and totals[called_model(arm, False)] and not totals[called_model(arm, True)]
+    ]
 
 
 def _proven(totals: Counter[str], arm: str | None) -> bool:

@@ -18,10 +18,11 @@ from tokenfloor.runs import routing, tool_evidence
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.agents.deployed import Declined, Unavailable, post_turn
 from tokenfloor_workers.agents.memory import Memory
+from tokenfloor_workers.agents.merging import merge, with_finish
 from tokenfloor_workers.agents.once import Once
 from tokenfloor_workers.agents.returned import Returned, Rubbish, read_returned
 from tokenfloor_workers.agents.wiring import miswired, wiring_error
-from tokenfloor_workers.gateway import Visit
+from tokenfloor_workers.gateway import Seen, Visit
 from tokenfloor_workers.host import CodeFailed, NotStarted, Scope
 from tokenfloor_workers.jobs.conversation import Conversation
 from tokenfloor_workers.tools.seal import NEVER_OPENED, Seal
@@ -59,9 +60,6 @@ class OwnAgent:
             raise await self._blame(error, number) from None
         finally:
             conversation.run.note_reply()
-        if any(message.tool_calls for message in returned.messages):
-            into.messages.clear()
-        into.messages += returned.messages
         conversation.state, conversation.written[number] = returned.state, returned.written
 
     async def _load(self) -> None:
@@ -91,7 +89,7 @@ class OwnAgent:
             try:
                 scope = replace(conversation.scope(), api_key=self._visit.api_key)
                 answer = await conversation.host.call(self._agent.python, told, scope)
-                returned = read_returned(answer["value"], answer["state"])
+                returned = _read(answer["value"], answer["state"], seen)
             except (CodeFailed, Rubbish):
                 return False
         written = conversation.written[turn.number]
@@ -115,7 +113,7 @@ class OwnAgent:
             started = time.monotonic()
             try:
                 value, state = await self._reach(self._turn(number, words, conversation.told()), scope)
-                returned = read_returned(value, state)
+                returned = _read(value, state, seen)
             except (CodeFailed, Rubbish) as error:
                 if not seen.fault and seen.not_found:
                     raise miswired(f"the provider does not have what the agent called: {seen.not_found}") from None
@@ -129,8 +127,12 @@ class OwnAgent:
                     sums["busy_ms"] = round(max(0, into.seconds - seen.model_seconds) * 1000)
             if seen.fault:  # whatever the agent made of it, this is not the turn that it would have played
                 raise seen.fault
-            sums[routing.answered(conversation.seat.arm)] = 1
-            sums.update(tool_evidence.of_turn(conversation.seat.arm, (), True, _is_list(value)))
+            arm = conversation.seat.arm
+            sums[routing.answered(arm)] = 1
+            sums.update(tool_evidence.of_turn(arm, seen.offered_tools, seen.all_tools_listed, _is_list(value)))
+            if seen.models:
+                sums[routing.called_model(arm, own=agent.model in seen.models)] = 1
+            into.messages = with_finish(merge(returned.messages, into.messages), seen.replies)
             await self._memory.note_turn(number, seen.carried_history)
             if report:
                 report.usage = returned.usage
@@ -196,6 +198,14 @@ class OwnAgent:
             return await post_turn(agent.url, agent.headers, serialise(turn), scope)
         printed = await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
         return printed.rstrip().rpartition(b"\n")[2]
+
+
+def _read(value: Any, state: Any, seen: Seen) -> Returned:
+    """An SDK gives None for a reply with no words, and an agent that passes that on has said nothing."""
+    if seen.replies and not seen.replies[-1][0].strip():
+        whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
+        value = whole | {"reply": whole["reply"] or ""}
+    return read_returned(value, state)
 
 
 def _is_list(value: Any) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import chain
 
 from tokenfloor.core.errors import CallFailed, Halted
-from tokenfloor.core.transcript import Message
+from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.forwarding import Forwarded, Rejected
 from tokenfloor.providers.formats import format_of
@@ -20,6 +20,9 @@ class Seen:
         """`earlier_words` are the user's in the turn before. In a `replay`, only the journal answers."""
         self._caller, self._purpose, self._earlier_words, self._replay = caller, purpose, earlier_words, replay
         self.carried_history: bool | None = None  # whether a request held those words, once one could have
+        self.models: set[str] = set()  # those that were called, by their names in the config
+        self.offered_tools: set[str] = set()
+        self.all_tools_listed = True  # no request gave the model tools that it did not name
         self._errors: list[CallFailed | Halted] = []
         self._flights: list[Flight] = []
         self._alike: defaultdict[bytes, list[Flight]] = defaultdict(list)
@@ -48,18 +51,33 @@ class Seen:
         """Each reply's tool calls, followed by those of their results that a later request carried."""
         messages = []
         for flight, reply in self._tool_replies():
-            messages.append(Message(role="assistant", tool_calls=reply.tool_calls))
-            messages += (message for message in reply.messages if message.role == "tool")  # of hosted tools
+            for message in reply.messages:
+                if message.tool_calls:
+                    messages.append(Message(role="assistant", tool_calls=message.tool_calls))
+                elif message.role == "tool":  # a hosted tool's result
+                    messages.append(message)
             messages += filter(None, (self._results.get((flight, call.id)) for call in reply.tool_calls))
         return messages
+
+    @property
+    def replies(self) -> list[tuple[str, Finish | None]]:
+        """What the model said each time, and why it stopped."""
+        return [
+            ("".join(m.text for m in reply.messages if m.role == "assistant"), reply.finish)
+            for _, reply in self._replies()
+        ]
 
     @property
     def fault(self) -> Halted | CallFailed | None:
         """What went wrong through no doing of the agent's. A request that it sent again with success is none."""
         halted = (flight.outcome for flight in self._flights if isinstance(flight.outcome, Halted))
         failed = (flights[-1].fault for flights in self._alike.values())
+        unread = (
+            CallFailed(f"a reply to the agent cannot be read: {why}", "a reply that cannot be read")
+            for why in self._unread()
+        )
         others = (refusal_of(error) if isinstance(error, Rejected) else error for error in self._errors)
-        return next(halted, None) or next(filter(None, chain(others, failed)), None)
+        return next(halted, None) or next(filter(None, chain(others, failed, unread)), None)
 
     @property
     def all_answered(self) -> bool:
@@ -83,8 +101,7 @@ class Seen:
         if incoming.retries and alike and alike[-1].joinable:
             return alike[-1]
         self._note_results(incoming)
-        if self._earlier_words and not self.carried_history and format_of(incoming.api).generates:
-            self.carried_history = incoming.refers_to(self._earlier_words)
+        self._note_request(incoming)
         alike.append(Flight(self._caller, self._purpose, incoming))
         if self._replay:
             alike[-1].watch.send_no_more()
@@ -108,8 +125,29 @@ class Seen:
             await asyncio.wait(flying)
 
     def _tool_replies(self) -> list[tuple[Flight, Forwarded]]:
+        return [(flight, reply) for flight, reply in self._replies() if reply.tool_calls]
+
+    def _replies(self) -> list[tuple[Flight, Forwarded]]:
         delivered = sorted((f for f in self._flights if f.delivered_at), key=lambda flight: flight.delivered_at or 0)
-        return [(f, f.outcome) for f in delivered if isinstance(f.outcome, Forwarded) and f.outcome.tool_calls]
+        return [
+            (f, f.outcome)
+            for f in delivered
+            if isinstance(f.outcome, Forwarded) and (f.outcome.messages or f.outcome.finish)
+        ]
+
+    def _unread(self) -> list[str]:
+        """A part that is not understood may be a tool call."""
+        outcomes = (flights[-1].outcome for flights in self._alike.values())
+        return [each.unknown for each in outcomes if isinstance(each, Forwarded) and each.unknown and not each.cut]
+
+    def _note_request(self, incoming: Incoming) -> None:
+        wire = format_of(incoming.api)
+        self.models.add(incoming.model)
+        offered = wire.offered_tools(incoming.document)
+        self.offered_tools.update(offered or ())
+        self.all_tools_listed &= offered is not None
+        if self._earlier_words and not self.carried_history and wire.generates:
+            self.carried_history = incoming.refers_to(self._earlier_words)
 
     def _note_results(self, incoming: Incoming) -> None:
         calls = (

@@ -1,0 +1,21 @@
+"""An own agent's answer is held to the same rule as the built-in agent's."""
+
+from tests.agents.test_own_agents import ASK
+from tests.support.books import opening
+from tests.support.in_process import play
+from tests.support.project import config_for, scripted
+
+
+async def test_silence_fails_and_a_cut_off_reply_is_an_error(own, sandbox, redis_url):
+    code = f"""{ASK}
+def reply(turn):
+    text = ask(turn)
+    return "" if turn.data else text
+"""
+    provider = sandbox(respond=lambda body: "word " * 500 if "cut" in opening(body) else "Yes.")
+    hides = {"data": {"hides": True}}
+    scenarios = [scripted("whole"), scripted("silent", **hides), scripted("cut"), scripted("cut-silent", **hides)]
+    archive = await play(redis_url, config_for(provider), own(code, scenarios))
+    assert [outcome.status for outcome in archive.outcomes()] == ["passed", "failed", "errored", "errored"]
+    counts = archive.summary.incomplete_replies["agent"]
+    assert (counts.cut_off, counts.empty) == (2, 1)
