@@ -14,6 +14,11 @@ import pytest
 from tests.support.project import Project, config_for, suite_of
 from tokenfloor.metering.network import UnusableProxy, new_session, proxy_for
 from tokenfloor.metering.transport import Exchange, NoAnswer, Transport
+from tokenfloor.sandbox import Raw
+from tokenfloor.spec.tools import Tool
+from tokenfloor_workers.agents.deployed import post_turn
+from tokenfloor_workers.host import Scope
+from tokenfloor_workers.tools import reach
 
 HOST = "models.company.test"  # only the proxy knows it
 
@@ -130,3 +135,13 @@ async def test_a_connection_that_waits_for_its_reply_has_tcp_keep_alive():
         connection = response.connection.transport.get_extra_info("socket")
         assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 60
+
+
+async def test_a_deployed_agent_and_a_live_tool_go_through_the_proxy_too(proxy, tmp_path, monkeypatch):
+    address, provider = proxy
+    provider.intercept = lambda *_: Raw(200, {}, {"said": "Hello."})
+    monkeypatch.setenv("HTTPS_PROXY", address)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company.pem"))
+    url = f"https://{HOST}/v1/chat/completions"
+    assert b"Hello." in await post_turn(url, {}, b"{}", Scope("one", 30))
+    assert (await reach.post(Tool(name="find", url=url), {}, {"call_id": "1"})).result == {"said": "Hello."}
