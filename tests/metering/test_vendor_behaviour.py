@@ -1,7 +1,12 @@
 """Whole runs against a provider that refuses, throttles and bills as real vendors do."""
 
+import json
 from decimal import Decimal
 
+import openai
+import pytest
+
+from tests.gateway.rig import rigged, say
 from tests.support.in_process import load, play
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.metering.providers import open_providers
@@ -75,3 +80,14 @@ async def test_a_402_that_passes_is_waited_out_and_a_stated_cost_needs_no_price(
     archive = await play(redis_url, config, suite_of(2))
     assert (archive.summary.conversations.passed, archive.summary.cost_usd) == (2, Decimal("0.5"))
     assert sorted(row.status for row in archive.ledger()) == ["ok", "ok", "refused"]
+
+
+@pytest.mark.parametrize("when", ["at once", "in mid-stream"])
+async def test_an_own_agent_is_handed_its_models_malformed_call_and_no_error_is_ours(redis_url, when):
+    events = ({"choices": [{"index": 0, "delta": {"content": "Let me look."}}]}, BAD_CALL.body)
+    stream = Raw(200, {"content-type": "text/event-stream"}, "".join(f"data: {json.dumps(e)}\n\n" for e in events))
+    async with rigged(redis_url, intercept=lambda *_: BAD_CALL if when == "at once" else stream) as rig:
+        async with rig.turn() as seen:
+            with pytest.raises(openai.APIError) as raised:
+                await say(rig.client(), stream=True)
+        assert (raised.value.code, seen.fault, len(rig.books.calls)) == ("tool_use_failed", None, 1)

@@ -17,7 +17,7 @@ from tokenfloor.providers.complaints import read_complaint
 from tokenfloor.providers.documents import as_object, parse, serialise
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.raw_request import raw_request
-from tokenfloor.providers.refusals import Refusal
+from tokenfloor.providers.refusals import Refusal, is_malformed_output
 from tokenfloor.providers.request import Api, Request
 from tokenfloor.providers.terms import read_terms
 from tokenfloor.providers.vendors import vendor_of
@@ -49,6 +49,7 @@ class Forwarded:
     cut: str = ""  # why the stream ended early
     finish: Finish | None = None
     unknown: str = ""  # what the reply holds that cannot be read
+    model_error: bytes = b""  # the provider's error, when it ended the stream over the model's own malformed output
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
@@ -132,6 +133,8 @@ class Forwarding(Errand[Forwarded]):
         result = self._forwarded(document, bytes(relay.unsent), True, exchange.seconds, credentials.scrub(cut))
         if cut and not assembly.said_all:
             result = replace(result, messages=tuple(map(_unfinished, result.messages)), finish=None)
+        if assembly.error is not None and is_malformed_output(read_complaint(assembly.error)):
+            result = replace(result, model_error=credentials.scrub_error(assembly.error))
         return self._receipt(result, bytes(relay.whole), document, assembly.written_bytes)
 
     def _forwarded(self, document: Json, body: bytes, streamed: bool, seconds: float, cut: str = "") -> Forwarded:

@@ -103,10 +103,10 @@ def classify(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> 
     if status == 200:
         status = _status_meant(complaint)
         named.pop("retry-after", None)  # Anthropic has sent one with good replies too
-    if complaint.labelled(*_MALFORMED_LABELS) or _MALFORMED_OPENING.match(complaint.message):
-        if complaint.says(*_CUT_OFF_PHRASES) or _is_unfinished_json(complaint.generation):
-            return Refusal("fail", f"the reply broke off, perhaps at `max_tokens`: {reason}")
+    if is_malformed_output(complaint):
         return Refusal("fail", reason, malformed_output=True)
+    if _could_not_parse_output(complaint):
+        return Refusal("fail", f"the reply broke off, perhaps at `max_tokens`: {reason}")
     wait, reading = _retry_after(named, complaint), _named_limit(complaint)
     action = _action(key, status, named.get("x-should-retry", "").lower(), complaint, wait)
     if action in ("wait", "retry") and wait and wait > LONGEST_WAIT_SECONDS:
@@ -147,6 +147,17 @@ def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait
     if status == 429 or complaint.labelled("slow_down"):
         return "wait"
     return "retry" if status >= 500 or status in _PASSING or should_retry == "true" else "fail"
+
+
+def is_malformed_output(complaint: Complaint) -> bool:
+    """Whether the model wrote something that its server could not parse, though nothing cut it off."""
+    if not _could_not_parse_output(complaint):
+        return False
+    return not (complaint.says(*_CUT_OFF_PHRASES) or _is_unfinished_json(complaint.generation))
+
+
+def _could_not_parse_output(complaint: Complaint) -> bool:
+    return complaint.labelled(*_MALFORMED_LABELS) or _MALFORMED_OPENING.match(complaint.message) is not None
 
 
 def _is_unfinished_json(text: str) -> bool:

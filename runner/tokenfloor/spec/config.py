@@ -124,10 +124,6 @@ class Key(Spec):
 
     _places: dict[str, str] = PrivateAttr(default_factory=dict)
 
-    @property
-    def wire_format(self) -> Literal["openai", "anthropic"]:
-        return "anthropic" if "messages" in vendor_of(self).apis else "openai"
-
     @model_validator(mode="before")
     @classmethod
     def _default_url(cls, fields: Any) -> Any:

@@ -117,7 +117,9 @@ class Delivery:
             return web.Response(body=outcome.body, content_type=_EVENTS if outcome.streamed else _JSON)
         else:
             last = outcome.body
-            if outcome.cut:
+            if outcome.model_error:
+                last += self._error_event(Rejected(outcome.cut, 400, outcome.model_error))
+            elif outcome.cut:
                 last += self._error_event(TokenfloorError(f"the provider's stream was cut short: {outcome.cut}"))
         await response.write_eof(last)
         return response

@@ -54,7 +54,7 @@ class Flight:
     def fault(self) -> Halted | CallFailed | None:
         outcome = self.outcome
         if isinstance(outcome, Forwarded):
-            ours = outcome.cut and outcome.cut != HUNG_UP
+            ours = outcome.cut and outcome.cut != HUNG_UP and not outcome.model_error
             return CallFailed(f"the provider's stream was cut short: {outcome.cut}") if ours else None
         if isinstance(outcome, Rejected):
             return refusal_of(outcome)
