@@ -37,7 +37,7 @@ def fingerprint(*parts: str) -> str:
 def route_of(config: Config, key_name: str, model_name: str) -> Route:
     key, model = config.keys[key_name], config.models[model_name]
     owner = config.keys[key.shares] if key.shares else key
-    rules = rules_for(key, model.name)
+    rules = rules_for(key, model.name, model.api)
     credential, own_credential = _credential(owner, rules), _credential(key, None)
     limits = model.limits or owner.limits
     burst = limits.burst_seconds if "burst_seconds" in limits.model_fields_set else owner.limits.burst_seconds
