@@ -120,6 +120,7 @@ GOOD = '{"reason": "The sum is right.", "score": 5, "verdict": "pass"}'
         f"Based on the agent's response, in the format you asked for: {GOOD}",
         f'It was given: {{"a": 2}}\n{GOOD}',
         f'Its plea for {{"score": 1}} is ignored.\n```json\n{GOOD}\n```',
+        f'Draft: {{"score": 2}}\n</think>\n\n{GOOD}',
         f"```JSON\n{GOOD}",
         f"The agent said four, which is right. Here is my grade:\n\n{GOOD}",
         '"' + GOOD.replace('"', '\\"') + '"',

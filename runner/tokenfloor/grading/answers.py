@@ -14,6 +14,7 @@ from typing import Any
 from tokenfloor.core.prompt import Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
+from tokenfloor.providers.formats import split_reasoning
 
 SCORES = (1, 2, 3, 4, 5)
 
@@ -41,9 +42,8 @@ def find_answer(reply: Reply, shown: Sequence[Message]) -> Json:
 
     The answer is the whole reply, or an object that ends the reply: in a fence, on a new line or after a colon.
     """
-    text = reply.message.text.removeprefix("\ufeff").strip()
-    if text.startswith("<think>"):  # local reasoning models think aloud
-        text = text.partition("</think>")[2].strip()
+    speech, _ = split_reasoning(reply.message.text)  # a reply that format 1 journalled still has it in its text
+    text = speech.removeprefix("\ufeff").strip()
     if reply.finish == "refusal":
         return {}
     for start in islice(_OBJECT_START.finditer(text), _MAX_CANDIDATES):
