@@ -1,5 +1,6 @@
 import pytest
 
+from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.transcript import Turn
 from tokenfloor_workers.agents.returned import Rubbish, read_returned
 
@@ -50,3 +51,8 @@ def test_each_api_s_messages_tell_the_same_story(written):
 def test_anything_else_is_rubbish(value):
     with pytest.raises(Rubbish, match=r"^returned "):
         read_returned(value, {})
+
+
+def test_a_part_that_we_do_not_know_is_an_error_and_no_failure():
+    with pytest.raises(CallFailed, match="'hologram_call'"):
+        read_returned([{"type": "hologram_call"}, *CHAT], {})

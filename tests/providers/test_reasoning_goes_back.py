@@ -122,6 +122,15 @@ def test_signed_thinking_goes_back_only_after_the_history_that_it_followed():
     assert signatures(*windowed[2:], user("4")) == []
 
 
+def test_thinking_of_format_1_goes_back_until_its_signature_is_refused():
+    blocks = [{"type": "thinking", "thinking": "", "signature": "old"}, {"type": "text", "text": "Ok"}]
+    asked = prompt(user("2"), Message(role="assistant", text="Ok", native={"messages": blocks}), user("3"))
+    assert sent(ANTHROPIC, asked)["messages"][1]["content"] == blocks
+    refusal = read_complaint(error("messages.1.content.0: Invalid `signature` in `thinking` block."))
+    cured = sent(ANTHROPIC, asked, workarounds=[format_of("messages").workaround_for(400, refusal)])
+    assert cured["messages"][1]["content"] == blocks[1:]
+
+
 def test_claude_on_openrouter_gets_cache_marks_and_its_signed_reasoning():
     claude, first = model("anthropic/claude-sonnet-5"), prompt(user("Go"), tools=(BOOK,))
     details = [{"type": "reasoning.text", "text": "Hm.", "signature": "sig"}]

@@ -111,6 +111,15 @@ def test_a_refusal_in_the_models_own_words_is_speech():
     assert (reply.finish, reply.message.text, reply.message.tool_calls) == ("stop", "No.", ())
 
 
+@pytest.mark.parametrize(
+    ("written", "stated", "finish"), [(64, {}, "length"), (63, {}, "stop"), (64, {"incomplete_details": None}, "stop")]
+)
+def test_a_response_that_fills_its_cap_was_cut_off_unless_the_server_can_say(written, stated, finish):
+    output = [{"type": "message", "role": "assistant", "content": "The fare is"}]
+    document = {"status": "completed", "output": output, "usage": {"input_tokens": 9, "output_tokens": written}}
+    assert reply_in("responses", encoded(document | stated)).finish == finish
+
+
 def test_a_refused_reply_makes_no_call():
     document = {"content": [{"type": "tool_use", "id": "a", "name": "book", "input": {}}], "stop_reason": "refusal"}
     reply = reply_in("messages", encoded(document))

@@ -64,6 +64,7 @@ def test_a_wrong_key_is_refused_without_its_secret(key, words):
     [
         ("key: evl", "did you mean 'eval'"),
         ("key: [eval, other]", "wire format"),
+        ("key: other, api: responses", "api is not one"),
         ("key: eval, price: {input: -1, output: 1}", "price.input"),
         ("key: eval, price: {input: 1, output: 1, cache_raed: 1}", "did you mean 'cache_read'"),
     ],

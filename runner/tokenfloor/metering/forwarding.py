@@ -139,7 +139,7 @@ class Forwarding(Errand[Forwarded]):
 
     def _forwarded(self, document: Json, body: bytes, streamed: bool, seconds: float, cut: str = "") -> Forwarded:
         try:
-            reading = read_output(self._wire, document)
+            reading = read_output(self._wire, document, self._wire.outline(self._document).cap)
         except UnreadableReply:  # it has been passed on, or paid for
             return Forwarded(body, streamed, (), seconds, cut, unknown="the provider did not finish the model's reply")
         return Forwarded(body, streamed, reading.messages, seconds, cut, reading.finish, reading.unknown)

@@ -96,15 +96,16 @@ class Reading:
     unknown: str  # what it holds that cannot be read
 
 
-def read_output(wire: WireFormat, document: Json) -> Reading:
-    """Raises UnreadableReply."""
+def read_output(wire: WireFormat, document: Json, cap: int = 0) -> Reading:
+    """`cap` is the request's on output, if it had one. Raises UnreadableReply."""
     output = wire.output(document)
     if output is None:
         raise UnreadableReply(wire.usage(document))
     problems: list[UnknownPart] = []
     messages = read_messages(output.items, problems)
     calls_a_tool = any(not call.hosted for message in messages for call in message.tool_calls)
-    finish = output.stopped or ("tool_calls" if calls_a_tool else "stop" if output.items else None)
+    stopped: Finish | None = output.stopped or ("length" if wire.ran_into_cap(document, cap) else None)
+    finish = stopped or ("tool_calls" if calls_a_tool else "stop" if output.items else None)
     if spoken := [at for at, message in enumerate(messages) if message.role == "assistant"]:
         messages[spoken[-1]] = messages[spoken[-1]].model_copy(update={"finish": finish})
     return Reading(output, tuple(messages), finish, f"the model's reply has {problems[0].what}" if problems else "")
@@ -113,7 +114,7 @@ def read_output(wire: WireFormat, document: Json) -> Reading:
 def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
     """The reply to one of our own prompts, as one message. Raises UnreadableReply."""
     wire = format_of(api)
-    reading = read_output(wire, document)
+    reading = read_output(wire, document, prompt.max_tokens or 0)
     finish = reading.finish or "stop"
     said = [] if reading.output.void else [m for m in reading.messages if m.role == "assistant"]
     calls = [call for message in said for call in message.tool_calls]

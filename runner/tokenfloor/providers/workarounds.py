@@ -13,6 +13,7 @@ NO_STREAM_USAGE = "no_stream_usage"
 USE_RESPONSES = "use_responses"
 USE_CHAT = "use_chat"
 NO_ENCRYPTED_REASONING = "no_encrypted_reasoning"
+NO_EARLIER_THINKING = "no_earlier_thinking"
 NO_EMPTY_MESSAGES = "no_empty_messages"
 
 # For the run's notices, after "calls to model M".
@@ -25,6 +26,7 @@ DESCRIPTIONS = {
     USE_RESPONSES: "go to the Responses API, as with `api: responses`",
     USE_CHAT: "go to Chat Completions, as with `api: chat`",
     NO_ENCRYPTED_REASONING: "do not ask for encrypted reasoning",
+    NO_EARLIER_THINKING: "leave out the signed thinking of earlier turns",
     NO_EMPTY_MESSAGES: "carry a placeholder for each earlier reply that was empty",
 }
 

@@ -97,3 +97,5 @@ def _check_references(fields: Fields, problems: Problems) -> None:
             problems.add(
                 model.places["key"], f"models.{name}.key mixes anthropic with another wire format; make two models"
             )
+        elif model.get("api") in ("chat", "responses") and any(model["api"] not in vendor.apis for vendor in vendors):
+            problems.add(model.places["api"], f"models.{name}.api is not one that its key's provider speaks; remove it")

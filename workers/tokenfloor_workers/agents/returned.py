@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Usage
@@ -33,7 +34,7 @@ class Returned:
 
 
 def read_returned(value: Any, state: Any) -> Returned:
-    """`state` stands unless the value has one. Raises Rubbish."""
+    """`state` stands unless the value has one. Raises Rubbish, or CallFailed for a part that we do not know."""
     whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
     if unknown := whole.keys() - {"reply", "state", "usage"}:
         raise Rubbish(sorted(unknown), "only `state` and `usage` may stand beside `reply`")
@@ -55,6 +56,8 @@ def _messages(written: list[Any]) -> list[Message]:
         translation = Translation(written)
         messages = translation.read()
     except UnknownPart as part:
+        if not part.malformed:  # our limit, and no failure of the agent's
+            raise CallFailed(f"what the agent returned cannot be read: {part}") from None
         raise Rubbish(written[part.index], f"{wanted}; it has {part.what}") from None
     if any(message.role == "user" for message in messages) or system_text(translation.items):
         raise Rubbish(written, wanted)

@@ -18,6 +18,7 @@ from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.suite.voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
 from tokenfloor.planning.workload import ESCALATED, SUMMARY_TOKENS
 from tokenfloor.providers.vendors import rules_for
+from tokenfloor.providers.wire import api_for
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.speakers import OWN_KINDS
 from tokenfloor.spec.suite import Agent, Suite
@@ -153,7 +154,7 @@ class Cast:
                 summariser,
                 model=agent.context.model,
                 price=dearest_price(self._config, model),
-                rules=rules_for(key, model.name),
+                rules=rules_for(key, model.name, api_for(key, model, {})),
                 instructions=Amount(),
                 definition_tokens=0,
                 history_hits=0,

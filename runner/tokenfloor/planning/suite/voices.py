@@ -13,6 +13,7 @@ from tokenfloor.planning.workload import exact
 from tokenfloor.providers.charging import Rules, least_cached_tokens
 from tokenfloor.providers.prices import price_of
 from tokenfloor.providers.vendors import bills_cache_writes, rules_for
+from tokenfloor.providers.wire import api_for
 from tokenfloor.spec.config import Config, Model
 from tokenfloor.spec.suite import Agent
 
@@ -91,7 +92,7 @@ def voice_of(
         caller=caller,
         model=speaker.model,
         price=dearest_price(config, model),
-        rules=rules_for(key, model.name),
+        rules=rules_for(key, model.name, None if own else api_for(key, model, speaker.params)),
         max_tokens=None if own else speaker.max_tokens or min(most, cap_to_hold(output, first)),
         rates=rates,
         instructions=instructions * (stated / prefix),

@@ -146,7 +146,7 @@ def _marks(prompt: Prompt, to: Recipient, lasting: int, breakpoints: bool) -> di
 
 
 def _messages(prompt: Prompt, to: Recipient, marks: dict[int, Json] | None) -> list[Json]:
-    blank, stale = SILENCE if _caches_as_claude(to) else "", outdated(prompt)
+    blank, stale = SILENCE if _caches_as_claude(to) else "", outdated(prompt, to.workarounds)
 
     def content(texts: list[tuple[int, str]]) -> str | list[Json]:
         if marks is None:

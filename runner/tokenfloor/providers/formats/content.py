@@ -30,9 +30,10 @@ _STATUSES = {"error": True, "success": False}
 class UnknownPart(TokenfloorError):
     """A message holds something that cannot be read. `what` follows the words "message N has"."""
 
-    def __init__(self, what: str, index: int = 0) -> None:
+    def __init__(self, what: str, index: int = 0, malformed: bool = True) -> None:
+        """It is not `malformed` when it is of a type that we do not know, which may be a valid one."""
         super().__init__(f"message {index + 1} has {what}")
-        self.what, self.index = what, index
+        self.what, self.index, self.malformed = what, index, malformed
 
 
 def kind_of(part: Json) -> str:
@@ -51,7 +52,8 @@ def parts_of(content: object) -> list[Json]:
 
 def unknown_part(part: Json) -> UnknownPart:
     kind = kind_of(part)
-    return UnknownPart(f"a part of the unknown type {kind[:40]!r}" if kind else "a part with no `type`")
+    what = f"a part of the unknown type {kind[:40]!r}" if kind else "a part with no `type`"
+    return UnknownPart(what, malformed=not kind)
 
 
 def is_text(part: Json) -> bool:

@@ -127,10 +127,10 @@ class _Reader:
         self.index = 0
         self._unknown = unknown
         self._draft: _Draft | None = None
-        self._unnamed: dict[str, str] = {}  # by tool, the id of its last call that had none of its own
+        self._last_ids: dict[str, str] = {}  # by tool, for a result that does not name its call
 
     def report(self, problem: UnknownPart) -> None:
-        placed = UnknownPart(problem.what, self.index)
+        placed = UnknownPart(problem.what, self.index, problem.malformed)
         if self._unknown is None:
             raise placed from None
         self._unknown.append(placed)
@@ -258,17 +258,17 @@ class _Reader:
         elif kind in ("function_call", "custom_tool_call"):
             self._call(call_id, item.get("name"), item.get("arguments", item.get("input")))
         elif kind in _OUTPUTS:
-            answered = item.get("call_id") or self._unnamed.get(name) or call_id
+            answered = item.get("call_id") or self._last_ids.get(name) or call_id
             failed = {"is_error": True} if item.get("status") == "failed" else {}
             self._result(answered, _outcome(item), item | failed)
         elif kind in _SELF_CONTAINED_CALLS:
             self._self_contained_call(name, as_text(call_id) or f"{name}_{self.index}", item)
         elif kind in _HOSTED_CALLS or kind in _CLIENT_CALLS:
-            self._unnamed[name] = as_text(call_id)
+            self._last_ids[name] = as_text(call_id)
             hosted = kind in _HOSTED_CALLS and item.get("execution") != "client"
             self._call(call_id, name, _arguments(item), hosted)
         else:
-            raise UnknownPart(f"the unknown type {kind[:40]!r}")
+            raise UnknownPart(f"the unknown type {kind[:40]!r}", malformed=False)
 
     def _self_contained_call(self, name: str, call_id: str, item: Json) -> None:
         self._call(call_id, item.get("name") or name, _arguments(item), hosted=True)

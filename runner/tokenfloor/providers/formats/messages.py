@@ -7,6 +7,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround
+from tokenfloor.providers.complaints import Complaint
 from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.content import ANTHROPIC_CACHE_MARK, SILENCE, kind_of
@@ -43,7 +44,7 @@ class Messages(WireFormat):
             body["system"] = [{"type": "text", "text": prompt.system}]
         if marked:
             _mark(body.get("system") or body.get("tools") or [])
-        body["messages"] = _messages(prompt, marked)
+        body["messages"] = _messages(prompt, marked, outdated(prompt, to.workarounds))
         if prompt.temperature is not None:
             body["temperature"] = prompt.temperature
         return prompt.params | body
@@ -59,6 +60,9 @@ class Messages(WireFormat):
         if plain or not (message.tool_calls or message.text.strip()):
             return None
         return {"messages": blocks, SIGNED_AFTER: ""}
+
+    def workaround_for(self, status: int, complaint: Complaint) -> str | None:
+        return workaround.NO_EARLIER_THINKING if status == 400 and complaint.says("invalid `signature`") else None
 
     def outline(self, request: Json) -> Outline:
         return Outline(
@@ -125,9 +129,9 @@ def _mark(blocks: list[Json]) -> None:
         blocks[-1] = blocks[-1] | ANTHROPIC_CACHE_MARK
 
 
-def _messages(prompt: Prompt, marked: bool) -> list[Json]:
+def _messages(prompt: Prompt, marked: bool, stale: set[int]) -> list[Json]:
     sent: list[Json] = []
-    lasting, previous_role, stale = len(prompt.messages) - prompt.passing_messages, None, outdated(prompt)
+    lasting, previous_role = len(prompt.messages) - prompt.passing_messages, None
     for position, message in enumerate(prompt.messages):
         blocks = [b for b in _blocks(message) if position not in stale or kind_of(b) not in _THINKING]
         if message.role == previous_role == "tool":  # the results of parallel calls belong in one message

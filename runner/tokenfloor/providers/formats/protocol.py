@@ -139,6 +139,10 @@ class WireFormat(Protocol):
     def output(self, document: Json) -> Output | None:
         """None when the document holds no reply."""
 
+    def ran_into_cap(self, document: Json, cap: int) -> bool:
+        """Whether the reply was cut off at this output cap, on a server that does not say so."""
+        return False
+
     @abstractmethod
     def usage(self, document: Json) -> Usage | None:
         """None when the reply reports none."""

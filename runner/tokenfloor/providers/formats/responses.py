@@ -16,7 +16,7 @@ from tokenfloor.providers.formats.items import tool_names
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
 from tokenfloor.providers.request import Api
 from tokenfloor.providers.tool_calls import arguments_to_send
-from tokenfloor.providers.usage import count_of, openai_usage
+from tokenfloor.providers.usage import count_of, counts_in, openai_usage
 
 _LEAST_CAP = 16  # the API refuses a lower one
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
@@ -112,6 +112,10 @@ class Responses(WireFormat):
         reason = as_object(document.get("incomplete_details")).get("reason")
         stopped: Finish = "refusal" if reason == "content_filter" else "length"
         return Output(as_objects(document["output"]), stopped if status == "incomplete" else None)
+
+    def ran_into_cap(self, document: Json, cap: int) -> bool:
+        """llama.cpp calls every response completed, and has no `incomplete_details` at all."""
+        return "incomplete_details" not in document and 0 < cap <= count_of(counts_in(document), "output_tokens")
 
     def usage(self, document: Json) -> Usage | None:
         return openai_usage(document, "input", "output")

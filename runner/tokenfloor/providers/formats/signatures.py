@@ -9,12 +9,15 @@ from hashlib import sha256
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.record import Json
 from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.workarounds import NO_EARLIER_THINKING
 
 SIGNED_AFTER = "signed_after"  # in `Message.native`
 
 
-def outdated(prompt: Prompt) -> set[int]:
+def outdated(prompt: Prompt, workarounds: frozenset[str]) -> set[int]:
     """The positions of the messages whose signed reasoning followed another history."""
+    if NO_EARLIER_THINKING in workarounds:  # a reply that format 1 stored has no digest, so only a refusal tells
+        return set(range(max((at for at, m in enumerate(prompt.messages) if m.role == "user"), default=0)))
     if not any(SIGNED_AFTER in (message.native or ()) for message in prompt.messages):
         return set()
     return _follow(prompt)[0]
