@@ -31,7 +31,7 @@ class Translation:
             try:
                 self.by_message.append((translate or from_any_framework)(message))
             except UnknownPart as problem:
-                raise UnknownPart(problem.what, index) from None
+                raise UnknownPart(problem.what, index, problem.malformed) from None
         self.items = [item for items in self.by_message for item in items]
 
     def read(self) -> list[Message]:
@@ -39,4 +39,4 @@ class Translation:
             return read_messages(self.items)
         except UnknownPart as problem:
             origins = [index for index, items in enumerate(self.by_message) for _ in items]
-            raise UnknownPart(problem.what, origins[problem.index]) from None
+            raise UnknownPart(problem.what, origins[problem.index], problem.malformed) from None
