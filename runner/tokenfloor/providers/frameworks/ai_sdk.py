@@ -101,7 +101,7 @@ def _add_invocation(translated: items.ItemList, part: Json) -> None:
     elif state in ("output-error", "output-denied"):
         translated.add_item(items.tool_result(call_id, part.get("errorText", _DENIED), is_error=True))
     elif state not in _STATES_BEFORE_A_RESULT:
-        raise UnknownPart(f"a tool call in the unknown state {str(state)[:40]!r}")
+        raise UnknownPart(f"a tool call in the unknown state {str(state)[:40]!r}", malformed=False)
 
 
 def _result(part: Json) -> Json:
@@ -118,7 +118,7 @@ def _result(part: Json) -> Json:
         return items.tool_result(call_id, value, is_error=True)
     if kind == "execution-denied":
         return items.tool_result(call_id, as_text(output.get("reason")) or _DENIED, is_error=True)
-    raise UnknownPart(f"a tool's output of the unknown type {kind[:40]!r}")
+    raise UnknownPart(f"a tool's output of the unknown type {kind[:40]!r}", malformed=False)
 
 
 def _result_part(part: Json) -> Json:
