@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 import subprocess
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -28,6 +28,19 @@ def _no_settings_of_the_machine(monkeypatch):
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_"):
             monkeypatch.delenv(name)
+
+
+@asynccontextmanager
+async def serving(handle):
+    """Gives its port. Leaving waits for each connection to end, which the server's own close does not."""
+    connections = []
+
+    def accept(reader, writer):
+        connections.append(asyncio.create_task(handle(reader, writer)))
+
+    async with await asyncio.start_server(accept, "127.0.0.1", 0) as server:
+        yield server.sockets[0].getsockname()[1]
+    await asyncio.wait_for(asyncio.gather(*connections), 30)
 
 
 @pytest.fixture
@@ -58,8 +71,8 @@ async def proxy(tmp_path, sandbox):
                 await asyncio.gather(copy(reader, onward), copy(back, writer))
         writer.close()
 
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
-        yield f"http://ann:open-sesame@127.0.0.1:{server.sockets[0].getsockname()[1]}", provider
+    async with serving(tunnel) as port:
+        yield f"http://ann:open-sesame@127.0.0.1:{port}", provider
 
 
 async def test_a_proxy_and_a_certificate_in_dot_env_serve_a_command_and_its_workers(
@@ -128,9 +141,9 @@ async def test_a_connection_that_waits_for_its_reply_has_tcp_keep_alive():
         writer.close()
 
     async with (
-        await asyncio.start_server(begin_an_answer, "127.0.0.1", 0) as server,
+        serving(begin_an_answer) as port,
         new_session() as session,
-        session.get(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as response,
+        session.get(f"http://127.0.0.1:{port}") as response,
     ):
         connection = response.connection.transport.get_extra_info("socket")
         assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
