@@ -1,4 +1,4 @@
-"""A small suite against a real model behind llama.cpp's server. `make test-live` serves it."""
+"""A small suite against a real model behind llama.cpp, over each OpenAI API. `make test-live` serves it."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.live, pytest.mark.timeout(600), pytest.mark.parametrize("api", ["responses", "chat"])]
 
 CONFIG = """\
 keys:
@@ -21,8 +21,8 @@ models:
 """
 SUITE = """\
 name: live
-agent: {{model: small, system: You are a travel agent. Answer in one sentence., max_tokens: 30, temperature: 0}}
-user: {{model: small, max_tokens: 20, temperature: 0}}
+agent: {{model: small, system: You are a travel agent. Answer in one sentence., temperature: 0, {agent_cap}}}
+user: {{model: small, max_tokens: 20, accept_cut_off: true, temperature: 0}}
 judge: {{model: small, rubric: "5: helpful. 1: unhelpful.", max_tokens: {judge_tokens}, temperature: 0}}
 scenarios:
   - id: paris
@@ -53,10 +53,10 @@ def tokenfloor(folder, *arguments):
     return result.returncode, json.loads(result.stdout)
 
 
-def run_and_audit(folder, url, judge_tokens, api="chat"):
+def run_and_audit(folder, url, api, judge_tokens=100, agent_cap="max_tokens: 30, accept_cut_off: true"):
     """Runs the suite, and holds its ledger and its summary against the server's own counters."""
     (folder / "tokenfloor.yaml").write_text(CONFIG.format(url=url, api=api))
-    (folder / "suite.yaml").write_text(SUITE.format(judge_tokens=judge_tokens))
+    (folder / "suite.yaml").write_text(SUITE.format(judge_tokens=judge_tokens, agent_cap=agent_cap))
     before = server_counts(url)
     status, summary = tokenfloor(folder, "run", "suite.yaml", "--id", "live")
     served = server_counts(url) - before
@@ -72,19 +72,29 @@ def run_and_audit(folder, url, judge_tokens, api="chat"):
     return status, summary, Counter(row["role"] for row in rows)
 
 
-@pytest.mark.parametrize("api", ["chat", "responses"])
 def test_a_suite_runs_to_its_report_with_a_ledger_equal_to_the_servers_count(tmp_path, url, api):
-    _, summary, calls = run_and_audit(tmp_path, url, judge_tokens=100, api=api)
+    _, summary, calls = run_and_audit(tmp_path, url, api)
     assert (calls["agent"], calls["user"]) == (2, 1)
     assert calls["judge"] >= 3
     # So small a judge may or may not finish its JSON. Either way, every turn is accounted for.
     assert summary["scores"]["scored"] + summary["scores"]["unscored"] >= 2
     assert sum(summary["conversations"][status] for status in ("passed", "failed", "errored")) == 1
 
+    _, report = tokenfloor(tmp_path, "report", "live", "--html", "report.html")
+    assert (report["conversations"], report["usage"]) == (summary["conversations"], summary["usage"])
+    assert "What is the capital of France?" in (tmp_path / "report.html").read_text("utf-8")
 
-def test_a_judge_that_is_cut_off_leaves_turns_unscored_and_fails_nobody(tmp_path, url):
-    status, summary, calls = run_and_audit(tmp_path, url, judge_tokens=3)
+
+def test_a_judge_that_is_cut_off_leaves_turns_unscored_and_fails_nobody(tmp_path, url, api):
+    status, summary, calls = run_and_audit(tmp_path, url, api, judge_tokens=3)
     assert summary["scores"]["scored"] == 0
     assert summary["scores"]["unscored"] >= 2
     assert calls["judge"] == 6  # two turns and the verdict, each asked for twice
+    assert (summary["conversations"]["failed"], summary["conversations"]["errored"], status) == (0, 1, 3)
+
+
+def test_an_agent_that_is_cut_off_is_not_graded(tmp_path, url, api):
+    """Over Responses, llama.cpp calls such a reply "completed"."""
+    status, summary, calls = run_and_audit(tmp_path, url, api, judge_tokens=3, agent_cap="max_tokens: 2")
+    assert calls == {"agent": 1}
     assert (summary["conversations"]["failed"], summary["conversations"]["errored"], status) == (0, 1, 3)
