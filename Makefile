@@ -39,7 +39,7 @@ test: setup lint
 	@scripts/get-chromium
 	@scripts/get-prometheus
 	@scripts/get-compose
-	$(BIN)/pytest -q -n $(TEST_PROCESSES) --dist loadfile
+	$(BIN)/pytest -q -n $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder
 
 test-live: setup
 	@scripts/get-live-model

@@ -11,6 +11,8 @@ from tokenfloor.sandbox import Settings, serve_in_thread
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
+# Their tests start processes and wait. Run first, they leave the quick ones to fill the last seconds evenly.
+SLOW_FOLDERS = ("faults", "deploy", "runs", "service", "agents", "host", "cli", "tools", "allowance", "gateway")
 
 settings.register_profile(
     "seeded",
@@ -40,6 +42,11 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    rank = {folder: number for number, folder in enumerate(SLOW_FOLDERS)}
+    items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
 
 
 @pytest.fixture(autouse=True)

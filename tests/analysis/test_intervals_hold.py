@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 from benchmarks import intervals as benchmark
 from tokenfloor.analysis.intervals import estimate
@@ -11,6 +10,8 @@ TRIALS = 400
 
 @pytest.mark.parametrize(("passes", "scenarios"), [(0, 1), (1, 1), (0, 8), (8, 8), (31, 40), (1, 160)])
 def test_with_one_repeat_the_interval_is_clopper_and_pearsons(passes, scenarios):
+    from scipy.stats import binomtest  # here, or every test process would import it
+
     found = estimate([1] * passes + [0] * (scenarios - passes))
     assert (found.low, found.high) == pytest.approx(tuple(binomtest(passes, scenarios).proportion_ci()))
 

@@ -5,7 +5,6 @@ from decimal import Decimal
 from functools import reduce
 
 import pytest
-from sklearn.metrics import accuracy_score, cohen_kappa_score
 
 from tests.evaluators.subjects import ScriptedJudge, only, run, subject, turn
 from tokenfloor.core.ledger import LedgerRow
@@ -56,6 +55,8 @@ async def test_f1_is_of_the_last_reply():
 
 @pytest.mark.parametrize("seed", range(25))
 def test_kappa_and_accuracy_are_scikit_learns(seed):
+    from sklearn.metrics import accuracy_score, cohen_kappa_score  # here, or every test process would import it
+
     chance = random.Random(seed)
     judge = [1, 2, *chance.choices(range(1, 6), k=chance.randrange(60))]
     people = [score if chance.random() < seed / 25 else chance.randint(1, 5) for score in judge]
