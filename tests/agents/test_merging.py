@@ -44,3 +44,17 @@ def test_an_agent_that_returns_its_own_calls_may_leave_some_out():
 )
 def test_the_answer_has_the_finish_of_the_reply_that_it_came_from(replies, finish):
     assert with_finish([*step("refund"), DONE], replies)[-1].finish == finish
+
+
+@pytest.mark.parametrize(
+    ("answer", "replies", "finish"),
+    [
+        ("It is safe to send the - Ada", [("It is safe to send the", "length"), ("safe", "stop")], "length"),
+        ("Your refund is sent. - Ada", [("Your refund is sent.", "stop"), ("Y", "length")], "stop"),
+        ("Your refund is sent.", [('{"say": "Your refund is sent."}', "stop"), ("Y", "length")], "stop"),
+        ("Your refund is on its way.", [("Your refund is on its", "length"), ("way.", "stop")], "stop"),
+        ("Your refund is on its", [("refund", "stop"), ("Your **refund** is on its", "length")], "length"),
+    ],
+)
+def test_an_answer_that_the_agent_reworked_has_the_finish_of_its_source(answer, replies, finish):
+    assert with_finish([Message(role="assistant", text=answer)], replies)[-1].finish == finish

@@ -34,15 +34,28 @@ def merge(returned: Sequence[Message], seen: Sequence[Message]) -> list[Message]
 def with_finish(messages: list[Message], replies: Sequence[tuple[str, Finish | None]]) -> list[Message]:
     """With why the model stopped on the last assistant message. `replies` are the model's texts and endings.
 
-    That is the last reply's, unless the answer is an earlier one's text: a guard may have been asked after it.
+    That is the last reply's, unless the answer was made from an earlier one: a guard may have been asked after it.
     """
     last = max(n for n, message in enumerate(messages) if message.role == "assistant")
     answer = messages[last].text.strip()
-    sources = [finish for text, finish in replies if answer and text.strip() == answer]
+    sources = _sources_of(answer, [(text.strip(), finish) for text, finish in replies]) if answer else []
     finishes = sources or [finish for _, finish in replies]
     if not finishes or finishes[-1] is None:
         return messages
     return [*messages[:last], messages[last].model_copy(update={"finish": finishes[-1]}), *messages[last + 1 :]]
+
+
+def _sources_of(answer: str, replies: list[tuple[str, Finish | None]]) -> list[Finish | None]:
+    """The endings of the replies that the answer was made from. The last is that of its last words."""
+    if same := [finish for text, finish in replies if text == answer]:
+        return same
+    if longer := [finish for text, finish in replies if answer in text]:  # the agent took a part, such as a field
+        return longer
+    parts = [(text, finish) for text, finish in replies if text and text in answer]  # it added to them, or joined them
+    if 2 * sum(len(text) for text, _ in parts) < len(answer):  # a router's label may be in the answer by chance
+        return []
+    parts.sort(key=lambda part: (answer.rindex(part[0]) + len(part[0]), len(part[0])))
+    return [finish for _, finish in parts]
 
 
 def _take_twin(call: ToolCall, returned: list[ToolCall]) -> ToolCall | None:
