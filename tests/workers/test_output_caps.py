@@ -13,6 +13,7 @@ from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.metering import default_caps
 from tokenfloor.runs.key_probe import probe
 from tokenfloor.sandbox import Hang, Raw
+from tokenfloor.spec.speakers import Agent, SimulatedUser
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.connection import connected
 
@@ -247,3 +248,19 @@ def test_a_recording_is_held_to_the_same_rule_but_may_stop_anywhere(said, by):
     turn = Turn(number=1, user="When?", scripted=True, messages=messages)
     ending = ending_of_recording([turn], Scenario(id="a", script={1: turn.user}))
     assert (ending and ending.by) == by
+
+
+async def test_a_full_context_window_is_not_paid_for_under_every_cap(model, redis_url):
+    provider = model(lambda _: reply("We open at", "length", tokens=300))
+    archive = await play(redis_url, config_for(provider), suite_of(agent=NO_CAP))
+    assert caps(provider) == [1024, 2048]
+    ((status, problem),) = outcomes(archive).values()
+    assert status == "errored" and "context window" in problem
+
+
+def test_a_cap_in_params_is_refused_where_it_would_be_replaced():
+    params = {"max_output_tokens": 200}
+    for speaker in (Agent, SimulatedUser):
+        with pytest.raises(ValueError, match="put `max_tokens` beside params"):
+            speaker(model="m", params=params)
+    assert Agent(model="m", python="agent:reply", params=params).params == params

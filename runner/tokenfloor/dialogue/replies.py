@@ -32,8 +32,9 @@ def cap_remedy(role: str, stated: int | None) -> str:
     if stated:
         return f"raise {role}.max_tokens ({stated:,}) or leave it out, in a new run"
     return (
-        f"the cap could rise no further. If the model's max_output_tokens or the key's limit held it under "
-        f"{HIGHEST_CAP:,}, raise that and resume; otherwise state a higher {role}.max_tokens in a new run"
+        f"the cap could rise no further, or the context window is full. If the model's max_output_tokens or the key's "
+        f"limit held the cap under {HIGHEST_CAP:,}, raise that and resume; otherwise state a higher {role}.max_tokens "
+        "or shorten the context, in a new run"
     )
 
 

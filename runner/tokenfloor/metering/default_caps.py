@@ -92,6 +92,8 @@ class DefaultCap:
                     raise
             if reply.finish != "length":
                 return reply, cap, cut_off is not None
+            if cut_off and 0 < _written(reply) <= _written(cut_off) < cap:  # a full context window, and not our cap
+                return reply, cap, True
             cut_off, too_low = reply, max(self.first, _written(reply)) if recalled else cap
             if too_low >= highest:
                 return reply, too_low, True

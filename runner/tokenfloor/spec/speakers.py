@@ -57,6 +57,17 @@ class Speaker(Spec):
     params: Annotated[JsonObject, AfterValidator(_extra_fields)] = Field(default={})
     """Further fields of the request body."""
 
+    @property
+    def is_own(self) -> bool:
+        return False
+
+    @model_validator(mode="after")
+    def _has_no_cap_in_params(self) -> Self:
+        """Beside `max_tokens` it is let through, as in a stored run of format 1, which always states that."""
+        if "max_output_tokens" in self.params and self.max_tokens is None and not self.is_own:
+            raise FieldError(("params", "max_output_tokens"), "is set by tokenfloor; put `max_tokens` beside params")
+        return self
+
 
 class Party(Speaker):
     """The agent or the simulated user: one whose replies make up the conversation."""
