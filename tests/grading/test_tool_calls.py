@@ -9,6 +9,7 @@ from tokenfloor.core.transcript import Ending, Message, ToolCall, Turn
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.judge import turn_element, turn_prompt
 from tokenfloor.grading.status import status_from_checks_and_verdict
+from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.spec.checks import parse_check
 from tokenfloor.spec.suite import Judge
 
@@ -61,6 +62,7 @@ async def test_every_grader_agrees(text, flag, rule, failed, certain):
     rule = conversation.scenario.tool_errors
     shown = turn_prompt(Judge(model="m", rubric="r"), conversation.scenario, [played]).messages[1].text
     assert ("<tool_error" in shown) == failed
+    assert any(message.is_error for message in with_failures_flagged([played], rule)[0].messages) == failed
     assert (await run(only("tool_call_success"), conversation)).score == (not failed)
     assert status(ONE_REFUND, played, rule) == ("failed" if failed else "passed")
     assert status(NO_CALL, played, rule) == ("passed" if failed and certain else "failed")

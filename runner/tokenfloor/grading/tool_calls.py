@@ -56,6 +56,17 @@ def steps_in(turns: Sequence[Turn], tool_errors: ToolErrors | None) -> list[Step
     return steps
 
 
+def with_failures_flagged(turns: Sequence[Turn], tool_errors: ToolErrors | None) -> list[Turn]:
+    """For showing to a person: `is_error` is set on each result that the graders take for a failure."""
+
+    def flagged(turn: Turn) -> Turn:
+        failed = {id(step.result) for step in steps_in([turn], tool_errors) if step.failed}
+        messages = tuple(m.model_copy(update={"is_error": True}) if id(m) in failed else m for m in turn.messages)
+        return turn.model_copy(update={"messages": messages}) if failed else turn
+
+    return [flagged(turn) for turn in turns]
+
+
 def result_status(result: Message, tool: str, tool_errors: ToolErrors | None) -> CallStatus:
     """Decide whether a tool's result is a failure: by a flag, by the suite's `tool_errors`, or by its usual wording."""
     rule = tool_errors or ToolErrors()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from tokenfloor.analysis import RunData
 from tokenfloor.analysis.agreement_sample import JudgedTurn
 from tokenfloor.core.transcript import ToolCall, Turn
+from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.spreadsheet import csv_rows
 from tokenfloor.spec.ratings import COLUMNS
 
@@ -19,8 +20,9 @@ def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimi
     lines = {}
     for transcript in run.transcripts():
         for turn in wanted.get(transcript.conversation, ()):
-            *earlier, last = (each for each in transcript.turns if each.number <= turn.number)
             scenario = run.scenarios[turn.scenario]
+            so_far = [each for each in transcript.turns if each.number <= turn.number]
+            *earlier, last = with_failures_flagged(so_far, scenario.tool_errors)
             aims = {"Goal": scenario.goal, "Criteria": scenario.criteria, "A right answer": scenario.reference}
             context = (
                 "\n".join(f"{label}: {text}" for label, text in aims.items() if text),

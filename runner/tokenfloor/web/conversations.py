@@ -10,6 +10,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Summary
 from tokenfloor.core.transcript import Turn
+from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.local.lookup import archive_of
 from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.archive import Archive
@@ -133,6 +134,7 @@ def _unfinished(number: int, name: str, status: str) -> Json:
 
 
 def _whole(row: Json, scenario: Scenario | None, outcome: Outcome | None, turns: list[Turn]) -> Json:
+    turns = with_failures_flagged(turns, scenario.tool_errors if scenario else None)
     return row | {
         "goal": scenario and scenario.goal,
         "outcome": outcome and outcome.model_dump(mode="json"),

@@ -8,6 +8,7 @@ from tokenfloor.analysis.rates import user_left_goal
 from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
+from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.rating_sheet import written_arguments
 
 # Of transcripts, in one page. Those that passed may fill only half, which keeps room for those that did not.
@@ -33,6 +34,7 @@ def _as_json(document: Json) -> str:
 
 def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json:
     scenario = run.scenarios.get(outcome.scenario)
+    turns = with_failures_flagged(turns, scenario.tool_errors if scenario else None)
     breaches: dict[int | None, list[str]] = {}
     for check in outcome.checks:
         for breach in check.breaches:
