@@ -12,7 +12,10 @@ from tokenfloor.sandbox import Settings, serve_in_thread
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 # Their tests start processes and wait. Run first, they leave the quick ones to fill the last seconds evenly.
-SLOW_FOLDERS = ("faults", "deploy", "runs", "service", "agents", "host", "cli", "tools", "allowance", "gateway")
+SLOW_FOLDERS = (
+    *("faults", "deploy", "runs", "cli", "service", "agents", "allowance"),
+    *("web", "metering", "workers", "evaluators", "host", "tools", "gateway"),
+)
 
 settings.register_profile(
     "seeded",
