@@ -9,9 +9,9 @@ import json
 import sys
 
 import measure
-from measure import REFEREE, Json, race
+from measure import ROOT, Json, race
 
-TAU_BENCH = REFEREE.parent / "data" / "tau-bench"
+TAU_BENCH = ROOT.parent / "shared" / "data" / "tau-bench"
 # Each allowance is a multiple of 400,000 tokens a minute, chosen so that all three take under 90 s.
 SPEEDS = {"conversational": 24, "agentic-execution": 60, "telemetry": 40}
 COLUMNS = {

@@ -19,13 +19,10 @@ import yaml
 
 Json = dict[str, Any]
 ROOT = Path(__file__).resolve().parents[1]
-REFEREE = ROOT.parent / "shared" / "referee"
+REFEREE = ROOT / "benchmarks" / "referee"
 TOKENFLOOR = Path(sys.executable).with_name("tokenfloor")
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
-if not REFEREE.is_dir():
-    raise SystemExit(f"The benchmarks need the referee provider in {REFEREE}.")
-sys.dont_write_bytecode = True  # leave nothing in the referee's folder
 sys.path.append(str(REFEREE))
 race = importlib.import_module("race")
 

@@ -1,13 +1,11 @@
 """The scenario of benchmarks/faults.py, with time scaled down."""
 
 import importlib
-import sys
 from pathlib import Path
 
 
-def test_through_kills_a_freeze_two_outages_and_a_closed_terminal(shared, monkeypatch):
+def test_through_kills_a_freeze_two_outages_and_a_closed_terminal(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     faults = importlib.import_module("faults")
     scale = faults.Scale(lease_seconds=1.5, outage_seconds=3, kills=2, reply_seconds=0.6, scenarios=6, turns=10)
     found = faults.go_through_faults(scale)
