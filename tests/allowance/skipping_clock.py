@@ -6,18 +6,18 @@ figures take a moment, and a busy machine changes no result. Redis and the sandb
 
 import asyncio
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, wraps
-from hashlib import sha1
 from selectors import DefaultSelector
 from unittest.mock import patch
 
 import redis
 
-from tokenfloor.store import connection
+from tokenfloor.store import connection, lua_loader
 
 EPOCH = 1_800_000_000
 _REAL_TIME, _OUR_TIME = "redis.call('TIME')", "{redis.call('GET', 'skipping-clock'), 0}"
-_load, _execute = connection._load, connection.Database.execute_command
+_load, _execute = lua_loader.load, connection.Database.execute_command
 
 
 class _Selector(DefaultSelector):
@@ -42,11 +42,9 @@ class _Selector(DefaultSelector):
 
 
 @cache
-def _load_with_our_time(*parts):
-    source = _load(*parts)[0]
-    assert _REAL_TIME in source
-    source = source.replace(_REAL_TIME, _OUR_TIME)
-    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
+def _load_with_our_time(command):
+    script = _load(command)
+    return replace(script, source=script.source.replace(_REAL_TIME, _OUR_TIME))
 
 
 def on_a_skipping_clock(test):
@@ -67,7 +65,7 @@ def on_a_skipping_clock(test):
         with ExitStack() as stack:
             selector = _Selector(stack.enter_context(redis.Redis.from_url(redis_url)))
             stack.enter_context(patch("time.monotonic", lambda: selector.seconds))
-            stack.enter_context(patch.object(connection, "_load", _load_with_our_time))
+            stack.enter_context(patch.object(lua_loader, "load", _load_with_our_time))
             stack.enter_context(patch.multiple(connection.Database, execute_command=counted, seconds=seconds))
             runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selector)))
             runner.run(test(redis_url, **fixtures))

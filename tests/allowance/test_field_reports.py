@@ -13,7 +13,7 @@ from tests.allowance.crew import crew_for, crewed, throttled
 from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.gateway.rig import create, rigged, say
 from tests.support.project import SECRET
-from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.sandbox import Cut, Hang, Raw, Sandbox, Settings
 
@@ -79,7 +79,7 @@ async def test_a_502_a_timeout_and_a_hang_up_each_give_their_place_back(redis_ur
 
 async def places_taken(run):
     (account,) = {names[2] for names, _, _ in await run.draws()}
-    return sum(pool["in_flight"] for pool in (await LOOK(run.db, accounts=[account]))[account].values())
+    return sum(pool["in_flight"] for pool in (await read_levels(run.db, [account]))[account].values())
 
 
 @pytest.mark.parametrize(("wire", "dimension", "pace"), [("anthropic", "input_tokens", 60), ("openai", "tokens", 5)])

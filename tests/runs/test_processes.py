@@ -12,7 +12,7 @@ from tests.support.books import assert_books_agree, leaked_keys
 from tests.support.in_process import play
 from tests.support.project import SECRET, Project, config_for, suite_of
 from tokenfloor import api
-from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.local.private_redis import private_redis
 from tokenfloor.sandbox import Hang
 from tokenfloor.store.connection import connected
@@ -147,7 +147,7 @@ async def test_a_killed_workers_places_come_back_and_only_its_calls_in_flight_ar
     assert leaked_keys(redis_url) == []
     async with connected(redis_url) as db:
         (account,) = {name[2] for name, _, _ in await RunStore(db, "trial").draws()}
-        assert (await LOOK(db, accounts=[account]))[account]["all"]["in_flight"] == 0
+        assert (await read_levels(db, [account]))[account]["all"]["in_flight"] == 0
 
 
 def test_a_frozen_worker_loses_its_conversations_and_holds_nothing_up(project, provider, redis_url):

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from tokenfloor.allowance.bucket import Bucket
 from tokenfloor.allowance.route import route_of
-from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.allowance.ticket import Settlement, Ticket
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.spec.config import Config
@@ -47,7 +47,7 @@ class Client:
         return granted_at
 
     async def pools(self):
-        return (await LOOK(self.db, accounts=[self.account]))[self.account]
+        return (await read_levels(self.db, [self.account]))[self.account]
 
     async def in_flight(self):
         return (await self.pools())["all"]["in_flight"]

@@ -1,1 +1,11 @@
-"""The bucket that all workers share: a mirror, in Redis, of each provider's meters."""
+"""The rate limiter: token buckets in Redis, which every worker shares and which mirror each provider's rate limits.
+
+    bucket.py        reserve before a call, and settle after it; start here
+    wait_queue.py    a worker's calls that are waiting for their turn
+    scripts.py       one typed function for each Lua command
+    lua/             acquire.lua admits calls, and settle.lua ends them
+    lua/lib/         meter.lua is the token bucket, headers.lua follows the rate limit headers,
+                     and circuit_breaker.lua pauses all workers after a 429
+
+An *allowance* is a rate limit as users see it, and a *meter* is our copy of one.
+"""

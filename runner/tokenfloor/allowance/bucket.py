@@ -1,4 +1,4 @@
-"""A worker's side of the bucket: reserve before sending, and settle afterwards."""
+"""A worker's client of the shared token bucket: reserve before sending a call, and settle afterwards."""
 
 import asyncio
 import time
@@ -7,143 +7,126 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
-from tokenfloor.allowance.desk import Desk
-from tokenfloor.allowance.route import DAY_SECONDS, Route
-from tokenfloor.allowance.scripts import SETTLE
+from tokenfloor.allowance import scripts
+from tokenfloor.allowance.route import Route
 from tokenfloor.allowance.ticket import Lease, Settlement, Standing, Ticket, unsent
+from tokenfloor.allowance.wait_queue import WaitQueue
 from tokenfloor.core.errors import Halted
-from tokenfloor.core.limits import Reading
-from tokenfloor.core.record import Json
 from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.hold import renew
 
+_RENEWALS_PER_LEASE = 5  # so that a lease outlives a few late renewals
+_FRESH_SHARE_OF_LEASE = 1 / 3  # an older grant might expire before it is first renewed
+_LISTEN_SECONDS, _RESUBSCRIBE_SECONDS = 20, 0.5
+
 
 class Bucket:
+    """The rate limiter, as one worker process uses it. The token buckets themselves are in Redis.
+
+        async with Bucket(db) as bucket:
+            async with bucket.reserve(ticket) as lease:  # waits until the rate limits allow the call
+                ...  # send it
+                await bucket.settle(lease, settlement)
+
+    While it is open, it renews the leases of calls in flight and listens for news that a waiting call may go.
+    """
+
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._desks: dict[tuple[str, Route], Desk] = {}
+        self._queues: dict[tuple[str, Route], WaitQueue] = {}
         self._leases: dict[str, Lease] = {}
-        self._releases: set[asyncio.Task[Standing]] = set()
+        self._settling: set[asyncio.Task[Standing]] = set()
         self.closed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         subscribed = asyncio.Event()
-        self._chores = [asyncio.create_task(self._listen(subscribed)), asyncio.create_task(self._renew())]
+        self._background = [
+            asyncio.create_task(self._listen_for_wakes(subscribed)),
+            asyncio.create_task(self._renew_leases()),
+        ]
         await subscribed.wait()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
-        await asyncio.gather(*(desk.pump for desk in self._desks.values() if desk.pump))
-        await asyncio.gather(*self._releases, return_exceptions=True)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.wait(self._chores)
+        await asyncio.gather(*(queue.task for queue in self._queues.values() if queue.task))
+        await asyncio.gather(*self._settling, return_exceptions=True)
+        for task in self._background:
+            task.cancel()
+        await asyncio.wait(self._background)
 
     def close(self) -> None:
         """Grant nothing more. Calls in flight go on, and settle."""
         self.closed.set()
-        for desk in self._desks.values():
-            desk.dismiss(Halted("the worker is stopping"))
+        for queue in self._queues.values():
+            queue.fail_all(Halted("the worker is stopping"))
 
     @asynccontextmanager
     async def reserve(self, ticket: Ticket) -> AsyncIterator[Lease]:
-        """However the block is left, the call's place in flight comes back."""
+        """Wait until the rate limits allow a call, and hold its lease. Leaving the block ends an unsettled lease.
+
+        Raises Halted if the run or the worker stops, CallFailed if the call can never be granted,
+        and KeyUnusable if the key's daily limit or monthly cap is spent.
+        """
         lease = await self._wait(ticket)
         self._leases[ticket.attempt] = lease
         try:
             yield lease
         finally:
             if ticket.attempt in self._leases:
-                self._release(lease, Settlement("rejected"))
+                self._settle_later(lease, Settlement("rejected"))
 
     async def _wait(self, ticket: Ticket) -> Lease:
         while True:
             if self.closed.is_set():
                 raise Halted("the worker is stopping")
             name = (ticket.hold.run.run_id, ticket.route)
-            if name not in self._desks:
-                self._desks[name] = Desk(ticket.hold.run, ticket.route, self._abandon)
-            lease = await self._desks[name].wait(ticket)
+            if name not in self._queues:
+                self._queues[name] = WaitQueue(ticket.hold.run, ticket.route, self._abandon)
+            lease = await self._queues[name].wait(ticket)
             # A process that was frozen meanwhile may have lost both the lease and the conversation.
-            if time.monotonic() - lease.granted_at < self._db.lease_seconds / 3:
+            if time.monotonic() - lease.granted_at < self._db.lease_seconds * _FRESH_SHARE_OF_LEASE:
                 return lease
             await self.settle(lease, unsent(ticket))
 
     async def settle(self, lease: Lease, settlement: Settlement) -> Standing:
-        ticket, route = lease.ticket, lease.ticket.route
-        reply = await SETTLE(
-            self._db,
-            route=route.described,
-            keys=ticket.hold.run.keys.for_scripts,
-            account=lease.account,
-            attempt=ticket.attempt,
-            caller=f"{ticket.hold.run.run_id}:{ticket.hold.number}",
-            key_name=route.key_name,
-            model_name=route.model_name,
-            prefix=ticket.prefix,
-            result=settlement.result,
-            reserved={**ticket.amounts, "in_flight": 1},
-            charged=settlement.charged and {**settlement.charged, "in_flight": 1},
-            readings=[_described(reading) for reading in settlement.limits.readings],
-            spared=settlement.spared_tokens or None,
-            organisation=settlement.limits.organisation,
-            shown_account=route.account_of(settlement.limits.organisation),
-            lag=(settlement.sent_at or lease.granted_at) - lease.granted_at,
-            seconds=settlement.seconds,
-            retry_after=settlement.retry_after_seconds,
-            reason=settlement.reason,
-            entry=settlement.entry,
-        )
-        self._leases.pop(ticket.attempt, None)
-        return Standing(**reply)
+        """Report how a call ended. A 429 pauses every worker that shares its rate limit."""
+        health = await scripts.settle(self._db, lease, settlement)
+        self._leases.pop(lease.ticket.attempt, None)
+        return health
 
     def _abandon(self, lease: Lease) -> None:
-        self._release(lease, unsent(lease.ticket))
+        """Give back a grant whose caller has stopped waiting."""
+        self._settle_later(lease, unsent(lease.ticket))
 
-    def _release(self, lease: Lease, settlement: Settlement) -> None:
+    def _settle_later(self, lease: Lease, settlement: Settlement) -> None:
+        """Settle in the background, since the caller may be a task that is being cancelled."""
         self._leases.pop(lease.ticket.attempt, None)
         task = asyncio.create_task(self.settle(lease, settlement))
-        self._releases.add(task)
-        task.add_done_callback(self._releases.discard)
+        self._settling.add(task)
+        task.add_done_callback(self._settling.discard)
 
-    async def _renew(self) -> None:
+    async def _renew_leases(self) -> None:
+        """Keep the leases of calls in flight from expiring, and forget the queues that are idle."""
         while True:
-            await asyncio.sleep(self._db.lease_seconds / 5)
+            await asyncio.sleep(self._db.lease_seconds / _RENEWALS_PER_LEASE)
             by_account = defaultdict(list)
             for attempt, lease in self._leases.items():
                 by_account[lease.account].append(attempt)
             for account, attempts in by_account.items():
                 await renew(self._db, f"{keys.ACCOUNT}{account}:deadlines", attempts)
-            self._desks = {name: desk for name, desk in self._desks.items() if desk.pump}
+            self._queues = {name: queue for name, queue in self._queues.items() if queue.task}
 
-    async def _listen(self, subscribed: asyncio.Event) -> None:
-        """A wake that is missed in an outage costs little: no pump sleeps longer than a second."""
+    async def _listen_for_wakes(self, subscribed: asyncio.Event) -> None:
+        """Pass Redis's wake-ups to the queues. A missed one costs little, since a queue asks again within a second."""
         while True:
             with suppress(*UNREACHABLE):
                 async with self._db.pubsub(ignore_subscribe_messages=True) as channel:
                     await channel.subscribe(keys.WAKE_CHANNEL)
                     subscribed.set()
                     while True:
-                        if message := await channel.get_message(timeout=20):
-                            for desk in self._desks.values():
-                                desk.wake(message["data"])
-            await asyncio.sleep(0.5)
-
-
-def _described(reading: Reading) -> Json:
-    ends_in = reading.window_ends_in_seconds
-    fields = {
-        "dimension": reading.dimension,
-        "period": DAY_SECONDS if reading.period == "day" else 60,
-        "limit": reading.limit,
-        "remaining": reading.remaining,
-        "coarseness": reading.coarseness,
-        "window_ends_in": ends_in,
-        "rounding": 1 if float(ends_in or 0).is_integer() else 0.001,  # of window_ends_in
-        "refills": reading.refills,
-        "holds": reading.holds,
-        "for_key": reading.for_key,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
+                        if message := await channel.get_message(timeout=_LISTEN_SECONDS):
+                            for queue in self._queues.values():
+                                queue.wake(message["data"])
+            await asyncio.sleep(_RESUBSCRIBE_SECONDS)

@@ -1,26 +1,30 @@
-"""What a run has drawn from each allowance, and so its floor."""
+"""What a run was charged against each rate limit, and its floor: the least time that those charges need."""
 
 from collections import defaultdict
 
-from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Allowance
 from tokenfloor.store.run import RunStore
 
 
 async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Allowance]:
-    """Scarcest first. A model's charges count where its pool has last been found to be."""
+    """Return the rate limits that a run has used, the tightest first.
+
+    If a model has moved to another pool, all its charges count in the latest one.
+    """
     groups: defaultdict[tuple[str, str, str], list[tuple[str, str, float, Json]]] = defaultdict(list)
     for (key, model, account, _, meter), charged, facts in await run.draws():
         groups[account, facts["pool"], meter].append((key, model, charged, facts))
-    live = await LOOK(run.db, accounts=list({account for account, _, _ in groups})) if with_saturation else {}
+    live = await read_levels(run.db, {account for account, _, _ in groups}) if with_saturation else {}
 
     allowances = []
     for (account, pool, meter), draws in groups.items():
         facts = max((draw[3] for draw in draws), key=lambda facts: facts["at"])
         charged = max(0, sum(draw[2] for draw in draws))
         spared = 0 if facts["period"] > 60 else sum(draw[3]["spared"] for draw in draws)
-        now = live.get(account, {}).get(pool, {}).get("meters", {}).get(meter, {})
+        levels = live.get(account, {}).get(pool)
+        now = levels["meters"].get(meter) if levels else None
         allowances.append(
             Allowance(
                 keys=tuple(sorted({draw[0] for draw in draws})),
@@ -36,7 +40,7 @@ async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Al
                 # A day's limit can end a run, but does not pace it.
                 floor_seconds=0 if facts["period"] > 60 else round(charged * facts["period"] / facts["limit"], 3),
                 spared_seconds=round(spared * facts["period"] / facts["limit"], 3),
-                saturation=now.get("saturation"),
+                saturation=now["saturation"] if now else None,
             )
         )
     return sorted(allowances, key=lambda allowance: -allowance.floor_seconds)

@@ -1,21 +1,21 @@
-"""What the config says of each key, beside what its provider has shown."""
+"""Each API key's rate limits, for `tokenfloor keys`: those in the config, and those that the provider has shown."""
 
 import os
 
 from tokenfloor.allowance.route import route_of
-from tokenfloor.allowance.scripts import KNOW
+from tokenfloor.allowance.scripts import KnownLimits, read_limits
 from tokenfloor.core.key_facts import KeyFacts, ModelLimits
-from tokenfloor.core.record import Json
 from tokenfloor.spec.config import Config, Key, Limits
 from tokenfloor.store.connection import Database
 
 
 async def key_facts(config: Config, db: Database | None) -> list[KeyFacts]:
+    """Describe every key in the config. Without a Redis, only what the config says is known."""
     routes = [route_of(config, key, name) for name, model in config.models.items() for key in model.keys]
     if db and routes:
-        shown: list[Json] = await KNOW(db, routes=[route.described for route in routes])
+        shown = await read_limits(db, routes)
     else:
-        shown = [{"account": route.described["credential"]} for route in routes]
+        shown = [KnownLimits(account=route.described["credential"], heard=False, meters=[]) for route in routes]
     account = {route.key_name: known["account"] for route, known in zip(routes, shown, strict=True)}
     for name, key in config.keys.items():
         account.setdefault(name, next((account[n] for n in account if config.keys[n].shares == name), name))
@@ -56,9 +56,9 @@ def _figures(limits: Limits | None) -> dict[str, int]:
     return limits.model_dump(exclude_none=True, exclude={"burst_seconds"}) if limits else {}
 
 
-def _found(known: Json) -> dict[str, int]:
-    """Only for a model that has been answered: another's limits need not be its own."""
-    meters = [meter for meter in known.get("meters", ()) if meter["source"] != "config" and known["heard"]]
+def _found(known: KnownLimits) -> dict[str, int]:
+    """Return the limits learned from the provider. A model with no reply yet has none, since its own may differ."""
+    meters = [meter for meter in known["meters"] if meter["source"] != "config" and known["heard"]]
     return {
         f"{meter['dimension']}_per_{'day' if meter['period'] > 60 else 'minute'}": round(meter["limit"])
         for meter in sorted(meters, key=lambda meter: -meter["limit"])  # a project's lower limit has the last word

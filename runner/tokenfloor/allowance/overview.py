@@ -1,10 +1,10 @@
-"""How far each allowance that some runs draw on is drawn down now."""
+"""Gauges of how much of each rate limit is in use now, for the live page and metrics."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tokenfloor.allowance.scripts import LOOK
+from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.core.record import Json
 from tokenfloor.store.connection import Database
 
@@ -13,7 +13,7 @@ Draw = tuple[list[str], float, Json]  # as RunStore.draws gives them
 
 @dataclass(frozen=True)
 class Gauge:
-    """One meter of one pool, however many keys, models and runs share it."""
+    """The use of one rate limit, however many keys, models and runs share it."""
 
     id: str
     keys: tuple[str, ...]
@@ -25,10 +25,11 @@ class Gauge:
 
 
 async def gauges(db: Database, draws: Iterable[Draw]) -> list[Gauge]:
+    """Return a gauge for each rate limit that these charges were made on, if Redis still has it."""
     users: defaultdict[tuple[str, str, str, str], set[tuple[str, str]]] = defaultdict(set)
     for (key, model, account, _, meter), _, facts in draws:
         users[account, facts["pool"], meter, facts["dimension"]].add((key, model))
-    live = await LOOK(db, accounts=list({account for account, *_ in users})) if users else {}
+    live = await read_levels(db, {account for account, *_ in users}) if users else {}
     return [
         Gauge(
             id=f"{account} {pool} {meter}",
@@ -40,5 +41,5 @@ async def gauges(db: Database, draws: Iterable[Draw]) -> list[Gauge]:
             saturation=now["saturation"],
         )
         for (account, pool, meter, dimension), pairs in sorted(users.items())
-        if (now := live[account].get(pool, {}).get("meters", {}).get(meter))
+        if pool in live[account] and (now := live[account][pool]["meters"].get(meter))
     ]

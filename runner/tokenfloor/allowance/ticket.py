@@ -1,4 +1,4 @@
-"""A call's request for its share of an allowance, and what can come of it."""
+"""What goes into and comes out of the rate limiter: a ticket asks, a lease grants, and a settlement ends a call."""
 
 import time
 from dataclasses import dataclass, field
@@ -14,11 +14,13 @@ Amounts = dict[Dimension, int]
 
 
 class KeyUnusable(TokenfloorError):
-    """Nothing more can be sent on this key for now: its secret is wrong, or its quota is spent."""
+    """An API key cannot be used for now: its secret is wrong, or its quota is spent."""
 
 
 @dataclass(frozen=True)
 class Ticket:
+    """A request to make one call under the rate limits."""
+
     attempt: str
     hold: Hold
     route: Route
@@ -33,6 +35,8 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Lease:
+    """Permission to send a call now. Its amounts stay reserved until it is settled."""
+
     ticket: Ticket
     account: str
     granted_at: float  # by time.monotonic(), and never later than the grant
@@ -40,6 +44,8 @@ class Lease:
 
 @dataclass(frozen=True)
 class Settlement:
+    """How a call ended: what it was charged, and what its rate limit headers said."""
+
     # refused: a 429. faulted: a 5xx, or no answer. rejected: any other error.
     result: Literal["answered", "refused", "faulted", "rejected", "unsent"]
     charged: Amounts | None = None  # None leaves the reservation spent
@@ -54,13 +60,14 @@ class Settlement:
 
 @dataclass(frozen=True)
 class Standing:
-    """How the pool is doing, for the caller to decide what to do about its own failed call."""
+    """The health of a pool after a call, from which the caller decides whether to retry."""
 
     outage: bool = False  # everyone is paused, and this fault is not the call's own
     first_refusal: bool = False  # other calls have been answered since the last 429
-    ever_answered: bool = True
-    troubled_seconds: float = 0
+    ever_answered: bool = True  # the provider has answered some call on this pool
+    troubled_seconds: float = 0  # since the first pause that no answer has followed
 
 
 def unsent(ticket: Ticket) -> Settlement:
+    """The settlement of a call that was granted and never sent, which gives everything back."""
     return Settlement("unsent", dict.fromkeys(ticket.amounts, 0))

@@ -1,7 +1,7 @@
 """Which of a model's keys a conversation uses. It stays on one, for the cache's sake, while that key lives."""
 
 from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.scripts import CHOOSE_KEY
+from tokenfloor.allowance.scripts import choose_key
 from tokenfloor.core.errors import Halted
 from tokenfloor.store.hold import Hold
 
@@ -37,14 +37,7 @@ class Placement:
         if len(living) == 1:  # no choice, so it must not count against the key when other models choose
             (self._chosen[model],) = living
             return
-        reply = await CHOOSE_KEY(
-            run.db,
-            keys=run.keys.for_scripts,
-            conversation=self._hold.number,
-            field="key:" + ",".join(sorted(living)),  # models on the same keys share one choice
-            choices=[{"name": name, "route": route.described} for name, route in living.items()],
-        )
-        self._chosen[model] = reply["name"]
+        self._chosen[model] = await choose_key(self._hold, living)
 
 
 def _dead(route: Route) -> str:

@@ -28,7 +28,7 @@ def worst_usage(request: Request, route: Route, earlier: Usage | None) -> Usage:
 
 
 def stake(route: Route, price: Price | None, worst: Usage) -> Json:
-    """In the form that store/lua/spend.lua takes. Without a price there is no amount, and no cap lets it through."""
+    """For store/lua/lib/spend.lua. Without a price there is no amount, and no cap lets it through."""
     held: Json = {"month": keys.month_spend(route.own_credential, datetime.now(UTC))}
     if route.key.monthly_cap_usd is not None:
         held["month_cap"] = pico(route.key.monthly_cap_usd)

@@ -4,9 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import cache
-from hashlib import sha1
-from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,6 +14,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.config import Config
+from tokenfloor.store import lua_loader
 from tokenfloor.store.files import NewerFormat
 from tokenfloor.store.format_1 import runs_in_progress
 
@@ -94,7 +92,7 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
                     f"Cannot use Redis at {without_password(url)} yet: tokenfloor 0.1 is running {', '.join(playing)} "
                     "there. Let that finish, or stop the old workers, and try again."
                 )
-            await Script("tokenfloor.store")(db)  # the prelude alone, which checks or raises the format version
+            await Script("tokenfloor.store", "check_format")(db)
         except exceptions.RedisError as error:
             raise InputError(
                 f"Cannot use Redis at {without_password(url)}: {error}\n"
@@ -107,34 +105,26 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
 
 
 class Script:
-    """Lua files of a package, joined after the common prelude: the last is the operation, the rest its helpers."""
+    """A Lua command in a package's lua/ folder. It takes one JSON object and replies with JSON.
 
-    def __init__(self, package: str, *names: str) -> None:
-        self._parts = (("tokenfloor.store", "prelude"), *(_located(package, name) for name in names))
+    An empty list in a reply comes out as `{}`. lua_loader.py adds the modules that the command requires.
+    """
+
+    def __init__(self, package: str, name: str) -> None:
+        self._command = lua_loader.LuaFile(package, name)
 
     async def __call__(self, db: Database, **arguments: Any) -> Any:
-        source, digest = _load(self._parts)
+        script = lua_loader.load(self._command)
         # cjson reads null as a true value, so absent arguments are left out.
         payload = to_json({name: value for name, value in arguments.items() if value is not None})
         try:
             try:
-                reply = await db.execute_command("EVALSHA", digest, 0, payload)
+                reply = await db.execute_command("EVALSHA", script.digest, 0, payload)
             except exceptions.NoScriptError:
-                reply = await db.execute_command("EVAL", source, 0, payload)
+                reply = await db.execute_command("EVAL", script.source, 0, payload)
         except exceptions.ResponseError as error:
             if (why := str(error).removeprefix("FORMAT ")) == str(error):
+                error.args = (script.locate(why),)
                 raise
             raise NewerFormat(f"Cannot use Redis at {without_password(db.url)}. {why}") from None
         return None if reply is None else from_json(reply)
-
-
-def _located(package: str, name: str) -> tuple[str, str]:
-    """A name such as "store/spend" is in another package."""
-    other, _, own = name.rpartition("/")
-    return f"tokenfloor.{other}" if other else package, own
-
-
-@cache
-def _load(parts: tuple[tuple[str, str], ...]) -> tuple[str, str]:
-    source = "\n".join((files(package) / "lua" / f"{name}.lua").read_text("utf-8") for package, name in parts)
-    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

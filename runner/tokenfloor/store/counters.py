@@ -24,7 +24,7 @@ class Count(NamedTuple):
 
 
 def of_row(row: LedgerRow) -> Json:
-    """The argument of `count` in lua/count.lua."""
+    """The argument of `counters.add` in lua/lib/counters.lua."""
     sums: dict[str, object] = {f"attempts:{row.status}": 1}
     if row.status == "ok":
         usage = row.usage

@@ -15,9 +15,9 @@ from tokenfloor.store import counters, totals
 from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.run import RunStore
 
-_RECORD = Script("tokenfloor.store", "count", "spend", "entry", "record")
-_CLAIM, _CHECKPOINT, _LEAVE, _RENEW, _FORGET = (
-    Script("tokenfloor.store", name) for name in ("claim", "checkpoint", "leave", "renew", "forget")
+_RECORD = Script("tokenfloor.store", "record")
+_CLAIM, _CHECKPOINT, _RELEASE_CLAIM, _RENEW, _FORGET = (
+    Script("tokenfloor.store", name) for name in ("claim", "checkpoint", "release_claim", "renew", "forget")
 )
 _JOURNAL = "call:"
 _OUTLASTS_A_RESTART = (_JOURNAL, "key:", "stalls", "holder", "claimed_epoch")
@@ -75,7 +75,7 @@ class Hold:
         return f"{name}:{self._occurrences[name]}"
 
     def entry(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> Json:
-        """The argument of `record` in lua/entry.lua."""
+        """The argument of `ledger.record` in lua/lib/ledger.lua."""
         entry: Json = {"conversation": self.number, "epoch": self.epoch, "attempt": row.attempt}
         entry |= {"row": row.compact_json(), "totals": totals.as_arguments(totals.of_row(row))}
         entry["counts"] = counters.of_row(row)
@@ -120,10 +120,10 @@ class Hold:
         errored = outcome.status == "errored"
         sums = totals.of_outcome(outcome) + Counter(turns=0 if errored else unplayed_turns) + Counter(more_sums)
         drop = [] if errored else list(self._journalled)
-        await self._call(_LEAVE, outcome=outcome.compact_json(), totals=totals.as_arguments(sums), drop=drop)
+        await self._call(_RELEASE_CLAIM, outcome=outcome.compact_json(), totals=totals.as_arguments(sums), drop=drop)
 
     async def give_back(self) -> None:
-        await self._call(_LEAVE)
+        await self._call(_RELEASE_CLAIM)
 
     async def _call(self, script: Script, **arguments: Any) -> Any:
         naming = {"keys": self.run.keys.for_scripts, "conversation": self.number, "epoch": self.epoch}

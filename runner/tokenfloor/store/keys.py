@@ -6,7 +6,7 @@ from functools import cached_property
 
 PREFIX = "tokenfloor:"  # with no version, or a later release would find no runs, and no spend against a month's cap
 
-FORMAT = f"{PREFIX}format_version"  # string: that of all the other keys; lua/prelude.lua sets and checks it
+FORMAT = f"{PREFIX}format_version"  # string: that of all other keys; lua/check_format.lua sets and checks it
 RUNS = f"{PREFIX}runs"  # sorted set: run id by creation time; an id leaves when its run has expired
 COUNTERS = f"{PREFIX}counters"  # hash: sums for metrics, of bounded size; never expires, since they must not fall
 WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters should ask again

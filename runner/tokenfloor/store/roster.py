@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tokenfloor.store import keys
 from tokenfloor.store.connection import Database, Script
 
-_ROLL_CALL = Script("tokenfloor.store", "roll_call")
+_LIST_WORKERS = Script("tokenfloor.store", "list_workers")
 
 
 class Member(NamedTuple):
@@ -21,7 +21,7 @@ class Member(NamedTuple):
 
 async def members(db: Database, queue: str, present: Member | None = None) -> list[Member]:
     """The living workers. A worker passes itself, to be counted among them."""
-    stored = await _ROLL_CALL(db, key=keys.workers(queue), member=present and str(present), seconds=db.lease_seconds)
+    stored = await _LIST_WORKERS(db, key=keys.workers(queue), member=present and str(present), seconds=db.lease_seconds)
     parts = (member.rsplit(":", 2) for member in stored)
     return [Member(name, offer, int(capacity)) for name, offer, capacity in parts]
 

@@ -22,8 +22,9 @@ DRIVER_SECONDS = 5
 PAGE = 500
 CONVERSATIONS_AT_ONCE = 50
 
-_OPEN, _ADVANCE, _STOP, _DRIVE, _LIFETIME, _ENLIST, _BACKLOG = (
-    Script("tokenfloor.store", name) for name in ("open", "advance", "stop", "drive", "lifetime", "enlist", "backlog")
+_OPEN, _ADVANCE, _STOP, _LOCK_RUN, _SET_EXPIRY, _REGISTER_RUN, _BACKLOG = (
+    Script("tokenfloor.store", name)
+    for name in ("open", "advance", "stop", "lock_run", "set_expiry", "register_run", "backlog")
 )
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ class RunStore:
         """The manifest goes last, so that a run which exists is whole. Only its driver may call this."""
         for page in pages(range(len(scenarios))):
             await self.db.hset(self.keys.manifest, mapping={str(n): scenarios[n].model_dump_json() for n in page})
-        await _ENLIST(
+        await _REGISTER_RUN(
             self.db,
             runs=keys.RUNS,
             id=self.run_id,
@@ -187,14 +188,14 @@ class RunStore:
 
     async def drive(self, driver: str) -> bool:
         """Take or renew the lock. False while another command has it."""
-        return bool(await _DRIVE(self.db, key=self.keys.driver, driver=driver, seconds=DRIVER_SECONDS))
+        return bool(await _LOCK_RUN(self.db, key=self.keys.driver, driver=driver, seconds=DRIVER_SECONDS))
 
     async def notice(self, topic: str, text: str) -> None:
         await self.db.hsetnx(self.keys.notices, topic, text)
 
     async def set_lifetime(self, conversations: int, seconds: int | None) -> None:
         for page in pages(self.keys.all(conversations)):
-            await _LIFETIME(self.db, keys=page, seconds=seconds)
+            await _SET_EXPIRY(self.db, keys=page, seconds=seconds)
 
     def _naming(self, queue: str) -> dict[str, Any]:
         return {"keys": self.keys.for_scripts, "id": self.run_id, "open_runs": keys.open_runs(queue)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tokenfloor.store import keys
 from tokenfloor.store.connection import Database, Script
 
-_SURVEY = Script("tokenfloor.store", "survey")
+_LIST_RUNS = Script("tokenfloor.store", "list_runs")
 
 
 @dataclass(frozen=True)
@@ -26,4 +26,6 @@ class Glance:
 async def survey(db: Database) -> list[Glance]:
     """Newest first."""
     any_run = keys.RunKeys("%s")
-    return [Glance(**row) for row in await _SURVEY(db, runs=keys.RUNS, keys=any_run.for_scripts, driver=any_run.driver)]
+    return [
+        Glance(**row) for row in await _LIST_RUNS(db, runs=keys.RUNS, keys=any_run.for_scripts, driver=any_run.driver)
+    ]

@@ -1,102 +1,127 @@
--- Ends a lease: corrects the meters to what was charged, learns from the headers, and pauses on trouble.
--- args: route, keys (the run's), account (that granted it), attempt, caller, key_name, model_name, prefix,
---   result (answered, refused, faulted, rejected or unsent), reserved, charged (absent when unknown),
---   readings, organisation, shown_account, lag (grant to send), seconds (send to reply), retry_after, reason,
---   spared (tokens that were read from a cache, and not charged for that reason), entry (its ledger row and reply)
--- reply: {outage, first_refusal, ever_answered, troubled_seconds}
-local call, route = args, args.route
-local PREFIX_SECONDS = 240  -- a little under the shortest cache life
+-- Ends a call. It writes the ledger row, corrects the meters to what was charged and by the rate limit headers,
+-- and pauses all workers after a 429 or an outage. It is safe to repeat. Times are in seconds.
+--
+-- args, which the files in lib/ know as `call`:
+--   route                  see lib/account.lua
+--   keys                   the run's Redis keys
+--   account, attempt       the lease: the account that granted it, and its id
+--   caller                 names the conversation
+--   key_name, model_name   as in the config
+--   result                 answered, refused (a 429), faulted (a 5xx or no answer), rejected (another error) or unsent
+--   reserved, charged      amounts by dimension; `charged` is absent when it is not known
+--   lag, seconds           from the grant to sending, and from sending to the reply
+--   reason                 what to show as the cause of a pause
+--   readings               what the headers say of each limit, a list of
+--     dimension, period, limit?, remaining?
+--     coarseness           how far `remaining` may be off by rounding
+--     window_ends_in?, rounding    when a fixed window ends, and how far that may be off
+--     refills, holds?      the reset header shows a token bucket, and its size if that is unexpectedly small
+--     for_key              it is a project's or workspace's limit
+-- and where there is one:
+--   retry_after
+--   organisation, shown_account    the organisation that the headers name, and its account id
+--   prefix                 see lib/prefix_warming.lua
+--   spared                 the tokens that were free because they came from a cache
+--   entry                  the ledger row and the reply; see store/lua/lib/ledger.lua
+-- reply: {outage, first_refusal, ever_answered, troubled_seconds}, or {} if the lease had ended. See ticket.py.
+local call = require('store.args')
+local ledger = require('store.ledger')
+local now = require('store.now')
+local runs = require('store.run')
+local spend = require('store.spend')
+local accounts = require('account')
+local adaptive_rate = require('adaptive_rate')
+local breaker = require('circuit_breaker')
+local discovery = require('pool_discovery')
+local fair_queue = require('fair_queue')
+local fixed_window = require('fixed_window')
+local headers = require('headers')
+local leases = require('lease')
+local meters = require('meter')
+local prefixes = require('prefix_warming')
+local run_charges = require('run_charges')
 
-if args.entry then record(args.keys, args.entry) end
-if args.result == 'unsent' then
-  redis.call('HDEL', args.keys.unanswered, args.attempt)
-  settle_stake(args.keys, args.attempt, 0)
-elseif args.result == 'rejected' then
-  settle_stake(args.keys, args.attempt)  -- if it was dropped without a row, a cap must not wait for its answer
-end
-local lease = remove_lease(args.account, args.attempt)
-if not lease then return '{}' end
-local account = load_account(args.account)
-end_lease(account, lease, args.charged)
+local STALE_HEADER_SECONDS = 2  -- headers that took longer to reach Redis, in a stall or an outage, are out of date
+local WAKE_GAIN_SECONDS = 0.05  -- a refund worth less refill than this is not worth waking every worker for
 
-local function anyone_wakeable()
-  for _, ticket in pairs(account.tickets) do
-    if ticket.wakeable then return true end
+local route, keys = call.route, call.keys
+
+local function record_attempt()
+  if call.entry then ledger.record(keys, call.entry) end
+  if call.result == 'unsent' then
+    redis.call('HDEL', keys.unanswered, call.attempt)
+    spend.settle(keys, call.attempt, 0)
+  elseif call.result == 'rejected' then
+    spend.settle(keys, call.attempt)  -- it may have no row, and a spend cap must not wait for its answer
   end
-  return false
 end
 
-if args.prefix then
-  local prefix = account_key(account.id, ':prefix:' .. args.prefix)
-  if redis.call('GET', prefix) == 'warming' then redis.call('DEL', prefix) end
+-- Charges the call to the organisation's account, which its key uses from now on. Returns that, and a lease on it.
+local function move_to_account(old, id)
+  old.tickets = {}
+  accounts.save(old)
+  accounts.wake(old)
+  local account = accounts.load(id)
+  local lease = leases.open(accounts.pools_of(account, route), route, call.charged or call.reserved)
+  leases.close(account, lease)
+  for _, entry in ipairs(lease.pools) do entry.marks = {} end  -- they are not from the time of the grant
+  return account, lease
 end
 
--- The headers name the organisation, and the buckets are the organisation's.
--- A key that `shares` another's goes where that one has been found to be.
-local shown = (not route.borrowed or account.id == route.credential) and args.shown_account
-local moved = shown and shown ~= account.id
-if shown then redis.call('SET', args.credential_prefix .. route.credential, shown, 'EX', 30 * DAY) end
-if moved then
-  account.tickets = {}
-  save_account(account)
-  wake(account.id)
-  account = load_account(shown)
-  lease = draw(pools_of(account, route), route, args.charged or args.reserved)
-  end_lease(account, lease)
-  for _, entry in ipairs(lease.pools) do entry.marks = {} end
-end
-if shown then account.organisation = args.organisation end
-
-local pool, marks = pool_named(account, lease.pools[1].name), lease.pools[1].marks
-local main = pool.meters[route.main_dimension]
-local level_before = main and main.level - ((marks[route.main_dimension] or {}).refund or 0)
--- Headers that reach us late, after a stall or an outage, no longer describe the present.
-if not moved and now - lease.at - args.lag - args.seconds > 2 then call.readings = {} end
-local described = pool_described(account, pool, marks, call)
-local credits = described and sync(described, described == pool and marks or {}, call) or {}
-
-local reply, paused_seconds = {}, 0
-if args.result == 'answered' then
-  recover(pool, lease)
-  count_accepted(pool, route, args.charged)
-  if args.prefix then redis.call('SET', account_key(account.id, ':prefix:' .. args.prefix), 'warm', 'EX', PREFIX_SECONDS) end
-elseif args.result == 'refused' then
-  local fresh
-  fresh, paused_seconds = pause(pool, lease, call)
-  reply.first_refusal = fresh and pool.strikes == 1
-  if fresh and not align_to_refusal(pool, marks, call) and not headers_explain(call, args.reserved) then
-    slow_down(pool, route)
-  end
-elseif args.result == 'faulted' and is_outage(pool, call) then
-  reply.outage, paused_seconds = true, select(2, pause(pool, lease, call))
-end
-reply.ever_answered = pool.heard_at ~= nil
-reply.troubled_seconds = now - (pool.troubled_since or now)
-if paused_seconds > 0 then add_to_totals(args.keys, {paused_ms = string.format('%d', paused_seconds * 1000)}) end
-
--- The run's floor is what it was charged on each meter, over that meter's rate.
-if args.result ~= 'refused' and args.result ~= 'unsent' then
-  local charged = args.charged or args.reserved
-  for index, drawn in ipairs(pools_of(account, route)) do
-    for name, meter in pairs(drawn.meters) do
-      if applies(meter, route) then
-        local field = table.concat({args.key_name, args.model_name, account.id, index, name}, '\n')
-        local stated = route.pools[index].stated[name]
-        local amount = meter.shape == 'slots' and args.seconds or charged[meter.dimension]
-        redis.call('HINCRBYFLOAT', args.keys.draws, field, amount - (index == 1 and credits[name] or 0))
-        if args.spared and (meter.dimension == 'input_tokens' or meter.dimension == 'tokens') then
-          redis.call('HINCRBYFLOAT', args.keys.draws, '~' .. field, args.spared)
-        end
-        redis.call('HSET', args.keys.draws, '?' .. field, cjson.encode({pool = drawn.name, at = now,
-          dimension = meter.dimension, limit = meter.base or meter.limit, period = meter.period,
-          burst = usable_seconds(meter),
-          source = meter.source, stated = stated and stated.limit, others = (meter.others_until or 0) > now}))
-      end
+-- Tells the circuit breaker and the adaptive rate how the call ended. Returns the reply.
+local function record_result(pool, lease, marks)
+  local reply, is_new_pause, paused_seconds = {}, false, 0
+  if call.result == 'answered' then
+    breaker.record_success(pool, lease)
+    adaptive_rate.count_accepted(pool, route, call.charged)
+  elseif call.result == 'refused' then
+    is_new_pause, paused_seconds = breaker.pause(pool, lease, call)
+    reply.first_refusal = is_new_pause and pool.strikes == 1
+    if is_new_pause and not fixed_window.align_to_429(pool, marks, call) and not headers.explain_429(call) then
+      adaptive_rate.slow_down(pool, route)
     end
+  elseif call.result == 'faulted' and breaker.record_fault(pool, call.caller) then
+    reply.outage, paused_seconds = true, select(2, breaker.pause(pool, lease, call))
   end
+  if paused_seconds > 0 then runs.add_to_totals(keys, {paused_ms = string.format('%d', paused_seconds * 1000)}) end
+  reply.ever_answered = pool.heard_at ~= nil
+  reply.troubled_seconds = now - (pool.troubled_since or now)
+  return reply
 end
 
-local gained = main and main.level - level_before > 0.05 * rate(main)
-if next(account.tickets) and (gained or anyone_wakeable()) then wake(account.id) end
-save_account(account)
+-- 1. Record the attempt, even if its lease has expired, and end the lease.
+record_attempt()
+local lease = leases.remove(call.account, call.attempt)
+if not lease then return '{}' end
+local account = accounts.load(call.account)
+leases.close(account, lease, call.charged)
+prefixes.stop_warming(account.id, call.prefix)
+
+-- 2. Rate limits belong to the organisation that the headers name. A key that `shares` another's limits follows
+-- that key, once that key's organisation is known.
+local shown_id = (not route.borrowed or account.id == route.credential) and call.shown_account
+local moved = shown_id and shown_id ~= account.id
+if shown_id then
+  accounts.assign(route.credential, shown_id)
+  if moved then account, lease = move_to_account(account, shown_id) end
+  account.organisation = call.organisation
+end
+
+-- 3. Correct the meters by the headers.
+local pool, marks = accounts.pool(account, lease.pools[1].name), lease.pools[1].marks
+local main_meter, main_mark = pool.meters[route.main_dimension], marks[route.main_dimension]
+local level_before = main_meter and main_meter.level - (main_mark and main_mark.refund or 0)
+if not moved and now - lease.at - call.lag - call.seconds > STALE_HEADER_SECONDS then call.readings = {} end
+local described = discovery.pool_for_headers(account, pool, marks, call)
+local credits = described and headers.reconcile(described, described == pool and marks or {}, call) or {}
+
+-- 4. Pause or recover, and count the call towards the run's floor.
+local reply = record_result(pool, lease, marks)
+if call.result == 'answered' then prefixes.mark_warm(account.id, call.prefix) end
+if call.result ~= 'refused' and call.result ~= 'unsent' then run_charges.add(account, call, credits) end
+
+-- 5. Wake the waiters if one may now go sooner than it was told.
+local gained = main_meter and main_meter.level - level_before > WAKE_GAIN_SECONDS * meters.rate(main_meter)
+if next(account.tickets) and (gained or fair_queue.any_wakeable(account)) then accounts.wake(account) end
+accounts.save(account)
 return cjson.encode(reply)

@@ -1,27 +1,32 @@
--- Takes back lost conversations, releases more up to `wanted`, and closes the run when all are done.
--- args: keys, id, open_runs, wanted, room (what the workers can hold), lease_seconds, rq_queue, job_prefix,
---       most (a cap that holds even at the close; absent for none)
--- reply: {state, closing, released: [[conversation, epoch]]}; the caller puts those on the RQ queue
+-- One step of a run's scheduler. It takes back conversations whose leases have expired, releases more to the workers,
+-- and finishes the run when all are done.
+--
+-- args:
+--   keys, id, open_runs      the run's Redis keys, its id, and the key of its queue's set of open runs
+--   wanted                   how many conversations would keep the rate limit busy
+--   room                     how many the workers can hold
+--   most?                    a cap on conversations at once, which holds even at the end of the run
+--   lease_seconds            how long a released conversation may go without a sign of life
+--   rq_queue, job_prefix     the key of RQ's list of jobs, and how this run's job ids begin
+-- reply: {state, closing, released}
+--   closing                  every conversation has been started, or is about to be
+--   released                 [[conversation, epoch]], which the caller puts on the RQ queue
+local args = require('store.args')
+local now = require('store.now')
+local outage = require('store.outage')
+
 local keys = args.keys
-local run = redis.call('HMGET', keys.run, 'state', 'advanced_at', 'awake_since', 'closing', 'tethered_until')
-if run[1] ~= 'running' then
+local state, advanced_at, awake_since, was_closing, keepalive_until = unpack(
+  redis.call('HMGET', keys.run, 'state', 'advanced_at', 'awake_since', 'closing', 'tethered_until'))
+
+-- Takes the run off the list of open runs, and returns the reply.
+local function ended(final_state, closing)
   redis.call('SREM', args.open_runs, args.id)
-  return cjson.encode({state = run[1] or 'expired', closing = false, released = {}})
+  return cjson.encode({state = final_state, closing = closing, released = {}})
 end
 
--- After a silence it may be Redis that was away, so living workers get time to renew before anything is taken.
-local silence, awake_since = now - run[2], tonumber(run[3])
-if silence > args.lease_seconds / 3 then awake_since = now end
-redis.call('HSET', keys.run, 'advanced_at', now, 'awake_since', awake_since)
-
-local forsaken = run[5] and now > tonumber(run[5])
-if forsaken and now - awake_since > args.lease_seconds / 3 then
-  redis.call('HSET', keys.run, 'state', 'cancelled', 'reason', 'the command that submitted it was killed or cut off')
-  redis.call('SREM', args.open_runs, args.id)
-  return cjson.encode({state = 'cancelled', closing = false, released = {}})
-end
-
-if now - awake_since > args.lease_seconds / 3 then
+-- A job that is still on RQ's queue is only waiting for a worker. Any other is lost, and a new epoch shuts it out.
+local function take_back_expired()
   for _, member in ipairs(redis.call('ZRANGEBYSCORE', keys.released, '-inf', now)) do
     local conversation, epoch = string.match(member, '(%d+):(%d+)')
     if redis.call('LPOS', args.rq_queue, args.job_prefix .. conversation .. '-' .. epoch) then
@@ -34,29 +39,47 @@ if now - awake_since > args.lease_seconds / 3 then
   end
 end
 
-local out, waiting = redis.call('ZCARD', keys.released), redis.call('LLEN', keys.waiting)
-if out + waiting == 0 then
+local function release(count)
+  local released = {}
+  for index = 1, count do
+    local conversation = redis.call('LPOP', keys.waiting)
+    local epoch = redis.call('HINCRBY', keys.epochs, conversation, 1)
+    redis.call('ZADD', keys.released, now + args.lease_seconds, conversation .. ':' .. epoch)
+    released[index] = {tonumber(conversation), epoch}
+  end
+  return released
+end
+
+if state ~= 'running' then return ended(state or 'expired', false) end
+
+awake_since = outage.awake_since(tonumber(advanced_at), tonumber(awake_since), args.lease_seconds)
+redis.call('HSET', keys.run, 'advanced_at', now, 'awake_since', awake_since)
+
+local abandoned = keepalive_until and now > tonumber(keepalive_until)
+if outage.grace_is_over(awake_since, args.lease_seconds) then
+  if abandoned then
+    redis.call('HSET', keys.run, 'state', 'cancelled', 'reason', 'the command that submitted it was killed or cut off')
+    return ended('cancelled', false)
+  end
+  take_back_expired()
+end
+
+local active, waiting = redis.call('ZCARD', keys.released), redis.call('LLEN', keys.waiting)
+if active + waiting == 0 then
   redis.call('HSET', keys.run, 'state', 'finished')
-  redis.call('SREM', args.open_runs, args.id)
-  return cjson.encode({state = 'finished', closing = true, released = {}})
+  return ended('finished', true)
 end
 
--- The last ones all start early, so that none is left to finish alone.
-local closing = run[4] or waiting <= args.wanted
-local wanted = closing and out + waiting or args.wanted
-if forsaken then wanted = 0 end
+-- The last conversations all start early, so that none is left to finish alone.
+local wanted = args.wanted
+if was_closing or waiting <= wanted then wanted = active + waiting end
+if abandoned then wanted = 0 end
 if args.most then wanted = math.min(wanted, args.most) end
-if math.min(wanted, out + waiting) > args.room then
-  redis.call('HINCRBY', keys.totals, 'short_of_workers_ms', math.floor(silence * 1000))
+if math.min(wanted, active + waiting) > args.room then
+  redis.call('HINCRBY', keys.totals, 'short_of_workers_ms', math.floor((now - advanced_at) * 1000))
 end
 
-local released = {}
-for _ = 1, math.min(waiting, math.min(wanted, args.room) - out) do
-  local conversation = redis.call('LPOP', keys.waiting)
-  local epoch = redis.call('HINCRBY', keys.epochs, conversation, 1)
-  redis.call('ZADD', keys.released, now + args.lease_seconds, conversation .. ':' .. epoch)
-  released[#released + 1] = {tonumber(conversation), epoch}
-end
-closing = run[4] ~= false or #released == waiting
+local released = release(math.min(waiting, math.min(wanted, args.room) - active))
+local closing = was_closing ~= false or #released == waiting
 if closing then redis.call('HSET', keys.run, 'closing', 1) end
 return cjson.encode({state = 'running', closing = closing, released = released})

@@ -1,8 +1,18 @@
--- Keeps a finished step, such as a turn or its score, and drops the replies that went into it.
--- args: keys, conversation, epoch, keep (fields and values), drop (fields), totals
--- reply: false when the epoch is stale
+-- Saves a finished step of a conversation, such as a turn or its score, and drops the replies that went into it.
+-- It is safe to repeat.
+--
+-- args:
+--   keys                   the run's Redis keys
+--   conversation, epoch    whose it is
+--   keep                   the values to save, by field
+--   drop                   the journal's fields to delete
+--   totals                 what the step adds to the run's totals
+-- reply: true, or false when the epoch is out of date
+local args = require('store.args')
+local runs = require('store.run')
+
 local keys, key = args.keys, args.keys.conversation .. args.conversation
-if not is_current(keys, args.conversation, args.epoch) then return 'false' end
+if not runs.is_current(keys, args.conversation, args.epoch) then return 'false' end
 
 local added = 0
 for field, value in pairs(args.keep) do
@@ -10,7 +20,7 @@ for field, value in pairs(args.keep) do
 end
 if added > 0 then
   redis.call('HSET', key, 'stalls', 0)
-  add_to_totals(keys, args.totals)
+  runs.add_to_totals(keys, args.totals)
 end
 for _, field in ipairs(args.drop) do
   redis.call('HDEL', key, field)

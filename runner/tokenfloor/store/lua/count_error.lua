@@ -1,5 +1,8 @@
 -- Counts an error, and says how many of its cause have come in a row. Starting the run again begins a new row.
 -- args: keys, cause, successes (the totals whose growth ends a row)
+-- reply: the count
+local args = require('store.args')
+
 local row = redis.call('HGET', args.keys.run, 'opened_at') or ''
 for _, name in ipairs(args.successes) do
   row = row .. ':' .. (redis.call('HGET', args.keys.totals, name) or 0)

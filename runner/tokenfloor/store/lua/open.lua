@@ -1,11 +1,21 @@
--- Starts a run, or starts it again with what is left to do.
--- args: keys, id, open_runs, queue, priority, order (conversations, first to be played first),
---       reopen (conversations whose outcome is dropped), uncount (what those had added to the totals)
+-- Starts a run, or resumes it with what is left to do. Every epoch rises, which shuts out jobs from an earlier start.
+--
+-- args:
+--   keys, id, open_runs    the run's Redis keys, its id, and the key of its queue's set of open runs
+--   queue, priority
+--   order                  the conversations, in the order to play them
+--   reopen                 the conversations whose outcome is dropped, to be played again
+--   uncount                negative amounts, by name: what those had added to the run's totals
+-- reply: none
+local args = require('store.args')
+local now = require('store.now')
+local runs = require('store.run')
+
 local keys = args.keys
 for _, conversation in ipairs(args.reopen) do
   redis.call('HDEL', keys.outcomes, conversation)
 end
-add_to_totals(keys, args.uncount)
+runs.add_to_totals(keys, args.uncount)
 
 redis.call('DEL', keys.waiting, keys.released, keys.placements)
 for _, conversation in ipairs(args.order) do
@@ -16,8 +26,10 @@ for _, conversation in ipairs(args.order) do
   end
 end
 
-local before = redis.call('HMGET', keys.run, 'opened_at', 'advanced_at', 'earlier_seconds')
-local earlier_seconds = before[1] and before[3] + before[2] - before[1] or 0
+-- The run's elapsed time leaves out the time between starts.
+local opened_at, advanced_at, earlier_seconds = unpack(
+  redis.call('HMGET', keys.run, 'opened_at', 'advanced_at', 'earlier_seconds'))
+earlier_seconds = opened_at and earlier_seconds + advanced_at - opened_at or 0
 redis.call('HDEL', keys.run, 'reason', 'closing', 'pause', 'paused_until', 'tethered_until')
 redis.call('HSET', keys.run, 'state', 'running', 'queue', args.queue, 'priority', args.priority,
   'opened_at', now, 'advanced_at', now, 'awake_since', now, 'earlier_seconds', earlier_seconds)

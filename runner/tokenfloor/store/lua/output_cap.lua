@@ -7,6 +7,10 @@
 --   confirm, cap    its reply was whole, and `cap` is enough
 --   withdraw, cap   it got no whole reply, so `cap`, if it raised to one, is not the cure
 -- reply: {cap, enough, wait}
+local args = require('store.args')
+local now = require('store.now')
+local runs = require('store.run')
+
 local stored = redis.call('HGET', args.caps, args.name)
 local state = stored and cjson.decode(stored) or {cap = 0, enough = 0}
 local first, wait = state.first, false
@@ -15,8 +19,11 @@ local goes_first = first and first.call == args.call
 if args.action == 'take' then
   if state.enough > 0 then return cjson.encode({cap = state.cap, enough = state.enough, wait = false}) end
   wait = first ~= nil and not goes_first and now - first.since < args.alone_seconds
-    and is_current(args.keys, first.conversation, first.epoch) and redis.call('HGET', args.keys.run, 'state') == 'running'
-  if not wait then state.first = {call = args.call, conversation = args.conversation, epoch = args.epoch, since = now} end
+    and runs.is_current(args.keys, first.conversation, first.epoch)
+    and redis.call('HGET', args.keys.run, 'state') == 'running'
+  if not wait then
+    state.first = {call = args.call, conversation = args.conversation, epoch = args.epoch, since = now}
+  end
 elseif args.action == 'raise' then
   state.cap = math.max(state.cap, args.cap)
   if goes_first then first.since = now end

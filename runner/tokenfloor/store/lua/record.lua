@@ -1,3 +1,8 @@
--- Records what holds no lease, such as a tool's call. A model's call is recorded as it is settled.
--- args: keys, entry
-record(args.keys, args.entry)
+-- Records a call that holds no lease, such as a tool's. A model's call is recorded when it is settled.
+--
+-- args: keys (the run's), entry (see lib/ledger.lua)
+-- reply: none
+local args = require('store.args')
+local ledger = require('store.ledger')
+
+ledger.record(args.keys, args.entry)

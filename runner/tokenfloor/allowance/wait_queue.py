@@ -1,4 +1,4 @@
-"""One worker's waiters for one run on one route. A single pump asks Redis for all of them, so calls do not poll."""
+"""The calls of one worker that wait for the rate limiter, for one run on one route."""
 
 import asyncio
 import time
@@ -9,75 +9,86 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.scripts import ACQUIRE
+from tokenfloor.allowance.scripts import Answer, acquire
 from tokenfloor.allowance.ticket import KeyUnusable, Lease, Ticket
 from tokenfloor.core.errors import CallFailed, Halted
-from tokenfloor.core.record import Json
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO
 
-LARGEST_BATCH = 32
+_MIN_BATCH, _MAX_BATCH = 2, 32  # the tickets in one request to Redis, which serves nobody else meanwhile
+_TIMER_SLACK_SECONDS = 0.001  # so that the queue does not ask again just too early
 
 
 @dataclass(order=True)
-class Waiter:
+class _Waiter:
     place: tuple[float, float, str]
     ticket: Ticket = field(compare=False)
     answer: asyncio.Future[Lease] = field(compare=False)
 
 
-class Desk:
+class WaitQueue:
+    """A queue of tickets, in order of rank and arrival. One task asks Redis for all of them, so that calls do not poll.
+
+    The order among the queues of all workers is decided in Redis, by lua/lib/fair_queue.lua.
+    `abandon` is given any lease whose caller has stopped waiting.
+    """
+
     def __init__(self, run: RunStore, route: Route, abandon: Callable[[Lease], None]) -> None:
         self._run, self._route, self._abandon = run, route, abandon
-        self._name = uuid4().hex[:12]
-        self._waiters: list[Waiter] = []
-        self._nudge = asyncio.Event()
+        self._id = uuid4().hex[:12]
+        self._waiters: list[_Waiter] = []
+        self._ask_again = asyncio.Event()
         self._account: str | None = None
-        self.pump: asyncio.Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None  # runs while any call waits
 
     async def wait(self, ticket: Ticket) -> Lease:
+        """Join the queue, and return when the ticket is granted."""
         answer: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
-        waiter = Waiter((ticket.rank, ticket.arrived, ticket.attempt), ticket, answer)
+        waiter = _Waiter((ticket.rank, ticket.arrived, ticket.attempt), ticket, answer)
         insort(self._waiters, waiter)
-        if self.pump is None:
-            self.pump = asyncio.create_task(self._serve())
+        if self.task is None:
+            self.task = asyncio.create_task(self._serve())
         elif self._waiters[0] is waiter:
-            self._nudge.set()
+            self._ask_again.set()
         try:
             return await answer
         except asyncio.CancelledError:
             if answer.done() and not answer.cancelled() and not answer.exception():
                 self._abandon(answer.result())
-            self._nudge.set()
+            self._ask_again.set()
             raise
 
     def wake(self, account: str) -> None:
+        """Ask Redis again now, if this queue may be waiting on that account. "*" means every account."""
         if account == "*" or self._account in (account, None):
-            self._nudge.set()
+            self._ask_again.set()
 
-    def dismiss(self, error: Exception) -> None:
+    def fail_all(self, error: Exception) -> None:
+        """Make every waiting call raise this error."""
         for waiter in self._waiters:
             if not waiter.answer.done():
                 waiter.answer.set_exception(error)
-        self._nudge.set()
+        self._ask_again.set()
 
     async def _serve(self) -> None:
-        size, posted = 2, False
+        """Ask for the first tickets until none is left. If one is still posted then, an empty batch withdraws it."""
+        size, posted = _MIN_BATCH, False
         try:
             while (batch := self._first(size)) or posted:
-                self._nudge.clear()
+                self._ask_again.clear()
                 answered, wait = await self._ask(batch)
-                size, posted = min(LARGEST_BATCH, 2 * answered + 2), answered < len(batch)
+                size, posted = min(_MAX_BATCH, 2 * answered + _MIN_BATCH), answered < len(batch)
                 if posted:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(wait + 0.001):
-                            await self._nudge.wait()
+                        async with asyncio.timeout(wait + _TIMER_SLACK_SECONDS):
+                            await self._ask_again.wait()
         except Exception as error:
-            self.dismiss(error)
+            self.fail_all(error)
         finally:
-            self.pump = None
+            self.task = None
 
-    def _first(self, count: int) -> list[Waiter]:
+    def _first(self, count: int) -> list[_Waiter]:
+        """Return the first waiters, after dropping those that were answered or cancelled."""
         index = 0
         while index < min(count, len(self._waiters)):
             if self._waiters[index].answer.done():
@@ -86,17 +97,10 @@ class Desk:
                 index += 1
         return self._waiters[:count]
 
-    async def _ask(self, batch: list[Waiter]) -> tuple[int, float]:
+    async def _ask(self, batch: list[_Waiter]) -> tuple[int, float]:
+        """Answer the waiters that Redis decides on. Return their number, and the seconds that the next must wait."""
         asked_at = time.monotonic()
-        reply = await ACQUIRE(
-            self._run.db,
-            route=self._route.described,
-            desk=self._name,
-            run=self._run.run_id,
-            keys=self._run.keys.for_scripts,
-            lease_seconds=self._run.db.lease_seconds,
-            waiters=[_described(waiter.ticket) for waiter in batch],
-        )
+        reply = await acquire(self._run, self._route, self._id, [waiter.ticket for waiter in batch])
         self._account, answers = reply["account"], reply["answers"]
         for waiter in batch:
             if (answer := answers.get(waiter.ticket.attempt)) is None:
@@ -111,22 +115,8 @@ class Desk:
         return len(answers), reply["wait"]
 
 
-def _described(ticket: Ticket) -> Json:
-    return {
-        "attempt": ticket.attempt,
-        "conversation": ticket.hold.number,
-        "epoch": ticket.hold.epoch,
-        "rank": ticket.rank,
-        "arrived": ticket.arrived,
-        "amounts": {**ticket.amounts, "in_flight": 1},
-        "least": {**ticket.least, "in_flight": 1},
-        "prefix": ticket.prefix or False,
-        "row": ticket.row,
-        "stake": ticket.stake or False,
-    }
-
-
-def _error(answer: Json, route: Route) -> Exception:
+def _error(answer: Answer, route: Route) -> Exception:
+    """Turn an answer other than "granted" into the error that its caller gets."""
     if answer["result"] == "halted":
         return Halted("the run has stopped, or another worker has this conversation")
     if answer["result"] == "unpriced":

@@ -1,6 +1,9 @@
--- Lists the runs that are in Redis, newest first, and changes nothing.
--- args: runs, keys (a run's, with %s for its id), driver (likewise)
--- reply: [{run_id, created_at, state, queue, priority, advanced_at, waiting, rows, driven}]
+-- Lists the runs that are in Redis, newest first. It changes nothing.
+--
+-- args: runs (the list's key), keys (a run's, with %s for its id), driver (the key of its lock, likewise)
+-- reply: [{run_id, created_at, state, queue, priority, advanced_at, waiting, rows, driven}], with times in Unix seconds
+local args = require('store.args')
+
 local listed, found = redis.call('ZREVRANGE', args.runs, 0, -1, 'WITHSCORES'), {}
 for index = 1, #listed, 2 do
   local id = listed[index]
