@@ -2,7 +2,7 @@
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-REFEREE := ../shared/referee/race.py
+REFEREE := benchmarks/referee/race.py
 TEST_PROCESSES ?= 3
 CASES ?= orbit one-worker eight-workers anthropic cached output-bound request-bound azure byte-metered production \
 	overstated unstated per-model silent faults two-accounts one-account own-agent killed real-time large
@@ -46,7 +46,6 @@ test-live: setup
 	scripts/with-live-model $(BIN)/pytest -m live tests/live
 
 race: setup
-	@test -f $(REFEREE) || { echo "The races need $(REFEREE), which is not there." >&2; exit 1; }
 	$(BIN)/python $(REFEREE) $(CASES)
 
 bench: setup

@@ -23,7 +23,7 @@ REFEREE = ROOT / "benchmarks" / "referee"
 TOKENFLOOR = Path(sys.executable).with_name("tokenfloor")
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
-sys.path.append(str(REFEREE))
+sys.path += [str(REFEREE), str(ROOT)]  # the root has the tests' mock provider
 race = importlib.import_module("race")
 
 

@@ -17,7 +17,7 @@ import redis
 import yaml
 from measure import ROOT, TICKS_A_SECOND, TOKENFLOOR, Json, hardware, megabytes, race, table
 
-from tokenfloor.sandbox import Settings, serve_in_thread
+from tests.support.mock_provider import Settings, serve_in_thread
 
 LIMITS = {"tokens_per_minute": 10**9, "requests_per_minute": 10**7}
 SAMPLE_SECONDS = 0.02

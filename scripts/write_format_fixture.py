@@ -1,6 +1,6 @@
 """Runs tokenfloor against the sandbox, and keeps what it stored.
 
-Usage: write_format_fixture.py FOLDER
+Usage: python -m scripts.write_format_fixture FOLDER
 
   archive/, cassettes/, redis.json   a run of suite.yaml
   rejudged/                          that run, judged again under another rubric
@@ -24,8 +24,8 @@ from tempfile import TemporaryDirectory
 import redis
 import yaml
 
+from tests.support.mock_provider import Answer, Raw, Settings, read_request, serve_in_thread
 from tokenfloor.local.private_redis import private_redis
-from tokenfloor.sandbox import Answer, Raw, Settings, read_request, serve_in_thread
 from tokenfloor.store import keys
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import support
-from tokenfloor.sandbox import Settings, serve_in_thread
+from tests.support.mock_provider import Settings, serve_in_thread
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"

@@ -8,8 +8,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from tasks import TOOL, Task
 from tokenizers import Tokenizer
 
+from tests.support.mock_provider import Raw
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox import Raw
 
 VERDICT = {"reason": "Each answer follows from the document that the agent read.", "score": 5, "verdict": "pass"}
 

@@ -16,6 +16,7 @@ import yaml
 from provider import CountingProvider
 from tasks import CALIBRATING, CONTENTS, DOCUMENT_BYTES, SCORED, TOOLS, Task, suite_of, tasks_of
 
+from tests.support.mock_provider import Settings, serve_in_thread
 from tokenfloor import api
 from tokenfloor.local.crew import DEFAULT_CAPACITY, worker_command
 from tokenfloor.local.private_redis import private_redis
@@ -28,7 +29,6 @@ from tokenfloor.runs.archive import Archive, folder_of, runs_folder
 from tokenfloor.runs.earlier import calibration_from, sample_of
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.sandbox import Settings, serve_in_thread
 from tokenfloor.spec.config import Config, load_config
 from tokenfloor.store.connection import connected
 

@@ -7,8 +7,8 @@ import yaml
 
 from tests.support.books import assert_books_agree
 from tests.support.in_process import play
+from tests.support.mock_provider import Answer, read_request
 from tests.support.project import config_for
-from tokenfloor.sandbox import Answer, read_request
 
 EXAMPLES = Path(__file__).parents[2] / "config/agents"
 

@@ -6,10 +6,10 @@ from aiohttp.test_utils import TestServer
 from tests.agents.test_own_agents import by_name
 from tests.support.books import calls_by
 from tests.support.in_process import play
+from tests.support.mock_provider import Raw
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.runs.repeated_errors import MOST_ALIKE
 from tokenfloor.runs.routing import MOST_UNPROVEN
-from tokenfloor.sandbox import Raw
 
 CALL = """
 import contextlib, json, os, urllib.request

@@ -10,9 +10,9 @@ import tokenfloor
 from tests.agents.test_own_agents import ASK
 from tests.support.books import assert_books_agree, calls_by
 from tests.support.in_process import play
+from tests.support.mock_provider import Raw
 from tests.support.project import Project, config_for
 from tokenfloor.core.errors import InputError
-from tokenfloor.sandbox import Raw
 
 SHOP = f"""{ASK}
 import pathlib, time

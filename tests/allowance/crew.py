@@ -8,6 +8,7 @@ from itertools import count
 from unittest.mock import patch
 
 from tests.support.in_process import load
+from tests.support.mock_provider import MockProvider, Raw, Settings
 from tests.support.project import SECRET, config_for, suite_of
 from tokenfloor.allowance.drawn import allowances_of
 from tokenfloor.core.prompt import Prompt
@@ -15,7 +16,6 @@ from tokenfloor.core.transcript import Message
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.submit import freeze
-from tokenfloor.sandbox import Raw, Sandbox, Settings
 from tokenfloor.store.connection import connected
 from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
@@ -74,5 +74,5 @@ async def crew_for(redis_url, sandbox, wire="openai", key=None, workers=1, run_i
 
 @asynccontextmanager
 async def crewed(redis_url, wire="openai", key=None, workers=1, **settings):
-    async with Sandbox(Settings(**settings)) as sandbox, crew_for(redis_url, sandbox, wire, key, workers) as crew:
+    async with MockProvider(Settings(**settings)) as sandbox, crew_for(redis_url, sandbox, wire, key, workers) as crew:
         yield crew

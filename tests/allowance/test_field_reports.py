@@ -12,10 +12,10 @@ import pytest
 from tests.allowance.crew import crew_for, crewed, throttled
 from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.gateway.rig import create, rigged, say
+from tests.support.mock_provider import Cut, Hang, MockProvider, Raw, Settings
 from tests.support.project import SECRET
 from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.runs.summarise import summarise
-from tokenfloor.sandbox import Cut, Hang, Raw, Sandbox, Settings
 
 LONGEST_BACKOFF_SECONDS = 30  # as docs/allowances.md says
 
@@ -103,7 +103,7 @@ async def test_a_429_pauses_every_worker_on_its_key_and_they_restart_one_by_one(
 
     async with (
         crewed(redis_url, workers=6, tokens_per_minute=10**6, latency_seconds=0.7, intercept=throttle) as crew,
-        Sandbox(Settings(latency_seconds=0.7)) as elsewhere,
+        MockProvider(Settings(latency_seconds=0.7)) as elsewhere,
         crew_for(redis_url, elsewhere, run_id="other") as other,
     ):
         _, elsewhere_seconds = await asyncio.gather(crew.converse(30, 3), other.converse(1, 10))

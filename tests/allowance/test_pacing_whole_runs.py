@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.support.in_process import play, playing
+from tests.support.mock_provider import Raw
 from tests.support.project import SECRET, config_for, scripted, suite_of
-from tokenfloor.sandbox import Raw
 
 THROTTLED = {"error": {"message": "Rate limit reached", "code": "rate_limit_exceeded"}}
 

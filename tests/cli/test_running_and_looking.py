@@ -6,8 +6,8 @@ import threading
 import pytest
 import redis
 
+from tests.support.mock_provider import Raw
 from tokenfloor import api
-from tokenfloor.sandbox import Raw
 from tokenfloor.store import keys
 
 RUN = ("run", "suite.yaml", "--id", "first", "--workers", "1")

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.in_process import play
+from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, suite_of
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
-from tokenfloor.sandbox import Answer, Raw
 from tokenfloor.spec.context import Context
 from tokenfloor.spec.speakers import Agent
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.books import assert_books_agree, calls_by, said
 from tests.support.in_process import load, play
+from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.analysis.baseline import Tolerance
 from tokenfloor.analysis.comparison import compare
@@ -24,7 +25,6 @@ from tokenfloor.runs.options import Choice
 from tokenfloor.runs.planned import workload_of
 from tokenfloor.runs.results import read_results
 from tokenfloor.runs.submit import freeze
-from tokenfloor.sandbox import Answer, Raw
 
 LOW, MEDIUM = {"clarification_appropriateness"}, {"clarification_appropriateness", "turn_coherence"}
 ALL = MEDIUM | {"memory_recall_accuracy", "long_conversation_coherence", "goal_tracking"}

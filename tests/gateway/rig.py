@@ -9,6 +9,7 @@ import anthropic
 import openai
 
 from tests.support.in_process import load
+from tests.support.mock_provider import MockProvider, Settings
 from tests.support.project import SECRET, config_for, suite_of
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.call import Caller, Purpose
@@ -16,7 +17,6 @@ from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.prices import price_of
 from tokenfloor.providers.vendors import ANTHROPIC, OPENAI
 from tokenfloor.runs.submit import freeze
-from tokenfloor.sandbox import Sandbox, Settings
 from tokenfloor.store.connection import connected
 from tokenfloor.store.hold import Hold
 from tokenfloor.store.manifest import FrozenModel
@@ -76,7 +76,7 @@ async def rigged(redis_url, api="chat", key=None, **settings):
     """`key` is further fields of the key, or a function of the sandbox's URL that gives them."""
     async with AsyncExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, SANDBOX_KEY=SECRET))
-        sandbox = await stack.enter_async_context(Sandbox(Settings(**{"secrets": {SECRET: "org"}} | settings)))
+        sandbox = await stack.enter_async_context(MockProvider(Settings(**{"secrets": {SECRET: "org"}} | settings)))
         key = key(sandbox.url) if callable(key) else key
         written = config_for(sandbox, "anthropic" if api == "messages" else "openai", key)
         written["keys"]["main"] = {name: value for name, value in written["keys"]["main"].items() if value}

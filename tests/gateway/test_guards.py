@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 
 from tests.gateway.rig import HELLO, rigged, say
+from tests.support.mock_provider import Raw
 from tests.support.project import SECRET
-from tokenfloor.sandbox import Raw
 from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES
 
 

@@ -6,8 +6,8 @@ import openai
 import pytest
 
 from tests.gateway.rig import APIS, HELLO, create, rigged, say
+from tests.support.mock_provider import Answer, Raw
 from tests.support.project import SECRET
-from tokenfloor.sandbox import Answer, Raw
 
 either_way = pytest.mark.parametrize("stream", [False, True])
 every_api = pytest.mark.parametrize("api", APIS)

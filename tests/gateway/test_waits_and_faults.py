@@ -8,9 +8,9 @@ import pytest
 
 from tests.gateway.rig import APIS, PURPOSE, create, rigged, say
 from tests.support import eventually
+from tests.support.mock_provider import Cut, Hang, Raw
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox import Cut, Hang, Raw
 from tokenfloor_workers.gateway import delivery, flight
 
 ONE_AT_ONCE = {"limits": {"max_in_flight": 1}}

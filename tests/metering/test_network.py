@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.mock_provider import Raw
 from tests.support.project import Project, config_for, suite_of
 from tokenfloor.metering.network import UnusableProxy, new_session, proxy_for
 from tokenfloor.metering.transport import Exchange, NoAnswer, Transport
-from tokenfloor.sandbox import Raw
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.agents.deployed import post_turn
 from tokenfloor_workers.host import Scope

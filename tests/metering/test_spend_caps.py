@@ -8,12 +8,12 @@ import pytest
 from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.in_process import load, play
+from tests.support.mock_provider import Hang
 from tests.support.project import PRICE, Project, config_for, suite_of
 from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import Halted, InputError
 from tokenfloor.core.money import Price
 from tokenfloor.runs import submit
-from tokenfloor.sandbox import Hang
 
 LONG_REPLY = "word " * 780  # nearly all of max_tokens
 SUITE = suite_of(30, turns=2, agent={"max_tokens": 1_000})

@@ -8,10 +8,10 @@ import pytest
 
 from tests.gateway.rig import rigged, say
 from tests.support.in_process import load, play
+from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.workarounds import NO_SCHEMA
-from tokenfloor.sandbox import Answer, Raw
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
 

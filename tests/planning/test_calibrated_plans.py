@@ -10,6 +10,7 @@ import pytest
 from tests.planning.suites import JUDGE, assumed, config_of, desk, plan_of, respond
 from tests.support import RedisServer
 from tests.support.in_process import load, play
+from tests.support.mock_provider import Settings, serve_in_thread
 from tests.support.project import Project
 from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.reports.plan_wording import in_brief
@@ -17,7 +18,6 @@ from tokenfloor.runs import earlier
 from tokenfloor.runs.archive import Archive, folder_of
 from tokenfloor.runs.time_left import seconds_left
 from tokenfloor.runs.what_if import what_if_for_run, what_if_for_suite
-from tokenfloor.sandbox import Settings, serve_in_thread
 
 GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
 

@@ -10,11 +10,11 @@ import pytest
 from tests.support import wait_until
 from tests.support.books import assert_books_agree, leaked_keys
 from tests.support.in_process import play
+from tests.support.mock_provider import Hang
 from tests.support.project import SECRET, Project, config_for, suite_of
 from tokenfloor import api
 from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.local.private_redis import private_redis
-from tokenfloor.sandbox import Hang
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
 

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.books import assert_books_agree, leaked_keys, opening, said
 from tests.support.in_process import play
+from tests.support.mock_provider import Answer, Hang, Raw
 from tests.support.project import SECRET, config_for, scripted, suite_of
 from tests.web.rig import scrape, served
 from tokenfloor.metering import retries
-from tokenfloor.sandbox import Answer, Hang, Raw
 
 
 def error(status, message, code=None, headers=None):

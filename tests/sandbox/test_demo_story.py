@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.support.mock_provider import Settings, serve_in_thread
 from tokenfloor.core.transcript import Message, Turn, history
 from tokenfloor.dialogue.agent import agent_prompt
 from tokenfloor.dialogue.user import read_user_reply, user_prompt
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.judge import read_score, read_verdict, turn_prompt, verdict_prompt
 from tokenfloor.providers.wire import build_request, read_reply
-from tokenfloor.sandbox import DEMO_SETTINGS, Settings, serve_in_thread, write_demo
+from tokenfloor.sandbox import DEMO_SETTINGS, write_demo
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import load_suite
 

@@ -6,8 +6,8 @@ import anthropic
 import openai
 import pytest
 
+from tests.support.mock_provider import Answer, read_request
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox import Answer, read_request
 
 HELLO = [{"role": "user", "content": "Hello"}]
 BOOKING = Answer("Booking Tromsø now.", [("book_flight", {"price": 610})])

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
+from tests.support.mock_provider import Hang
 from tests.support.project import Project, config_for, suite_of
-from tokenfloor.sandbox import Hang
 from tokenfloor.store.connection import connected
 
 

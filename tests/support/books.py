@@ -2,8 +2,8 @@
 
 import redis
 
+from tests.support.mock_provider import read_request
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox import read_request
 from tokenfloor.store import keys
 
 KEPT = (keys.FORMAT, keys.RUNS, keys.COUNTERS)

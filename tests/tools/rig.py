@@ -5,8 +5,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.mock_provider import Answer
 from tests.support.project import suite_of
-from tokenfloor.sandbox import Answer
 
 SHOP = """
 import json, os, time

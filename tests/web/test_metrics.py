@@ -7,13 +7,13 @@ import pytest
 from redis import Redis
 
 from tests.support.in_process import load, play, playing, working
+from tests.support.mock_provider import Raw
 from tests.support.project import Project, config_for, suite_of
 from tests.support.waiting import eventually
 from tests.web.rig import Scrape, leave_waiting, read, scrape, served
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.runs import scheduler
 from tokenfloor.runs.queue import STANDING_QUEUE, open_queue
-from tokenfloor.sandbox import Raw
 from tokenfloor.store import counters, keys
 from tokenfloor.store.connection import connected
 from tokenfloor.store.hold import Hold

@@ -2,12 +2,12 @@ import pytest
 from redis import Redis
 
 from tests.support.in_process import playing
+from tests.support.mock_provider import Raw
 from tests.support.project import config_for, scripted, suite_of
 from tests.support.service import standing
 from tests.support.waiting import eventually
 from tests.web.rig import leave_waiting, read, served
 from tokenfloor.runs.archive import HEAD_FILE, Archive, folder_of
-from tokenfloor.sandbox import Raw
 from tokenfloor.store import keys
 from tokenfloor.web import history
 from tokenfloor.web.snapshot import QueueLoad, Snapshot

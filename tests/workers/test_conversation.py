@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.books import assert_books_agree, calls_by, opening, said
 from tests.support.in_process import play
+from tests.support.mock_provider import Answer, Raw, read_request
 from tests.support.project import config_for, scripted, suite_of
-from tokenfloor.sandbox import Answer, Raw, read_request
 
 both_wires = pytest.mark.parametrize("wire", ["openai", "anthropic"])
 TOOLS = [

@@ -7,8 +7,8 @@ import pytest
 from tests.support import eventually
 from tests.support.books import assert_books_agree, calls_by, opening
 from tests.support.in_process import play, playing
+from tests.support.mock_provider import Hang, Raw
 from tests.support.project import config_for, scripted, suite_of
-from tokenfloor.sandbox import Hang, Raw
 
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}
 

@@ -14,10 +14,10 @@ from rq.job import Job
 
 from tests.support import eventually, wait_until
 from tests.support.in_process import playing
+from tests.support.mock_provider import Hang
 from tests.support.project import config_for, suite_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.runs.queue import JOB_FUNCTION, open_queue
-from tokenfloor.sandbox import Hang
 from tokenfloor_workers.process import rq_worker
 
 TRAP = f"{__name__}.trap"

@@ -4,8 +4,8 @@ import json
 import re
 
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.wire import Answer
 
 GUESSED_PRICE_EUR = 20
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.hooks import Raw
 from tokenfloor.sandbox.request import Request
-from tokenfloor.sandbox.wire import Completion, Meters, Shortfall
+from tokenfloor.sandbox.wire import Completion, Meters, Raw, Shortfall
 
 LIMIT_NAMES = {
     "requests": "requests per min (RPM)",

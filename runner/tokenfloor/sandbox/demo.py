@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tokenfloor.core.record import Json
 from tokenfloor.sandbox import bookshop, orbit
-from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.orbit import agent, judge, traveller
 from tokenfloor.sandbox.request import read_request
 from tokenfloor.sandbox.settings import Settings
+from tokenfloor.sandbox.wire import Answer
 
 STAND_INS = {
     "stand-in-agent": agent.answer,

@@ -7,9 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.hooks import Raw
 from tokenfloor.sandbox.request import Request
-from tokenfloor.sandbox.wire import Completion, Meters, Shortfall
+from tokenfloor.sandbox.wire import Completion, Meters, Raw, Shortfall
 
 MOST_CACHE_MARKERS = 4
 

@@ -1,4 +1,4 @@
-"""One limit of one account."""
+"""The sandbox's token bucket: one rate limit of one account."""
 
 from aiolimiter import AsyncLimiter
 

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.wire import Answer
 
 
 def plain_answer(request: Request, body_hash: str) -> Answer:

@@ -1,4 +1,4 @@
-"""A request body in any wire format, read as one thing."""
+"""Parses a request body of any of the sandbox's APIs into one form."""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The stand-in provider: admits, charges and answers requests on loopback."""
+"""The stand-in provider's HTTP server. It enforces rate limits with 429s, caches prompts, and answers requests."""
 
 import asyncio
 import hashlib
@@ -8,53 +8,74 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from threading import Thread
 from typing import Self
 
 from aiohttp import web
 
 from tokenfloor.core.limits import Dimension
+from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.books import Books, Call
 from tokenfloor.sandbox.cache import Lookup, Prefix, PromptCache, extend
 from tokenfloor.sandbox.chat_wire import ChatWire
-from tokenfloor.sandbox.embeddings_wire import EmbeddingsWire
-from tokenfloor.sandbox.hooks import Answer, Cut, Hang, Raw
 from tokenfloor.sandbox.messages_wire import MessagesWire
 from tokenfloor.sandbox.meter import Meter
 from tokenfloor.sandbox.plain_model import plain_answer
 from tokenfloor.sandbox.request import Request, read_request
 from tokenfloor.sandbox.responses_wire import ResponsesWire
 from tokenfloor.sandbox.settings import Settings
-from tokenfloor.sandbox.wire import Completion, Meters, Shortfall, Wire
+from tokenfloor.sandbox.wire import Answer, Completion, Meters, Raw, Shortfall, Wire
 
 OPEN_ACCOUNT = "org-sandbox"
-MOST_REQUEST_BYTES = 32 * 1024 * 1024
+MAX_REQUEST_BYTES = 32 * 1024 * 1024
+
+
+@dataclass
+class Call:
+    """One request, and what has come of it so far."""
+
+    number: int  # from 1, in order of arrival
+    at: float  # of arrival, by time.monotonic()
+    path: str  # with the query
+    headers: dict[str, str]  # by their names in lower case
+    body: Json
+    body_hash: str
+    account: str | None = OPEN_ACCOUNT  # None for a wrong secret
+    status: int | None = None  # 200 from admission, whether or not the client stays
+    usage: Usage | None = None  # only when the model answered
+    charged: dict[Dimension, int] = field(default_factory=dict)
+    ended_at: float | None = None
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model", ""))
+
+    @property
+    def secret(self) -> str:
+        bearer = self.headers.get("authorization", "").removeprefix("Bearer ")
+        return self.headers.get("x-api-key") or self.headers.get("api-key") or bearer
 
 
 class Sandbox:
-    """Serves the four APIs under `url`/v1, and at Azure's paths. `respond` and `intercept` may be set at any time."""
+    """Serves Chat Completions, Responses and Messages under `url`/v1. Use it with `async with`, or `in_thread()`."""
 
     url: str
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
         self.respond = self.settings.respond
-        self.intercept = self.settings.intercept
-        self.books = Books()
+        self._numbers = count(1)
         self._meters: dict[tuple[str, str | None], Meters] = {}
         self._cache = PromptCache(self.settings.cache_minimum_tokens, self.settings.cache_seconds)
 
     async def __aenter__(self) -> Self:
-        app = web.Application(client_max_size=MOST_REQUEST_BYTES)
-        for root in ("/v1", "/openai/v1", "/openai/deployments/{deployment}", "/models"):
-            app.router.add_post(f"{root}/chat/completions", partial(self._handle, ChatWire()))
-            app.router.add_post(f"{root}/embeddings", partial(self._handle, EmbeddingsWire()))
-        for root in ("/v1", "/openai/v1", "/openai"):
-            app.router.add_post(f"{root}/responses", partial(self._handle, ResponsesWire()))
-        app.router.add_post("/v1/messages", partial(self._handle, MessagesWire()))
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        for path, wire in self.routes().items():
+            app.router.add_post(path, partial(self._handle, wire))
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, self.settings.host, self.settings.port, backlog=1024).start()
@@ -64,55 +85,57 @@ class Sandbox:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
+    @contextmanager
+    def in_thread(self) -> Iterator[Self]:
+        """Serve on an event loop in another thread, for callers that block."""
+        started: Future[None] = Future()
+        leaving: Future[None] = Future()
+
+        async def serve() -> None:
+            try:
+                async with self:
+                    started.set_result(None)
+                    await asyncio.wrap_future(leaving)
+            except OSError as fault:
+                started.set_exception(fault)
+
+        thread = Thread(target=lambda: asyncio.run(serve()), name="sandbox", daemon=True)
+        thread.start()
+        try:
+            started.result()
+            yield self
+        finally:
+            leaving.set_result(None)
+            thread.join()
+
+    def routes(self) -> dict[str, Wire]:
+        """The API that each path serves."""
+        return {"/v1/chat/completions": ChatWire(), "/v1/responses": ResponsesWire(), "/v1/messages": MessagesWire()}
+
     async def _handle(self, wire: Wire, http: web.Request) -> web.StreamResponse:
         written = await http.read()
         try:
             body = json.loads(written)
         except ValueError:
             body = None
-        headers = {name.lower(): value for name, value in http.headers.items()}
-        bearer = headers.get("authorization", "").removeprefix("Bearer ")
-        secret = headers.get("x-api-key") or headers.get("api-key") or bearer
-        body = body if isinstance(body, dict) else {}
-        if deployment := http.match_info.get("deployment"):
-            body["model"] = deployment
-        books = self.books
         call = Call(
-            number=len(books.calls) + 1,
+            number=next(self._numbers),
             at=time.monotonic(),
-            model=str(body.get("model", "")),
-            body=body,
-            body_hash=hashlib.sha256(written).hexdigest(),
-            account=OPEN_ACCOUNT if self.settings.secrets is None else self.settings.secrets.get(secret),
             path=http.path_qs,
-            headers=headers,
+            headers={name.lower(): value for name, value in http.headers.items()},
+            body=body if isinstance(body, dict) else {},
+            body_hash=hashlib.sha256(written).hexdigest(),
         )
-        books.calls.append(call)
-        books.in_flight += 1
-        books.peak_in_flight = max(books.peak_in_flight, books.in_flight)
-        try:
-            scripted = await self._intercepted(call)
-            outcome = scripted if isinstance(scripted, Raw) else await self._serve(wire, http, call, secret, scripted)
-            if not isinstance(outcome, Raw):
-                return outcome
-            call.status = outcome.status
-            return _response(outcome)
-        finally:
-            books.in_flight -= 1
-            call.ended_at = time.monotonic()
+        outcome = await self.answer(wire, http, call)
+        if not isinstance(outcome, Raw):
+            return outcome
+        call.status = outcome.status
+        return _response(outcome)
 
-    async def _intercepted(self, call: Call) -> Raw | Cut | None:
-        scripted = self.intercept(call.number, call.body) if self.intercept else None
-        if isinstance(scripted, Hang):
-            await (asyncio.Event().wait() if scripted.seconds is None else asyncio.sleep(scripted.seconds))
-            return None
-        return scripted
-
-    async def _serve(
-        self, wire: Wire, http: web.Request, call: Call, secret: str, cut: Cut | None
-    ) -> web.StreamResponse | Raw:
+    async def answer(self, wire: Wire, http: web.Request, call: Call) -> web.StreamResponse | Raw:
+        """Check a request, charge it to the rate limits or refuse it with a 429, and write the reply."""
         if call.account is None:
-            return wire.wrong_secret(secret)
+            return wire.wrong_secret(call.secret)
         try:
             request = read_request(call.body)
             wire.check(request)
@@ -137,11 +160,23 @@ class Sandbox:
             await asyncio.sleep(self.settings.latency_seconds)
             self._cache.keep(lookup)  # not sooner: calls that are sent together each pay for the write
             if call.body.get("stream"):
-                return await _stream(http, headers, list(wire.events(completion, call.body)), writing_seconds, cut)
+                events = list(wire.events(completion, call.body))
+                return await self.stream(http, call, headers, events, writing_seconds / len(events))
             await asyncio.sleep(writing_seconds)
             return Raw(200, headers, wire.whole(completion))
         finally:
             await _charge(call, meters, last)
+
+    async def stream(
+        self, http: web.Request, call: Call, headers: dict[str, str], events: list[str], gap_seconds: float
+    ) -> web.StreamResponse:
+        """Send a reply as server-sent events."""
+        response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream"})
+        await response.prepare(http)
+        for event in events:
+            await response.write(event.encode())
+            await asyncio.sleep(gap_seconds)
+        return response
 
     def _tokens(self, text: str) -> int:
         return math.ceil(len(text.encode(errors="replace")) / self.settings.bytes_per_token)
@@ -199,31 +234,6 @@ class Sandbox:
         return wire.limit_headers(account, meters) if self.settings.headers else {}
 
 
-@contextmanager
-def serve_in_thread(settings: Settings | None = None) -> Iterator[Sandbox]:
-    """A sandbox on an event loop of its own, for callers that block."""
-    sandbox = Sandbox(settings)
-    started: Future[None] = Future()
-    leaving: Future[None] = Future()
-
-    async def serve() -> None:
-        try:
-            async with sandbox:
-                started.set_result(None)
-                await asyncio.wrap_future(leaving)
-        except OSError as fault:
-            started.set_exception(fault)
-
-    thread = Thread(target=lambda: asyncio.run(serve()), name="sandbox", daemon=True)
-    thread.start()
-    try:
-        started.result()
-        yield sandbox
-    finally:
-        leaving.set_result(None)
-        thread.join()
-
-
 def _shortfall(account: str, model: str, meters: Meters, charges: dict[Dimension, int]) -> Shortfall | None:
     for dimension, meter in meters.items():
         if charges[dimension] > meter.capacity:
@@ -246,19 +256,4 @@ def _response(raw: Raw) -> web.Response:
     text = raw.body if isinstance(raw.body, str) else json.dumps(raw.body)
     response = web.Response(status=raw.status, text=text, content_type="application/json")
     response.headers.update(raw.headers)
-    return response
-
-
-async def _stream(
-    http: web.Request, headers: dict[str, str], events: list[str], seconds: float, cut: Cut | None
-) -> web.StreamResponse:
-    response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream"})
-    await response.prepare(http)
-    for event in events[: cut.after_events if cut else None]:
-        await response.write(event.encode())
-        await asyncio.sleep(seconds / len(events))
-    if cut and cut.hang:
-        await asyncio.Event().wait()
-    if cut and http.transport:
-        http.transport.close()
     return response

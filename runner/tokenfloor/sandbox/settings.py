@@ -1,10 +1,11 @@
 """How a sandbox behaves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tokenfloor.core.limits import Dimension
-from tokenfloor.sandbox.hooks import Intercept, Respond
+from tokenfloor.core.record import Json
+from tokenfloor.sandbox.wire import Answer
 
 
 @dataclass(frozen=True)
@@ -12,14 +13,13 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 0  # 0 takes any free one
 
-    # Each account's allowance. None is no limit.
+    # The rate limits. None is no limit.
     tokens_per_minute: int | None = None
     input_tokens_per_minute: int | None = None
     output_tokens_per_minute: int | None = None
     requests_per_minute: int | None = None
     burst_seconds: float = 60  # a full bucket holds this much refill
     per_model: bool = False  # each model has the whole allowance to itself
-    secrets: Mapping[str, str] | None = None  # secret to account; None lets anyone in, on one account
     headers: bool = True  # the limit headers and the organisation's
 
     latency_seconds: float = 0
@@ -31,8 +31,7 @@ class Settings:
     cache_minimum_tokens: int = 1024
     cache_seconds: float = 300
 
-    respond: Respond | None = None
-    intercept: Intercept | None = None
+    respond: Callable[[Json], Answer | str | None] | None = None  # answers a request body; None gets a plain reply
 
     @property
     def limits(self) -> dict[Dimension, int]:

@@ -1,15 +1,14 @@
 """What the wire formats have in common."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.hooks import Raw
 from tokenfloor.sandbox.meter import Meter
 from tokenfloor.sandbox.request import Request
 
@@ -17,7 +16,26 @@ Meters = Mapping[Dimension, Meter]
 
 
 @dataclass(frozen=True)
+class Answer:
+    """What the model says. Each tool call is a name and its arguments."""
+
+    text: str = ""
+    tool_calls: Sequence[tuple[str, Json]] = ()
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A whole HTTP response."""
+
+    status: int
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Json | str = ""
+
+
+@dataclass(frozen=True)
 class Completion:
+    """An answer, cut to the request's `max_tokens`, with its usage."""
+
     number: int
     model: str
     text: str
@@ -34,7 +52,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Shortfall:
-    """Why a request was not admitted."""
+    """The rate limit that a request did not fit in, for its 429."""
 
     account: str
     model: str
@@ -45,6 +63,8 @@ class Shortfall:
 
 
 class Wire(Protocol):
+    """The server's side of one API: its replies, errors, rate limit headers and charging rule."""
+
     explicit_cache: bool
     cache_reads_count: bool
     writes: bool  # whether a reply has output tokens

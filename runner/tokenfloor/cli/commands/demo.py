@@ -69,13 +69,13 @@ def _play(page: ExitStack | None, as_json: bool) -> None:
     from tokenfloor.runs.archive import folder_of
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.submit import new_run_id
-    from tokenfloor.sandbox import DEMO_SETTINGS, serve_in_thread, write_demo
+    from tokenfloor.sandbox import DEMO_SETTINGS, Sandbox, write_demo
     from tokenfloor.spec.config import CONFIG_NAME, load_config
     from tokenfloor.spec.suite import load_suite
 
     os.environ.pop("TOKENFLOOR_REDIS_URL", None)  # a team's Redis is no place for a demo
     output.warn(OPENING)
-    with TemporaryDirectory(prefix="tokenfloor-demo-") as folder, serve_in_thread(DEMO_SETTINGS) as sandbox:
+    with TemporaryDirectory(prefix="tokenfloor-demo-") as folder, Sandbox(DEMO_SETTINGS).in_thread() as sandbox:
         suite_path = write_demo(Path(folder), sandbox.url)
         config = load_config(Path(folder, CONFIG_NAME))
         suite = load_suite(suite_path, config)

@@ -6,9 +6,9 @@ from typing import Any
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
-from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.orbit.wishes import Wishes, city_in, topics_in, wishes_in
 from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.wire import Answer
 
 MEMORY_TURNS = 6
 AT_A_LOSS = "I'm sorry, I can't help with that. I can search, book or cancel flights, and explain our policies."

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from html import unescape
 
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.orbit.agent import AT_A_LOSS, NOTHING_FITS
 from tokenfloor.sandbox.orbit.wishes import topics_in, wishes_in
 from tokenfloor.sandbox.plain_model import fill_schema, plain_answer
 from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.wire import Answer
 
 LOWEST_PASSING_SCORE = 3
 GOOD_ACTIONS = {

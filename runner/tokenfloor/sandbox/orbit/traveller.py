@@ -2,9 +2,9 @@
 
 import re
 
-from tokenfloor.sandbox.hooks import Answer
 from tokenfloor.sandbox.orbit.wishes import TOPICS, city_in, topics_in, wishes_in
 from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.wire import Answer
 
 AFTERTHOUGHTS = ("Receipts", "Miles", "Delays", "Passports", "Check-in", "Bags", "Seats", "Meals", "Wifi", "Lounges")
 LEAD_INS = ("", "Good to know. ", "I see. ", "", "One more thing. ")
