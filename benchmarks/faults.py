@@ -28,7 +28,7 @@ from measure import race
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tokenfloor.runs.archive import Archive
+from tokenfloor.archive import Archive
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store import keys
 

@@ -18,15 +18,15 @@ from tasks import CALIBRATING, CONTENTS, DOCUMENT_BYTES, SCORED, TOOLS, Task, su
 
 from tests.support.mock_provider import Settings, serve_in_thread
 from tokenfloor import api
+from tokenfloor.archive import Archive, folder_of, runs_folder
 from tokenfloor.local.crew import DEFAULT_CAPACITY, worker_command
 from tokenfloor.local.private_redis import private_redis
 from tokenfloor.planning.accuracy import Measure, Pair, errors_of, score
+from tokenfloor.planning.calibration.earlier_run import calibration_from, sample_of
 from tokenfloor.planning.calibration.roles import rebuilt
 from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.planning.suite.cast import Cast
 from tokenfloor.reports.plan_accuracy import error_cells
-from tokenfloor.runs.archive import Archive, folder_of, runs_folder
-from tokenfloor.runs.earlier import calibration_from, sample_of
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config, load_config

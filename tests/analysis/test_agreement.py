@@ -11,8 +11,8 @@ from tests.reports.builders import JUDGE, run_with, talk
 from tokenfloor.analysis.agreement import agreement, calibrate
 from tokenfloor.analysis.agreement_families import family_of, kinships
 from tokenfloor.analysis.agreement_sample import judged_turns, sample
+from tokenfloor.analysis.calibration_store import last_calibration, remember
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.judge_calibrations import last_calibration, remember
 from tokenfloor.store.manifest import FrozenModel
 
 

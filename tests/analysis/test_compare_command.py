@@ -6,8 +6,8 @@ from tests.reports.commands import cli
 from tests.support.in_process import play
 from tests.support.project import config_for, suite_of
 from tokenfloor.analysis import analyse
+from tokenfloor.analysis.data import read_results
 from tokenfloor.cli.commands.compare import split_name
-from tokenfloor.runs.results import read_results
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from urllib.request import urlopen
 import pytest
 
 from tests.cli.reader import ROOT, Reader, blocks_of, with_free_ports
-from tokenfloor.runs.archive import Archive
+from tokenfloor.archive import Archive
 
 README = (ROOT / "README.md").read_text("utf-8")
 

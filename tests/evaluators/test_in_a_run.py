@@ -12,9 +12,11 @@ from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.analysis.baseline import Tolerance
 from tokenfloor.analysis.comparison import compare
+from tokenfloor.analysis.data import read_results
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
+from tokenfloor.planning.planner import workload_of
 from tokenfloor.reports.report.contents import build_report, report_document
 from tokenfloor.reports.report.junit import report_junit
 from tokenfloor.reports.report.markdown import report_markdown
@@ -22,8 +24,6 @@ from tokenfloor.reports.report.page.document import report_page
 from tokenfloor.reports.report.terminal import report_view
 from tokenfloor.reports.screen import rendered
 from tokenfloor.runs.options import Choice
-from tokenfloor.runs.planned import workload_of
-from tokenfloor.runs.results import read_results
 from tokenfloor.runs.submit import freeze
 
 LOW, MEDIUM = {"clarification_appropriateness"}, {"clarification_appropriateness", "turn_coherence"}

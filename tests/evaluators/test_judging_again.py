@@ -11,17 +11,17 @@ from tests.support.in_process import load, play
 from tests.support.project import SECRET, Project, config_for, scripted, suite_of
 from tokenfloor.analysis.agreement import calibrate
 from tokenfloor.analysis.agreement_sample import judged_turns
+from tokenfloor.analysis.calibration_store import remember
+from tokenfloor.analysis.data import read_results
+from tokenfloor.archive import Archive
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
+from tokenfloor.importing.run import import_run
 from tokenfloor.local.judge import RegradingStore
-from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.imported import import_run
-from tokenfloor.runs.judge_calibrations import remember
 from tokenfloor.runs.regrade import Regrading
 from tokenfloor.runs.regrade_price import price_of
 from tokenfloor.runs.regrade_suite import Changes
-from tokenfloor.runs.results import read_results
 from tokenfloor.store.connection import connected
 
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}

@@ -3,9 +3,9 @@ from uuid import uuid4
 
 import pytest
 
-from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.imported import import_run
-from tokenfloor.runs.results import read_results
+from tokenfloor.analysis.data import read_results
+from tokenfloor.archive import Archive
+from tokenfloor.importing.run import import_run
 
 
 @pytest.fixture

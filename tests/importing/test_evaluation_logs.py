@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.imported import import_run
+from tokenfloor.importing.run import import_run
 
 HELLO = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi."}]
 TOKENS = {"prompt_tokens": 100, "completion_tokens": 5}

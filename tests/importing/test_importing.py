@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.project import Project
 from tokenfloor.core.errors import InputError
 from tokenfloor.importing import files
-from tokenfloor.runs.imported import import_run
+from tokenfloor.importing.run import import_run
 from tokenfloor.spec.suite import Suite, load_suite
 
 CHAT = [

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.imported import import_run
+from tokenfloor.importing.run import import_run
 from tokenfloor.spec.suite import Suite
 from tokenfloor_workers.agents.returned import read_returned
 

@@ -5,10 +5,10 @@ import pytest
 from tokenfloor.analysis import analyse
 from tokenfloor.analysis.baseline import Tolerance
 from tokenfloor.analysis.comparison import compare
+from tokenfloor.analysis.data import read_results
 from tokenfloor.analysis.sides import side_of
-from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.imported import import_run
-from tokenfloor.runs.results import read_results
+from tokenfloor.archive import Archive
+from tokenfloor.importing.run import import_run
 
 
 def test_the_published_figures_come_back_and_no_trial_beats_another(shared):

@@ -7,7 +7,7 @@ from tests.support.in_process import load
 from tests.support.mock_provider import Answer
 from tests.support.project import config_for, suite_of
 from tokenfloor.planning.four_costs import whole_plan
-from tokenfloor.runs.planned import workload_of
+from tokenfloor.planning.planner import workload_of
 from tokenfloor.sandbox.request import read_request
 
 NEVER_CALLED = SimpleNamespace(url="http://127.0.0.1:9")

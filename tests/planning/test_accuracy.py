@@ -13,6 +13,7 @@ from tests.planning.suites import config_of
 from tests.support.in_process import play
 from tests.support.mock_provider import serve_in_thread
 from tests.support.project import Project, config_for, suite_of
+from tokenfloor.archive import Archive, folder_of, runs_folder
 from tokenfloor.cli.accuracy import show_accuracy
 from tokenfloor.cli.commands.plan import app
 from tokenfloor.core.errors import InputError
@@ -22,7 +23,6 @@ from tokenfloor.planning.pricing import price
 from tokenfloor.planning.profile.drafting import draft
 from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.planning.sizes.content import content_of
-from tokenfloor.runs.archive import Archive, folder_of, runs_folder
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.profile_file import read_profile

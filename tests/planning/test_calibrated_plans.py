@@ -12,12 +12,12 @@ from tests.support import RedisServer
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Settings, serve_in_thread
 from tests.support.project import Project
+from tokenfloor.archive import Archive, folder_of
 from tokenfloor.cli.commands.keys import what_if
+from tokenfloor.planning.calibration import earlier_run
+from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
 from tokenfloor.reports.plan_wording import in_brief
-from tokenfloor.runs import earlier
-from tokenfloor.runs.archive import Archive, folder_of
 from tokenfloor.runs.time_left import seconds_left
-from tokenfloor.runs.what_if import what_if_for_run, what_if_for_suite
 
 GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
 
@@ -124,7 +124,7 @@ def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):
 
     assert plan_of(namesake).calibrated_from is None
     assert plan_of(desk(), config=moved).calibrated_from is None
-    monkeypatch.setattr(earlier, "Archive", lambda folder: pytest.fail("another suite's archive was read whole"))
+    monkeypatch.setattr(earlier_run, "Archive", lambda folder: pytest.fail("another suite's archive was read whole"))
     assert plan_of(desk(name="other")).calibrated_from is None
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.planning.suites import config_of, desk
 from tests.support.in_process import load
 from tokenfloor.planning.four_costs import whole_plan
-from tokenfloor.runs.planned import workload_of
+from tokenfloor.planning.planner import workload_of
 
 
 @pytest.mark.parametrize(("output", "cap"), [(200, 1024), (3000, 4096)])

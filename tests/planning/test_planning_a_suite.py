@@ -10,8 +10,8 @@ from tests.planning.suites import JUDGE, LOOK_UP, assumed, config_of, desk, plan
 from tests.support.in_process import load
 from tests.support.project import TOKENFLOOR, Project
 from tokenfloor.core.errors import InputError
+from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.planning.suite import workload as suite_workload
-from tokenfloor.runs.planned import plan_to_freeze
 
 
 def calls(plan):

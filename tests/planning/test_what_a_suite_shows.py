@@ -6,9 +6,9 @@ from tests.planning.suites import assumed, config_of, desk, plan_of
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Answer
 from tests.support.project import suite_of
+from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.planning.suite import workload
 from tokenfloor.reports.plan_wording import bill, in_brief
-from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.sandbox.request import read_request
 
 ORDERS = {

@@ -5,7 +5,7 @@ from tests.support.in_process import load
 from tests.support.project import Project
 from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.what_if import what_if_for_suite
+from tokenfloor.planning.what_if import what_if_for_suite
 
 SUITE = desk(20, 8)
 LIMITS = {"tokens_per_minute": 100_000, "requests_per_minute": 500}

@@ -6,8 +6,8 @@ from tests.analysis.builders import played, run_of
 from tokenfloor.core.results import Breach, CheckResult, Transcript, TurnScore, Verdict
 from tokenfloor.core.summary import Conversations, Problem
 from tokenfloor.core.transcript import Message, ToolCall, Turn
+from tokenfloor.grading.gate import judge_run
 from tokenfloor.reports.report.contents import build_report
-from tokenfloor.runs.gate import judge_run
 
 MARKUP = "</script><img src=x> ]]> & @team #1 [a](b) ![c](d) www.example.com `` | \\| $x$ \x00\x1b[2J\uffff\n# Tromsø"
 JUDGE = {"model": "m", "rubric": "5: right.\n1: wrong."}

@@ -8,9 +8,9 @@ from tests.support.books import leaked_keys
 from tests.support.in_process import load, play, playing
 from tests.support.mock_provider import Hang, Raw
 from tests.support.project import config_for, suite_of
+from tokenfloor.archive import COMPLETE_SECONDS, RESUMABLE_SECONDS, Archive, export
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.runs import submit
-from tokenfloor.runs.archive import COMPLETE_SECONDS, RESUMABLE_SECONDS, Archive, export
 from tokenfloor.store import keys
 from tokenfloor.store.connection import connected
 

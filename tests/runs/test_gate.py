@@ -11,7 +11,7 @@ from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.gate import judge_run
+from tokenfloor.grading.gate import judge_run
 from tokenfloor.spec.suite import Gate
 
 STATUSES = {"p": "passed", "f": "failed", "e": "errored"}

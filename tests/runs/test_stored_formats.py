@@ -16,12 +16,12 @@ from typer.testing import CliRunner
 
 from tests.support.in_process import load, play
 from tests.support.project import PRICE, Project, config_for, suite_of
+from tokenfloor.archive import HEAD_FILE, ROW_FILES, Archive, export
 from tokenfloor.cli import output
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import STATUSES
-from tokenfloor.runs.archive import HEAD_FILE, ROW_FILES, Archive, export
-from tokenfloor.runs.planned import plan_to_freeze
+from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.store import counters, keys

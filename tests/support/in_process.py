@@ -10,8 +10,9 @@ from uuid import uuid4
 
 from tests.support.project import SECRET, Project
 from tests.support.waiting import eventually
+from tokenfloor import archive
 from tokenfloor.metering.providers import open_providers
-from tokenfloor.runs import archive, submit
+from tokenfloor.runs import submit
 from tokenfloor.runs.queue import private_queue_name, remove_queue
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import load_config

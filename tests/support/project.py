@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import yaml
 
-from tokenfloor.runs.archive import Archive, folder_of
+from tokenfloor.archive import Archive, folder_of
 
 SECRET = "sk-test-4f9c2b7e81d6a035c7e2"
 PRICE = {"input": 2, "output": 8, "cache_read": 0.2}

@@ -7,7 +7,7 @@ from tests.support.project import config_for, scripted, suite_of
 from tests.support.service import standing
 from tests.support.waiting import eventually
 from tests.web.rig import leave_waiting, read, served
-from tokenfloor.runs.archive import HEAD_FILE, Archive, folder_of
+from tokenfloor.archive import HEAD_FILE, Archive, folder_of
 from tokenfloor.store import keys
 from tokenfloor.web import history
 from tokenfloor.web.snapshot import QueueLoad, Snapshot

@@ -1,11 +1,12 @@
 """A finished run as plain values, wherever they were read from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from statistics import fmean
 
+from tokenfloor.archive import Archive
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
@@ -63,3 +64,53 @@ def mean_score(outcome: Outcome) -> float | None:
     """None for an errored conversation, which lacks its later and harder turns."""
     scores = scores_of(outcome)
     return fmean(scores.values()) if scores and outcome.status != "errored" else None
+
+
+@dataclass(slots=True)
+class _Total:
+    tokens: int = 0
+    cost_usd: Decimal | None = Decimal(0)
+
+    def add(self, row: LedgerRow) -> None:
+        self.tokens += row.usage.input_tokens + row.usage.output_tokens
+        self.cost_usd = None if self.cost_usd is None or row.cost_usd is None else self.cost_usd + row.cost_usd
+
+
+def read_results(archive: Archive) -> RunData:
+    outcomes = tuple(archive.outcomes())
+    return RunData(
+        manifest=archive.manifest,
+        summary=archive.summary,
+        scenarios={scenario.id: scenario for scenario in archive.scenarios()},
+        outcomes=outcomes,
+        spend={outcome.conversation: Spend() for outcome in outcomes} | _spend(archive, outcomes),
+        transcripts=archive.transcripts,
+        ledger=archive.ledger,
+    )
+
+
+def _spend(archive: Archive, outcomes: Sequence[Outcome]) -> dict[str, Spend]:
+    of_all: dict[str, _Total] = defaultdict(_Total)
+    of_agent: dict[str, _Total] = defaultdict(_Total)
+    for row in archive.ledger():
+        if row.status == "ok":
+            of_all[row.conversation].add(row)
+            if row.role == "agent":
+                of_agent[row.conversation].add(row)
+    for outcome in outcomes:  # of a run that grades another's conversations
+        if outcome.earlier and (
+            tokens := (used := outcome.earlier.telemetry).usage.input_tokens + used.usage.output_tokens
+        ):
+            of_agent[outcome.conversation] = _Total(tokens, used.model_usd)
+    spend = {}
+    for transcript in archive.transcripts():
+        whole, agent = of_all.get(transcript.conversation), of_agent.get(transcript.conversation)
+        spend[transcript.conversation] = Spend(
+            turns=len(transcript.turns),
+            tokens=whole.tokens if whole else None,
+            cost_usd=whole.cost_usd if whole else None,
+            agent_tokens=agent.tokens if agent else None,
+            agent_cost_usd=agent.cost_usd if agent else None,
+            agent_seconds=tuple(turn.agent_seconds for turn in transcript.turns if turn.agent_seconds),
+        )
+    return spend

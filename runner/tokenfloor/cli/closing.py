@@ -7,11 +7,11 @@ from typing import NoReturn
 
 import typer
 
+from tokenfloor.archive import folder_of
 from tokenfloor.cli import output
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import runs_table
-from tokenfloor.runs.archive import folder_of
 
 
 def print_summary(summary: Summary, folder: Path | None, as_json: bool, next_command: str) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def recall(instrument: "Instrument") -> "Calibration | None":
     """A record that cannot be read is reported, and does not hide the run's results."""
-    from tokenfloor.runs.judge_calibrations import last_calibration
+    from tokenfloor.analysis.calibration_store import last_calibration
 
     try:
         return last_calibration(instrument)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from uuid import uuid4
 
+from tokenfloor import archive
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.crew import Crew
@@ -15,7 +16,7 @@ from tokenfloor.local.lookup import no_run
 from tokenfloor.local.redis_choice import redis_for, redis_lost
 from tokenfloor.local.signals import on_signals
 from tokenfloor.reports.plan_wording import in_brief
-from tokenfloor.runs import archive, scheduler, submit
+from tokenfloor.runs import scheduler, submit
 from tokenfloor.runs.driver import begin, driving, taken_over
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue

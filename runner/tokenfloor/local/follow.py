@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol
 
+from tokenfloor import archive
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs import archive
 from tokenfloor.runs.driver import has_settled
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.standing import status_of

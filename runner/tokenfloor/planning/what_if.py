@@ -3,15 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokenfloor.archive import Archive
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import Alternative, Need, WhatIf
+from tokenfloor.planning.calibration.earlier_run import DAMAGE, calibration_from
+from tokenfloor.planning.calibration.facts import Calibration
+from tokenfloor.planning.planner import calibrated
 from tokenfloor.planning.pricing import price
+from tokenfloor.planning.suite.voices import BEST_EFFORT_HITS, CACHE_HIT_RATE
+from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
 from tokenfloor.planning.workload import Pool, Workload, side_by_side
+from tokenfloor.spec.config import Config
+from tokenfloor.spec.suite import Suite
 
 HIGHER_LIMITS = (2, 5)
 
 
-def what_if(workload: Workload, alone: Workload, cached: Workload | None, minutes: float | None) -> WhatIf:
+def compare_options(workload: Workload, alone: Workload, cached: Workload | None, minutes: float | None) -> WhatIf:
     """`alone` has allowances of the same size all to itself. `cached` is None when caching is on already."""
     plan = price(workload)
     fastest = timing(replace(workload, allowances=())).wall_seconds
@@ -69,3 +78,42 @@ def _priced(name: str, change: str, workload: Workload) -> Alternative:
 
 def _need(workload: Workload, seconds: float, fastest: float) -> Need:
     return Need(wall_seconds=seconds, limits=limits_for(workload, seconds) if seconds >= fastest else None)
+
+
+WORKING_HITS = 0.75  # with fewer, caching is taken to be off or broken
+
+
+def what_if_for_suite(suite: Suite, config: Config, minutes: float | None) -> WhatIf:
+    answer, notices = calibrated(suite, config, lambda past: _answer(suite, config, past, minutes))
+    return answer.model_copy(update={"notices": (*notices, *answer.notices)})
+
+
+def what_if_for_run(archive: Archive, config: Config, minutes: float | None) -> WhatIf:
+    manifest, summary = archive.manifest, archive.summary
+    if summary.imported or manifest.suite.recorded:
+        raise InputError(f"Run {summary.run_id!r} did not play its conversations. Name a run that did, or a suite.")
+    for name in manifest.suite.all_model_names():
+        if name not in config.models or config.models[name].name != manifest.models[name].name:
+            raise InputError(
+                f"Run {summary.run_id!r} had {manifest.models[name].name!r} as model {name!r}, and {config.path} "
+                "does not. Give its config with --config, or name a suite."
+            )
+    suite = manifest.suite.model_copy(update={"scenarios": list(archive.scenarios())})
+    try:
+        answer = _answer(suite, config, calibration_from(archive, config), minutes)
+    except DAMAGE:
+        raise InputError(f"The archive in {archive.folder} is damaged. Name another run, or a suite.") from None
+    return answer.model_copy(update={"took_seconds": summary.wall_seconds if summary.complete else None})
+
+
+def _answer(suite: Suite, config: Config, past: Calibration | None, minutes: float | None) -> WhatIf:
+    workload = suite_workload(suite, config, past)
+    unheld = {name: key.model_copy(update={"hold_to": None}) for name, key in config.keys.items()}
+    alone = suite_workload(suite, config.model_copy(update={"keys": unheld}), past and replace(past, left_by_others=1))
+    cold = {
+        assumption.name.partition(" ")[0]  # without its arm
+        for assumption in workload.assumptions
+        if CACHE_HIT_RATE in assumption.name and float(assumption.value or 0) < WORKING_HITS
+    }
+    cached = suite_workload(suite, config, past, [f"{name}={BEST_EFFORT_HITS}" for name in cold]) if cold else None
+    return compare_options(workload, alone, cached, minutes)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tokenfloor.analysis.agreement_sample import instrument_of
+from tokenfloor.analysis.calibration_store import last_calibration
+from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.results import Earlier, Outcome, Verdict
 from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.dialogue.replies import ending_of_recording
-from tokenfloor.runs.archive import Archive
-from tokenfloor.runs.judge_calibrations import last_calibration
 from tokenfloor.runs.regrade_suite import Changes, regrading_suite
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.checks import PythonCheck

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import with_flags
 from tokenfloor.importing.matching import Matcher
-from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.submit import require_model
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.config import Config

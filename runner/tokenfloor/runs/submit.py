@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from uuid import uuid4
 
+from tokenfloor.archive import folder_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.output_caps import first_cap
 from tokenfloor.grading.evaluators import choose_for
+from tokenfloor.grading.gate import check_gate
+from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.runs import code, scheduler
-from tokenfloor.runs.archive import folder_of
-from tokenfloor.runs.gate import check_gate
-from tokenfloor.runs.planned import plan_to_freeze
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import Needs, prompted_speakers
 from tokenfloor.spec.problems import suggestion

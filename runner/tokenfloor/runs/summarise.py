@@ -23,8 +23,8 @@ from tokenfloor.core.summary import (
 )
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
+from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.runs import routing, tool_evidence
-from tokenfloor.runs.gate import judge_run, missing_scores
 from tokenfloor.runs.notices import notices_of
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.time_left import seconds_left

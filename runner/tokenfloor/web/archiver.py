@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
+from tokenfloor.archive import export
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.local.lookup import archive_of
-from tokenfloor.runs.archive import export
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.store.connection import Database

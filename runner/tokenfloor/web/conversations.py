@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
@@ -13,7 +14,6 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.local.lookup import archive_of
 from tokenfloor.reports.wording import one_line
-from tokenfloor.runs.archive import Archive
 from tokenfloor.runs.standing import status_of
 from tokenfloor.runs.submit import check_run_id
 from tokenfloor.spec.suite import Scenario

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from aiohttp import web
 
+from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.record import Json
-from tokenfloor.runs.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.store.connection import Database
 from tokenfloor.web import views
 from tokenfloor.web.chores import repeating

@@ -46,8 +46,8 @@ def calibrate(
     Export a sheet, have people score it, and read it back. With neither, it says when that was last done. It calls no
     model, and exits 0 whatever the agreement.
     """
+    from tokenfloor.analysis.data import read_results
     from tokenfloor.local.lookup import ended_run
-    from tokenfloor.runs.results import read_results
 
     if export and sheets:
         raise InputError("--export writes a new sheet, so it cannot go with sheets to read; keep one.")
@@ -86,9 +86,9 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
     from tokenfloor.analysis import agreement
     from tokenfloor.analysis.agreement_families import kinships
     from tokenfloor.analysis.agreement_sample import judged_turns
+    from tokenfloor.analysis.calibration_store import remember
     from tokenfloor.reports.report.sections.judge import calibration_sections
     from tokenfloor.reports.report.terminal import sections_view
-    from tokenfloor.runs.judge_calibrations import remember
     from tokenfloor.spec.ratings import read_ratings
 
     instrument, turns = judged_turns(run, arm)

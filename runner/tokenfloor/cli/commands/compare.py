@@ -87,9 +87,9 @@ def _is_folder(name: str) -> bool:
 
 
 def _side(name: str, config_path: Path | None) -> "Side":
+    from tokenfloor.analysis.data import read_results
     from tokenfloor.analysis.sides import side_of
     from tokenfloor.local.lookup import ended_run
-    from tokenfloor.runs.results import read_results
 
     run, arm, repeat = split_name(name)
     return side_of(read_results(ended_run(run, config_path, output.warn)), arm, repeat)

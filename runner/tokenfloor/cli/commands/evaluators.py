@@ -39,8 +39,8 @@ def list_(
         if suite_path or preset or budget_tier or model or config_path or as_json:
             raise InputError("Put the options after `check`.")
         return
+    from tokenfloor.planning.evaluator_costs import Pricer, listing
     from tokenfloor.reports.catalogue import listing_view
-    from tokenfloor.runs.evaluator_costs import Pricer, listing
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 

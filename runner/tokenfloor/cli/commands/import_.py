@@ -37,7 +37,7 @@ def import_(
     tau-bench and tau2-bench results, Inspect logs and OpenTelemetry spans. It calls no model, and exits 0 whatever
     the grades.
     """
-    from tokenfloor.runs.imported import import_run
+    from tokenfloor.importing.run import import_run
     from tokenfloor.spec.suite import load_suite
 
     run_id = run_id or f"imported-{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"

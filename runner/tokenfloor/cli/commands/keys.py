@@ -65,8 +65,8 @@ def what_if(
 ) -> None:
     """Say what a separate key, a higher limit or caching would buy. It calls no model."""
     from tokenfloor.local.lookup import archive_named
+    from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
     from tokenfloor.reports.what_if import what_if_view
-    from tokenfloor.runs.what_if import what_if_for_run, what_if_for_suite
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 

@@ -82,7 +82,7 @@ def plan(
 def _suite(
     file: Path, config_path: Path | None, choice: "Choice", overrides: list[str], ledger: bool, as_json: bool
 ) -> None:
-    from tokenfloor.runs.planned import workload_of
+    from tokenfloor.planning.planner import workload_of
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 

@@ -32,6 +32,8 @@ def report(
 
     It exits as the run did: 0 passed, 1 the gate failed, 3 incomplete. The files are written in each case.
     """
+    from tokenfloor.analysis.data import read_results
+    from tokenfloor.archive import Archive
     from tokenfloor.cli.closing import next_command, print_summary
     from tokenfloor.local.lookup import find_run
     from tokenfloor.reports.report.contents import build_report, report_document
@@ -39,8 +41,6 @@ def report(
     from tokenfloor.reports.report.markdown import report_markdown
     from tokenfloor.reports.report.page.document import report_page
     from tokenfloor.reports.report.terminal import report_view
-    from tokenfloor.runs.archive import Archive
-    from tokenfloor.runs.results import read_results
 
     if markdown and as_json:
         raise InputError("--markdown cannot go with --json; keep one.")

@@ -12,19 +12,19 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
+from tokenfloor.archive import folder_of, runs_folder, write_head, writing_rows
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Attempts, Calls, Conversations, Problem, RoleSpend, Scores, Summary
 from tokenfloor.core.usage import Usage
+from tokenfloor.grading.gate import judge_run
 from tokenfloor.importing.drafts import Drafts
 from tokenfloor.importing.exports.detection import exports_in
 from tokenfloor.importing.files import files_in
 from tokenfloor.importing.grading import Grader
 from tokenfloor.importing.lengths import Lengths, lengths_of
 from tokenfloor.importing.recordings import Recording, read_recording
-from tokenfloor.runs.archive import folder_of, runs_folder, write_head, writing_rows
-from tokenfloor.runs.gate import judge_run
 from tokenfloor.runs.submit import check_run_id
 from tokenfloor.spec.home import home
 from tokenfloor.spec.suite import MAX_REPEATS, Agent, Suite

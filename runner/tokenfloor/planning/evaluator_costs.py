@@ -5,9 +5,9 @@ from tokenfloor.grading.evaluators import Selection, choose, listed, presets
 from tokenfloor.grading.evaluators.catalogue import defined
 from tokenfloor.grading.evaluators.listing import Entry, Listing, Price
 from tokenfloor.grading.evaluators.selection import BUDGET_TIERS
+from tokenfloor.planning.calibration.earlier_run import last_calibration
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.suite.workload import suite_workload
-from tokenfloor.runs.earlier import last_calibration
 from tokenfloor.runs.submit import require_model
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators

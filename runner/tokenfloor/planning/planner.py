@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tokenfloor.core.plan import Plan
+from tokenfloor.planning.calibration.earlier_run import DAMAGE, last_calibration, passed_over
 from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.workload import Workload
-from tokenfloor.runs.earlier import DAMAGE, last_calibration, passed_over
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.profile_file import Loaded
 from tokenfloor.spec.suite import Suite

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
+from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.planning.calibration.facts import Calibration, calibrate
 from tokenfloor.planning.calibration.roles import Played
-from tokenfloor.runs.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.store.files import NewerFormat
