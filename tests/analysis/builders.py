@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from tokenfloor.analysis import RunData, Spend
-from tokenfloor.core.money import Price
-from tokenfloor.core.results import Breach, CheckResult, Outcome, TurnScore
+from tokenfloor.core.price import Price
+from tokenfloor.core.results import CheckResult, Outcome, TurnScore, Violation
 from tokenfloor.core.summary import Attempts, Calls, Conversations, Scores, Summary
 from tokenfloor.core.transcript import Ending
 from tokenfloor.spec.suite import Scenario, Suite
@@ -16,7 +16,9 @@ STATUSES = {"P": "passed", "F": "failed", "E": "errored", "U": "ungraded"}
 
 
 def played(scenario, status="P", repeat=1, scores=(), broken=None, tokens=None, cost=None, seconds=(), **fields):
-    checks = [] if broken is None else [CheckResult(check="c", breaches=[Breach(turn=t, message="") for t in broken])]
+    checks = (
+        [] if broken is None else [CheckResult(check="c", breaches=[Violation(turn=t, message="") for t in broken])]
+    )
     outcome = Outcome(
         conversation=f"{scenario}@{fields.get('arm')}#{repeat}",
         scenario=str(scenario),

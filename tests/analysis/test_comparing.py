@@ -9,7 +9,7 @@ from tokenfloor.analysis.baseline import Tolerance
 from tokenfloor.analysis.comparison import compare
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.evaluations import Evaluations, scored
+from tokenfloor.core.results import Evaluations, scored
 from tokenfloor.grading.evaluators import choose
 from tokenfloor.reports.comparison.markdown import comparison_markdown
 from tokenfloor.reports.comparison.terminal import comparison_view

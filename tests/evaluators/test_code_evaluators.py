@@ -7,9 +7,8 @@ from functools import reduce
 import pytest
 
 from tests.evaluators.subjects import ScriptedJudge, only, run, subject, turn
-from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.ledger import LedgerRow, Telemetry
 from tokenfloor.core.results import Outcome, TurnScore, Verdict
-from tokenfloor.core.telemetry import Telemetry
 from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.grading.evaluators import EvaluatedRun, choose, evaluate_run

@@ -15,12 +15,12 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.prices import price_of
-from tokenfloor.providers.vendors import ANTHROPIC, OPENAI
 from tokenfloor.runs.submit import freeze
 from tokenfloor.store.connection import connected
 from tokenfloor.store.hold import Hold
 from tokenfloor.store.manifest import FrozenModel
 from tokenfloor.store.run import RunStore
+from tokenfloor.vendors import ANTHROPIC, OPENAI
 from tokenfloor_workers.gateway import Gateway
 
 PURPOSE = Purpose("agent", 1, "agent:1")

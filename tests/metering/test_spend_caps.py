@@ -12,7 +12,7 @@ from tests.support.mock_provider import Hang
 from tests.support.project import PRICE, Project, config_for, suite_of
 from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import Halted, InputError
-from tokenfloor.core.money import Price
+from tokenfloor.core.price import Price
 from tokenfloor.runs import submit
 
 LONG_REPLY = "word " * 780  # nearly all of max_tokens

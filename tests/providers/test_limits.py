@@ -2,10 +2,10 @@ import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI
 from tokenfloor.core.limits import Reading
+from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
-from tokenfloor.providers.request import Size
-from tokenfloor.providers.vendors import rules_for
+from tokenfloor.vendors import rules_for
 
 
 def meter(name, limit, remaining, reset="0s"):

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, GROQ, LOCAL, OPENAI, key, model, read_usage, streamed_usage
-from tokenfloor.core.money import Price
+from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.prices import price_of
 

@@ -15,11 +15,11 @@ from tests.support.in_process import load
 from tests.support.project import suite_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.limits import Reading
-from tokenfloor.core.money import Price
+from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.terms import read_terms
-from tokenfloor.providers.vendors import COMPATIBLE, vendor_of
+from tokenfloor.vendors import COMPATIBLE, vendor_of
 
 ROOT = Path(__file__).parents[2]
 PRICE = Price(input=2, output=10, cache_read=1)

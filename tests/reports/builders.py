@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.analysis.builders import played, run_of
-from tokenfloor.core.results import Breach, CheckResult, Transcript, TurnScore, Verdict
+from tokenfloor.core.results import CheckResult, Transcript, TurnScore, Verdict, Violation
 from tokenfloor.core.summary import Conversations, Problem
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.gate import judge_run
@@ -17,7 +17,7 @@ def talk(name, status="P", scores=(5, 4), words="Fine.", broken=(), kept_to_goal
     outcome, spend = played(name, status, scores=scores, seconds=[0.5] * len(scores), **fields)
     grades = {
         "problems": () if status in "PU" else (words,),
-        "checks": (CheckResult(check=words, breaches=[Breach(turn=turn, message=words) for turn in broken]),),
+        "checks": (CheckResult(check=words, breaches=[Violation(turn=turn, message=words) for turn in broken]),),
         "scores": tuple(TurnScore(turn=n, score=s, reason=f"Because {n}.") for n, s in enumerate(scores, 1)),
         "verdict": Verdict(passed=status == "P", reason="On the whole.", user_kept_to_goal=kept_to_goal),
     }

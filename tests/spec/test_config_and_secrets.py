@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.money import Price
+from tokenfloor.core.price import Price
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.home import home
 from tokenfloor.spec.secrets import headers_of, require_secrets, secret_of

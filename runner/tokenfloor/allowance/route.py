@@ -6,9 +6,8 @@ from hashlib import sha256
 
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
-from tokenfloor.providers.charging import Rules
-from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Config, Key, Limits, Model
+from tokenfloor.vendors import Rules, rules_for
 
 DAY_SECONDS = 86_400
 _DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens", "input_tokens", "output_tokens")

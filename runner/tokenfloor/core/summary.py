@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from tokenfloor.core.evaluations import RunEvaluations
 from tokenfloor.core.record import Record
+from tokenfloor.core.results import RunEvaluations
 from tokenfloor.core.usage import Role, Usage
 
 RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]

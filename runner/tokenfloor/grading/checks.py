@@ -12,7 +12,7 @@ from typing import Any
 import regex
 
 from tokenfloor.core.record import Json
-from tokenfloor.core.results import Breach, CheckResult
+from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.text import contains_text, fold, fold_pattern
 from tokenfloor.grading.tool_calls import Step, steps_in
@@ -54,7 +54,7 @@ class _Scope:
     def calls_of(self, tool: str) -> list[Step]:
         return [step for step in self.steps if step.call.name == tool]
 
-    def result(self, breaches: Iterable[Breach] = (), exercised: bool = True) -> CheckResult:
+    def result(self, breaches: Iterable[Violation] = (), exercised: bool = True) -> CheckResult:
         found = tuple(breaches)
         exercised = bool(found or (exercised and self.turns))
         return CheckResult(check=self.check.describe(), exercised=exercised, breaches=found)
@@ -62,10 +62,10 @@ class _Scope:
     def undecided(self, why: str) -> CheckResult:
         return CheckResult(check=self.check.describe(), undecided=why)
 
-    def absence(self, words: str) -> Breach:
+    def absence(self, words: str) -> Violation:
         """A breach for something that never happened."""
         unplayed = "" if self.turns else f": the conversation ended before turn {self.check.from_turn}"
-        return Breach(turn=None, message=words + self.check.describe_range() + unplayed)
+        return Violation(turn=None, message=words + self.check.describe_range() + unplayed)
 
 
 def run_checks(
@@ -147,7 +147,9 @@ def _contains(check: ContainsCheck, scope: _Scope) -> CheckResult:
 @_run.register
 def _lacks(check: LacksCheck, scope: _Scope) -> CheckResult:
     numbers = [turn.number for turn in scope.turns if contains_text(turn.reply, check.lacks)]
-    return scope.result(Breach(turn=n, message=f"turn {n}: the reply contains {quoted(check.lacks)}") for n in numbers)
+    return scope.result(
+        Violation(turn=n, message=f"turn {n}: the reply contains {quoted(check.lacks)}") for n in numbers
+    )
 
 
 @_run.register
@@ -167,9 +169,9 @@ def _matches(check: MatchesCheck, scope: _Scope) -> CheckResult:
     return scope.result([scope.absence(f"no reply matches {quoted(check.matches)}")])
 
 
-def _breach(step: Step, words: str) -> Breach:
+def _breach(step: Step, words: str) -> Violation:
     name = step.call.name if step.call.name.isprintable() else quoted(step.call.name)
-    return Breach(turn=step.turn, message=f"turn {step.turn}: {name} {words}")
+    return Violation(turn=step.turn, message=f"turn {step.turn}: {name} {words}")
 
 
 def _unpaired(steps: list[Step], expected: list[ExpectedCall]) -> tuple[list[Step], list[ExpectedCall]]:

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.evaluations import EvaluatorTotal, RunEvaluations
-from tokenfloor.core.results import Outcome
+from tokenfloor.core.results import EvaluatorTotal, Outcome, RunEvaluations
 from tokenfloor.core.summary import GateResult, Summary
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.spec.problems import suggestion

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokenfloor.core.evaluations import Evaluations
-from tokenfloor.core.results import CheckResult, Status, Verdict
+from tokenfloor.core.results import CheckResult, Evaluations, Status, Verdict
 from tokenfloor.core.transcript import Ending
 from tokenfloor.grading.evaluators import Selection
 

@@ -5,18 +5,18 @@ from functools import partial
 
 from tokenfloor.allowance.route import Route
 from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.request import Request
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.errand import Errand, Receipt
 from tokenfloor.metering.transport import Exchange
 from tokenfloor.providers.complaints import read_complaint
 from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.formats import format_of
-from tokenfloor.providers.request import Request
 from tokenfloor.providers.terms import read_terms
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.wire import build_request, read_reply
 from tokenfloor.providers.workarounds import NO_CACHE_MARKS, USE_CHAT
 from tokenfloor.store.manifest import ApiChoice
+from tokenfloor.vendors import vendor_of
 
 
 class Asking(Errand[Reply]):

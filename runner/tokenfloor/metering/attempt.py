@@ -12,6 +12,7 @@ from tokenfloor.allowance.route import Route, fingerprint
 from tokenfloor.allowance.ticket import KeyUnusable, Lease, Settlement, Standing, Ticket, unsent
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.core.record import Json
+from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.errand import Errand, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import Previous, weight
@@ -24,10 +25,9 @@ from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.request import Request
 from tokenfloor.providers.terms import Bill, Terms, read_terms
-from tokenfloor.providers.vendors import rules_for, vendor_of
 from tokenfloor.providers.wire import UnreadableReply
+from tokenfloor.vendors import rules_for, vendor_of
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
 LAST_RANK = 1e9

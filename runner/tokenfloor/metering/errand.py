@@ -8,12 +8,12 @@ from typing import Generic, TypeVar
 from tokenfloor.allowance.route import Route
 from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import CallFailed, TokenfloorError
+from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.transport import Exchange, Tap
 from tokenfloor.metering.watch import Watch
 from tokenfloor.providers.refusals import Refusal
-from tokenfloor.providers.request import Request
 from tokenfloor.providers.terms import Terms
 from tokenfloor.providers.workarounds import workaround_for
 

@@ -4,8 +4,8 @@ import math
 import time
 from dataclasses import dataclass
 
+from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.request import Size
 
 # Tokens for each byte before any reply has been seen: on the high side to reserve, on the low side to refuse.
 HIGH_RATIO, LOW_RATIO = 0.34, 0.2

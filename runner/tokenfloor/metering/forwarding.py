@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tokenfloor.allowance.route import Route
 from tokenfloor.core.errors import CallFailed, TokenfloorError
 from tokenfloor.core.record import Json, Record
+from tokenfloor.core.request import Api, Request
 from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.errand import Errand, Receipt
@@ -18,11 +19,10 @@ from tokenfloor.providers.documents import as_object, parse, serialise
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.raw_request import raw_request
 from tokenfloor.providers.refusals import Refusal, is_malformed_output
-from tokenfloor.providers.request import Api, Request
 from tokenfloor.providers.terms import read_terms
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.wire import UnreadableReply, read_output
 from tokenfloor.providers.workarounds import NO_STREAM_USAGE
+from tokenfloor.vendors import vendor_of
 
 
 class Rejected(CallFailed):

@@ -5,7 +5,7 @@ from secrets import token_hex
 
 from tokenfloor.allowance.route import Route
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
-from tokenfloor.core.money import Price
+from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.errand import Purpose
 from tokenfloor.metering.estimates import Previous

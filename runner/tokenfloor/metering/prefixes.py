@@ -6,12 +6,11 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass
 
 from tokenfloor.allowance.route import Route
+from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.estimates import CACHE_WARM_SECONDS
-from tokenfloor.providers.charging import least_cached_tokens
 from tokenfloor.providers.documents import as_objects, parse, serialise
-from tokenfloor.providers.request import Request
-from tokenfloor.providers.vendors import vendor_of
+from tokenfloor.vendors import least_cached_tokens, vendor_of
 
 CHANGES_TO_TELL = 8
 MISSES_TO_TELL = 8

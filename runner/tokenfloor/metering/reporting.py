@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 from tokenfloor.allowance.route import Route
 from tokenfloor.allowance.ticket import Amounts, KeyUnusable, Settlement, Ticket
+from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.errand import Purpose
 from tokenfloor.metering.payer import Payer
 from tokenfloor.metering.spend import stake
-from tokenfloor.providers.request import Size
 
 
 @dataclass

@@ -7,12 +7,12 @@ from decimal import Decimal
 from typing import Any
 
 from tokenfloor.core.limits import Dimension
-from tokenfloor.core.money import Price
 from tokenfloor.core.plan import Assumption, Basis
+from tokenfloor.core.price import Price
+from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Role, Usage
-from tokenfloor.providers.charging import Rules, least_cached_tokens
-from tokenfloor.providers.request import Size
 from tokenfloor.spec.config import Limits
+from tokenfloor.vendors import Rules, least_cached_tokens
 
 ZERO, ONE = Decimal(0), Decimal(1)
 ESCALATED = Decimal("0.2")  # the part of turns that a screening model is taken to send on to the judge

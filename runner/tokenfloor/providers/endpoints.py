@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
+from tokenfloor.core.request import Api
 from tokenfloor.providers.formats import format_of
-from tokenfloor.providers.request import Api
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Key
+from tokenfloor.vendors import vendor_of
 
 AZURE_INFERENCE_VERSION = "2024-05-01-preview"
 AZURE_DATED_VERSION = "2024-10-21"

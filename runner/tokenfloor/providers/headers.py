@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tokenfloor.core.limits import Dimension, LimitReport, Reading
 from tokenfloor.providers.quantities import count, duration_seconds, number
-from tokenfloor.providers.vendors import HeaderDialect, Vendor, vendor_of
 from tokenfloor.spec.config import Key
+from tokenfloor.vendors import HeaderDialect, Vendor, vendor_of
 
 _DAY_SECONDS = 86400
 _PER_PERIOD = re.compile(r"x-ratelimit-(?:limit|remaining)-(tokens|req|requests)-(minute|day)")

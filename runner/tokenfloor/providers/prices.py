@@ -6,9 +6,9 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from tokenfloor.core.money import Price, Tier
-from tokenfloor.providers.vendors import bills_cache_writes
+from tokenfloor.core.price import Price, Tier
 from tokenfloor.spec.config import Key, Model
+from tokenfloor.vendors import bills_cache_writes
 
 CACHE_WRITE_PREMIUM = Decimal("1.25")
 _RELEASE_SUFFIX = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest)$")

@@ -14,8 +14,8 @@ from tokenfloor.core.limits import Dimension, Reading
 from tokenfloor.providers.complaints import Complaint, read_complaint
 from tokenfloor.providers.documents import as_objects, as_text
 from tokenfloor.providers.quantities import DURATION, count, duration_seconds, number
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Key
+from tokenfloor.vendors import vendor_of
 
 Action = Literal["wait", "retry", "fail", "stop"]
 

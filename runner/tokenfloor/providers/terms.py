@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from tokenfloor.core.money import MILLION, Price
+from tokenfloor.core.price import MILLION, Price
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import as_object, as_objects, as_text

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
+from tokenfloor.core.request import Api, Request, Size, wide_characters
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import serialise
@@ -14,11 +15,10 @@ from tokenfloor.providers.formats.protocol import Output, Recipient
 from tokenfloor.providers.formats.reasoning import paragraphs
 from tokenfloor.providers.formats.signatures import bound_to
 from tokenfloor.providers.raw_request import definitions_of
-from tokenfloor.providers.request import Api, Request, Size, wide_characters
 from tokenfloor.providers.tool_calls import arguments_to_send
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.providers.workarounds import USE_CHAT, USE_RESPONSES
 from tokenfloor.spec.config import Key, Model
+from tokenfloor.vendors import vendor_of
 
 # A provider wraps each message, and each tool call or result, in a few tokens of its own.
 _MESSAGE_FRAME_BYTES = 8

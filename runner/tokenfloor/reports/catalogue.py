@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenfloor.core.evaluations import Evaluation
+from tokenfloor.core.results import Evaluation
 from tokenfloor.grading.evaluators.listing import Entry, ExamplesChecked, Listing, Price
 from tokenfloor.reports.wording import counted, dollars, one_line
 

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenfloor.core.evaluations import RunEvaluations
+from tokenfloor.core.results import RunEvaluations
 from tokenfloor.core.summary import Caching, Calls, Summary
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
 from tokenfloor.reports.problems import problems_view

@@ -7,9 +7,8 @@ from tokenfloor.analysis.agreement_sample import instrument_of
 from tokenfloor.analysis.calibration_store import last_calibration
 from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.evaluations import Evaluation
-from tokenfloor.core.results import Earlier, Outcome, Verdict
-from tokenfloor.core.telemetry import Telemetry
+from tokenfloor.core.ledger import Telemetry
+from tokenfloor.core.results import Evaluation, Outcome, PriorGrades, Verdict
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.runs.regrade_suite import Changes, regrading_suite
@@ -67,12 +66,12 @@ class Regrading:
             return not self._fresh and all(getattr(was, name) == getattr(now, name) for name in fields)
 
         imported = old.verdict if old.verdict and old.verdict.recorded else None
-        known_grade = imported.passed if imported else (old.earlier or Earlier()).known_grade
+        known_grade = imported.passed if imported else (old.earlier or PriorGrades()).known_grade
         judged = old.verdict if old.verdict and not imported and old.verdict.passed is not None else None
         scores = tuple(score for score in old.scores if score.score is not None)
         judge, calibration = self.suite.arm(old.arm).judge, self._calibrations.get(old.arm)
         ratings = calibration.ratings_of(judge.rubric, old.conversation, turns) if judge and calibration else {}
-        earlier = Earlier(telemetry=used, known_grade=known_grade, ratings=ratings)
+        earlier = PriorGrades(telemetry=used, known_grade=known_grade, ratings=ratings)
         if not self.suite.judge:
             scores, verdict = (), imported or _as_verdict(known_grade)
         elif self._same_judge[old.arm] and unchanged(_SHOWN_TO_A_JUDGE):

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from tokenfloor.core.money import Price
-from tokenfloor.providers.vendors import VENDORS, is_hosted, vendor_of
+from tokenfloor.core.price import Price
 from tokenfloor.spec.policy import Grant
 from tokenfloor.spec.values import Count, FieldError, Name, Names, Spec, Text, check_address
+from tokenfloor.vendors import VENDORS, is_hosted, vendor_of
 
 CONFIG_NAME = "tokenfloor.yaml"
 DEFAULT_URLS = {vendor.provider: vendor.default_url for vendor in VENDORS if vendor.default_url}

@@ -8,11 +8,11 @@ from dotenv import load_dotenv
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.redaction import secret_in
-from tokenfloor.providers.vendors import of_provider
 from tokenfloor.spec.config import CONFIG_NAME, Config, redis_address
 from tokenfloor.spec.documents import Budget, Fields, Place, place_of, read_text
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.yaml_reader import read_yaml
+from tokenfloor.vendors import of_provider
 
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 

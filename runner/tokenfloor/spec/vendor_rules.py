@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
+from tokenfloor.vendors import vendor_of
 
 
 def refused_tool_names(suite: Suite, config: Config) -> Iterator[str]:

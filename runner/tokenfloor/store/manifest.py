@@ -6,8 +6,8 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from tokenfloor.core.money import Price
 from tokenfloor.core.plan import Plan
+from tokenfloor.core.price import Price
 from tokenfloor.core.record import Record
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.providers.prices import price_of

@@ -5,9 +5,8 @@ from itertools import islice
 
 from pydantic import Field
 
-from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.record import Record
-from tokenfloor.core.results import CheckResult, Earlier, TurnScore, Verdict
+from tokenfloor.core.results import CheckResult, Evaluation, PriorGrades, TurnScore, Verdict
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.store.run import RunStore
 
@@ -19,7 +18,7 @@ class Recorded(Record):
 
     turns: tuple[Turn, ...]
     ending: Ending
-    earlier: Earlier
+    earlier: PriorGrades
     end_state: tuple[CheckResult, ...] = ()  # of `python` checks, whose world is gone
     scores: tuple[TurnScore, ...] = ()
     verdict: Verdict | None = None

@@ -13,8 +13,8 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import serialise
-from tokenfloor.providers.vendors import vendor_of
 from tokenfloor.runs import routing, tool_evidence
+from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.agents.deployed import Declined, Unavailable, post_turn
 from tokenfloor_workers.agents.memory import Memory

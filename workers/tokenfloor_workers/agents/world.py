@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from tokenfloor.core.errors import CallFailed
-from tokenfloor.core.results import Breach, CheckResult
+from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.failures import MOST_DETAIL
@@ -53,7 +53,7 @@ async def check_end_state(conversation: Conversation, check: PythonCheck) -> Che
             f"the check {check.python} must return True, False, None or text that says what is wrong", check.python
         )
     message = f"{check.python}: {value[:MOST_DETAIL] if value else 'returned False'}"
-    return CheckResult(check=check.describe(), breaches=(Breach(turn=None, message=message),))
+    return CheckResult(check=check.describe(), breaches=(Violation(turn=None, message=message),))
 
 
 async def _set_up(conversation: Conversation, target: str) -> None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from aiohttp import HttpVersion11, web
 
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.core.request import Api
 from tokenfloor.metering.forwarding import Forwarded, Rejected
 from tokenfloor.providers.documents import as_object, parse, serialise
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.quantities import number
-from tokenfloor.providers.request import Api
 from tokenfloor_workers.gateway.flight import Flight, Listener
 from tokenfloor_workers.gateway.incoming import Incoming
 

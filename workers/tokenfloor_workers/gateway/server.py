@@ -8,9 +8,9 @@ from typing import Self
 from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
+from tokenfloor.core.request import Api
 from tokenfloor.metering.call import Caller
 from tokenfloor.metering.forwarding import Rejected
-from tokenfloor.providers.request import Api
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
 from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES, api_of, read_incoming
 from tokenfloor_workers.gateway.side_calls import pass_on, side_call_of

@@ -7,11 +7,11 @@ from urllib.parse import quote
 from aiohttp import web
 
 from tokenfloor.allowance.route import Route
+from tokenfloor.core.request import Api
 from tokenfloor.metering.forwarding import Rejected
 from tokenfloor.metering.side_calls import make_side_call
 from tokenfloor.providers.documents import as_text, serialise
-from tokenfloor.providers.request import Api
-from tokenfloor.providers.vendors import vendor_of
+from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.gateway.incoming import forwarded_headers, model_named, read_body
 from tokenfloor_workers.gateway.visit import Visit
 

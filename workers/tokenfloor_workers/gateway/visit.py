@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from secrets import token_urlsafe
 
 from tokenfloor.metering.call import Caller, Purpose
-from tokenfloor.providers.vendors import Vendor
+from tokenfloor.vendors import Vendor
 from tokenfloor_workers.gateway.seen import Seen
 
 

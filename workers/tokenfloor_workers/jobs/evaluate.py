@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokenfloor.core.errors import CallFailed
-from tokenfloor.core.evaluations import Evaluations
-from tokenfloor.core.ledger import evaluator_step
+from tokenfloor.core.ledger import Telemetry, evaluator_step
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
-from tokenfloor.core.telemetry import Telemetry
+from tokenfloor.core.results import Evaluations
 from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, evaluate
 from tokenfloor.metering.call import Purpose
 from tokenfloor_workers.host import CodeFailed

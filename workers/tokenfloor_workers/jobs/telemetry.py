@@ -3,8 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from tokenfloor.core.ledger import LedgerRow
-from tokenfloor.core.telemetry import Telemetry
+from tokenfloor.core.ledger import LedgerRow, Telemetry
 from tokenfloor.store.run import PAGE, RunStore
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from tokenfloor.core.evaluations import Evaluation, not_applicable, scored
+from tokenfloor.core.results import Evaluation, not_applicable, scored
 from tokenfloor.grading.evaluators.conversation import NOT_APPLICABLE_REASONS, EvaluatedConversation
 from tokenfloor.grading.text import words
 from tokenfloor.spec.evaluators import Targets

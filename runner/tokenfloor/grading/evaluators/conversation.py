@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Self
 
-from tokenfloor.core.telemetry import Telemetry
+from tokenfloor.core.ledger import Telemetry
 from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.grading.tool_calls import Step, steps_in

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.evaluations import Evaluation
 from tokenfloor.core.record import Record
+from tokenfloor.core.results import Evaluation
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.evaluators.catalogue import Evaluator
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation

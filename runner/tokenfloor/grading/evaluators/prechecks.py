@@ -6,7 +6,7 @@ A scan that finds nothing proves nothing, so these only score plain faults, and 
 import re
 from collections.abc import Callable, Sequence
 
-from tokenfloor.core.evaluations import Evaluation, scored, unscored
+from tokenfloor.core.results import Evaluation, scored, unscored
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
 from tokenfloor.grading.text import fold, words

@@ -6,9 +6,9 @@ Every rubric has the same system text and schema, and comes after the transcript
 import json
 from collections.abc import Sequence
 
-from tokenfloor.core.evaluations import Evaluation, not_applicable, scored, unscored
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
+from tokenfloor.core.results import Evaluation, not_applicable, scored, unscored
 from tokenfloor.core.transcript import Message
 from tokenfloor.grading.answers import SCORES, as_reason, as_yes_or_no, find_answer
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation

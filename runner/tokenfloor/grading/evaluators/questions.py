@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokenfloor.core.evaluations import Evaluation, not_applicable
 from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.results import Evaluation, not_applicable
 from tokenfloor.core.transcript import Message
 from tokenfloor.grading.evaluators.conversation import NEEDS_THAT_DEPEND_ON_PLAY, EvaluatedConversation
 from tokenfloor.grading.evaluators.prechecks import PRECHECKS

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from math import comb
 from statistics import fmean
 
-from tokenfloor.core.evaluations import (
+from tokenfloor.core.results import (
     Evaluation,
     EvaluatorTotal,
+    Outcome,
     RunEvaluations,
     not_applicable,
     scored,
     weighted_mean,
 )
-from tokenfloor.core.results import Outcome
 from tokenfloor.grading.evaluators.selection import Selection
 
 _NO_LABELS = "no turn that the judge scored has a person's rating, and no verdict has a known grade"

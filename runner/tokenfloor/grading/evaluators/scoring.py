@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import Any
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
-from tokenfloor.core.evaluations import Evaluation, Evaluations, not_applicable, scored, unscored, weighted_mean
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
+from tokenfloor.core.results import Evaluation, Evaluations, not_applicable, scored, unscored, weighted_mean
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.evaluators.code_evaluators import CODE_EVALUATORS
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation

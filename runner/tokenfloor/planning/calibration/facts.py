@@ -12,11 +12,10 @@ from tokenfloor.planning.calibration.habits import Habits, habits_of
 from tokenfloor.planning.calibration.roles import Played, RoleFacts, role_facts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, fewest_turns
 from tokenfloor.planning.workload import OVERHEAD_SECONDS
-from tokenfloor.providers.charging import least_cached_tokens
 from tokenfloor.providers.prices import price_of
-from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
+from tokenfloor.vendors import least_cached_tokens, rules_for
 
 
 @dataclass(frozen=True)

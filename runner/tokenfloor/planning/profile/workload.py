@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from tokenfloor.core.money import Price
+from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Role
 from tokenfloor.planning.changes import compacted
 from tokenfloor.planning.profile.defaults import assumptions, serial_calls, settled
 from tokenfloor.planning.workload import VERDICT, ZERO, CallGroup, Pool, ToolUse, Workload
-from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Key, StatedPrice
 from tokenfloor.spec.profile import Caller, Profile, ProfileContext, Step
 from tokenfloor.spec.profile_file import Loaded
+from tokenfloor.vendors import rules_for
 
 SHARED = "the key"
 

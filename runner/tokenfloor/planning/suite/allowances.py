@@ -8,8 +8,8 @@ from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.planning.timing import DIMENSIONS, IN_FLIGHT, MINUTE
 from tokenfloor.planning.workload import FIGURES, Pool, side_by_side
-from tokenfloor.providers.vendors import rules_for
 from tokenfloor.spec.config import Config, Limits
+from tokenfloor.vendors import rules_for
 
 
 def _tightest(each: list[Limits]) -> Limits:

@@ -17,11 +17,11 @@ from tokenfloor.planning.suite.answers import Answers
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.suite.voices import CACHE_HIT_RATE, Voice, dearest_price, voice_of
 from tokenfloor.planning.workload import ESCALATED, SUMMARY_TOKENS
-from tokenfloor.providers.vendors import rules_for
 from tokenfloor.providers.wire import api_for
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.speakers import OWN_KINDS
 from tokenfloor.spec.suite import Agent, Suite
+from tokenfloor.vendors import rules_for
 
 TOOL_SECONDS = 0.5
 CHANCE_OF_ASKING = 0.95  # code settles only plain faults, and an agent with tools is taken to use them

@@ -3,19 +3,18 @@
 import math
 from dataclasses import dataclass, replace
 
-from tokenfloor.core.money import Price
 from tokenfloor.core.output_caps import cap_to_hold, first_cap, highest_cap
+from tokenfloor.core.price import Price
 from tokenfloor.planning.calibration.roles import RoleFacts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
 from tokenfloor.planning.sizes.text import KINDS, USUAL, Amount, Rates
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
-from tokenfloor.providers.charging import Rules, least_cached_tokens
 from tokenfloor.providers.prices import price_of
-from tokenfloor.providers.vendors import bills_cache_writes, rules_for
 from tokenfloor.providers.wire import api_for
 from tokenfloor.spec.config import Config, Model
 from tokenfloor.spec.suite import Agent
+from tokenfloor.vendors import Rules, bills_cache_writes, least_cached_tokens, rules_for
 
 OUTPUT_TOKENS: dict[Caller, int] = {"agent": 200, "user": 50, "judge": 80, "screen": 80, "evaluators": 80}
 HEADROOM = 4  # max_tokens is taken to be at least this many times the usual reply

@@ -1,5 +1,6 @@
 """The providers' wire formats. Nothing else reads or writes a provider's messages."""
 
+from tokenfloor.core.request import Api
 from tokenfloor.providers.formats.chat import ChatCompletions
 from tokenfloor.providers.formats.content import UnknownPart, read_result
 from tokenfloor.providers.formats.embeddings import Embeddings
@@ -8,7 +9,6 @@ from tokenfloor.providers.formats.messages import Messages
 from tokenfloor.providers.formats.protocol import WireFormat
 from tokenfloor.providers.formats.reasoning import split_reasoning
 from tokenfloor.providers.formats.responses import Compaction, Responses
-from tokenfloor.providers.request import Api
 
 __all__ = [
     "FORMATS",

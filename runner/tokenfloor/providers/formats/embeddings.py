@@ -1,10 +1,10 @@
 """OpenAI's embeddings API, which is metered and holds no conversation."""
 
 from tokenfloor.core.record import Json
+from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats.protocol import Outline, Output, WireFormat
-from tokenfloor.providers.request import Api
 from tokenfloor.providers.usage import count_of, counts_in
 
 

@@ -6,16 +6,16 @@ from typing import Protocol
 
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.record import Json
+from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.complaints import Complaint
 from tokenfloor.providers.documents import serialise
 from tokenfloor.providers.events import Event, Splitter
 from tokenfloor.providers.formats.items import read_messages, tool_names
-from tokenfloor.providers.request import Api
 from tokenfloor.providers.usage import StreamUsage
-from tokenfloor.providers.vendors import Vendor
 from tokenfloor.spec.config import Model
+from tokenfloor.vendors import Vendor
 
 
 @dataclass(frozen=True)

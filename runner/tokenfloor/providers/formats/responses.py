@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.record import Json
+from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround
@@ -14,7 +15,6 @@ from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.content import OPENAI_CACHE_MARK, kind_of
 from tokenfloor.providers.formats.items import tool_names
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
-from tokenfloor.providers.request import Api
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import count_of, counts_in, openai_usage
 

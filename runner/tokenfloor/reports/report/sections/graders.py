@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis import ArmFindings, Findings
-from tokenfloor.core.evaluations import EvaluatorTotal
+from tokenfloor.core.results import EvaluatorTotal
 from tokenfloor.reports.figures import figure_with_interval, share_with_interval
 from tokenfloor.reports.report.contents import Report
 from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption, arm_opening
