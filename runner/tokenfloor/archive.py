@@ -12,7 +12,7 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
-from tokenfloor.spec.home import home
+from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.files import damage_in, read_versioned, replacing
 from tokenfloor.store.format_1 import upgrade_transcript

@@ -8,8 +8,7 @@ from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, suite_of
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
-from tokenfloor.spec.context import Context
-from tokenfloor.spec.speakers import Agent
+from tokenfloor.spec.roles import Agent, Context
 
 
 def turn(number, calls=1):

@@ -17,7 +17,7 @@ from tokenfloor.grading.evaluators import (
     presets,
 )
 from tokenfloor.spec.evaluators import Evaluators
-from tokenfloor.spec.speakers import Agent, Judge
+from tokenfloor.spec.roles import Agent, Judge
 from tokenfloor.spec.suite import Suite
 
 RUBRICS = [key for key, evaluator in catalogue().items() if evaluator.calls_a_model]

@@ -10,7 +10,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.runs import submit
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.standing import status_of
-from tokenfloor.spec.policy import Grant, Needs
+from tokenfloor.spec.policy import Grant, RequiredAccess
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.run import RunStore
 
@@ -40,7 +40,7 @@ def own(**kind):
     ],
 )
 def test_each_reach_needs_its_own_entry(suite, grant, refused):
-    needs = Needs.of(load(CONFIG, suite)[1])
+    needs = RequiredAccess.of(load(CONFIG, suite)[1])
     near_misses = Grant(python=["a:g"], commands=[["node"]], urls=[f"{URL}s"], replay=["t", "cassette"])
     assert (needs.beyond(Grant()), needs.beyond(near_misses), needs.beyond(Grant(**grant))) == (
         [refused],
@@ -51,7 +51,7 @@ def test_each_reach_needs_its_own_entry(suite, grant, refused):
 
 def test_an_address_that_is_allowed_is_sent_only_the_variables_that_are():
     tool = {"name": "t", "url": URL, "headers": {"X-Token": {"env": "TOOL_TOKEN"}}}
-    needs = Needs.of(load(CONFIG, suite_of(agent={"tools": [tool]}))[1])
+    needs = RequiredAccess.of(load(CONFIG, suite_of(agent={"tools": [tool]}))[1])
     assert needs.beyond(Grant(urls=[URL], env=["OTHER"])) == ["send the variable TOOL_TOKEN"]
     assert needs.beyond(Grant(urls=[URL], env=["TOOL_TOKEN"])) == []
 
@@ -74,7 +74,7 @@ def test_the_cases_above_cover_every_field_of_a_suite_that_reaches_outside_it():
 
 @pytest.mark.parametrize("folder", ["..", "cassettes/../..", "/cassettes"])
 def test_no_cassette_folder_leads_out_of_the_workers_own(folder):
-    assert Needs.of(load(CONFIG, suite_of(cassettes={"folder": folder}))[1]).beyond(Grant(record=["."]))
+    assert RequiredAccess.of(load(CONFIG, suite_of(cassettes={"folder": folder}))[1]).beyond(Grant(record=["."]))
 
 
 async def test_submitting_names_what_the_workers_lack(provider, redis_url, db):

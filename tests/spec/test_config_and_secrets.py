@@ -6,8 +6,7 @@ import pytest
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.price import Price
-from tokenfloor.spec.config import load_config
-from tokenfloor.spec.home import home
+from tokenfloor.spec.config import home, load_config
 from tokenfloor.spec.secrets import headers_of, require_secrets, secret_of
 
 SECRET = "gsk_Zq81LmT0pXw4Rk77aBcD"

@@ -7,10 +7,9 @@ import pytest
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.config import load_config
-from tokenfloor.spec.documents import Budget, Place
+from tokenfloor.spec.documents import Location, SizeBudget
 from tokenfloor.spec.problems import Problems
-from tokenfloor.spec.schemas import schema_files
-from tokenfloor.spec.starter import write_starter
+from tokenfloor.spec.starter import schema_files, write_starter
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.spec.values import as_json
 from tokenfloor.spec.yaml_reader import read_yaml
@@ -21,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 def editor_complaints(path):
     text = path.read_text("utf-8")
     schema = json.loads((path.parent / re.search(r"\$schema=(\S+)", text)[1]).read_text("utf-8"))
-    document = as_json(read_yaml(text, Place(path.name, 1), Problems(), Budget()))
+    document = as_json(read_yaml(text, Location(path.name, 1), Problems(), SizeBudget()))
     return [error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(document)]
 
 
@@ -44,7 +43,7 @@ def test_the_manual_opens_with_files_that_load():
 
 def test_published_schemas_are_current():
     published = {path.name: path.read_text("utf-8") for path in (ROOT / "schemas").glob("*.json")}
-    assert published == schema_files(), "run: python -m tokenfloor.spec.schemas schemas"
+    assert published == schema_files(), "run: python -m tokenfloor.spec.starter schemas"
 
 
 def test_the_starter_loads_and_is_wired_to_its_schemas(tmp_path):

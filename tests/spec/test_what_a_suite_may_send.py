@@ -3,7 +3,7 @@ import pytest
 from tests.support.in_process import load
 from tests.support.project import suite_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.policy import Grant, Needs
+from tokenfloor.spec.policy import Grant, RequiredAccess
 
 CONFIG = {"keys": {"main": {"provider": "openai", "env": "KEY"}}, "models": {"agent": {"key": "main", "name": "agent"}}}
 URL = "http://127.0.0.1:1/tool"
@@ -11,7 +11,7 @@ SECRET = "Zq81LmT0pXw4Rk77aBcD"
 
 
 def needs(**fields):
-    return Needs.of(load(CONFIG, suite_of(**fields))[1])
+    return RequiredAccess.of(load(CONFIG, suite_of(**fields))[1])
 
 
 def test_params_that_change_the_price_or_the_address_need_the_workers_leave():

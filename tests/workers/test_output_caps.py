@@ -13,7 +13,7 @@ from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.metering import default_caps
 from tokenfloor.runs.key_probe import probe
-from tokenfloor.spec.speakers import Agent, SimulatedUser
+from tokenfloor.spec.roles import Agent, SimulatedUser
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.connection import connected
 

@@ -9,7 +9,7 @@ from tokenfloor.analysis.agreement import Calibration
 from tokenfloor.analysis.agreement_sample import Instrument
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
-from tokenfloor.spec.home import home
+from tokenfloor.spec.config import home
 from tokenfloor.store.files import read_versioned, replacing
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Dollars
 from tokenfloor.grading.judge import escalates
-from tokenfloor.spec.speakers import Screen
+from tokenfloor.spec.roles import Screen
 
 
 class Screening(Record):

@@ -7,7 +7,7 @@ from tokenfloor.analysis.data import RunData, scenario_means
 from tokenfloor.analysis.rates import user_left_goal
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome
-from tokenfloor.spec.speakers import Speaker
+from tokenfloor.spec.roles import ModelRole
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel
 
@@ -29,7 +29,7 @@ class Side:
         """An errored conversation was cut short, so it would look cheap."""
         return scenario_means((o.scenario, measure(o)) for o in self.outcomes if o.status != "errored")
 
-    def model(self, speaker: Speaker | None) -> FrozenModel | None:
+    def model(self, speaker: ModelRole | None) -> FrozenModel | None:
         return self.run.manifest.models.get(speaker.model) if speaker else None
 
 
@@ -114,7 +114,7 @@ def _of_roles(a: Side, b: Side) -> Iterator[str]:
             yield f"The prices differ for the {role}'s model."
 
 
-def _settings(side: Side, speaker: Speaker | None) -> object:
+def _settings(side: Side, speaker: ModelRole | None) -> object:
     """With the provider's name for the model: the config's may be another for the same, or the same for another."""
     model = side.model(speaker)
     # A cap changes no reply that is whole, so it matters only where cut-off ones are used.

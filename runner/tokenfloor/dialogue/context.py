@@ -9,8 +9,7 @@ from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Message, Turn, history
 from tokenfloor.dialogue.agent import agent_prompt
-from tokenfloor.spec.context import Context
-from tokenfloor.spec.speakers import Agent
+from tokenfloor.spec.roles import Agent, Context
 
 BYTES_PER_TOKEN = 4
 

@@ -18,7 +18,7 @@ from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.grading.answers import SCORES, as_pass_or_fail, as_reason, as_score, as_yes_or_no, find_answer
 from tokenfloor.grading.tool_calls import result_status
 from tokenfloor.spec.checks import ToolErrors
-from tokenfloor.spec.speakers import Screen
+from tokenfloor.spec.roles import Screen
 from tokenfloor.spec.suite import Judge, Scenario
 
 # The reason comes first, so that the score follows from it. Anthropic refuses `minimum` and `maximum`.

@@ -10,7 +10,7 @@ from typing import IO, Any, TextIO
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.spec.documents import Place
+from tokenfloor.spec.documents import Location
 
 MAX_TOTAL_BYTES = 1_000_000_000
 MAX_CONVERSATION_CHARACTERS = 20_000_000
@@ -42,7 +42,7 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
     return list(files.values())
 
 
-def records_in(path: Path) -> Iterator[tuple[Place, Any]]:
+def records_in(path: Path) -> Iterator[tuple[Location, Any]]:
     """Yield each value at the top of the file, or in a list there. A list of messages is one value."""
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -61,13 +61,13 @@ class SpooledList:
     def __init__(self, file: IO[str], name: str) -> None:
         self._file, self._name = file, name
 
-    def append(self, place: Place, value: Any) -> None:
+    def append(self, place: Location, value: Any) -> None:
         self._file.write(json.dumps([place.line, value]) + "\n")
 
-    def __iter__(self) -> Iterator[tuple[Place, Any]]:
+    def __iter__(self) -> Iterator[tuple[Location, Any]]:
         self._file.seek(0)
         for line, value in map(json.loads, self._file):
-            yield Place(self._name, line), value
+            yield Location(self._name, line), value
 
 
 def is_message(value: object) -> bool:
@@ -77,7 +77,7 @@ def is_message(value: object) -> bool:
     return not value.keys().isdisjoint(("role", "type", "from"))
 
 
-def _record(reader: "_Reader") -> Iterator[tuple[Place, Any]]:
+def _record(reader: "_Reader") -> Iterator[tuple[Location, Any]]:
     """Yield the next value. A whole run can be one object, so its long lists are not held in memory."""
     place = reader.place
     if reader.peek() != "{":
@@ -100,7 +100,7 @@ def _record(reader: "_Reader") -> Iterator[tuple[Place, Any]]:
         yield place, record
 
 
-def _in_list(reader: "_Reader") -> Iterator[tuple[Place, Any]]:
+def _in_list(reader: "_Reader") -> Iterator[tuple[Location, Any]]:
     place, start = reader.place, reader.taken
     items = (record for _ in reader.entries("]") for record in _record(reader))
     if (first := next(items, None)) is None:
@@ -117,7 +117,7 @@ def _in_list(reader: "_Reader") -> Iterator[tuple[Place, Any]]:
     yield place, messages
 
 
-def _too_long(place: Place) -> InputError:
+def _too_long(place: Location) -> InputError:
     return InputError(f"{place}: this conversation is over the limit of {MAX_CONVERSATION_CHARACTERS:,} characters")
 
 
@@ -126,7 +126,7 @@ class _Reader:
 
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._text, self._at = file, "", 0
-        self.place, self.taken = Place(name, 1), 0
+        self.place, self.taken = Location(name, 1), 0
 
     def peek(self) -> str:
         """The next character that is not a space, or nothing at the end."""
@@ -195,6 +195,6 @@ class _Reader:
 
     def _move_to(self, end: int) -> None:
         if lines := self._text.count("\n", self._at, end):
-            self.place = Place(self.place.file, self.place.line + lines)
+            self.place = Location(self.place.file, self.place.line + lines)
         self.taken += end - self._at
         self._at = end

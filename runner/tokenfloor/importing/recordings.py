@@ -15,7 +15,7 @@ from tokenfloor.importing.exports.export import Export, total_usage, usage_of
 from tokenfloor.providers.documents import as_text
 from tokenfloor.providers.formats import UnknownPart, system_text
 from tokenfloor.providers.frameworks import Translation, ai_sdk
-from tokenfloor.spec.documents import Budget, Place, too_deep
+from tokenfloor.spec.documents import Location, SizeBudget, too_deep
 from tokenfloor.spec.suite import MAX_REPEATS
 from tokenfloor.spec.values import MAX_TURNS, Name, Names
 
@@ -27,7 +27,7 @@ _NAMES: TypeAdapter[list[str]] = TypeAdapter(Names)
 
 @dataclass(frozen=True)
 class Recording:
-    place: Place
+    place: Location
     scenario: str
     repeat: int | None  # None when the file does not say
     turns: list[Turn]
@@ -83,7 +83,7 @@ def _read_messages(export: Export) -> tuple[Translation, list[Turn]]:
     except RecursionError:
         raise too_deep(place) from None
     for call in (call for message in messages for call in message.tool_calls):
-        Budget().spend_on(place, call.arguments)  # refuses what is nested too deeply to be read back
+        SizeBudget().spend_on(place, call.arguments)  # refuses what is nested too deeply to be read back
     return translation, _turns(messages)
 
 
@@ -108,7 +108,7 @@ def _turns(messages: list[Message]) -> list[Turn]:
     ]
 
 
-def _scenario(record: Json, turns: list[Turn], place: Place) -> str:
+def _scenario(record: Json, turns: list[Turn], place: Location) -> str:
     for field in _ID_FIELDS:
         if (given := record.get(field)) is not None:
             return str(_validated(_NAME, str(int(given)) if _is_whole(given) else given, field, place))
@@ -116,7 +116,7 @@ def _scenario(record: Json, turns: list[Turn], place: Place) -> str:
     return "said-" + hashlib.sha256(json.dumps([turn.user for turn in turns]).encode()).hexdigest()[:12]
 
 
-def _repeat(record: Json, place: Place) -> int | None:
+def _repeat(record: Json, place: Location) -> int | None:
     for field, first in (("repeat", 1), ("trial", 0)):
         if (given := record.get(field)) is not None:
             if not (_is_whole(given) and 0 <= given - first < MAX_REPEATS):
@@ -125,7 +125,7 @@ def _repeat(record: Json, place: Place) -> int | None:
     return None
 
 
-def _grade(record: Json, place: Place) -> tuple[bool | None, str]:
+def _grade(record: Json, place: Location) -> tuple[bool | None, str]:
     if (passed := record.get("passed")) is not None:
         if not isinstance(passed, bool):
             raise InputError(f"{place}: `passed` must be true, false or null, without quotes")
@@ -148,7 +148,7 @@ def _is_whole(value: object) -> bool:
     return type(value) is int or (isinstance(value, float) and value.is_integer())
 
 
-def _validated(shape: TypeAdapter[Any], value: object, field: str, place: Place) -> Any:
+def _validated(shape: TypeAdapter[Any], value: object, field: str, place: Location) -> Any:
     try:
         return shape.validate_python(value)
     except ValidationError:

@@ -22,9 +22,8 @@ from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.headers import check_headers
 from tokenfloor.spec.policy import USUAL_CASSETTES
-from tokenfloor.spec.secrets import require_secrets
+from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.local.private_redis import has_data, private_redis
-from tokenfloor.spec.config import Config, load_config
-from tokenfloor.spec.config_file import find_config, redis_override
-from tokenfloor.spec.home import home
+from tokenfloor.spec.config import Config, find_config, home, load_config, redis_override
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 
 

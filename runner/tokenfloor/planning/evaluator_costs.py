@@ -11,7 +11,7 @@ from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.runs.submit import require_model
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
-from tokenfloor.spec.speakers import Arm
+from tokenfloor.spec.roles import Arm
 from tokenfloor.spec.suite import Suite
 
 

@@ -7,7 +7,7 @@ from tokenfloor.planning.changes import resized
 from tokenfloor.planning.levers import levers
 from tokenfloor.planning.pricing import price, tidy
 from tokenfloor.planning.workload import ONE, ZERO, Workload
-from tokenfloor.spec.profile_costs import Cadence, Costs, Maintenance
+from tokenfloor.spec.profile import Cadence, Costs, Maintenance
 
 
 def whole_plan(workload: Workload, costs: Costs | None) -> Plan:

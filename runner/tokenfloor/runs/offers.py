@@ -14,7 +14,7 @@ from tokenfloor.core.record import Record
 from tokenfloor.runs import code
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.policy import Grant, Needs
+from tokenfloor.spec.policy import Grant, RequiredAccess
 from tokenfloor.spec.secrets import require_secrets
 from tokenfloor.store import roster
 from tokenfloor.store.connection import Database
@@ -46,7 +46,7 @@ class Offer(Record):
         """None for a run that needs none. Raises Unserved. Nothing that the manifest says of itself is believed."""
         if fault := next(self._faults(manifest), None):
             raise Unserved(fault)
-        needs = Needs.of(manifest.suite, manifest.python)
+        needs = RequiredAccess.of(manifest.suite, manifest.python)
         if not needs.beyond(Grant()) and not manifest.code and not revision:
             return None
         if not (allowed := [holding for holding in self.holdings if not needs.beyond(holding.grant)]):

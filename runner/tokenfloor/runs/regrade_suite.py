@@ -10,7 +10,7 @@ from tokenfloor.runs.submit import require_model
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
-from tokenfloor.spec.speakers import Arm
+from tokenfloor.spec.roles import Arm
 from tokenfloor.spec.suite import Agent, Judge, Scenario, Suite
 from tokenfloor.spec.tools import Tool
 

@@ -11,7 +11,7 @@ from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE, clear_queue
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.policy import Needs
+from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
@@ -36,7 +36,7 @@ async def hand_over(
     if code_at_hand:
         manifest = manifest.model_copy(update={"code": await asyncio.to_thread(code.fingerprint, suite, config)})
         _require_served(why_unserved(workers, manifest))
-    elif Needs.of(suite).reach_code:
+    elif RequiredAccess.of(suite).reach_code:
         offer = next(offer for _, offer in workers if not offer.refusal(manifest, revision))
         holding = offer.holding_for(manifest, revision)
         manifest = manifest.model_copy(update={"code": holding.code if holding else {}})

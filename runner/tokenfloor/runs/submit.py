@@ -13,7 +13,7 @@ from tokenfloor.grading.gate import check_gate
 from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.runs import code, scheduler
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.policy import Needs, prompted_speakers
+from tokenfloor.spec.policy import RequiredAccess, prompted_speakers
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel, Manifest
@@ -64,7 +64,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         opening=scheduler.held_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
         plan=plan,
         evaluators=evaluators,
-        runs_code=Needs.of(suite).reach_code,
+        runs_code=RequiredAccess.of(suite).reach_code,
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},
     )

@@ -11,7 +11,7 @@ MAX_CHARACTERS = 200_000_000  # likewise
 MAX_NESTING = 64
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: int
 
@@ -22,11 +22,11 @@ class Place(NamedTuple):
 class Fields(dict[str, Any]):
     __slots__ = ("place", "places")
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Location) -> None:
         self.place = place
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, Location] = {}
 
-    def put(self, name: str, value: Any, place: Place) -> None:
+    def put(self, name: str, value: Any, place: Location) -> None:
         self[name] = value
         self.places[name] = place
 
@@ -41,14 +41,14 @@ class Items(list[Any]):
     __slots__ = ("places",)
 
     def __init__(self) -> None:
-        self.places: list[Place] = []
+        self.places: list[Location] = []
 
-    def put(self, value: Any, place: Place) -> None:
+    def put(self, value: Any, place: Location) -> None:
         self.append(value)
         self.places.append(place)
 
 
-def place_of(fields: Fields, *path: str | int) -> Place:
+def location_of(fields: Fields, *path: str | int) -> Location:
     """The line of the entry at `path`, or of the nearest one around it that the file has."""
     place = fields.place
     node: Any = fields
@@ -66,13 +66,13 @@ class OverLimit(InputError):
     """Reading stops at once, without looking for further problems."""
 
 
-class Budget:
+class SizeBudget:
     """Bounds what a small file can grow into."""
 
     def __init__(self) -> None:
         self.values = self.characters = 0
 
-    def spend(self, place: Place, values: int, characters: int) -> None:
+    def spend(self, place: Location, values: int, characters: int) -> None:
         self.values += values
         self.characters += characters
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
@@ -81,7 +81,7 @@ class Budget:
                 f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters; split it"
             )
 
-    def spend_on(self, place: Place, value: Any, times: int = 1, depth: int = 0) -> None:
+    def spend_on(self, place: Location, value: Any, times: int = 1, depth: int = 0) -> None:
         if depth > MAX_NESTING:
             raise too_deep(place)
         self.spend(place, times, times * len(value) if isinstance(value, str) else 0)
@@ -90,7 +90,7 @@ class Budget:
                 self.spend_on(place, part, times, depth + 1)
 
 
-def too_deep(place: Place) -> InputError:
+def too_deep(place: Location) -> InputError:
     return OverLimit(f"{place}: nested deeper than the limit of {MAX_NESTING} levels")
 
 

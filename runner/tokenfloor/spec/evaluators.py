@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import Budget, Fields, Items, Place, read_text
+from tokenfloor.spec.documents import Fields, Items, Location, SizeBudget, read_text
 from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import Count, FieldError, Fraction, JsonObject, JsonValue, Name, Names, Spec, Target, Text
@@ -157,8 +157,8 @@ class Evaluators(Spec):
         return self
 
 
-def read_rubric_fields(path: Path, problems: Problems, budget: Budget) -> Fields:
-    top = Place(str(path), 1)
+def read_rubric_fields(path: Path, problems: Problems, budget: SizeBudget) -> Fields:
+    top = Location(str(path), 1)
     fields = read_yaml(read_text(path), top, problems, budget)
     if not isinstance(fields, Fields):
         raise InputError(f"{top}: a rubric is a mapping with `question` and `anchors`")
@@ -167,7 +167,7 @@ def read_rubric_fields(path: Path, problems: Problems, budget: Budget) -> Fields
     return fields
 
 
-def read_own(evaluators: Any, problems: Problems, budget: Budget, reads_files: bool) -> None:
+def read_own(evaluators: Any, problems: Problems, budget: SizeBudget, reads_files: bool) -> None:
     """Put each rubric file's fields in place of its path, so that the suite needs no other file."""
     stated = evaluators.get("own") if isinstance(evaluators, Fields) else None
     if not isinstance(stated, Items) or len(stated) > MAX_OWN:

@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import Budget, Fields, Items, Place, read_text
-from tokenfloor.spec.json_lines import read_json_lines
+from tokenfloor.spec.documents import Fields, Items, Location, SizeBudget, read_text
 from tokenfloor.spec.problems import Problems, nearest
-from tokenfloor.spec.sheets import read_sheet
+from tokenfloor.spec.scenario_files import read_json_lines, read_sheet
 from tokenfloor.spec.yaml_reader import read_yaml
 
 LONG_TEXTS = ("system", "instructions", "rubric", "description", "goal", "criteria", "reference")
 
 
 class Includes:
-    def __init__(self, problems: Problems, budget: Budget, reads_files: bool = True) -> None:
+    def __init__(self, problems: Problems, budget: SizeBudget, reads_files: bool = True) -> None:
         self._problems, self._budget, self._reads_files = problems, budget, reads_files
 
     def read_texts(self, fields: Any) -> None:
@@ -31,7 +30,7 @@ class Includes:
             for turn in script:
                 self._read_text(script, turn)
 
-    def scenarios(self, stated: Any, place: Place) -> Iterator[Fields]:
+    def scenarios(self, stated: Any, place: Location) -> Iterator[Fields]:
         """The scenarios of a suite's list, with each {file: path} in it read."""
         for entry in self._entries(stated, place):
             if (name := self._file_in(entry)) is None:
@@ -55,7 +54,7 @@ class Includes:
             fields[name] = read_text(_existing(Path(place.file).parent / file)).rstrip("\n")
         self._budget.spend(place, 1, len(fields[name]))
 
-    def _matches(self, name: str, place: Place) -> list[Path]:
+    def _matches(self, name: str, place: Location) -> list[Path]:
         folder = Path(place.file).parent
         if not glob.has_magic(name) or os.path.lexists(folder / name):
             return [folder / name]
@@ -67,7 +66,7 @@ class Includes:
         return paths
 
     def _scenarios_in(self, path: Path) -> Iterator[Fields]:
-        kind, top = path.suffix.lower(), Place(str(path), 1)
+        kind, top = path.suffix.lower(), Location(str(path), 1)
         if kind not in (".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml"):
             raise InputError(f"{path}: scenarios are read from .csv, .tsv, .jsonl and .yaml; save it as one of those")
         text = read_text(_existing(path))
@@ -86,7 +85,7 @@ class Includes:
             yield first
             yield from found
 
-    def _entries(self, stated: Any, place: Place) -> Iterator[Fields]:
+    def _entries(self, stated: Any, place: Location) -> Iterator[Fields]:
         entries = zip(stated, stated.places, strict=True) if isinstance(stated, Items) else [(stated, place)]
         for entry, at in entries:
             if isinstance(entry, Fields):

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 from tokenfloor.spec.values import Spec, Target, Text, WebAddress
 
 if TYPE_CHECKING:
-    from tokenfloor.spec.speakers import Agent, Speaker
+    from tokenfloor.spec.roles import Agent, ModelRole
     from tokenfloor.spec.suite import Suite
     from tokenfloor.spec.tools import Tool
 
@@ -56,7 +56,7 @@ class Grant(Spec):
     """Folders in `folder` that cassettes may also be written to."""
 
 
-def prompted_speakers(suite: "Suite") -> Iterator["Speaker"]:
+def prompted_speakers(suite: "Suite") -> Iterator["ModelRole"]:
     """Those whose requests tokenfloor writes, `params` included."""
     for arm in suite.played():
         yield from filter(None, (arm.user, arm.judge, arm.judge and arm.judge.screen))
@@ -65,7 +65,7 @@ def prompted_speakers(suite: "Suite") -> Iterator["Speaker"]:
 
 
 @dataclass(frozen=True)
-class Needs:
+class RequiredAccess:
     python: tuple[str, ...]
     commands: tuple[list[str], ...]
     urls: tuple[str, ...]
@@ -76,7 +76,7 @@ class Needs:
     records: bool
 
     @classmethod
-    def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "Needs":
+    def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "RequiredAccess":
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
         callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
         headers = [value for caller in callers for value in caller.headers.values()]

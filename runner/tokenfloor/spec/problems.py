@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import Fields, OverLimit, Place, place_of
+from tokenfloor.spec.documents import Fields, Location, OverLimit, location_of
 from tokenfloor.spec.values import FieldError
 
 MAX_SHOWN = 100
@@ -48,15 +48,15 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 class Problems:
     def __init__(self) -> None:
-        self._found: dict[tuple[Place, str], None] = {}  # a fault in the defaults is found once for each scenario
+        self._found: dict[tuple[Location, str], None] = {}  # a fault in the defaults is found once for each scenario
 
-    def add(self, place: Place, message: str) -> None:
+    def add(self, place: Location, message: str) -> None:
         self._found[place, message] = None
         if len(self._found) > MAX_SHOWN:
             self.raise_any()
 
     @contextmanager
-    def reading(self, place: Place) -> Iterator[None]:
+    def reading(self, place: Location) -> Iterator[None]:
         """Note that a file named at `place` cannot be read, and go on with the rest."""
         try:
             yield
@@ -65,7 +65,7 @@ class Problems:
         except InputError as error:
             located = re.match(r"(.+?):([0-9]+): (.*)", str(error), re.DOTALL)
             if located:
-                self.add(Place(located[1], int(located[2])), located[3])
+                self.add(Location(located[1], int(located[2])), located[3])
             else:
                 self.add(place, str(error))
 
@@ -88,7 +88,7 @@ class Problems:
             else:
                 message = _in_words(error)
             label = ".".join(step for step in (*prefix, *path) if isinstance(step, str))
-            self.add(place_of(fields, *path), f"{label or model.__name__.lower()} {message}")
+            self.add(location_of(fields, *path), f"{label or model.__name__.lower()} {message}")
         return None
 
     def raise_any(self) -> None:

@@ -6,8 +6,52 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tokenfloor.spec.config import Limits, StatedPrice
-from tokenfloor.spec.profile_costs import Amount, Costs, Many
 from tokenfloor.spec.values import Count, FieldError, Name, Spec, TurnNumber, _whole
+
+MAX_CADENCES = 12
+
+Amount = Annotated[Decimal, Field(ge=0, le=10**9, max_digits=30)]
+Minutes = Annotated[float, Field(gt=0, le=10**6)]
+Many = Annotated[Count, Field(le=1_000_000)]
+
+
+class Cadence(Spec):
+    """One occasion for running, such as each pull request."""
+
+    runs_per_month: Amount
+    scenarios: Many | None = None
+    """By default, all."""
+    repeats: Many | None = None
+    """By default, as many as one run has."""
+    run_usd: Amount | None = None
+    """What such a run is known to cost, in place of the plan's figure."""
+    max_minutes: Minutes | None = None
+
+
+class MaintenanceTask(Spec):
+    hours_per_quarter: Amount
+    grows_with_scenarios: bool = False
+
+
+class Maintenance(Spec):
+    chores: Annotated[dict[Name, MaintenanceTask], Field(min_length=1, max_length=50)]
+    at_scenarios: Many | None = None
+    """The size of the suite when the hours were counted. By default, its size in the file."""
+    day_rate: Amount | None = None
+    currency: Name = "USD"
+    hours_per_day: Annotated[Decimal, Field(ge=1, le=24, max_digits=30)] = Decimal(8)
+    route: Literal["hours", "whole_days"] = "hours"
+    """`hours` prices every hour. `whole_days` first rounds a month's work to the nearest day, and at least one."""
+
+
+class Costs(Spec):
+    cadence: Annotated[dict[Name, Cadence], Field(max_length=MAX_CADENCES)] = Field(default={})
+    max_minutes: Minutes | None = None
+    """How long one run may take."""
+    maintenance: Maintenance | None = None
+    not_covered: Annotated[list[Name], Field(max_length=100)] = Field(default=[])
+    """Shapes of failure that no scenario would catch."""
+
 
 MAX_STEP_CALLS = 2_000  # in one conversation
 
@@ -15,7 +59,7 @@ Tokens = Annotated[Amount, BeforeValidator(_whole)]
 Seconds = Annotated[float, Field(ge=0, le=10**6)]
 
 
-class Caller(Spec):
+class ProfileRole(Spec):
     """Tokens are the mean for one call."""
 
     input_tokens: Tokens
@@ -79,7 +123,7 @@ class Step(Spec):
         return self
 
 
-class ProfileAgent(Caller):
+class ProfileAgent(ProfileRole):
     """By its means, with `input_tokens`; or spelt out, with `steps`."""
 
     input_tokens: Tokens | None = None  # type: ignore[assignment]
@@ -119,7 +163,7 @@ class ProfileAgent(Caller):
         return self
 
 
-class ProfileJudge(Caller):
+class ProfileJudge(ProfileRole):
     """One call for each judged turn, and one for each conversation."""
 
     from_turn: TurnNumber = 1
@@ -129,7 +173,7 @@ class ProfileJudge(Caller):
 
 class Roles(Spec):
     agent: ProfileAgent
-    user: Caller | None = None
+    user: ProfileRole | None = None
     judge: ProfileJudge | None = None
 
 

@@ -11,7 +11,7 @@ import yaml
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.config import Limits
-from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, read_text
+from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, read_text
 from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.profile import Profile, ProfileAgent, ProfileJudge
 from tokenfloor.spec.yaml_reader import read_yaml
@@ -29,8 +29,8 @@ class Loaded:
     pinned: frozenset[str] = frozenset()  # defaults that were written out because of an override
 
 
-class _ProfileBudget(Budget):
-    def spend(self, place: Place, values: int, characters: int) -> None:
+class _ProfileBudget(SizeBudget):
+    def spend(self, place: Location, values: int, characters: int) -> None:
         super().spend(place, values, characters)
         if self.values > MAX_PROFILE_VALUES or self.characters > MAX_PROFILE_CHARACTERS:
             raise _too_large(place)
@@ -40,7 +40,7 @@ def is_profile(path: Path) -> bool:
     """Otherwise it is taken for a suite."""
     if len(text := read_text(path)) > 10 * MAX_PROFILE_CHARACTERS:
         return False
-    fields = read_yaml(text, Place(str(path), 1), Problems(), Budget())
+    fields = read_yaml(text, Location(str(path), 1), Problems(), SizeBudget())
     if not isinstance(fields, Fields):
         return False
     return "roles" in fields or (isinstance(count := fields.get("scenarios"), str) and count.isdigit())
@@ -52,7 +52,7 @@ def load_profile(path: Path, overrides: Sequence[str] = ()) -> Loaded:
 
 def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> Loaded:
     """Each override is `name=value`, with dots between the parts of the name."""
-    problems, budget, top = Problems(), _ProfileBudget(), Place(file, 1)
+    problems, budget, top = Problems(), _ProfileBudget(), Location(file, 1)
     if len(text) > MAX_PROFILE_CHARACTERS:
         raise _too_large(top)
     if len(overrides) > MAX_OVERRIDES:
@@ -62,7 +62,7 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> Loaded:
         raise InputError(f"{top}: a profile is a mapping with `name`, `scenarios`, `turns` and `roles`")
     names = set()
     for number, override in enumerate(overrides, 1):
-        place = Place("--set", number)
+        place = Location("--set", number)
         name, equals, value = override.partition("=")
         path = _whole_path(name.strip().split("."))
         if not equals or not all(path) or len(path) > MAX_NAME_PARTS:
@@ -93,7 +93,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(Decimal, _Dumper.decimal)
 
 
-def _too_large(place: Place) -> InputError:
+def _too_large(place: Location) -> InputError:
     return OverLimit(
         f"{place}: passes a profile's limit of {MAX_PROFILE_VALUES:,} values or {MAX_PROFILE_CHARACTERS:,} characters"
     )
@@ -113,7 +113,7 @@ def _whole_path(path: list[str]) -> list[str]:
     return path
 
 
-def _with(node: Any, path: list[str], value: Any, place: Place) -> Any:
+def _with(node: Any, path: list[str], value: Any, place: Location) -> Any:
     """A copy, since an alias makes two places share one mapping. With no value, the entry is removed."""
     if not path:
         return value

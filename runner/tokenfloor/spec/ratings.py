@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import Place, read_text
+from tokenfloor.spec.documents import Location, read_text
 from tokenfloor.spec.problems import Problems
-from tokenfloor.spec.sheets import MAX_COLUMNS, sheet_rows
+from tokenfloor.spec.scenario_files import MAX_COLUMNS, sheet_rows
 
 CONTEXT_COLUMNS = ("scenario", "earlier turns", "user", "agent", "rubric")
 COLUMNS = ("id", *CONTEXT_COLUMNS, "score", "notes")
@@ -21,7 +21,7 @@ _SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip")
 _NO_RATER_NAMED = re.compile(r"(your |my )?(score|rating)s?\W*(1\W*(to)?\W*5\W*)?")
 _NOTES = re.compile(r"\b(note|comment|remark|reason)s?\b")
 
-Row = tuple[Place, list[str]]
+Row = tuple[Location, list[str]]
 
 
 @dataclass
@@ -71,7 +71,7 @@ class _Sheet:
             raise InputError(f"{self._place}: has no `id` column")
         self._rows = list(self._of_turns(rows))
 
-    def ratings(self, file_rater: str) -> Iterator[tuple[Place, str, str, int]]:
+    def ratings(self, file_rater: str) -> Iterator[tuple[Location, str, str, int]]:
         columns = self._score_columns()
         if not columns:
             self._notices.append(f"{self._place.file}: has no scores")

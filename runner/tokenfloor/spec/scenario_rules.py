@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenfloor.spec.checks import CHECK_FIELDS, CHECK_KINDS, ArgumentCheck, Check, ExactlyCheck, path_steps
-from tokenfloor.spec.documents import Fields, Place, place_of
+from tokenfloor.spec.documents import Fields, Location, location_of
 from tokenfloor.spec.problems import nearest, suggestion
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Tool
 
-Fault = tuple[Place, str]
+Fault = tuple[Location, str]
 
 _NEVER_DATA = ("checks", "tool_errors", "criteria", "script", "max_turns", "end_on_tool")
 _SWALLOWED_CHECKS = re.compile(r"\n *checks: *(\[|\n *- )")
@@ -47,7 +47,7 @@ def misplaced(fields: Fields) -> Iterator[Fault]:
                 yield holder.places[name], f"the text of `{name}` has taken in the `checks:` below it; move that left"
 
 
-def _checks_within(name: str, value: Any, place: Place) -> Iterator[Fault]:
+def _checks_within(name: str, value: Any, place: Location) -> Iterator[Fault]:
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, Fields):
             reads_as_check = item.keys() <= CHECK_FIELDS and not item.keys().isdisjoint(CHECK_KINDS)
@@ -64,7 +64,7 @@ def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fau
     if not scenario.checks and not setting.has_judge and not setting.has_pass_score:
         yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`"
     if scenario.criteria and not setting.has_judge:
-        yield place_of(fields, "criteria"), "criteria are for a judge, and the suite has none; add `judge`"
+        yield location_of(fields, "criteria"), "criteria are for a judge, and the suite has none; add `judge`"
     if len(scenario.script) < scenario.last_turn:
         turn = next(n for n in range(1, scenario.last_turn + 1) if n not in scenario.script)
         if not setting.has_user:
@@ -73,19 +73,19 @@ def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fau
             yield fields.place, f"{name} leaves turn {turn} to the simulated user, who needs a `goal`"
     for tool in scenario.end_on_tool:
         if setting.lacks(tool):
-            yield place_of(fields, "end_on_tool"), _no_tool(tool, setting)
+            yield location_of(fields, "end_on_tool"), _no_tool(tool, setting)
     for tool in filter(setting.lacks, scenario.tool_path):
-        yield place_of(fields, "tool_path"), _no_tool(tool, setting)
+        yield location_of(fields, "tool_path"), _no_tool(tool, setting)
     for tool in filter(setting.lacks, scenario.tool_errors.ignore if scenario.tool_errors else ()):
-        yield place_of(fields, "tool_errors", "ignore"), _no_tool(tool, setting)
+        yield location_of(fields, "tool_errors", "ignore"), _no_tool(tool, setting)
     for index, check in enumerate(scenario.checks):
         for fault in _tool_faults(check, setting):
-            yield place_of(fields, "checks", index), fault
+            yield location_of(fields, "checks", index), fault
         # A default's range may run past the end of a short scenario, as long as it starts inside it.
         reach = check.from_turn if index < setting.default_checks else check.to_turn or check.from_turn
         if reach > scenario.last_turn:
             fault = f"this check names turn {reach}, but {name} ends at turn {scenario.last_turn}"
-            yield place_of(fields, "checks", index), fault
+            yield location_of(fields, "checks", index), fault
 
 
 def _no_tool(name: str, setting: Setting) -> str:

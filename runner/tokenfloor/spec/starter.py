@@ -1,12 +1,69 @@
 """The files that `tokenfloor init` writes."""
 
+import json
 import os
+import sys
 from importlib.resources import files
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.config import CONFIG_NAME
-from tokenfloor.spec.schemas import schema_files
+from tokenfloor.core.record import Json
+from tokenfloor.spec.checks import ContainsCheck, LacksCheck
+from tokenfloor.spec.config import CONFIG_NAME, Config
+from tokenfloor.spec.includes import LONG_TEXTS
+from tokenfloor.spec.profile import Profile
+from tokenfloor.spec.suite_file import SuiteFile
+
+_DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_FILE = {"$ref": "#/$defs/File"}
+_SCALAR = {"type": ["string", "number", "boolean"]}  # whatever is typed is kept as text
+_TEXT = {"anyOf": [_SCALAR, _FILE]}
+
+
+def suite_schema() -> Json:
+    schema = SuiteFile.model_json_schema()
+    models = schema["$defs"]
+    for model in models.values():
+        for name in model["properties"].keys() & LONG_TEXTS:
+            described = {key: value for key, value in model["properties"][name].items() if key == "description"}
+            model["properties"][name] = described | _TEXT
+    models["File"] = {
+        "type": "object",
+        "properties": {"file": {"type": "string", "description": "A path from this file's folder."}},
+        "required": ["file"],
+        "additionalProperties": False,
+    }
+    for kind in (ContainsCheck, LacksCheck):
+        models[kind.__name__]["properties"][kind.key] |= _SCALAR
+    for role, name in (("agent", "Agent"), ("user", "SimulatedUser"), ("judge", "Judge")):
+        overrides = {field: {"$ref": f"#/$defs/{name}/properties/{field}"} for field in models[name]["properties"]}
+        models["Arm"]["properties"][role] = {"type": "object", "properties": overrides, "additionalProperties": False}
+    models["Definition"]["required"] = []
+    own = models["Evaluators"]["properties"]["own"]
+    own["items"] = {"anyOf": [own["items"], {"type": "string"}, _FILE]}
+    scenario = models["Scenario"]
+    script = {"type": "object", "patternProperties": {"^[1-9][0-9]*$": _TEXT}, "additionalProperties": False}
+    scenario["properties"] |= {"id": _SCALAR, "opening": _TEXT, "script": script}
+    scenario["patternProperties"] = {"^turn_[1-9][0-9]*$": _TEXT}
+    shared = {name: field for name, field in scenario["properties"].items() if name != "id"}
+    described = {"description": schema["properties"]["defaults"]["description"]}
+    entry = {"anyOf": [{"$ref": "#/$defs/Scenario"}, _FILE]}
+    schema["properties"]["defaults"] = (
+        scenario | described | {"title": "Defaults", "properties": shared, "required": []}
+    )
+    schema["properties"]["scenarios"] = {"anyOf": [{"type": "array", "items": entry, "minItems": 1}, _FILE]}
+    return _DIALECT | schema | {"title": "Suite"}
+
+
+def schema_files() -> dict[str, str]:
+    schemas = {"config.schema.json": _DIALECT | Config.model_json_schema(), "suite.schema.json": suite_schema()}
+    schemas["profile.schema.json"] = _DIALECT | Profile.model_json_schema()
+    return {name: json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
+
+
+if __name__ == "__main__":
+    for file_name, text in schema_files().items():
+        Path(sys.argv[1], file_name).write_text(text, encoding="utf-8")
 
 
 def write_starter(folder: Path) -> list[Path]:

@@ -11,12 +11,11 @@ from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import PythonCheck, ToolErrors, WrittenCheck
 from tokenfloor.spec.evaluators import Evaluators, Passages
 from tokenfloor.spec.problems import suggestion
-from tokenfloor.spec.profile import Profile
-from tokenfloor.spec.profile_costs import Costs
-from tokenfloor.spec.speakers import Agent as Agent
-from tokenfloor.spec.speakers import Arm, Speaker
-from tokenfloor.spec.speakers import Judge as Judge
-from tokenfloor.spec.speakers import SimulatedUser as SimulatedUser
+from tokenfloor.spec.profile import Costs, Profile
+from tokenfloor.spec.roles import Agent as Agent
+from tokenfloor.spec.roles import Arm, ModelRole
+from tokenfloor.spec.roles import Judge as Judge
+from tokenfloor.spec.roles import SimulatedUser as SimulatedUser
 from tokenfloor.spec.tools import Cassettes
 from tokenfloor.spec.values import (
     FieldError,
@@ -179,7 +178,7 @@ class Suite(Spec):
         return list(dict.fromkeys(filter(None, named)))
 
     def model_names(self) -> dict[Role, str]:
-        speakers: dict[Role, Speaker | None] = {"agent": self.agent, "user": self.user, "judge": self.judge}
+        speakers: dict[Role, ModelRole | None] = {"agent": self.agent, "user": self.user, "judge": self.judge}
         return {role: speaker.model for role, speaker in speakers.items() if speaker}
 
 

@@ -11,14 +11,14 @@ from pydantic import Field
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.checks import ExactlyCheck
-from tokenfloor.spec.documents import Budget, Fields, Items, OverLimit, Place, place_of, read_text
+from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, location_of, read_text
 from tokenfloor.spec.evaluators import read_own
 from tokenfloor.spec.includes import Includes
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.profile_file import load_profile
+from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, Arm
 from tokenfloor.spec.scenario_rules import Setting, faults, misplaced
-from tokenfloor.spec.speakers import BUILT_IN_ONLY, OWN_KINDS, Arm
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import JsonObject
@@ -53,7 +53,7 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def suite_from_text(text: str, models: Collection[str] | None, path: Path | None = None) -> Suite:
     """A suite with no `path` comes from someone else, and can name nothing on this machine."""
-    problems, budget, top = Problems(), Budget(), Place(str(path or "suite"), 1)
+    problems, budget, top = Problems(), SizeBudget(), Location(str(path or "suite"), 1)
     fields = read_yaml(text, top, problems, budget)
     if not isinstance(fields, Fields):
         raise InputError(
@@ -94,7 +94,7 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
     has_pass_score = isinstance(chosen := fields.get("evaluators"), Fields) and chosen.get("pass_score") is not None
     setting = Setting(has_user, has_judge, tools, default_checks, any_tool, has_pass_score)
     written: list[Fields] = []
-    for entry in includes.scenarios(stated or Items(), place_of(fields, "scenarios")):
+    for entry in includes.scenarios(stated or Items(), location_of(fields, "scenarios")):
         if len(written) == MAX_SCENARIOS:
             raise OverLimit(f"{entry.place}: more than the limit of {MAX_SCENARIOS:,} scenarios; split the suite")
         includes.read_texts(entry)
@@ -182,7 +182,7 @@ def _check_models(fields: Fields, models: Collection[str], problems: Problems) -
             name = holder.get("model") if isinstance(holder, Fields) else None
             if isinstance(name, str) and name.strip() not in models:
                 problems.add(
-                    place_of(fields, role, *within, "model"),
+                    location_of(fields, role, *within, "model"),
                     f"the config has no model {name!r}{suggestion(name, models)}",
                 )
 
@@ -212,7 +212,7 @@ def _with_script(fields: Fields, problems: Problems) -> Fields:
         else:
             script.put(number, value, place)
     if script:
-        moved.put("script", script, place_of(fields, "script"))
+        moved.put("script", script, location_of(fields, "script"))
     return moved
 
 
@@ -228,14 +228,14 @@ def _with_defaults(own: Fields, defaults: Fields) -> Fields:
             fields[name] = both = Items()
             for source in (defaults, own):
                 for index, item in enumerate(source[name] if isinstance(source[name], list) else [source[name]]):
-                    both.put(item, place_of(source, name, index))
+                    both.put(item, location_of(source, name, index))
     return fields
 
 
 def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, problems: Problems) -> list[Scenario]:
     lookups = [name for name, tool in setting.tools.items() if tool and tool.read_only]
     scenarios: list[Scenario] = []
-    seen: dict[str, Place] = {}
+    seen: dict[str, Location] = {}
     for own in written:
         fields = _with_defaults(_with_script(own, problems), defaults)
         for fault in misplaced(fields):
@@ -261,10 +261,10 @@ def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, proble
 def _check_whole(head: Suite, scenarios: list[Scenario], fields: Fields, problems: Problems) -> None:
     if (total := len(scenarios) * head.conversations_each) > MAX_CONVERSATIONS:
         problems.add(
-            place_of(fields, "repeats"), f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}"
+            location_of(fields, "repeats"), f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}"
         )
     known = {name for scenario in scenarios for name in (scenario.id, *scenario.tags)}
     for index, name in enumerate(head.gate.must_pass if head.gate and scenarios else ()):
         if name not in known:
-            place = place_of(fields, "gate", "must_pass", index)
+            place = location_of(fields, "gate", "must_pass", index)
             problems.add(place, f"no scenario has the tag or id {name!r}{suggestion(name, known)}")

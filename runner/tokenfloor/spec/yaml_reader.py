@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import MAX_NESTING, Budget, Fields, Items, Place, too_deep
+from tokenfloor.spec.documents import MAX_NESTING, Fields, Items, Location, SizeBudget, too_deep
 from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.values import Unquoted
 
@@ -21,7 +21,7 @@ _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _TAGS = {None, *_TEXT_TAGS, *(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "map", "seq"))}
 
 
-def read_yaml(text: str, start: Place, problems: Problems, budget: Budget) -> Any:
+def read_yaml(text: str, start: Location, problems: Problems, budget: SizeBudget) -> Any:
     try:
         return _Reader(text, start, problems, budget).document()
     except yaml.MarkedYAMLError as error:
@@ -43,7 +43,7 @@ def read_yaml(text: str, start: Place, problems: Problems, budget: Budget) -> An
 
 
 class _Reader:
-    def __init__(self, text: str, start: Place, problems: Problems, budget: Budget) -> None:
+    def __init__(self, text: str, start: Location, problems: Problems, budget: SizeBudget) -> None:
         self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.CBaseLoader)
         self._text, self._start, self._problems, self._budget = text, start, problems, budget
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # with its values, characters and height
@@ -59,8 +59,8 @@ class _Reader:
                 found = found if value is None else value
         return found
 
-    def _place(self, event: Any) -> Place:
-        return Place(self._start.file, self._start.line + event.start_mark.line)
+    def _place(self, event: Any) -> Location:
+        return Location(self._start.file, self._start.line + event.start_mark.line)
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):

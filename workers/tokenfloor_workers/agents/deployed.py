@@ -7,7 +7,7 @@ import aiohttp
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.spec.config import Headers
-from tokenfloor.spec.headers import as_sent, without_echoes
+from tokenfloor.spec.secrets import as_sent, without_echoes
 from tokenfloor_workers.agents.wiring import miswired
 from tokenfloor_workers.host import CodeFailed, Scope
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES

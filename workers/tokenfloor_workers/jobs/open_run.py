@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from tokenfloor.runs.submit import check_models
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.headers import check_headers
-from tokenfloor.spec.secrets import without_secrets
+from tokenfloor.spec.secrets import check_headers, without_secrets
 from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.host import Host

@@ -11,7 +11,7 @@ from tokenfloor.core.errors import Halted, TokenfloorError
 from tokenfloor.runs.offers import Offer, Unserved, advertised, offer_of
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.policy import Needs
+from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import roster
 from tokenfloor.store.connection import Database
@@ -100,7 +100,9 @@ class Post:
             self._refused.add(token)
             return None
         suite = manifest.suite.model_copy(update={"folder": holding.grant.folder if holding else Path("/")})
-        ours = manifest.model_copy(update={"suite": suite, "runs_code": Needs.of(suite, manifest.python).reach_code})
+        ours = manifest.model_copy(
+            update={"suite": suite, "runs_code": RequiredAccess.of(suite, manifest.python).reach_code}
+        )
         return _VettedStore(self._db, ours), ours
 
     def _can_serve(self, digest: str, manifest: Manifest) -> bool:
@@ -134,7 +136,7 @@ class _VettedStore(RunStore):
 
     def __init__(self, db: Database, manifest: Manifest) -> None:
         super().__init__(db, manifest.run_id)
-        self._suite, self._admitted = manifest.suite, Needs.of(manifest.suite, manifest.python).python
+        self._suite, self._admitted = manifest.suite, RequiredAccess.of(manifest.suite, manifest.python).python
 
     async def scenario(self, index: int) -> Scenario:
         scenario = await super().scenario(index)

@@ -11,7 +11,7 @@ from tokenfloor.allowance.tool_rate import ToolRate
 from tokenfloor.core.errors import CallFailed, InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
-from tokenfloor.spec.headers import check_headers
+from tokenfloor.spec.secrets import check_headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import Displaced, Scope
 from tokenfloor_workers.tools import reach

@@ -8,7 +8,7 @@ import aiohttp
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
-from tokenfloor.spec.headers import as_sent, without_echoes
+from tokenfloor.spec.secrets import as_sent, without_echoes
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import CodeFailed, CodeRaised, Host, Scope
 from tokenfloor_workers.tools.cassette import Result

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tokenfloor.core.record import Json
     from tokenfloor.planning.workload import Workload
     from tokenfloor.runs.options import Choice
-    from tokenfloor.spec.profile_costs import Costs
+    from tokenfloor.spec.profile import Costs
 
 app = typer.Typer()
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from tokenfloor.core.record import Json, Record
 from tokenfloor.grading.evaluators.prechecks import PRECHECKS
-from tokenfloor.spec.documents import Budget, Place, read_text
+from tokenfloor.spec.documents import Location, SizeBudget, read_text
 from tokenfloor.spec.evaluators import Definition, Tier, read_rubric_fields
 from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.values import as_json
@@ -55,7 +55,7 @@ def defined(definition: Definition, hybrid: bool = False) -> Evaluator:
 def catalogue() -> Mapping[str, Evaluator]:
     """Load every built-in evaluator by key, including those that are only parts of composites."""
     problems = Problems()
-    files = [read_rubric_fields(path, problems, Budget()) for path in sorted(_FOLDER.glob("rubrics/*.yaml"))]
+    files = [read_rubric_fields(path, problems, SizeBudget()) for path in sorted(_FOLDER.glob("rubrics/*.yaml"))]
     rubrics = [problems.validate(Definition, fields) for fields in files]
     problems.raise_any()
     found = [defined(rubric, rubric.key in PRECHECKS) for rubric in rubrics if rubric]
@@ -81,4 +81,4 @@ def presets() -> dict[str, dict[str, float]]:
 @cache
 def _index() -> Json:
     path = _FOLDER / "catalogue.yaml"
-    return dict(as_json(read_yaml(read_text(path), Place(str(path), 1), Problems(), Budget())))
+    return dict(as_json(read_yaml(read_text(path), Location(str(path), 1), Problems(), SizeBudget())))

@@ -12,7 +12,7 @@ from tokenfloor.core.record import Json, Record
 from tokenfloor.grading.evaluators.catalogue import Evaluator, catalogue, defined, presets
 from tokenfloor.spec.evaluators import BudgetTier, Evaluators, Targets, Tier
 from tokenfloor.spec.problems import suggestion
-from tokenfloor.spec.speakers import Judge
+from tokenfloor.spec.roles import Judge
 from tokenfloor.spec.suite import Suite
 
 BUDGET_TIERS: tuple[str, ...] = get_args(BudgetTier)  # cheapest first

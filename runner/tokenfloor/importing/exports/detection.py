@@ -12,7 +12,7 @@ from tokenfloor.importing.exports.otel_conversations import Traces
 from tokenfloor.importing.exports.otel_spans import spans_in
 from tokenfloor.importing.files import SpooledList, is_message, records_in
 from tokenfloor.providers.documents import as_object, as_objects, as_text
-from tokenfloor.spec.documents import Place, too_deep
+from tokenfloor.spec.documents import Location, too_deep
 
 
 def exports_in(files: Sequence[Path]) -> Iterator[Export]:
@@ -27,7 +27,7 @@ def exports_in(files: Sequence[Path]) -> Iterator[Export]:
     yield from traces.conversations()
 
 
-def _read(record: Json, place: Place, traces: Traces) -> Iterator[Export]:
+def _read(record: Json, place: Location, traces: Traces) -> Iterator[Export]:
     if isinstance(resources := record.get("resourceSpans"), SpooledList):
         for resource_place, resource in resources:
             for span in spans_in(resource, resource_place):

@@ -8,12 +8,12 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.providers.documents import as_object
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.frameworks import Translator
-from tokenfloor.spec.documents import Place
+from tokenfloor.spec.documents import Location
 
 
 @dataclass(frozen=True)
 class Export:
-    place: Place
+    place: Location
     fields: Json  # as docs/importing.md lists them: `messages`, `id`, `reward` and so on
     translate: Translator | None = None  # for messages that are neither a provider's nor a framework's
     ending: Ending | None = None

@@ -11,7 +11,7 @@ from tokenfloor.importing.exports.export import usage_of
 from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of, text_in
 from tokenfloor.providers.frameworks import items
-from tokenfloor.spec.documents import Place
+from tokenfloor.spec.documents import Location
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 _GRADE_LABELS = {"pass": True, "correct": True, "fail": False, "incorrect": False}
@@ -28,7 +28,7 @@ class ToolRun:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    place: Place
+    place: Location
     trace: str
     id: str
     parent: str
@@ -47,7 +47,7 @@ class Span:
     tool: ToolRun | None
 
 
-def spans_in(resource_spans: object, place: Place) -> Iterator[Span]:
+def spans_in(resource_spans: object, place: Location) -> Iterator[Span]:
     for scope in as_objects(as_object(resource_spans).get("scopeSpans")):
         for span in as_objects(scope.get("spans")):
             try:
@@ -56,7 +56,7 @@ def spans_in(resource_spans: object, place: Place) -> Iterator[Span]:
                 raise InputError(f"{place}: span {span.get('spanId')} has {problem.what}") from None
 
 
-def _span(span: Json, place: Place) -> Span:
+def _span(span: Json, place: Location) -> Span:
     attributes, grades = _attributes(span.get("attributes")), []
     for event in as_objects(span.get("events")):
         details = _attributes(event.get("attributes"))

@@ -9,7 +9,7 @@ from tokenfloor.providers.documents import as_object, as_objects, as_text, parse
 from tokenfloor.providers.formats import split_reasoning
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
-from tokenfloor.spec.documents import Place
+from tokenfloor.spec.documents import Location
 
 _ROLES = {
     "human": "user",
@@ -33,7 +33,7 @@ def _is_sharegpt(message: Json) -> bool:
     return any(kind_of(part) == "text" and "value" in part for part in parts)
 
 
-def read(record: Json, place: Place) -> Export:
+def read(record: Json, place: Location) -> Export:
     return Export(place, {"messages": record.get("conversations")} | record, _Translator().translate)
 
 

@@ -10,14 +10,14 @@ from tokenfloor.importing.exports.export import Export, total_usage, usage_of
 from tokenfloor.importing.files import SpooledList
 from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.frameworks import items
-from tokenfloor.spec.documents import Place
+from tokenfloor.spec.documents import Location
 
 _STOP_MARKERS = ("###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###")
 _AGENT_FAILURES = ("agent_error", "too_many_errors", "context_window_exceeded")
 _GRADED_ENDINGS = ("", "user_stop", "agent_stop", "max_steps", "timeout")
 
 
-def read_trajectory(record: Json, place: Place) -> Export:
+def read_trajectory(record: Json, place: Location) -> Export:
     """Read one entry of tau-bench's results."""
     info = as_object(record.get("info"))
     messages, ending = _without_stop(record.get("messages", record["traj"]))
@@ -43,7 +43,7 @@ def read_results(results: Json, simulations: SpooledList) -> Iterator[Export]:
         yield read_simulation({"model": model, "system": policy, "goal": goal} | as_object(simulation), place)
 
 
-def read_simulation(simulation: Json, place: Place) -> Export:
+def read_simulation(simulation: Json, place: Location) -> Export:
     """Read one of tau2-bench's simulations."""
     if simulation.get("ticks") and not simulation.get("messages"):
         raise InputError(f"{place}: is a full-duplex voice simulation, and its `ticks` cannot be imported")

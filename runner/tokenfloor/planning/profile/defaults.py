@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 from tokenfloor.core.plan import Assumption, Source
 from tokenfloor.planning.workload import ZERO
-from tokenfloor.spec.profile import Caller, Profile, ProfileAgent, Step
+from tokenfloor.spec.profile import Profile, ProfileAgent, ProfileRole, Step
 from tokenfloor.spec.profile_file import Loaded
 
 CALL_SECONDS = 2.5
 QUERY_TOKENS = Decimal(50)
 INSTRUCTION_TOKENS = Decimal(800)
 
-C = TypeVar("C", bound=Caller)
+C = TypeVar("C", bound=ProfileRole)
 
 _WHY = {
     "measured_at_turns": "the file's turns",

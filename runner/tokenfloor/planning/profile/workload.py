@@ -11,7 +11,7 @@ from tokenfloor.planning.changes import compacted
 from tokenfloor.planning.profile.defaults import assumptions, serial_calls, settled
 from tokenfloor.planning.workload import VERDICT, ZERO, CallGroup, Pool, ToolUse, Workload
 from tokenfloor.spec.config import Key, StatedPrice
-from tokenfloor.spec.profile import Caller, Profile, ProfileContext, Step
+from tokenfloor.spec.profile import Profile, ProfileContext, ProfileRole, Step
 from tokenfloor.spec.profile_file import Loaded
 from tokenfloor.vendors import rules_for
 
@@ -51,7 +51,7 @@ def _conversations(profile: Profile) -> Decimal:
     return Decimal(profile.scenarios * profile.arms * profile.repeats)
 
 
-def _allowance(role: str, caller: Caller) -> str:
+def _allowance(role: str, caller: ProfileRole) -> str:
     return f"the {role}'s key" if caller.limits else SHARED
 
 
@@ -59,7 +59,7 @@ def _price(stated: StatedPrice | None) -> Price | None:
     return Price(**dict(stated)) if stated else None
 
 
-def _first_call(profile: Profile, role: Role, caller: Caller) -> CallGroup:
+def _first_call(profile: Profile, role: Role, caller: ProfileRole) -> CallGroup:
     """One in each conversation, with no history."""
     return CallGroup(
         role=role,
@@ -80,7 +80,7 @@ def _first_call(profile: Profile, role: Role, caller: Caller) -> CallGroup:
     )
 
 
-def _history(profile: Profile, caller: Caller, turns_before: Decimal | int) -> Decimal:
+def _history(profile: Profile, caller: ProfileRole, turns_before: Decimal | int) -> Decimal:
     """It grows evenly from nothing, and has the stated mean over the turns that were measured."""
     mean, measured = caller.input_tokens - caller.stated_parts(), profile.measured_at_turns or 1
     if profile.context.flat:
@@ -91,7 +91,7 @@ def _history(profile: Profile, caller: Caller, turns_before: Decimal | int) -> D
     return 2 * mean * turns_before / (measured - 1)
 
 
-def _at(first: CallGroup, caller: Caller, turn: int, history: Decimal) -> CallGroup:
+def _at(first: CallGroup, caller: ProfileRole, turn: int, history: Decimal) -> CallGroup:
     """What is cached beyond the fixed prefix is a steady part of the rest."""
     read = min(caller.cached_tokens, first.prefix_tokens)
     if beyond := caller.cached_tokens - read:

@@ -16,7 +16,7 @@ from tokenfloor.grading.judge import turn_element, turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.text import REQUEST, Bulk, bulk_of, messages_bulk
 from tokenfloor.providers.wire import build_request
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.speakers import Speaker
+from tokenfloor.spec.roles import ModelRole
 from tokenfloor.spec.suite import Scenario, Suite
 
 Caller = Literal["agent", "user", "judge", "screen", "evaluators"]
@@ -52,12 +52,12 @@ class Prompts:
         self._suite, self._config = suite, config
         self._selection = selection if selection and selection.calls_a_model else None
         asking = self._selection.model_dump(include={"model", "max_tokens"}) if self._selection else None
-        speakers: dict[Caller, Speaker | None] = {
+        speakers: dict[Caller, ModelRole | None] = {
             "agent": suite.agent,
             "user": suite.user,
             "judge": suite.judge,
             "screen": suite.judge and suite.judge.screen,
-            "evaluators": Speaker.model_validate(asking) if asking else None,
+            "evaluators": ModelRole.model_validate(asking) if asking else None,
         }
         self.speakers = {caller: speaker for caller, speaker in speakers.items() if speaker}
 

@@ -19,7 +19,7 @@ from tokenfloor.planning.suite.voices import CACHE_HIT_RATE, Voice, dearest_pric
 from tokenfloor.planning.workload import ESCALATED, SUMMARY_TOKENS
 from tokenfloor.providers.wire import api_for
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.speakers import OWN_KINDS
+from tokenfloor.spec.roles import OWN_KINDS
 from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.vendors import rules_for
 

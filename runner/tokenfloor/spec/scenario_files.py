@@ -2,16 +2,47 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.checks import CHECK_FIELDS
-from tokenfloor.spec.documents import MAX_FILE_BYTES, Budget, Fields, Items, Place
+from tokenfloor.spec.documents import MAX_FILE_BYTES, Fields, Items, Location, SizeBudget, too_deep
 from tokenfloor.spec.problems import Problems, nearest
 from tokenfloor.spec.suite import Scenario
+from tokenfloor.spec.values import Unquoted
 from tokenfloor.spec.yaml_reader import read_yaml
+
+
+def read_json_lines(text: str, file: str, problems: Problems, budget: SizeBudget) -> Iterator[Fields]:
+    def to_fields(pairs: list[tuple[str, Any]]) -> Fields:
+        fields = Fields(place)
+        for name, value in pairs:
+            if name in fields:
+                problems.add(place, f"{name!r} is repeated; keep one")
+            fields.put(name, Unquoted(json.dumps(value)) if isinstance(value, bool) else value, place)
+        return fields
+
+    decoder = json.JSONDecoder(object_pairs_hook=to_fields, parse_int=Unquoted, parse_float=Unquoted)
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        place = Location(file, number)
+        try:
+            value = decoder.decode(line)
+        except json.JSONDecodeError as error:
+            problems.add(place, f"is not JSON at column {error.colno} ({error.msg}); write one whole object a line")
+            continue
+        except RecursionError:
+            raise too_deep(place) from None
+        budget.spend_on(place, value)
+        if isinstance(value, Fields):
+            yield value
+        else:
+            problems.add(place, "is not a JSON object; write one scenario a line")
+
 
 MAX_COLUMNS = 2_000
 
@@ -22,7 +53,7 @@ _ROWS_ABOVE_HEADER = 20
 _DATA = "data."
 
 
-def read_sheet(text: str, file: str, problems: Problems, budget: Budget) -> Iterator[Fields]:
+def read_sheet(text: str, file: str, problems: Problems, budget: SizeBudget) -> Iterator[Fields]:
     delimiter, rows = sheet_rows(text, file, "id,opening,checks")
     place, header = next(rows)
     columns = _columns(header, place, problems)
@@ -36,7 +67,7 @@ def read_sheet(text: str, file: str, problems: Problems, budget: Budget) -> Iter
                 yield _scenario(filled, place, problems, budget)
 
 
-def sheet_rows(text: str, file: str, example: str) -> tuple[str, Iterator[tuple[Place, list[str]]]]:
+def sheet_rows(text: str, file: str, example: str) -> tuple[str, Iterator[tuple[Location, list[str]]]]:
     """The delimiter, and the rows that are not empty, from the header on. `example` is a header, for the error."""
     csv.field_size_limit(MAX_FILE_BYTES)
     delimiter, first_line = _find_header(text, file, example)
@@ -52,19 +83,19 @@ def _find_header(text: str, file: str, example: str) -> tuple[str, int]:
     raise InputError(f"{file}:1: has no `id` column; the first row names the columns, such as {example}")
 
 
-def _rows(text: str, file: str, delimiter: str, first_line: int) -> Iterator[tuple[Place, list[str]]]:
+def _rows(text: str, file: str, delimiter: str, first_line: int) -> Iterator[tuple[Location, list[str]]]:
     lines = io.StringIO(text.split("\n", first_line - 1)[-1])
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    place = Place(file, first_line)
+    place = Location(file, first_line)
     try:
         for cells in reader:
             yield place, [cell.strip() for cell in cells]
-            place = Place(file, first_line + reader.line_num)
+            place = Location(file, first_line + reader.line_num)
     except csv.Error:
         raise InputError(f'{place}: a quote is not closed at the end of its cell; write "" for one in text') from None
 
 
-def _columns(header: list[str], place: Place, problems: Problems) -> list[str]:
+def _columns(header: list[str], place: Location, problems: Problems) -> list[str]:
     if any(header[MAX_COLUMNS:]):
         raise InputError(f"{place}: has more than the limit of {MAX_COLUMNS:,} columns")
     columns = [heading and _column(heading, place, problems) for heading in header[:MAX_COLUMNS]]
@@ -76,7 +107,7 @@ def _columns(header: list[str], place: Place, problems: Problems) -> list[str]:
     return columns
 
 
-def _column(heading: str, place: Place, problems: Problems) -> str:
+def _column(heading: str, place: Location, problems: Problems) -> str:
     if heading.casefold().startswith(_DATA):
         return _DATA + heading[len(_DATA) :]
     name = re.sub(r"[\s_-]+", "_", heading.casefold())
@@ -102,7 +133,7 @@ def _near_miss(name: str) -> str | None:
     return nearest(stem, _COLUMNS - {"data"}, 0.75)
 
 
-def _scenario(cells: dict[str, str], place: Place, problems: Problems, budget: Budget) -> Fields:
+def _scenario(cells: dict[str, str], place: Location, problems: Problems, budget: SizeBudget) -> Fields:
     def structured(cell: str) -> Any:
         return read_yaml(cell, place, problems, budget)
 

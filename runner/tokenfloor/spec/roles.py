@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from tokenfloor.core.record import Json
 from tokenfloor.spec.config import Headers
-from tokenfloor.spec.context import Context
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import (
+    MAX_TURNS,
     Count,
     FieldError,
     Fraction,
@@ -21,6 +21,31 @@ from tokenfloor.spec.values import (
     TurnNumber,
     WebAddress,
 )
+
+
+class Context(Spec):
+    """With nothing stated, the agent sees everything."""
+
+    window: TurnNumber | None = None
+    """Only this many of the latest turns, counting the one under way."""
+    summarise_after_tokens: Count | None = None
+    """Past this size, older turns are replaced by a summary."""
+    keep_turns: Annotated[int, Field(ge=0, le=MAX_TURNS)] = 2
+    """The latest finished turns, which are never summarised."""
+    model: Name | None = None
+    """The model that summarises. By default, the agent's."""
+    instructions: str = ""
+    """Added to the request for a summary."""
+
+    @model_validator(mode="after")
+    def _one_policy(self) -> Self:
+        if self.window and self.summarise_after_tokens:
+            raise FieldError("summarise_after_tokens", "cannot go with `window`; keep one")
+        for name in () if self.summarise_after_tokens else ("keep_turns", "model", "instructions"):
+            if getattr(self, name) != Context.model_fields[name].default:
+                raise FieldError(name, "would do nothing without `summarise_after_tokens`")
+        return self
+
 
 OWN_KINDS = ("python", "command", "url")
 BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
@@ -46,7 +71,7 @@ def _extra_fields(params: Json) -> Json:
     return params
 
 
-class Speaker(Spec):
+class ModelRole(Spec):
     """What every role that calls a model states."""
 
     model: Name
@@ -69,7 +94,7 @@ class Speaker(Spec):
         return self
 
 
-class Party(Speaker):
+class Party(ModelRole):
     """The agent or the simulated user: one whose replies make up the conversation."""
 
     accept_cut_off: bool = False
@@ -159,7 +184,7 @@ class SimulatedUser(Party):
         return self
 
 
-class Screen(Speaker):
+class Screen(ModelRole):
     """A cheaper model that scores each turn first, by the judge's rubric. The verdict is always the judge's."""
 
     escalate_at: Annotated[int, Field(ge=1, le=4)] = 3
@@ -168,7 +193,7 @@ class Screen(Speaker):
     """The part of all turns that both score, to measure how far they disagree."""
 
 
-class Judge(Speaker):
+class Judge(ModelRole):
     rubric: Text
     from_turn: TurnNumber = 1
     per_turn: bool = True
@@ -178,7 +203,7 @@ class Judge(Speaker):
     @property
     def screening(self) -> "Judge | None":
         """The judge with the screening model in its place."""
-        speaker = self.screen and {name: getattr(self.screen, name) for name in Speaker.model_fields}
+        speaker = self.screen and {name: getattr(self.screen, name) for name in ModelRole.model_fields}
         return self.model_copy(update=speaker | {"screen": None}) if speaker else None
 
     @model_validator(mode="after")
