@@ -17,8 +17,8 @@ from tokenfloor.allowance.ticket import Settlement, Ticket
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import LimitReport, Reading
 from tokenfloor.spec.config import Config
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
 
 TOKENS = 7_000  # a call of the Orbit suite
@@ -36,7 +36,7 @@ async def draw(url: str, tokens_per_minute: int, seconds: float) -> int:
     route = route_of(Config(keys={"k": key}, models={"m": {"key": "k", "name": "m"}}), "k", "m")
     headers = LimitReport(readings=(Reading("requests", limit=UNBOUND, remaining=UNBOUND),))
     async with connected(url) as db, Bucket(db) as bucket:
-        hold, deadline = Hold(RunStore(db, "bench"), 0, 1, {}), time.monotonic() + seconds
+        hold, deadline = ConversationClaim(RunStore(db, "bench"), 0, 1, {}), time.monotonic() + seconds
 
         async def conversation() -> int:
             calls = 0

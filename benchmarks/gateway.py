@@ -38,8 +38,8 @@ from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import Agent, Suite
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.gateway import Gateway
 
@@ -106,7 +106,7 @@ async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, pro
         await run.open(run.run_id, 0, list(range(options.streams)), {})
         tokens = []
         for number in range(options.streams):
-            caller = Caller(providers, Hold(run, number, 1, {}), manifest, str(number))
+            caller = Caller(providers, ConversationClaim(run, number, 1, {}), manifest, str(number))
             visit = stack.enter_context(gateway.admit(caller))
             await stack.enter_async_context(visit.turn(Purpose("agent", 1, "agent:1")))
             tokens.append(visit.api_key)

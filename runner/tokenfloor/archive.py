@@ -14,9 +14,9 @@ from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
+from tokenfloor.store.claim import turns_in
 from tokenfloor.store.files import damage_in, read_versioned, replacing
 from tokenfloor.store.format_1 import upgrade_transcript
-from tokenfloor.store.hold import turns_in
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 

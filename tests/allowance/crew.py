@@ -16,8 +16,8 @@ from tokenfloor.core.transcript import Message
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.submit import freeze
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
 
 PURPOSE = Purpose("agent", 1, "agent:1")
@@ -38,7 +38,7 @@ class Crew:
         """A new conversation, on the next worker."""
         number = next(self._conversations) % CONVERSATIONS
         run, providers = self.workers[number % len(self.workers)]
-        return Caller(providers, Hold(run, number, 1, {}), self.manifest, f"case-{number}")
+        return Caller(providers, ConversationClaim(run, number, 1, {}), self.manifest, f"case-{number}")
 
     def ask(self, max_tokens=500, model="agent", caller=None, system="", words=""):
         prompt = Prompt(system, (Message(role="user", text=f"{next(self._calls)} {words}"),), max_tokens=max_tokens)

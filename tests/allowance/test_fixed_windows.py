@@ -57,7 +57,7 @@ class Deployment:
 
         async with client(redis_url, CONFIG) as worker:
             await asyncio.gather(*(call() for _ in range(70)))
-            return (await allowances_of(worker.hold.run))[0].other_traffic
+            return (await allowances_of(worker.claim.run))[0].other_traffic
 
 
 @pytest.mark.parametrize("shown", [("limit", "remaining", "reset"), ("remaining",), ()])

@@ -33,8 +33,8 @@ async def test_a_timeline_of_reservations_settlements_and_headers(redis_url):
         for reserved, charged, header, expected, others in timeline:
             await worker.call(reserved, *filter(None, [header]), charged=charged)
             assert await level(worker) == pytest.approx(expected, abs=20)
-            assert (await allowances_of(worker.hold.run))[0].other_traffic == others
-        (allowance,) = await allowances_of(worker.hold.run)
+            assert (await allowances_of(worker.claim.run))[0].other_traffic == others
+        (allowance,) = await allowances_of(worker.claim.run)
     assert (allowance.limit, allowance.stated, allowance.source) == (50, 100, "provider")
 
 
@@ -45,7 +45,7 @@ async def test_a_stall_of_ours_is_not_taken_for_other_traffic(redis_url):
             shown, sent_late = LimitReport(readings=(left(80_000),)), lease.granted_at + 7
             await worker.bucket.settle(lease, Settlement("answered", amounts(1_000), shown, sent_at=sent_late))
         assert await level(worker) == pytest.approx(80_000, abs=20)
-        assert not (await allowances_of(worker.hold.run))[0].other_traffic
+        assert not (await allowances_of(worker.claim.run))[0].other_traffic
 
 
 async def test_a_header_does_not_give_back_what_later_calls_hold(redis_url):

@@ -80,10 +80,10 @@ async def test_a_stale_epoch_cannot_reserve_and_a_stopped_run_dismisses_its_wait
         await worker.call(100)
         waiting = asyncio.create_task(worker.call(100))
         await asyncio.sleep(0.05)
-        await worker.hold.run.stop("interrupted", "")
+        await worker.claim.run.stop("interrupted", "")
         with pytest.raises(Halted):
             await waiting
-        await worker.hold.run.open("queue", 0, [0], {})
+        await worker.claim.run.open("queue", 0, [0], {})
         with pytest.raises(Halted):
             await worker.call(0)
 

@@ -16,8 +16,8 @@ from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.prices import price_of
 from tokenfloor.runs.submit import freeze
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.manifest import FrozenModel
 from tokenfloor.store.run import RunStore
 from tokenfloor.vendors import ANTHROPIC, OPENAI
@@ -35,8 +35,8 @@ class Rig:
 
     async def admit(self):
         """As a worker that takes the conversation up would, with the journal as it stands."""
-        hold = Hold(self.store, 0, 1, await self.store.fields(self.store.keys.conversation(0)))
-        self.caller = Caller(self._providers, hold, self._manifest, "case-0")
+        claim = ConversationClaim(self.store, 0, 1, await self.store.fields(self.store.keys.conversation(0)))
+        self.caller = Caller(self._providers, claim, self._manifest, "case-0")
         self.visit = self._stack.enter_context(self.gateway.admit(self.caller))
 
     def turn(self):

@@ -20,12 +20,12 @@ BAD = Raw(400, body={"error": {"message": "No such tool."}})
 async def hold_the_only_place(rig, seconds):
     taken = asyncio.Event()
 
-    async def hold():
+    async def claim():
         async with rig.caller.report("user", PURPOSE, Usage(input_tokens=1)):
             taken.set()
             await asyncio.sleep(seconds)
 
-    holder = asyncio.create_task(hold())
+    holder = asyncio.create_task(claim())
     await taken.wait()
     return holder
 

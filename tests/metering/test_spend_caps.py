@@ -73,12 +73,12 @@ async def test_a_monthly_cap_waits_only_for_calls_that_may_leave_it_room(redis_u
 @on_a_skipping_clock
 async def test_a_cap_does_not_wait_for_a_call_that_was_dropped(redis_url):
     async with client(redis_url, config_with({})) as worker:
-        await worker.hold.run.set_cap(Decimal(1))
+        await worker.claim.run.set_cap(Decimal(1))
         async with worker.reserve(1, stake={"pico": 6 * 10**11}):
             pass
         with pytest.raises(Halted):
             await asyncio.wait_for(worker.call(1, stake={"pico": 6 * 10**11}), 5)
-        assert await worker.hold.run.state() == "capped"
+        assert await worker.claim.run.state() == "capped"
 
 
 def test_the_command_exits_3_at_its_cap_and_resumes(tmp_path, redis_url, sandbox):

@@ -31,13 +31,13 @@ class Client:
         (template,) = (t for t in self.document["paths"] if re.fullmatch(re.sub(r"{\w+}", "[^/]+", t), path))
         operation = self.document["paths"][template][method.lower()]
         self.used.add(operation["operationId"])
-        self._hold(answer, operation["responses"][str(status)])
+        self._claim(answer, operation["responses"][str(status)])
         if status < 300 and method == "POST":
-            self._hold(options["json"], operation["requestBody"])
+            self._claim(options["json"], operation["requestBody"])
         assert set(options.get("params", ())) <= {parameter["name"] for parameter in operation["parameters"]}
         return answer
 
-    def _hold(self, value, described):
+    def _claim(self, value, described):
         schema = described["content"]["application/json"]["schema"] | {"components": self.document["components"]}
         jsonschema.Draft202012Validator(schema).validate(value)
 

@@ -14,8 +14,8 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.runs import submit
 from tokenfloor.store import keys
+from tokenfloor.store.claim import ConversationClaim, renew
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold, renew
 from tokenfloor.store.run import RunStore
 
 CONFIG = config_for(SimpleNamespace(url="http://127.0.0.1"))  # no call is made
@@ -47,8 +47,8 @@ async def release(store, count=1):
 
 async def test_a_stale_epoch_keeps_its_ledger_row_and_nothing_else(store):
     ((number, epoch),) = await release(store)
-    stale = await Hold.claim(store, number, epoch)
-    assert await Hold.claim(store, number, epoch) is None
+    stale = await ConversationClaim.claim(store, number, epoch)
+    assert await ConversationClaim.claim(store, number, epoch) is None
     await submit.start(store, await store.manifest(), "queue", 0)
 
     await stale.record(row("late"), stale.journal_field("agent:1", b"request"), "reply")
@@ -58,41 +58,41 @@ async def test_a_stale_epoch_keeps_its_ledger_row_and_nothing_else(store):
     await stale.give_back()
 
     assert [entry.attempt async for entry in store.ledger()] == ["late"]
-    assert await Hold.claim(store, number, epoch) is None
+    assert await ConversationClaim.claim(store, number, epoch) is None
     released = await release(store, 9)
     assert [number for number, _ in released] == [0, 1, 2]
-    assert set((await Hold.claim(store, *released[0])).found) == {"claimed_epoch", "holder", "stalls"}
+    assert set((await ConversationClaim.claim(store, *released[0])).found) == {"claimed_epoch", "holder", "stalls"}
     assert (await store.totals())["passed"] == 0
 
 
 async def test_a_write_that_is_repeated_after_an_outage_counts_once(store):
-    hold = await Hold.claim(store, *(await release(store))[0])
+    claim = await ConversationClaim.claim(store, *(await release(store))[0])
     for _ in range(2):
-        await hold.record(row("a"))
-        await hold.checkpoint({"turn:1": "{}"}, [], {"turns": 1})
+        await claim.record(row("a"))
+        await claim.checkpoint({"turn:1": "{}"}, [], {"turns": 1})
     for _ in range(2):
-        await hold.finish(PASSED, 0)
+        await claim.finish(PASSED, 0)
     totals = await store.totals()
     assert [totals[name] for name in ("agent:calls", "agent:pico", "turns", "passed")] == [1, 10**11, 1, 1]
 
 
 async def test_the_journal_tells_occurrences_apart_and_a_checkpoint_empties_only_its_step(store):
-    hold = await Hold.claim(store, *(await release(store))[0])
-    fields = [hold.journal_field(step, b"same") for step in ("agent:1", "agent:10", "agent:10")]
+    claim = await ConversationClaim.claim(store, *(await release(store))[0])
+    fields = [claim.journal_field(step, b"same") for step in ("agent:1", "agent:10", "agent:10")]
     for index, field in enumerate(fields):
-        await hold.record(row(field), field, f"reply {index}")
-    await hold.checkpoint({"turn:1": "{}"}, ["agent:1"])
-    await hold.give_back()
+        await claim.record(row(field), field, f"reply {index}")
+    await claim.checkpoint({"turn:1": "{}"}, ["agent:1"])
+    await claim.give_back()
 
-    heir = await Hold.claim(store, *(await release(store))[0])
+    heir = await ConversationClaim.claim(store, *(await release(store))[0])
     found = [heir.found.get(heir.journal_field(step, b"same")) for step in ("agent:1", "agent:10", "agent:10")]
     assert found == [None, "reply 1", "reply 2"]
 
 
 async def test_only_a_conversation_that_is_neither_renewed_nor_queued_is_taken_back(store):
     alive, dead, queued = await release(store, 3)
-    living = await Hold.claim(store, *alive)
-    await Hold.claim(store, *dead)
+    living = await ConversationClaim.claim(store, *alive)
+    await ConversationClaim.claim(store, *dead)
     await store.db.rpush("rq:queue:queue", "job-{}-{}".format(*queued))
 
     async def tick():
@@ -101,7 +101,7 @@ async def test_only_a_conversation_that_is_neither_renewed_nor_queued_is_taken_b
 
     ((number, epoch),) = await eventually(tick)
     assert number == dead[0]
-    assert (await Hold.claim(store, number, epoch)).fruitless_deliveries == 1
+    assert (await ConversationClaim.claim(store, number, epoch)).fruitless_deliveries == 1
 
 
 async def test_the_list_of_runs_forgets_those_that_have_expired(store):

@@ -10,8 +10,8 @@ from tokenfloor.allowance.scripts import read_levels
 from tokenfloor.allowance.ticket import Settlement, Ticket
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.spec.config import Config
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
 
 
@@ -27,14 +27,14 @@ def amounts(tokens):
 class Client:
     """One worker's side of the bucket, playing one conversation of one run."""
 
-    def __init__(self, db, bucket, hold, config):
-        self.db, self.bucket, self.hold = db, bucket, hold
+    def __init__(self, db, bucket, claim, config):
+        self.db, self.bucket, self.claim = db, bucket, claim
         self.routes = {name: route_of(config, "main", name) for name in config.models}
         self.account = None
 
     def reserve(self, tokens, model="a", **fields):
         return self.bucket.reserve(
-            Ticket(uuid4().hex, self.hold, self.routes[model], amounts(tokens), amounts(tokens), "{}", **fields)
+            Ticket(uuid4().hex, self.claim, self.routes[model], amounts(tokens), amounts(tokens), "{}", **fields)
         )
 
     async def call(self, tokens, *readings, seconds=0, charged=None, result="answered", **fields):
@@ -59,4 +59,4 @@ async def client(redis_url, config, run_id=None, priority=0, lease_seconds=15):
         run = RunStore(db, run_id or uuid4().hex)
         if not await run.state():
             await run.open("queue", priority, [0], {})
-        yield Client(db, bucket, Hold(run, 0, 1, {}), config)
+        yield Client(db, bucket, ConversationClaim(run, 0, 1, {}), config)

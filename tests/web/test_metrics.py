@@ -15,8 +15,8 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.runs import scheduler
 from tokenfloor.runs.queue import STANDING_QUEUE, open_queue
 from tokenfloor.store import counters, keys
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.roster import Member
 from tokenfloor.store.run import RunStore
 from tokenfloor.web.metrics import exposition
@@ -94,7 +94,7 @@ async def test_the_queue_counts_what_waits_and_a_dead_worker_counts_for_nothing(
 
 async def test_labels_are_bounded_and_a_row_counts_once(redis_url):
     async with connected(redis_url) as db:
-        hold = Hold(RunStore(db, "trial"), 0, 1, {})
+        hold = ConversationClaim(RunStore(db, "trial"), 0, 1, {})
         common = {"at": datetime.now(UTC), "conversation": "c", "turn": 1, "status": "ok", "key": 'a"\nb'}
         for number in [*range(counters.MOST_SOURCES + 50), 0]:
             await hold.record(LedgerRow(attempt=f"a{number}", role="agent", model=f"m{number}", **common))

@@ -13,8 +13,8 @@ from tokenfloor.allowance.ticket import Lease, Settlement, Standing, Ticket, uns
 from tokenfloor.allowance.wait_queue import WaitQueue
 from tokenfloor.core.errors import Halted
 from tokenfloor.store import keys
+from tokenfloor.store.claim import renew
 from tokenfloor.store.connection import UNREACHABLE, Database
-from tokenfloor.store.hold import renew
 
 _RENEWALS_PER_LEASE = 5  # so that a lease outlives a few late renewals
 _FRESH_SHARE_OF_LEASE = 1 / 3  # an older grant might expire before it is first renewed
@@ -81,9 +81,9 @@ class Bucket:
         while True:
             if self.closed.is_set():
                 raise Halted("the worker is stopping")
-            name = (ticket.hold.run.run_id, ticket.route)
+            name = (ticket.claim.run.run_id, ticket.route)
             if name not in self._queues:
-                self._queues[name] = WaitQueue(ticket.hold.run, ticket.route, self._abandon)
+                self._queues[name] = WaitQueue(ticket.claim.run, ticket.route, self._abandon)
             lease = await self._queues[name].wait(ticket)
             # A process that was frozen meanwhile may have lost both the lease and the conversation.
             if time.monotonic() - lease.granted_at < self._db.lease_seconds * _FRESH_SHARE_OF_LEASE:

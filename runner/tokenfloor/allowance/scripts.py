@@ -9,8 +9,8 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.record import Json
 from tokenfloor.store import keys
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import Database, Script
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
 
 LimitSource = Literal["config", "provider", "feel"]
@@ -87,10 +87,10 @@ async def settle(db: Database, lease: Lease, settlement: Settlement) -> Standing
         "settle",
         db,
         route=route.described,
-        keys=ticket.hold.run.keys.for_scripts,
+        keys=ticket.claim.run.keys.for_scripts,
         account=lease.account,
         attempt=ticket.attempt,
-        caller=f"{ticket.hold.run.run_id}:{ticket.hold.number}",
+        caller=f"{ticket.claim.run.run_id}:{ticket.claim.number}",
         key_name=route.key_name,
         model_name=route.model_name,
         prefix=ticket.prefix,
@@ -110,13 +110,13 @@ async def settle(db: Database, lease: Lease, settlement: Settlement) -> Standing
     return Standing(**reply)
 
 
-async def choose_key(hold: Hold, routes: Mapping[str, Route]) -> str:
+async def choose_key(claim: ConversationClaim, routes: Mapping[str, Route]) -> str:
     """Assign a conversation to one of these API keys, in proportion to their rate limits, and return its name."""
     reply = await _call(
         "choose_key",
-        hold.run.db,
-        keys=hold.run.keys.for_scripts,
-        conversation=hold.number,
+        claim.run.db,
+        keys=claim.run.keys.for_scripts,
+        conversation=claim.number,
         field="key:" + ",".join(sorted(routes)),  # models on the same keys share one choice
         choices=[{"name": name, "route": route.described} for name, route in routes.items()],
     )
@@ -135,15 +135,15 @@ async def read_levels(db: Database, accounts: Iterable[str]) -> dict[str, dict[s
 
 
 async def admit_tool_call(
-    hold: Hold, row: LedgerRow, field: str, pace_key: str, per_second: float | None, fee_pico: int | None
+    claim: ConversationClaim, row: LedgerRow, field: str, pace_key: str, per_second: float | None, fee_pico: int | None
 ) -> ToolAnswer:
     """Admit one call of a live tool, or say how long it must wait."""
     reply = await _call(
         "admit_tool_call",
-        hold.run.db,
-        keys=hold.run.keys.for_scripts,
-        conversation=hold.number,
-        epoch=hold.epoch,
+        claim.run.db,
+        keys=claim.run.keys.for_scripts,
+        conversation=claim.number,
+        epoch=claim.epoch,
         attempt=row.attempt,
         row=row.compact_json(),
         field=field,
@@ -168,8 +168,8 @@ def _with_slot(amounts: Amounts) -> Json:
 def _waiter(ticket: Ticket) -> Json:
     return {
         "attempt": ticket.attempt,
-        "conversation": ticket.hold.number,
-        "epoch": ticket.hold.epoch,
+        "conversation": ticket.claim.number,
+        "epoch": ticket.claim.epoch,
         "rank": ticket.rank,
         "arrived": ticket.arrived,
         "amounts": _with_slot(ticket.amounts),

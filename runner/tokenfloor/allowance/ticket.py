@@ -8,7 +8,7 @@ from tokenfloor.allowance.route import Route
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.limits import Dimension, LimitReport
 from tokenfloor.core.record import Json
-from tokenfloor.store.hold import Hold
+from tokenfloor.store.claim import ConversationClaim
 
 Amounts = dict[Dimension, int]
 
@@ -22,7 +22,7 @@ class Ticket:
     """A request to make one call under the rate limits."""
 
     attempt: str
-    hold: Hold
+    claim: ConversationClaim
     route: Route
     amounts: Amounts  # what to reserve
     least: Amounts  # what it takes at the very least; a call that is too large even so is refused
@@ -55,7 +55,7 @@ class Settlement:
     retry_after_seconds: float | None = None
     reason: str = ""
     spared_tokens: int = 0  # read from a cache, where that is free
-    entry: Json | None = None  # for the ledger and the journal: see Hold.entry
+    entry: Json | None = None  # for the ledger and the journal: see ConversationClaim.entry
 
 
 @dataclass(frozen=True)

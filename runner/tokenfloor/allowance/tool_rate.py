@@ -11,7 +11,7 @@ from tokenfloor.allowance.scripts import admit_tool_call
 from tokenfloor.core.errors import Halted
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.store import keys
-from tokenfloor.store.hold import Hold
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.totals import pico
 
 _LONGEST_SLEEP_SECONDS = 1  # so that a waiter soon learns that its run has stopped
@@ -28,13 +28,13 @@ class ToolRate:
     per_second: float | None
     fee_usd: Decimal = Decimal(0)
 
-    async def admit(self, hold: Hold, row: LedgerRow, field: str, closed: asyncio.Event) -> None:
+    async def admit(self, claim: ConversationClaim, row: LedgerRow, field: str, closed: asyncio.Event) -> None:
         """Wait until the call may go. Then `row` is recorded as unanswered, and `field` is set in the conversation."""
         pace = keys.tool_pace(sha256(self.tool.encode()).hexdigest()[:16])
         fee = pico(self.fee_usd) if self.fee_usd else None
-        async with _locks.setdefault((id(hold.run.db), pace), asyncio.Lock()) if self.per_second else nullcontext():
+        async with _locks.setdefault((id(claim.run.db), pace), asyncio.Lock()) if self.per_second else nullcontext():
             while not closed.is_set():
-                reply = await admit_tool_call(hold, row, field, pace, self.per_second, fee)
+                reply = await admit_tool_call(claim, row, field, pace, self.per_second, fee)
                 if reply["result"] == "granted":
                     return
                 if reply["result"] == "halted":

@@ -20,8 +20,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, connected
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunStore
-from tokenfloor.store.survey import survey
+from tokenfloor.store.run import RunStore, survey
 
 TETHER_LEASES = 4
 CANCEL_SECONDS = 5  # that `cancel` waits for the calls in flight, so that what it shows is final
@@ -136,7 +135,7 @@ class _Stay:
             following.cancel()
             await asyncio.wait([following])
             await self._attend()
-            await store.tether(None)
+            await store.keepalive(None)
             return await summarise(store, manifest)
 
     def _stop(self) -> None:
@@ -150,7 +149,7 @@ class _Stay:
             self._cancelled = True
             self._waiting.watcher.say("Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again.")
         elif self._waiting.tethered:
-            await self._store.tether(TETHER_LEASES * self._store.db.lease_seconds)
+            await self._store.keepalive(TETHER_LEASES * self._store.db.lease_seconds)
 
 
 async def _with_run(

@@ -111,7 +111,7 @@ class Attempt(Generic[Result]):
         worst = worst_usage(request, route, self._previous.usage if self._previous else None)
         return Ticket(
             attempt=self._row.attempt,
-            hold=self._caller.hold,
+            claim=self._caller.claim,
             route=route,
             amounts=self._rules.charge(request.size, self._likely),
             least=self._rules.charge(request.size, self._estimator.least(request.size, self._previous)),
@@ -144,7 +144,7 @@ class Attempt(Generic[Result]):
         caller.previous[self._lane] = Previous(weight(size), usage, sent_at)
         watch = self._providers.prefix_watch(caller.manifest.token, *self._lane)
         if finding := watch.see(self._route, self._request, usage, sent_at, time.monotonic()):
-            await caller.hold.run.notice(finding.topic, self._credentials.scrub(finding.text))
+            await caller.claim.run.notice(finding.topic, self._credentials.scrub(finding.text))
 
     async def _refused(self, lease: Lease, exchange: Exchange, headers: dict[str, str]) -> float:
         refusal = classify(self._route.key, exchange.status, exchange.headers, exchange.body)
@@ -209,7 +209,7 @@ class Attempt(Generic[Result]):
         return await self._providers.bucket.settle(lease, settlement)
 
     def _entry(self, journal: str | None = None) -> Json:
-        return self._caller.hold.entry(self._row, self._field, journal)
+        return self._caller.claim.entry(self._row, self._field, journal)
 
     def _bill(self, usage: Usage, terms: Terms) -> Bill:
         route = self._route

@@ -27,7 +27,7 @@ class Caller(Payer):
 
     async def ask(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
         """Without a stated cap, a reply that is cut off is asked for again with a higher one."""
-        slot, replier = JournalSlot(self.hold, purpose.step), _replier(purpose)
+        slot, replier = JournalSlot(self.claim, purpose.step), _replier(purpose)
         default = DefaultCap(self, model, purpose.role, prompt.params) if prompt.max_tokens is None else None
         # The journal knows the call by its first cap, wherever the run's cap stands when it is made or replayed.
         api = self.manifest.models[model].api
@@ -54,12 +54,12 @@ class Caller(Payer):
 
     async def count_reply(self, replier: Replier, kind: str) -> None:
         """For the summary. `kind` is a field of IncompleteReplies."""
-        await self.hold.run.db.hincrby(self.hold.run.keys.totals, of_replies(replier, kind))
+        await self.claim.run.db.hincrby(self.claim.run.keys.totals, of_replies(replier, kind))
 
     async def forget_last_reply(self, step: str) -> None:
         """So that `resume` asks for that one again, and for none before it."""
         if field := self.last_fields.pop(step, None):
-            await self.hold.forget([field])
+            await self.claim.forget([field])
 
     def report(
         self, model: str, purpose: Purpose, budget: Usage, requests: int = 1
@@ -68,7 +68,7 @@ class Caller(Payer):
         return reporting(self, model, purpose, budget, requests)
 
     async def call(self, model: str, errand: Errand[Result], purpose: Purpose) -> Result:
-        return await self._call(model, errand, purpose, JournalSlot(self.hold, purpose.step), known_as=errand)
+        return await self._call(model, errand, purpose, JournalSlot(self.claim, purpose.step), known_as=errand)
 
     async def _call(
         self, model: str, errand: Errand[Result], purpose: Purpose, slot: JournalSlot, known_as: Errand[Result]
@@ -79,7 +79,7 @@ class Caller(Payer):
             route = await self.placement.route(model)
             history = await self.workaround_history(route)
             # A reply in the journal may answer the request as it was written before a workaround.
-            for workarounds in history if self.hold.has_replies else history[-1:]:
+            for workarounds in history if self.claim.has_replies else history[-1:]:
                 request = known_as.request(route, workarounds)
                 field = self.last_fields[purpose.step] = slot.field(request.body)
                 if journalled := slot.take(field):

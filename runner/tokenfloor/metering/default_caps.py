@@ -115,15 +115,15 @@ class DefaultCap:
     async def _tell(
         self, action: Literal["take", "raise", "lower", "confirm", "withdraw"], cap: int | None = None
     ) -> Json:
-        hold = self._payer.hold
+        claim = self._payer.claim
         shared: Json = await _SHARED(
-            hold.run.db,
-            keys=hold.run.keys.for_scripts,
-            caps=hold.run.keys.output_caps,
+            claim.run.db,
+            keys=claim.run.keys.for_scripts,
+            caps=claim.run.keys.output_caps,
             name=self._name,
             call=self._call,
-            conversation=hold.number,
-            epoch=hold.epoch,
+            conversation=claim.number,
+            epoch=claim.epoch,
             alone_seconds=ALONE_SECONDS,
             action=action,
             cap=cap,
@@ -131,7 +131,7 @@ class DefaultCap:
         return shared
 
     async def _announce(self, cap: int) -> None:
-        run = self._payer.hold.run
+        run = self._payer.claim.run
         text = (
             f"Model {self._model!r} needed more than {self.first:,} output tokens as the {self._role}, so its cap "
             f"was raised to {cap:,}. For a cap that stays fixed, state `max_tokens`."

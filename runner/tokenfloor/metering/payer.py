@@ -11,17 +11,17 @@ from tokenfloor.metering.errand import Purpose
 from tokenfloor.metering.estimates import Previous
 from tokenfloor.metering.placement import Placement
 from tokenfloor.metering.providers import Providers
-from tokenfloor.store.hold import Hold
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.manifest import Manifest
 
 
 class Payer:
-    def __init__(self, providers: Providers, hold: Hold, manifest: Manifest, conversation: str) -> None:
-        self.providers, self.hold, self.manifest, self.conversation = providers, hold, manifest, conversation
-        self.placement = Placement(hold, providers.routes)
+    def __init__(self, providers: Providers, claim: ConversationClaim, manifest: Manifest, conversation: str) -> None:
+        self.providers, self.claim, self.manifest, self.conversation = providers, claim, manifest, conversation
+        self.placement = Placement(claim, providers.routes)
         self.previous: dict[tuple[str, Role], Previous] = {}
         self.last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
-        self.workarounds = providers.workarounds(manifest.token, hold.run)
+        self.workarounds = providers.workarounds(manifest.token, claim.run)
         self._knows_workarounds = False
 
     async def workaround_history(self, route: Route) -> list[frozenset[str]]:

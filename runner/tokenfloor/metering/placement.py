@@ -3,12 +3,12 @@
 from tokenfloor.allowance.route import Route
 from tokenfloor.allowance.scripts import choose_key
 from tokenfloor.core.errors import Halted
-from tokenfloor.store.hold import Hold
+from tokenfloor.store.claim import ConversationClaim
 
 
 class Placement:
-    def __init__(self, hold: Hold, routes: dict[str, dict[str, Route]]) -> None:
-        self._hold, self._routes = hold, routes
+    def __init__(self, claim: ConversationClaim, routes: dict[str, dict[str, Route]]) -> None:
+        self._claim, self._routes = claim, routes
         self._chosen: dict[str, str] = {}
 
     async def route(self, model: str) -> Route:
@@ -21,14 +21,14 @@ class Placement:
 
     async def retire(self, route: Route, why: str) -> None:
         """Move a model off a key. Quotas and access are mostly a model's own, so the key's other models stay."""
-        run, reason = self._hold.run, f"key {route.key_name!r}: {why}"
+        run, reason = self._claim.run, f"key {route.key_name!r}: {why}"
         await run.db.hsetnx(run.keys.placements, _dead(route), reason)
         await self._choose(route.model_name, reason)
         await run.notice(_dead(route), f"Model {route.model_name!r} moved to another key from {reason}")
 
     async def _choose(self, model: str, reason: str = "") -> None:
         """When the model has no key left, the run stops."""
-        run, routes = self._hold.run, self._routes[model].values()
+        run, routes = self._claim.run, self._routes[model].values()
         deaths = await run.db.hmget(run.keys.placements, [_dead(route) for route in routes])
         living = {route.key_name: route for route, death in zip(routes, deaths, strict=True) if death is None}
         if not living:
@@ -37,7 +37,7 @@ class Placement:
         if len(living) == 1:  # no choice, so it must not count against the key when other models choose
             (self._chosen[model],) = living
             return
-        self._chosen[model] = await choose_key(self._hold, living)
+        self._chosen[model] = await choose_key(self._claim, living)
 
 
 def _dead(route: Route) -> str:

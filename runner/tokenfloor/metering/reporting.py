@@ -35,7 +35,7 @@ async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, r
             least = {dimension: amount // requests for dimension, amount in amounts.items()}  # one call must fit
             worst = stake(route, payer.price(route), budget)
             ticket = Ticket(
-                row.attempt, payer.hold, route, amounts, least, row.compact_json(), purpose.rank(), stake=worst
+                row.attempt, payer.claim, route, amounts, least, row.compact_json(), purpose.rank(), stake=worst
             )
             try:
                 lease = await held.enter_async_context(bucket.reserve(ticket))
@@ -60,7 +60,7 @@ async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, r
                 "seconds": seconds,
                 "waited_seconds": report.waited_seconds,
             }
-            charged, entry = _charge(route, usage, calls), payer.hold.entry(row.model_copy(update=outcome))
+            charged, entry = _charge(route, usage, calls), payer.claim.entry(row.model_copy(update=outcome))
             await bucket.settle(lease, Settlement("answered", charged, sent_at=started, seconds=seconds, entry=entry))
 
 

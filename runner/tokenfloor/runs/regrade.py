@@ -16,8 +16,8 @@ from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario
-from tokenfloor.store.manifest import Manifest, Seat, Source
-from tokenfloor.store.recorded import Recorded
+from tokenfloor.store.manifest import ConversationSlot, Manifest, Source
+from tokenfloor.store.recorded import RecordedConversation
 
 _SHOWN_TO_A_JUDGE = {"goal", "criteria", "reference", "tool_errors"}
 _SHOWN_TO_AN_EVALUATOR = _SHOWN_TO_A_JUDGE | {"context"}
@@ -35,13 +35,13 @@ class Regrading:
         self._accepts_cut_off = bool(changes.suite and changes.suite.agent.accept_cut_off)
         scenarios = self.suite.scenarios
         index = {scenario.id: number for number, scenario in enumerate(scenarios)}
-        seats = tuple(Seat(index[o.scenario], o.repeat, o.arm, o.conversation) for o in archive.outcomes())
+        seats = tuple(ConversationSlot(index[o.scenario], o.repeat, o.arm, o.conversation) for o in archive.outcomes())
         frozen = freeze(self.suite, config, run_id)
         self.manifest = frozen.model_copy(
             update={
                 "source": Source(run_id=old.run_id, seats=seats),
                 "models": old.models | frozen.models,
-                "total_turns": sum(scenarios[seat.scenario_index].last_turn for seat in seats),
+                "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in seats),
             }
         )
         arms: list[str | None] = [*old.suite.arms] or [None]
@@ -51,7 +51,7 @@ class Regrading:
         judges = {arm: instrument_of(old, arm) for arm in arms if any("labels" in each.needs for each in chosen)}
         self._calibrations = {arm: last_calibration(judge) for arm, judge in judges.items() if judge}
 
-    def conversations(self) -> Iterator[Recorded]:
+    def conversations(self) -> Iterator[RecordedConversation]:
         """In the order of their seats."""
         telemetry, before = self._telemetry(), {scenario.id: scenario for scenario in self._archive.scenarios()}
         now = {scenario.id: scenario for scenario in self.suite.scenarios}
@@ -61,7 +61,7 @@ class Regrading:
 
     def _recorded(
         self, old: Outcome, turns: tuple[Turn, ...], used: Telemetry, was: Scenario, now: Scenario
-    ) -> Recorded:
+    ) -> RecordedConversation:
         def unchanged(fields: set[str]) -> bool:
             return not self._fresh and all(getattr(was, name) == getattr(now, name) for name in fields)
 
@@ -80,7 +80,7 @@ class Regrading:
             earlier = earlier.model_copy(update={"scores": scores, "verdict": judged})
             scores, verdict = (), None
         coded = {check.describe() for check in now.checks if isinstance(check, PythonCheck)}
-        return Recorded(
+        return RecordedConversation(
             turns=turns,
             ending=self._ending(old, turns, now),
             earlier=earlier,

@@ -12,15 +12,15 @@ from tokenfloor.grading.judge import turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.prompts import scored_turns
 from tokenfloor.planning.suite.voices import OUTPUT_TOKENS
 from tokenfloor.runs.regrade import Regrading
-from tokenfloor.store.manifest import Seat
-from tokenfloor.store.recorded import Recorded
+from tokenfloor.store.manifest import ConversationSlot
+from tokenfloor.store.recorded import RecordedConversation
 
 
 def price_of(regrading: Regrading) -> Price:
     """With no cache, every screened turn going on to the judge, and no reply asked for again."""
     manifest, costs = regrading.manifest, list[Decimal | None]()
     for number, recorded in enumerate(regrading.conversations()):
-        for model, prompt in _prompts(regrading, manifest.seat(number), recorded):
+        for model, prompt in _prompts(regrading, manifest.slot(number), recorded):
             size = sum(len(text.encode()) for text in (prompt.system, *(each.text for each in prompt.messages)))
             usage = Usage(input_tokens=size // BYTES_PER_TOKEN, output_tokens=OUTPUT_TOKENS["judge"])
             prices = manifest.models[model].prices.values()
@@ -28,12 +28,14 @@ def price_of(regrading: Regrading) -> Price:
     return Price(calls=len(costs), cost_usd=None if None in costs else sum(filter(None, costs), Decimal(0)))
 
 
-def _prompts(regrading: Regrading, seat: Seat, recorded: Recorded) -> Iterator[tuple[str, Prompt]]:
+def _prompts(
+    regrading: Regrading, slot: ConversationSlot, recorded: RecordedConversation
+) -> Iterator[tuple[str, Prompt]]:
     if recorded.ending.by == "error":
         return
     suite, scenario, turns = (
-        regrading.suite.arm(seat.arm),
-        regrading.suite.scenarios[seat.scenario_index],
+        regrading.suite.arm(slot.arm),
+        regrading.suite.scenarios[slot.scenario_index],
         recorded.turns,
     )
     if judge := suite.judge:

@@ -113,7 +113,7 @@ async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) ->
 
 
 def _longest_first(manifest: Manifest, lengths: Sequence[int]) -> list[int]:
-    return sorted(range(manifest.conversations), key=lambda number: -lengths[manifest.seat(number).scenario_index])
+    return sorted(range(manifest.conversations), key=lambda number: -lengths[manifest.slot(number).scenario_index])
 
 
 def _opening(suite: Suite, config: Config) -> int:

@@ -63,7 +63,7 @@ async def error_unsupported_grades(run: RunStore, manifest: Manifest) -> None:
     async for number, outcome in run.outcomes(manifest.conversations):
         if outcome.arm not in doubtful or outcome.status == "errored" or outcome.ending.by == "agent_failure":
             continue
-        scenario = scenarios[manifest.seat(number).scenario_index]
+        scenario = scenarios[manifest.slot(number).scenario_index]
         unseen = why_unseen(manifest, totals, outcome.arm, scenario)
         misspelt = [
             f"a check names the tool {name!r}, which no conversation offered or called{suggestion(name, known)}"

@@ -12,8 +12,8 @@ from tokenfloor.runs.submit import check_cap, freeze
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.store import keys
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import Database
-from tokenfloor.store.hold import Hold
 from tokenfloor.store.run import RunStore
 
 
@@ -39,6 +39,9 @@ async def unkept_run(
         if max_cost_usd is not None:
             await run.set_cap(Decimal(str(max_cost_usd)))
         async with open_providers(config, db) as providers:
-            yield Unkept(run, [Caller(providers, Hold(run, n, 1, {}), manifest, name) for n, name in enumerate(names)])
+            yield Unkept(
+                run,
+                [Caller(providers, ConversationClaim(run, n, 1, {}), manifest, name) for n, name in enumerate(names)],
+            )
     finally:
         await db.delete(keys.open_runs(run.run_id), *run.keys.all(len(names)))

@@ -30,7 +30,7 @@ class FrozenModel(Record):
 
 
 @dataclass(frozen=True)
-class Seat:
+class ConversationSlot:
     """Which conversation a number stands for."""
 
     scenario_index: int
@@ -43,7 +43,7 @@ class Source(Record):
     """The run whose conversations are graded again. An imported run need not have every repeat of every scenario."""
 
     run_id: str
-    seats: tuple[Seat, ...]
+    seats: tuple[ConversationSlot, ...]
 
 
 class Manifest(Record):
@@ -66,17 +66,17 @@ class Manifest(Record):
     def conversations(self) -> int:
         return len(self.source.seats) if self.source else self.scenario_count * self.suite.conversations_each
 
-    def seat(self, number: int) -> Seat:
+    def slot(self, number: int) -> ConversationSlot:
         """A scenario's arms sit side by side, and take turns to go first, so that none gets the quiet hour."""
         if self.source:
             return self.source.seats[number]
         arms: list[str | None] = [*self.suite.arms] or [None]
         row, place = divmod(number, len(arms))
         repeat, index = divmod(row, self.scenario_count)
-        return Seat(index, repeat + 1, arms[(place + index + repeat) % len(arms)])
+        return ConversationSlot(index, repeat + 1, arms[(place + index + repeat) % len(arms)])
 
     def name_of(self, number: int, scenario: Scenario) -> str:
-        seat = self.seat(number)
-        return seat.name or (
-            scenario.id + (f"@{seat.arm}" if seat.arm else "") + (f"#{seat.repeat}" if self.suite.repeats > 1 else "")
+        slot = self.slot(number)
+        return slot.name or (
+            scenario.id + (f"@{slot.arm}" if slot.arm else "") + (f"#{slot.repeat}" if self.suite.repeats > 1 else "")
         )

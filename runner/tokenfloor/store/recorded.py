@@ -13,7 +13,7 @@ from tokenfloor.store.run import RunStore
 _AT_ONCE = 50
 
 
-class Recorded(Record):
+class RecordedConversation(Record):
     """With those of its grades that still stand, and so are not paid for again."""
 
     turns: tuple[Turn, ...]
@@ -25,12 +25,12 @@ class Recorded(Record):
     evaluations: dict[str, Evaluation] = Field(default={})
 
 
-async def store_recorded(run: RunStore, conversations: Iterable[Recorded]) -> None:
+async def store_recorded(run: RunStore, conversations: Iterable[RecordedConversation]) -> None:
     """Beside the scenarios: if the run is never created, another of the same id does not look there."""
     numbered = enumerate(conversations)
     while page := {f"recorded:{number}": each.compact_json() for number, each in islice(numbered, _AT_ONCE)}:
         await run.db.hset(run.keys.manifest, mapping=page)  # type: ignore[arg-type]
 
 
-async def recorded(run: RunStore, number: int) -> Recorded:
-    return Recorded.model_validate_json(await run.db.hget(run.keys.manifest, f"recorded:{number}") or "")
+async def recorded(run: RunStore, number: int) -> RecordedConversation:
+    return RecordedConversation.model_validate_json(await run.db.hget(run.keys.manifest, f"recorded:{number}") or "")

@@ -93,7 +93,7 @@ class RunStore:
             try:  # a pipeline goes round the time limit that Database gives each command
                 async with asyncio.timeout(SILENCE_SECONDS), self.db.pipeline(transaction=False) as pipeline:
                     for number in page:
-                        pipeline.hget(self.keys.manifest, str(manifest.seat(number).scenario_index))
+                        pipeline.hget(self.keys.manifest, str(manifest.slot(number).scenario_index))
                         pipeline.hgetall(self.keys.conversation(number))
                     replies = await pipeline.execute()
             except TimeoutError:
@@ -173,7 +173,7 @@ class RunStore:
         """The most that the run may spend, over all its starts."""
         await self.db.hset(self.keys.run, "max_cost_pico", totals.pico(usd))
 
-    async def tether(self, seconds: float | None) -> None:
+    async def keepalive(self, seconds: float | None) -> None:
         """The run is cancelled unless this is called again in time. None lets it go on alone."""
         if seconds is None:
             await self.db.hdel(self.keys.run, "tethered_until")
@@ -199,3 +199,30 @@ class RunStore:
 
     def _naming(self, queue: str) -> dict[str, Any]:
         return {"keys": self.keys.for_scripts, "id": self.run_id, "open_runs": keys.open_runs(queue)}
+
+
+_LIST_RUNS = Script("tokenfloor.store", "list_runs")
+
+
+@dataclass(frozen=True)
+class RunOverview:
+    """Two equal glances at a run that has stopped mean that nothing in it has changed."""
+
+    run_id: str
+    created_at: str  # tells it from an earlier run of the same id
+    state: str
+    queue: str
+    priority: int
+    advanced_at: float
+    waiting: int  # conversations that are not on the queue yet
+    rows: int  # of the ledger
+    driven: bool  # a `run` or `resume` owns it
+
+
+async def survey(db: Database) -> list[RunOverview]:
+    """Newest first."""
+    any_run = keys.RunKeys("%s")
+    return [
+        RunOverview(**row)
+        for row in await _LIST_RUNS(db, runs=keys.RUNS, keys=any_run.for_scripts, driver=any_run.driver)
+    ]

@@ -23,8 +23,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
 from tokenfloor.store.connection import Database
-from tokenfloor.store.run import RunStore
-from tokenfloor.store.survey import survey
+from tokenfloor.store.run import RunStore, survey
 from tokenfloor.web.api_document import Operation, document
 from tokenfloor.web.api_shapes import (
     Conversation,

@@ -10,8 +10,7 @@ from tokenfloor.local.lookup import archive_of
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summarise import summarise
 from tokenfloor.store.connection import Database
-from tokenfloor.store.run import RunStore
-from tokenfloor.store.survey import Glance, survey
+from tokenfloor.store.run import RunOverview, RunStore, survey
 from tokenfloor.web.chores import repeating
 
 log = logging.getLogger(__name__)
@@ -21,7 +20,7 @@ RETRY_SECONDS = 60
 
 
 def archiving(db: Database) -> AsyncIterator[None]:
-    due: dict[Glance, float] = {}  # a reply that lands after the stop changes the glance, and so is archived too
+    due: dict[RunOverview, float] = {}  # a reply that lands after the stop changes the glance, and so is archived too
 
     async def archive_stopped_runs() -> None:
         stopped = [g for g in await survey(db) if g.queue == STANDING_QUEUE and g.state != "running" and not g.driven]

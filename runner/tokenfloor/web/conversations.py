@@ -17,8 +17,8 @@ from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.standing import status_of
 from tokenfloor.runs.submit import check_run_id
 from tokenfloor.spec.suite import Scenario
+from tokenfloor.store.claim import turns_in
 from tokenfloor.store.connection import UNREACHABLE, Database
-from tokenfloor.store.hold import turns_in
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
@@ -78,7 +78,7 @@ class _InRedis:
         return Outcome.model_validate_json(stored) if stored else None
 
     async def _scenario(self, number: int) -> Scenario:
-        return await self.store.scenario(self.manifest.seat(number).scenario_index)
+        return await self.store.scenario(self.manifest.slot(number).scenario_index)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class _Archived:
             return
         upcoming = next(outcomes, None)
         for number in range(self.manifest.conversations):
-            scenario = scenarios[self.manifest.seat(number).scenario_index]
+            scenario = scenarios[self.manifest.slot(number).scenario_index]
             name = self.manifest.name_of(number, scenario)
             if upcoming and upcoming.conversation == name:
                 yield _row(number, upcoming), scenario, upcoming

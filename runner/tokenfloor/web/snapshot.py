@@ -12,8 +12,7 @@ from tokenfloor.runs.standing import status_of
 from tokenfloor.store import counters, roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunStore
-from tokenfloor.store.survey import Glance, survey
+from tokenfloor.store.run import RunOverview, RunStore, survey
 
 RECENT_RUNS = 20  # that have stopped; every running one is shown
 PATIENCE_SECONDS = 4
@@ -21,7 +20,7 @@ PATIENCE_SECONDS = 4
 
 @dataclass(frozen=True)
 class SeenRun:
-    glance: Glance
+    glance: RunOverview
     manifest: Manifest
     summary: Summary
     draws: list[Draw]
@@ -84,7 +83,7 @@ class Observer:
             counts=await counters.read(self._db),
         )
 
-    async def _see(self, glance: Glance) -> SeenRun | None:
+    async def _see(self, glance: RunOverview) -> SeenRun | None:
         before, store = self._seen.get(glance.run_id), RunStore(self._db, glance.run_id)
         if before and before.glance == glance and not _is_live(glance):
             return before
@@ -94,11 +93,11 @@ class Observer:
         summary = await status_of(store, manifest, with_problems=False)
         return SeenRun(glance, manifest, summary, await store.draws())
 
-    async def _load(self, queue: str, live: list[Glance]) -> QueueLoad:
+    async def _load(self, queue: str, live: list[RunOverview]) -> QueueLoad:
         depths = [g.waiting + await self._db.llen(lane_key(queue, g.run_id)) for g in live if g.queue == queue]
         capacities = await roster.capacities(self._db, queue)
         return QueueLoad(sum(depths), len(capacities), sum(capacities))
 
 
-def _is_live(glance: Glance) -> bool:
+def _is_live(glance: RunOverview) -> bool:
     return glance.state == "running" and (glance.driven or glance.queue == STANDING_QUEUE)

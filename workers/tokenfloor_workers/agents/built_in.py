@@ -27,16 +27,16 @@ async def answer(conversation: Conversation, number: int, words: str, into: Answ
 
 async def _recap(conversation: Conversation, number: int, into: Answer) -> Recap:
     """The summary that this turn starts from. If the turn is played again, the journal has its call."""
-    context, hold = conversation.suite.agent.context, conversation.hold
+    context, claim = conversation.suite.agent.context, conversation.claim
     if context.summarise_after_tokens is None:
         return Recap()
-    earlier = (hold.found.get(f"recap:{turn}") for turn in range(number - 1, 0, -1))
+    earlier = (claim.found.get(f"recap:{turn}") for turn in range(number - 1, 0, -1))
     recap = Recap.model_validate_json(next(filter(None, earlier), "{}"))
     if through := turns_to_summarise(context, conversation.turns, recap):
         recap = Recap(text=await _summary(conversation, number, through, recap, into), through_turn=through)
         keep = {f"recap:{number}": recap.compact_json()}
-        await hold.checkpoint(keep, [])
-        hold.found.update(keep)
+        await claim.checkpoint(keep, [])
+        claim.found.update(keep)
     return recap
 
 
@@ -57,5 +57,5 @@ async def _summary(conversation: Conversation, number: int, through: int, recap:
             raise CallFailed(f"turn {number}: {why}")
         if reply.message.text.strip() and not reply.message.tool_calls:
             return reply.message.text.strip()
-    await conversation.hold.checkpoint({}, [step])  # so that `resume` asks again
+    await conversation.claim.checkpoint({}, [step])  # so that `resume` asks again
     raise CallFailed(f"turn {number}: the model wrote no summary of the earlier turns")

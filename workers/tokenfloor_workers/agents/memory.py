@@ -20,11 +20,11 @@ _CARRIED = "carried_history:{}"  # whether a turn's requests held the turn befor
 
 class Memory:
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self._hold, self._agent = conversation, conversation.hold, conversation.suite.agent
+        self._conversation, self._claim, self._agent = conversation, conversation.claim, conversation.suite.agent
         self._applies = bool(self._agent.python) and not self._agent.has_world  # a world starts from turn 1 anyway
         self._unrestored_turns = 0
         if self._applies:
-            self._hold.kept_steps = "agent:"
+            self._claim.kept_steps = "agent:"
 
     async def restore(self, replay: Callable[[Turn], Awaitable[bool]]) -> None:
         """`replay` plays a finished turn again, and says whether it came out as before."""
@@ -37,7 +37,7 @@ class Memory:
                 why = f"turn {turn.number} came out differently when it was played again from the journal"
         if why and not self._conversation.state:  # an agent that uses `state` has been given its memory
             self._unrestored_turns = len(turns)
-            await self._keep(_LOST_AFTER, self._hold.found.get(_LOST_AFTER, str(len(turns))))
+            await self._keep(_LOST_AFTER, self._claim.found.get(_LOST_AFTER, str(len(turns))))
             await self._keep(
                 _LOST,
                 f"the conversation was interrupted after turn {len(turns)}, and what the agent kept in its process "
@@ -48,10 +48,10 @@ class Memory:
         """Raises CallFailed when the first turn after a break lacks the history. None is a turn with no call."""
         if not self._applies:
             return
-        before = {self._hold.found.get(_CARRIED.format(n)) for n in range(1, number)}
+        before = {self._claim.found.get(_CARRIED.format(n)) for n in range(1, number)}
         never_did = "False" in before and "True" not in before
         if carried_history is False and number - 1 == self._unrestored_turns > 0 and not never_did:
-            raise CallFailed(f"turn {number}: the agent has forgotten the earlier turns: {self._hold.found[_LOST]}")
+            raise CallFailed(f"turn {number}: the agent has forgotten the earlier turns: {self._claim.found[_LOST]}")
         await self._keep(_CARRIED.format(number), str(carried_history))
 
     def _why_no_replay(self, turns: list[Turn]) -> str | None:
@@ -60,21 +60,21 @@ class Memory:
                 return f"its code {deed}, so its turns are not safe to play again"
         if self._agent.budget:
             return "its calls do not go through the gateway"
-        if _CARRIED.format(1) not in self._hold.found:
+        if _CARRIED.format(1) not in self._claim.found:
             return "an earlier release played those turns and kept no journal of them"
         return None
 
     async def _keep(self, field: str, value: str) -> None:
-        await self._hold.checkpoint({field: value}, [])
-        self._hold.found[field] = value
+        await self._claim.checkpoint({field: value}, [])
+        self._claim.found[field] = value
 
 
 def unless_forgotten(conversation: Conversation, outcome: Outcome) -> Outcome:
     """The outcome, with an error in place of a failure that lost memory could explain."""
-    lost = conversation.hold.found.get(_LOST)
+    lost = conversation.claim.found.get(_LOST)
     if not lost or outcome.status != "failed":
         return outcome
-    remembered = int(conversation.hold.found[_LOST_AFTER])
+    remembered = int(conversation.claim.found[_LOST_AFTER])
     if any(breach.turn and breach.turn <= remembered for check in outcome.checks for breach in check.breaches):
         return outcome
     problems = (f"it may have failed only by forgetting: {lost}", *outcome.problems)

@@ -7,13 +7,13 @@ from tokenfloor_workers.jobs.conversation import Conversation
 class Once:
     def __init__(self, conversation: Conversation, number: int) -> None:
         agent = conversation.suite.agent
-        self._hold, self._number, self._field = conversation.hold, number, f"acted:{number}"
+        self._claim, self._number, self._field = conversation.claim, number, f"acted:{number}"
         self._repeatable = agent.has_world or agent.idempotent
 
     @property
     def deed(self) -> str | None:
         """What the agent's code did, under an earlier holder, that makes this turn unsafe to play again."""
-        return self._hold.found.get(self._field)
+        return self._claim.found.get(self._field)
 
     def refuse_a_repeat(self) -> None:
         if why := self.deed:
@@ -26,7 +26,7 @@ class Once:
     async def may_act(self, why: str) -> None:
         """Awaited before the agent can."""
         if not self._repeatable:
-            await self._hold.checkpoint({self._field: why}, [])
+            await self._claim.checkpoint({self._field: why}, [])
 
     async def did_not_act(self) -> None:
-        await self._hold.forget([self._field])
+        await self._claim.forget([self._field])

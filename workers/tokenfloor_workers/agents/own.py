@@ -76,7 +76,7 @@ class OwnAgent:
             return mistake
         if isinstance(error, Rubbish | Declined) and number == 1:
             totals = await conversation.run.store.totals()
-            if not totals[routing.answered(conversation.seat.arm)]:
+            if not totals[routing.answered(conversation.slot.arm)]:
                 return miswired(f"the agent has given no answer that could be read: it {error}")
         return AgentFailed(f"the agent {error}")
 
@@ -122,12 +122,12 @@ class OwnAgent:
                 into.messages += seen.tool_messages
                 into.seconds = max(0, time.monotonic() - started - seen.waited_seconds)
                 if seen.calls:
-                    sums[routing.routed(conversation.seat.arm)] = 1
+                    sums[routing.routed(conversation.slot.arm)] = 1
                 if not report:  # a reported turn's ledger row has all of its time
                     sums["busy_ms"] = round(max(0, into.seconds - seen.model_seconds) * 1000)
             if seen.fault:  # whatever the agent made of it, this is not the turn that it would have played
                 raise seen.fault
-            arm = conversation.seat.arm
+            arm = conversation.slot.arm
             sums[routing.answered(arm)] = 1
             sums.update(tool_evidence.of_turn(arm, seen.offered_tools, seen.all_tools_listed, _is_list(value)))
             if seen.models:
@@ -137,13 +137,13 @@ class OwnAgent:
             if report:
                 report.usage = returned.usage
             elif not seen.calls:
-                sums[routing.silent(conversation.seat.arm)] = 1
+                sums[routing.silent(conversation.slot.arm)] = 1
             return returned
 
     async def _may_go_on(self) -> None:
         """An agent that makes no call would never hear from the bucket that the run has stopped."""
         run = self._conversation.run
-        if not self._agent.budget and (why := routing.bypassed(await run.store.totals(), self._conversation.seat.arm)):
+        if not self._agent.budget and (why := routing.bypassed(await run.store.totals(), self._conversation.slot.arm)):
             await run.store.stop("stopped", why)
         if self._conversation.caller.providers.bucket.closed.is_set() or await run.store.state() != "running":
             raise Halted("the run has stopped")

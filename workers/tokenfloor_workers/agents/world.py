@@ -19,7 +19,7 @@ async def world_of(conversation: Conversation) -> AsyncIterator[None]:
     if not agent.has_world:
         yield
         return
-    await conversation.hold.checkpoint({"world": conversation.id}, [])  # so that a successor can tear it down
+    await conversation.claim.checkpoint({"world": conversation.id}, [])  # so that a successor can tear it down
     try:
         if agent.setup:
             await _set_up(conversation, agent.setup)
@@ -33,10 +33,10 @@ async def tear_down(conversation: Conversation) -> None:
         try:
             await _call_to_its_end(conversation, target)
         except CodeFailed as error:
-            await conversation.hold.run.notice(
+            await conversation.claim.run.notice(
                 "teardown", f"Teardown may have left something behind. For {conversation.name}, {target} {error}"
             )
-    await conversation.hold.forget(["world"])
+    await conversation.claim.forget(["world"])
 
 
 async def check_end_state(conversation: Conversation, check: PythonCheck) -> CheckResult:
@@ -64,7 +64,7 @@ async def _set_up(conversation: Conversation, target: str) -> None:
     if not isinstance(state, dict):
         raise CallFailed(f"the setup {target} must leave `state` a JSON object", target)
     conversation.state = state
-    await conversation.hold.checkpoint(conversation.to_keep(), [])
+    await conversation.claim.checkpoint(conversation.to_keep(), [])
 
 
 async def _call_to_its_end(conversation: Conversation, target: str) -> None:

@@ -14,7 +14,7 @@ class Visit:
         self.caller, self._url = caller, url
         self.api_key = f"tf-{token_urlsafe(32)}"
         manifest = caller.manifest
-        self.model = manifest.suite.arm(manifest.seat(caller.hold.number).arm).agent.model  # in the config
+        self.model = manifest.suite.arm(manifest.slot(caller.claim.number).arm).agent.model  # in the config
         self.shared_key: str | None = None  # what the agent's process sends when a call belongs to no conversation
         self.seen: Seen | None = None  # of the turn under way
 

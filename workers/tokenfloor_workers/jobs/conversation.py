@@ -14,8 +14,8 @@ from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.errand import MalformedOutput
 from tokenfloor.metering.providers import Providers
 from tokenfloor.spec.suite import Scenario
-from tokenfloor.store.hold import Hold, turns_in
-from tokenfloor.store.recorded import Recorded
+from tokenfloor.store.claim import ConversationClaim, turns_in
+from tokenfloor.store.recorded import RecordedConversation
 from tokenfloor_workers.host import Scope
 from tokenfloor_workers.jobs.grading_progress import GradingProgress
 from tokenfloor_workers.jobs.open_run import OpenRun
@@ -24,27 +24,32 @@ from tokenfloor_workers.tools import Toolbox
 
 class Conversation:
     def __init__(
-        self, run: OpenRun, hold: Hold, providers: Providers, scenario: Scenario, recorded: Recorded | None = None
+        self,
+        run: OpenRun,
+        claim: ConversationClaim,
+        providers: Providers,
+        scenario: Scenario,
+        recorded: RecordedConversation | None = None,
     ) -> None:
-        self.run, self.hold, self.scenario = run, hold, scenario
+        self.run, self.claim, self.scenario = run, claim, scenario
         self.recorded = recorded  # when it is only to be graded
-        self.seat = run.manifest.seat(hold.number)
-        self.suite = run.manifest.suite.arm(self.seat.arm)
+        self.slot = run.manifest.slot(claim.number)
+        self.suite = run.manifest.suite.arm(self.slot.arm)
         self.host = run.host
-        self.name = run.manifest.name_of(hold.number, scenario)
-        self.turns = turns_in(hold.found)
-        self.caller = Caller(providers, hold, run.manifest, self.name)
+        self.name = run.manifest.name_of(claim.number, scenario)
+        self.turns = turns_in(claim.found)
+        self.caller = Caller(providers, claim, run.manifest, self.name)
         # Users' code knows the conversation by this. Each world that is built for it has a new one.
         ending = f"-{token_hex(4)}" if self.suite.agent.has_world else ""
-        self.id = hold.found.get("world") or f"{run.manifest.token[:12]}-{hold.number}{ending}"
-        self.state: Json = json.loads(hold.found.get("state", "{}"))
+        self.id = claim.found.get("world") or f"{run.manifest.token[:12]}-{claim.number}{ending}"
+        self.state: Json = json.loads(claim.found.get("state", "{}"))
         self.written: dict[int, list[Json]] = {  # each turn's answer, as an own agent gave it
             turn.number: json.loads(stored)
             for turn in self.turns
-            if (stored := hold.found.get(f"written:{turn.number}"))
+            if (stored := claim.found.get(f"written:{turn.number}"))
         }
         self.toolbox = Toolbox(self)
-        self.progress = GradingProgress(hold, len(self.turns), self._grading_calls()) if recorded else None
+        self.progress = GradingProgress(claim, len(self.turns), self._grading_calls()) if recorded else None
 
     def _grading_calls(self) -> int:
         """About how many a recorded conversation still takes."""

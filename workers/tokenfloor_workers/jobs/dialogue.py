@@ -16,10 +16,10 @@ from tokenfloor_workers.jobs.conversation import Conversation
 class Dialogue:
     def __init__(self, conversation: Conversation, own: OwnAgent | None, on_turn: Callable[[], None]) -> None:
         self._conversation, self._own, self._on_turn = conversation, own, on_turn
-        self._scenario, self._hold = conversation.scenario, conversation.hold
+        self._scenario, self._claim = conversation.scenario, conversation.claim
 
     async def play(self) -> Ending:
-        if stored := self._hold.found.get("ending"):
+        if stored := self._claim.found.get("ending"):
             return Ending.model_validate_json(stored)
         while True:
             if ending := await self._turn(len(self._conversation.turns) + 1):
@@ -29,7 +29,7 @@ class Dialogue:
         words = await self._user_words(number)
         stopped = Ending(by="user", reason=f"the user ended it at turn {number}") if words.stops else None
         if stopped and not words.text:
-            await self._hold.checkpoint({"ending": stopped.compact_json()}, [f"user:{number}"])
+            await self._claim.checkpoint({"ending": stopped.compact_json()}, [f"user:{number}"])
             return stopped
 
         answer, failure, sums = Answer(), None, Counter(turns=1)
@@ -53,7 +53,7 @@ class Dialogue:
         ending = failure or stopped or self._ending_after(turn)
         keep = {f"turn:{number}": turn.compact_json()} | ({"ending": ending.compact_json()} if ending else {})
         keep |= self._conversation.to_keep(number)
-        await self._hold.checkpoint(keep, [f"user:{number}", f"agent:{number}"], sums)
+        await self._claim.checkpoint(keep, [f"user:{number}", f"agent:{number}"], sums)
         self._conversation.turns.append(turn)
         self._on_turn()
         return ending
@@ -85,7 +85,7 @@ class Dialogue:
             words = read_user_reply(reply.text)
             if words.text or (words.stops and may_stop):
                 return UserWords(words.text, words.stops and may_stop)
-        await self._hold.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
+        await self._claim.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
         raise CallFailed(f"turn {number}: the simulated user said nothing, though it was asked twice")
 
     def _ending_after(self, turn: Turn) -> Ending | None:

@@ -29,7 +29,7 @@ class Evaluating:
         evaluated = evaluated.with_telemetry(await self._telemetry())
         found = await evaluate(self._selection, evaluated, self._ask, self._call_python, self._known)
         if unread := [evaluator_step(name) for name in _unscored_questions(found)]:
-            await conversation.hold.checkpoint({}, unread)  # so that `resume` asks again
+            await conversation.claim.checkpoint({}, unread)  # so that `resume` asks again
         return found
 
     async def _telemetry(self) -> Telemetry:

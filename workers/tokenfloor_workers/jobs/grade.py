@@ -24,12 +24,12 @@ _VERDICT_STEP = "judge:verdict"
 
 class Grader:
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self._hold = conversation, conversation.hold
+        self._conversation, self._claim = conversation, conversation.claim
         self._judge = conversation.suite.judge
         self._recorded = conversation.recorded
         self._scores = {score.turn: score for score in (self._recorded.scores if self._recorded else ())} | {
             score.turn: score
-            for field, stored in self._hold.found.items()
+            for field, stored in self._claim.found.items()
             if field.startswith("score:") and (score := TurnScore.model_validate_json(stored))
         }
         self._news = asyncio.Event()
@@ -81,7 +81,7 @@ class Grader:
             if verdict.passed is None:
                 verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw)
         if verdict.passed is None:
-            await self._hold.checkpoint({}, [_VERDICT_STEP])  # so that `resume` asks again
+            await self._claim.checkpoint({}, [_VERDICT_STEP])  # so that `resume` asks again
         return verdict
 
     @property
@@ -93,7 +93,7 @@ class Grader:
         if judge.screen and judge.screening:
             conversation = self._conversation
             first = await self._read(judge.screening, number, f"screen:{number}")
-            sampled = in_sample(judge.screen, conversation.scenario.id, conversation.seat.repeat, number)
+            sampled = in_sample(judge.screen, conversation.scenario.id, conversation.slot.repeat, number)
             if sampled or escalates(judge.screen, first.score):
                 score = await self._read(judge, number, f"judge:{number}")
             else:
@@ -101,7 +101,7 @@ class Grader:
             score = score.model_copy(update={"screened": first.score, "sampled": sampled})
         else:
             score = await self._read(judge, number, f"judge:{number}")
-        await self._hold.checkpoint({f"score:{number}": score.compact_json()}, [f"screen:{number}", f"judge:{number}"])
+        await self._claim.checkpoint({f"score:{number}": score.compact_json()}, [f"screen:{number}", f"judge:{number}"])
         self._scores[number] = score
 
     async def _read(self, judge: Judge, number: int, step: str) -> TurnScore:

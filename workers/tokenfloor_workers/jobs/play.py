@@ -16,8 +16,8 @@ from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import tool_evidence
 from tokenfloor.runs.repeated_errors import count_error
 from tokenfloor.spec.checks import MatchesCheck, PythonCheck
-from tokenfloor.store.hold import Hold
-from tokenfloor.store.recorded import Recorded, recorded
+from tokenfloor.store.claim import ConversationClaim
+from tokenfloor.store.recorded import RecordedConversation, recorded
 from tokenfloor_workers.agents.memory import unless_forgotten
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.agents.world import check_end_state, tear_down, world_of
@@ -37,34 +37,34 @@ _Results = TypeAdapter(list[CheckResult])
 _PASSED = {"passed": True, "failed": False}
 
 
-async def play(run: OpenRun, hold: Hold, providers: Providers) -> None:
+async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> None:
     """Raises Halted when it must be left unfinished."""
     try:
         await run.prepare(providers.config)
     except InputError as error:
         await run.store.stop("stopped", str(error))
         raise Halted(str(error)) from None
-    scenario = await run.store.scenario(run.manifest.seat(hold.number).scenario_index)
-    given = await _take_recorded(run, hold) if run.manifest.source else None
-    conversation = Conversation(run, hold, providers, scenario, given)
+    scenario = await run.store.scenario(run.manifest.slot(claim.number).scenario_index)
+    given = await _take_recorded(run, claim) if run.manifest.source else None
+    conversation = Conversation(run, claim, providers, scenario, given)
     try:
         while True:
             if conversation.suite.agent.has_world:
                 conversation = await _in_a_new_world(conversation)
             if outcome := await _outcome_of(conversation):
                 break
-            await hold.reread()
+            await claim.reread()
             conversation = _successor(conversation)
     finally:
         run.host.leave(conversation.id)
     counted = conversation.progress.counted if conversation.progress else len(conversation.turns)
     outcome, evidence = unless_forgotten(conversation, outcome), await _tool_evidence(conversation, outcome)
-    await hold.finish(outcome, scenario.last_turn - counted, evidence)
+    await claim.finish(outcome, scenario.last_turn - counted, evidence)
 
 
 async def _tool_evidence(conversation: Conversation, outcome: Outcome) -> Counter[str]:
     """Its part of the run's. One whose tool calls could not be seen will be errored, so it counts towards a stop."""
-    run, arm, scenario = conversation.run, conversation.seat.arm, conversation.scenario
+    run, arm, scenario = conversation.run, conversation.slot.arm, conversation.scenario
     if not conversation.suite.agent.is_own or conversation.recorded:
         return Counter()
     evidence = tool_evidence.of_conversation(run.manifest, arm, scenario, conversation.turns)
@@ -75,37 +75,37 @@ async def _tool_evidence(conversation: Conversation, outcome: Outcome) -> Counte
     return evidence
 
 
-async def _take_recorded(run: OpenRun, hold: Hold) -> Recorded:
+async def _take_recorded(run: OpenRun, claim: ConversationClaim) -> RecordedConversation:
     """Its turns are kept as if they had been played here, which is where the archive looks for them."""
-    given = await recorded(run.store, hold.number)
-    await hold.checkpoint({f"turn:{number}": turn.compact_json() for number, turn in enumerate(given.turns, 1)}, [])
-    await hold.reread()
+    given = await recorded(run.store, claim.number)
+    await claim.checkpoint({f"turn:{number}": turn.compact_json() for number, turn in enumerate(given.turns, 1)}, [])
+    await claim.reread()
     return given
 
 
 async def _in_a_new_world(conversation: Conversation) -> Conversation:
     """A world cannot be put back to a checkpoint, so an unfinished dialogue starts again, from the journal."""
-    hold = conversation.hold
-    hold.kept_steps = ""
-    if "world" in hold.found:
+    claim = conversation.claim
+    claim.kept_steps = ""
+    if "world" in claim.found:
         await tear_down(conversation)
-    if _END_STATE not in hold.found:
-        await hold.restart()
+    if _END_STATE not in claim.found:
+        await claim.restart()
     return _successor(conversation)
 
 
 def _successor(before: Conversation) -> Conversation:
-    after = Conversation(before.run, before.hold, before.caller.providers, before.scenario, before.recorded)
+    after = Conversation(before.run, before.claim, before.caller.providers, before.scenario, before.recorded)
     before.host.leave(before.id, successor=after.id)
     return after
 
 
 async def _outcome_of(conversation: Conversation) -> Outcome | None:
     """None when it lost its child process, and must be played on in another."""
-    run, hold, grader = conversation.run, conversation.hold, Grader(conversation)
+    run, claim, grader = conversation.run, conversation.claim, Grader(conversation)
     try:
-        if hold.fruitless_deliveries >= MOST_FRUITLESS_DELIVERIES:
-            raise CallFailed(f"{hold.fruitless_deliveries} workers in a row died while playing it")
+        if claim.fruitless_deliveries >= MOST_FRUITLESS_DELIVERIES:
+            raise CallFailed(f"{claim.fruitless_deliveries} workers in a row died while playing it")
         if conversation.recorded and conversation.recorded.ending.by == "error":
             ending = conversation.recorded.ending
             return _outcome(conversation, grader, "errored", [f"it was not played to its end: {ending.reason}"], ending)
@@ -120,23 +120,23 @@ async def _outcome_of(conversation: Conversation) -> Outcome | None:
             log.exception("Conversation %s of run %s broke", conversation.name, run.manifest.run_id)
         reason = str(error) if expected else f"a fault in tokenfloor: {type(error).__name__}: {error}"
         if isinstance(error, CallFailed) and error.cause:
-            await count_error(run.store, conversation.seat.arm, error.cause, reason)
+            await count_error(run.store, conversation.slot.arm, error.cause, reason)
         return _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason))
 
 
 async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, list[CheckResult]]:
     """How the dialogue ended, and what the `python` checks made of the end state."""
-    hold = conversation.hold
+    claim = conversation.claim
     if given := conversation.recorded:
         return given.ending, list(given.end_state)
-    if stored := hold.found.get(_END_STATE):
-        return Ending.model_validate_json(hold.found["ending"]), _Results.validate_json(stored)
+    if stored := claim.found.get(_END_STATE):
+        return Ending.model_validate_json(claim.found["ending"]), _Results.validate_json(stored)
     with ExitStack() as admission:
         own = None
         if conversation.suite.agent.is_own:
             visit = admission.enter_context(conversation.run.gateway.admit(conversation.caller, conversation.toolbox))
             own = OwnAgent(conversation, visit)
-            if "ending" not in hold.found or any(
+            if "ending" not in claim.found or any(
                 isinstance(check, PythonCheck) for check in conversation.scenario.checks
             ):
                 await own.restore_memory()
@@ -145,7 +145,7 @@ async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, lis
             checks = [] if ending.by == "agent_failure" else conversation.scenario.checks
             results = [await check_end_state(conversation, check) for check in checks if isinstance(check, PythonCheck)]
             if results or conversation.suite.agent.has_world:
-                await hold.checkpoint({_END_STATE: _Results.dump_json(results).decode()}, [])
+                await claim.checkpoint({_END_STATE: _Results.dump_json(results).decode()}, [])
     return ending, results
 
 
@@ -189,8 +189,8 @@ def _outcome(
     return Outcome(
         conversation=conversation.name,
         scenario=conversation.scenario.id,
-        repeat=conversation.seat.repeat,
-        arm=conversation.seat.arm,
+        repeat=conversation.slot.repeat,
+        arm=conversation.slot.arm,
         tags=tuple(conversation.scenario.tags),
         status=status,
         problems=tuple(problems),

@@ -40,7 +40,7 @@ class Post:
     async def take_stock(self) -> None:
         """Raises InputError when the code that the config allows cannot be run."""
         if self._queue == STANDING_QUEUE:
-            self._hold(await asyncio.to_thread(offer_of, self._config))
+            self._claim(await asyncio.to_thread(offer_of, self._config))
             self._stamps = await asyncio.to_thread(self._read_stamps)
 
     async def follow_the_code(self) -> None:
@@ -49,7 +49,7 @@ class Post:
             await asyncio.sleep(self._db.lease_seconds / 5)
             if self.offer and self._stamps and (stamps := await asyncio.to_thread(self._read_stamps)) != self._stamps:
                 self._stamps = stamps
-                self._hold(self.offer.model_copy(update={"holdings": ()}))
+                self._claim(self.offer.model_copy(update={"holdings": ()}))
                 try:
                     await self.take_stock()
                     await self.attend()
@@ -117,7 +117,7 @@ class Post:
     def _without_self(self, members: list[roster.Member]) -> list[roster.Member]:
         return [member for member in members if member.name != self._name]
 
-    def _hold(self, offer: Offer) -> None:
+    def _claim(self, offer: Offer) -> None:
         self.offer, self._advertisement = offer, offer.model_dump_json()
         self._digest = roster.digest_of(self._advertisement)
 

@@ -16,8 +16,8 @@ from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import scheduler, shares
 from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane_of, open_queue
 from tokenfloor.store import keys
+from tokenfloor.store.claim import ConversationClaim, renew
 from tokenfloor.store.connection import UNREACHABLE, Database
-from tokenfloor.store.hold import Hold, renew
 from tokenfloor_workers.jobs import OpenRun, play
 from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
 from tokenfloor_workers.process.lanes import Lane, Lanes
@@ -43,7 +43,7 @@ class Worker:
         self._runs: dict[str, OpenRun] = {}
         self._opening = asyncio.Lock()
         self._gateway = WorkerGateway(providers.config.gateway)
-        self._holds: set[Hold] = set()
+        self._holds: set[ConversationClaim] = set()
         self._jobs: dict[asyncio.Task[object], str] = {}  # and the run of each
         self._tick_now = asyncio.Event()
 
@@ -99,15 +99,15 @@ class Worker:
         if (run := await self._open(run_id)) is None:
             return
         self._jobs[task] = run_id
-        if (hold := await Hold.claim(run.store, number, epoch)) is None:
+        if (claim := await ConversationClaim.claim(run.store, number, epoch)) is None:
             return
-        self._holds.add(hold)
+        self._holds.add(claim)
         try:
-            await play(run, hold, self._providers)
+            await play(run, claim, self._providers)
         except Halted:
-            await hold.give_back()
+            await claim.give_back()
         finally:
-            self._holds.discard(hold)
+            self._holds.discard(claim)
             self._tick_now.set()
 
     async def _open(self, run_id: str) -> OpenRun | None:
@@ -133,8 +133,10 @@ class Worker:
     async def _stay_alive(self) -> None:
         while True:
             await self._post.attend()
-            for store in {hold.run for hold in self._holds}:
-                await renew(self._db, store.keys.released, [hold.member for hold in self._holds if hold.run is store])
+            for store in {claim.run for claim in self._holds}:
+                await renew(
+                    self._db, store.keys.released, [claim.member for claim in self._holds if claim.run is store]
+                )
             await asyncio.sleep(self._db.lease_seconds / 5)
 
     async def _listen(self, lanes: Lanes) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.spec.tools import Cassettes
-from tokenfloor.store.hold import Hold
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor_workers.tools import cassette
 from tokenfloor_workers.tools.cassette import Result, comparable
 from tokenfloor_workers.tools.tape import Kind, Mark, Tape, Use
@@ -18,19 +18,21 @@ _SHOWN_CHARACTERS = 300
 
 
 class Deck:
-    def __init__(self, settings: Cassettes, folder: Path, scenario: str, hold: Hold, tape: Tape) -> None:
-        self._settings, self._folder, self._scenario, self._hold, self._tape = settings, folder, scenario, hold, tape
+    def __init__(self, settings: Cassettes, folder: Path, scenario: str, claim: ConversationClaim, tape: Tape) -> None:
+        self._settings, self._folder, self._scenario, self._claim, self._tape = settings, folder, scenario, claim, tape
         self.stale: str | None = None  # why the scenario must be recorded again
         self.fault: str | None = None  # why a call could not be put on the cassette at all
         self._lent: dict[int, Use] = {}
         self._loans = itertools.count(1)
 
     @classmethod
-    async def open(cls, settings: Cassettes, folder: Path, scenario: str, take: str, hold: Hold, turn: int) -> "Deck":
+    async def open(
+        cls, settings: Cassettes, folder: Path, scenario: str, take: str, claim: ConversationClaim, turn: int
+    ) -> "Deck":
         """At the start of `turn`, which is not the first when the conversation has been taken over."""
         tracks = await asyncio.to_thread(cassette.read, folder, scenario)
-        past = [Mark(*mark) for n in range(1, turn) for mark in json.loads(hold.found.get(f"tape:{n}", "[]"))]
-        return cls(settings, folder, scenario, hold, Tape(tracks, take, settings.ignored, past))
+        past = [Mark(*mark) for n in range(1, turn) for mark in json.loads(claim.found.get(f"tape:{n}", "[]"))]
+        return cls(settings, folder, scenario, claim, Tape(tracks, take, settings.ignored, past))
 
     def use(self, tool: str, arguments: Json, read_only: bool, signature: Any) -> Use:
         kind: Kind = "steady" if tool in self._settings.steady else "lookup" if read_only else "write"
@@ -66,13 +68,13 @@ class Deck:
         recorded, marks = self._tape.cut()
         if recorded:
             await asyncio.to_thread(cassette.add, self._folder, self._scenario, recorded)
-        if marks or f"tape:{number}" in self._hold.found:
-            before = [Mark(*mark) for mark in json.loads(self._hold.found.get(f"tape:{number}", "[]"))]
+        if marks or f"tape:{number}" in self._claim.found:
+            before = [Mark(*mark) for mark in json.loads(self._claim.found.get(f"tape:{number}", "[]"))]
             replayed, counted = (sum(mark.replayed for mark in each) for each in (marks, before))
             # Sums are taken only with a new field, and a turn that was broken off has left its own.
             keep = {f"tape:{number}": json.dumps(marks)} | ({f"taped:{number}:{replayed}": ""} if before else {})
-            await self._hold.checkpoint(keep, [], {"tool:replayed": replayed - counted})
-            self._hold.found.update(keep)
+            await self._claim.checkpoint(keep, [], {"tool:replayed": replayed - counted})
+            self._claim.found.update(keep)
 
     def _why_missing(self, use: Use) -> str:
         if self._tape.signature_changed(use):

@@ -26,11 +26,11 @@ class LiveCall:
     """Its journal field holds the attempt's id from when it is sent, and the result once that is known."""
 
     def __init__(self, conversation: "Conversation", turn: int, tool: Tool, arguments: Json) -> None:
-        self._conversation, self._hold, self._turn = conversation, conversation.hold, turn
+        self._conversation, self._claim, self._turn = conversation, conversation.claim, turn
         self._tool, self._arguments = tool, arguments
-        self._field = self._hold.journal_field(f"agent:{turn}", canonical(["tool", tool.name, arguments]).encode())
+        self._field = self._claim.journal_field(f"agent:{turn}", canonical(["tool", tool.name, arguments]).encode())
         # An agent with a world starts again in a new one, where nothing has been done yet.
-        self._found = "" if conversation.suite.agent.has_world else self._hold.found.get(self._field, "")
+        self._found = "" if conversation.suite.agent.has_world else self._claim.found.get(self._field, "")
         self.seconds = 0.0
 
     @property
@@ -71,14 +71,14 @@ class LiveCall:
             status="unconfirmed",
         )
         rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second, tool.fee_usd)
-        await rate.admit(self._hold, row, self._field, conversation.caller.providers.bucket.closed)
+        await rate.admit(self._claim, row, self._field, conversation.caller.providers.bucket.closed)
         sent_at, at = time.monotonic(), datetime.now(UTC)
 
         async def enter(journal: str, **fields: object) -> None:
             self.seconds = round(time.monotonic() - sent_at, 4)
             times = {"at": at, "seconds": self.seconds, "waited_seconds": round(sent_at - asked_at, 4)}
-            await self._hold.record(row.model_copy(update=times | fields), self._field, journal)
-            self._hold.found[self._field] = journal
+            await self._claim.record(row.model_copy(update=times | fields), self._field, journal)
+            self._claim.found[self._field] = journal
 
         try:
             result = await self._send()

@@ -87,12 +87,12 @@ class Toolbox:
         return outcome, live.seconds
 
     async def _open_deck(self, turn: int) -> Deck:
-        conversation, suite, hold = self._conversation, self._conversation.suite, self._conversation.hold
+        conversation, suite, claim = self._conversation, self._conversation.suite, self._conversation.claim
         assert suite.cassettes
         folder = suite.folder / (suite.cassettes.folder or f"cassettes/{safe_name(suite.name)}")
-        take = " ".join(filter(None, [conversation.seat.arm, str(conversation.seat.repeat)]))
-        await hold.run.db.hdel(hold.run.keys.notices, topic_of(hold.number))
-        return await Deck.open(suite.cassettes, folder, conversation.scenario.id, take, hold, turn)
+        take = " ".join(filter(None, [conversation.slot.arm, str(conversation.slot.repeat)]))
+        await claim.run.db.hdel(claim.run.keys.notices, topic_of(claim.number))
+        return await Deck.open(suite.cassettes, folder, conversation.scenario.id, take, claim, turn)
 
     async def _end_turn(self, number: int) -> None:
         conversation, deck, self.turn_under_way = self._conversation, self._deck, None
@@ -100,7 +100,7 @@ class Toolbox:
             return
         await deck.end_turn(number)
         if deck.stale:
-            await conversation.hold.run.notice(topic_of(conversation.hold.number), conversation.scenario.id)
+            await conversation.claim.run.notice(topic_of(conversation.claim.number), conversation.scenario.id)
         if refusal := deck.stale or deck.fault:
             raise CallFailed(f"turn {number}: {refusal}")
 

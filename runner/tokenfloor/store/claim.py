@@ -34,7 +34,7 @@ async def renew(db: Database, key: str, members: Iterable[str]) -> None:
     await _RENEW(db, key=key, members=list(members), seconds=db.lease_seconds)
 
 
-class Hold:
+class ConversationClaim:
     def __init__(self, run: RunStore, number: int, epoch: int, found: dict[str, str]) -> None:
         self.run, self.number, self.epoch = run, number, epoch
         # Steps that start with this keep their replies to the end, since they may have to be played again.
