@@ -11,11 +11,11 @@ from uuid import uuid4
 
 import redis
 
-from tokenfloor.allowance.bucket import Bucket
-from tokenfloor.allowance.route import route_of
-from tokenfloor.allowance.ticket import Settlement, Ticket
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import LimitReport, Reading
+from tokenfloor.ratelimit.limiter import RateLimiter
+from tokenfloor.ratelimit.route import route_of
+from tokenfloor.ratelimit.ticket import Settlement, Ticket
 from tokenfloor.spec.config import Config
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
@@ -35,7 +35,7 @@ async def draw(url: str, tokens_per_minute: int, seconds: float) -> int:
     key = {"provider": "openai", "base_url": "http://127.0.0.1:9/v1", "limits": limits}
     route = route_of(Config(keys={"k": key}, models={"m": {"key": "k", "name": "m"}}), "k", "m")
     headers = LimitReport(readings=(Reading("requests", limit=UNBOUND, remaining=UNBOUND),))
-    async with connected(url) as db, Bucket(db) as bucket:
+    async with connected(url) as db, RateLimiter(db) as bucket:
         hold, deadline = ConversationClaim(RunStore(db, "bench"), 0, 1, {}), time.monotonic() + seconds
 
         async def conversation() -> int:

@@ -10,11 +10,11 @@ from unittest.mock import patch
 from tests.support.in_process import load
 from tests.support.mock_provider import MockProvider, Raw, Settings
 from tests.support.project import SECRET, config_for, suite_of
-from tokenfloor.allowance.drawn import allowances_of
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
 from tokenfloor.metering.call import Caller, Purpose
 from tokenfloor.metering.providers import open_providers
+from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs.submit import freeze
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected

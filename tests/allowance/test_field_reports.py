@@ -14,7 +14,7 @@ from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.gateway.rig import create, rigged, say
 from tests.support.mock_provider import Cut, Hang, MockProvider, Raw, Settings
 from tests.support.project import SECRET
-from tokenfloor.allowance.scripts import read_levels
+from tokenfloor.ratelimit.scripts import read_levels
 from tokenfloor.runs.summarise import summarise
 
 LONGEST_BACKOFF_SECONDS = 30  # as docs/allowances.md says

@@ -10,9 +10,9 @@ import pytest
 
 from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import amounts, client, config_with
-from tokenfloor.allowance.drawn import allowances_of
-from tokenfloor.allowance.ticket import Settlement
 from tokenfloor.providers.headers import read_limits
+from tokenfloor.ratelimit.status import allowances_of
+from tokenfloor.ratelimit.ticket import Settlement
 
 LIMIT, CALL = 60_000, 4_000
 CONFIG = config_with({"tokens_per_minute": LIMIT}, "azure")

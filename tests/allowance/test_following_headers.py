@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.bucket import amounts, client, config_with
-from tokenfloor.allowance.drawn import allowances_of
-from tokenfloor.allowance.ticket import KeyUnusable, Settlement
 from tokenfloor.core.limits import LimitReport, Reading
+from tokenfloor.ratelimit.status import allowances_of
+from tokenfloor.ratelimit.ticket import KeyUnusable, Settlement
 
 # So slow a refill that the level stands still for the length of a test.
 LIMITS = {"tokens_per_minute": 100, "burst_seconds": 60_000}

@@ -11,10 +11,10 @@ from tests.allowance.crew import crew_for, crewed, throttled
 from tests.allowance.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.mock_provider import Hang
-from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.limits import Reading
 from tokenfloor.providers import refusals
+from tokenfloor.ratelimit.ticket import KeyUnusable
 
 
 @pytest.mark.parametrize(

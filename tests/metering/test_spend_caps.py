@@ -10,9 +10,9 @@ from tests.support.bucket import client, config_with
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Hang
 from tests.support.project import PRICE, Project, config_for, suite_of
-from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import Halted, InputError
 from tokenfloor.core.price import Price
+from tokenfloor.ratelimit.ticket import KeyUnusable
 from tokenfloor.runs import submit
 
 LONG_REPLY = "word " * 780  # nearly all of max_tokens

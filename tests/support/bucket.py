@@ -4,11 +4,11 @@ import asyncio
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
-from tokenfloor.allowance.bucket import Bucket
-from tokenfloor.allowance.route import route_of
-from tokenfloor.allowance.scripts import read_levels
-from tokenfloor.allowance.ticket import Settlement, Ticket
 from tokenfloor.core.limits import LimitReport
+from tokenfloor.ratelimit.limiter import RateLimiter
+from tokenfloor.ratelimit.route import route_of
+from tokenfloor.ratelimit.scripts import read_levels
+from tokenfloor.ratelimit.ticket import Settlement, Ticket
 from tokenfloor.spec.config import Config
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
@@ -55,7 +55,7 @@ class Client:
 
 @asynccontextmanager
 async def client(redis_url, config, run_id=None, priority=0, lease_seconds=15):
-    async with connected(redis_url, True, lease_seconds) as db, Bucket(db) as bucket:
+    async with connected(redis_url, True, lease_seconds) as db, RateLimiter(db) as bucket:
         run = RunStore(db, run_id or uuid4().hex)
         if not await run.state():
             await run.open("queue", priority, [0], {})

@@ -4,8 +4,8 @@ from tests.providers.builders import prompt
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Raw
 from tests.support.project import config_for, suite_of
-from tokenfloor.allowance.route import route_of
 from tokenfloor.metering.asking import Asking
+from tokenfloor.ratelimit.route import route_of
 
 ONLY_RESPONSES = Raw(400, body={"error": {"message": "To use function tools, use /v1/responses."}})
 

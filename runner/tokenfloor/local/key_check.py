@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from tokenfloor.allowance.known import key_facts
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.key_facts import KeyFacts
 from tokenfloor.local.redis_choice import holds_nothing, redis_for
+from tokenfloor.ratelimit.status import key_facts
 from tokenfloor.runs.key_probe import MAX_TOKENS, probe
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.problems import suggestion

@@ -2,8 +2,8 @@
 
 from typing import cast
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.providers.workarounds import DESCRIPTIONS
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.store.run import RunStore
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.request import Request
 from tokenfloor.metering.credentials import Credentials
@@ -15,6 +14,7 @@ from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.terms import read_terms
 from tokenfloor.providers.wire import build_request, read_reply
 from tokenfloor.providers.workarounds import NO_CACHE_MARKS, USE_CHAT
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.store.manifest import ApiChoice
 from tokenfloor.vendors import vendor_of
 

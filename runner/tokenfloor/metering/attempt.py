@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Generic
 
-from tokenfloor.allowance.route import Route, fingerprint
-from tokenfloor.allowance.ticket import KeyUnusable, Lease, Settlement, Standing, Ticket, unsent
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Request
@@ -27,6 +25,8 @@ from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.terms import Bill, Terms, read_terms
 from tokenfloor.providers.wire import UnreadableReply
+from tokenfloor.ratelimit.route import Route, fingerprint
+from tokenfloor.ratelimit.ticket import KeyUnusable, Lease, PoolHealth, Settlement, Ticket, unsent
 from tokenfloor.vendors import rules_for, vendor_of
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
@@ -64,7 +64,7 @@ class Attempt(Generic[Result]):
         asked_at = time.monotonic()
         async with AsyncExitStack() as held:
             async with watch.stage(sending=False):
-                lease = await held.enter_async_context(self._providers.bucket.reserve(self._ticket()))
+                lease = await held.enter_async_context(self._providers.limiter.reserve(self._ticket()))
             self._amend(at=datetime.now(UTC), waited_seconds=round(time.monotonic() - asked_at, 4))
             exchange, headers = Exchange(), await self._fresh_headers(lease)
             try:
@@ -89,7 +89,7 @@ class Attempt(Generic[Result]):
         try:
             return await self._credentials.headers()
         except KeyUnusable:
-            await self._providers.bucket.settle(lease, unsent(lease.ticket))
+            await self._providers.limiter.settle(lease, unsent(lease.ticket))
             raise
 
     async def _send(self, exchange: Exchange, ours: dict[str, str]) -> None:
@@ -184,20 +184,20 @@ class Attempt(Generic[Result]):
             self._amend(status="error", cost_usd=Decimal(0))
         charged = None if reached else dict.fromkeys(lease.ticket.amounts, 0)
         settlement = Settlement("faulted", charged, sent_at=error.sent_at, seconds=seconds, reason=reason)
-        standing = await self._providers.bucket.settle(lease, replace(settlement, entry=self._entry()))
+        standing = await self._providers.limiter.settle(lease, replace(settlement, entry=self._entry()))
         return self._retries.after_fault(standing, reason, error.timed_out, reached)
 
     async def _abandoned(self, lease: Lease, exchange: Exchange, reason: str) -> None:
         """No fault of the provider's, so it counts towards no pause."""
         if exchange.sent_at is None:
-            await self._providers.bucket.settle(lease, unsent(lease.ticket))
+            await self._providers.limiter.settle(lease, unsent(lease.ticket))
             return
         self._amend(detail=reason, seconds=round(exchange.seconds, 4))
         await self._settle(lease, exchange, Settlement("rejected", reason=reason))
 
     async def _settle(
         self, lease: Lease, exchange: Exchange, settlement: Settlement, journal: str | None = None
-    ) -> Standing:
+    ) -> PoolHealth:
         shown = read_limits(self._route.key, exchange.headers, self._route.burst_seconds)
         # A limit that only the refusal's text names counts when the headers are silent about it.
         meters = {(reading.dimension, reading.period) for reading in shown.readings}
@@ -206,7 +206,7 @@ class Attempt(Generic[Result]):
         settlement = replace(
             settlement, limits=limits, sent_at=exchange.sent_at, seconds=exchange.seconds, entry=self._entry(journal)
         )
-        return await self._providers.bucket.settle(lease, settlement)
+        return await self._providers.limiter.settle(lease, settlement)
 
     def _entry(self, journal: str | None = None) -> Json:
         return self._caller.claim.entry(self._row, self._field, journal)

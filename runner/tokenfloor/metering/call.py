@@ -4,7 +4,6 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
-from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.summary import Replier
@@ -17,6 +16,7 @@ from tokenfloor.metering.journal_slot import JournalSlot
 from tokenfloor.metering.payer import Payer
 from tokenfloor.metering.reporting import Report, reporting
 from tokenfloor.metering.retries import Retries
+from tokenfloor.ratelimit.ticket import KeyUnusable
 from tokenfloor.store.totals import of_replies
 
 __all__ = ["Caller", "Purpose"]
@@ -95,7 +95,7 @@ class Caller(Payer):
                 return outcome.result
             async with errand.watch.stage(sending=False):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.providers.bucket.closed.wait(), outcome)
+                    await asyncio.wait_for(self.providers.limiter.closed.wait(), outcome)
 
 
 def _replier(purpose: Purpose) -> Replier:

@@ -12,7 +12,6 @@ from secrets import token_hex
 from typing import Literal
 from weakref import WeakValueDictionary
 
-from tokenfloor.allowance.route import fingerprint
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.output_caps import RISE_WHILE_SPEAKING, RISE_WHILE_THINKING, first_cap, highest_cap
 from tokenfloor.core.prompt import Reply
@@ -20,6 +19,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.payer import Payer
+from tokenfloor.ratelimit.route import fingerprint
 from tokenfloor.store.connection import Script
 
 ALONE_SECONDS = 10  # a first call that is slow, hung or dead holds the next one up for no longer
@@ -107,7 +107,7 @@ class DefaultCap:
             return shared
         async with _polling.setdefault((self._payer.manifest.token, self._name), asyncio.Lock()):
             while (shared := await self._tell("take"))["wait"]:
-                if self._payer.providers.bucket.closed.is_set():
+                if self._payer.providers.limiter.closed.is_set():
                     raise Halted("the worker is stopping")
                 await asyncio.sleep(POLL_SECONDS)
         return shared

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import CallFailed, TokenfloorError
 from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Role, Usage
@@ -16,6 +14,8 @@ from tokenfloor.metering.watch import Watch
 from tokenfloor.providers.refusals import Refusal
 from tokenfloor.providers.terms import Terms
 from tokenfloor.providers.workarounds import workaround_for
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.ticket import KeyUnusable
 
 Result = TypeVar("Result")
 

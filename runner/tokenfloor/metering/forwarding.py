@@ -5,7 +5,6 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.errors import CallFailed, TokenfloorError
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.request import Api, Request
@@ -22,6 +21,7 @@ from tokenfloor.providers.refusals import Refusal, is_malformed_output
 from tokenfloor.providers.terms import read_terms
 from tokenfloor.providers.wire import UnreadableReply, read_output
 from tokenfloor.providers.workarounds import NO_STREAM_USAGE
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import vendor_of
 
 

@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 from secrets import token_hex
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Role
@@ -11,6 +10,7 @@ from tokenfloor.metering.errand import Purpose
 from tokenfloor.metering.estimates import Previous
 from tokenfloor.metering.placement import Placement
 from tokenfloor.metering.providers import Providers
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.manifest import Manifest
 

@@ -1,8 +1,8 @@
 """Which of a model's keys a conversation uses. It stays on one, for the cache's sake, while that key lives."""
 
-from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.scripts import choose_key
 from tokenfloor.core.errors import Halted
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.scripts import choose_key
 from tokenfloor.store.claim import ConversationClaim
 
 

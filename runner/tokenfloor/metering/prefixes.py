@@ -5,11 +5,11 @@ from bisect import bisect_left
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.estimates import CACHE_WARM_SECONDS
 from tokenfloor.providers.documents import as_objects, parse, serialise
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import least_cached_tokens, vendor_of
 
 CHANGES_TO_TELL = 8

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from tokenfloor.allowance.bucket import Bucket
-from tokenfloor.allowance.route import route_of
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.adopted import AdoptedWorkarounds
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.estimates import Estimator
 from tokenfloor.metering.prefixes import PrefixWatch
 from tokenfloor.metering.transport import Transport
+from tokenfloor.ratelimit.limiter import RateLimiter
+from tokenfloor.ratelimit.route import route_of
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunStore
@@ -21,8 +21,8 @@ MOST_PREFIX_WATCHES = 32
 
 
 class Providers:
-    def __init__(self, config: Config, bucket: Bucket, transport: Transport) -> None:
-        self.config, self.bucket, self.transport = config, bucket, transport
+    def __init__(self, config: Config, limiter: RateLimiter, transport: Transport) -> None:
+        self.config, self.limiter, self.transport = config, limiter, transport
         self.routes = {
             name: {key: route_of(config, key, name) for key in model.keys} for name, model in config.models.items()
         }
@@ -45,5 +45,5 @@ class Providers:
 
 @asynccontextmanager
 async def open_providers(config: Config, db: Database) -> AsyncIterator[Providers]:
-    async with Transport() as transport, Bucket(db) as bucket:
-        yield Providers(config, bucket, transport)
+    async with Transport() as transport, RateLimiter(db) as limiter:
+        yield Providers(config, limiter, transport)

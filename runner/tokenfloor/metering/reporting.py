@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.ticket import Amounts, KeyUnusable, Settlement, Ticket
 from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.errand import Purpose
 from tokenfloor.metering.payer import Payer
 from tokenfloor.metering.spend import stake
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.ticket import Amounts, KeyUnusable, Settlement, Ticket
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Report:
 
 @asynccontextmanager
 async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, requests: int) -> AsyncIterator[Report]:
-    bucket, asked_at = payer.providers.bucket, time.monotonic()
+    limiter, asked_at = payer.providers.limiter, time.monotonic()
     async with AsyncExitStack() as held:
         while True:
             route = await payer.placement.route(model)
@@ -38,7 +38,7 @@ async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, r
                 row.attempt, payer.claim, route, amounts, least, row.compact_json(), purpose.rank(), stake=worst
             )
             try:
-                lease = await held.enter_async_context(bucket.reserve(ticket))
+                lease = await held.enter_async_context(limiter.reserve(ticket))
                 break
             except KeyUnusable as error:
                 await payer.placement.retire(route, str(error))
@@ -61,7 +61,7 @@ async def reporting(payer: Payer, model: str, purpose: Purpose, budget: Usage, r
                 "waited_seconds": report.waited_seconds,
             }
             charged, entry = _charge(route, usage, calls), payer.claim.entry(row.model_copy(update=outcome))
-            await bucket.settle(lease, Settlement("answered", charged, sent_at=started, seconds=seconds, entry=entry))
+            await limiter.settle(lease, Settlement("answered", charged, sent_at=started, seconds=seconds, entry=entry))
 
 
 def _charge(route: Route, usage: Usage, requests: int) -> Amounts:

@@ -2,8 +2,8 @@
 
 import random
 
-from tokenfloor.allowance.ticket import KeyUnusable, Standing
 from tokenfloor.core.errors import CallFailed
+from tokenfloor.ratelimit.ticket import KeyUnusable, PoolHealth
 
 MOST_FAULTS = 8
 MOST_TIMEOUTS = 3  # fewer, since each may have been billed
@@ -26,14 +26,14 @@ class Retries:
         self._renewals += 1
         return self._renewals == 1
 
-    def after_refusal(self, standing: Standing, reason: str) -> None:
+    def after_refusal(self, standing: PoolHealth, reason: str) -> None:
         _give_up_on_long_trouble(standing, reason)
         self._all_refusals += 1
         self._refusals += standing.first_refusal
         if self._refusals >= MOST_REFUSALS:
             raise CallFailed(f"refused {self._refusals} times while other calls were answered: {reason}")
 
-    def after_fault(self, standing: Standing, reason: str, timed_out: bool, reached: bool) -> float:
+    def after_fault(self, standing: PoolHealth, reason: str, timed_out: bool, reached: bool) -> float:
         """The seconds to back off for."""
         _give_up_on_long_trouble(standing, reason)
         self._timeouts += timed_out
@@ -46,6 +46,6 @@ class Retries:
         return min(LONGEST_BACKOFF_SECONDS, 0.05 * 2.0**self._faults) * random.uniform(0.5, 1)
 
 
-def _give_up_on_long_trouble(standing: Standing, reason: str) -> None:
+def _give_up_on_long_trouble(standing: PoolHealth, reason: str) -> None:
     if standing.troubled_seconds > LONGEST_TROUBLE_SECONDS:
         raise KeyUnusable(f"no call has been answered for {standing.troubled_seconds / 60:.0f} minutes: {reason}")

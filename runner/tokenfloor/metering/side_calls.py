@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Mapping
 
-from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.ticket import KeyUnusable
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.metering.providers import Providers
 from tokenfloor.metering.transport import Exchange, NoAnswer
 from tokenfloor.providers.endpoints import side_url_of
 from tokenfloor.providers.refusals import classify
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.ticket import KeyUnusable
 
 ATTEMPTS = 5
 LONGEST_WAIT_SECONDS = 20

@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.price import MILLION, Price
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats import format_of
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.store import keys
 from tokenfloor.store.totals import pico
 

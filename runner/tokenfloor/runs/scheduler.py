@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from rq import Queue
 
-from tokenfloor.allowance.drawn import allowances_of
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Allowance
+from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing
 from tokenfloor.runs.queue import enqueue, job_prefix, lane_key
 from tokenfloor.runs.shares import Demand

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import cast
 
-from tokenfloor.allowance.drawn import allowances_of
 from tokenfloor.core.results import STATUSES
 from tokenfloor.core.summary import (
     Allowance,
@@ -24,6 +23,7 @@ from tokenfloor.core.summary import (
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
+from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.notices import notices_of
 from tokenfloor.runs.queue import STANDING_QUEUE

@@ -11,7 +11,7 @@ RUNS = f"{PREFIX}runs"  # sorted set: run id by creation time; an id leaves when
 COUNTERS = f"{PREFIX}counters"  # hash: sums for metrics, of bounded size; never expires, since they must not fall
 WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters should ask again
 
-# The scripts in allowance/lua/ add an id to these, since only they know which account a credential leads to.
+# The scripts in ratelimit/lua/ add an id to these, since only they know which account a credential leads to.
 CREDENTIAL = f"{PREFIX}credential:"  # string: the account id; expires a month after its last use
 ACCOUNT = f"{PREFIX}account:"  # JSON: pools and tickets; with :leases, :deadlines, :prefix:*; expires after a day
 

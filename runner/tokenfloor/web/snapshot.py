@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from redis.exceptions import RedisError
 
-from tokenfloor.allowance.overview import Draw, Gauge, gauges
 from tokenfloor.core.summary import Summary
+from tokenfloor.ratelimit.status import Draw, Gauge, gauges
 from tokenfloor.runs.queue import STANDING_QUEUE, lane_key
 from tokenfloor.runs.standing import status_of
 from tokenfloor.store import counters, roster

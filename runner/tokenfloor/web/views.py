@@ -2,9 +2,9 @@
 
 from dataclasses import asdict
 
-from tokenfloor.allowance.overview import Gauge
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
+from tokenfloor.ratelimit.status import Gauge
 from tokenfloor.reports.pace import head_start, limit_in_words, what_bound
 from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.wording import counted, dollars, duration

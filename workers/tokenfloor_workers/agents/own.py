@@ -145,7 +145,7 @@ class OwnAgent:
         run = self._conversation.run
         if not self._agent.budget and (why := routing.bypassed(await run.store.totals(), self._conversation.slot.arm)):
             await run.store.stop("stopped", why)
-        if self._conversation.caller.providers.bucket.closed.is_set() or await run.store.state() != "running":
+        if self._conversation.caller.providers.limiter.closed.is_set() or await run.store.state() != "running":
             raise Halted("the run has stopped")
 
     def _turn(self, number: int, words: str, told: Json) -> Json:

@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.request import Api
 from tokenfloor.metering.forwarding import Rejected
 from tokenfloor.metering.side_calls import make_side_call
 from tokenfloor.providers.documents import as_text, serialise
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.gateway.incoming import forwarded_headers, model_named, read_body
 from tokenfloor_workers.gateway.visit import Visit

@@ -49,12 +49,12 @@ class Worker:
 
     @property
     def draining(self) -> bool:
-        return self._providers.bucket.closed.is_set()
+        return self._providers.limiter.closed.is_set()
 
     def drain(self) -> None:
         """Take no more jobs and send no more calls. Unfinished conversations go back to their runs."""
         self._rq.stopping.set()
-        self._providers.bucket.close()
+        self._providers.limiter.close()
         self._post.capacity = 0
 
     async def serve(self) -> None:
@@ -65,7 +65,7 @@ class Worker:
         log.info("Worker %s plays up to %d conversations at once", self._name, self._post.capacity)
         standing = (self._listen(self._lanes), self._post.follow_the_code()) if self._lanes else ()
         chores = [asyncio.create_task(chore) for chore in (*standing, self._stay_alive(), self._tick())]
-        closed = asyncio.create_task(self._providers.bucket.closed.wait())
+        closed = asyncio.create_task(self._providers.limiter.closed.wait())
         ended, _ = await asyncio.wait([*chores, closed], return_when=asyncio.FIRST_COMPLETED)
         self.drain()
         if self._jobs:

@@ -7,10 +7,10 @@ from hashlib import sha256
 from secrets import token_hex
 from typing import TYPE_CHECKING
 
-from tokenfloor.allowance.tool_rate import ToolRate
 from tokenfloor.core.errors import CallFailed, InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
+from tokenfloor.ratelimit.tool_rate import ToolRate
 from tokenfloor.spec.secrets import check_headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import Displaced, Scope
@@ -71,7 +71,7 @@ class LiveCall:
             status="unconfirmed",
         )
         rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second, tool.fee_usd)
-        await rate.admit(self._claim, row, self._field, conversation.caller.providers.bucket.closed)
+        await rate.admit(self._claim, row, self._field, conversation.caller.providers.limiter.closed)
         sent_at, at = time.monotonic(), datetime.now(UTC)
 
         async def enter(journal: str, **fields: object) -> None:

@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tokenfloor.allowance.route import Route
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.limits import Dimension, LimitReport
 from tokenfloor.core.record import Json
+from tokenfloor.ratelimit.route import Route
 from tokenfloor.store.claim import ConversationClaim
 
 Amounts = dict[Dimension, int]
@@ -59,7 +59,7 @@ class Settlement:
 
 
 @dataclass(frozen=True)
-class Standing:
+class PoolHealth:
     """The health of a pool after a call, from which the caller decides whether to retry."""
 
     outage: bool = False  # everyone is paused, and this fault is not the call's own

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
-from tokenfloor.allowance.route import DAY_SECONDS, Route
-from tokenfloor.allowance.ticket import Amounts, Lease, Settlement, Standing, Ticket
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.record import Json
+from tokenfloor.ratelimit.route import DAY_SECONDS, Route
+from tokenfloor.ratelimit.ticket import Amounts, Lease, PoolHealth, Settlement, Ticket
 from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import Database, Script
@@ -80,7 +80,7 @@ async def acquire(run: RunStore, route: Route, queue_id: str, tickets: Sequence[
     return cast(AcquireReply, reply)
 
 
-async def settle(db: Database, lease: Lease, settlement: Settlement) -> Standing:
+async def settle(db: Database, lease: Lease, settlement: Settlement) -> PoolHealth:
     """End a lease: record the call, correct the meters, and pause the pool after a 429."""
     ticket, route = lease.ticket, lease.ticket.route
     reply = await _call(
@@ -107,7 +107,7 @@ async def settle(db: Database, lease: Lease, settlement: Settlement) -> Standing
         reason=settlement.reason,
         entry=settlement.entry,
     )
-    return Standing(**reply)
+    return PoolHealth(**reply)
 
 
 async def choose_key(claim: ConversationClaim, routes: Mapping[str, Route]) -> str:
@@ -155,7 +155,7 @@ async def admit_tool_call(
 
 
 async def _call(command: str, db: Database, **arguments: Any) -> Any:
-    return await Script("tokenfloor.allowance", command)(
+    return await Script("tokenfloor.ratelimit", command)(
         db, account_prefix=keys.ACCOUNT, credential_prefix=keys.CREDENTIAL, wake_channel=keys.WAKE_CHANNEL, **arguments
     )
 

@@ -7,9 +7,9 @@ from decimal import Decimal
 from hashlib import sha256
 from weakref import WeakValueDictionary
 
-from tokenfloor.allowance.scripts import admit_tool_call
 from tokenfloor.core.errors import Halted
 from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.ratelimit.scripts import admit_tool_call
 from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.totals import pico

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
-from tokenfloor.allowance import scripts
-from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.ticket import Lease, Settlement, Standing, Ticket, unsent
-from tokenfloor.allowance.wait_queue import WaitQueue
 from tokenfloor.core.errors import Halted
+from tokenfloor.ratelimit import scripts
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.ticket import Lease, PoolHealth, Settlement, Ticket, unsent
+from tokenfloor.ratelimit.wait_queue import WaitQueue
 from tokenfloor.store import keys
 from tokenfloor.store.claim import renew
 from tokenfloor.store.connection import UNREACHABLE, Database
@@ -21,10 +21,10 @@ _FRESH_SHARE_OF_LEASE = 1 / 3  # an older grant might expire before it is first 
 _LISTEN_SECONDS, _RESUBSCRIBE_SECONDS = 20, 0.5
 
 
-class Bucket:
+class RateLimiter:
     """The rate limiter, as one worker process uses it. The token buckets themselves are in Redis.
 
-        async with Bucket(db) as bucket:
+        async with RateLimiter(db) as bucket:
             async with bucket.reserve(ticket) as lease:  # waits until the rate limits allow the call
                 ...  # send it
                 await bucket.settle(lease, settlement)
@@ -36,7 +36,7 @@ class Bucket:
         self._db = db
         self._queues: dict[tuple[str, Route], WaitQueue] = {}
         self._leases: dict[str, Lease] = {}
-        self._settling: set[asyncio.Task[Standing]] = set()
+        self._settling: set[asyncio.Task[PoolHealth]] = set()
         self.closed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -90,7 +90,7 @@ class Bucket:
                 return lease
             await self.settle(lease, unsent(ticket))
 
-    async def settle(self, lease: Lease, settlement: Settlement) -> Standing:
+    async def settle(self, lease: Lease, settlement: Settlement) -> PoolHealth:
         """Report how a call ended. A 429 pauses every worker that shares its rate limit."""
         health = await scripts.settle(self._db, lease, settlement)
         self._leases.pop(lease.ticket.attempt, None)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from tokenfloor.allowance.route import Route
-from tokenfloor.allowance.scripts import Answer, acquire
-from tokenfloor.allowance.ticket import KeyUnusable, Lease, Ticket
 from tokenfloor.core.errors import CallFailed, Halted
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.scripts import Answer, acquire
+from tokenfloor.ratelimit.ticket import KeyUnusable, Lease, Ticket
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO
 
