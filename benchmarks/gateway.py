@@ -33,7 +33,7 @@ from urllib.parse import urlsplit
 import uvloop
 
 from tokenfloor.local import private_redis
-from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.config import load_config
@@ -106,7 +106,7 @@ async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, pro
         await run.open(run.run_id, 0, list(range(options.streams)), {})
         tokens = []
         for number in range(options.streams):
-            caller = Caller(providers, ConversationClaim(run, number, 1, {}), manifest, str(number))
+            caller = MeteredClient(providers, ConversationClaim(run, number, 1, {}), manifest, str(number))
             visit = stack.enter_context(gateway.admit(caller))
             await stack.enter_async_context(visit.turn(Purpose("agent", 1, "agent:1")))
             tokens.append(visit.api_key)

@@ -12,7 +12,7 @@ from tests.support.mock_provider import MockProvider, Raw, Settings
 from tests.support.project import SECRET, config_for, suite_of
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
-from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs.submit import freeze
@@ -38,7 +38,7 @@ class Crew:
         """A new conversation, on the next worker."""
         number = next(self._conversations) % CONVERSATIONS
         run, providers = self.workers[number % len(self.workers)]
-        return Caller(providers, ConversationClaim(run, number, 1, {}), self.manifest, f"case-{number}")
+        return MeteredClient(providers, ConversationClaim(run, number, 1, {}), self.manifest, f"case-{number}")
 
     def ask(self, max_tokens=500, model="agent", caller=None, system="", words=""):
         prompt = Prompt(system, (Message(role="user", text=f"{next(self._calls)} {words}"),), max_tokens=max_tokens)

@@ -12,7 +12,7 @@ from tests.support.in_process import load
 from tests.support.mock_provider import MockProvider, Settings
 from tests.support.project import SECRET, config_for, suite_of
 from tokenfloor.core.usage import Usage
-from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.prices import price_of
 from tokenfloor.runs.submit import freeze
@@ -36,8 +36,8 @@ class Rig:
     async def admit(self):
         """As a worker that takes the conversation up would, with the journal as it stands."""
         claim = ConversationClaim(self.store, 0, 1, await self.store.fields(self.store.keys.conversation(0)))
-        self.caller = Caller(self._providers, claim, self._manifest, "case-0")
-        self.visit = self._stack.enter_context(self.gateway.admit(self.caller))
+        self.client = MeteredClient(self._providers, claim, self._manifest, "case-0")
+        self.visit = self._stack.enter_context(self.gateway.admit(self.client))
 
     def turn(self):
         return self.visit.turn(PURPOSE)

@@ -15,7 +15,7 @@ from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES
 async def test_only_a_live_token_in_a_turn_gets_through(redis_url):
     async with rigged(redis_url) as rig:
         assert rig.gateway.url.startswith("http://127.0.0.1:")
-        with rig.gateway.admit(rig.caller) as over:
+        with rig.gateway.admit(rig.client) as over:
             pass
         with pytest.raises(openai.PermissionDeniedError, match="only while"):
             await say(rig.client())
@@ -28,7 +28,7 @@ async def test_only_a_live_token_in_a_turn_gets_through(redis_url):
 
 async def test_an_added_route_needs_a_token_too(redis_url):
     async def echo(visit, request):
-        return web.Response(text=visit.caller.conversation + await request.text())
+        return web.Response(text=visit.client.conversation + await request.text())
 
     async with rigged(redis_url) as rig:
         rig.gateway.add_route("/echo", echo)

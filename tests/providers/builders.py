@@ -2,9 +2,9 @@ import json
 
 from tokenfloor.core.prompt import Prompt, ToolDefinition
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers.documents import serialise
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats import format_of
+from tokenfloor.providers.parsing import serialise
 from tokenfloor.providers.wire import build_request
 from tokenfloor.spec.config import Key, Model
 

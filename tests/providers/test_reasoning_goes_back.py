@@ -16,7 +16,7 @@ from tests.providers.builders import (
     user,
 )
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers.complaints import read_complaint
+from tokenfloor.providers.errors import read_provider_error
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.wire import api_for, read_reply
 from tokenfloor.providers.workarounds import NO_ENCRYPTED_REASONING, USE_CHAT, USE_RESPONSES
@@ -68,7 +68,7 @@ def test_which_api_is_used(on, stated, params, workarounds, api):
     ],
 )
 def test_a_refusal_that_names_the_other_api(api, status, body, workaround):
-    assert format_of(api).workaround_for(status, read_complaint(body)) == workaround
+    assert format_of(api).workaround_for(status, read_provider_error(body)) == workaround
 
 
 def test_responses_stores_nothing_and_sends_reasoning_back():
@@ -126,7 +126,7 @@ def test_thinking_of_format_1_goes_back_until_its_signature_is_refused():
     blocks = [{"type": "thinking", "thinking": "", "signature": "old"}, {"type": "text", "text": "Ok"}]
     asked = prompt(user("2"), Message(role="assistant", text="Ok", native={"messages": blocks}), user("3"))
     assert sent(ANTHROPIC, asked)["messages"][1]["content"] == blocks
-    refusal = read_complaint(error("messages.1.content.0: Invalid `signature` in `thinking` block."))
+    refusal = read_provider_error(error("messages.1.content.0: Invalid `signature` in `thinking` block."))
     cured = sent(ANTHROPIC, asked, workarounds=[format_of("messages").workaround_for(400, refusal)])
     assert cured["messages"][1]["content"] == blocks[1:]
 

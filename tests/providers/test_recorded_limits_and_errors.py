@@ -11,12 +11,12 @@ import pytest
 
 from tests.providers.builders import key
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.headers import read_limits
+from tokenfloor.providers.parsing import as_object, parse
+from tokenfloor.providers.prices import read_price_modifiers
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.terms import read_terms
 
 # What each error calls for, by words that it holds. Model-labelled, from reading the errors and not from the code.
 ACTIONS = {
@@ -109,7 +109,7 @@ def test_a_cost_that_a_reply_states_is_matched(corpus):
         if re.search('"is_byok": ?true', body):
             stated += last("upstream_inference_cost", body)
         if stated:
-            cost = read_terms(read(record)[0]).bill(None, Usage(input_tokens=1)).cost
+            cost = read_price_modifiers(read(record)[0]).bill(None, Usage(input_tokens=1)).cost
             assert cost == pytest.approx(stated, rel=Decimal("0.05")), record["source"]
             matched += 1
     assert matched >= 180

@@ -17,7 +17,7 @@ from tests.providers.builders import (
     user,
 )
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import as_object, parse
+from tokenfloor.providers.parsing import as_object, parse
 from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.wire import UnreadableReply, read_reply
 

@@ -18,7 +18,7 @@ from tokenfloor.core.limits import Reading
 from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
-from tokenfloor.providers.terms import read_terms
+from tokenfloor.providers.prices import read_price_modifiers
 from tokenfloor.vendors import COMPATIBLE, vendor_of
 
 ROOT = Path(__file__).parents[2]
@@ -78,13 +78,13 @@ def test_behind_a_proxy_the_reply_shows_whose_headers_they_are(headers, reading)
     ],
 )
 def test_a_cost_that_the_reply_states_is_the_bill(counts, cost):
-    terms = read_terms({"usage": counts})
+    terms = read_price_modifiers({"usage": counts})
     assert terms.bill(None, USAGE).cost == (cost and Decimal(cost))
     assert terms.bill(PRICE, USAGE).cost == Decimal(cost or "0.003")
 
 
 def test_what_the_cache_saved_beside_a_stated_cost_is_known_only_with_a_price():
-    terms, usage = read_terms({"usage": {"cost": 0.5}}), Usage(input_tokens=1000, cache_read_tokens=1000)
+    terms, usage = read_price_modifiers({"usage": {"cost": 0.5}}), Usage(input_tokens=1000, cache_read_tokens=1000)
     assert (terms.bill(PRICE, usage).uncached_cost, terms.bill(None, usage).uncached_cost) == (Decimal("0.501"), None)
 
 
@@ -100,19 +100,21 @@ def test_what_the_cache_saved_beside_a_stated_cost_is_known_only_with_a_price():
     ],
 )
 def test_a_refusal_is_billed_by_its_category(category, content, billed):
-    terms = read_terms({"stop_reason": "refusal", "stop_details": {"category": category}, "content": content})
+    terms = read_price_modifiers({"stop_reason": "refusal", "stop_details": {"category": category}, "content": content})
     assert terms.bill(PRICE, Usage(input_tokens=1000)).cost == Decimal("0.002" if billed else 0)
 
 
 def test_flex_is_half_price_where_that_is_known_and_flagged_elsewhere():
-    terms = read_terms({"service_tier": "flex"})
+    terms = read_price_modifiers({"service_tier": "flex"})
     known, unknown = terms.bill(PRICE, USAGE, Decimal("0.5")), terms.bill(PRICE, USAGE)
     assert (known.cost, known.unpriced) == (Decimal("0.0015"), ())
     assert (unknown.cost, unknown.unpriced) == (Decimal("0.003"), ("the service tier 'flex'",))
 
 
 def test_an_advisors_tokens_are_flagged_as_priced_by_the_wrong_model():
-    terms = read_terms({"model": "small", "usage": {"iterations": [{"type": "advisor_message", "model": "large"}]}})
+    terms = read_price_modifiers(
+        {"model": "small", "usage": {"iterations": [{"type": "advisor_message", "model": "large"}]}}
+    )
     assert "another model" in terms.bill(PRICE, USAGE).unpriced[0]
 
 

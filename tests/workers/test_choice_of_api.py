@@ -4,7 +4,7 @@ from tests.providers.builders import prompt
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Raw
 from tests.support.project import config_for, suite_of
-from tokenfloor.metering.asking import Asking
+from tokenfloor.metering.adapter import PromptCall
 from tokenfloor.ratelimit.route import route_of
 
 ONLY_RESPONSES = Raw(400, body={"error": {"message": "To use function tools, use /v1/responses."}})
@@ -39,7 +39,7 @@ def test_a_run_keeps_its_api_whatever_the_config_says_later():
     config, _ = load({"keys": keys, "models": models})
 
     def request(key, model, frozen):
-        return Asking(prompt(), frozen).request(route_of(config, key, model), frozenset())
+        return PromptCall(prompt(), frozen).request(route_of(config, key, model), frozenset())
 
     assert [request("openai", "gpt", frozen).api for frozen in ("auto", "chat")] == ["responses", "chat"]
     messages = b'"messages":[{"role":"system","content":"You book flights."},{"role":"user","content":"Hi"}]}'

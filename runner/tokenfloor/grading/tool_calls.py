@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.text import contains_text, normalize
-from tokenfloor.providers.documents import as_object, as_text, parse
+from tokenfloor.providers.parsing import as_object, as_text, parse
 from tokenfloor.spec.checks import ToolErrors
 
 # "looks_failed" is our own guess from the text. "failed" is what a flag or the suite says.

@@ -12,9 +12,9 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.exports.export import Export, total_usage, usage_of
-from tokenfloor.providers.documents import as_text
 from tokenfloor.providers.formats import UnknownPart, system_text
 from tokenfloor.providers.frameworks import Translation, ai_sdk
+from tokenfloor.providers.parsing import as_text
 from tokenfloor.spec.documents import Location, SizeBudget, too_deep
 from tokenfloor.spec.suite import MAX_REPEATS
 from tokenfloor.spec.values import MAX_TURNS, Name, Names

@@ -12,18 +12,17 @@ from tokenfloor.core.limits import LimitReport
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Usage
-from tokenfloor.metering.errand import Errand, Purpose, Receipt, Result
+from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import Previous, weight
 from tokenfloor.metering.payer import Payer
 from tokenfloor.metering.retries import Retries
 from tokenfloor.metering.spend import stake, worst_usage
 from tokenfloor.metering.transport import Exchange, NoAnswer
-from tokenfloor.metering.watch import Abandoned
-from tokenfloor.providers.documents import as_object, parse
 from tokenfloor.providers.endpoints import url_of
 from tokenfloor.providers.headers import read_limits
+from tokenfloor.providers.parsing import as_object, parse
+from tokenfloor.providers.prices import Bill, PriceModifiers, read_price_modifiers
 from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.terms import Bill, Terms, read_terms
 from tokenfloor.providers.wire import UnreadableReply
 from tokenfloor.ratelimit.route import Route, fingerprint
 from tokenfloor.ratelimit.ticket import KeyUnusable, Lease, PoolHealth, Settlement, Ticket, unsent
@@ -36,30 +35,30 @@ LAST_RANK = 1e9
 class Attempt(Generic[Result]):
     def __init__(
         self,
-        caller: Payer,
-        errand: Errand[Result],
+        client: Payer,
+        adapter: CallAdapter[Result],
         route: Route,
         request: Request,
         purpose: Purpose,
         field: str,
         retries: Retries,
     ) -> None:
-        self._errand = errand
-        self._caller, self._route, self._request, self._purpose = caller, route, request, purpose
+        self._adapter = adapter
+        self._client, self._route, self._request, self._purpose = client, route, request, purpose
         self._field, self._retries = field, retries
-        self._providers = caller.providers
+        self._providers = client.providers
         self._credentials = self._providers.credentials[route.key_name]
-        self._workarounds = caller.workarounds.history(route)[-1]  # those that the request was written with
+        self._workarounds = client.workarounds.history(route)[-1]  # those that the request was written with
         self._rules = rules_for(route.key, route.model.name, request.api)
         self._lane = (route.model_name, purpose.role)
         self._estimator = self._providers.estimators[self._lane]
-        self._previous = caller.previous.get(self._lane)
+        self._previous = client.previous.get(self._lane)
         self._likely = self._estimator.likely(request.size, self._previous)
-        self._row = caller.new_row(route, purpose)
+        self._row = client.new_row(route, purpose)
 
     async def make(self) -> Receipt[Result] | float:
         """The reply, or the seconds to wait before another attempt."""
-        watch = self._errand.watch
+        watch = self._adapter.watch
         await self._credentials.headers()  # a key that cannot be used should not wait its turn first
         asked_at = time.monotonic()
         async with AsyncExitStack() as held:
@@ -71,7 +70,7 @@ class Attempt(Generic[Result]):
                 await self._send(exchange, headers)
                 if exchange.status != 200:
                     return await self._refused(lease, exchange, headers)
-                receipt = self._errand.read(self._request, exchange, self._credentials)
+                receipt = self._adapter.read(self._request, exchange, self._credentials)
             except NoAnswer as error:
                 return await self._unanswered(lease, error)
             except Abandoned as error:
@@ -79,7 +78,7 @@ class Attempt(Generic[Result]):
                 raise
             except UnreadableReply as error:
                 if error.usage:
-                    self._bill(error.usage, read_terms(as_object(parse(exchange.body))))
+                    self._bill(error.usage, read_price_modifiers(as_object(parse(exchange.body))))
                 return await self._refused(lease, exchange, headers)
             await self._answered(lease, exchange, receipt)
             return receipt
@@ -93,14 +92,14 @@ class Attempt(Generic[Result]):
             raise
 
     async def _send(self, exchange: Exchange, ours: dict[str, str]) -> None:
-        key, request, errand = self._route.key, self._request, self._errand
-        url, tap = url_of(key, request.api, request.model), errand.tap(request, self._credentials)
+        key, request, adapter = self._route.key, self._request, self._adapter
+        url, tap = url_of(key, request.api, request.model), adapter.tap(request, self._credentials)
         try:
-            async with errand.watch.stage(sending=True):
-                headers = errand.headers(ours)
+            async with adapter.watch.stage(sending=True):
+                headers = adapter.headers(ours)
                 await self._providers.transport.post(url, headers, request.body, key.timeout_seconds, exchange, tap)
         except (NoAnswer, Abandoned) as error:
-            if not errand.under_way:
+            if not adapter.under_way:
                 raise
             exchange.broken = str(error)
         self._amend(seconds=round(exchange.seconds, 4), http_status=exchange.status)
@@ -111,21 +110,21 @@ class Attempt(Generic[Result]):
         worst = worst_usage(request, route, self._previous.usage if self._previous else None)
         return Ticket(
             attempt=self._row.attempt,
-            claim=self._caller.claim,
+            claim=self._client.claim,
             route=route,
             amounts=self._rules.charge(request.size, self._likely),
             least=self._rules.charge(request.size, self._estimator.least(request.size, self._previous)),
             row=self._row.compact_json(),
             rank=LAST_RANK if self._retries.holds_up_others else self._purpose.rank(),
             prefix=fingerprint(request.model, request.prefix) if cacheable else None,
-            stake=stake(route, self._caller.price(route), worst),
+            stake=stake(route, self._client.price(route), worst),
         )
 
     async def _answered(self, lease: Lease, exchange: Exchange, receipt: Receipt[Result]) -> None:
         size = self._request.size
         exact = None if receipt.cut else receipt.usage
         usage = exact or self._guess_usage(receipt)
-        bill = self._bill(usage, receipt.terms)
+        bill = self._bill(usage, receipt.modifiers)
         if receipt.cut or not exact:
             why = f"the stream was cut short: {receipt.cut}" if receipt.cut else "the provider reported no usage"
             self._amend(estimated=True, detail=why)
@@ -139,12 +138,12 @@ class Attempt(Generic[Result]):
             await self._learn(exact, exchange.sent_at or lease.granted_at)
 
     async def _learn(self, usage: Usage, sent_at: float) -> None:
-        caller, size = self._caller, self._request.size
+        client, size = self._client, self._request.size
         self._estimator.learn(size, self._previous, usage)
-        caller.previous[self._lane] = Previous(weight(size), usage, sent_at)
-        watch = self._providers.prefix_watch(caller.manifest.token, *self._lane)
+        client.previous[self._lane] = Previous(weight(size), usage, sent_at)
+        watch = self._providers.prefix_watch(client.manifest.token, *self._lane)
         if finding := watch.see(self._route, self._request, usage, sent_at, time.monotonic()):
-            await caller.claim.run.notice(finding.topic, self._credentials.scrub(finding.text))
+            await client.claim.run.notice(finding.topic, self._credentials.scrub(finding.text))
 
     async def _refused(self, lease: Lease, exchange: Exchange, headers: dict[str, str]) -> float:
         refusal = classify(self._route.key, exchange.status, exchange.headers, exchange.body)
@@ -169,12 +168,12 @@ class Attempt(Generic[Result]):
         if refusal.action == "retry":
             backoff = self._retries.after_fault(standing, reason, timed_out=False, reached=True)
             return max(backoff, refusal.retry_after_seconds or 0)
-        if (workaround := self._errand.cure(exchange)) and workaround not in self._workarounds:
-            await self._caller.workarounds.adopt(self._route, workaround, reason)
+        if (workaround := self._adapter.cure(exchange)) and workaround not in self._workarounds:
+            await self._client.workarounds.adopt(self._route, workaround, reason)
             return 0
         if exchange.status == 401 and self._credentials.renew(headers) and self._retries.may_renew_token():
             return 0
-        raise self._errand.failure(refusal, reason, exchange, self._credentials)
+        raise self._adapter.failure(refusal, reason, exchange, self._credentials)
 
     async def _unanswered(self, lease: Lease, error: NoAnswer) -> float:
         reason, reached = self._credentials.scrub(str(error)), error.sent_at is not None
@@ -209,13 +208,13 @@ class Attempt(Generic[Result]):
         return await self._providers.limiter.settle(lease, settlement)
 
     def _entry(self, journal: str | None = None) -> Json:
-        return self._caller.claim.entry(self._row, self._field, journal)
+        return self._client.claim.entry(self._row, self._field, journal)
 
-    def _bill(self, usage: Usage, terms: Terms) -> Bill:
+    def _bill(self, usage: Usage, modifiers: PriceModifiers) -> Bill:
         route = self._route
         # A price in the config may be the flex tier's already.
         flex_factor = vendor_of(route.key).flex_factor if route.model.price is None else None
-        bill = terms.bill(self._caller.price(route), usage, flex_factor)
+        bill = modifiers.bill(self._client.price(route), usage, flex_factor)
         self._amend(status="ok", usage=usage, cost_usd=bill.cost, uncached_cost_usd=bill.uncached_cost)
         return bill
 

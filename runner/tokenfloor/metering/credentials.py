@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.redaction import LONG_SECRET, hide, scrub, secret_in
-from tokenfloor.providers.documents import parse, serialise
 from tokenfloor.providers.endpoints import auth_headers
+from tokenfloor.providers.parsing import parse, serialise
 from tokenfloor.ratelimit.ticket import KeyUnusable
 from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
 from tokenfloor.spec.secrets import SERVICE_VARIABLES, headers_of, secret_of

@@ -6,9 +6,9 @@ from secrets import token_hex
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Role
-from tokenfloor.metering.errand import Purpose
+from tokenfloor.metering.adapter import Purpose
 from tokenfloor.metering.estimates import Previous
-from tokenfloor.metering.placement import Placement
+from tokenfloor.metering.placement import KeySelector
 from tokenfloor.metering.providers import Providers
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.store.claim import ConversationClaim
@@ -18,7 +18,7 @@ from tokenfloor.store.manifest import Manifest
 class Payer:
     def __init__(self, providers: Providers, claim: ConversationClaim, manifest: Manifest, conversation: str) -> None:
         self.providers, self.claim, self.manifest, self.conversation = providers, claim, manifest, conversation
-        self.placement = Placement(claim, providers.routes)
+        self.placement = KeySelector(claim, providers.routes)
         self.previous: dict[tuple[str, Role], Previous] = {}
         self.last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
         self.workarounds = providers.workarounds(manifest.token, claim.run)

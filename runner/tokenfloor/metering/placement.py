@@ -6,7 +6,7 @@ from tokenfloor.ratelimit.scripts import choose_key
 from tokenfloor.store.claim import ConversationClaim
 
 
-class Placement:
+class KeySelector:
     def __init__(self, claim: ConversationClaim, routes: dict[str, dict[str, Route]]) -> None:
         self._claim, self._routes = claim, routes
         self._chosen: dict[str, str] = {}

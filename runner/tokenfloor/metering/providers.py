@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 from tokenfloor.core.usage import Role
-from tokenfloor.metering.adopted import AdoptedWorkarounds
+from tokenfloor.metering.cache_misses import CacheMissDetector
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.estimates import Estimator
-from tokenfloor.metering.prefixes import PrefixWatch
 from tokenfloor.metering.transport import Transport
+from tokenfloor.metering.workarounds import AdoptedWorkarounds
 from tokenfloor.ratelimit.limiter import RateLimiter
 from tokenfloor.ratelimit.route import route_of
 from tokenfloor.spec.config import Config
@@ -29,15 +29,15 @@ class Providers:
         self.credentials = {name: Credentials(name, key) for name, key in config.keys.items()}
         self.estimators: defaultdict[tuple[str, Role], Estimator] = defaultdict(Estimator)
         self._workarounds = WeakValueDictionary[str, AdoptedWorkarounds]()
-        self._prefix_watches: OrderedDict[tuple[str, str, Role], PrefixWatch] = OrderedDict()
+        self._prefix_watches: OrderedDict[tuple[str, str, Role], CacheMissDetector] = OrderedDict()
 
     def workarounds(self, run_token: str, run: RunStore) -> AdoptedWorkarounds:
         """Kept for as long as one of that run's conversations is being played here."""
         return self._workarounds.setdefault(run_token, AdoptedWorkarounds(run))
 
-    def prefix_watch(self, run_token: str, model: str, role: Role) -> PrefixWatch:
+    def prefix_watch(self, run_token: str, model: str, role: Role) -> CacheMissDetector:
         watches, lane = self._prefix_watches, (run_token, model, role)
-        watches[lane] = watches.pop(lane) if lane in watches else PrefixWatch(role)
+        watches[lane] = watches.pop(lane) if lane in watches else CacheMissDetector(role)
         if len(watches) > MOST_PREFIX_WATCHES:
             watches.popitem(last=False)
         return watches[lane]

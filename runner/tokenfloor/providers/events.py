@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, parse, serialise
+from tokenfloor.providers.parsing import as_object, as_objects, parse, serialise
 
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tokenfloor.core.limits import Dimension, LimitReport, Reading
-from tokenfloor.providers.quantities import count, duration_seconds, number
+from tokenfloor.providers.parsing import count, duration_seconds, number
 from tokenfloor.spec.config import Key
 from tokenfloor.vendors import HeaderDialect, Vendor, vendor_of
 

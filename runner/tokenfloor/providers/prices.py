@@ -1,12 +1,17 @@
 """A model's price: the config's, or else the one that ships in genai-prices."""
 
 import re
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from tokenfloor.core.price import Price, Tier
+from tokenfloor.core.price import MILLION, Price, Tier
+from tokenfloor.core.record import Json
+from tokenfloor.core.usage import Usage
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
+from tokenfloor.providers.usage import count_of
 from tokenfloor.spec.config import Key, Model
 from tokenfloor.vendors import bills_cache_writes
 
@@ -74,3 +79,109 @@ def _rate_above(rate: Any, tokens: int) -> Decimal | None:
     reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= tokens]
     found: Decimal | None = reached[-1] if reached else getattr(rate, "base", rate)
     return found
+
+
+_ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Decimal("1.1")
+_PLAIN_TIERS = ("", "auto", "default", "standard", "on_demand")
+_UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")  # so a category that is new counts as billed
+_TICKS_IN_A_DOLLAR = 10**10
+_MOST_USD = 10_000  # no call costs this much, so such a figure is in some other unit
+_HOSTED_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
+
+
+@dataclass(frozen=True)
+class Bill:
+    cost: Decimal | None  # None when it is unknown
+    uncached_cost: Decimal | None
+    unpriced: tuple[str, ...] = ()  # what the cost takes no account of
+
+
+@dataclass(frozen=True)
+class PriceModifiers:
+    stated: Decimal | None = None  # the cost in USD, where the reply itself settles it
+    tier: str = ""  # of service, unless it is the plain one
+    lasting_write_tokens: int = 0  # the cache writes that are kept for longer
+    lasting_write_factor: Decimal = Decimal(1)  # times the input price
+    factor: Decimal = Decimal(1)  # on the whole call
+    unpriced: tuple[str, ...] = ()  # what changes the bill by an amount that we do not know
+
+    def bill(self, price: Price | None, usage: Usage, flex_factor: Decimal | None = None) -> Bill:
+        """`flex_factor` is what the flex tier does to this price, if that is known."""
+        if self.stated == 0 or (self.stated is not None and usage == usage.uncached):
+            return Bill(self.stated, self.stated)
+        if price is None:
+            return Bill(self.stated, None, self._unpriced(None))
+        discount = flex_factor if self.tier == "flex" else None
+        cost, uncached = (self.cost(price, counts) * (discount or 1) for counts in (usage, usage.uncached))
+        if self.stated is not None:
+            return Bill(self.stated, self.stated + uncached - cost)
+        return Bill(cost, uncached, self._unpriced(discount))
+
+    def cost(self, price: Price, usage: Usage) -> Decimal:
+        rates = price.at(usage.input_tokens)
+        plain_write = rates.input if rates.cache_write is None else rates.cache_write
+        lasting = min(self.lasting_write_tokens, usage.cache_write_tokens)
+        extra = lasting * (rates.input * self.lasting_write_factor - plain_write) / MILLION if lasting else 0
+        return (price.cost(usage) + extra) * self.factor
+
+    def _unpriced(self, discount: Decimal | None) -> tuple[str, ...]:
+        if self.stated is not None:
+            return ()
+        return (f"the service tier {self.tier!r}", *self.unpriced) if self.tier and not discount else self.unpriced
+
+
+def read_price_modifiers(document: Json) -> PriceModifiers:
+    counts = as_object(document.get("usage"))
+    inward = as_object(counts.get("input_tokens_details") or counts.get("prompt_tokens_details"))
+    outward = as_object(counts.get("output_tokens_details") or counts.get("completion_tokens_details"))
+    hour = count_of(as_object(counts.get("cache_creation")), "ephemeral_1h_input_tokens")
+    half_day = count_of(as_object(inward.get("cache_write_tokens_details")), "ttl_12h_tokens")
+    tier = as_text(document.get("service_tier") or counts.get("service_tier"))
+    hosted = any(as_object(counts.get("server_tool_use")).values())
+    hosted = hosted or any(item.get("type") in _HOSTED_TOOLS for item in as_objects(document.get("output")))
+    unpriced = {
+        "another model's price, as advisor or fallback": any(
+            part.get("model") not in (None, document.get("model")) for part in as_objects(counts.get("iterations"))
+        ),
+        "fast mode": counts.get("speed") == "fast",
+        "the provider's own tools": hosted,
+        "audio": count_of(inward, "audio_tokens") or count_of(outward, "audio_tokens"),
+    }
+    return PriceModifiers(
+        stated=Decimal(0) if _is_unbilled_refusal(document) else _stated_cost(counts),
+        tier="" if tier in _PLAIN_TIERS else tier[:20],
+        lasting_write_tokens=hour or half_day,
+        lasting_write_factor=_ONE_HOUR_WRITE if hour else _TWELVE_HOUR_WRITE,
+        factor=_US_ONLY if counts.get("inference_geo") == "us" else Decimal(1),
+        unpriced=tuple(what for what, applies in unpriced.items() if applies),
+    )
+
+
+def _is_unbilled_refusal(document: Json) -> bool:
+    """Anthropic reports the tokens of a refusal that came before any output, and bills them only in some categories."""
+    counts = as_object(document.get("usage"))
+    wrote = count_of(counts, "output_tokens") or any(
+        block.get("type") != "text" or block.get("text") for block in as_objects(document.get("content"))
+    )
+    category = as_text(as_object(document.get("stop_details")).get("category"))
+    return document.get("stop_reason") == "refusal" and not wrote and category in _UNBILLED_REFUSALS
+
+
+def _stated_cost(counts: Json) -> Decimal | None:
+    """OpenRouter's `cost`, Perplexity's `cost.total_cost`, xAI's ticks or DeepInfra's `estimated_cost`."""
+    cost = counts.get("cost", counts.get("estimated_cost"))
+    usd = _amount(as_object(cost).get("total_cost", cost))
+    if usd is None and (ticks := _amount(counts.get("cost_in_usd_ticks"))):
+        usd = ticks / _TICKS_IN_A_DOLLAR
+    if counts.get("is_byok") is True:  # `cost` is then only OpenRouter's fee, and the upstream provider bills the rest
+        upstream = _amount(as_object(counts.get("cost_details")).get("upstream_inference_cost"))
+        usd = upstream + (usd or 0) if upstream else None
+    # Resellers write 0 where they do not know. OpenRouter, which shows itself by `is_byok`, means it.
+    meant = bool(usd) or "is_byok" in counts
+    return usd if usd is not None and meant and usd < _MOST_USD else None
+
+
+def _amount(value: object) -> Decimal | None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
+        return None
+    return Decimal(str(value))

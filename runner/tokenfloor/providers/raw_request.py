@@ -4,10 +4,10 @@ from itertools import takewhile
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Request, Size, wide_characters
-from tokenfloor.providers.documents import as_object, as_objects, serialise
 from tokenfloor.providers.formats.content import attachment_of, text_in
 from tokenfloor.providers.formats.items import SYSTEM_ROLES
 from tokenfloor.providers.formats.protocol import Outline, WireFormat
+from tokenfloor.providers.parsing import as_object, as_objects, serialise
 
 IMAGE_TOKENS = 1600  # about the most for one image, which providers scale down
 SMALL_IMAGE_TOKENS = 85

@@ -11,9 +11,8 @@ from typing import Literal, cast
 from pydantic_core import from_json
 
 from tokenfloor.core.limits import Dimension, Reading
-from tokenfloor.providers.complaints import Complaint, read_complaint
-from tokenfloor.providers.documents import as_objects, as_text
-from tokenfloor.providers.quantities import DURATION, count, duration_seconds, number
+from tokenfloor.providers.errors import ProviderError, read_provider_error
+from tokenfloor.providers.parsing import DURATION, as_objects, as_text, count, duration_seconds, number
 from tokenfloor.spec.config import Key
 from tokenfloor.vendors import vendor_of
 
@@ -96,68 +95,68 @@ class Refusal:
 def classify(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> Refusal:
     """Status 200 stands for a body that held no reply."""
     named = {name.lower(): value for name, value in headers.items()}
-    complaint = read_complaint(body)
-    reason = _one_line(complaint.message) or f"HTTP {status} with no explanation"
+    error = read_provider_error(body)
+    reason = _one_line(error.message) or f"HTTP {status} with no explanation"
     if 300 <= status < 400:  # following it would carry the secret to wherever it points
         return Refusal("stop", f"HTTP {status}: the server redirects, so base_url is not the API's address")
     if status == 200:
-        status = _status_meant(complaint)
+        status = _status_meant(error)
         named.pop("retry-after", None)  # Anthropic has sent one with good replies too
-    if is_malformed_output(complaint):
+    if is_malformed_output(error):
         return Refusal("fail", reason, malformed_output=True)
-    if _could_not_parse_output(complaint):
+    if _could_not_parse_output(error):
         return Refusal("fail", f"the reply broke off, perhaps at `max_tokens`: {reason}")
-    wait, reading = _retry_after(named, complaint), _named_limit(complaint)
-    action = _action(key, status, named.get("x-should-retry", "").lower(), complaint, wait)
+    wait, reading = _retry_after(named, error), _named_limit(error)
+    action = _action(key, status, named.get("x-should-retry", "").lower(), error, wait)
     if action in ("wait", "retry") and wait and wait > LONGEST_WAIT_SECONDS:
         hours, minutes = divmod(math.ceil(wait / 60), 60)
         return Refusal("stop", f"{reason} (resets in {hours} h {minutes} min)", wait, reading)
     # Gemini's delay is a few seconds even when it is the day's quota that is spent.
-    if action == "wait" and reading and reading.period == "day" and (wait is None or _violations(complaint)):
+    if action == "wait" and reading and reading.period == "day" and (wait is None or _violations(error)):
         return Refusal("stop", f"{reason} (the daily limit is spent)", None, reading)
     return Refusal(action, reason, wait, reading)
 
 
-def _status_meant(complaint: Complaint) -> int:
+def _status_meant(error: ProviderError) -> int:
     """The status that an error inside a 200 would have had on its own."""
-    if coded := next((label for label in sorted(complaint.labels) if re.fullmatch(r"[45]\d\d", label)), None):
+    if coded := next((label for label in sorted(error.labels) if re.fullmatch(r"[45]\d\d", label)), None):
         return int(coded)
-    if complaint.labelled(*_THROTTLE_LABELS):
+    if error.labelled(*_THROTTLE_LABELS):
         return 429
-    return 400 if complaint.labelled("invalid_request_error", "invalid_prompt") else 502
+    return 400 if error.labelled("invalid_request_error", "invalid_prompt") else 502
 
 
-def _action(key: Key, status: int, should_retry: str, complaint: Complaint, wait: float | None) -> Action:
+def _action(key: Key, status: int, should_retry: str, error: ProviderError, wait: float | None) -> Action:
     # OpenRouter holds credit for each call in flight, and frees it as they end.
-    if status == 402 and (wait or complaint.labelled("in_flight_budget_exhausted")):
+    if status == 402 and (wait or error.labelled("in_flight_budget_exhausted")):
         return "wait"
-    if _is_the_accounts(complaint):
+    if _is_the_accounts(error):
         return "stop"
-    if status == 413 or complaint.labelled(*_THIS_CALL_LABELS) or complaint.says(*_THIS_CALL_PHRASES):
+    if status == 413 or error.labelled(*_THIS_CALL_LABELS) or error.says(*_THIS_CALL_PHRASES):
         return "fail"
     if status in (401, 402, 403, 404, 405, 407, 410):
         return "stop"
-    if any(str(violation.get("quotaValue")) == "0" for violation in _violations(complaint)):
+    if any(str(violation.get("quotaValue")) == "0" for violation in _violations(error)):
         return "stop"
     # For a call larger than the whole limit, this header is all that Anthropic changes.
     if should_retry == "false" and not (status == 429 and wait):
         return "fail"
-    if status == 429 and _is_about_capacity(key, complaint):
+    if status == 429 and _is_about_capacity(key, error):
         return "retry"
-    if status == 429 or complaint.labelled("slow_down"):
+    if status == 429 or error.labelled("slow_down"):
         return "wait"
     return "retry" if status >= 500 or status in _PASSING or should_retry == "true" else "fail"
 
 
-def is_malformed_output(complaint: Complaint) -> bool:
+def is_malformed_output(error: ProviderError) -> bool:
     """Whether the model wrote something that its server could not parse, though nothing cut it off."""
-    if not _could_not_parse_output(complaint):
+    if not _could_not_parse_output(error):
         return False
-    return not (complaint.says(*_CUT_OFF_PHRASES) or _is_unfinished_json(complaint.generation))
+    return not (error.says(*_CUT_OFF_PHRASES) or _is_unfinished_json(error.generation))
 
 
-def _could_not_parse_output(complaint: Complaint) -> bool:
-    return complaint.labelled(*_MALFORMED_LABELS) or _MALFORMED_OPENING.match(complaint.message) is not None
+def _could_not_parse_output(error: ProviderError) -> bool:
+    return error.labelled(*_MALFORMED_LABELS) or _MALFORMED_OPENING.match(error.message) is not None
 
 
 def _is_unfinished_json(text: str) -> bool:
@@ -169,17 +168,17 @@ def _is_unfinished_json(text: str) -> bool:
     return False
 
 
-def _is_the_accounts(complaint: Complaint) -> bool:
-    told = complaint.says(*_ACCOUNT_PHRASES) or _ACCOUNT_OPENING.match(complaint.message) is not None
-    return told or complaint.labelled(*_ACCOUNT_LABELS)
+def _is_the_accounts(error: ProviderError) -> bool:
+    told = error.says(*_ACCOUNT_PHRASES) or _ACCOUNT_OPENING.match(error.message) is not None
+    return told or error.labelled(*_ACCOUNT_LABELS)
 
 
-def _is_about_capacity(key: Key, complaint: Complaint) -> bool:
-    flex = complaint.labelled("resource_unavailable") or complaint.says("resource unavailable")
-    return flex or complaint.says(*vendor_of(key).capacity_phrases)
+def _is_about_capacity(key: Key, error: ProviderError) -> bool:
+    flex = error.labelled("resource_unavailable") or error.says("resource unavailable")
+    return flex or error.says(*vendor_of(key).capacity_phrases)
 
 
-def _retry_after(named: Mapping[str, str], complaint: Complaint) -> float | None:
+def _retry_after(named: Mapping[str, str], error: ProviderError) -> float | None:
     milliseconds, header = number(named.get("retry-after-ms")), named.get("retry-after")
     seconds = number(header) if number(header) is not None else _seconds_until(header, named.get("date"))
     # The milliseconds are the finer figure when the seconds are only their rounding. Azure has sent 0 beside 1.
@@ -187,9 +186,9 @@ def _retry_after(named: Mapping[str, str], complaint: Complaint) -> float | None
         return milliseconds / 1000
     if seconds:
         return seconds
-    hints = [duration_seconds(as_text(detail.get("retryDelay"))) for detail in complaint.details]
-    hints += map(duration_seconds, _WAIT_IN_UNITS.findall(complaint.message))
-    hints += map(number, _WAIT_IN_SECONDS.findall(complaint.message))
+    hints = [duration_seconds(as_text(detail.get("retryDelay"))) for detail in error.details]
+    hints += map(duration_seconds, _WAIT_IN_UNITS.findall(error.message))
+    hints += map(number, _WAIT_IN_SECONDS.findall(error.message))
     return max(filter(None, hints), default=None)
 
 
@@ -203,16 +202,16 @@ def _seconds_until(date: str | None, sent: str | None) -> float | None:
         return None
 
 
-def _violations(complaint: Complaint) -> list[Mapping[str, object]]:
-    return [violation for detail in complaint.details for violation in as_objects(detail.get("violations"))]
+def _violations(error: ProviderError) -> list[Mapping[str, object]]:
+    return [violation for detail in error.details for violation in as_objects(detail.get("violations"))]
 
 
-def _named_limit(complaint: Complaint) -> Reading | None:
+def _named_limit(error: ProviderError) -> Reading | None:
     for pattern in _NAMED_LIMITS:
-        if (found := pattern.search(complaint.message.lower())) and (limit := count(found["limit"].replace(",", ""))):
+        if (found := pattern.search(error.message.lower())) and (limit := count(found["limit"].replace(",", ""))):
             dimension = cast(Dimension, found["what"].replace(" ", "_"))
             return Reading(dimension, "day" if found["period"] == "day" else "minute", limit)
-    quotas = [(as_text(v.get("quotaId")), count(str(v.get("quotaValue"))) or None) for v in _violations(complaint)]
+    quotas = [(as_text(v.get("quotaId")), count(str(v.get("quotaValue"))) or None) for v in _violations(error)]
     for name, limit in sorted(quotas, key=lambda quota: "PerDay" not in quota[0]):
         if "PerDay" in name or "PerMinute" in name:
             return Reading("tokens" if "Token" in name else "requests", "day" if "PerDay" in name else "minute", limit)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
-from tokenfloor.providers.documents import as_text, parse, serialise
+from tokenfloor.providers.parsing import as_text, parse, serialise
 
 
 def read_tool_calls(written: Iterable[tuple[object, object, object]], body: bytes) -> tuple[ToolCall, ...]:

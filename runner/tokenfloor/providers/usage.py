@@ -2,7 +2,7 @@
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import as_object
+from tokenfloor.providers.parsing import as_object
 
 _MOST_TOKENS = 10**9  # no call is this large, and such a figure would wreck a bucket
 

@@ -9,11 +9,11 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.request import Api, Request, Size, wide_characters
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import serialise
 from tokenfloor.providers.formats import UnknownPart, WireFormat, format_of, read_messages
 from tokenfloor.providers.formats.protocol import Output, Recipient
 from tokenfloor.providers.formats.reasoning import paragraphs
 from tokenfloor.providers.formats.signatures import bound_to
+from tokenfloor.providers.parsing import serialise
 from tokenfloor.providers.raw_request import definitions_of
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.workarounds import USE_CHAT, USE_RESPONSES

@@ -2,7 +2,7 @@
 
 import re
 
-from tokenfloor.providers.complaints import read_complaint
+from tokenfloor.providers.errors import read_provider_error
 
 NEW_CAP_NAME = "max_completion_tokens"
 OLD_CAP_NAME = "max_tokens"
@@ -40,8 +40,8 @@ def workaround_for(status: int, body: bytes) -> str | None:
     """The workaround to pass to `build_request` from now on, if there is one that answers this refusal."""
     if status not in (400, 422):
         return None
-    complaint = read_complaint(body)
-    words = " ".join((complaint.parameter, complaint.message, *sorted(complaint.labels))).lower()
+    error = read_provider_error(body)
+    words = " ".join((error.parameter, error.message, *sorted(error.labels))).lower()
     if not _UNWANTED.search(words):
         return None
     if re.search(r"stream_options|include_usage", words):
@@ -54,6 +54,6 @@ def workaround_for(status: int, body: bytes) -> str | None:
         return NO_SCHEMA
     # The name that is refused comes first: "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
     refused = re.search(r"max_(completion_)?tokens", words)
-    if not refused or complaint.says("too large", "at most", "less than", "greater than"):
+    if not refused or error.says("too large", "at most", "less than", "greater than"):
         return None
     return OLD_CAP_NAME if refused[1] else NEW_CAP_NAME

@@ -16,7 +16,7 @@ from tokenfloor.grading.evaluators import (
     example_questions,
 )
 from tokenfloor.grading.evaluators.listing import ExamplesChecked
-from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.runs.submit import require_model
 from tokenfloor.runs.unkept import unkept_run
 from tokenfloor.spec.config import Config
@@ -52,9 +52,9 @@ async def check_rubrics(
     assert selection.model
     model, places = selection.model, asyncio.Semaphore(AT_ONCE)
 
-    async def check(caller: Caller, rubric: Evaluator) -> ExampleCheck | Halted | None:
+    async def check(client: MeteredClient, rubric: Evaluator) -> ExampleCheck | Halted | None:
         async def ask(name: str, prompt: Prompt) -> Reply:
-            return await caller.ask(model, prompt, Purpose("judge", 1, name))
+            return await client.ask(model, prompt, Purpose("judge", 1, name))
 
         try:
             async with places:

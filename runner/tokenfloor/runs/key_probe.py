@@ -7,7 +7,7 @@ from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.key_facts import Probe
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
-from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.default_caps import RAN_OUT
 from tokenfloor.runs.unkept import unkept_run
 from tokenfloor.spec.config import Config
@@ -32,11 +32,11 @@ async def probe(config: Config, db: Database, key: str, model: str) -> Probe:
             return Probe(model=model, error=f"no reply in {PATIENCE_SECONDS} s{''.join(last)}")
 
 
-async def _ask(caller: Caller, model: str) -> None:
+async def _ask(client: MeteredClient, model: str) -> None:
     """A reply that is cut off has its headers all the same. Only a model that makes an error of that gets more room."""
     try:
-        await caller.ask(model, _PROMPT, Purpose("agent", 1, "1"))
+        await client.ask(model, _PROMPT, Purpose("agent", 1, "1"))
     except CallFailed as error:
         if not RAN_OUT.search(str(error)):
             raise
-        await caller.ask(model, replace(_PROMPT, max_tokens=None), Purpose("agent", 1, "1"))
+        await client.ask(model, replace(_PROMPT, max_tokens=None), Purpose("agent", 1, "1"))

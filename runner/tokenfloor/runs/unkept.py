@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from uuid import uuid4
 
-from tokenfloor.metering.call import Caller
+from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.submit import check_cap, freeze
 from tokenfloor.spec.config import Config
@@ -20,7 +20,7 @@ from tokenfloor.store.run import RunStore
 @dataclass(frozen=True)
 class Unkept:
     store: RunStore
-    callers: list[Caller]
+    callers: list[MeteredClient]
 
     async def costs(self) -> list[Decimal | None]:
         return [row.cost_usd async for row in self.store.ledger() if row.status == "ok"]
@@ -41,7 +41,10 @@ async def unkept_run(
         async with open_providers(config, db) as providers:
             yield Unkept(
                 run,
-                [Caller(providers, ConversationClaim(run, n, 1, {}), manifest, name) for n, name in enumerate(names)],
+                [
+                    MeteredClient(providers, ConversationClaim(run, n, 1, {}), manifest, name)
+                    for n, name in enumerate(names)
+                ],
             )
     finally:
         await db.delete(keys.open_runs(run.run_id), *run.keys.all(len(names)))

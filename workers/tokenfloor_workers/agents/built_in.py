@@ -45,12 +45,12 @@ async def _summary(conversation: Conversation, number: int, through: int, recap:
     purpose = conversation.purpose("agent", number, step)
     for prompt in summary_prompts(agent, conversation.suite.clock, conversation.turns[:through], recap):
         try:
-            reply = await conversation.caller.ask(agent.context.model or agent.model, prompt, purpose)
+            reply = await conversation.client.ask(agent.context.model or agent.model, prompt, purpose)
         except CallFailed as error:
             raise CallFailed(f"turn {number}, the call for a summary: {error}") from None
         into.seconds += reply.seconds
         if is_incomplete(reply.message):  # the agent would go on without what the summary had yet to say
-            await conversation.caller.forget_last_reply(step)
+            await conversation.client.forget_last_reply(step)
             why = why_incomplete(
                 reply.message, "the summary of the earlier turns", cap_remedy("agent", agent.max_tokens)
             )

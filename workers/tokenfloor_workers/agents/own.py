@@ -12,7 +12,7 @@ from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Turn
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.agents.answer import Answer
@@ -104,7 +104,7 @@ class OwnAgent:
         async with AsyncExitStack() as meters:
             if budget:
                 expected = Usage(input_tokens=budget.input_tokens, output_tokens=budget.output_tokens)
-                reporting = conversation.caller.report(agent.model, purpose, expected, budget.calls)
+                reporting = conversation.client.report(agent.model, purpose, expected, budget.calls)
                 report = await meters.enter_async_context(reporting)
             seen = await meters.enter_async_context(self._visit.turn(purpose, earlier_words))
             scope = replace(
@@ -145,11 +145,11 @@ class OwnAgent:
         run = self._conversation.run
         if not self._agent.budget and (why := routing.bypassed(await run.store.totals(), self._conversation.slot.arm)):
             await run.store.stop("stopped", why)
-        if self._conversation.caller.providers.limiter.closed.is_set() or await run.store.state() != "running":
+        if self._conversation.client.providers.limiter.closed.is_set() or await run.store.state() != "running":
             raise Halted("the run has stopped")
 
     def _turn(self, number: int, words: str, told: Json) -> Json:
-        config = self._conversation.caller.providers.config
+        config = self._conversation.client.providers.config
         model = config.models[self._agent.model]
         return told | {
             "messages": [*told["messages"], {"role": "user", "content": words}],

@@ -9,9 +9,9 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import as_object, serialise
 from tokenfloor.providers.formats import UnknownPart, system_text
 from tokenfloor.providers.frameworks import Translation
+from tokenfloor.providers.parsing import as_object, serialise
 
 _SHOWN_CHARACTERS = 200
 _USAGE_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}

@@ -7,10 +7,9 @@ from aiohttp import HttpVersion11, web
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.request import Api
-from tokenfloor.metering.forwarding import Forwarded, Rejected
-from tokenfloor.providers.documents import as_object, parse, serialise
+from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
 from tokenfloor.providers.formats import format_of
-from tokenfloor.providers.quantities import number
+from tokenfloor.providers.parsing import as_object, number, parse, serialise
 from tokenfloor_workers.gateway.flight import Flight, Listener
 from tokenfloor_workers.gateway.incoming import Incoming
 
@@ -101,15 +100,15 @@ class Delivery:
         else:
             await (await self._begin()).write(b": waiting\n\n" if self._streamed else b" ")
 
-    async def _finish(self, outcome: Forwarded | TokenfloorError) -> web.StreamResponse:
+    async def _finish(self, outcome: ProxiedReply | TokenfloorError) -> web.StreamResponse:
         response = self._response
-        if response is not None and not self._streamed and not isinstance(outcome, Forwarded):
+        if response is not None and not self._streamed and not isinstance(outcome, ProxiedReply):
             # After a 200, an error's body would be read as a reply. The client's retry gets the true status.
             if transport := self._request.transport:
                 transport.abort()
             return response
         self._flight.mark_delivered()
-        if not isinstance(outcome, Forwarded):
+        if not isinstance(outcome, ProxiedReply):
             if response is None:
                 return error_response(self._api, outcome)
             last = self._error_event(outcome)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tokenfloor.core.errors import CallFailed, Halted, TokenfloorError
-from tokenfloor.metering.call import Caller, Purpose
-from tokenfloor.metering.forwarding import Forwarded, Forwarding, Rejected
-from tokenfloor.metering.watch import HUNG_UP, Abandoned
+from tokenfloor.metering.adapter import HUNG_UP, Abandoned
+from tokenfloor.metering.client import MeteredClient, Purpose
+from tokenfloor.metering.proxied_call import ProxiedCall, ProxiedReply, Rejected
 from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
 
 log = logging.getLogger(__name__)
@@ -27,23 +27,23 @@ class Listener:
 
 
 class Flight:
-    def __init__(self, caller: Caller, purpose: Purpose, incoming: Incoming) -> None:
+    def __init__(self, client: MeteredClient, purpose: Purpose, incoming: Incoming) -> None:
         self.events: list[bytes] = []
-        self.outcome: Forwarded | TokenfloorError | None = None
+        self.outcome: ProxiedReply | TokenfloorError | None = None
         self.delivered_at: float | None = None  # when a client was first given any of the outcome
         self._listeners: list[Listener] = []
         self._lingering: asyncio.TimerHandle | None = None
-        errand = Forwarding(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
-        self._errand: Forwarding | None = errand
-        self.watch = errand.watch
-        self.task = asyncio.create_task(self._fly(caller, incoming.model, errand, purpose))
+        adapter = ProxiedCall(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
+        self._adapter: ProxiedCall | None = adapter
+        self.watch = adapter.watch
+        self.task = asyncio.create_task(self._fly(client, incoming.model, adapter, purpose))
 
     @property
     def joinable(self) -> bool:
         if self.outcome is None:
             return self.watch.may_send
         return not isinstance(self.outcome, Abandoned) and not (
-            isinstance(self.outcome, Forwarded) and self.outcome.cut
+            isinstance(self.outcome, ProxiedReply) and self.outcome.cut
         )
 
     @property
@@ -53,7 +53,7 @@ class Flight:
     @property
     def fault(self) -> Halted | CallFailed | None:
         outcome = self.outcome
-        if isinstance(outcome, Forwarded):
+        if isinstance(outcome, ProxiedReply):
             ours = outcome.cut and outcome.cut != HUNG_UP and not outcome.model_error
             return CallFailed(f"the provider's stream was cut short: {outcome.cut}") if ours else None
         if isinstance(outcome, Rejected):
@@ -73,25 +73,25 @@ class Flight:
             yield listener
         finally:
             self._listeners.remove(listener)
-            if self._errand and not self._listeners:
+            if self._adapter and not self._listeners:
                 # No SDK retries a stream that it has begun to read. But once the model has stopped, its usage is near.
-                if listener.got_events and not self._errand.said_all:
+                if listener.got_events and not self._adapter.said_all:
                     self.watch.abandon()
                 else:
                     seconds = LINGER_SECONDS + min(8, 0.5 * 2**retries)
                     self._lingering = asyncio.get_running_loop().call_later(seconds, self.watch.abandon)
 
-    async def _fly(self, caller: Caller, model: str, errand: Forwarding, purpose: Purpose) -> None:
+    async def _fly(self, client: MeteredClient, model: str, adapter: ProxiedCall, purpose: Purpose) -> None:
         try:
-            self.outcome = await caller.call(model, errand, purpose)
+            self.outcome = await client.call(model, adapter, purpose)
         except TokenfloorError as error:
             self.outcome = error.with_traceback(None)
         except Exception as error:
-            log.exception("A call of conversation %s broke", caller.conversation)
+            log.exception("A call of conversation %s broke", client.conversation)
             self.outcome = CallFailed(f"a fault in tokenfloor: {type(error).__name__}")
         finally:
             self.outcome = self.outcome or Halted("the worker is stopping")
-            self._errand = None  # a turn's requests together grow with the square of its calls
+            self._adapter = None  # a turn's requests together grow with the square of its calls
             self.watch.end_wait()
             for listener in self._listeners:
                 listener.news.set()

@@ -9,10 +9,9 @@ from aiohttp import web
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Api
-from tokenfloor.metering.forwarding import Rejected
-from tokenfloor.providers.documents import as_text, parse, serialise
+from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor.providers.formats import FORMATS, format_of
-from tokenfloor.providers.quantities import number
+from tokenfloor.providers.parsing import as_text, number, parse, serialise
 from tokenfloor.spec.config import HEADER_VALUE
 from tokenfloor.store.manifest import Manifest
 

@@ -6,8 +6,8 @@ from itertools import chain
 
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.transcript import Finish, Message
-from tokenfloor.metering.call import Caller, Purpose
-from tokenfloor.metering.forwarding import Forwarded, Rejected
+from tokenfloor.metering.client import MeteredClient, Purpose
+from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
 from tokenfloor.providers.formats import format_of
 from tokenfloor_workers.gateway.flight import Flight
 from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
@@ -16,9 +16,9 @@ from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
 class Seen:
     """Its properties may be read at any time."""
 
-    def __init__(self, caller: Caller, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> None:
+    def __init__(self, client: MeteredClient, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> None:
         """`earlier_words` are the user's in the turn before. In a `replay`, only the journal answers."""
-        self._caller, self._purpose, self._earlier_words, self._replay = caller, purpose, earlier_words, replay
+        self._client, self._purpose, self._earlier_words, self._replay = client, purpose, earlier_words, replay
         self.carried_history: bool | None = None  # whether a request held those words, once one could have
         self.models: set[str] = set()  # those that were called, by their names in the config
         self.offered_tools: set[str] = set()
@@ -44,7 +44,7 @@ class Seen:
 
     @property
     def model_seconds(self) -> float:
-        return sum(flight.outcome.seconds for flight in self._flights if isinstance(flight.outcome, Forwarded))
+        return sum(flight.outcome.seconds for flight in self._flights if isinstance(flight.outcome, ProxiedReply))
 
     @property
     def tool_messages(self) -> list[Message]:
@@ -81,7 +81,7 @@ class Seen:
 
     @property
     def all_answered(self) -> bool:
-        return all(isinstance(flight.outcome, Forwarded) for flight in self._flights)
+        return all(isinstance(flight.outcome, ProxiedReply) for flight in self._flights)
 
     @property
     def not_found(self) -> Rejected | None:
@@ -102,7 +102,7 @@ class Seen:
             return alike[-1]
         self._note_results(incoming)
         self._note_request(incoming)
-        alike.append(Flight(self._caller, self._purpose, incoming))
+        alike.append(Flight(self._client, self._purpose, incoming))
         if self._replay:
             alike[-1].watch.send_no_more()
         self._flights.append(alike[-1])
@@ -124,21 +124,21 @@ class Seen:
         if flying := [flight.task for flight in self._flights if not flight.task.done()]:
             await asyncio.wait(flying)
 
-    def _tool_replies(self) -> list[tuple[Flight, Forwarded]]:
+    def _tool_replies(self) -> list[tuple[Flight, ProxiedReply]]:
         return [(flight, reply) for flight, reply in self._replies() if reply.tool_calls]
 
-    def _replies(self) -> list[tuple[Flight, Forwarded]]:
+    def _replies(self) -> list[tuple[Flight, ProxiedReply]]:
         delivered = sorted((f for f in self._flights if f.delivered_at), key=lambda flight: flight.delivered_at or 0)
         return [
             (f, f.outcome)
             for f in delivered
-            if isinstance(f.outcome, Forwarded) and (f.outcome.messages or f.outcome.finish)
+            if isinstance(f.outcome, ProxiedReply) and (f.outcome.messages or f.outcome.finish)
         ]
 
     def _unread(self) -> list[str]:
         """A part that is not understood may be a tool call."""
         outcomes = (flights[-1].outcome for flights in self._alike.values())
-        return [each.unknown for each in outcomes if isinstance(each, Forwarded) and each.unknown and not each.cut]
+        return [each.unknown for each in outcomes if isinstance(each, ProxiedReply) and each.unknown and not each.cut]
 
     def _note_request(self, incoming: Incoming) -> None:
         wire = format_of(incoming.api)

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.core.request import Api
-from tokenfloor.metering.call import Caller
-from tokenfloor.metering.forwarding import Rejected
+from tokenfloor.metering.client import MeteredClient
+from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
 from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES, api_of, read_incoming
 from tokenfloor_workers.gateway.side_calls import pass_on, side_call_of
@@ -56,9 +56,9 @@ class Gateway:
         await self._runner.cleanup()
 
     @contextmanager
-    def admit(self, caller: Caller) -> Iterator[Visit]:
+    def admit(self, client: MeteredClient) -> Iterator[Visit]:
         """The visit's token is good until the block is left."""
-        visit = Visit(caller, self.url)
+        visit = Visit(client, self.url)
         self._visits[_digest(visit.api_key)] = visit
         try:
             yield visit
@@ -83,7 +83,7 @@ class Gateway:
                 return await pass_on(visit, request, side_call)
             if not found or request.method != "POST":
                 raise Rejected.by_us(api, f"{request.method} {request.path[:100]} {_NOT_SERVED}", 404)
-            incoming = await read_incoming(request, *found, visit.caller.manifest, visit.model)
+            incoming = await read_incoming(request, *found, visit.client.manifest, visit.model)
             if seen is None or seen is not visit.seen:
                 raise Rejected.by_us(api, "a model can be called only while the agent is answering a turn", 403)
         except (CallFailed, Halted) as error:

@@ -7,9 +7,9 @@ from urllib.parse import quote
 from aiohttp import web
 
 from tokenfloor.core.request import Api
-from tokenfloor.metering.forwarding import Rejected
+from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor.metering.side_calls import make_side_call
-from tokenfloor.providers.documents import as_text, serialise
+from tokenfloor.providers.parsing import as_text, serialise
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.gateway.incoming import forwarded_headers, model_named, read_body
@@ -41,22 +41,22 @@ def side_call_of(request: web.Request) -> SideCall | None:
 
 async def pass_on(visit: Visit, request: web.Request, call: SideCall) -> web.Response:
     """Raises CallFailed when it cannot be made."""
-    caller, path, body = visit.caller, call.path, b""
+    client, path, body = visit.client, call.path, b""
     if call.model:
-        route = await _route(visit, call, [model_named(call.api, call.model, caller.manifest, visit.model)])
+        route = await _route(visit, call, [model_named(call.api, call.model, client.manifest, visit.model)])
         path += "/" + quote(route.model.name, safe="")
     elif call.path in _COUNTERS:
         _, document = await read_body(request, call.api)
-        model = model_named(call.api, as_text(document.get("model")), caller.manifest, visit.model)
+        model = model_named(call.api, as_text(document.get("model")), client.manifest, visit.model)
         route = await _route(visit, call, [model])
         body = serialise(document | {"model": route.model.name})
     else:
-        route = await _route(visit, call, [visit.model, *caller.manifest.models])
+        route = await _route(visit, call, [visit.model, *client.manifest.models])
         if request.method == "POST":
             body, _ = await read_body(request, call.api)
     query = {name: request.query[name] for name in _PAGING if name in request.query}
     headers = forwarded_headers(request, call.api)
-    status, answer = await make_side_call(caller.providers, route, path, query, headers, body)
+    status, answer = await make_side_call(client.providers, route, path, query, headers, body)
     if status != 200:
         raise Rejected(f"HTTP {status} for {path}", status, answer)
     return web.Response(body=answer, content_type="application/json")
@@ -65,6 +65,6 @@ async def pass_on(visit: Visit, request: web.Request, call: SideCall) -> web.Res
 async def _route(visit: Visit, call: SideCall, models: list[str]) -> Route:
     """That of the first of these models whose provider takes the call."""
     for model in models:
-        if all(call.api in vendor_of(route.key).apis for route in visit.caller.providers.routes[model].values()):
-            return await visit.caller.placement.route(model)
+        if all(call.api in vendor_of(route.key).apis for route in visit.client.providers.routes[model].values()):
+            return await visit.client.placement.route(model)
     raise Rejected.by_us(call.api, f"model {models[0]!r} is on a provider that has no {call.path} for this SDK")

@@ -4,17 +4,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from secrets import token_urlsafe
 
-from tokenfloor.metering.call import Caller, Purpose
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.vendors import Vendor
 from tokenfloor_workers.gateway.seen import Seen
 
 
 class Visit:
-    def __init__(self, caller: Caller, url: str) -> None:
-        self.caller, self._url = caller, url
+    def __init__(self, client: MeteredClient, url: str) -> None:
+        self.client, self._url = client, url
         self.api_key = f"tf-{token_urlsafe(32)}"
-        manifest = caller.manifest
-        self.model = manifest.suite.arm(manifest.slot(caller.claim.number).arm).agent.model  # in the config
+        manifest = client.manifest
+        self.model = manifest.suite.arm(manifest.slot(client.claim.number).arm).agent.model  # in the config
         self.shared_key: str | None = None  # what the agent's process sends when a call belongs to no conversation
         self.seen: Seen | None = None  # of the turn under way
 
@@ -25,7 +25,7 @@ class Visit:
     @asynccontextmanager
     async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[Seen]:
         """Leaving waits for the calls in flight, or gives them up when it is by cancellation."""
-        seen = self.seen = Seen(self.caller, purpose, earlier_words, replay)
+        seen = self.seen = Seen(self.client, purpose, earlier_words, replay)
         cancelled = False
         try:
             yield seen

@@ -10,8 +10,8 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
 from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
-from tokenfloor.metering.call import Caller, Purpose
-from tokenfloor.metering.errand import MalformedOutput
+from tokenfloor.metering.adapter import MalformedOutput
+from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import Providers
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.claim import ConversationClaim, turns_in
@@ -38,7 +38,7 @@ class Conversation:
         self.host = run.host
         self.name = run.manifest.name_of(claim.number, scenario)
         self.turns = turns_in(claim.found)
-        self.caller = Caller(providers, claim, run.manifest, self.name)
+        self.client = MeteredClient(providers, claim, run.manifest, self.name)
         # Users' code knows the conversation by this. Each world that is built for it has a new one.
         ending = f"-{token_hex(4)}" if self.suite.agent.has_world else ""
         self.id = claim.found.get("world") or f"{run.manifest.token[:12]}-{claim.number}{ending}"
@@ -98,12 +98,12 @@ class Conversation:
         party = self.suite.agent if role == "agent" else self.suite.user
         assert party
         if is_incomplete(reply, party.accept_cut_off):
-            await self.caller.forget_last_reply(f"{role}:{turn}")
+            await self.client.forget_last_reply(f"{role}:{turn}")
             what = "the agent's reply" if role == "agent" else "the simulated user's reply"
             raise CallFailed(f"turn {turn}: {why_incomplete(reply, what, cap_remedy(role, party.max_tokens))}")
 
     async def call(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
-        reply = await self.caller.ask(model, prompt, purpose)
+        reply = await self.client.ask(model, prompt, purpose)
         self.run.note_reply()
         if self.progress:
             await self.progress.call_made()

@@ -62,9 +62,9 @@ class Dialogue:
         conversation = self._conversation
         # The built-in agent's replies have each been counted and checked as they came.
         if self._own and (reply := last_reply(answer.messages)) and reply.finish in ("length", "refusal"):
-            await conversation.caller.count_reply("agent", "cut_off" if reply.finish == "length" else "filtered")
+            await conversation.client.count_reply("agent", "cut_off" if reply.finish == "length" else "filtered")
             if is_incomplete(reply, conversation.suite.agent.accept_cut_off):
-                await conversation.caller.forget_last_reply(f"agent:{number}")
+                await conversation.client.forget_last_reply(f"agent:{number}")
                 remedy = "raise the output cap in the agent's own request, in a new run"
                 why = why_incomplete(reply, "the last reply of the agent's model", remedy)
                 raise CallFailed(f"turn {number}: {why}")

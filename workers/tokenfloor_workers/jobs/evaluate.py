@@ -9,7 +9,7 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.results import Evaluations
 from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, evaluate
-from tokenfloor.metering.call import Purpose
+from tokenfloor.metering.client import Purpose
 from tokenfloor_workers.host import CodeFailed
 from tokenfloor_workers.jobs.conversation import Conversation
 

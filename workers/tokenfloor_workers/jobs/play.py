@@ -95,7 +95,7 @@ async def _in_a_new_world(conversation: Conversation) -> Conversation:
 
 
 def _successor(before: Conversation) -> Conversation:
-    after = Conversation(before.run, before.claim, before.caller.providers, before.scenario, before.recorded)
+    after = Conversation(before.run, before.claim, before.client.providers, before.scenario, before.recorded)
     before.host.leave(before.id, successor=after.id)
     return after
 
@@ -134,7 +134,7 @@ async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, lis
     with ExitStack() as admission:
         own = None
         if conversation.suite.agent.is_own:
-            visit = admission.enter_context(conversation.run.gateway.admit(conversation.caller, conversation.toolbox))
+            visit = admission.enter_context(conversation.run.gateway.admit(conversation.client, conversation.toolbox))
             own = OwnAgent(conversation, visit)
             if "ending" not in claim.found or any(
                 isinstance(check, PythonCheck) for check in conversation.scenario.checks

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, contextmanager
 from aiohttp import web
 
 from tokenfloor.cassettes import ROUTE
-from tokenfloor.metering.call import Caller
+from tokenfloor.metering.client import MeteredClient
 from tokenfloor.spec.config import GatewayAddress
 from tokenfloor_workers.gateway import Gateway, Visit
 from tokenfloor_workers.tools import Toolbox, serve_cassette
@@ -33,8 +33,8 @@ class WorkerGateway:
         await self._exits.aclose()
 
     @contextmanager
-    def admit(self, caller: Caller, toolbox: Toolbox) -> Iterator[Visit]:
-        with self._gateway.admit(caller) as visit:
+    def admit(self, client: MeteredClient, toolbox: Toolbox) -> Iterator[Visit]:
+        with self._gateway.admit(client) as visit:
             self._toolboxes[visit] = toolbox
             try:
                 yield visit

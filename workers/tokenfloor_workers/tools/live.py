@@ -47,7 +47,7 @@ class LiveCall:
                 )
             if self._tool.python:  # first, or calls that the cap had spaced would leave together once it was done
                 await reach.load_function(self._conversation.host, self._tool.python, self._conversation.id)
-            check_headers(self._tool.headers, self._conversation.caller.providers.config)
+            check_headers(self._tool.headers, self._conversation.client.providers.config)
             return await self._attempt()
         except InputError as error:
             raise CallFailed(f"turn {self._turn}, the tool {self._tool.name}: {error}") from None
@@ -71,7 +71,7 @@ class LiveCall:
             status="unconfirmed",
         )
         rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second, tool.fee_usd)
-        await rate.admit(self._claim, row, self._field, conversation.caller.providers.limiter.closed)
+        await rate.admit(self._claim, row, self._field, conversation.client.providers.limiter.closed)
         sent_at, at = time.monotonic(), datetime.now(UTC)
 
         async def enter(journal: str, **fields: object) -> None:

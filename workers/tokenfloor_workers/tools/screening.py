@@ -2,7 +2,7 @@
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.redaction import hide, secrets_in_environment
-from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.parsing import serialise
 from tokenfloor_workers.tools.cassette import Result
 from tokenfloor_workers.tools.deck import Deck
 from tokenfloor_workers.tools.tape import Use

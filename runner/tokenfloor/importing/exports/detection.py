@@ -11,7 +11,7 @@ from tokenfloor.importing.exports.export import Export
 from tokenfloor.importing.exports.otel_conversations import Traces
 from tokenfloor.importing.exports.otel_spans import spans_in
 from tokenfloor.importing.files import SpooledList, is_message, records_in
-from tokenfloor.providers.documents import as_object, as_objects, as_text
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.spec.documents import Location, too_deep
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.documents import as_object
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.frameworks import Translator
+from tokenfloor.providers.parsing import as_object
 from tokenfloor.spec.documents import Location
 
 

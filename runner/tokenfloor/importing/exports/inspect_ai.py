@@ -9,9 +9,9 @@ from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.exports.export import Export, total_usage, usage_of
 from tokenfloor.importing.files import SpooledList
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse
 
 # Correct, partial, incorrect and no answer, and the words that Inspect's own metrics accept.
 _SCORE_WORDS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}

@@ -15,9 +15,9 @@ from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.exports.export import Export, total_usage
 from tokenfloor.importing.exports.otel_spans import Span, ToolRun
-from tokenfloor.providers.documents import as_objects, as_text, parse
 from tokenfloor.providers.formats import system_text
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_objects, as_text, parse
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.exports.export import usage_of
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of, text_in
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.spec.documents import Location
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")

@@ -5,10 +5,10 @@ from collections import deque
 
 from tokenfloor.core.record import Json
 from tokenfloor.importing.exports.export import Export
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse
 from tokenfloor.providers.formats import split_reasoning
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse
 from tokenfloor.spec.documents import Location
 
 _ROLES = {

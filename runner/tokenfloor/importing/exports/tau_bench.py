@@ -8,8 +8,8 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Ending
 from tokenfloor.importing.exports.export import Export, total_usage, usage_of
 from tokenfloor.importing.files import SpooledList
-from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.spec.documents import Location
 
 _STOP_MARKERS = ("###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###")

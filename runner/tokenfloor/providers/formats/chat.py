@@ -9,13 +9,13 @@ from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround
-from tokenfloor.providers.complaints import Complaint
-from tokenfloor.providers.documents import as_object, as_objects, as_text, serialise
+from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.chat_stream import ChatAssembly
 from tokenfloor.providers.formats.content import ANTHROPIC_CACHE_MARK, OPENAI_CACHE_MARK, SILENCE, kind_of
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
 from tokenfloor.providers.formats.signatures import SIGNED_AFTER, outdated
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, serialise
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import count_of, openai_usage
 
@@ -76,8 +76,8 @@ class ChatCompletions(WireFormat):
             return None
         return {"chat": kept} | ({SIGNED_AFTER: ""} if fields.keys() & _SIGNED_FIELDS else {})
 
-    def workaround_for(self, status: int, complaint: Complaint) -> str | None:
-        words = complaint.message.lower()
+    def workaround_for(self, status: int, error: ProviderError) -> str | None:
+        words = error.message.lower()
         if status in (400, 404, 422) and _NEEDS_RESPONSES.search(words):
             return workaround.USE_RESPONSES
         return workaround.NO_EMPTY_MESSAGES if status in (400, 422) and _REFUSES_SILENCE.search(words) else None

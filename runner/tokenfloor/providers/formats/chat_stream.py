@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.content import reasoning_of
 from tokenfloor.providers.formats.protocol import Assembly
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.providers.usage import count_of
 
 _TEXT_FIELDS = ("refusal", "reasoning_content", "reasoning")

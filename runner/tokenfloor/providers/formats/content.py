@@ -5,8 +5,8 @@ import re
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.providers.formats.reasoning import paragraphs
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
 
 SILENCE = "(no words)"  # stands in where an API refuses a blank text
 OPENAI_CACHE_MARK: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}

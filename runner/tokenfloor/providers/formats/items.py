@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Finish, Message
-from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.formats.content import (
     REASONING_PARTS,
     UnknownPart,
@@ -21,6 +20,7 @@ from tokenfloor.providers.formats.content import (
     without_data_urls,
 )
 from tokenfloor.providers.formats.reasoning import paragraphs, split_reasoning
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.providers.tool_calls import read_tool_calls
 
 SYSTEM_ROLES = ("system", "developer")

@@ -8,13 +8,13 @@ from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround
-from tokenfloor.providers.complaints import Complaint
-from tokenfloor.providers.documents import as_object, as_objects, as_text
+from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.content import ANTHROPIC_CACHE_MARK, SILENCE, kind_of
 from tokenfloor.providers.formats.items import tool_names
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
 from tokenfloor.providers.formats.signatures import SIGNED_AFTER, outdated
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import count_of
 
@@ -61,8 +61,8 @@ class Messages(WireFormat):
             return None
         return {"messages": blocks, SIGNED_AFTER: ""}
 
-    def workaround_for(self, status: int, complaint: Complaint) -> str | None:
-        return workaround.NO_EARLIER_THINKING if status == 400 and complaint.says("invalid `signature`") else None
+    def workaround_for(self, status: int, error: ProviderError) -> str | None:
+        return workaround.NO_EARLIER_THINKING if status == 400 and error.says("invalid `signature`") else None
 
     def outline(self, request: Json) -> Outline:
         return Outline(

@@ -9,10 +9,10 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
-from tokenfloor.providers.complaints import Complaint
-from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event, Splitter
 from tokenfloor.providers.formats.items import read_messages, tool_names
+from tokenfloor.providers.parsing import serialise
 from tokenfloor.providers.usage import StreamUsage
 from tokenfloor.spec.config import Model
 from tokenfloor.vendors import Vendor
@@ -110,7 +110,7 @@ class WireFormat(Protocol):
         """What must go back to the provider with this reply in later requests."""
         return None
 
-    def workaround_for(self, status: int, complaint: Complaint) -> str | None:
+    def workaround_for(self, status: int, error: ProviderError) -> str | None:
         """A workaround of this format's own, for a refusal of one of our prompts."""
         return None
 

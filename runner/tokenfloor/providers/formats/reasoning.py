@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tokenfloor.providers.documents import parse
+from tokenfloor.providers.parsing import parse
 
 # These have other uses in an answer, so they are reasoning only where they open the reply.
 _LEADING = re.compile(r"\s*(?:<(thinking|thought|reasoning|seed:think)>(.*?)(?:</\1>|\Z))", re.DOTALL)

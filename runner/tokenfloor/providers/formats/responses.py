@@ -9,12 +9,12 @@ from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround
-from tokenfloor.providers.complaints import Complaint
-from tokenfloor.providers.documents import as_object, as_objects, serialise
+from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.content import OPENAI_CACHE_MARK, kind_of
 from tokenfloor.providers.formats.items import tool_names
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
+from tokenfloor.providers.parsing import as_object, as_objects, serialise
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import count_of, counts_in, openai_usage
 
@@ -77,12 +77,12 @@ class Responses(WireFormat):
             return None
         return {"responses": items}
 
-    def workaround_for(self, status: int, complaint: Complaint) -> str | None:
-        if status == 400 and (complaint.parameter == "include" or complaint.says("encrypted content is not supported")):
+    def workaround_for(self, status: int, error: ProviderError) -> str | None:
+        if status == 400 and (error.parameter == "include" or error.says("encrypted content is not supported")):
             return workaround.NO_ENCRYPTED_REASONING
-        no_such_path = status in (404, 405) and not complaint.labelled("model_not_found", "deploymentnotfound")
-        about_a_parameter = complaint.parameter not in ("", "model")
-        if not about_a_parameter and (no_such_path or _NOT_SERVED.search(complaint.message.lower())):
+        no_such_path = status in (404, 405) and not error.labelled("model_not_found", "deploymentnotfound")
+        about_a_parameter = error.parameter not in ("", "model")
+        if not about_a_parameter and (no_such_path or _NOT_SERVED.search(error.message.lower())):
             return workaround.USE_CHAT
         return None
 

@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import serialise
+from tokenfloor.providers.parsing import serialise
 from tokenfloor.providers.workarounds import NO_EARLIER_THINKING
 
 SIGNED_AFTER = "signed_after"  # in `Message.native`

@@ -1,9 +1,9 @@
 """The Vercel AI SDK's model messages and UI messages, from version 4 on."""
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of, unknown_part
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
 
 _OWN_FIELDS = ("parts", "toolInvocations", "experimental_attachments")
 # Citations, approvals and hidden reasoning: nobody speaks in them, and no tool runs.

@@ -1,7 +1,7 @@
 """Builds the items that a translation gives. They are in the Messages format, which has a block for hosted tools."""
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_text
+from tokenfloor.providers.parsing import as_text
 
 
 def text(words: object) -> Json:

@@ -1,9 +1,9 @@
 """LangChain's messages, as `dumpd`, `messages_to_dict` and `model_dump` write them, with any content blocks."""
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, as_text
 from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
+from tokenfloor.providers.parsing import as_object, as_objects, as_text
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call")

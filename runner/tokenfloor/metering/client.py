@@ -8,21 +8,20 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.summary import Replier
 from tokenfloor.core.usage import Usage
-from tokenfloor.metering.asking import Asking
+from tokenfloor.metering.adapter import CallAdapter, PromptCall, Purpose, Receipt, Result
 from tokenfloor.metering.attempt import Attempt
 from tokenfloor.metering.default_caps import DefaultCap
-from tokenfloor.metering.errand import Errand, Purpose, Receipt, Result
 from tokenfloor.metering.journal_slot import JournalSlot
 from tokenfloor.metering.payer import Payer
-from tokenfloor.metering.reporting import Report, reporting
+from tokenfloor.metering.reported_turn import Report, reporting
 from tokenfloor.metering.retries import Retries
 from tokenfloor.ratelimit.ticket import KeyUnusable
 from tokenfloor.store.totals import of_replies
 
-__all__ = ["Caller", "Purpose"]
+__all__ = ["MeteredClient", "Purpose"]
 
 
-class Caller(Payer):
+class MeteredClient(Payer):
     """Makes one conversation's calls. Each raises CallFailed when it cannot succeed, and Halted when the run stops."""
 
     async def ask(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
@@ -31,13 +30,13 @@ class Caller(Payer):
         default = DefaultCap(self, model, purpose.role, prompt.params) if prompt.max_tokens is None else None
         # The journal knows the call by its first cap, wherever the run's cap stands when it is made or replayed.
         api = self.manifest.models[model].api
-        first = Asking(replace(prompt, max_tokens=default.first) if default else prompt, api)
+        first = PromptCall(replace(prompt, max_tokens=default.first) if default else prompt, api)
         paid: list[Reply] = []
 
         async def send(cap: int | None) -> tuple[Reply, bool]:
             moved = default and cap != default.first
-            errand = Asking(replace(prompt, max_tokens=cap), api) if moved else first
-            reply = await self._call(model, errand, purpose, slot, known_as=first)
+            adapter = PromptCall(replace(prompt, max_tokens=cap), api) if moved else first
+            reply = await self._call(model, adapter, purpose, slot, known_as=first)
             if not slot.recalled:
                 paid.append(reply)
             return reply, slot.recalled
@@ -67,11 +66,16 @@ class Caller(Payer):
         """Around a turn whose calls go straight to the provider. It is entered once the budget is reserved."""
         return reporting(self, model, purpose, budget, requests)
 
-    async def call(self, model: str, errand: Errand[Result], purpose: Purpose) -> Result:
-        return await self._call(model, errand, purpose, JournalSlot(self.claim, purpose.step), known_as=errand)
+    async def call(self, model: str, adapter: CallAdapter[Result], purpose: Purpose) -> Result:
+        return await self._call(model, adapter, purpose, JournalSlot(self.claim, purpose.step), known_as=adapter)
 
     async def _call(
-        self, model: str, errand: Errand[Result], purpose: Purpose, slot: JournalSlot, known_as: Errand[Result]
+        self,
+        model: str,
+        adapter: CallAdapter[Result],
+        purpose: Purpose,
+        slot: JournalSlot,
+        known_as: CallAdapter[Result],
     ) -> Result:
         """The request of `known_as` names the reply in the journal."""
         retries = Retries()
@@ -83,17 +87,17 @@ class Caller(Payer):
                 request = known_as.request(route, workarounds)
                 field = self.last_fields[purpose.step] = slot.field(request.body)
                 if journalled := slot.take(field):
-                    return errand.recall(request, journalled)
-            if errand is not known_as:
-                request = errand.request(route, history[-1])
+                    return adapter.recall(request, journalled)
+            if adapter is not known_as:
+                request = adapter.request(route, history[-1])
             try:
-                outcome = await Attempt(self, errand, route, request, purpose, field, retries).make()
+                outcome = await Attempt(self, adapter, route, request, purpose, field, retries).make()
             except KeyUnusable as error:
                 await self.placement.retire(route, str(error))
                 continue
             if isinstance(outcome, Receipt):
                 return outcome.result
-            async with errand.watch.stage(sending=False):
+            async with adapter.watch.stage(sending=False):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.providers.limiter.closed.wait(), outcome)
 

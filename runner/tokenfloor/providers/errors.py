@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.documents import as_object, as_objects, as_text, parse, serialise
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
 
 _MOST_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
-class Complaint:
+class ProviderError:
     message: str
     labels: frozenset[str]  # its type, code, status and the like, in lower case
     parameter: str
@@ -24,13 +24,13 @@ class Complaint:
         return not self.labels.isdisjoint(labels)
 
 
-def read_complaint(body: bytes) -> Complaint:
+def read_provider_error(body: bytes) -> ProviderError:
     """OpenRouter says only "Provider returned error", and puts that provider's own error in `metadata.raw`."""
     outer, raw = _read(body)
     if not raw:
         return outer
     inner, _ = _read(raw.encode() if isinstance(raw, str) else serialise(raw))
-    return Complaint(
+    return ProviderError(
         message=f"{outer.message}: {inner.message}"[:_MOST_CHARACTERS],
         labels=outer.labels | {label for label in inner.labels if not label.isdigit()},
         parameter=outer.parameter or inner.parameter,
@@ -39,7 +39,7 @@ def read_complaint(body: bytes) -> Complaint:
     )
 
 
-def _read(body: bytes) -> tuple[Complaint, object]:
+def _read(body: bytes) -> tuple[ProviderError, object]:
     parsed = parse(body)
     document = as_object(next(iter(as_objects(parsed)), parsed))  # Gemini wraps its error in a list
     holder = next(iter(as_objects(document.get("choices"))), None) or as_object(document.get("response"))
@@ -52,11 +52,11 @@ def _read(body: bytes) -> tuple[Complaint, object]:
     metadata = as_object(error.get("metadata"))
     labels = [error.get(name) for name in ("type", "code", "status", "status_code")]
     labels += [detail.get(name) for detail in (*details, metadata) for name in ("error_code", "reason")]
-    complaint = Complaint(
+    error = ProviderError(
         message=message[:_MOST_CHARACTERS],
         labels=frozenset(str(label).lower() for label in labels if isinstance(label, str | int)),
         parameter=as_text(error.get("param")),
         details=details,
         generation=as_text(error.get("failed_generation")),
     )
-    return complaint, metadata.get("raw")
+    return error, metadata.get("raw")

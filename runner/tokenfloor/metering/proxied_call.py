@@ -9,16 +9,16 @@ from tokenfloor.core.errors import CallFailed, TokenfloorError
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.request import Api, Request
 from tokenfloor.core.transcript import Finish, Message, ToolCall
+from tokenfloor.metering.adapter import CallAdapter, Receipt
 from tokenfloor.metering.credentials import Credentials
-from tokenfloor.metering.errand import Errand, Receipt
-from tokenfloor.metering.relay import Relay
+from tokenfloor.metering.streams import StreamRelay
 from tokenfloor.metering.transport import Exchange, NoAnswer, Tap
-from tokenfloor.providers.complaints import read_complaint
-from tokenfloor.providers.documents import as_object, parse, serialise
+from tokenfloor.providers.errors import read_provider_error
 from tokenfloor.providers.formats import format_of
+from tokenfloor.providers.parsing import as_object, parse, serialise
+from tokenfloor.providers.prices import read_price_modifiers
 from tokenfloor.providers.raw_request import raw_request
 from tokenfloor.providers.refusals import Refusal, is_malformed_output
-from tokenfloor.providers.terms import read_terms
 from tokenfloor.providers.wire import UnreadableReply, read_output
 from tokenfloor.providers.workarounds import NO_STREAM_USAGE
 from tokenfloor.ratelimit.route import Route
@@ -41,7 +41,7 @@ class Rejected(CallFailed):
 
 
 @dataclass(frozen=True)
-class Forwarded:
+class ProxiedReply:
     body: bytes  # of a stream, only what has not been passed on yet
     streamed: bool
     messages: tuple[Message, ...]  # the assistant's, with the results of hosted tools among them
@@ -62,7 +62,7 @@ class _Journalled(Record):
     seconds: float
 
 
-class Forwarding(Errand[Forwarded]):
+class ProxiedCall(CallAdapter[ProxiedReply]):
     def __init__(
         self, api: Api, body: bytes, document: Json, headers: Mapping[str, str], send: Callable[[bytes], None]
     ) -> None:
@@ -70,7 +70,7 @@ class Forwarding(Errand[Forwarded]):
         super().__init__()
         self._wire = format_of(api)
         self._body, self._document, self._headers, self._send = body, document, headers, send
-        self._relay: Relay | None = None
+        self._relay: StreamRelay | None = None
 
     @property
     def under_way(self) -> bool:
@@ -94,19 +94,19 @@ class Forwarding(Errand[Forwarded]):
         return {**ours, **self._headers, **betas}
 
     def tap(self, request: Request, credentials: Credentials) -> Tap | None:
-        self._relay = Relay(self._wire, self._document, self._send, credentials) if request.streamed else None
+        self._relay = StreamRelay(self._wire, self._document, self._send, credentials) if request.streamed else None
         return self._relay.feed if self._relay else None
 
-    def recall(self, request: Request, journalled: str) -> Forwarded:
+    def recall(self, request: Request, journalled: str) -> ProxiedReply:
         kept = _Journalled.model_validate_json(journalled)
         body = zlib.decompress(b64decode(kept.packed))
         if not kept.streamed:
             return self._forwarded(as_object(parse(body)), body, False, kept.seconds)
-        relay = Relay(self._wire, self._document, self._send, None)
+        relay = StreamRelay(self._wire, self._document, self._send, None)
         relay.feed(body)
         return self._forwarded(relay.assembly.document, bytes(relay.unsent), True, kept.seconds)
 
-    def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Forwarded]:
+    def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[ProxiedReply]:
         if self._relay and exchange.streamed:
             return self._read_stream(self._relay, exchange, credentials)
         body = credentials.scrub_body(exchange.body)
@@ -117,14 +117,14 @@ class Forwarding(Errand[Forwarded]):
         result = self._forwarded(document, body, False, exchange.seconds)
         return self._receipt(result, body, document, len(serialise(output.items)) if output.items else 0)
 
-    def _read_stream(self, relay: Relay, exchange: Exchange, credentials: Credentials) -> Receipt[Forwarded]:
+    def _read_stream(self, relay: StreamRelay, exchange: Exchange, credentials: Credentials) -> Receipt[ProxiedReply]:
         relay.end()
         assembly, cut = relay.assembly, ""
         if assembly.error is not None:
             if not relay.under_way:
                 exchange.body = assembly.error
                 raise UnreadableReply
-            cut = read_complaint(assembly.error).message or "the provider sent an error"
+            cut = read_provider_error(assembly.error).message or "the provider sent an error"
         elif not assembly.closed and (exchange.broken or not assembly.said_all or assembly.needs_closing_event):
             cut = exchange.broken or "the provider closed it early"
             if not relay.under_way:
@@ -133,23 +133,25 @@ class Forwarding(Errand[Forwarded]):
         result = self._forwarded(document, bytes(relay.unsent), True, exchange.seconds, credentials.scrub(cut))
         if cut and not assembly.said_all:
             result = replace(result, messages=tuple(map(_unfinished, result.messages)), finish=None)
-        if assembly.error is not None and is_malformed_output(read_complaint(assembly.error)):
+        if assembly.error is not None and is_malformed_output(read_provider_error(assembly.error)):
             result = replace(result, model_error=credentials.scrub_error(assembly.error))
         return self._receipt(result, bytes(relay.whole), document, assembly.written_bytes)
 
-    def _forwarded(self, document: Json, body: bytes, streamed: bool, seconds: float, cut: str = "") -> Forwarded:
+    def _forwarded(self, document: Json, body: bytes, streamed: bool, seconds: float, cut: str = "") -> ProxiedReply:
         try:
             reading = read_output(self._wire, document, self._wire.outline(self._document).cap)
         except UnreadableReply:  # it has been passed on, or paid for
-            return Forwarded(body, streamed, (), seconds, cut, unknown="the provider did not finish the model's reply")
-        return Forwarded(body, streamed, reading.messages, seconds, cut, reading.finish, reading.unknown)
+            return ProxiedReply(
+                body, streamed, (), seconds, cut, unknown="the provider did not finish the model's reply"
+            )
+        return ProxiedReply(body, streamed, reading.messages, seconds, cut, reading.finish, reading.unknown)
 
-    def _receipt(self, result: Forwarded, whole: bytes, document: Json, written: int) -> Receipt[Forwarded]:
+    def _receipt(self, result: ProxiedReply, whole: bytes, document: Json, written: int) -> Receipt[ProxiedReply]:
         packed = b64encode(zlib.compress(whole, 1)).decode()
         kept = _Journalled(packed=packed, streamed=result.streamed, seconds=round(result.seconds, 4))
-        usage, terms = self._wire.usage(document), read_terms(document)
+        usage, modifiers = self._wire.usage(document), read_price_modifiers(document)
         journal = None if result.cut else kept.compact_json()
-        return Receipt(result, journal, usage, written, terms, result.cut)
+        return Receipt(result, journal, usage, written, modifiers, result.cut)
 
     def cure(self, exchange: Exchange) -> str | None:
         """Only what we added is ours to take out."""
@@ -167,7 +169,7 @@ class Forwarding(Errand[Forwarded]):
 
     def _names_what_is_missing(self, body: bytes) -> bool:
         """A stored response, a file or an optional API that the server lacks is no reason to stop the whole run."""
-        complaint = read_complaint(body)
+        complaint = read_provider_error(body)
         if complaint.labelled("model_not_found", "deploymentnotfound"):
             return False
         return self._wire.optional or complaint.says("file_", "container")

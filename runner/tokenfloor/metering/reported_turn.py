@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Usage
-from tokenfloor.metering.errand import Purpose
+from tokenfloor.metering.adapter import Purpose
 from tokenfloor.metering.payer import Payer
 from tokenfloor.metering.spend import stake
 from tokenfloor.ratelimit.route import Route

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.estimates import CACHE_WARM_SECONDS
-from tokenfloor.providers.documents import as_objects, parse, serialise
+from tokenfloor.providers.parsing import as_objects, parse, serialise
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import least_cached_tokens, vendor_of
 
@@ -25,7 +25,7 @@ class Finding:
     text: str
 
 
-class PrefixWatch:
+class CacheMissDetector:
     """For one role on one model, in one run. Each kind of finding is made once."""
 
     def __init__(self, role: Role) -> None:

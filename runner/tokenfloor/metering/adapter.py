@@ -1,0 +1,179 @@
+"""The errand of our own prompts: the built-in agent's, the simulated user's and the judge's."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+from tokenfloor.core.errors import CallFailed, TokenfloorError
+from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.request import Request
+from tokenfloor.core.usage import Role, Usage
+from tokenfloor.metering.credentials import Credentials
+from tokenfloor.metering.transport import Exchange, Tap
+from tokenfloor.providers.errors import read_provider_error
+from tokenfloor.providers.formats import format_of
+from tokenfloor.providers.parsing import as_object, parse
+from tokenfloor.providers.prices import PriceModifiers, read_price_modifiers
+from tokenfloor.providers.refusals import Refusal
+from tokenfloor.providers.wire import build_request, read_reply
+from tokenfloor.providers.workarounds import NO_CACHE_MARKS, USE_CHAT, workaround_for
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.ticket import KeyUnusable
+from tokenfloor.store.manifest import ApiChoice
+from tokenfloor.vendors import vendor_of
+
+HUNG_UP = "the client hung up"
+
+
+class Abandoned(TokenfloorError):
+    """Nobody wants this call's reply any more."""
+
+
+class CancelScope:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._waited_until: float | None = None
+        self._scope: asyncio.Timeout | None = None
+        self._sending = False
+        self.may_send = True
+
+    @property
+    def wait(self) -> tuple[float, float]:
+        """From the call's start to its last attempt's, or to now. Attempts that failed were waiting too."""
+        return self._started, self._waited_until or time.monotonic()
+
+    def end_wait(self) -> None:
+        self._waited_until = self._waited_until or time.monotonic()
+
+    def send_no_more(self) -> None:
+        """An attempt in flight may finish."""
+        self.may_send = False
+        if not self._sending:
+            self._interrupt()
+
+    def abandon(self) -> None:
+        self.may_send = False
+        self._interrupt()
+
+    @asynccontextmanager
+    async def stage(self, sending: bool) -> AsyncIterator[None]:
+        """A wait that may be given up, by raising Abandoned."""
+        if not self.may_send:
+            raise Abandoned(HUNG_UP)
+        self._sending, self._waited_until = sending, time.monotonic() if sending else None
+        scope = asyncio.timeout(None)
+        try:
+            async with scope:
+                self._scope = scope
+                yield
+        except TimeoutError:
+            if scope.expired():
+                raise Abandoned(HUNG_UP) from None
+            raise
+        finally:
+            self._scope = None
+
+    def _interrupt(self) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)
+
+
+Result = TypeVar("Result")
+
+
+class MalformedOutput(CallFailed):
+    """The provider could not parse what its model wrote, such as a tool call. That is the model's failure."""
+
+
+@dataclass(frozen=True)
+class Purpose:
+    role: Role
+    turn: int
+    step: str  # the checkpoint that this call's reply goes into
+    rank: Callable[[], float] = float  # asked anew for each attempt
+
+
+@dataclass(frozen=True)
+class Receipt(Generic[Result]):
+    result: Result
+    journal: str | None  # None for a reply that must not be replayed
+    usage: Usage | None  # as far as the provider reported it
+    written_bytes: int
+    modifiers: PriceModifiers
+    cut: str = ""  # why a stream ended early
+
+
+class CallAdapter(ABC, Generic[Result]):
+    def __init__(self) -> None:
+        self.watch = CancelScope()
+
+    @abstractmethod
+    def request(self, route: Route, workarounds: frozenset[str]) -> Request: ...
+
+    @abstractmethod
+    def recall(self, request: Request, journalled: str) -> Result: ...
+
+    @abstractmethod
+    def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Result]:
+        """Of a 200. Raises UnreadableReply or NoAnswer when it holds no reply."""
+
+    def headers(self, ours: Mapping[str, str]) -> Mapping[str, str]:
+        return ours
+
+    def tap(self, request: Request, credentials: Credentials) -> Tap | None:
+        """For one attempt's stream."""
+        return None
+
+    @property
+    def under_way(self) -> bool:
+        """Whether part of a reply has been passed on, after which there can be no other attempt."""
+        return False
+
+    def cure(self, exchange: Exchange) -> str | None:
+        """The workaround that would get the request accepted."""
+        return workaround_for(exchange.status, exchange.body)
+
+    def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
+        if refusal.malformed_output:
+            return MalformedOutput(reason)
+        return KeyUnusable(reason) if refusal.action == "stop" else CallFailed(reason)
+
+
+class PromptCall(CallAdapter[Reply]):
+    def __init__(self, prompt: Prompt, api: ApiChoice | None) -> None:
+        """`api` is the run's own, whatever the config says by now."""
+        super().__init__()
+        self._prompt, self._api = prompt, api
+        self._latest: tuple[Callable[[frozenset[str]], Request], frozenset[str]] | None = None
+
+    def request(self, route: Route, workarounds: frozenset[str]) -> Request:
+        if self._api is None:  # format 1 knew neither Responses nor `cache_control` on Chat, and bytes key its journal
+            workarounds |= {USE_CHAT, NO_CACHE_MARKS} if vendor_of(route.key).passes_cache_control else {USE_CHAT}
+        model = route.model.model_copy(update={"api": None if self._api == "auto" else self._api})
+        build = partial(build_request, route.key, model, self._prompt)
+        self._latest = build, workarounds
+        return build(workarounds)
+
+    def recall(self, request: Request, journalled: str) -> Reply:
+        return Reply.model_validate_json(journalled)
+
+    def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Reply]:
+        document = as_object(parse(credentials.scrub_body(exchange.body)))
+        reply = read_reply(request.api, document, self._prompt)
+        reply = reply.model_copy(update={"seconds": round(exchange.seconds, 4)})
+        written = len(reply.message.model_dump_json(include={"text", "reasoning", "tool_calls"}).encode())
+        return Receipt(reply, reply.compact_json(), reply.usage, written, read_price_modifiers(document))
+
+    def cure(self, exchange: Exchange) -> str | None:
+        """Only a workaround that changes this request: none overrules an `api` that the config states."""
+        assert self._latest
+        build, adopted = self._latest
+        refused = build(adopted)
+        own = format_of(refused.api).workaround_for(exchange.status, read_provider_error(exchange.body))
+        found = filter(None, (super().cure(exchange), own))
+        return next((workaround for workaround in found if build(adopted | {workaround}).body != refused.body), None)
