@@ -24,8 +24,8 @@ from tokenfloor.local.private_redis import private_redis
 from tokenfloor.planning.accuracy import Measure, Pair, errors_of, score
 from tokenfloor.planning.calibration.earlier_run import calibration_from, sample_of
 from tokenfloor.planning.calibration.roles import rebuilt
+from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
-from tokenfloor.planning.suite.cast import Cast
 from tokenfloor.reports.plan_accuracy import error_cells
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.queue import STANDING_QUEUE
@@ -117,7 +117,7 @@ def given_the_text(run: Archive, config: Config) -> Pair:
     """The planner's count of the very prompts that were sent, by the rates that the run's plan had."""
     earlier = run.manifest.plan.calibrated_from
     past = earlier and calibration_from(Archive(run.folder.with_name(earlier)), config)
-    cast = Cast(None, run.manifest.suite, config, past, Assumptions((), earlier), None)
+    cast = ArmEstimate(None, run.manifest.suite, config, past, Assumptions((), earlier), None)
     pairs = [
         (voice.prefix_tokens + bulk.at(voice.rates).tokens, counted)
         for played in sample_of(run)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokenfloor.planning.four_costs import whole_plan
+from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.pricing import turn_ledger
 from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.spec.profile_file import read_profile

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from tests.support.in_process import load
 from tests.support.mock_provider import Answer
 from tests.support.project import config_for, suite_of
-from tokenfloor.planning.four_costs import whole_plan
+from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.planner import workload_of
 from tokenfloor.sandbox.request import read_request
 

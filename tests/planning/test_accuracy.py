@@ -22,7 +22,7 @@ from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.profile.drafting import draft
 from tokenfloor.planning.profile.workload import profile_workload
-from tokenfloor.planning.sizes.content import content_of
+from tokenfloor.planning.sizes.text import content_of
 from tokenfloor.runs.submit import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.profile_file import read_profile

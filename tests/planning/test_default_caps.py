@@ -4,7 +4,7 @@ import pytest
 
 from tests.planning.suites import config_of, desk
 from tests.support.in_process import load
-from tokenfloor.planning.four_costs import whole_plan
+from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.planner import workload_of
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.planning.profiles import MEANS, ledger_of, named, plan_of, workload_of
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price, Tier
-from tokenfloor.planning.changes import compacted
+from tokenfloor.planning.levers import compacted
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.workload import CallGroup, Pool, Workload
 from tokenfloor.spec.config import Limits

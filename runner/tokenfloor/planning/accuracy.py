@@ -12,7 +12,7 @@ from tokenfloor.core.record import Record
 from tokenfloor.core.results import Transcript
 from tokenfloor.core.summary import Calls, RoleSpend, Summary
 from tokenfloor.core.usage import ROLES, Role, Usage
-from tokenfloor.planning.sizes.content import Content, content_of
+from tokenfloor.planning.sizes.text import Content, content_of
 from tokenfloor.store.manifest import Manifest
 
 Measure = Literal["cost_usd", "input_tokens", "output_tokens", "wall_seconds"]

@@ -10,7 +10,7 @@ from tokenfloor.planning.calibration.earlier_run import DAMAGE, calibration_from
 from tokenfloor.planning.calibration.facts import Calibration
 from tokenfloor.planning.planner import calibrated
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.suite.voices import BEST_EFFORT_HITS, CACHE_HIT_RATE
+from tokenfloor.planning.suite.role import BEST_EFFORT_HITS, CACHE_HIT_RATE
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
 from tokenfloor.planning.workload import Pool, Workload, side_by_side

@@ -10,7 +10,7 @@ from tokenfloor.grading.evaluators import EvaluatedConversation, planned_calls
 from tokenfloor.grading.evaluators.listing import Price
 from tokenfloor.grading.judge import turn_prompt, verdict_prompt
 from tokenfloor.planning.sizes.prompts import scored_turns
-from tokenfloor.planning.suite.voices import OUTPUT_TOKENS
+from tokenfloor.planning.suite.role import OUTPUT_TOKENS
 from tokenfloor.runs.regrade import Regrading
 from tokenfloor.store.manifest import ConversationSlot
 from tokenfloor.store.recorded import RecordedConversation

@@ -120,7 +120,7 @@ def _draft(task: str, file: Path | None, overrides: list[str], ledger: bool, as_
 
 
 def _show(workload: "Workload", costs: "Costs | None", ledger: bool, as_json: bool, more: "Json | None" = None) -> None:
-    from tokenfloor.planning.four_costs import whole_plan
+    from tokenfloor.planning.ownership_cost import whole_plan
     from tokenfloor.planning.pricing import turn_ledger
     from tokenfloor.reports.plan import ledger_view, plan_view, short_plan_view
 

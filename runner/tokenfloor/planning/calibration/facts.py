@@ -3,19 +3,94 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, linear_regression
 
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
-from tokenfloor.planning.calibration.habits import Habits, habits_of
 from tokenfloor.planning.calibration.roles import Played, RoleFacts, role_facts
+from tokenfloor.planning.sizes.cues import CueReader, Cues, Likeness
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, fewest_turns
+from tokenfloor.planning.sizes.text import Content, TextSize, bulk_of, mean_of
+from tokenfloor.planning.sizes.turn_profile import TurnProfile, blend, habit_of
 from tokenfloor.planning.workload import OVERHEAD_SECONDS
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.vendors import least_cached_tokens, rules_for
+
+FEWEST_ALIKE = 4  # conversations; with fewer, a turn is taken to be like a wider set of turns
+MOSTLY = 0.9
+
+
+@dataclass(frozen=True)
+class Habits:
+    by_likeness: dict[Likeness, TurnProfile]
+    later: TurnProfile  # for a turn that few conversations reached, or none
+    usual: TurnProfile
+    results: dict[str, TextSize]  # by tool
+    unnamed_results: dict[str, TextSize]  # of the turns whose script named none
+    takes_cues: bool  # the agent got the canned results that the script named
+    user_words: dict[Content | None, TextSize]  # under None, of all the scenarios
+
+    def of(self, likeness: Likeness) -> TurnProfile:
+        wider = (likeness[:length] for length in range(len(likeness), 0, -1))
+        return next((self.by_likeness[each] for each in wider if each in self.by_likeness), self.later)
+
+
+def habits_of(played: Sequence[Played], prompts: Prompts) -> Habits:
+    agent = played[0].suite.agent
+    reader, fewest = CueReader(agent.tools), min(FEWEST_ALIKE, len(played))
+    cued = [(one, reader.cues(one.scenario)) for one in played]
+    alike, words = defaultdict[Likeness, list[TurnProfile]](list), defaultdict[Content | None, list[TextSize]](list)
+    for one, cues in cued:
+        for turn in one.turns:
+            rows = one.split(turn)[1]
+            habit = habit_of(turn, sum(row.usage.output_tokens for row in rows), prompts)
+            alike[cues.likeness(turn.number)].append(replace(habit, calls=len(rows)) if agent.is_own else habit)
+            if not turn.scripted:
+                words[cues.content].append(bulk_of(turn.user))
+    means = {likeness: blend(habits) for likeness, habits in alike.items()}
+
+    def pooled(some: list[Likeness]) -> TurnProfile:
+        total = sum(len(alike[each]) for each in some)
+        return blend([means[each] for each in some], [len(alike[each]) / total for each in some])
+
+    within = defaultdict[Likeness, list[Likeness]](list)
+    for likeness in alike:
+        for length in range(len(likeness)):
+            within[likeness[: length + 1]].append(likeness)
+    opening = [(number + 1,) for number in range(round(fmean(len(one.turns) for one in played)) // 4)]
+    if words:
+        words[None] = [bulk for bulks in words.values() for bulk in bulks]
+    return Habits(
+        {wider: pooled(some) for wider, some in within.items() if sum(len(alike[each]) for each in some) >= fewest},
+        pooled([each for each in alike if each[:1] not in opening]),  # which is unlike the rest
+        pooled(list(alike)),
+        *_results(cued),
+        {content: mean_of(bulks) for content, bulks in words.items() if content is None or len(bulks) >= fewest},
+    )
+
+
+def _results(cued: Sequence[tuple[Played, Cues]]) -> tuple[dict[str, TextSize], dict[str, TextSize], bool]:
+    every, unnamed, as_named = (
+        defaultdict[str, list[TextSize]](list),
+        defaultdict[str, list[TextSize]](list),
+        list[bool](),
+    )
+    for turn, rows in ((turn, cues.named.get(turn.number, ())) for one, cues in cued for turn in one.turns):
+        for call in turn.tool_calls:
+            if (result := turn.result_of(call)) and not result.is_error:
+                every[call.name].append(bulk := bulk_of(result.text))
+                if texts := [row.text for row in rows if row.tool == call.name and not row.fails]:
+                    as_named.append(result.text in texts)
+                else:
+                    unnamed[call.name].append(bulk)
+    return (
+        {name: mean_of(bulks) for name, bulks in every.items()},
+        {name: mean_of(bulks) for name, bulks in unnamed.items()},
+        sum(as_named) >= MOSTLY * len(as_named),
+    )
 
 
 @dataclass(frozen=True)

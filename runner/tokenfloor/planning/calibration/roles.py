@@ -1,19 +1,58 @@
 """What an earlier run's ledger says of one caller: its tokenizer, its replies, its latency and its cache."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
 from statistics import fmean
+from typing import NamedTuple
 
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.planning.calibration.rates import Counted, fit
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, scored_turns
-from tokenfloor.planning.sizes.text import NOTHING, USUAL, Bulk, Rates, mean_of, messages_bulk
+from tokenfloor.planning.sizes.text import KINDS, NOTHING, USUAL, Rates, TextSize, mean_of, messages_bulk
 from tokenfloor.spec.suite import Scenario, Suite
+
+# How far from the usual rates a tokenizer may be, as parts of them: all together, and each kind by itself.
+_SPREAD_OF_ALL = 0.25
+_SPREADS = tuple({"prose_byte": 0.15, "message": 1, "tool_call": 1.5, "request": 6}.get(kind, 0.5) for kind in KINDS)
+_LEAST_PART = 0.02  # no text is free
+
+
+class Counted(NamedTuple):
+    """The difference between two prompts, and between their counts."""
+
+    bulk: TextSize
+    tokens: float
+    size: float  # in tokens, of the text that chance could have worked on
+
+
+def fit(counted: Iterable[Counted]) -> Rates:
+    """Least squares, drawn towards the usual rates, so that a kind which the run lacked keeps a sensible one."""
+    spreads = (*_SPREADS, _SPREAD_OF_ALL)
+    rows = [[(i == j) / spread**2 for j in range(len(spreads) + 1)] for i, spread in enumerate(spreads)]
+    for bulk, tokens, size in counted:
+        parts = [count * rate for count, rate in zip(bulk.counts, USUAL, strict=True)]
+        terms = [*parts, sum(parts), tokens - sum(parts)]
+        variance = 1 + 0.2 * size + (0.02 * size) ** 2
+        for row, term in zip(rows, terms, strict=False):
+            if weight := term / variance:
+                row[:] = [so_far + weight * other for so_far, other in zip(row, terms, strict=True)]
+    *each, common = _solved(rows)
+    return tuple(rate * max(_LEAST_PART, 1 + common + own) for rate, own in zip(USUAL, each, strict=True))
+
+
+def _solved(rows: list[list[float]]) -> list[float]:
+    """The matrix is positive definite, so no pivot is zero. It is too small to be worth importing numpy at each run."""
+    for at, pivot in enumerate(rows):
+        pivot[:] = [value / pivot[at] for value in pivot]
+        for row in rows:
+            if row is not pivot:
+                row[:] = [value - row[at] * other for value, other in zip(row, pivot, strict=True)]
+    return [row[-1] for row in rows]
+
 
 MOST_FITTED_CALLS = 600
 
@@ -114,13 +153,13 @@ def _questions(caller: Caller, one: Played) -> int:
     return len(one.scored) + 1 if caller == "judge" and one.suite.judge and not one.suite.judge.screen else 0
 
 
-def rebuilt(caller: Caller, prompts: Prompts, one: Played) -> list[tuple[Bulk, int]]:
+def rebuilt(caller: Caller, prompts: Prompts, one: Played) -> list[tuple[TextSize, int]]:
     """Each prompt past its prefix, with its count, for as long as the transcript tells what the prompt was."""
     build = {"agent": _agent_prompts, "user": _user_prompts, "evaluators": _rubric_prompts}.get(caller, _judge_prompts)
     return [(bulk, row.usage.input_tokens) for bulk, row in build(caller, prompts, one) if not row.estimated]
 
 
-def _agent_prompts(_: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+def _agent_prompts(_: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown, agent = NOTHING, one.suite.agent
     for turn in () if agent.is_own else one.turns[: agent.context.window]:
         rows = one.agent_rows[turn.number]
@@ -133,12 +172,12 @@ def _agent_prompts(_: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[B
             shown += messages_bulk([message])
 
 
-def _user_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+def _user_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown = _so_far(prompts.opening(caller, one.scenario), [prompts.shown("user", turn) for turn in one.turns])
     return ((shown[row.turn - 1], row) for row in one.rows_of[caller] if 0 < row.turn <= len(shown))
 
 
-def _judge_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+def _judge_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown = _so_far(prompts.opening(caller, one.scenario), [prompts.shown("judge", turn) for turn in one.turns])
     rows, on_a_turn, seen = one.rows_of[caller], prompts.question(False), set[int]()
     for row in rows:
@@ -149,18 +188,18 @@ def _judge_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tu
         seen.add(row.turn)
 
 
-def _rubric_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[Bulk, LedgerRow]]:
+def _rubric_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown = _so_far(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
     rubrics, rows = list(prompts.rubrics(one.scenario, one.turns)), one.rows_of[caller]
     for rubric, row in zip(rubrics, rows if len(rows) == len(rubrics) else (), strict=False):
         yield shown[rubric.stop] - shown[rubric.start] + rubric.closing, row
 
 
-def _so_far(opening: Bulk, turns: Sequence[Bulk]) -> list[Bulk]:
+def _so_far(opening: TextSize, turns: Sequence[TextSize]) -> list[TextSize]:
     return list(accumulate(turns, initial=opening))
 
 
-def _tokenizer(prefix: Bulk, threads: Iterator[list[tuple[Bulk, int]]]) -> tuple[Rates | None, float]:
+def _tokenizer(prefix: TextSize, threads: Iterator[list[tuple[TextSize, int]]]) -> tuple[Rates | None, float]:
     """Each text counts once, however many prompts repeated it."""
     firsts, counted = [], list[Counted]()
     for thread in islice(filter(None, threads), MOST_FITTED_CALLS):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tokenfloor.planning.sizes.content import PIECE_CHARACTERS, Content, content_of_texts
+from tokenfloor.planning.sizes.text import PIECE_CHARACTERS, Content, content_of_texts
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Row, Tool
 

@@ -13,7 +13,7 @@ from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, plan
 from tokenfloor.grading.evaluators.conversation import NEEDS_THAT_DEPEND_ON_PLAY
 from tokenfloor.grading.evaluators.prompts import rubric_prompt
 from tokenfloor.grading.judge import turn_element, turn_prompt, verdict_prompt
-from tokenfloor.planning.sizes.text import REQUEST, Bulk, bulk_of, messages_bulk
+from tokenfloor.planning.sizes.text import REQUEST, TextSize, bulk_of, messages_bulk
 from tokenfloor.providers.wire import build_request
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.roles import ModelRole
@@ -42,7 +42,7 @@ class Rubric(NamedTuple):
     stored: int
     stop: int
     stores: bool
-    closing: Bulk
+    closing: TextSize
 
 
 class Prompts:
@@ -61,19 +61,19 @@ class Prompts:
         }
         self.speakers = {caller: speaker for caller, speaker in speakers.items() if speaker}
 
-    def fixed(self, caller: Caller) -> tuple[Bulk, Bulk]:
+    def fixed(self, caller: Caller) -> tuple[TextSize, TextSize]:
         """The instructions, and the definitions of tools or of the reply's form."""
         prompt = self._prompt(caller, _ANYONE, [BLANK_TURN])
         model = self._config.models[self.speakers[caller].model]
         bare = replace(prompt, system="", messages=())
         definitions = build_request(self._config.keys[model.keys[0]], model, bare).prefix
-        return REQUEST + bulk_of(prompt.system, bool(prompt.system)), Bulk(bulk_of(definitions).counts)
+        return REQUEST + bulk_of(prompt.system, bool(prompt.system)), TextSize(bulk_of(definitions).counts)
 
-    def opening(self, caller: Caller, scenario: Scenario) -> Bulk:
+    def opening(self, caller: Caller, scenario: Scenario) -> TextSize:
         """What the simulated user or the judge is told of the scenario."""
         return messages_bulk(self._prompt(caller, scenario, []).messages[:1])
 
-    def shown(self, role: Role, turn: Turn) -> Bulk:
+    def shown(self, role: Role, turn: Turn) -> TextSize:
         """What a finished turn adds to this role's next prompt."""
         if role == "agent":
             return messages_bulk([Message(role="user", text=turn.user), *turn.messages])
@@ -84,7 +84,7 @@ class Prompts:
             return bulk_of(turn.user + turn.reply, messages=2)
         return messages_bulk(user_prompt(user, _ANYONE, [turn], None).messages[1:])
 
-    def question(self, verdict: bool) -> Bulk:
+    def question(self, verdict: bool) -> TextSize:
         assert self._suite.judge
         asked = self._suite.judge, _ANYONE, [BLANK_TURN]
         return messages_bulk((verdict_prompt(*asked, False) if verdict else turn_prompt(*asked)).messages[-1:])

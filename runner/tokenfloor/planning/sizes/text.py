@@ -1,12 +1,16 @@
 """The size of text, by kind of content."""
 
 import json
+import re
 import string
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add, mul
+from typing import Literal
 
-from tokenfloor.core.transcript import Message
+from tokenfloor.core.results import Transcript
+from tokenfloor.core.transcript import Message, history
 from tokenfloor.providers.tool_calls import arguments_to_send
 
 Rates = tuple[float, ...]  # tokens for one of each kind
@@ -59,50 +63,100 @@ class Amount:
 
 
 @dataclass(slots=True)
-class Bulk:
+class TextSize:
     """Text, before any tokenizer has been assumed."""
 
     counts: tuple[float, ...] = (0,) * len(KINDS)
     text_bytes: float = 0
 
-    def __add__(self, other: "Bulk") -> "Bulk":
-        return Bulk(tuple(map(add, self.counts, other.counts)), self.text_bytes + other.text_bytes)
+    def __add__(self, other: "TextSize") -> "TextSize":
+        return TextSize(tuple(map(add, self.counts, other.counts)), self.text_bytes + other.text_bytes)
 
-    def __mul__(self, factor: float) -> "Bulk":
-        return Bulk(tuple([count * factor for count in self.counts]), self.text_bytes * factor)
+    def __mul__(self, factor: float) -> "TextSize":
+        return TextSize(tuple([count * factor for count in self.counts]), self.text_bytes * factor)
 
-    def __sub__(self, other: "Bulk") -> "Bulk":
+    def __sub__(self, other: "TextSize") -> "TextSize":
         return self + other * -1
 
     def at(self, rates: Rates) -> Amount:
         return Amount(sum(map(mul, self.counts, rates)), self.text_bytes)
 
 
-NOTHING = Bulk()
-REQUEST = Bulk(tuple(float(kind == "request") for kind in KINDS))
+NOTHING = TextSize()
+REQUEST = TextSize(tuple(float(kind == "request") for kind in KINDS))
 
 
-def bulk_of(text: str, messages: int = 0, tool_calls: int = 0) -> Bulk:
+def bulk_of(text: str, messages: int = 0, tool_calls: int = 0) -> TextSize:
     classes = text.encode(errors="replace").translate(_CLASS_OF)
     count, indent = classes.count, 2 * classes.count(b"  ")
     prose, runs = count(b"a") + count(b" ") - indent, (b" " + classes.translate(_SYMBOL_OR_NOT)).count(b" .")
     marks = count(b"."), runs, count(b"\n"), count(b"\t") + indent
-    return Bulk((prose, count(b"A"), count(b"0"), *marks, count(b"w"), messages, tool_calls, 0), len(classes))
+    return TextSize((prose, count(b"A"), count(b"0"), *marks, count(b"w"), messages, tool_calls, 0), len(classes))
 
 
-def mean_of(bulks: Sequence[Bulk]) -> Bulk:
+def mean_of(bulks: Sequence[TextSize]) -> TextSize:
     return sum(bulks, NOTHING) * (1 / max(1, len(bulks)))
 
 
-def prose_of(tokens: float, rates: Rates) -> Bulk:
+def prose_of(tokens: float, rates: Rates) -> TextSize:
     """Stands for text that nobody has written yet."""
     return bulk_of("a") * (tokens / rates[0])
 
 
-def messages_bulk(messages: Sequence[Message]) -> Bulk:
+def messages_bulk(messages: Sequence[Message]) -> TextSize:
     calls = [call for message in messages for call in message.tool_calls]
     bulk = bulk_of("".join([message.text for message in messages]), len(messages), len(calls))
     if not calls:
         return bulk
     written = "".join(call.name + json.dumps(arguments_to_send(call), ensure_ascii=False) for call in calls)
-    return bulk + Bulk(bulk_of(written).counts)
+    return bulk + TextSize(bulk_of(written).counts)
+
+
+Content = Literal["English", "CJK", "other language", "JSON", "code", "mixed"]
+
+PIECE_CHARACTERS = 2_000  # one message may hold a question and then a file
+
+_CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff00-\uffef]")
+_FOREIGN_LETTER = re.compile(r"[^\W\d_a-zA-Z]")
+_JSON_MARK = re.compile(r'":|", ?"|\d, ?\d+, ?\d')
+_CODE_MARK = re.compile(r"[=_{}]|\w[(\[]|;$", re.MULTILINE)
+
+
+def content_of(transcripts: Iterable[Transcript], instructions: str = "") -> Content:
+    """The kind that has more than half of the bytes. The agent's instructions count once for each conversation."""
+    sizes, instructed = Counter[Content](), _sizes([instructions])
+    for transcript in transcripts:
+        sizes.update(instructed + _sizes(message.text for message in history(transcript.turns)))
+    return _most(sizes)
+
+
+def content_of_texts(texts: Iterable[str]) -> Content:
+    return _most(_sizes(texts))
+
+
+def _most(sizes: Counter[Content]) -> Content:
+    return next((content for content, size in sizes.items() if 2 * size > sizes.total()), "mixed")
+
+
+def _sizes(texts: Iterable[str]) -> Counter[Content]:
+    sizes = Counter[Content]()
+    for piece in _pieces(texts):
+        sizes[_kind(piece)] += len(piece.encode(errors="replace"))
+    return sizes
+
+
+def _pieces(texts: Iterable[str]) -> Iterator[str]:
+    return (text[at : at + PIECE_CHARACTERS] for text in texts for at in range(0, len(text), PIECE_CHARACTERS))
+
+
+def _kind(piece: str) -> Content:
+    def share(pattern: re.Pattern[str]) -> float:
+        return len(pattern.findall(piece)) / len(piece)
+
+    if share(_CJK) > 0.25:  # at three bytes each, that is half of the piece
+        return "CJK"
+    if share(_JSON_MARK) > 0.01:
+        return "JSON"
+    if share(_CODE_MARK) > 0.015:
+        return "code"
+    return "other language" if share(_FOREIGN_LETTER) > 0.01 else "English"

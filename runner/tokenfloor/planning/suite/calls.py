@@ -1,18 +1,17 @@
 """Walks through a conversation in numbers, and adds up its calls."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from tokenfloor.dialogue.context import BYTES_PER_TOKEN
 from tokenfloor.planning.sizes.cues import Cues
-from tokenfloor.planning.sizes.prompts import fewest_turns
-from tokenfloor.planning.sizes.text import Amount, Bulk, bulk_of
-from tokenfloor.planning.suite.answers import Answer
-from tokenfloor.planning.suite.cast import Cast
-from tokenfloor.planning.suite.voices import Voice
-from tokenfloor.planning.workload import SUMMARY
+from tokenfloor.planning.sizes.prompts import Caller, Rubric, fewest_turns, scored_turns
+from tokenfloor.planning.sizes.text import Amount, TextSize, bulk_of
+from tokenfloor.planning.suite.arm import Answer, ArmEstimate
+from tokenfloor.planning.suite.role import RoleEstimate
+from tokenfloor.planning.workload import SCREENING, SUMMARY, VERDICT
 from tokenfloor.spec.suite import Scenario
 
 _UNLIKELY = 1e-9  # never 0, so that the highest cost still has these calls' sizes
@@ -35,7 +34,7 @@ class Moment:
     """One turn of a conversation."""
 
     number: int
-    words: Bulk
+    words: TextSize
     words_billed: float  # in output tokens, if they are not scripted
     answer: Answer
     asked: Odds  # that the simulated user is asked for its words, if they are not scripted
@@ -47,7 +46,7 @@ class Moment:
 class Calls:
     """Like calls of one turn. Sizes are summed over them, and leave out the prefix."""
 
-    voice: Voice
+    voice: RoleEstimate
     odds: Odds
     count: float
     query: Amount
@@ -82,12 +81,12 @@ class Part(Protocol):
     def calls(self, moment: Moment) -> Iterator[Calls]: ...
 
 
-def talkers(cast: Cast, scenario: Scenario) -> list[Part]:
+def talkers(cast: ArmEstimate, scenario: Scenario) -> list[Part]:
     user: list[Part] = [_User(cast, scenario)] if len(scenario.script) < scenario.last_turn else []
     return [*user, _OwnAgent(cast) if cast.hidden else _Agent(cast, scenario)]
 
 
-def moments(cast: Cast, scenario: Scenario, cues: Cues) -> Iterator[Moment]:
+def moments(cast: ArmEstimate, scenario: Scenario, cues: Cues) -> Iterator[Moment]:
     words, billed = cast.user_words(cues.content)
     fewest, last, alive, just_ended = fewest_turns(scenario), scenario.last_turn, 1.0, 0.0
     for number in range(1, last + 1):
@@ -107,7 +106,7 @@ def moments(cast: Cast, scenario: Scenario, cues: Cues) -> Iterator[Moment]:
 
 
 class _User:
-    def __init__(self, cast: Cast, scenario: Scenario) -> None:
+    def __init__(self, cast: ArmEstimate, scenario: Scenario) -> None:
         self._voice, self._script = cast.voices["user"], scenario.script
         self._last = next(number for number in range(scenario.last_turn, 0, -1) if number not in self._script)
         self._stored, self._new = Amount(), cast.prompts.opening("user", scenario).at(self._voice.rates)
@@ -122,7 +121,7 @@ class _User:
 
 
 class _Agent:
-    def __init__(self, cast: Cast, scenario: Scenario) -> None:
+    def __init__(self, cast: ArmEstimate, scenario: Scenario) -> None:
         self._cast, self._voice, self._last = cast, cast.voices["agent"], scenario.last_turn
         self._context = cast.suite.agent.context
         self._turns: deque[tuple[Amount, float]] = deque()  # each with its messages
@@ -179,7 +178,7 @@ class _Agent:
 
 
 class _OwnAgent:
-    def __init__(self, cast: Cast) -> None:
+    def __init__(self, cast: ArmEstimate) -> None:
         assert cast.hidden
         self._voice, self._hidden = cast.voices["agent"], cast.hidden
 
@@ -190,3 +189,60 @@ class _OwnAgent:
         yield Calls(
             self._voice, moment.played, count, Amount(), history, moment.answer.output_tokens, cache_shares=shares
         )
+
+
+_CERTAIN = Odds(1, 1, 1)
+
+
+class Judging:
+    def __init__(self, cast: ArmEstimate, scenario: Scenario, caller: Caller) -> None:
+        self._voice, self._last = cast.voices[caller], scenario.last_turn
+        self._scored = scored_turns(cast.suite, scenario, scenario.last_turn)
+        self._on_a_turn, self._on_the_whole = (cast.prompts.question(v).at(self._voice.rates) for v in (False, True))
+        self._shown, self._stored = cast.prompts.opening(caller, scenario).at(self._voice.rates), 0.0
+        screen = cast.suite.judge.screen if cast.suite.judge and caller == "judge" else None
+        self._asked = Odds(cast.escalated, min(cast.escalated, screen.sample), 1) if screen else _CERTAIN
+
+    def calls(self, moment: Moment) -> Iterator[Calls]:
+        caller = self._voice.caller
+        self._shown += moment.words.at(self._voice.rates) + moment.answer.shown[caller]
+        if moment.number in self._scored:
+            # Scores are given beside the conversation, which waits only for the last.
+            step, serial = SCREENING if caller == "screen" else "", moment.number == self._last
+            yield self._ask(moment.played.and_(self._asked), self._on_a_turn, 0, step, serial)
+            self._stored += (self._shown.tokens - self._stored) * self._asked.likely
+        if moment.ends.likely and caller == "judge":
+            unmarked = 0 if self._scored else self._shown.tokens
+            yield self._ask(moment.ends, self._on_the_whole, unmarked, VERDICT, serial=True)
+
+    def _ask(self, odds: Odds, question: Amount, unmarked: float, step: str, serial: bool) -> Calls:
+        voice, asks = self._voice, self._voice.asks
+        calls = Calls(voice, odds, asks, question * asks, self._shown * asks, voice.output_tokens, self._stored)
+        # A question that is asked again finds the turns in the cache, and its own words never.
+        last, passing = self._shown.tokens + question.tokens * asks, (question.tokens + unmarked) * asks
+        return replace(calls, last_tokens=last, passing_tokens=passing, step=step, serial=serial)
+
+
+class Evaluating:
+    def __init__(self, cast: ArmEstimate, scenario: Scenario) -> None:
+        self._cast, self._voice, self._shown = cast, cast.voices["evaluators"], [Amount()]
+        self._by_turn = defaultdict[int | None, list[Rubric]](list)
+        for rubric in cast.prompts.rubrics(scenario):
+            self._by_turn[rubric.turn].append(rubric)
+
+    def calls(self, moment: Moment) -> Iterator[Calls]:
+        self._shown.append(self._shown[-1] + moment.words.at(self._voice.rates) + moment.answer.shown["evaluators"])
+        for rubric in self._by_turn[moment.number]:
+            yield self._ask(rubric, moment.played)
+        for rubric in self._by_turn[None] if moment.ends.likely else ():
+            yield self._ask(rubric, moment.ends)
+
+    def _ask(self, rubric: Rubric, odds: Odds) -> Calls:
+        voice, played = self._voice, len(self._shown) - 1
+        start, stored, stop = (self._shown[min(at, played)] for at in (rubric.start, rubric.stored, rubric.stop))
+        question, history = rubric.closing.at(voice.rates), stop - start
+        if not rubric.certain:
+            odds = odds.and_(Odds(self._cast.chance_of_asking(rubric.key), 0, 1))
+        passing = question.tokens + (0 if rubric.stores else history.tokens)
+        found = stored.tokens - start.tokens
+        return Calls(voice, odds, 1, question, history, voice.output_tokens, found, 0, passing, rubric.key)

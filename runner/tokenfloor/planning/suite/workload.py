@@ -1,26 +1,70 @@
 """A suite as a workload."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.planning.calibration.facts import Calibration
-from tokenfloor.planning.changes import resized
+from tokenfloor.planning.levers import resized
 from tokenfloor.planning.sizes.cues import CueReader
 from tokenfloor.planning.sizes.prompts import ROLE_OF
 from tokenfloor.planning.suite.allowances import Allowances
+from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
-from tokenfloor.planning.suite.calls import Calls, Part, moments, talkers
-from tokenfloor.planning.suite.cast import Cast
-from tokenfloor.planning.suite.graders import Evaluating, Judging
-from tokenfloor.planning.suite.sample import Standing, sampled, tracks_of
-from tokenfloor.planning.suite.voices import Voice
+from tokenfloor.planning.suite.calls import Calls, Evaluating, Judging, Part, moments, talkers
+from tokenfloor.planning.suite.role import RoleEstimate
 from tokenfloor.planning.workload import OVERHEAD_SECONDS, CallGroup, ToolUse, Workload
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.values import MAX_TURNS
+
+Standing = tuple[Scenario, int]  # with how many scenarios it stands for
+
+_SHORT_BITS = 11  # scenarios of fewer than 2 ** this bytes are priced together
+
+
+def tracks_of(scenarios: Sequence[Scenario]) -> dict[str, list[Scenario]]:
+    """Within a factor of two in turns and in text, since price tiers and charges turn on one call's size."""
+    bands = defaultdict[tuple[int, int], list[Scenario]](list)
+    for scenario in scenarios:
+        bands[scenario.last_turn.bit_length(), max(_SHORT_BITS, _bytes(scenario).bit_length())].append(scenario)
+    if len(bands) == 1:
+        return {"": list(scenarios)}
+    return {alike[0].id + (f" and {len(alike) - 1:,} like it" if alike[1:] else ""): alike for alike in bands.values()}
+
+
+def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> list[Standing]:
+    """Each stands only for those that make the same calls, so the count of calls stays exact."""
+    shapes = defaultdict[Hashable, list[tuple[int, Scenario]]](list)
+    for s in scenarios:
+        given = map(bool, (s.max_turns, s.end_on_tool, s.goal or s.criteria, s.reference, s.context, s.tool_path))
+        named = [(number, row) for number, rows in reader.named(s).items() for row in rows]
+        steps = frozenset((number, row.tool, row.fails) for number, row in named)
+        size = _bytes(s) + sum(len(row.text) for _, row in named)
+        shapes[s.last_turn, tuple(s.script), steps, *given].append((size, s))
+    standing, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
+    for alike in shapes.values():
+        sized = sorted(alike, key=lambda pair: pair[0])
+        width = math.ceil(len(sized) / math.ceil(len(sized) * min(1, part)))
+        for some in (sized[at : at + width] for at in range(0, len(sized), width)):
+            left_out += sum(size for size, _ in some)
+            size, typical = _nearest(some, left_out / len(some))
+            left_out -= size * len(some)
+            standing.append((typical, len(some)))
+    return standing
+
+
+def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scenario]:
+    return min(sized, key=lambda pair: abs(pair[0] - size))
+
+
+def _bytes(scenario: Scenario) -> int:
+    texts = (*scenario.script.values(), scenario.goal, scenario.criteria, scenario.reference, *scenario.context)
+    return len("".join(texts).encode(errors="replace"))
+
 
 WALKED_TURNS = 3_000  # past this, scenarios stand for others like them
 
@@ -73,7 +117,7 @@ def suite_workload(
     arms: list[str | None] = [*suite.arms] or [None]
     for arm in arms:
         assumed.arm = arm
-        casts.append(cast := Cast(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection))
+        casts.append(cast := ArmEstimate(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection))
         for track, alike in tracks.items():
             played = _Track(cast, track, alike, config)
             groups += played.groups(allowances)
@@ -122,7 +166,7 @@ def _with_judge(suite: Suite, assumed: Assumptions) -> Suite:
     return suite.model_copy(update={"judge": suite.judge.model_copy(update={"from_turn": first})})
 
 
-def _parts(cast: Cast, scenario: Scenario) -> list[Part]:
+def _parts(cast: ArmEstimate, scenario: Scenario) -> list[Part]:
     parts = talkers(cast, scenario)
     parts += [Judging(cast, scenario, caller) for caller in cast.voices if caller in ("judge", "screen")]
     return [*parts, Evaluating(cast, scenario)] if "evaluators" in cast.voices else parts
@@ -131,10 +175,10 @@ def _parts(cast: Cast, scenario: Scenario) -> list[Part]:
 class _Track:
     """Like scenarios, in one arm."""
 
-    def __init__(self, cast: Cast, name: str, scenarios: list[Standing], config: Config) -> None:
+    def __init__(self, cast: ArmEstimate, name: str, scenarios: list[Standing], config: Config) -> None:
         self._cast, self._name, self._repeats = cast, name, cast.suite.repeats
         self._count = sum(count for _, count in scenarios)
-        self._tallies = defaultdict[tuple[int, Voice, str, bool], _Tally](_Tally)
+        self._tallies = defaultdict[tuple[int, RoleEstimate, str, bool], _Tally](_Tally)
         self._tool_calls = defaultdict[str, float](float)
         conversations = len(cast.suite.scenarios) * self._repeats
         # One conversation on each key warms a prefix for the rest.
@@ -200,7 +244,7 @@ def _decimal(number: float) -> Decimal:
     return Decimal(f"{max(0, number):.6f}")
 
 
-def _notices(casts: list[Cast], workload: Workload) -> Iterator[str]:
+def _notices(casts: list[ArmEstimate], workload: Workload) -> Iterator[str]:
     for cast in casts:
         for tool in cast.suite.agent.tools:
             calls = float(sum(use.calls for use in workload.tools if use.name == tool.name))

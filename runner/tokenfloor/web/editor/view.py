@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from tokenfloor.core.record import Json
-from tokenfloor.planning.four_costs import whole_plan
+from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.pricing import turn_ledger
 from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.reports import plan_wording as words

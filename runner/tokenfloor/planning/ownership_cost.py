@@ -3,8 +3,7 @@
 from decimal import ROUND_HALF_UP, Decimal
 
 from tokenfloor.core.plan import CadenceLine, FourCosts, Plan, Upkeep
-from tokenfloor.planning.changes import resized
-from tokenfloor.planning.levers import levers
+from tokenfloor.planning.levers import levers, resized
 from tokenfloor.planning.pricing import price, tidy
 from tokenfloor.planning.workload import ONE, ZERO, Workload
 from tokenfloor.spec.profile import Cadence, Costs, Maintenance

@@ -26,7 +26,7 @@ CACHE_HIT_RATE = ".cache_hit_rate"
 
 
 @dataclass(frozen=True, eq=False)
-class Voice:
+class RoleEstimate:
     caller: Caller
     model: str
     price: Price | None
@@ -47,16 +47,16 @@ class Voice:
     def prefix_tokens(self) -> float:
         return self.instructions.tokens + self.definition_tokens
 
-    def at_price_times(self, factor: float) -> "Voice":
+    def at_price_times(self, factor: float) -> "RoleEstimate":
         if self.price is None or factor == 1:
             return self
         rates = {name: usd * exact(factor) for name, usd in self.price if name != "tiers" and usd is not None}
         return replace(self, price=Price(**rates))
 
 
-def voice_of(
+def estimate_role(
     caller: Caller, prompts: Prompts, config: Config, assumed: Assumptions, facts: RoleFacts | None, behaves: bool
-) -> Voice:
+) -> RoleEstimate:
     """Unless it `behaves` as it did in the earlier run, `facts` tell only of its model's tokenizer and cache."""
     speaker = prompts.speakers[caller]
     model = config.models[speaker.model]
@@ -87,7 +87,7 @@ def voice_of(
     if not (own and (habits or own.budget)):  # of whose prompts only the totals are known
         marked = bills_cache_writes(key, model.name)
         prefix_hits, history_hits, stores = _cache(caller, model, marked, assumed, None if own else facts)
-    return Voice(
+    return RoleEstimate(
         caller=caller,
         model=speaker.model,
         price=dearest_price(config, model),

@@ -8,26 +8,26 @@ from dataclasses import dataclass, replace
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.planning.sizes.prompts import Prompts
-from tokenfloor.planning.sizes.text import NOTHING, Bulk, messages_bulk
+from tokenfloor.planning.sizes.text import NOTHING, TextSize, messages_bulk
 
 Shares = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Habit:
+class TurnProfile:
     """The user's words and the tools' results are left out, since the suite may state them. Tools' errors stay in."""
 
     calls: float
     output_tokens: float  # of all the calls
-    shown: dict[Role, Bulk]  # what the turn adds to each role's later prompts
-    within: Bulk  # what the turn's own calls are shown of it, summed over them
-    reply: Bulk  # the last message, which none of them is shown
+    shown: dict[Role, TextSize]  # what the turn adds to each role's later prompts
+    within: TextSize  # what the turn's own calls are shown of it, summed over them
+    reply: TextSize  # the last message, which none of them is shown
     tool_calls: Shares  # by tool
     tool_results: Shares  # the calls that did not fail
     tool_reads: Shares  # how many times the turn's own calls are shown a result
 
 
-def habit_of(turn: Turn, output_tokens: float, prompts: Prompts) -> Habit:
+def habit_of(turn: Turn, output_tokens: float, prompts: Prompts) -> TurnProfile:
     messages = tuple(
         m.model_copy(update={"text": ""}) if m.role == "tool" and not m.is_error else m for m in turn.messages
     )
@@ -45,12 +45,12 @@ def habit_of(turn: Turn, output_tokens: float, prompts: Prompts) -> Habit:
                 tool_results[call.name] += 1
                 tool_reads[call.name] += later
     shown = {role: prompts.shown(role, bare) for role in ROLES}
-    return Habit(
+    return TurnProfile(
         calls, output_tokens, shown, within, messages_bulk(messages[-1:]), tool_calls, tool_results, tool_reads
     )
 
 
-def blend(habits: Sequence[Habit], weights: Sequence[float] = ()) -> Habit:
+def blend(habits: Sequence[TurnProfile], weights: Sequence[float] = ()) -> TurnProfile:
     weighted = list(zip(habits, weights or [1 / len(habits)] * len(habits), strict=True))
 
     def shares(field: str) -> Shares:
@@ -60,7 +60,7 @@ def blend(habits: Sequence[Habit], weights: Sequence[float] = ()) -> Habit:
                 total[name] += count * weight
         return dict(total)
 
-    return Habit(
+    return TurnProfile(
         calls=sum(habit.calls * weight for habit, weight in weighted),
         output_tokens=sum(habit.output_tokens * weight for habit, weight in weighted),
         shown={role: sum((h.shown[role] * weight for h, weight in weighted), NOTHING) for role in ROLES},
@@ -72,10 +72,10 @@ def blend(habits: Sequence[Habit], weights: Sequence[float] = ()) -> Habit:
     )
 
 
-def assumed_habit(calls: float, output_tokens: float, words: Bulk, prompts: Prompts) -> Habit:
+def assumed_habit(calls: float, output_tokens: float, words: TextSize, prompts: Prompts) -> TurnProfile:
     """Each call writes `words`, and each but the last calls one tool, which has no name."""
 
-    def with_calls(count: int) -> Habit:
+    def with_calls(count: int) -> TurnProfile:
         asks = Message(role="assistant", text=" ", tool_calls=(ToolCall(id="", name="", arguments={}),))
         steps = (asks, Message(role="tool", tool_call_id="")) * (count - 1)
         turn = Turn(number=1, user="", scripted=False, messages=(*steps, Message(role="assistant")))
