@@ -8,8 +8,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from tokenfloor.analysis import resolution
-from tokenfloor.analysis.baseline import OTHERS_TAIL
+from tokenfloor.analysis import noise as resolution
+from tokenfloor.analysis.comparison import OTHERS_TAIL
 from tokenfloor.analysis.intervals import bounded_mean, mean_difference, ratio_of_totals
 
 SIZES, REPEATS = (8, 40, 160), (1, 5)

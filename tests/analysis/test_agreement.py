@@ -8,10 +8,8 @@ import pytest
 
 from tests.analysis.builders import NOW
 from tests.reports.builders import JUDGE, run_with, talk
-from tokenfloor.analysis.agreement import agreement, calibrate
-from tokenfloor.analysis.agreement_families import family_of, kinships
-from tokenfloor.analysis.agreement_sample import judged_turns, sample
-from tokenfloor.analysis.calibration_store import last_calibration, remember
+from tokenfloor.analysis.agreement import agreement, calibrate, last_calibration, remember
+from tokenfloor.analysis.judged_turns import family_of, judged_turns, kinships, sample
 from tokenfloor.core.errors import InputError
 from tokenfloor.store.manifest import FrozenModel
 

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks import intervals as benchmark
 from tokenfloor.analysis.intervals import estimate
-from tokenfloor.analysis.resolution import scenarios_to_resolve, smallest_change
+from tokenfloor.analysis.noise import scenarios_to_resolve, smallest_change
 
 TRIALS = 400
 

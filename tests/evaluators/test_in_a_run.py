@@ -10,8 +10,7 @@ from tests.support.books import assert_books_agree, calls_by, said
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, scripted, suite_of
-from tokenfloor.analysis.baseline import Tolerance
-from tokenfloor.analysis.comparison import compare
+from tokenfloor.analysis.comparison import Tolerance, compare
 from tokenfloor.analysis.data import read_results
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError

@@ -9,10 +9,9 @@ from tests.evaluators.test_in_a_run import answer, scoring
 from tests.support.books import calls_by
 from tests.support.in_process import load, play
 from tests.support.project import SECRET, Project, config_for, scripted, suite_of
-from tokenfloor.analysis.agreement import calibrate
-from tokenfloor.analysis.agreement_sample import judged_turns
-from tokenfloor.analysis.calibration_store import remember
+from tokenfloor.analysis.agreement import calibrate, remember
 from tokenfloor.analysis.data import read_results
+from tokenfloor.analysis.judged_turns import judged_turns
 from tokenfloor.archive import Archive
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError

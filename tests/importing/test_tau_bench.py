@@ -3,8 +3,7 @@ from itertools import combinations
 import pytest
 
 from tokenfloor.analysis import analyse
-from tokenfloor.analysis.baseline import Tolerance
-from tokenfloor.analysis.comparison import compare
+from tokenfloor.analysis.comparison import Tolerance, compare
 from tokenfloor.analysis.data import read_results
 from tokenfloor.analysis.sides import side_of
 from tokenfloor.archive import Archive

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.reports.builders import JUDGE, run_with, talk
-from tokenfloor.analysis.agreement_sample import judged_turns
+from tokenfloor.analysis.judged_turns import judged_turns
 from tokenfloor.core.errors import InputError
 from tokenfloor.reports.rating_sheet import rating_sheet
 from tokenfloor.spec.ratings import read_ratings

@@ -3,10 +3,9 @@
 from tokenfloor.analysis.data import RunData, Spend
 from tokenfloor.analysis.findings import ArmFindings, Findings, SetApart, analyse
 from tokenfloor.analysis.intervals import Estimate
-from tokenfloor.analysis.latency import Latency
 from tokenfloor.analysis.noise import NoiseFloor, Purchase, Resolution
 from tokenfloor.analysis.rates import Rate
-from tokenfloor.analysis.turns import Cliff, TurnPoint
+from tokenfloor.analysis.turns import Cliff, Latency, TurnPoint
 
 __all__ = [
     "ArmFindings",

@@ -1,17 +1,24 @@
 """How far people agree with each other, and with the judge, about the same turns."""
 
+import hashlib
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import permutations
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from tokenfloor.analysis.agreement_sample import JudgedTurn, turn_ids
 from tokenfloor.analysis.intervals import TAIL, Estimate, Values
+from tokenfloor.analysis.judged_turns import Instrument, JudgedTurn, turn_ids
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Turn
+from tokenfloor.spec.config import home
+from tokenfloor.store.files import read_versioned, replacing
 
 Pair = tuple[str, int, int]  # a scenario, and two scores for one of its turns
 
@@ -149,3 +156,38 @@ def _disputes(rated: Sequence[tuple[JudgedTurn, dict[str, int]]]) -> tuple[Dispu
         for t, scores in widest
         if width(t, scores)[0]
     )
+
+
+FORMAT_VERSION = 1
+
+
+class _Kept(Record):
+    format_version: int
+    instrument: Instrument
+    calibration: Calibration
+
+
+def remember(instrument: Instrument, calibration: Calibration) -> None:
+    """Raises NewerFormat, in place of replacing a later release's record."""
+    path = _path_of(instrument)
+    with suppress(OSError, ValueError):
+        read_versioned(path, FORMAT_VERSION)
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    kept = _Kept(format_version=FORMAT_VERSION, instrument=instrument, calibration=calibration)
+    with replacing(path) as file:
+        print(kept.model_dump_json(indent=2), file=file)
+
+
+def last_calibration(instrument: Instrument) -> Calibration | None:
+    path = _path_of(instrument)
+    try:
+        return _Kept.model_validate(read_versioned(path, FORMAT_VERSION)).calibration
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        raise InputError(f"{path} cannot be read as a calibration; remove it, or calibrate again") from None
+
+
+def _path_of(instrument: Instrument) -> Path:
+    stated = json.dumps(instrument.model_dump(mode="json"), sort_keys=True)
+    return home() / "calibrations" / f"{hashlib.sha256(stated.encode()).hexdigest()[:32]}.json"

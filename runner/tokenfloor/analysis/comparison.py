@@ -1,19 +1,228 @@
 """Two runs, arms or repeats, paired by scenario. Every verdict is said of b."""
 
 import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 from typing import Literal
 
-from tokenfloor.analysis.baseline import BaselineGate, Tolerance, judge_candidate
-from tokenfloor.analysis.data import scenario_means
-from tokenfloor.analysis.intervals import TAIL
-from tokenfloor.analysis.latency import Latency, latency
-from tokenfloor.analysis.pairs import Difference, Judgement, Pairs, Ratio, measures, paired
+import numpy as np
+
+from tokenfloor.analysis.data import Spend, mean_score, passed, scenario_means
+from tokenfloor.analysis.graders import evaluator_score
+from tokenfloor.analysis.intervals import TAIL, Values, mean_difference, ratio_of_totals
+from tokenfloor.analysis.noise import FIVE_POINTS, POWER, noise_of_pairs, scenarios_to_resolve, smallest_change
 from tokenfloor.analysis.rates import Rate, pass_rate
-from tokenfloor.analysis.resolution import FIVE_POINTS, POWER, noise_of_pairs, scenarios_to_resolve, smallest_change
-from tokenfloor.analysis.sides import Side, agent_was_repriced, caveats
-from tokenfloor.analysis.turns import by_turn_values, score_series
+from tokenfloor.analysis.sides import Side, agent_was_repriced, caveats, same_evaluators
+from tokenfloor.analysis.turns import Latency, by_turn_values, latency, score_series
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
+from tokenfloor.core.results import Outcome
+
+Judgement = Literal["better", "worse", "within noise"]
+
+
+class Difference(Record):
+    """Of a measure in which more is better. `low` and `high` bound `difference`, which is b - a."""
+
+    a: float
+    b: float
+    difference: float
+    low: float
+    high: float
+    scenarios: int
+    verdict: Judgement
+
+
+class Ratio(Record):
+    """Of a measure in which less is better. `low` and `high` bound `ratio`, which is b / a."""
+
+    a: float
+    b: float
+    ratio: float | None  # None when a is zero
+    low: float | None  # None, like `high`, when there are too few scenarios
+    high: float | None
+    scenarios: int
+    verdict: Judgement
+
+
+@dataclass(frozen=True)
+class Pairs:
+    scenarios: list[str]
+    a: Values
+    b: Values
+
+    def difference(self, tail: float = TAIL) -> Difference | None:
+        if not self.scenarios:
+            return None
+        low, high = mean_difference(self.b - self.a, tail)
+        return Difference(
+            a=float(self.a.mean()),
+            b=float(self.b.mean()),
+            difference=round(float((self.b - self.a).mean()), 12),
+            low=float(low),
+            high=float(high),
+            scenarios=len(self.scenarios),
+            verdict="better" if low > 0 else "worse" if high < 0 else "within noise",
+        )
+
+    def ratio(self, tail: float = TAIL) -> Ratio | None:
+        if not self.scenarios:
+            return None
+        a, b = float(self.a.mean()), float(self.b.mean())
+        low = high = None
+        verdict: Judgement = "within noise"
+        if min(np.count_nonzero(self.a), np.count_nonzero(self.b)) > 1:
+            low, high = (round(float(bound), 12) for bound in ratio_of_totals(self.a, self.b, tail))
+            verdict = "worse" if low > 1 else "better" if high < 1 else "within noise"
+        elif bool(a) != bool(b):  # one side is free
+            verdict = "worse" if b else "better"
+        ratio = b / a if a else None
+        return Ratio(a=a, b=b, ratio=ratio, low=low, high=high, scenarios=len(self.scenarios), verdict=verdict)
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Tokens and cost are the agent's, for a conversation: the judge and the simulated user are not on trial."""
+
+    pass_rate: Pairs
+    score: Pairs
+    evaluated: Pairs  # each conversation's weighted score
+    evaluators: dict[str, Pairs]  # like `evaluated`, empty unless both sides had the same ones
+    tokens: Pairs
+    cost: Pairs
+    latency: Pairs  # seconds for a turn
+
+
+def paired(a: Mapping[str, float], b: Mapping[str, float]) -> Pairs:
+    both = [scenario for scenario in a if scenario in b]
+    return Pairs(both, np.array([a[name] for name in both], float), np.array([b[name] for name in both], float))
+
+
+def measures(a: Side, b: Side) -> Measures:
+    def of_outcomes(measure: Callable[[Outcome], float | None]) -> Pairs:
+        return paired(a.means(measure), b.means(measure))
+
+    def of_spend(measure: Callable[[Spend], float | None]) -> Pairs:
+        return paired(
+            a.means(lambda outcome: measure(a.run.spend[outcome.conversation])),
+            b.means(lambda outcome: measure(b.run.spend[outcome.conversation])),
+        )
+
+    chosen = a.run.manifest.evaluators if same_evaluators(a, b) else None
+    return Measures(
+        pass_rate=of_outcomes(passed),
+        score=of_outcomes(mean_score),
+        evaluated=of_outcomes(evaluator_score) if chosen else paired({}, {}),
+        evaluators={key: of_outcomes(partial(evaluator_score, key=key)) for key in (chosen.weights if chosen else ())},
+        tokens=of_spend(lambda spend: spend.agent_tokens),
+        cost=of_spend(lambda spend: None if spend.agent_cost_usd is None else float(spend.agent_cost_usd)),
+        latency=of_spend(lambda spend: fmean(spend.agent_seconds) if spend.agent_seconds else None),
+    )
+
+
+# Of a 5% chance to fail on noise, pass rate takes half, so that the gate agrees with the verdict.
+# Score, cost and latency share the rest, and with evaluators, the two scores halve their part.
+OTHERS_TAIL = TAIL / 3
+UNFELT_SECONDS = 0.05  # against a local model, a busy machine can double a turn of a few milliseconds
+_OF_SPEND = frozenset({"timings", "tool_timings", "usage", "cost"})  # time and money have wider tolerances of their own
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    pass_rate: float = 0.01
+    score: float = 0.1
+    evaluators: float = 0.025  # as much of its scale as the score's
+    cost: float = 0.1  # a part of the baseline's
+    latency: float = 0.25  # likewise; a provider's speed drifts between runs, and pairing cannot see that
+
+
+class BaselineGate(Record):
+    result: Literal["passed", "failed", "undecided"]
+    reasons: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()  # the measures that both sides have
+
+    @property
+    def exit_status(self) -> int:
+        return {"passed": 0, "failed": 1, "undecided": 3}[self.result]
+
+
+def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, tolerance: Tolerance) -> BaselineGate:
+    spending, spent = ("tokens", found.tokens) if by_tokens else ("cost", found.cost)
+    every = {
+        "pass rate": found.pass_rate,
+        "score": found.score,
+        "evaluators": found.evaluated,
+        spending: spent,
+        "latency": found.latency,
+    }
+    checked = tuple(name for name, pairs in every.items() if pairs.scenarios)
+
+    regressions = []
+    scores_tail = OTHERS_TAIL / (2 if found.score.scenarios and found.evaluated.scenarios else 1)
+    rate, score = found.pass_rate.difference(), found.score.difference(scores_tail)
+    if rate and rate.verdict == "worse" and -rate.difference > tolerance.pass_rate:
+        regressions.append(f"the pass rate fell from {rate.a:.1%} to {rate.b:.1%}")
+    if score and score.verdict == "worse" and -score.difference > tolerance.score:
+        regressions.append(f"the mean score fell from {score.a:.2f} to {score.b:.2f}")
+    regressions += _evaluators_fallen(a, found, scores_tail, tolerance.evaluators)
+    if rise := _rise(spent.ratio(OTHERS_TAIL), tolerance.cost):
+        regressions.append(f"the agent's {spending} rose {rise}")
+    if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, UNFELT_SECONDS):
+        regressions.append(f"the agent's latency rose {rise}")
+
+    gaps = [*_gaps(a, b, found), *_lost_scores(a, b, found)]
+    result = "failed" if regressions else "undecided" if gaps else "passed"
+    return BaselineGate(result=result, reasons=(*regressions, *gaps), checked=checked)
+
+
+def _evaluators_fallen(a: Side, found: Measures, tail: float, tolerance: float) -> Iterator[str]:
+    """One evaluator's fall can vanish in the weighted score, so each is held too. They share half of `tail`."""
+    chosen = a.run.manifest.evaluators.evaluators if a.run.manifest.evaluators else {}
+    singles = {key: pairs for key, pairs in found.evaluators.items() if _OF_SPEND.isdisjoint(chosen[key].needs)}
+    changes = {"the evaluators' score": found.evaluated.difference(tail / 2 if len(found.evaluators) > 1 else tail)}
+    if len(found.evaluators) > 1:
+        changes |= {key: pairs.difference(tail / 2 / len(singles)) for key, pairs in singles.items()}
+    for name, change in changes.items():
+        if change and change.verdict == "worse" and -change.difference > tolerance:
+            yield f"{name} fell from {change.a:.2f} to {change.b:.2f}"
+
+
+def _rise(change: Ratio | None, share: float, least: float = 0) -> str | None:
+    if change is None or change.verdict != "worse" or change.b - change.a <= max(share * change.a, least):
+        return None
+    return "from nothing" if change.ratio is None else f"by {change.ratio - 1:.0%}"
+
+
+def _gaps(a: Side, b: Side, found: Measures) -> Iterator[str]:
+    """What is missing may be the regression itself."""
+    gate, total = b.suite.gate, len(b.outcomes)
+    errored = sum(outcome.status == "errored" for outcome in b.outcomes)
+    if b.run.summary.state != "finished":
+        yield f"the candidate is {b.run.summary.state}"
+    if errored and (errored / total > (gate.max_errored if gate else 0) or 2 * errored >= total):
+        yield f"{errored:,} of the candidate's {total:,} conversations errored"
+    pairs = len((found.pass_rate if a.means(passed) else found.evaluated).scenarios)  # an import may have no grades
+    if 2 * pairs <= len(a.run.scenarios):
+        yield f"only {pairs:,} of the baseline's {len(a.run.scenarios):,} scenarios are graded on both sides"
+
+
+def _lost_scores(a: Side, b: Side, found: Measures) -> Iterator[str]:
+    """A judge that cannot be read must not let by what its scores would have stopped."""
+
+    def unscored_turns(outcome: Outcome) -> float | None:
+        return fmean(score.score is None for score in outcome.scores) if outcome.scores else None
+
+    def unscored_evaluators(outcome: Outcome) -> float | None:
+        results = outcome.evaluations.results.values() if outcome.evaluations else ()
+        return any(result.status == "unscored" for result in results) if results else None
+
+    if a.means(mean_score) and (lost := b.means(unscored_turns)) and fmean(lost.values()) >= 0.5:
+        yield "the judge left half or more of the candidate's turns unscored"
+    if found.evaluators and (lost := b.means(unscored_evaluators)) and fmean(lost.values()) >= 0.5:
+        yield "an evaluator is unscored in half or more of the candidate's conversations"
+
 
 Letter = Literal["a", "b"]
 

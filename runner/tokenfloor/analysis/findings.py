@@ -3,10 +3,9 @@
 from tokenfloor.analysis.data import RunData, mean_score, scenario_means
 from tokenfloor.analysis.graders import EvaluatorSpend, Screening, evaluator_scores, evaluator_spend, screening
 from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate
-from tokenfloor.analysis.latency import Latency, latency
 from tokenfloor.analysis.noise import NoiseFloor, Resolution, noise_floor, resolution
 from tokenfloor.analysis.rates import Rate, pass_k, pass_rate, rates_by_tag, user_left_goal
-from tokenfloor.analysis.turns import Cliff, TurnPoint, by_turn, cliffs
+from tokenfloor.analysis.turns import Cliff, Latency, TurnPoint, by_turn, cliffs, latency
 from tokenfloor.core.record import Record
 
 

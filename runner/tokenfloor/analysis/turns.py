@@ -11,6 +11,21 @@ from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate,
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 
+
+class Latency(Record):
+    p50_seconds: float
+    p95_seconds: float
+    turns: int
+
+
+def latency(outcomes: Sequence[Outcome], spend: Mapping[str, Spend]) -> Latency | None:
+    seconds = [turn for outcome in outcomes for turn in spend[outcome.conversation].agent_seconds]
+    if not seconds:
+        return None
+    p50, p95 = np.quantile(seconds, [0.5, 0.95])
+    return Latency(p50_seconds=p50, p95_seconds=p95, turns=len(seconds))
+
+
 Measure = Literal["score", "broken"]
 Series = list[tuple[str, Mapping[int, float]]]  # for each conversation, its scenario and a value by turn
 

@@ -10,12 +10,12 @@ from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.analysis.agreement import Calibration
-    from tokenfloor.analysis.agreement_sample import Instrument
+    from tokenfloor.analysis.judged_turns import Instrument
 
 
 def recall(instrument: "Instrument") -> "Calibration | None":
     """A record that cannot be read is reported, and does not hide the run's results."""
-    from tokenfloor.analysis.calibration_store import last_calibration
+    from tokenfloor.analysis.agreement import last_calibration
 
     try:
         return last_calibration(instrument)

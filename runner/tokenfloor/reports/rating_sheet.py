@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis import RunData
-from tokenfloor.analysis.agreement_sample import JudgedTurn
+from tokenfloor.analysis.judged_turns import JudgedTurn
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.spreadsheet import csv_rows

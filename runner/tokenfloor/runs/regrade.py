@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tokenfloor.analysis.agreement_sample import instrument_of
-from tokenfloor.analysis.calibration_store import last_calibration
+from tokenfloor.analysis.agreement import last_calibration
+from tokenfloor.analysis.judged_turns import instrument_of
 from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import Telemetry

@@ -73,7 +73,7 @@ def calibrate(
 
 
 def _export(run: "RunData", arm: str | None, path: Path, size: int, seed: int, delimiter: str) -> int:
-    from tokenfloor.analysis.agreement_sample import judged_turns, sample
+    from tokenfloor.analysis.judged_turns import judged_turns, sample
     from tokenfloor.reports.rating_sheet import rating_sheet
 
     instrument, turns = judged_turns(run, arm)
@@ -84,9 +84,8 @@ def _export(run: "RunData", arm: str | None, path: Path, size: int, seed: int, d
 
 def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) -> None:
     from tokenfloor.analysis import agreement
-    from tokenfloor.analysis.agreement_families import kinships
-    from tokenfloor.analysis.agreement_sample import judged_turns
-    from tokenfloor.analysis.calibration_store import remember
+    from tokenfloor.analysis.agreement import remember
+    from tokenfloor.analysis.judged_turns import judged_turns, kinships
     from tokenfloor.reports.report.sections.judge import calibration_sections
     from tokenfloor.reports.report.terminal import sections_view
     from tokenfloor.spec.ratings import read_ratings
@@ -104,7 +103,7 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
 
 
 def _standing(run: "RunData", as_json: bool, **more: object) -> None:
-    from tokenfloor.analysis.agreement_families import kinships
+    from tokenfloor.analysis.judged_turns import kinships
     from tokenfloor.reports.report.contents import judge_standings
     from tokenfloor.reports.report.sections.judge import standing_section
     from tokenfloor.reports.report.terminal import sections_view

@@ -13,7 +13,7 @@ from tokenfloor.cli.options import AsJson, ConfigPath, examples
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tokenfloor.analysis.baseline import Tolerance
+    from tokenfloor.analysis.comparison import Tolerance
     from tokenfloor.analysis.sides import Side
 
 app = typer.Typer()
@@ -96,7 +96,7 @@ def _side(name: str, config_path: Path | None) -> "Side":
 
 
 def _tolerance(settings: list[str]) -> "Tolerance":
-    from tokenfloor.analysis.baseline import Tolerance
+    from tokenfloor.analysis.comparison import Tolerance
 
     chosen = {}
     for setting in settings:

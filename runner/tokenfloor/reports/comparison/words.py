@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from tokenfloor.analysis.baseline import BaselineGate
-from tokenfloor.analysis.comparison import Compared, Comparison, Flip, Letter
-from tokenfloor.analysis.pairs import Difference, Ratio
+from tokenfloor.analysis.comparison import BaselineGate, Compared, Comparison, Difference, Flip, Letter, Ratio
 from tokenfloor.reports.figures import counts_in_words, latency_in_words, rate_in_words
 from tokenfloor.reports.wording import counted, dollars
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from tokenfloor.analysis import Findings, RunData, analyse
 from tokenfloor.analysis.agreement import Calibration
-from tokenfloor.analysis.agreement_families import Kinship, kinships
-from tokenfloor.analysis.agreement_sample import Instrument, instrument_of
+from tokenfloor.analysis.judged_turns import Instrument, Kinship, instrument_of, kinships
 from tokenfloor.core.record import Json, Record
 
 Recall = Callable[[Instrument], Calibration | None]

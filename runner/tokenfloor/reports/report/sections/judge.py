@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis.agreement import Agreement, Calibration
-from tokenfloor.analysis.agreement_families import Kinship
+from tokenfloor.analysis.judged_turns import Kinship
 from tokenfloor.reports.figures import figure_with_interval, share_with_interval
 from tokenfloor.reports.report.contents import JudgeStanding
 from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs
