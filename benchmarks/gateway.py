@@ -35,7 +35,7 @@ import uvloop
 from tokenfloor.local import private_redis
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
-from tokenfloor.runs.submit import freeze
+from tokenfloor.runs.start import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.store.claim import ConversationClaim

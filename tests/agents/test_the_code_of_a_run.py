@@ -3,8 +3,8 @@ import pytest
 from tests.support.in_process import load
 from tests.support.project import config_for
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs import code, submit
-from tokenfloor.runs.code_files import reached_from
+from tokenfloor.runs import code, start
+from tokenfloor.runs.code import reached_from
 
 BOOKS_AT_IMPORT = """
 from tokenfloor.cassettes import recorded
@@ -46,7 +46,7 @@ def write(folder, files):
 def test_code_that_cannot_be_run_is_refused_before_the_run(own, sandbox, tmp_path, source, fields, told):
     config, suite = load(config_for(sandbox()), own(source, **fields))
     with pytest.raises(InputError, match=told):
-        submit.freeze(suite, config, "trial")
+        start.freeze(suite, config, "trial")
     assert not (tmp_path / "booked").exists()
 
 
@@ -56,7 +56,7 @@ def test_prompts_and_late_imports_are_code_and_what_the_agent_writes_is_not(own,
     others = ["seen.txt", "notes.md", "tokenfloor.yaml", "shop.db", "orders.json", "README.md", "unrelated.py"]
     write(tmp_path, counted | dict.fromkeys(others, ""))
     config, suite = load(config_for(sandbox()), own(LAZY))
-    manifest = submit.freeze(suite, config, "trial")
+    manifest = start.freeze(suite, config, "trial")
     assert manifest.code.keys() == {"mine.py", *counted}
     write(tmp_path, {"prompts/warm.txt": "Be cold."})
     with pytest.raises(InputError, match=r"has changed .* prompts/warm\.txt"):

@@ -15,7 +15,7 @@ from tokenfloor.core.transcript import Message
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.ratelimit.status import allowances_of
-from tokenfloor.runs.submit import freeze
+from tokenfloor.runs.start import freeze
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore

@@ -15,7 +15,7 @@ from tests.gateway.rig import create, rigged, say
 from tests.support.mock_provider import Cut, Hang, MockProvider, Raw, Settings
 from tests.support.project import SECRET
 from tokenfloor.ratelimit.scripts import read_levels
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 
 LONGEST_BACKOFF_SECONDS = 30  # as docs/allowances.md says
 

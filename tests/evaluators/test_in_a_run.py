@@ -23,7 +23,7 @@ from tokenfloor.reports.report.page.document import report_page
 from tokenfloor.reports.report.terminal import report_view
 from tokenfloor.reports.screen import rendered
 from tokenfloor.runs.options import Choice
-from tokenfloor.runs.submit import freeze
+from tokenfloor.runs.start import freeze
 
 LOW, MEDIUM = {"clarification_appropriateness"}, {"clarification_appropriateness", "turn_coherence"}
 ALL = MEDIUM | {"memory_recall_accuracy", "long_conversation_coherence", "goal_tracking"}

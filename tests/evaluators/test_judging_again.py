@@ -18,9 +18,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.importing.run import import_run
 from tokenfloor.local.judge import RegradingStore
-from tokenfloor.runs.regrade import Regrading
-from tokenfloor.runs.regrade_price import price_of
-from tokenfloor.runs.regrade_suite import Changes
+from tokenfloor.runs.regrade import Changes, Regrading, price_of
 from tokenfloor.store.connection import connected
 
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}

@@ -15,7 +15,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.prices import price_of
-from tokenfloor.runs.submit import freeze
+from tokenfloor.runs.start import freeze
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
 from tokenfloor.store.manifest import FrozenModel

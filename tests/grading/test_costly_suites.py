@@ -5,7 +5,7 @@ from tests.support.in_process import load, play
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators.argument_schemas import ArgumentValidator
-from tokenfloor.runs.submit import freeze
+from tokenfloor.runs.start import freeze
 from tokenfloor.spec.tools import Tool
 
 CONFIG = {"keys": {"k": {"provider": "openai", "env": "KEY"}}, "models": {"agent": {"key": "k", "name": "gpt-4.1"}}}

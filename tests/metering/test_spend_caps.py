@@ -13,7 +13,7 @@ from tests.support.project import PRICE, Project, config_for, suite_of
 from tokenfloor.core.errors import Halted, InputError
 from tokenfloor.core.price import Price
 from tokenfloor.ratelimit.ticket import KeyUnusable
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 
 LONG_REPLY = "word " * 780  # nearly all of max_tokens
 SUITE = suite_of(30, turns=2, agent={"max_tokens": 1_000})
@@ -97,7 +97,7 @@ def test_a_cap_on_a_model_with_no_price_is_refused(sandbox):
     del config["models"]["agent"]["price"]
     loaded, suite = load(config, SUITE)
     with pytest.raises(InputError, match="--max-cost needs a price for model 'agent'"):
-        submit.check_cap(submit.freeze(suite, loaded, "trial"), 1)
+        start.check_cap(start.freeze(suite, loaded, "trial"), 1)
     config["keys"]["main"]["monthly_cap_usd"] = 10
     with pytest.raises(InputError, match="monthly_cap_usd needs a price for model 'agent'"):
-        submit.freeze(suite, load(config)[0], "trial")
+        start.freeze(suite, load(config)[0], "trial")

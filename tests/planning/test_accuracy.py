@@ -23,7 +23,7 @@ from tokenfloor.planning.pricing import price
 from tokenfloor.planning.profile.drafting import draft
 from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.planning.sizes.text import content_of
-from tokenfloor.runs.submit import freeze
+from tokenfloor.runs.start import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.profile_file import read_profile
 from tokenfloor.spec.suite import load_suite

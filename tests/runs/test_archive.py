@@ -10,7 +10,7 @@ from tests.support.mock_provider import Hang, Raw
 from tests.support.project import config_for, suite_of
 from tokenfloor.archive import COMPLETE_SECONDS, RESUMABLE_SECONDS, Archive, export
 from tokenfloor.core.errors import InputError, TokenfloorError
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.store import keys
 from tokenfloor.store.connection import connected
 
@@ -68,11 +68,11 @@ async def test_an_archive_that_cannot_be_written_leaves_the_run_in_redis(sandbox
 @pytest.mark.parametrize("run_id", ["", "../up", "a:manifest", "a b", "a\n", "x" * 101])
 def test_an_id_that_could_name_another_folder_or_key_is_refused(run_id):
     with pytest.raises(InputError, match="cannot be a run's id"):
-        submit.check_run_id(run_id)
+        start.check_run_id(run_id)
 
 
 async def test_a_run_does_not_go_on_with_another_model(archive, sandbox):
     config = config_for(sandbox())
     config["models"]["agent"]["name"] = "newer"
     with pytest.raises(InputError, match="needs model 'agent' to be 'agent'"):
-        submit.check_models(archive.manifest, load(config)[0])
+        start.check_models(archive.manifest, load(config)[0])

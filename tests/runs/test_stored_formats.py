@@ -22,7 +22,7 @@ from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import STATUSES
 from tokenfloor.planning.planner import plan_to_freeze
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.store import counters, keys
 from tokenfloor.store.connection import connected

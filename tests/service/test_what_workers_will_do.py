@@ -7,9 +7,9 @@ from tests.support.in_process import load
 from tests.support.project import config_for, scripted, suite_of
 from tests.support.service import ended, hand_over, standing
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.standing import status_of
+from tokenfloor.runs.service import status_of
 from tokenfloor.spec.policy import Grant, RequiredAccess
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.run import RunStore
@@ -109,13 +109,13 @@ async def test_a_run_that_is_written_straight_into_redis_runs_no_code(provider, 
     async with standing(redis_url, config):
         for run_id, written in suites.items():
             loaded, suite = load(config, written | {"folder": str(tmp_path)})
-            honest = submit.freeze(suite, loaded, run_id, with_code=False)
+            honest = start.freeze(suite, loaded, run_id, with_code=False)
             manifest = honest.model_copy(update={"python": (), "runs_code": False})
             if run_id == "recorded":
                 manifest = manifest.model_copy(update={"suite": manifest.suite.model_copy(update={"recorded": True})})
             stores[run_id] = store = RunStore(db, run_id)
             await store.create(manifest, suite.scenarios)
-            await submit.start(store, manifest, STANDING_QUEUE, 0)
+            await start.start(store, manifest, STANDING_QUEUE, 0)
         assert "names trap:f" in (await ended(stores["check"])).reason
         assert (await ended(await hand_over(db, config, suite_of()))).complete
 

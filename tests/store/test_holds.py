@@ -12,7 +12,7 @@ from tests.support.project import config_for, suite_of
 from tokenfloor.core.errors import Halted
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim, renew
 from tokenfloor.store.connection import connected
@@ -29,9 +29,9 @@ def row(attempt):
 
 async def started(db, run_id):
     config, suite = load(CONFIG, suite_of(3))
-    store, manifest = RunStore(db, run_id), submit.freeze(suite, config, run_id)
+    store, manifest = RunStore(db, run_id), start.freeze(suite, config, run_id)
     await store.create(manifest, suite.scenarios)
-    await submit.start(store, manifest, "queue", 0)
+    await start.start(store, manifest, "queue", 0)
     return store
 
 
@@ -49,7 +49,7 @@ async def test_a_stale_epoch_keeps_its_ledger_row_and_nothing_else(store):
     ((number, epoch),) = await release(store)
     stale = await ConversationClaim.claim(store, number, epoch)
     assert await ConversationClaim.claim(store, number, epoch) is None
-    await submit.start(store, await store.manifest(), "queue", 0)
+    await start.start(store, await store.manifest(), "queue", 0)
 
     await stale.record(row("late"), stale.journal_field("agent:1", b"request"), "reply")
     with pytest.raises(Halted):

@@ -12,9 +12,9 @@ from tests.support.project import SECRET, Project
 from tests.support.waiting import eventually
 from tokenfloor import archive
 from tokenfloor.metering.providers import open_providers
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.runs.queue import private_queue_name, remove_queue
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.store.connection import connected
@@ -81,12 +81,12 @@ async def playing(
         async with connected(redis_url, True, config.lease_seconds) as db:
             store = RunStore(db, run_id)
             if suite:
-                await store.create(submit.freeze(suite, config, run_id), suite.scenarios)
+                await store.create(start.freeze(suite, config, run_id), suite.scenarios)
             run = Playing(store, await store.manifest(), private_queue_name())
             await db.set(store.keys.driver, uuid4().hex, ex=600)
             if max_cost_usd:
                 await store.set_cap(max_cost_usd)
-            await submit.start(store, run.manifest, run.queue, priority)
+            await start.start(store, run.manifest, run.queue, priority)
             async with AsyncExitStack() as crew:
                 for _ in range(workers):
                     run.workers.append(await crew.enter_async_context(working(redis_url, config, run.queue, capacity)))

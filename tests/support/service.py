@@ -12,7 +12,7 @@ from tokenfloor.local.follow import Unwatched, follow
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.standing import hand_over as submit_to_workers
+from tokenfloor.runs.service import hand_over as submit_to_workers
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
 

@@ -6,7 +6,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.in_process import load
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import connected
@@ -27,9 +27,9 @@ async def leave_waiting(redis_url, config, suite, run_id="trial"):
     """A run whose standing workers have all gone. `config` and `suite` are dicts."""
     config, suite = load(config, suite)
     async with connected(redis_url) as db:
-        store, manifest = RunStore(db, run_id), submit.freeze(suite, config, run_id)
+        store, manifest = RunStore(db, run_id), start.freeze(suite, config, run_id)
         await store.create(manifest, suite.scenarios)
-        await submit.start(store, manifest, STANDING_QUEUE, 0)
+        await start.start(store, manifest, STANDING_QUEUE, 0)
 
 
 class Scrape:

@@ -25,7 +25,7 @@ from tokenfloor.importing.files import files_in
 from tokenfloor.importing.grading import Grader
 from tokenfloor.importing.lengths import Lengths, lengths_of
 from tokenfloor.importing.recordings import Recording, read_recording
-from tokenfloor.runs.submit import check_run_id
+from tokenfloor.runs.start import check_run_id
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import MAX_REPEATS, Agent, Suite
 from tokenfloor.store.manifest import Manifest

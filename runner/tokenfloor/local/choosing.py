@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenfloor.runs.options import Choice
-from tokenfloor.runs.submit import new_run_id
+from tokenfloor.runs.start import new_run_id
 from tokenfloor.spec.config import Config, load_config
 from tokenfloor.spec.suite import Suite, load_suite
 

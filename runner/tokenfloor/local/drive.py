@@ -16,11 +16,11 @@ from tokenfloor.local.lookup import no_run
 from tokenfloor.local.redis_choice import redis_for, redis_lost
 from tokenfloor.local.signals import on_signals
 from tokenfloor.reports.plan_wording import in_brief
-from tokenfloor.runs import scheduler, submit
-from tokenfloor.runs.driver import begin, driving, taken_over
+from tokenfloor.runs import scheduler, start
+from tokenfloor.runs.lock import begin, holding_lock, taken_over
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import USUAL_CASSETTES
 from tokenfloor.spec.secrets import check_headers, require_secrets
@@ -34,8 +34,8 @@ def run_suite(
     suite: Suite, config: Config, run_id: str, workers: int, options: RunOptions, watcher: Watcher
 ) -> Summary:
     _require_secrets(config, suite)
-    manifest = submit.freeze(suite, config, run_id)
-    submit.check_cap(manifest, options.max_cost_usd)
+    manifest = start.freeze(suite, config, run_id)
+    start.check_cap(manifest, options.max_cost_usd)
     for line in in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
         watcher.say(line)
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
@@ -57,8 +57,8 @@ def drive_new(
         async with connected(url, lease_seconds=config.lease_seconds) as db:
             store = store_in(db)
             if await store.manifest() or not await store.drive(driver := uuid4().hex):
-                raise submit.id_in_use(manifest.run_id)
-            async with driving(store, driver):
+                raise start.id_in_use(manifest.run_id)
+            async with holding_lock(store, driver):
                 return await Drive(store, manifest, config, watcher).to_the_end(workers, options, suite)
 
     with redis_for(config) as url:
@@ -66,14 +66,14 @@ def drive_new(
 
 
 def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
-    submit.check_run_id(run_id)
+    start.check_run_id(run_id)
 
     async def resume(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
             store = RunStore(db, run_id)
             if (manifest := await store.manifest()) is None:
                 return _already_complete(run_id)
-            submit.check_models(manifest, config)
+            start.check_models(manifest, config)
             _require_secrets(config, manifest.suite)
             async with taken_over(store):
                 return await Drive(store, manifest, config, watcher).to_the_end(workers, options)

@@ -9,10 +9,10 @@ from typing import Protocol
 from tokenfloor import archive
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.driver import has_settled
+from tokenfloor.runs.lock import has_settled
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.standing import status_of
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.service import status_of
+from tokenfloor.runs.summary import summarise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore

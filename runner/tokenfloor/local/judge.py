@@ -6,7 +6,7 @@ from functools import partial
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.drive import drive_new
 from tokenfloor.local.follow import Watcher
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.regrade import Regrading
 from tokenfloor.spec.config import Config
@@ -35,6 +35,6 @@ class RegradingStore(RunStore):
 def judge_again(regrading: Regrading, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
     manifest = regrading.manifest
     require_secrets(config, manifest.suite.all_model_names())
-    submit.check_cap(manifest, options.max_cost_usd)
+    start.check_cap(manifest, options.max_cost_usd)
     store_in = partial(RegradingStore, regrading=regrading)
     return drive_new(store_in, manifest, regrading.suite, config, workers, options, watcher)

@@ -13,8 +13,8 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.redis_choice import config_for_looking, holds_nothing, redis_for, redis_lost
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.standing import status_of
-from tokenfloor.runs.submit import RUN_ID, check_run_id
+from tokenfloor.runs.service import status_of
+from tokenfloor.runs.start import RUN_ID, check_run_id
 from tokenfloor.spec.config import load_config
 from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database, connected

@@ -12,10 +12,10 @@ from tokenfloor.local.follow import POLL_SECONDS, Watcher, follow, over_within
 from tokenfloor.local.lookup import archive_of, no_run
 from tokenfloor.local.redis_choice import database_for_looking, redis_lost, standing_redis
 from tokenfloor.local.signals import on_signals
-from tokenfloor.runs import standing
+from tokenfloor.runs import service
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, connected
@@ -42,7 +42,7 @@ class Reached:
 
 def submit_suite(suite: Suite, config: Config, run_id: str, options: RunOptions, waiting: Waiting | None) -> Summary:
     async def start(store: RunStore) -> Manifest:
-        return await standing.hand_over(store.db, suite, config, run_id, options, code_at_hand=True)
+        return await service.hand_over(store.db, suite, config, run_id, options, code_at_hand=True)
 
     return asyncio.run(_submit(config, run_id, start, waiting))
 
@@ -51,7 +51,7 @@ def submit_again(run_id: str, config: Config, options: RunOptions, waiting: Wait
     async def start(store: RunStore) -> Manifest:
         if (manifest := await store.manifest()) is None:
             raise no_run(run_id)
-        await standing.hand_over_again(store, manifest, options)
+        await service.hand_over_again(store, manifest, options)
         return manifest
 
     return asyncio.run(_submit(config, run_id, start, waiting))
@@ -92,7 +92,7 @@ def cancel_run(run_id: str, config_path: Path | None) -> Reached:
     """A run that has stopped already is left as it is."""
 
     async def cancel(store: RunStore, manifest: Manifest) -> Summary:
-        if await standing.cancel(store):
+        if await service.cancel(store):
             await over_within(store, CANCEL_SECONDS)
         return await summarise(store, manifest)
 
@@ -145,7 +145,7 @@ class _Stay:
 
     async def _attend(self) -> None:
         if self._to_cancel and not self._cancelled:
-            await standing.cancel(self._store, "the command that submitted it was stopped")
+            await service.cancel(self._store, "the command that submitted it was stopped")
             self._cancelled = True
             self._waiting.watcher.say("Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again.")
         elif self._waiting.tethered:

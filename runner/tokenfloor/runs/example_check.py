@@ -17,8 +17,8 @@ from tokenfloor.grading.evaluators import (
 )
 from tokenfloor.grading.evaluators.listing import ExamplesChecked
 from tokenfloor.metering.client import MeteredClient, Purpose
-from tokenfloor.runs.submit import require_model
-from tokenfloor.runs.unkept import unkept_run
+from tokenfloor.runs.ephemeral import ephemeral_run
+from tokenfloor.runs.start import require_model
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.suite import Suite
@@ -62,7 +62,7 @@ async def check_rubrics(
         except Halted as error:
             return error
 
-    async with unkept_run(config, db, model, [rubric.key for rubric in rubrics], max_cost_usd) as run:
+    async with ephemeral_run(config, db, model, [rubric.key for rubric in rubrics], max_cost_usd) as run:
         found = await asyncio.gather(*map(check, run.callers, rubrics))
         costs = await run.costs()
         halted = next((str(each) for each in found if isinstance(each, Halted)), "")

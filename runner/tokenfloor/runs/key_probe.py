@@ -9,7 +9,7 @@ from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.default_caps import RAN_OUT
-from tokenfloor.runs.unkept import unkept_run
+from tokenfloor.runs.ephemeral import ephemeral_run
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
 
@@ -20,7 +20,7 @@ _PROMPT = Prompt(system="", messages=(Message(role="user", text="Say OK."),), ma
 
 async def probe(config: Config, db: Database, key: str, model: str) -> Probe:
     on_one_key = config.model_copy(update={"models": {model: config.models[model].model_copy(update={"key": [key]})}})
-    async with unkept_run(on_one_key, db, model, ["probe"]) as run:
+    async with ephemeral_run(on_one_key, db, model, ["probe"]) as run:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await _ask(run.callers[0], model)

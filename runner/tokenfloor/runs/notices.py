@@ -1,13 +1,31 @@
 """What the owner of a run should know beside its figures."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tokenfloor.core.summary import Allowance, Replier
 from tokenfloor.runs.routing import unused_models
-from tokenfloor.runs.stale_cassettes import gathered
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.totals import incomplete_replies
+
+_TOPIC = "cassette:"
+
+
+def topic_of(conversation: int) -> str:
+    return f"{_TOPIC}{conversation}"
+
+
+def gathered(notices: Mapping[str, str], suite: Suite) -> list[str]:
+    """A run's notices, with those about cassettes made into one."""
+    texts = sorted(text for topic, text in notices.items() if not topic.startswith(_TOPIC))
+    stale = sorted({scenario for topic, scenario in notices.items() if topic.startswith(_TOPIC)})
+    if stale and suite.cassettes:
+        command = [*suite.cassettes.started_by, "--cassettes", "record", *(f"--only={name}" for name in stale)]
+        count = "1 scenario" if len(stale) == 1 else f"{len(stale):,} scenarios"
+        texts.append(f"Record {count} again, which calls the live tools: {shlex.join(command)}")
+    return texts
+
 
 # Who replied, and the part of the suite that states its cap.
 _REPLIERS: dict[Replier, tuple[str, str]] = {

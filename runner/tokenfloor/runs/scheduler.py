@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from rq import Queue
 
@@ -13,10 +14,36 @@ from tokenfloor.core.summary import Allowance
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing
 from tokenfloor.runs.queue import enqueue, job_prefix, lane_key
-from tokenfloor.runs.shares import Demand
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import Advance, RunStore
+
+KEPT_FREE = 5  # each priority leaves one place in this many for those above it
+
+
+@dataclass(frozen=True)
+class Demand:
+    priority: int
+    need: int  # the conversations that it would play at once, were it alone
+    out: int  # those that are queued or playing
+
+
+def of_room(room: int, own: Demand, rivals: Sequence[Demand]) -> int:
+    """Nothing is taken from a run that has more than its part: it starts no more until enough have ended."""
+    part = _fair_part(room - room // KEPT_FREE, own, rivals)
+    above_lower = room - sum(run.out for run in rivals if run.priority < own.priority)
+    free = above_lower - above_lower // KEPT_FREE - sum(run.out for run in rivals if run.priority >= own.priority)
+    return max(0, min(math.ceil(part), free))
+
+
+def _fair_part(whole: float, own: Demand, rivals: Sequence[Demand]) -> float:
+    """Of what higher priorities leave, an even part, and an even part of what its equals do not need."""
+    left = max(0, whole - sum(run.need for run in rivals if run.priority > own.priority))
+    equals = sorted(run.need for run in rivals if run.priority == own.priority)
+    for served, need in enumerate(equals):
+        left -= min(need, left / (len(equals) + 1 - served))
+    return left
+
 
 # Twice what would just keep the allowance busy: enough to draw the bucket down and to end without a tail, and few
 # enough that each conversation comes back while its cache is warm.

@@ -15,10 +15,10 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.local.follow import over_within
 from tokenfloor.local.lookup import archive_of
-from tokenfloor.runs import driver, standing
+from tokenfloor.runs import lock, service
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.submit import check_run_id, new_run_id
+from tokenfloor.runs.start import check_run_id, new_run_id
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
@@ -105,7 +105,7 @@ async def _respond(operation: Operation, request: web.Request) -> web.Response:
         answer = await asyncio.shield(operation.answer(asked, *request.match_info.values()))
     except _NotFound as error:
         return refusal(404, str(error))
-    except driver.Conflict as error:
+    except lock.Conflict as error:
         return refusal(409, str(error))
     return web.json_response(text=answer.model_dump_json(), status=operation.status)
 
@@ -118,21 +118,21 @@ class _Api:
     async def submit(self, asked: Submission) -> Summary:
         """Hand a suite to the standing workers."""
         if not self._config.models:
-            raise driver.Conflict("This server has no models. Start it with the workers' config to take submissions.")
+            raise lock.Conflict("This server has no models. Start it with the workers' config to take submissions.")
         async with self._reading:
             suite = await asyncio.to_thread(self._suite_of, asked)
             run_id = new_run_id(suite) if asked.id is None else asked.id
-            manifest = await standing.hand_over(
+            manifest = await service.hand_over(
                 self._db, suite, self._config, run_id, asked, code_at_hand=False, revision=asked.revision
             )
-        return await standing.status_of(RunStore(self._db, run_id), manifest)
+        return await service.status_of(RunStore(self._db, run_id), manifest)
 
     async def runs(self, asked: Page) -> RunList:
         """List runs."""
         glances, summaries = (await survey(self._db))[asked.start :], []
         for store in (RunStore(self._db, glance.run_id) for glance in glances[:PAGE_ROWS]):
             if manifest := await store.manifest():
-                summaries.append(await standing.status_of(store, manifest, with_problems=False))
+                summaries.append(await service.status_of(store, manifest, with_problems=False))
         return RunList(runs=summaries, more=len(glances) > PAGE_ROWS)
 
     async def status(self, asked: Patience, run_id: str) -> Summary:
@@ -141,12 +141,12 @@ class _Api:
         if asked.wait:
             await over_within(store, asked.wait)
         if manifest := await store.manifest():
-            return await standing.status_of(store, manifest)
+            return await service.status_of(store, manifest)
         return (await open_run(self._db, run_id)).summary
 
     async def cancel(self, _: Nothing, run_id: str) -> Summary:
         """Cancel a run. One that has stopped already is left as it is."""
-        await standing.cancel(await self._known(run_id))
+        await service.cancel(await self._known(run_id))
         return await self.status(Patience(), run_id)
 
     async def resume(self, asked: RunOptions, run_id: str) -> Summary:
@@ -155,9 +155,9 @@ class _Api:
         if summary.complete:
             return summary
         if (manifest := await store.manifest()) is None:
-            raise driver.Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
-        await standing.hand_over_again(store, manifest, asked)
-        return await standing.status_of(store, manifest)
+            raise lock.Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
+        await service.hand_over_again(store, manifest, asked)
+        return await service.status_of(store, manifest)
 
     async def conversations(self, asked: ConversationPage, run_id: str) -> ConversationList:
         """List a run's conversations."""

@@ -8,7 +8,7 @@ from tokenfloor.archive import export
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.local.lookup import archive_of
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunOverview, RunStore, survey
 from tokenfloor.web.chores import repeating

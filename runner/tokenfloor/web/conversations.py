@@ -14,8 +14,8 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.local.lookup import archive_of
 from tokenfloor.reports.wording import one_line
-from tokenfloor.runs.standing import status_of
-from tokenfloor.runs.submit import check_run_id
+from tokenfloor.runs.service import status_of
+from tokenfloor.runs.start import check_run_id
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.claim import turns_in
 from tokenfloor.store.connection import UNREACHABLE, Database

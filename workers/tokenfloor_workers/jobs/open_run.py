@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tokenfloor.runs.submit import check_models
+from tokenfloor.runs.start import check_models
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.secrets import check_headers, without_secrets
 from tokenfloor.store.manifest import FrozenModel, Manifest

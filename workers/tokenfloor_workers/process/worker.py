@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from tokenfloor.core.errors import Halted
 from tokenfloor.metering.providers import Providers
-from tokenfloor.runs import scheduler, shares
+from tokenfloor.runs import scheduler
 from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane_of, open_queue
 from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim, renew
@@ -188,7 +188,7 @@ class Worker:
         )
         for n in sorted(range(len(runs)), key=lambda n: (-demands[n].priority, demands[n].out)):
             released = await self._advance(
-                runs[n], shares.of_room(rooms[n], demands[n], demands[:n] + demands[n + 1 :])
+                runs[n], scheduler.of_room(rooms[n], demands[n], demands[:n] + demands[n + 1 :])
             )
             demands[n] = replace(demands[n], out=demands[n].out + released)
 

@@ -68,7 +68,7 @@ def _play(page: ExitStack | None, as_json: bool) -> None:
     from tokenfloor.local.drive import run_suite
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
-    from tokenfloor.runs.submit import new_run_id
+    from tokenfloor.runs.start import new_run_id
     from tokenfloor.sandbox import DEMO_SETTINGS, Sandbox, write_demo
     from tokenfloor.spec.config import CONFIG_NAME, load_config
     from tokenfloor.spec.suite import load_suite

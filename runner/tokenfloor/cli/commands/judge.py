@@ -63,10 +63,8 @@ def judge(
     from tokenfloor.reports.catalogue import price_words
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
-    from tokenfloor.runs.regrade import Regrading
-    from tokenfloor.runs.regrade_price import price_of
-    from tokenfloor.runs.regrade_suite import Changes
-    from tokenfloor.runs.submit import new_run_id
+    from tokenfloor.runs.regrade import Changes, Regrading, price_of
+    from tokenfloor.runs.start import new_run_id
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.documents import read_text
     from tokenfloor.spec.suite import load_suite

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.providers import open_providers
-from tokenfloor.runs.submit import check_cap, freeze
+from tokenfloor.runs.start import check_cap, freeze
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.store import keys
@@ -18,7 +18,7 @@ from tokenfloor.store.run import RunStore
 
 
 @dataclass(frozen=True)
-class Unkept:
+class EphemeralRun:
     store: RunStore
     callers: list[MeteredClient]
 
@@ -27,9 +27,9 @@ class Unkept:
 
 
 @asynccontextmanager
-async def unkept_run(
+async def ephemeral_run(
     config: Config, db: Database, model: str, names: list[str], max_cost_usd: float | None = None
-) -> AsyncIterator[Unkept]:
+) -> AsyncIterator[EphemeralRun]:
     """With a caller for each of `names`."""
     run = RunStore(db, f"unkept-{uuid4().hex}")
     manifest = freeze(Suite(name="unkept", agent=Agent(model=model), scenarios=[]), config, run.run_id)
@@ -39,7 +39,7 @@ async def unkept_run(
         if max_cost_usd is not None:
             await run.set_cap(Decimal(str(max_cost_usd)))
         async with open_providers(config, db) as providers:
-            yield Unkept(
+            yield EphemeralRun(
                 run,
                 [
                     MeteredClient(providers, ConversationClaim(run, n, 1, {}), manifest, name)

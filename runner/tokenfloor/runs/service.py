@@ -4,12 +4,12 @@ import asyncio
 from uuid import uuid4
 
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs import code, submit
-from tokenfloor.runs.driver import Conflict, begin, driving, taken_over
+from tokenfloor.runs import code, start
+from tokenfloor.runs.lock import Conflict, begin, holding_lock, taken_over
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE, clear_queue
-from tokenfloor.runs.summarise import summarise
+from tokenfloor.runs.summary import summarise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Suite
@@ -29,8 +29,8 @@ async def hand_over(
     revision: str | None = None,
 ) -> Manifest:
     """With the agent's code at hand, the run is held to that. Without, to `revision`, or else to a worker's."""
-    manifest = await asyncio.to_thread(submit.freeze, suite, config, run_id, with_code=False)
-    submit.check_cap(manifest, options.max_cost_usd)
+    manifest = await asyncio.to_thread(start.freeze, suite, config, run_id, with_code=False)
+    start.check_cap(manifest, options.max_cost_usd)
     workers = await standing_workers(db)
     _require_served(why_unserved(workers, manifest, revision))
     if code_at_hand:
@@ -43,10 +43,10 @@ async def hand_over(
 
     store = RunStore(db, run_id)
     if not await store.drive(driver := uuid4().hex):
-        raise Conflict(str(submit.id_in_use(run_id)))
-    async with driving(store, driver):
+        raise Conflict(str(start.id_in_use(run_id)))
+    async with holding_lock(store, driver):
         if await store.manifest():
-            raise Conflict(str(submit.id_in_use(run_id)))
+            raise Conflict(str(start.id_in_use(run_id)))
         await store.create(manifest, suite.scenarios)
         await begin(store, manifest, STANDING_QUEUE, options)
     return manifest

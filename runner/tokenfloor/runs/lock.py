@@ -8,7 +8,7 @@ from decimal import Decimal
 from uuid import uuid4
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs import submit
+from tokenfloor.runs import start
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, remove_queue
 from tokenfloor.store import keys
@@ -28,9 +28,9 @@ async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOpt
     earlier = await store.fields(store.keys.run)
     priority = int(earlier.get("priority", 0)) if options.priority is None else options.priority
     if options.max_cost_usd is not None:
-        submit.check_cap(manifest, options.max_cost_usd)
+        start.check_cap(manifest, options.max_cost_usd)
         await store.set_cap(Decimal(str(options.max_cost_usd)))
-    await submit.start(store, manifest, queue, priority)
+    await start.start(store, manifest, queue, priority)
     await store.db.publish(keys.news(queue), RUN_OPENED)
 
 
@@ -50,7 +50,7 @@ async def taken_over(store: RunStore) -> AsyncIterator[None]:
         if time.monotonic() > deadline:
             raise Conflict(f"Run {store.run_id!r} is still running. `tokenfloor status {store.run_id}` shows it.")
         await asyncio.sleep(0.1)
-    async with driving(store, driver):
+    async with holding_lock(store, driver):
         if (queue := await store.queue()) == STANDING_QUEUE:
             if await store.state() == "running":
                 raise Conflict(f"Run {store.run_id!r} is still running, on standing workers.")
@@ -62,7 +62,7 @@ async def taken_over(store: RunStore) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def driving(store: RunStore, driver: str) -> AsyncIterator[None]:
+async def holding_lock(store: RunStore, driver: str) -> AsyncIterator[None]:
     """Keeps the lock that `driver` has taken, and gives it up."""
 
     async def keep() -> None:
