@@ -59,7 +59,7 @@ services:
     stop_grace_period: 150s  # a worker waits up to 120 s for calls that have been paid for
     healthcheck:
       <<: *checked
-      test: [CMD, python, -m, tokenfloor.local.worker_health]
+      test: [CMD, python, -m, tokenfloor.app.worker_health]
 
   serve:
     <<: *tokenfloor

@@ -7,11 +7,13 @@ from os import PathLike
 from pathlib import Path
 from warnings import warn
 
+from tokenfloor.app import lookup
+from tokenfloor.app import run as drive
+from tokenfloor.app import submit as remote
+from tokenfloor.app.follow import Unwatched
+from tokenfloor.app.run import chosen_suite
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.local import drive, lookup, remote
-from tokenfloor.local.choosing import chosen_suite
-from tokenfloor.local.follow import Unwatched
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.spec.config import load_config
 

@@ -12,12 +12,12 @@ from tests.support.project import SECRET, Project, config_for, scripted, suite_o
 from tokenfloor.analysis.agreement import calibrate, remember
 from tokenfloor.analysis.data import read_results
 from tokenfloor.analysis.judged_turns import judged_turns
+from tokenfloor.app.run import RegradingStore
 from tokenfloor.archive import Archive
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.importing.run import import_run
-from tokenfloor.local.judge import RegradingStore
 from tokenfloor.runs.regrade import Changes, Regrading, price_of
 from tokenfloor.store.connection import connected
 

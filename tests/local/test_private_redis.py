@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 import redis
 
+from tokenfloor.app import has_data, private_redis
 from tokenfloor.core.errors import InputError, TokenfloorError
-from tokenfloor.local import has_data, private_redis
 
 HOLDER = """
 import pathlib, sys
-from tokenfloor.local import private_redis
+from tokenfloor.app import private_redis
 with private_redis(pathlib.Path(sys.argv[1])) as url:
     print(url, flush=True)
     sys.stdin.read()

@@ -8,7 +8,7 @@ from unittest.mock import patch
 from tests.support.in_process import load, working
 from tests.support.project import SECRET
 from tests.support.waiting import eventually, wait_until
-from tokenfloor.local.follow import Unwatched, follow
+from tokenfloor.app.follow import Unwatched, follow
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE

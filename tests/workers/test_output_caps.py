@@ -7,12 +7,12 @@ import pytest
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Hang, Raw
 from tests.support.project import config_for, scripted, suite_of
+from tokenfloor.app.keys import probe
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.output_caps import first_cap
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.metering import default_caps
-from tokenfloor.runs.key_probe import probe
 from tokenfloor.spec.roles import Agent, SimulatedUser
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.connection import connected

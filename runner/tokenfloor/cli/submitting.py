@@ -11,8 +11,8 @@ from tokenfloor.cli import output
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tokenfloor.app.submit import Waiting
     from tokenfloor.core.summary import Summary
-    from tokenfloor.local.remote import Waiting
 
 Wait = Annotated[
     bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
@@ -33,8 +33,8 @@ def submitted(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
+    from tokenfloor.app.submit import Waiting
     from tokenfloor.cli.closing import finish, next_command, print_summary
-    from tokenfloor.local.remote import Waiting
     from tokenfloor.reports.progress import watching
 
     if not wait:

@@ -10,11 +10,11 @@ from typing import Literal
 from aiohttp import web
 from pydantic import ConfigDict, Field, ValidationError
 
+from tokenfloor.app.follow import over_within
+from tokenfloor.app.lookup import archive_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
-from tokenfloor.local.follow import over_within
-from tokenfloor.local.lookup import archive_of
 from tokenfloor.runs import lock, service
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions

@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
+from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import export
 from tokenfloor.core.errors import TokenfloorError
-from tokenfloor.local.lookup import archive_of
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summary import summarise
 from tokenfloor.store.connection import Database

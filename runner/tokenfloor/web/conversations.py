@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
@@ -12,7 +13,6 @@ from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Summary
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
-from tokenfloor.local.lookup import archive_of
 from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.service import status_of
 from tokenfloor.runs.start import check_run_id

@@ -10,8 +10,8 @@ from threading import Thread
 
 from aiohttp import web
 
+from tokenfloor.app.redis_choice import redis_for
 from tokenfloor.core.errors import InputError
-from tokenfloor.local.redis_choice import redis_for
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database, connected
 from tokenfloor.web.app import service_app

@@ -47,7 +47,7 @@ def calibrate(
     model, and exits 0 whatever the agreement.
     """
     from tokenfloor.analysis.data import read_results
-    from tokenfloor.local.lookup import ended_run
+    from tokenfloor.app.lookup import ended_run
 
     if export and sheets:
         raise InputError("--export writes a new sheet, so it cannot go with sheets to read; keep one.")

@@ -14,8 +14,8 @@ def cancel(run_id: RunId, config_path: ConfigPath = None, as_json: AsJson = Fals
 
     Calls in flight are answered and recorded, and `tokenfloor resume` can go on from there.
     """
+    from tokenfloor.app.submit import cancel_run
     from tokenfloor.cli.closing import next_command, print_summary
-    from tokenfloor.local.remote import cancel_run
 
     reached = cancel_run(run_id, config_path)
     summary = reached.summary

@@ -89,7 +89,7 @@ def _is_folder(name: str) -> bool:
 def _side(name: str, config_path: Path | None) -> "Side":
     from tokenfloor.analysis.data import read_results
     from tokenfloor.analysis.sides import side_of
-    from tokenfloor.local.lookup import ended_run
+    from tokenfloor.app.lookup import ended_run
 
     run, arm, repeat = split_name(name)
     return side_of(read_results(ended_run(run, config_path, output.warn)), arm, repeat)

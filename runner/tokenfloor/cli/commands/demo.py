@@ -63,9 +63,9 @@ def _show_page(page: ExitStack, config: "Config") -> None:
 def _play(page: ExitStack | None, as_json: bool) -> None:
     from tempfile import TemporaryDirectory
 
+    from tokenfloor.app.run import run_suite
     from tokenfloor.archive import folder_of
     from tokenfloor.cli.closing import print_summary
-    from tokenfloor.local.drive import run_suite
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.start import new_run_id

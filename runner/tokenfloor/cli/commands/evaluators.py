@@ -73,9 +73,8 @@ def check(
 
     It exits 1 if the judge cannot tell a pair apart.
     """
-    from tokenfloor.local.example_check import check_on_the_bucket
+    from tokenfloor.app.evaluators import check_on_the_bucket, rubrics_to_check
     from tokenfloor.reports.catalogue import examples_view
-    from tokenfloor.runs.example_check import rubrics_to_check
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 

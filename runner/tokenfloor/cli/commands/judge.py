@@ -57,9 +57,9 @@ def judge(
     The agent is not called, and grades that still stand are not paid for again. With nothing to change, all are asked
     for afresh.
     """
+    from tokenfloor.app.lookup import ended_run
+    from tokenfloor.app.run import judge_again
     from tokenfloor.cli.closing import finish
-    from tokenfloor.local.judge import judge_again
-    from tokenfloor.local.lookup import ended_run
     from tokenfloor.reports.catalogue import price_words
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions

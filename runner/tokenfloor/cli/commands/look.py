@@ -17,8 +17,8 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
 
     It exits 0 for any run that exists, whatever the result.
     """
+    from tokenfloor.app.lookup import find_run
     from tokenfloor.cli.closing import next_command, print_summary
-    from tokenfloor.local.lookup import find_run
 
     with find_run(run, config_path, output.warn) as found:
         then = next_command(found.summary, config_path, found.submitted, run)
@@ -28,8 +28,8 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
 @app.command(epilog=examples("runs"))
 def runs(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
     """List runs, newest first."""
+    from tokenfloor.app.lookup import list_runs
     from tokenfloor.cli.closing import print_runs
-    from tokenfloor.local.lookup import list_runs
 
     print_runs(list_runs(config_path, output.warn), as_json, "No runs yet. `tokenfloor demo` makes one, with no key.")
 
@@ -42,7 +42,7 @@ def ledger(
     as_json: AsJson = False,
 ) -> None:
     """List every call of a run, with its tokens and cost."""
-    from tokenfloor.local.lookup import find_run
+    from tokenfloor.app.lookup import find_run
     from tokenfloor.reports.tables import ledger_csv, ledger_document, ledger_table
 
     if as_csv and as_json:

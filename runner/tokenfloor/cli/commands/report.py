@@ -33,9 +33,9 @@ def report(
     It exits as the run did: 0 passed, 1 the gate failed, 3 incomplete. The files are written in each case.
     """
     from tokenfloor.analysis.data import read_results
+    from tokenfloor.app.lookup import find_run
     from tokenfloor.archive import Archive
     from tokenfloor.cli.closing import next_command, print_summary
-    from tokenfloor.local.lookup import find_run
     from tokenfloor.reports.report.contents import build_report, report_document
     from tokenfloor.reports.report.junit import report_junit
     from tokenfloor.reports.report.markdown import report_markdown

@@ -50,9 +50,8 @@ def run(
 
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
+    from tokenfloor.app.run import chosen_suite, run_suite
     from tokenfloor.cli.closing import finish
-    from tokenfloor.local.choosing import chosen_suite
-    from tokenfloor.local.drive import run_suite
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import Choice, RunOptions
 
@@ -86,10 +85,10 @@ def resume(
     """
     from functools import partial
 
+    from tokenfloor.app.lookup import archive_of
+    from tokenfloor.app.run import resume_run
+    from tokenfloor.app.submit import submit_again
     from tokenfloor.cli.closing import finish
-    from tokenfloor.local.drive import resume_run
-    from tokenfloor.local.lookup import archive_of
-    from tokenfloor.local.remote import submit_again
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import load_config

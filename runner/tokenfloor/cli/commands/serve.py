@@ -22,8 +22,8 @@ def serve(
 
     It shows every run on its Redis, and archives those of standing workers when they stop.
     """
+    from tokenfloor.app.redis_choice import config_for_looking
     from tokenfloor.core.logs import start_logging
-    from tokenfloor.local.redis_choice import config_for_looking
     from tokenfloor.web.server import serve_until_stopped
 
     start_logging(logging.INFO)

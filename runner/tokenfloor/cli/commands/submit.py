@@ -48,8 +48,8 @@ def submit(
     """
     from functools import partial
 
-    from tokenfloor.local.choosing import chosen_suite
-    from tokenfloor.local.remote import submit_suite
+    from tokenfloor.app.run import chosen_suite
+    from tokenfloor.app.submit import submit_suite
     from tokenfloor.runs.options import Choice, RunOptions
 
     if metrics_port is not None and not wait:

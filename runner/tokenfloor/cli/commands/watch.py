@@ -21,8 +21,8 @@ def watch(
 
     Stopping this command leaves the run going.
     """
+    from tokenfloor.app.submit import watch_all, watch_run
     from tokenfloor.cli.closing import finish, print_runs
-    from tokenfloor.local.remote import watch_all, watch_run
     from tokenfloor.reports.progress import Lines, watching
 
     if run_id is not None:

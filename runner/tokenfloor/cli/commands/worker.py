@@ -21,8 +21,8 @@ def worker(
 
     On Ctrl-C or SIGTERM it waits for its calls in flight, and leaves.
     """
-    from tokenfloor.local.crew import DEFAULT_CAPACITY, worker_command, worker_environment
-    from tokenfloor.local.redis_choice import standing_redis
+    from tokenfloor.app.redis_choice import standing_redis
+    from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command, worker_environment
     from tokenfloor.runs.queue import STANDING_QUEUE
     from tokenfloor.spec.config import load_config
 

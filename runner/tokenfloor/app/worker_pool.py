@@ -27,7 +27,7 @@ def worker_environment(redis_url: str) -> dict[str, str]:
     return os.environ | {"TOKENFLOOR_REDIS_URL": redis_url}
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, config: Path, redis_url: str, queue: str, size: int) -> None:
         self._command = [*worker_command(config, queue, DEFAULT_CAPACITY), "--owned"]
         self._environment, self._queue = worker_environment(redis_url), queue

@@ -1,9 +1,11 @@
 """Following a run that other processes play, until it stops."""
 
 import asyncio
+import signal
+import threading
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from tokenfloor import archive
@@ -16,6 +18,24 @@ from tokenfloor.runs.summary import summarise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
+
+
+@contextmanager
+def on_signals(handlers: Mapping[signal.Signals, Callable[[], object]]) -> Iterator[None]:
+    """Under nohup, SIGHUP stays ignored. Only the main thread can hear of any."""
+    loop, in_main = asyncio.get_running_loop(), threading.current_thread() is threading.main_thread()
+    before = {number: signal.getsignal(number) for number in handlers if in_main}
+    if before.get(signal.SIGHUP) == signal.SIG_IGN:
+        del before[signal.SIGHUP]
+    for number in before:
+        loop.add_signal_handler(number, handlers[number])
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            loop.remove_signal_handler(number)
+            signal.signal(number, handler)
+
 
 POLL_SECONDS = 0.25
 

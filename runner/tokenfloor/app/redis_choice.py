@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 
+from tokenfloor.app.private_redis import has_data, private_redis
 from tokenfloor.core.errors import InputError, TokenfloorError
-from tokenfloor.local.private_redis import has_data, private_redis
 from tokenfloor.spec.config import Config, find_config, home, load_config, redis_override
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 

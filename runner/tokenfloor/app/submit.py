@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, over_within
+from tokenfloor.app.lookup import archive_of, no_run
+from tokenfloor.app.redis_choice import database_for_looking, redis_lost, standing_redis
 from tokenfloor.core.summary import Summary
-from tokenfloor.local.follow import POLL_SECONDS, Watcher, follow, over_within
-from tokenfloor.local.lookup import archive_of, no_run
-from tokenfloor.local.redis_choice import database_for_looking, redis_lost, standing_redis
-from tokenfloor.local.signals import on_signals
 from tokenfloor.runs import service
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE

@@ -2,16 +2,49 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
-from tokenfloor.core.errors import InputError
-from tokenfloor.core.key_facts import KeyFacts
-from tokenfloor.local.redis_choice import holds_nothing, redis_for
+from tokenfloor.app.redis_choice import holds_nothing, redis_for
+from tokenfloor.core.errors import CallFailed, Halted, InputError
+from tokenfloor.core.key_facts import KeyFacts, Probe
+from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.transcript import Message
+from tokenfloor.metering.client import MeteredClient, Purpose
+from tokenfloor.metering.default_caps import RAN_OUT
 from tokenfloor.ratelimit.status import key_facts
-from tokenfloor.runs.key_probe import MAX_TOKENS, probe
+from tokenfloor.runs.ephemeral import ephemeral_run
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.secrets import headers_of, secret_of
-from tokenfloor.store.connection import connected
+from tokenfloor.store.connection import Database, connected
+
+MAX_TOKENS = 16  # the least that OpenAI's newer models accept
+PATIENCE_SECONDS = 30
+_PROMPT = Prompt(system="", messages=(Message(role="user", text="Say OK."),), max_tokens=MAX_TOKENS)
+
+
+async def probe(config: Config, db: Database, key: str, model: str) -> Probe:
+    on_one_key = config.model_copy(update={"models": {model: config.models[model].model_copy(update={"key": [key]})}})
+    async with ephemeral_run(on_one_key, db, model, ["probe"]) as run:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await _ask(run.callers[0], model)
+            return Probe(model=model, cost_usd=(await run.costs())[-1])
+        except (CallFailed, Halted) as error:
+            return Probe(model=model, error=str(error))
+        except TimeoutError:
+            last = [f": {row.detail}" async for row in run.store.ledger() if row.detail][-1:]
+            return Probe(model=model, error=f"no reply in {PATIENCE_SECONDS} s{''.join(last)}")
+
+
+async def _ask(client: MeteredClient, model: str) -> None:
+    """A reply that is cut off has its headers all the same. Only a model that makes an error of that gets more room."""
+    try:
+        await client.ask(model, _PROMPT, Purpose("agent", 1, "1"))
+    except CallFailed as error:
+        if not RAN_OUT.search(str(error)):
+            raise
+        await client.ask(model, replace(_PROMPT, max_tokens=None), Purpose("agent", 1, "1"))
 
 
 def list_keys(config: Config) -> list[KeyFacts]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from decimal import Decimal
 
+from tokenfloor.app.redis_choice import redis_for
 from tokenfloor.core.errors import Halted, InputError
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.grading.evaluators import (
@@ -21,8 +22,9 @@ from tokenfloor.runs.ephemeral import ephemeral_run
 from tokenfloor.runs.start import require_model
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.evaluators import Evaluators
+from tokenfloor.spec.secrets import require_secrets
 from tokenfloor.spec.suite import Suite
-from tokenfloor.store.connection import Database
+from tokenfloor.store.connection import Database, connected
 
 AT_ONCE = 8
 
@@ -73,3 +75,16 @@ async def check_rubrics(
             calls=len(costs),
             cost_usd=None if None in costs else sum(filter(None, costs), Decimal(0)),
         )
+
+
+def check_on_the_bucket(
+    config: Config, selection: Selection, rubrics: Sequence[Evaluator], max_cost_usd: float | None
+) -> ExamplesChecked:
+    require_secrets(config, list(filter(None, [selection.model])))
+
+    async def check(url: str) -> ExamplesChecked:
+        async with connected(url, lease_seconds=config.lease_seconds) as db:
+            return await check_rubrics(config, db, selection, rubrics, max_cost_usd)
+
+    with redis_for(config) as url:
+        return asyncio.run(check(url))

@@ -3,31 +3,42 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from uuid import uuid4
 
 from tokenfloor import archive
+from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
+from tokenfloor.app.lookup import no_run
+from tokenfloor.app.redis_choice import redis_for, redis_lost
+from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.local.crew import Crew
-from tokenfloor.local.follow import POLL_SECONDS, Outages, Watcher
-from tokenfloor.local.lookup import no_run
-from tokenfloor.local.redis_choice import redis_for, redis_lost
-from tokenfloor.local.signals import on_signals
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import scheduler, start
 from tokenfloor.runs.lock import begin, holding_lock, taken_over
-from tokenfloor.runs.options import RunOptions
+from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
+from tokenfloor.runs.regrade import Regrading
+from tokenfloor.runs.start import new_run_id
 from tokenfloor.runs.summary import summarise
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, load_config
 from tokenfloor.spec.policy import USUAL_CASSETTES
 from tokenfloor.spec.secrets import check_headers, require_secrets
-from tokenfloor.spec.suite import Suite
+from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.recorded import store_recorded
 from tokenfloor.store.run import RunStore
+
+
+def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
+    config = load_config(config_path)
+    command = ["tokenfloor", "run", str(path), *(["--config", str(config_path)] if config_path else [])]
+    suite = choice.of(load_suite(path, config), command)
+    return suite, config, new_run_id(suite) if run_id is None else run_id
 
 
 def run_suite(
@@ -59,7 +70,7 @@ def drive_new(
             if await store.manifest() or not await store.drive(driver := uuid4().hex):
                 raise start.id_in_use(manifest.run_id)
             async with holding_lock(store, driver):
-                return await Drive(store, manifest, config, watcher).to_the_end(workers, options, suite)
+                return await LocalRun(store, manifest, config, watcher).to_the_end(workers, options, suite)
 
     with redis_for(config) as url:
         return asyncio.run(run(url))
@@ -76,7 +87,7 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
             start.check_models(manifest, config)
             _require_secrets(config, manifest.suite)
             async with taken_over(store):
-                return await Drive(store, manifest, config, watcher).to_the_end(workers, options)
+                return await LocalRun(store, manifest, config, watcher).to_the_end(workers, options)
 
     with redis_for(config) as url:
         return asyncio.run(resume(url))
@@ -102,7 +113,7 @@ def _already_complete(run_id: str) -> Summary:
     return summary
 
 
-class Drive:
+class LocalRun:
     def __init__(self, store: RunStore, manifest: Manifest, config: Config, watcher: Watcher) -> None:
         self._store, self._manifest, self._config, self._watcher = store, manifest, config, watcher
         self._queue = private_queue_name()
@@ -113,18 +124,18 @@ class Drive:
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt}
         try:
             with on_signals(handlers | {signal.SIGHUP: self._interrupted.set}):
-                crew = Crew(self._config.path, url, self._queue, workers)
+                pool = WorkerPool(self._config.path, url, self._queue, workers)
                 try:
-                    room = await crew.assemble(store.db, self._interrupted)
+                    room = await pool.assemble(store.db, self._interrupted)
                     if new_suite:
                         await store.create(self._manifest, new_suite.scenarios)
                     await begin(store, self._manifest, self._queue, options)
                     if not self._interrupted.is_set():
                         with (queue := open_queue(url, self._queue)).connection:
                             await scheduler.advance(store, self._manifest, queue, room)
-                    await self._follow(crew)
+                    await self._follow(pool)
                 finally:
-                    await crew.disband(store.db, self._impatient)
+                    await pool.disband(store.db, self._impatient)
                 await asyncio.to_thread(remove_queue, url, self._queue)
                 summary = await summarise(store, self._manifest)
                 await archive.export(store, self._manifest, summary)
@@ -132,7 +143,7 @@ class Drive:
         except UNREACHABLE:
             raise redis_lost(f"`tokenfloor resume {store.run_id}` finishes the run") from None
 
-    async def _follow(self, crew: Crew) -> None:
+    async def _follow(self, pool: WorkerPool) -> None:
         shown_at, outages = 0.0, Outages(self._store, self._watcher)
         while not self._interrupted.is_set():
             try:
@@ -144,7 +155,7 @@ class Drive:
                 if await self._store.state() != "running":
                     return
                 await outages.reached()
-                if not crew.replace_the_dead():
+                if not pool.replace_the_dead():
                     await self._store.stop("stopped", "its workers keep dying; their messages are above")
                 if time.monotonic() - shown_at >= self._watcher.interval_seconds:
                     shown_at = time.monotonic()
@@ -162,3 +173,25 @@ class Drive:
 
     def _interrupt(self) -> None:
         (self._impatient if self._interrupted.is_set() else self._interrupted).set()
+
+
+class RegradingStore(RunStore):
+    """A run that is whole only with the conversations that it is to grade."""
+
+    def __init__(self, db: Database, regrading: Regrading) -> None:
+        super().__init__(db, regrading.manifest.run_id)
+        self._regrading = regrading
+
+    async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
+        await store_recorded(self, self._regrading.conversations())
+        await super().create(manifest, scenarios)
+        for number, notice in enumerate(self._regrading.notices):
+            await self.notice(f"regrading:{number}", notice)
+
+
+def judge_again(regrading: Regrading, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
+    manifest = regrading.manifest
+    require_secrets(config, manifest.suite.all_model_names())
+    start.check_cap(manifest, options.max_cost_usd)
+    store_in = partial(RegradingStore, regrading=regrading)
+    return drive_new(store_in, manifest, regrading.suite, config, workers, options, watcher)
