@@ -26,7 +26,7 @@ from tokenfloor.planning.calibration.earlier_run import calibration_from, sample
 from tokenfloor.planning.calibration.roles import rebuilt
 from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
-from tokenfloor.reports.plan_accuracy import error_cells
+from tokenfloor.reports.plan import error_cells
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config, load_config

@@ -10,9 +10,8 @@ from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Evaluations, scored
 from tokenfloor.grading.evaluators import choose
-from tokenfloor.reports.comparison.markdown import comparison_markdown
-from tokenfloor.reports.comparison.terminal import comparison_view
-from tokenfloor.reports.screen import rendered
+from tokenfloor.reports.compare import comparison_markdown, comparison_view
+from tokenfloor.reports.terminal import rendered
 from tokenfloor.spec.evaluators import Evaluators
 
 JUDGE = {"model": "m", "rubric": "Be fair."}

@@ -16,12 +16,12 @@ from tokenfloor.analysis.sides import side_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.planning.planner import workload_of
-from tokenfloor.reports.report.contents import build_report, report_document
-from tokenfloor.reports.report.junit import report_junit
-from tokenfloor.reports.report.markdown import report_markdown
-from tokenfloor.reports.report.page.document import report_page
-from tokenfloor.reports.report.terminal import report_view
-from tokenfloor.reports.screen import rendered
+from tokenfloor.reports.contents import build_report, report_document
+from tokenfloor.reports.html.document import report_page
+from tokenfloor.reports.junit import report_junit
+from tokenfloor.reports.markdown import report_markdown
+from tokenfloor.reports.terminal import rendered
+from tokenfloor.reports.terminal_report import report_view
 from tokenfloor.runs.options import Choice
 from tokenfloor.runs.start import freeze
 

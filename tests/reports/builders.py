@@ -7,7 +7,7 @@ from tokenfloor.core.results import CheckResult, Transcript, TurnScore, Verdict,
 from tokenfloor.core.summary import Conversations, Problem
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.gate import judge_run
-from tokenfloor.reports.report.contents import build_report
+from tokenfloor.reports.contents import build_report
 
 MARKUP = "</script><img src=x> ]]> & @team #1 [a](b) ![c](d) www.example.com `` | \\| $x$ \x00\x1b[2J\uffff\n# Tromsø"
 JUDGE = {"model": "m", "rubric": "5: right.\n1: wrong."}

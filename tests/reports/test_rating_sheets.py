@@ -9,7 +9,7 @@ import pytest
 from tests.reports.builders import JUDGE, run_with, talk
 from tokenfloor.analysis.judged_turns import judged_turns
 from tokenfloor.core.errors import InputError
-from tokenfloor.reports.rating_sheet import rating_sheet
+from tokenfloor.reports.csv import rating_sheet
 from tokenfloor.spec.ratings import read_ratings
 
 ONE = {"turn-b": {"a": 4}, "turn-c": {"a": 2}}

@@ -16,13 +16,13 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Caching, Calls
 from tokenfloor.core.transcript import Ending
-from tokenfloor.reports.report.contents import build_report
-from tokenfloor.reports.report.junit import report_junit
-from tokenfloor.reports.report.markdown import report_markdown
-from tokenfloor.reports.report.terminal import report_view
-from tokenfloor.reports.screen import rendered
-from tokenfloor.reports.spreadsheet import csv_rows
+from tokenfloor.reports.contents import build_report
+from tokenfloor.reports.csv import csv_rows
+from tokenfloor.reports.junit import report_junit
+from tokenfloor.reports.markdown import report_markdown
 from tokenfloor.reports.tables import ledger_csv
+from tokenfloor.reports.terminal import rendered
+from tokenfloor.reports.terminal_report import report_view
 
 
 def shown(report):

@@ -5,8 +5,7 @@ import pytest
 from tests.reports.builders import MARKUP, report_of, run_with, talk, two_arms
 from tests.support.browser import page  # noqa: F401
 from tokenfloor.core.transcript import Ending
-from tokenfloor.reports.report.page.conversations import conversation_documents
-from tokenfloor.reports.report.page.document import report_page
+from tokenfloor.reports.html.document import conversation_documents, report_page
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.progress import progress_line, progress_view
-from tokenfloor.reports.screen import rendered
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import ledger_table, runs_table
+from tokenfloor.reports.terminal import rendered
 from tokenfloor.reports.wording import dollars, duration, percent
 
 TRICK = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nGate Passed"

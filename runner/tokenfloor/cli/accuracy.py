@@ -6,7 +6,7 @@ from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.cli import output
 from tokenfloor.core.errors import InputError
 from tokenfloor.planning.accuracy import LeftOut, Scored, accuracy, score
-from tokenfloor.reports.plan_accuracy import accuracy_view
+from tokenfloor.reports.plan import accuracy_view
 
 
 def show_accuracy(as_json: bool) -> None:

@@ -27,7 +27,7 @@ def lines(each: Iterable[str]) -> None:
 
 
 def show(view: "RenderableType") -> None:
-    from tokenfloor.reports.screen import rendered
+    from tokenfloor.reports.terminal import rendered
 
     lines(rendered(view, sys.stdout))
 

@@ -6,8 +6,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tokenfloor.core.key_facts import KeyFacts, ModelLimits
-from tokenfloor.reports.screen import labelled
-from tokenfloor.reports.wording import dollars, one_line
+from tokenfloor.core.plan import Need, WhatIf
+from tokenfloor.reports.plan import table
+from tokenfloor.reports.plan_wording import caveats, is_a_guess, time_or_unknown
+from tokenfloor.reports.terminal import labelled
+from tokenfloor.reports.wording import dollars, duration, one_line
 
 
 def keys_view(keys: Sequence[KeyFacts]) -> RenderableType:
@@ -49,3 +52,63 @@ def _limits(model: ModelLimits) -> str:
 
 def figure(name: str, limit: int) -> str:
     return f"{limit:,} {name.replace('max_in_flight', 'calls at once').replace('_per_', ' a ').replace('_', ' ')}"
+
+
+NOTICEABLE = 0.02  # of the time or the bill
+
+
+def what_if_view(answer: WhatIf) -> RenderableType:
+    basis = f"calibrated by run {answer.calibrated_from}" if answer.calibrated_from else "not calibrated by any run"
+    took = "" if answer.took_seconds is None else f", which took {duration(answer.took_seconds)}"
+    cells = (
+        [each.change, time_or_unknown(each.wall_seconds), time_or_unknown(each.floor_seconds), dollars(each.cost_usd)]
+        for each in answer.alternatives
+    )
+    rows = labelled()
+    rows.add_row("Keys", _on_keys(answer))
+    rows.add_row("Caching", _on_caching(answer))
+    if wanted := answer.wanted:
+        rows.add_row("Needed", Group(*_on_wanted(wanted, answer.enough)))
+    ceiling = f"These give the shortest time, {duration(answer.enough.wall_seconds)}, and more buys nothing:"
+    rows.add_row("Enough", Group(ceiling, *_limit_words(answer.enough)))
+    for notice in caveats(answer):
+        rows.add_row("Notice", Text(one_line(notice), "yellow"))
+    title = Text.assemble((one_line(answer.name, 80), "bold"), f": {basis}{took}\n")
+    return Group(title, table(["with", "time", "floor", "cost"], "<>>>", cells), "", rows)
+
+
+def _on_keys(answer: WhatIf) -> str:
+    if answer.binding is None:
+        return "A limit is unknown. State it, or run a few scenarios to learn it."
+    if answer.binding != "allowance":
+        what = "The longest conversation" if answer.binding == "latency" else "The cap on conversations at once"
+        return f"{what} sets the time, so another key would not help."
+    if answer.shared:
+        sharing = "The run has only part of this allowance, so a separate key helps even by itself."
+    else:
+        sharing = "Nothing else is known to draw on this allowance, so a separate key helps only beside it."
+    return f"{sharing} A second key of the same organisation adds nothing."
+
+
+def _on_caching(answer: WhatIf) -> str:
+    now, cached = answer.alternatives[0], answer.alternatives[-1]
+    if cached.name != "caching":
+        return f"It is {'taken to be ' if is_a_guess(answer) else ''}on, and counted in every row."
+    if now.wall_seconds and cached.wall_seconds and cached.wall_seconds < (1 - NOTICEABLE) * now.wall_seconds:
+        return "It would save time, since this provider does not count cache reads against the limit."
+    if now.cost_usd and cached.cost_usd and float(cached.cost_usd / now.cost_usd) < 1 - NOTICEABLE:
+        return "It would save money, and no time."
+    return "It would save next to nothing."
+
+
+def _on_wanted(wanted: Need, enough: Need) -> Iterator[str]:
+    if wanted.limits is None:
+        yield f"No allowance finishes in {duration(wanted.wall_seconds)}: {duration(enough.wall_seconds)} is the least."
+    else:
+        yield f"To finish in {duration(wanted.wall_seconds)}, with no other traffic:"
+        yield from _limit_words(wanted)
+
+
+def _limit_words(need: Need) -> Iterator[str]:
+    for allowance, limits in (need.limits or {}).items():
+        yield f"  {one_line(allowance)}: {', '.join(figure(name, limit) for name, limit in limits.items())}"

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.reports.pace import limit_in_words, time_against_floor
-from tokenfloor.reports.screen import console_for, labelled
+from tokenfloor.reports.terminal import console_for, labelled
 from tokenfloor.reports.wording import counted, dollars, duration, one_line
 
 BAR_WIDTH = 20

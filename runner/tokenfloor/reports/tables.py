@@ -10,7 +10,7 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.core.usage import Usage
-from tokenfloor.reports.spreadsheet import Value, csv_rows
+from tokenfloor.reports.csv import Value, csv_rows
 from tokenfloor.reports.wording import dollars, duration, one_line
 
 ROWS_MEASURED = 1000

@@ -74,7 +74,7 @@ def calibrate(
 
 def _export(run: "RunData", arm: str | None, path: Path, size: int, seed: int, delimiter: str) -> int:
     from tokenfloor.analysis.judged_turns import judged_turns, sample
-    from tokenfloor.reports.rating_sheet import rating_sheet
+    from tokenfloor.reports.csv import rating_sheet
 
     instrument, turns = judged_turns(run, arm)
     chosen = sample(turns, size, seed)
@@ -86,8 +86,8 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
     from tokenfloor.analysis import agreement
     from tokenfloor.analysis.agreement import remember
     from tokenfloor.analysis.judged_turns import judged_turns, kinships
-    from tokenfloor.reports.report.sections.judge import calibration_sections
-    from tokenfloor.reports.report.terminal import sections_view
+    from tokenfloor.reports.sections.judge import calibration_sections
+    from tokenfloor.reports.terminal_report import sections_view
     from tokenfloor.spec.ratings import read_ratings
 
     instrument, turns = judged_turns(run, arm)
@@ -104,9 +104,9 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
 
 def _standing(run: "RunData", as_json: bool, **more: object) -> None:
     from tokenfloor.analysis.judged_turns import kinships
-    from tokenfloor.reports.report.contents import judge_standings
-    from tokenfloor.reports.report.sections.judge import standing_section
-    from tokenfloor.reports.report.terminal import sections_view
+    from tokenfloor.reports.contents import judge_standings
+    from tokenfloor.reports.sections.judge import standing_section
+    from tokenfloor.reports.terminal_report import sections_view
 
     judges, kin = judge_standings(run, recall), kinships(run)
     if not judges:

@@ -50,8 +50,7 @@ def compare(
     Without --gate it exits 0, whatever the verdict.
     """
     from tokenfloor.analysis import comparison
-    from tokenfloor.reports.comparison.markdown import comparison_markdown
-    from tokenfloor.reports.comparison.terminal import comparison_view
+    from tokenfloor.reports.compare import comparison_markdown, comparison_view
 
     if markdown and as_json:
         raise InputError("--markdown cannot go with --json; keep one.")

@@ -40,7 +40,7 @@ def list_(
             raise InputError("Put the options after `check`.")
         return
     from tokenfloor.planning.evaluator_costs import Pricer, listing
-    from tokenfloor.reports.catalogue import listing_view
+    from tokenfloor.reports.evaluators import listing_view
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 
@@ -74,7 +74,7 @@ def check(
     It exits 1 if the judge cannot tell a pair apart.
     """
     from tokenfloor.app.evaluators import check_on_the_bucket, rubrics_to_check
-    from tokenfloor.reports.catalogue import examples_view
+    from tokenfloor.reports.evaluators import examples_view
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 

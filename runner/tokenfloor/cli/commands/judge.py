@@ -60,7 +60,7 @@ def judge(
     from tokenfloor.app.lookup import ended_run
     from tokenfloor.app.run import judge_again
     from tokenfloor.cli.closing import finish
-    from tokenfloor.reports.catalogue import price_words
+    from tokenfloor.reports.evaluators import price_words
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.regrade import Changes, Regrading, price_of

@@ -66,7 +66,7 @@ def what_if(
     """Say what a separate key, a higher limit or caching would buy. It calls no model."""
     from tokenfloor.app.lookup import archive_named
     from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
-    from tokenfloor.reports.what_if import what_if_view
+    from tokenfloor.reports.keys import what_if_view
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 

@@ -36,11 +36,11 @@ def report(
     from tokenfloor.app.lookup import find_run
     from tokenfloor.archive import Archive
     from tokenfloor.cli.closing import next_command, print_summary
-    from tokenfloor.reports.report.contents import build_report, report_document
-    from tokenfloor.reports.report.junit import report_junit
-    from tokenfloor.reports.report.markdown import report_markdown
-    from tokenfloor.reports.report.page.document import report_page
-    from tokenfloor.reports.report.terminal import report_view
+    from tokenfloor.reports.contents import build_report, report_document
+    from tokenfloor.reports.html.document import report_page
+    from tokenfloor.reports.junit import report_junit
+    from tokenfloor.reports.markdown import report_markdown
+    from tokenfloor.reports.terminal_report import report_view
 
     if markdown and as_json:
         raise InputError("--markdown cannot go with --json; keep one.")

@@ -3,13 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokenfloor.core.summary import Problem
-from tokenfloor.reports.code_span import code_span
-from tokenfloor.reports.figures import counts_in_words, rate_in_words
-from tokenfloor.reports.report.contents import Report
-from tokenfloor.reports.report.outline import outline
-from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText
+from tokenfloor.reports.sections.outline import outline
 from tokenfloor.reports.summary import gate_words
-from tokenfloor.reports.wording import one_line
+from tokenfloor.reports.wording import code_span, counts_in_words, one_line, rate_in_words
 
 MOST_BYTES = 60_000  # a comment on GitHub holds 65,536 characters; the rest is for what a workflow adds
 _ITEMS_SHOWN = (200, 50, 20, 8, 3, 1)
@@ -29,9 +26,9 @@ def report_markdown(report: Report) -> str:
 def _opening(report: Report, sections: Iterable[Section]) -> Iterator[str]:
     summary, rate = report.run.summary, report.findings.pass_rate
     word, reason = gate_words(summary)
-    yield from (f"### {word}: {_text(Theirs(summary.suite))}, run {_text(Theirs(summary.run_id))}", "")
+    yield from (f"### {word}: {_text(UntrustedText(summary.suite))}, run {_text(UntrustedText(summary.run_id))}", "")
     if reason:
-        yield from (_text(Theirs(reason)), "")
+        yield from (_text(UntrustedText(reason)), "")
     yield from (f"**Pass rate: {rate_in_words(rate)}**; {counts_in_words(rate)}.", "")
     if cliffs := [note for section in sections if section.key == "turns" for note in section.notes if note.warns]:
         yield from (*map(_note, cliffs[:4]), "")
@@ -40,7 +37,9 @@ def _opening(report: Report, sections: Iterable[Section]) -> Iterator[str]:
 def _problems(problems: Sequence[Problem]) -> Iterator[Section]:
     for status in ("failed", "errored"):
         notes = [
-            Note(Theirs(p.conversation), ": ", Theirs("; ".join(p.reasons))) for p in problems if p.status == status
+            Note(UntrustedText(p.conversation), ": ", UntrustedText("; ".join(p.reasons)))
+            for p in problems
+            if p.status == status
         ]
         if notes:
             yield Section(status, f"{status.capitalize()} ({len(notes):,})", notes=notes)
@@ -79,6 +78,6 @@ def _note(note: Note) -> str:
 
 
 def _text(text: str) -> str:
-    if isinstance(text, Theirs):
+    if isinstance(text, UntrustedText):
         return code_span(line) if (line := one_line(text, 300)) else ""
     return text.replace("$", r"\$")  # two of them would make a formula

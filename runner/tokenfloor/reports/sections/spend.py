@@ -5,13 +5,11 @@ from decimal import Decimal
 from typing import TypeVar
 
 from tokenfloor.core.usage import ROLES
-from tokenfloor.reports.figures import latency_in_words
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText, arm_caption
 from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
 from tokenfloor.reports.plan_wording import is_a_guess
-from tokenfloor.reports.report.contents import Report
-from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption
 from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
-from tokenfloor.reports.wording import dollars, duration
+from tokenfloor.reports.wording import dollars, duration, latency_in_words
 
 Figure = TypeVar("Figure", int, float, Decimal)
 
@@ -43,7 +41,7 @@ def time_section(report: Report) -> Section:
     else:
         notes.append(Note(f"The run took {time_against_floor(summary)}. {head_start(summary)}".strip()))
     if bound := what_bound(summary):
-        notes.append(Note(Theirs(bound) if summary.binding == "allowance" else bound))  # it names a key
+        notes.append(Note(UntrustedText(bound) if summary.binding == "allowance" else bound))  # it names a key
     return Section("time", "Time", [Grid(("latency", "p50", "p95", "turns"), rows)] if rows else [], notes)
 
 

@@ -1,15 +1,14 @@
 """What a report holds, in order. A section that is added here shows in the terminal, the page and Markdown."""
 
-from tokenfloor.reports.report.contents import Report
-from tokenfloor.reports.report.parts import Note, Section, Theirs
-from tokenfloor.reports.report.sections.graders import evaluators_section, screening_section
-from tokenfloor.reports.report.sections.judge import standing_section
-from tokenfloor.reports.report.sections.quality import noise_section, rates_section, reliability_section, turns_section
-from tokenfloor.reports.report.sections.spend import cost_section, plan_section, time_section
+from tokenfloor.reports.contents import Note, Report, Section, UntrustedText
+from tokenfloor.reports.sections.graders import evaluators_section, screening_section
+from tokenfloor.reports.sections.judge import standing_section
+from tokenfloor.reports.sections.quality import noise_section, rates_section, reliability_section, turns_section
+from tokenfloor.reports.sections.spend import cost_section, plan_section, time_section
 
 
 def outline(report: Report) -> list[Section]:
-    notices = [Note(Theirs(notice), warns=True) for notice in report.run.summary.notices]
+    notices = [Note(UntrustedText(notice), warns=True) for notice in report.run.summary.notices]
     sections = (
         turns_section(report),
         rates_section(report),

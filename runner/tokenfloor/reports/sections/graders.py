@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis import ArmFindings, Findings
 from tokenfloor.core.results import EvaluatorTotal
-from tokenfloor.reports.figures import figure_with_interval, share_with_interval
-from tokenfloor.reports.report.contents import Report
-from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption, arm_opening
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText, arm_caption, arm_opening
 from tokenfloor.reports.summary import by_reason, dropped_words, score_words
-from tokenfloor.reports.wording import counted, dollars
+from tokenfloor.reports.wording import counted, dollars, figure_with_interval, share_with_interval
 
 _HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored", "calls", "cost")
 _ARMS_ABREAST = 3
@@ -24,16 +22,18 @@ def evaluators_section(report: Report) -> Section:
     totals = found.evaluators.items()
     chosen = report.run.manifest.evaluators
     of_the_run = [key for key, each in chosen.evaluators.items() if each.per == "run"] if chosen else []
-    notes += [Note(Theirs(key), f": {total.reason}.") for key, total in totals if key in of_the_run and total.scored]
+    notes += [
+        Note(UntrustedText(key), f": {total.reason}.") for key, total in totals if key in of_the_run and total.scored
+    ]
     idle = {key: total.reason for key, total in totals if total.not_applicable and not total.scored + total.unscored}
-    notes += [Note("Never applied: ", Theirs(words)) for words in by_reason(idle)]
+    notes += [Note("Never applied: ", UntrustedText(words)) for words in by_reason(idle)]
     unread = {key: total.reason for key, total in totals if total.unscored}
-    notes += [Note("Unscored: ", Theirs(words), warns=True) for words in by_reason(unread)]
+    notes += [Note("Unscored: ", UntrustedText(words), warns=True) for words in by_reason(unread)]
     partly = {key: f"in {counted(total.partly_scored, 'conversation')}" for key, total in totals if total.partly_scored}
     if partly:
-        notes.append(Note("Some turns are unscored: ", Theirs("; ".join(by_reason(partly))), warns=True))
+        notes.append(Note("Some turns are unscored: ", UntrustedText("; ".join(by_reason(partly))), warns=True))
     if found.dropped:
-        notes.append(Note(Theirs(dropped_words(found)), warns=True))
+        notes.append(Note(UntrustedText(dropped_words(found)), warns=True))
     return Section("evaluators", "Evaluators", grids, notes)
 
 
@@ -42,13 +42,15 @@ def _row(key: str, total: EvaluatorTotal, findings: Findings) -> Row:
     score = figure_with_interval(interval) if interval or total.score is None else f"{total.score:.2f}"
     counts = (f"{count:,}" for count in (total.scored, total.not_applicable, total.unscored))
     paid = (f"{spend.calls:,}", dollars(spend.cost_usd)) if spend else ("-", "-")
-    return Row((Theirs(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts, *paid), interval)
+    return Row((UntrustedText(key), f"{total.weight:.2f}" if total.weight else "part", score, *counts, *paid), interval)
 
 
 def _by_arm(keys: Sequence[str], arms: Sequence[ArmFindings]) -> Iterator[Grid]:
     for start in range(0, len(arms), _ARMS_ABREAST) if keys and len(arms) > 1 else ():
         some = arms[start : start + _ARMS_ABREAST]
-        rows = [Row((Theirs(key), *(figure_with_interval(arm.evaluators.get(key)) for arm in some))) for key in keys]
+        rows = [
+            Row((UntrustedText(key), *(figure_with_interval(arm.evaluators.get(key)) for arm in some))) for key in keys
+        ]
         yield Grid(("evaluator", *(arm_caption(arm.arm) for arm in some)), rows)
 
 

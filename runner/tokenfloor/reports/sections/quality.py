@@ -5,10 +5,17 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from tokenfloor.analysis import ArmFindings, Cliff, Rate, Resolution
-from tokenfloor.reports.figures import figure_with_interval, interval_of, share, share_between, share_with_interval
-from tokenfloor.reports.report.contents import Report
-from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs, arm_caption, arm_opening, named
-from tokenfloor.reports.wording import counted, dollars, duration
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText, arm_caption, arm_opening, named
+from tokenfloor.reports.wording import (
+    counted,
+    dollars,
+    duration,
+    figure_with_interval,
+    interval_of,
+    share,
+    share_between,
+    share_with_interval,
+)
 
 _FIRST_KS = 8
 
@@ -17,14 +24,16 @@ def rates_section(report: Report) -> Section:
     findings, summary = report.findings, report.run.summary
     arms = [arm for arm in findings.arms if arm.arm]
     rates: list[tuple[str, Rate]] = [("all", findings.pass_rate)]
-    rates += [(Theirs(f"arm {arm.arm}"), arm.pass_rate) for arm in arms]
+    rates += [(UntrustedText(f"arm {arm.arm}"), arm.pass_rate) for arm in arms]
     notes = []
     if apart := findings.set_apart:
         rates.append(("without those set apart", apart.pass_rate_without))
         strayed = f"Set apart: the simulated user left its goal in {counted(len(apart.conversations), 'conversation')}"
         notes.append(Note(f"{strayed}, which the gate still counts: ", *named(apart.conversations), warns=True))
     for arm in findings.arms:
-        rates += [(Theirs(f"tag {tag}{f' in {arm.arm}' if arm.arm else ''}"), rate) for tag, rate in arm.tags.items()]
+        rates += [
+            (UntrustedText(f"tag {tag}{f' in {arm.arm}' if arm.arm else ''}"), rate) for tag, rate in arm.tags.items()
+        ]
     if unfinished := summary.conversations.total - summary.conversations.done:
         notes.append(Note(f"{counted(unfinished, 'conversation')} did not finish, and no rate has them.", warns=True))
     if summary.checks_not_exercised:

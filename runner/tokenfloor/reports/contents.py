@@ -1,12 +1,64 @@
 """All that is said of one finished run, before it takes any format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tokenfloor.analysis import Findings, RunData, analyse
+from tokenfloor.analysis import Estimate, Findings, RunData, analyse
 from tokenfloor.analysis.agreement import Calibration
 from tokenfloor.analysis.judged_turns import Instrument, Kinship, instrument_of, kinships
 from tokenfloor.core.record import Json, Record
+
+
+class UntrustedText(str):
+    """Text that a user or a model wrote, which Markdown has to fence off."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    interval: Estimate | None = None  # of a rate, for a format that can draw it
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    headings: Sequence[str]
+    rows: Sequence[Row]
+    caption: str = ""
+
+
+class Note:
+    """A sentence or two, in parts, so that other people's text keeps its mark."""
+
+    def __init__(self, *parts: str, warns: bool = False) -> None:
+        self.parts, self.warns = parts, warns
+
+    def __str__(self) -> str:
+        return "".join(self.parts)
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    grids: Sequence[Grid] = ()
+    notes: Sequence[Note] = ()
+
+
+def named(names: Sequence[str], most: int = 12) -> tuple[str, str]:
+    return UntrustedText(", ".join(names[:most])), f" and {len(names) - most:,} more." if len(names) > most else "."
+
+
+def arm_caption(arm: str | None) -> str:
+    return UntrustedText(f"arm {arm}") if arm else ""
+
+
+def arm_opening(arm: str | None) -> tuple[str, ...]:
+    """What a note on one arm begins with."""
+    return ("Arm ", UntrustedText(arm), ". ") if arm else ()
+
 
 Recall = Callable[[Instrument], Calibration | None]
 

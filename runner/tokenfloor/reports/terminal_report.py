@@ -8,15 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis import TurnPoint
-from tokenfloor.reports.figures import counts_in_words, rate_in_words
-from tokenfloor.reports.problems import problems_view
-from tokenfloor.reports.report.contents import Report
-from tokenfloor.reports.report.outline import outline
-from tokenfloor.reports.report.parts import Grid, Row, Section
-from tokenfloor.reports.report.sections.quality import graded_by_turn
-from tokenfloor.reports.screen import labelled
-from tokenfloor.reports.summary import gate_view, title_view
-from tokenfloor.reports.wording import one_line
+from tokenfloor.reports.contents import Grid, Report, Row, Section
+from tokenfloor.reports.sections.outline import outline
+from tokenfloor.reports.sections.quality import graded_by_turn
+from tokenfloor.reports.summary import gate_view, problems_view, title_view
+from tokenfloor.reports.terminal import labelled
+from tokenfloor.reports.wording import counts_in_words, one_line, rate_in_words
 
 _SCORE_BAR, _BROKEN_BAR = 10, 10
 

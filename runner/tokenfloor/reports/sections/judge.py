@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis.agreement import Agreement, Calibration
 from tokenfloor.analysis.judged_turns import Kinship
-from tokenfloor.reports.figures import figure_with_interval, share_with_interval
-from tokenfloor.reports.report.contents import JudgeStanding
-from tokenfloor.reports.report.parts import Grid, Note, Row, Section, Theirs
-from tokenfloor.reports.wording import counted, one_line
+from tokenfloor.reports.contents import Grid, JudgeStanding, Note, Row, Section, UntrustedText
+from tokenfloor.reports.wording import counted, figure_with_interval, one_line, share_with_interval
 
 GOOD_KAPPA = 0.6  # where "substantial" begins, for Landis and Koch
 
@@ -26,9 +24,9 @@ def calibration_sections(found: Calibration, kinships: Sequence[Kinship]) -> lis
     at_scores = [Row((str(s), f"{at.turns:,}", f"{at.raters_mean:.2f}")) for s, at in found.by_judge_score.items()]
     disputes = [
         Note(
-            Theirs(f"{each.conversation}, turn {each.turn} ({each.id}): judge {each.judge}, "),
-            Theirs(", ".join(f"{rater} {score}" for rater, score in each.raters.items())),
-            Theirs(f". The judge said: {one_line(each.reason, 200)}" if each.reason else "."),
+            UntrustedText(f"{each.conversation}, turn {each.turn} ({each.id}): judge {each.judge}, "),
+            UntrustedText(", ".join(f"{rater} {score}" for rater, score in each.raters.items())),
+            UntrustedText(f". The judge said: {one_line(each.reason, 200)}" if each.reason else "."),
         )
         for each in found.disputes
     ]
@@ -44,7 +42,7 @@ def calibration_sections(found: Calibration, kinships: Sequence[Kinship]) -> lis
 
 def _row(label: str, agreement: Agreement) -> Row:
     shares = map(share_with_interval, (agreement.exact, agreement.within_one))
-    return Row((Theirs(label), f"{agreement.pairs:,}", figure_with_interval(agreement.kappa), *shares))
+    return Row((UntrustedText(label), f"{agreement.pairs:,}", figure_with_interval(agreement.kappa), *shares))
 
 
 def _readings(found: Calibration) -> Iterator[Note]:
@@ -80,7 +78,12 @@ def _rated(found: Calibration) -> str:
 
 
 def _standing(judge: JudgeStanding) -> Note:
-    who = ("The judge, ", Theirs(judge.model), *((" in ", Theirs(", ".join(judge.arms))) if judge.arms else ()), ", ")
+    who = (
+        "The judge, ",
+        UntrustedText(judge.model),
+        *((" in ", UntrustedText(", ".join(judge.arms))) if judge.arms else ()),
+        ", ",
+    )
     if (last := judge.calibration) is None:
         return Note(*who, "has no calibration on record with this rubric. See tokenfloor calibrate.", warns=True)
     agreement = last.with_judge
@@ -92,4 +95,4 @@ def _standing(judge: JudgeStanding) -> Note:
 def _kinship(kin: Kinship) -> Note:
     who = "The judge, " if kin.role == "judge" else "The simulated user, "
     relation = "the agent's own model" if kin.model == kin.agent_model else f"of the agent's own family, {kin.family}"
-    return Note(who, Theirs(kin.model), f", is {relation}, and may share its blind spots.", warns=True)
+    return Note(who, UntrustedText(kin.model), f", is {relation}, and may share its blind spots.", warns=True)

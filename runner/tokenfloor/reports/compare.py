@@ -1,11 +1,23 @@
 """What a comparison says, whatever it is then laid out in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
 from tokenfloor.analysis.comparison import BaselineGate, Compared, Comparison, Difference, Flip, Letter, Ratio
-from tokenfloor.reports.figures import counts_in_words, latency_in_words, rate_in_words
-from tokenfloor.reports.wording import counted, dollars
+from tokenfloor.reports.terminal import labelled
+from tokenfloor.reports.wording import (
+    code_span,
+    counted,
+    counts_in_words,
+    dollars,
+    inert,
+    latency_in_words,
+    rate_in_words,
+)
 
 HEADINGS = ("", "a", "b", "change", "95% interval", "b is")
 _MOST_FLIPS_NAMED = 20
@@ -97,3 +109,49 @@ def _winner(letter: Letter | None, change: Ratio | None) -> str:
 def _named(group: list[Flip]) -> str:
     more = f" and {len(group) - _MOST_FLIPS_NAMED:,} more" if len(group) > _MOST_FLIPS_NAMED else ""
     return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MOST_FLIPS_NAMED])}{more}"
+
+
+_STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "red", "undecided": "yellow"}
+
+
+def comparison_view(comparison: Comparison) -> RenderableType:
+    sides = labelled()
+    for letter, side in (("a", comparison.a), ("b", comparison.b)):
+        sides.add_row(letter, Text.assemble((inert(side.name), "bold"), f": {about(side)}"))
+
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading, justify in zip(HEADINGS, "<>>>><", strict=True):
+        table.add_column(heading, justify="left" if justify == "<" else "right", overflow="fold")
+    for *cells, verdict in (*measure_rows(comparison), *turn_rows(comparison)):
+        table.add_row(*cells, Text(verdict, _STYLES.get(verdict, "")))
+
+    closing = labelled()
+    for label, text in (flips(comparison) | winners(comparison)).items():
+        closing.add_row(label, inert(text))
+    for caveat in comparison.caveats:
+        closing.add_row("Note", Text(inert(caveat), "yellow"))
+    closing.add_row("Verdict", Text(headline(comparison), _STYLES.get(comparison.verdict or "", "")))
+    if gate := comparison.gate:
+        closing.add_row("Gate", Text(gate_words(gate), _STYLES[gate.result]))
+    return Group(sides, "", table, "", closing)
+
+
+def comparison_markdown(comparison: Comparison) -> Iterator[str]:
+    yield from (f"### {code_span(comparison.b.name)} against {code_span(comparison.a.name)}", "")
+    if comparison.gate:
+        yield from (f"**Gate.** {gate_words(comparison.gate)}", "")
+    yield from (headline(comparison), "")
+    yield from _table(measure_rows(comparison))
+    for letter, side in (("a", comparison.a), ("b", comparison.b)):
+        yield f"- **{letter}**, {code_span(side.name)}: {about(side)}"
+    yield from (f"- **{label}**: {text}" for label, text in winners(comparison).items())
+    yield from (f"- **{label}**: {code_span(text)}" for label, text in flips(comparison).items())
+    yield from (f"- **Note**: {code_span(caveat)}" for caveat in comparison.caveats)
+    if turns := turn_rows(comparison):
+        yield from ("", "<details><summary>Score by turn</summary>", "", *_table(turns), "</details>")
+
+
+def _table(rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
+    for row in (HEADINGS, (":--", *["--:"] * 4, ":--"), *rows):
+        yield "| " + " | ".join(row).replace("$", r"\$") + " |"
+    yield ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tokenfloor.core.results import Outcome
-from tokenfloor.reports.report.contents import Report
+from tokenfloor.reports.contents import Report
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import inert, one_line
 

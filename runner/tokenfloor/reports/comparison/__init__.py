@@ -1,1 +1,0 @@
-"""A comparison of two sides: its `words`, and a module for each format."""

@@ -1,0 +1,261 @@
+"""A report as one HTML file that asks for nothing else."""
+
+import hashlib
+import json
+import math
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from itertools import groupby
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tokenfloor.analysis import ArmFindings, Cliff, Estimate, RunData
+from tokenfloor.analysis.rates import user_left_goal
+from tokenfloor.core.record import Json
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.transcript import Turn
+from tokenfloor.grading.tool_calls import with_failures_flagged
+from tokenfloor.reports.contents import Report
+from tokenfloor.reports.csv import written_arguments
+from tokenfloor.reports.sections.outline import outline
+from tokenfloor.reports.sections.quality import graded_by_turn
+from tokenfloor.reports.summary import gate_words
+from tokenfloor.reports.wording import (
+    counted,
+    counts_in_words,
+    dollars,
+    duration,
+    figure_with_interval,
+    interval_of,
+    latency_in_words,
+    share,
+    share_between,
+    share_with_interval,
+)
+
+_MOST_LABELS = 15
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    y: float
+    low: float
+    high: float
+    words: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    measure: str
+    title: str
+    ticks: Mapping[str, float]
+    stretches: Sequence[Sequence[Mark]]  # a line does not cross a turn that has no value
+    cliff: Cliff | None
+
+
+@dataclass(frozen=True)
+class Plot:
+    arm: str | None
+    step: float  # the width of a turn
+    labels: Mapping[int, float]
+    panels: Sequence[Panel]
+
+
+def plots(arms: Sequence[ArmFindings]) -> list[Plot]:
+    """On the same scales, so that arms can be compared by eye."""
+    last = max((point.turn for arm in arms for point in arm.turns), default=1)
+    return [_plot(arm, last) for arm in arms]
+
+
+def _plot(arm: ArmFindings, last_turn: int) -> Plot:
+    step = 100 / last_turn
+    cliffs = {cliff.measure: cliff for cliff in arm.cliffs}
+
+    def stretches(
+        values: Mapping[int, Estimate | None], y_of: Callable[[float], float], words: Callable[[Estimate], str]
+    ) -> list[list[Mark]]:
+        marks = [
+            Mark((turn - 0.5) * step, y_of(e.value), y_of(e.low), y_of(e.high), f"Turn {turn}: {words(e)}")
+            if e
+            else None
+            for turn, e in values.items()
+        ]
+        return [list(filter(None, group)) for known, group in groupby(marks, bool) if known]
+
+    scores = stretches({point.turn: point.score for point in arm.turns}, _y_of_score, figure_with_interval)
+    broken = stretches({point.turn: point.broken for point in arm.turns}, _y_of_share, share_with_interval)
+    score_ticks = {str(score): _y_of_score(score) for score in range(1, 6)}
+    share_ticks = {f"{share:.0%}": _y_of_share(share) for share in (0, 0.5, 1)}
+    panels = (
+        Panel("score", "Judge's score", score_ticks, scores, cliffs.get("score")),
+        Panel("broken", "Conversations that broke a check in the turn", share_ticks, broken, cliffs.get("broken")),
+    )
+    every = math.ceil(last_turn / _MOST_LABELS)
+    labels = {turn: (turn - 0.5) * step for turn in range(every, last_turn + 1, every)}
+    return Plot(arm.arm, step, labels, [panel for panel in panels if panel.stretches])
+
+
+def _y_of_score(score: float) -> float:
+    return 25 * (5 - score)
+
+
+def _y_of_share(share: float) -> float:
+    return 100 * (1 - share)
+
+
+# Of transcripts, in one page. Those that passed may fill only half, which keeps room for those that did not.
+MOST_CHARACTERS = 100_000_000
+
+
+def conversation_documents(run: RunData, most_characters: int = MOST_CHARACTERS) -> Iterator[str]:
+    """One at a time, as JSON that cannot end the element it is in."""
+    waiting = {outcome.conversation: outcome for outcome in run.outcomes}
+    written = 0
+    for transcript in run.transcripts():
+        if outcome := waiting.pop(transcript.conversation, None):
+            fits = written < most_characters / (2 if outcome.status == "passed" else 1)
+            text = _as_json(_conversation(run, outcome, transcript.turns if fits else ()) | {"leftOut": not fits})
+            written += len(text)
+            yield text
+    yield from (_as_json(_conversation(run, outcome, ())) for outcome in waiting.values())
+
+
+def _as_json(document: Json) -> str:
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c")
+
+
+def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json:
+    scenario = run.scenarios.get(outcome.scenario)
+    turns = with_failures_flagged(turns, scenario.tool_errors if scenario else None)
+    breaches: dict[int | None, list[str]] = {}
+    for check in outcome.checks:
+        for breach in check.breaches:
+            breaches.setdefault(breach.turn, []).append(breach.message)
+    # By turn, and None for the whole conversation. The page shows any number of grades, each under its name.
+    grades: dict[int | None, list[Json]] = {}
+    for score in outcome.scores:
+        name = "Screen" if score.by == "screen" else "Judge"
+        grades.setdefault(score.turn, []).append(_grade(name, score.score, score.reason, score.raw))
+    if verdict := outcome.verdict:
+        word = None if verdict.passed is None else "pass" if verdict.passed else "fail"
+        grades[None] = [_grade("Verdict", word, verdict.reason, verdict.raw)]
+    for key, found in outcome.evaluations.results.items() if outcome.evaluations else ():
+        shown = "n/a" if found.status == "not_applicable" else None if found.score is None else f"{found.score:.2f}"
+        tone = {} if found.score is None else {"tone": round(1 + 4 * found.score)}  # as the judge's score of that size
+        grades.setdefault(None, []).append(_grade("Evaluator", shown, f"{key}: {found.reason}", found.raw) | tone)
+    ending, traceback = outcome.ending.reason, ""
+    if outcome.ending.by == "agent_failure":
+        ending, _, traceback = ending.partition("\n")
+    return {
+        "name": outcome.conversation,
+        "status": outcome.status,
+        "arm": outcome.arm,
+        "tags": outcome.tags,
+        "goal": scenario and scenario.goal,
+        "problems": [problem.removesuffix(traceback).rstrip() for problem in outcome.problems],
+        "apart": user_left_goal(outcome),
+        "ending": ending,
+        "traceback": traceback,
+        "checks": [
+            {"text": c.check, "broken": bool(c.breaches), "undecided": bool(c.undecided), "exercised": c.exercised}
+            for c in outcome.checks
+        ],
+        "grades": grades.get(None, []),
+        "turns": [_turn(turn, grades.get(turn.number, []), breaches.get(turn.number, [])) for turn in turns],
+    }
+
+
+def _turn(turn: Turn, grades: Sequence[Json], breaches: Sequence[str]) -> Json:
+    said = {"number": turn.number, "user": turn.user, "steps": list(_steps(turn))}
+    return said | {"crashed": turn.broken, "grades": grades, "breaches": breaches}
+
+
+def _grade(name: str, value: int | str | None, reason: str, raw: str | None) -> Json:
+    return {"name": name, "value": value, "reason": reason} | ({"raw": raw} if raw else {})
+
+
+def _steps(turn: Turn) -> Iterator[Sequence[str]]:
+    """A kind and its text."""
+    for message in turn.messages:
+        if message.role == "tool":
+            yield "error" if message.is_error else "result", message.text
+        elif message.text:
+            yield "agent", message.text
+        for call in message.tool_calls:
+            yield "call", f"{call.name} {written_arguments(call)}"
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    figure: str
+    lines: tuple[str, ...]
+    interval: Estimate | None = None
+
+
+def report_page(report: Report) -> Iterator[str]:
+    folder = files(__package__)
+    script, style = ((folder / name).read_text("utf-8") for name in ("report.js", "report.css"))
+    loader = PackageLoader(__package__, ".")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["percent"] = lambda value: f"{value:.2f}%"
+    run = report.run
+    return pages.get_template("report.html").generate(
+        summary=run.summary,
+        gate=gate_words(run.summary),
+        about=list(_about(report)),
+        tiles=list(_tiles(report)),
+        sections=outline(report),
+        plots=plots(graded_by_turn(report)),
+        arms=list(run.manifest.suite.arms),
+        tags=list(report.findings.tags),
+        set_apart=report.findings.set_apart,
+        conversations=conversation_documents(run),
+        style=style,
+        script=script,
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _about(report: Report) -> Iterator[str]:
+    manifest = report.run.manifest
+    yield f"{manifest.created_at:%Y-%m-%d %H:%M %Z}"
+    if manifest.source:
+        yield f"the conversations of {manifest.source.run_id}"
+    yield counted(manifest.scenario_count, "scenario")
+    if manifest.suite.repeats > 1:
+        yield counted(manifest.suite.repeats, "repeat")
+    if manifest.suite.arms:
+        yield counted(len(manifest.suite.arms), "arm")
+    agents = (manifest.models.get(suite.agent.model) for suite in manifest.suite.played())
+    yield from dict.fromkeys(f"agent {model.name}" for model in agents if model)
+
+
+def _tiles(report: Report) -> Iterator[Tile]:
+    summary, findings = report.run.summary, report.findings
+    counts = counts_in_words(findings.pass_rate)
+    if rate := interval_of(findings.pass_rate):
+        yield Tile("Pass rate", share(rate.value), (f"95% interval: {share_between(rate)}", counts), rate)
+    else:
+        yield Tile("Pass rate", "none graded", (counts,))
+    if (k := len(findings.pass_k)) > 1:
+        chance = findings.pass_k[k]
+        yield Tile(f"Pass^{k}", share(chance.value), (share_between(chance), f"all {k} tries pass"))
+    elif len(findings.arms) == 1 and (score := findings.arms[0].score):
+        yield Tile("Mean score", f"{score.value:.2f}", (f"{score.low:.2f} to {score.high:.2f}", "out of 5"))
+    if (found := summary.evaluations) and found.score is not None:
+        yield Tile(
+            "Evaluators", f"{found.score:.2f}", ("out of 1", f"{len(found.dropped)} dropped" * bool(found.dropped))
+        )
+    calls = counted(summary.usage.calls, "call") if summary.usage_known else "no token counts"
+    yield Tile("Cost", dollars(summary.cost_usd), (calls,))
+    floor = f"the floor is {duration(summary.floor_seconds)}" if summary.floor_seconds >= 0.05 else ""
+    if summary.imported:
+        yield Tile("Time", "unknown", ("recorded elsewhere",))
+    else:
+        yield Tile("Time", duration(summary.wall_seconds), (floor,))
+    if taken := findings.latency:
+        yield Tile("Agent, p50", latency_in_words(taken.p50_seconds), (f"p95 {latency_in_words(taken.p95_seconds)}",))

@@ -1,1 +1,0 @@
-"""One run's report: `contents` gathers it, `outline` orders its `sections`, and each format lays those out."""
