@@ -14,8 +14,8 @@ from tests.support.in_process import load
 from tests.support.project import config_for, scripted, suite_of
 from tests.support.service import standing
 from tokenfloor.web.api import DOCUMENT_PATH
-from tokenfloor.web.app import service_app
 from tokenfloor.web.guards import MAX_BODY_BYTES
+from tokenfloor.web.server import service_app
 
 TOKEN = "a-token-for-the-tests"
 

@@ -11,7 +11,7 @@ from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
-from tokenfloor.web.app import service_app
+from tokenfloor.web.server import service_app
 
 NO_KEYS = Config(keys={}, models={})
 TOKEN = "0123456789abcdef-token"

@@ -9,7 +9,7 @@ from tests.support.waiting import eventually
 from tests.web.rig import leave_waiting, read, served
 from tokenfloor.archive import HEAD_FILE, Archive, folder_of
 from tokenfloor.store import keys
-from tokenfloor.web import history
+from tokenfloor.web import snapshot
 from tokenfloor.web.snapshot import QueueLoad, Snapshot
 
 TIGHT = {"tokens_per_minute": 60_000, "burst_seconds": 0.3}
@@ -87,10 +87,10 @@ async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_ur
 
 
 def test_the_history_keeps_an_hour_and_sends_a_bounded_part_of_it():
-    kept = history.History()
+    kept = snapshot.History()
     for tick in range(20_000):
         kept.add(tick / 2, Snapshot([], {"queue": QueueLoad(tick, 1, 500)}, [], []))
     depths = kept.last(10_000, now=10_000).series["depth"]
     assert min(depth for _, depth in depths) >= 20_000 - 7200
-    assert len(kept.last(3600, now=10_000).series["depth"]) <= history.MOST_POINTS + 1
+    assert len(kept.last(3600, now=10_000).series["depth"]) <= snapshot.MOST_POINTS + 1
     assert kept.last(60, now=10_000).series["depth"][-1] == (0, 19_998.5)

@@ -21,8 +21,7 @@ def metrics_served(config: "Config", port: int | None) -> Iterator[None]:
     if port is None:
         yield
         return
-    from tokenfloor.web.app import metrics_app
-    from tokenfloor.web.server import serving_in_thread
+    from tokenfloor.web.server import metrics_app, serving_in_thread
 
     with serving_in_thread(metrics_app, config, port) as address:
         output.warn(f"Metrics are at {address}/metrics")

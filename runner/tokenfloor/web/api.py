@@ -24,16 +24,17 @@ from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunStore, survey
-from tokenfloor.web.api_document import Operation, document
-from tokenfloor.web.api_shapes import (
+from tokenfloor.web.api_schema import (
     Conversation,
     ConversationList,
     HeldAgent,
+    Operation,
     RunList,
     Shape,
     StandingWorker,
     Submission,
     WorkerList,
+    document,
 )
 from tokenfloor.web.conversations import PAGE_ROWS, open_run
 from tokenfloor.web.guards import refusal

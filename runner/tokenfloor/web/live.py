@@ -15,10 +15,9 @@ from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.store.connection import Database
 from tokenfloor.web import views
-from tokenfloor.web.chores import repeating
+from tokenfloor.web.background import repeating
 from tokenfloor.web.conversations import FILTERS, PAGE_ROWS, open_run
-from tokenfloor.web.history import SAMPLE_SECONDS, SPAN_SECONDS, History
-from tokenfloor.web.snapshot import RECENT_RUNS, Observer, Snapshot
+from tokenfloor.web.snapshot import RECENT_RUNS, SAMPLE_SECONDS, SPAN_SECONDS, History, Observer, Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.wording import counted, dollars, duration
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.web.history import Window
-from tokenfloor.web.snapshot import RECENT_RUNS, SeenRun, Snapshot
+from tokenfloor.web.snapshot import RECENT_RUNS, SeenRun, Snapshot, Window
 
 MORE_ALLOWANCE = "more allowance would help, and more workers would not"
 

@@ -50,8 +50,7 @@ def demo(
 def _show_page(page: ExitStack, config: "Config") -> None:
     import webbrowser
 
-    from tokenfloor.web.app import service_app
-    from tokenfloor.web.server import serving_in_thread
+    from tokenfloor.web.server import service_app, serving_in_thread
 
     address = page.enter_context(serving_in_thread(service_app, config, 0))
     output.warn(f"The live page is at {address}/\n\n")

@@ -1,8 +1,12 @@
 """Archives the runs of standing workers when they stop, since the command that submitted them may be gone."""
 
+import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from redis.exceptions import RedisError
 
 from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import export
@@ -11,9 +15,27 @@ from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summary import summarise
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunOverview, RunStore, survey
-from tokenfloor.web.chores import repeating
 
 log = logging.getLogger(__name__)
+
+
+async def repeating(chore: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
+    """For `Application.cleanup_ctx`."""
+
+    async def repeat() -> None:
+        while True:
+            try:
+                with suppress(RedisError):  # the page, /metrics and /healthz all say so
+                    await chore()
+            except Exception:
+                log.exception("%s failed", chore.__qualname__)
+            await asyncio.sleep(seconds)
+
+    task = asyncio.create_task(repeat())
+    yield
+    task.cancel()
+    await asyncio.wait([task])
+
 
 EVERY_SECONDS = 1
 RETRY_SECONDS = 60
