@@ -14,8 +14,7 @@ from tests.support.in_process import play
 from tests.support.mock_provider import serve_in_thread
 from tests.support.project import Project, config_for, suite_of
 from tokenfloor.archive import Archive, folder_of, runs_folder
-from tokenfloor.cli.accuracy import show_accuracy
-from tokenfloor.cli.commands.plan import app
+from tokenfloor.cli.commands.plan import app, show_accuracy
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Transcript
 from tokenfloor.core.transcript import Message, Turn

@@ -5,9 +5,30 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, BudgetTier, Cassettes, ConfigPath, Only, Preset, Repeats, Tags, examples
 from tokenfloor.core.errors import InputError
+from tokenfloor.planning.accuracy import LeftOut, Scored, accuracy, score
+from tokenfloor.reports.plan import accuracy_view
+
+
+def show_accuracy(as_json: bool) -> None:
+    results = (_score(head.parent) for head in sorted(runs_folder().glob(f"*/{HEAD_FILE}")))
+    found = accuracy(list({result.run_id: result for result in results}.values()))  # a copied folder counts once
+    if as_json:
+        output.document(found.model_dump(mode="json"))
+    else:
+        output.show(accuracy_view(found))
+
+
+def _score(folder: Path) -> Scored | LeftOut:
+    try:
+        return score(Archive(folder))
+    except InputError as error:
+        output.warn(str(error))
+        return LeftOut(run_id=folder.name, reason="unreadable")
+
 
 if TYPE_CHECKING:
     from tokenfloor.core.record import Json
@@ -64,7 +85,6 @@ def plan(
     if accuracy:
         if file or overrides or ledger or task is not None or choice != Choice():
             raise InputError("--accuracy looks at all archived runs, and goes with no file and no option but --json")
-        from tokenfloor.cli.accuracy import show_accuracy
 
         show_accuracy(as_json)
     elif task is None and file is None:

@@ -1,10 +1,14 @@
 """`run` and `resume`."""
 
-from typing import Annotated
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenfloor.cli.metrics_port import MetricsPort, metrics_served
+from tokenfloor.cli import output
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
     AsJson,
@@ -23,8 +27,70 @@ from tokenfloor.cli.options import (
     Workers,
     examples,
 )
-from tokenfloor.cli.submitting import CancelIfKilled, Wait, submitted
 from tokenfloor.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenfloor.spec.config import Config
+
+MetricsPort = Annotated[
+    int | None, typer.Option(metavar="P", min=0, max=65_535, help="Serve /metrics on this port of 127.0.0.1 meanwhile.")
+]
+
+
+@contextmanager
+def metrics_served(config: "Config", port: int | None) -> Iterator[None]:
+    if port is None:
+        yield
+        return
+    from tokenfloor.web.server import metrics_app, serving_in_thread
+
+    with serving_in_thread(metrics_app, config, port) as address:
+        output.warn(f"Metrics are at {address}/metrics")
+        yield
+
+
+if TYPE_CHECKING:
+    from tokenfloor.app.submit import Waiting
+    from tokenfloor.core.summary import Summary
+
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
+]
+CancelIfKilled = Annotated[
+    bool | None,
+    typer.Option(
+        "--cancel-if-killed/--go-on-if-killed",
+        help="With --wait: whether the run is cancelled a minute after this command is killed. In CI it is.",
+    ),
+]
+
+
+def submitted(
+    start: Callable[["Waiting | None"], "Summary"],
+    wait: bool,
+    cancel_if_killed: bool | None,
+    config_path: Path | None,
+    as_json: bool,
+) -> None:
+    from tokenfloor.app.submit import Waiting
+    from tokenfloor.cli.closing import finish, next_command, print_summary
+    from tokenfloor.reports.progress import watching
+
+    if not wait:
+        if cancel_if_killed:
+            raise InputError("--cancel-if-killed needs --wait; add it.")
+        summary = start(None)
+        if as_json:
+            print_summary(summary, None, as_json, "")
+        else:
+            watch = next_command(summary, config_path, submitted=True)
+            output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
+        return
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    with watching() as watcher:
+        summary = start(Waiting(watcher, tethered=in_ci if cancel_if_killed is None else cancel_if_killed))
+    finish(summary, config_path, as_json, submitted=True)
+
 
 app = typer.Typer()
 
@@ -106,3 +172,42 @@ def resume(
         with watching() as watcher:
             summary = resume_run(run_id, load_config(config_path), workers, options, watcher)
     finish(summary, config_path, as_json)
+
+
+@app.command(epilog=examples("submit suite.yaml --id nightly", "submit suite.yaml --priority 10 --wait --json"))
+def submit(
+    suite_path: SuitePath,
+    run_id: NewId = None,
+    wait: Wait = False,
+    cancel_if_killed: CancelIfKilled = None,
+    repeats: Repeats = None,
+    tags: Tags = None,
+    only: Only = None,
+    cassettes: Cassettes = None,
+    preset: Preset = None,
+    budget_tier: BudgetTier = None,
+    max_cost: MaxCost = None,
+    priority: Priority = 0,
+    metrics_port: MetricsPort = None,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hand a suite to the standing workers.
+
+    It needs no secrets, and the run goes on after it has returned.
+    """
+    from functools import partial
+
+    from tokenfloor.app.run import chosen_suite
+    from tokenfloor.app.submit import submit_suite
+    from tokenfloor.runs.options import Choice, RunOptions
+
+    if metrics_port is not None and not wait:
+        raise InputError("--metrics-port needs --wait. For a run that goes on alone, `tokenfloor serve` has /metrics.")
+    choice = Choice(
+        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+    )
+    suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
+    with metrics_served(config, metrics_port):
+        start = partial(submit_suite, suite, config, run_id, RunOptions(priority=priority, max_cost_usd=max_cost))
+        submitted(start, wait, cancel_if_killed, config_path, as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tokenfloor.cli import output
-from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
+from tokenfloor.cli.options import AsJson, ConfigPath, Run, RunId, examples
 from tokenfloor.core.errors import InputError
 
 app = typer.Typer()
@@ -52,3 +52,42 @@ def ledger(
             output.document_of_rows(map(ledger_document, found.ledger()))
         else:
             output.lines((ledger_csv if as_csv else ledger_table)(found.ledger()))
+
+
+@app.command(epilog=examples("watch nightly", "watch"))
+def watch(
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="The run's id. By default, every run that is running.")
+    ] = None,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Follow a run to its end, and exit as `run` does.
+
+    Stopping this command leaves the run going.
+    """
+    from tokenfloor.app.submit import watch_all, watch_run
+    from tokenfloor.cli.closing import finish, print_runs
+    from tokenfloor.reports.progress import Lines, watching
+
+    if run_id is not None:
+        with watching() as watcher:
+            reached = watch_run(run_id, config_path, watcher)
+        finish(reached.summary, config_path, as_json, reached.submitted)
+    print_runs(watch_all(config_path, Lines()), as_json, "Nothing is running. `tokenfloor runs` lists what has ended.")
+
+
+@app.command(epilog=examples("cancel nightly"))
+def cancel(run_id: RunId, config_path: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Stop a run, whoever started it.
+
+    Calls in flight are answered and recorded, and `tokenfloor resume` can go on from there.
+    """
+    from tokenfloor.app.submit import cancel_run
+    from tokenfloor.cli.closing import next_command, print_summary
+
+    reached = cancel_run(run_id, config_path)
+    summary = reached.summary
+    if summary.state != "cancelled":
+        output.warn(f"Run {run_id} is {summary.state}, so there was nothing to cancel.")
+    print_summary(summary, None, as_json, next_command(summary, config_path, reached.submitted))
