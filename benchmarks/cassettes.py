@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tokenfloor.spec.tools import Cassettes
 from tokenfloor_workers.tools.cassette import Result, comparable, pooled
-from tokenfloor_workers.tools.tape import Tape, Use
+from tokenfloor_workers.tools.replay_cursor import ReplayCursor, Use
 
 STEADY = ("calculate", "think", "list_all_airports")
 FREE_TEXT = {"think": ["thought"], "transfer_to_human_agents": ["summary"]}
@@ -39,7 +39,7 @@ def uses_in(trial, ignore):
 def record(trials, ignore):
     tracks = {}
     for trial in trials:
-        tape = Tape({}, str(trial["trial"]), ignore)
+        tape = ReplayCursor({}, str(trial["trial"]), ignore)
         for use, outcome in uses_in(trial, ignore):
             use.outcome = outcome
             tape.begin(use)
@@ -49,7 +49,7 @@ def record(trials, ignore):
 
 def replay(trial, tracks, ignore):
     """Counts up to the first miss, where a run would stop. `wrong` is a result that the trial did not really get."""
-    tape, counts = Tape(tracks, str(trial["trial"]), ignore), Counter(replays=1)
+    tape, counts = ReplayCursor(tracks, str(trial["trial"]), ignore), Counter(replays=1)
     for use, really in uses_in(trial, ignore):
         use.outcome, use.replayed = tape.find(use, stretch=True), True
         if use.outcome is None:

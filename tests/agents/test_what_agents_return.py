@@ -2,7 +2,7 @@ import pytest
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.transcript import Turn
-from tokenfloor_workers.agents.returned import Rubbish, read_returned
+from tokenfloor_workers.agents.returned import InvalidAgentReply, read_returned
 
 CALL = {"name": "track", "arguments": '{"id": 7}'}
 CHAT = [
@@ -49,7 +49,7 @@ def test_each_api_s_messages_tell_the_same_story(written):
     ],
 )
 def test_anything_else_is_rubbish(value):
-    with pytest.raises(Rubbish, match=r"^returned "):
+    with pytest.raises(InvalidAgentReply, match=r"^returned "):
         read_returned(value, {})
 
 

@@ -37,15 +37,15 @@ class Rig:
         """As a worker that takes the conversation up would, with the journal as it stands."""
         claim = ConversationClaim(self.store, 0, 1, await self.store.fields(self.store.keys.conversation(0)))
         self.client = MeteredClient(self._providers, claim, self._manifest, "case-0")
-        self.visit = self._stack.enter_context(self.gateway.admit(self.client))
+        self.session = self._stack.enter_context(self.gateway.admit(self.client))
 
     def turn(self):
-        return self.visit.turn(PURPOSE)
+        return self.session.turn(PURPOSE)
 
     def client(self, api="chat", **options):
         kind, provider = (anthropic.AsyncAnthropic, ANTHROPIC) if api == "messages" else (openai.AsyncOpenAI, OPENAI)
         return self.closing(
-            kind(**{"base_url": self.visit.base_url(provider), "api_key": self.visit.api_key} | options)
+            kind(**{"base_url": self.session.base_url(provider), "api_key": self.session.api_key} | options)
         )
 
     def closing(self, client):
@@ -55,7 +55,7 @@ class Rig:
     def post(self, path="/v1/chat/completions", headers=None, **options):
         session = self.closing(aiohttp.ClientSession())
         return session.post(
-            self.gateway.url + path, headers={"api-key": self.visit.api_key, **(headers or {})}, **options
+            self.gateway.url + path, headers={"api-key": self.session.api_key, **(headers or {})}, **options
         )
 
     async def ledger(self):

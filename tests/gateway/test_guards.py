@@ -9,7 +9,7 @@ from aiohttp import web
 from tests.gateway.rig import HELLO, rigged, say
 from tests.support.mock_provider import Raw
 from tests.support.project import SECRET
-from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES
+from tokenfloor_workers.gateway.request import MOST_BODY_BYTES
 
 
 async def test_only_a_live_token_in_a_turn_gets_through(redis_url):
@@ -20,15 +20,15 @@ async def test_only_a_live_token_in_a_turn_gets_through(redis_url):
         with pytest.raises(openai.PermissionDeniedError, match="only while"):
             await say(rig.client())
         async with rig.turn():
-            for token in (over.api_key, SECRET, rig.visit.api_key[:-1]):
+            for token in (over.api_key, SECRET, rig.session.api_key[:-1]):
                 with pytest.raises(openai.AuthenticationError):
                     await say(rig.client(api_key=token))
         assert not rig.books.calls
 
 
 async def test_an_added_route_needs_a_token_too(redis_url):
-    async def echo(visit, request):
-        return web.Response(text=visit.client.conversation + await request.text())
+    async def echo(session, request):
+        return web.Response(text=session.client.conversation + await request.text())
 
     async with rigged(redis_url) as rig:
         rig.gateway.add_route("/echo", echo)

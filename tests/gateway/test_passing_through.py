@@ -73,7 +73,7 @@ async def test_the_bytes_and_only_safe_headers_go_on(redis_url):
 async def test_any_model_of_the_config_by_either_name_and_by_azures_paths(redis_url):
     async with rigged(redis_url) as rig, rig.turn():
         azure = openai.AsyncAzureOpenAI(
-            azure_endpoint=rig.gateway.url, api_key=rig.visit.api_key, api_version="2024-10-21"
+            azure_endpoint=rig.gateway.url, api_key=rig.session.api_key, api_version="2024-10-21"
         )
         for client in (rig.client(), rig.closing(azure), rig.client(base_url=f"{rig.gateway.url}/openai/v1")):
             await say(client, model="judge", stream=True)

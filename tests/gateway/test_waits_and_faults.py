@@ -11,7 +11,7 @@ from tests.support import eventually
 from tests.support.mock_provider import Cut, Hang, Raw
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.usage import Usage
-from tokenfloor_workers.gateway import delivery, flight
+from tokenfloor_workers.gateway import delivery, in_flight
 
 ONE_AT_ONCE = {"limits": {"max_in_flight": 1}}
 BAD = Raw(400, body={"error": {"message": "No such tool."}})
@@ -102,7 +102,7 @@ async def test_node_reads_padded_replies_on_one_kept_connection(redis_url, monke
     monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.02)
     async with rigged(redis_url, latency_seconds=0.08, respond=lambda _: "Late.") as rig:
         async with rig.turn():
-            arguments = ("-e", NODE_CLIENT, f"{rig.gateway.url}/v1/chat/completions", rig.visit.api_key)
+            arguments = ("-e", NODE_CLIENT, f"{rig.gateway.url}/v1/chat/completions", rig.session.api_key)
             node = await asyncio.create_subprocess_exec("node", *arguments, stdout=asyncio.subprocess.PIPE)
             seen = json.loads((await node.communicate())[0])
         assert (seen["reused"], len(rig.books.calls)) == ([False, True, True], 6)
@@ -148,7 +148,7 @@ async def test_hanging_up_on_a_stream_frees_its_place(redis_url, api):
 
 
 async def test_a_call_that_nobody_comes_back_for_is_given_up(redis_url, monkeypatch):
-    monkeypatch.setattr(flight, "LINGER_SECONDS", 0)
+    monkeypatch.setattr(in_flight, "LINGER_SECONDS", 0)
     async with rigged(redis_url, key=ONE_AT_ONCE, intercept=lambda n, _: Hang() if n == 1 else None) as rig:
         client = rig.client()
         async with rig.turn() as seen:

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tokenfloor_workers.host import Host, Scope
-from tokenfloor_workers.host.outside import _deed, addresses_of
+from tokenfloor_workers.host.side_effects import _deed, addresses_of
 
 CODE = """
 import pathlib, platform, socket, sqlite3

@@ -18,7 +18,7 @@ from tokenfloor.metering.transport import Exchange, NoAnswer, Transport
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.agents.deployed import post_turn
 from tokenfloor_workers.host import Scope
-from tokenfloor_workers.tools import reach
+from tokenfloor_workers.tools import live
 
 HOST = "models.company.test"  # only the proxy knows it
 
@@ -157,4 +157,4 @@ async def test_a_deployed_agent_and_a_live_tool_go_through_the_proxy_too(proxy, 
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company.pem"))
     url = f"https://{HOST}/v1/chat/completions"
     assert b"Hello." in await post_turn(url, {}, b"{}", Scope("one", 30))
-    assert (await reach.post(Tool(name="find", url=url), {}, {"call_id": "1"})).result == {"said": "Hello."}
+    assert (await live.post(Tool(name="find", url=url), {}, {"call_id": "1"})).result == {"said": "Hello."}

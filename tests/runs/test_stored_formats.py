@@ -31,7 +31,7 @@ from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import pico
 from tokenfloor_workers.tools import cassette
 from tokenfloor_workers.tools.cassette import Result, comparable
-from tokenfloor_workers.tools.tape import Tape, Use
+from tokenfloor_workers.tools.replay_cursor import ReplayCursor, Use
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 ARCHIVE = FIXTURE / "archive"
@@ -166,7 +166,7 @@ def test_it_calibrates_a_plan(home, sandbox):
 def test_the_cassettes_play_back_and_are_written_again_as_they_were(tmp_path):
     for transcript in Archive(ARCHIVE).transcripts():
         tracks = cassette.read(FIXTURE / "cassettes", scenario := transcript.conversation.partition("@")[0])
-        tape, turn = Tape(tracks, "1", lambda tool: []), transcript.turns[0]
+        tape, turn = ReplayCursor(tracks, "1", lambda tool: []), transcript.turns[0]
         for call in (call for call in turn.tool_calls if scenario != "refund"):
             kind = "lookup" if call.name == "fare" else "write"
             use = Use(call.name, comparable(call.arguments), kind, tracks[call.name].signature)

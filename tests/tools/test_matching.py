@@ -11,7 +11,7 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.spec.tools import Cassettes
 from tokenfloor_workers.tools import cassette
 from tokenfloor_workers.tools.cassette import Result, comparable, pooled
-from tokenfloor_workers.tools.tape import Tape, Use
+from tokenfloor_workers.tools.replay_cursor import ReplayCursor, Use
 
 KINDS = {"get": "lookup", "weather": "steady"}
 NOTHING = Cassettes().ignored
@@ -22,7 +22,7 @@ def use_of(tool, argument):
 
 
 def recording(*calls, take="1"):
-    tape = Tape({}, take, NOTHING)
+    tape = ReplayCursor({}, take, NOTHING)
     for tool, argument, result in calls:
         tape.begin(use := use_of(tool, argument))
         use.outcome = result if isinstance(result, Result) else Result(result=result)
@@ -30,7 +30,7 @@ def recording(*calls, take="1"):
 
 
 def replayed(tracks, *calls, take="1"):
-    tape, results = Tape(tracks, take, NOTHING), []
+    tape, results = ReplayCursor(tracks, take, NOTHING), []
     for tool, argument, *_ in calls:
         use = use_of(tool, argument)
         use.outcome, use.replayed = tape.find(use, stretch=True), True
@@ -75,7 +75,7 @@ def test_each_take_in_a_pool_replays_as_it_was_recorded_whichever_came_first(tak
 
 
 def test_parallel_calls_count_in_the_order_in_which_they_began():
-    tape = Tape({}, "1", NOTHING)
+    tape = ReplayCursor({}, "1", NOTHING)
     tape.begin(write := use_of("book", 1))
     tape.begin(read := use_of("get", 1))
     read.outcome = Result(result="seen")

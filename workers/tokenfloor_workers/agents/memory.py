@@ -9,13 +9,40 @@ from collections.abc import Awaitable, Callable
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
-from tokenfloor_workers.agents.once import Once
 from tokenfloor_workers.jobs.conversation import Conversation
 
 # Fields of the conversation in Redis.
 _LOST = "memory_lost"  # why the turns before a break were not played again
 _LOST_AFTER = "memory_lost_after"  # the last turn before the first such break
 _CARRIED = "carried_history:{}"  # whether a turn's requests held the turn before. Format 1 has none, and no journal.
+
+
+class ReplayGuard:
+    def __init__(self, conversation: Conversation, number: int) -> None:
+        agent = conversation.suite.agent
+        self._claim, self._number, self._field = conversation.claim, number, f"acted:{number}"
+        self._repeatable = agent.has_world or agent.idempotent
+
+    @property
+    def deed(self) -> str | None:
+        """What the agent's code did, under an earlier holder, that makes this turn unsafe to play again."""
+        return self._claim.found.get(self._field)
+
+    def refuse_a_repeat(self) -> None:
+        if why := self.deed:
+            raise CallFailed(
+                f"turn {self._number} was interrupted and may have taken effect, since the agent's code {why}. "
+                "It is not played again (`agent.setup` or `agent.idempotent: true` allows that); "
+                "run this scenario anew"
+            )
+
+    async def may_act(self, why: str) -> None:
+        """Awaited before the agent can."""
+        if not self._repeatable:
+            await self._claim.checkpoint({self._field: why}, [])
+
+    async def did_not_act(self) -> None:
+        await self._claim.forget([self._field])
 
 
 class Memory:
@@ -56,7 +83,7 @@ class Memory:
 
     def _why_no_replay(self, turns: list[Turn]) -> str | None:
         for turn in turns:
-            if deed := Once(self._conversation, turn.number).deed:
+            if deed := ReplayGuard(self._conversation, turn.number).deed:
                 return f"its code {deed}, so its turns are not safe to play again"
         if self._agent.budget:
             return "its calls do not go through the gateway"

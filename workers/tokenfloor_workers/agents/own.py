@@ -17,20 +17,19 @@ from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.agents.deployed import Declined, Unavailable, post_turn
-from tokenfloor_workers.agents.memory import Memory
+from tokenfloor_workers.agents.memory import Memory, ReplayGuard
 from tokenfloor_workers.agents.merging import merge, with_finish
-from tokenfloor_workers.agents.once import Once
-from tokenfloor_workers.agents.returned import Returned, Rubbish, read_returned
+from tokenfloor_workers.agents.returned import InvalidAgentReply, Returned, read_returned
 from tokenfloor_workers.agents.wiring import miswired, wiring_error
-from tokenfloor_workers.gateway import Seen, Visit
+from tokenfloor_workers.gateway import GatewaySession, TurnCalls
 from tokenfloor_workers.host import CodeFailed, NotStarted, Scope
 from tokenfloor_workers.jobs.conversation import Conversation
-from tokenfloor_workers.tools.seal import NEVER_OPENED, Seal
+from tokenfloor_workers.tools.toolbox import NEVER_OPENED, Seal
 
 
 class OwnAgent:
-    def __init__(self, conversation: Conversation, visit: Visit) -> None:
-        self._conversation, self._visit, self._agent = conversation, visit, conversation.suite.agent
+    def __init__(self, conversation: Conversation, session: GatewaySession) -> None:
+        self._conversation, self._session, self._agent = conversation, session, conversation.suite.agent
         self._memory = Memory(conversation)
 
     async def restore_memory(self) -> None:
@@ -52,11 +51,11 @@ class OwnAgent:
         """`sums` are added to the run's totals with the turn's checkpoint."""
         conversation = self._conversation
         await self._may_go_on()
-        Once(conversation, number).refuse_a_repeat()
+        ReplayGuard(conversation, number).refuse_a_repeat()
         try:
             await self._load()  # first, so that no turn's time includes the import
             returned = await self._metered(number, words, into, sums)
-        except (CodeFailed, Rubbish) as error:
+        except (CodeFailed, InvalidAgentReply) as error:
             raise await self._blame(error, number) from None
         finally:
             conversation.run.note_reply()
@@ -65,16 +64,16 @@ class OwnAgent:
     async def _load(self) -> None:
         if target := self._agent.python:
             try:
-                self._visit.shared_key = await self._conversation.host.load(target, self._conversation.id)
+                self._session.shared_key = await self._conversation.host.load(target, self._conversation.id)
             except CodeFailed as error:
                 raise miswired(f"{target} cannot be loaded: importing it {error}") from None
 
-    async def _blame(self, error: CodeFailed | Rubbish, number: int) -> CallFailed | AgentFailed:
+    async def _blame(self, error: CodeFailed | InvalidAgentReply, number: int) -> CallFailed | AgentFailed:
         """An answer of the wrong shape is a mistake in the wiring, until the agent has given one of the right shape."""
         conversation = self._conversation
         if isinstance(error, CodeFailed) and (mistake := wiring_error(error)):
             return mistake
-        if isinstance(error, Rubbish | Declined) and number == 1:
+        if isinstance(error, InvalidAgentReply | Declined) and number == 1:
             totals = await conversation.run.store.totals()
             if not totals[routing.answered(conversation.slot.arm)]:
                 return miswired(f"the agent has given no answer that could be read: it {error}")
@@ -85,12 +84,12 @@ class OwnAgent:
         conversation = self._conversation
         assert self._agent.python
         told = self._turn(turn.number, turn.user, conversation.told() | replayed)
-        async with self._visit.turn(conversation.purpose("agent", turn.number), replay=True) as seen:
+        async with self._session.turn(conversation.purpose("agent", turn.number), replay=True) as seen:
             try:
-                scope = replace(conversation.scope(), api_key=self._visit.api_key)
+                scope = replace(conversation.scope(), api_key=self._session.api_key)
                 answer = await conversation.host.call(self._agent.python, told, scope)
                 returned = _read(answer["value"], answer["state"], seen)
-            except (CodeFailed, Rubbish):
+            except (CodeFailed, InvalidAgentReply):
                 return False
         written = conversation.written[turn.number]
         replayed.update(messages=told["messages"] + written, state=returned.state)
@@ -106,15 +105,15 @@ class OwnAgent:
                 expected = Usage(input_tokens=budget.input_tokens, output_tokens=budget.output_tokens)
                 reporting = conversation.client.report(agent.model, purpose, expected, budget.calls)
                 report = await meters.enter_async_context(reporting)
-            seen = await meters.enter_async_context(self._visit.turn(purpose, earlier_words))
+            seen = await meters.enter_async_context(self._session.turn(purpose, earlier_words))
             scope = replace(
-                conversation.scope(), api_key=self._visit.api_key, waited_seconds=lambda: seen.waited_seconds
+                conversation.scope(), api_key=self._session.api_key, waited_seconds=lambda: seen.waited_seconds
             )
             started = time.monotonic()
             try:
                 value, state = await self._reach(self._turn(number, words, conversation.told()), scope)
                 returned = _read(value, state, seen)
-            except (CodeFailed, Rubbish) as error:
+            except (CodeFailed, InvalidAgentReply) as error:
                 if not seen.fault and seen.not_found:
                     raise miswired(f"the provider does not have what the agent called: {seen.not_found}") from None
                 raise seen.fault or error from None
@@ -155,14 +154,14 @@ class OwnAgent:
             "messages": [*told["messages"], {"role": "user", "content": words}],
             "number": number,
             "model": model.name,
-            "base_url": self._visit.base_url(vendor_of(config.keys[model.keys[0]])),
-            "api_key": self._visit.api_key,
+            "base_url": self._session.base_url(vendor_of(config.keys[model.keys[0]])),
+            "api_key": self._session.api_key,
         }
 
     async def _reach(self, turn: Json, scope: Scope) -> tuple[Any, Any]:
         """What the agent returned, and its state."""
         agent, host = self._agent, self._conversation.host
-        once = Once(self._conversation, turn["number"])
+        once = ReplayGuard(self._conversation, turn["number"])
         if agent.python:
             answer = await host.call(agent.python, turn, replace(scope, before_acting=once.may_act))
             return answer["value"], answer["state"]
@@ -178,7 +177,7 @@ class OwnAgent:
             return from_json(written, allow_inf_nan=False), turn["state"]
         except ValueError:
             wanted = "JSON was expected" if agent.url else "its last line was expected to be JSON"
-            raise Rubbish(written[:1_000].decode(errors="replace"), wanted) from None
+            raise InvalidAgentReply(written[:1_000].decode(errors="replace"), wanted) from None
 
     async def _send_sealed(self, turn: Json, scope: Scope) -> bytes:
         seal = self._conversation.toolbox.seal = Seal(turn)
@@ -200,7 +199,7 @@ class OwnAgent:
         return printed.rstrip().rpartition(b"\n")[2]
 
 
-def _read(value: Any, state: Any, seen: Seen) -> Returned:
+def _read(value: Any, state: Any, seen: TurnCalls) -> Returned:
     """An SDK gives None for a reply with no words, and an agent that passes that on has said nothing."""
     if seen.replies and not seen.replies[-1][0].strip():
         whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}

@@ -18,7 +18,7 @@ _USAGE_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_to
 _MOST_TOKENS = 10**9
 
 
-class Rubbish(Exception):
+class InvalidAgentReply(Exception):
     def __init__(self, value: Any, wanted: str) -> None:
         text = serialise(value).decode()
         shown = text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
@@ -34,19 +34,19 @@ class Returned:
 
 
 def read_returned(value: Any, state: Any) -> Returned:
-    """`state` stands unless the value has one. Raises Rubbish, or CallFailed for a part that we do not know."""
+    """`state` stands unless the value has one. Raises InvalidAgentReply, or CallFailed for a part that we do not know."""
     whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
     if unknown := whole.keys() - {"reply", "state", "usage"}:
-        raise Rubbish(sorted(unknown), "only `state` and `usage` may stand beside `reply`")
+        raise InvalidAgentReply(sorted(unknown), "only `state` and `usage` may stand beside `reply`")
     reply, state = whole["reply"], whole.get("state", state)
     if not isinstance(state, dict):
-        raise Rubbish(state, "the state must be a JSON object")
+        raise InvalidAgentReply(state, "the state must be a JSON object")
     if isinstance(reply, str):
         reply = {"role": "assistant", "content": reply}
     written = reply if isinstance(reply, list) else [reply]
     messages = _messages(written)
     if not any(message.role == "assistant" for message in messages):
-        raise Rubbish(reply, "text or an assistant's message was expected")
+        raise InvalidAgentReply(reply, "text or an assistant's message was expected")
     return Returned(written, messages, state, _usage(whole.get("usage")))
 
 
@@ -58,9 +58,9 @@ def _messages(written: list[Any]) -> list[Message]:
     except UnknownPart as part:
         if not part.malformed:  # our limit, and no failure of the agent's
             raise CallFailed(f"what the agent returned cannot be read: {part}") from None
-        raise Rubbish(written[part.index], f"{wanted}; it has {part.what}") from None
+        raise InvalidAgentReply(written[part.index], f"{wanted}; it has {part.what}") from None
     if any(message.role == "user" for message in messages) or system_text(translation.items):
-        raise Rubbish(written, wanted)
+        raise InvalidAgentReply(written, wanted)
     return messages
 
 
@@ -72,7 +72,7 @@ def _usage(stated: Any) -> Usage | None:
     try:
         usage = Usage.model_validate(counts, strict=True)
     except ValidationError:
-        raise Rubbish(stated, wanted) from None
+        raise InvalidAgentReply(stated, wanted) from None
     if not {"input_tokens", "output_tokens"} <= counts.keys() or not all(0 <= n <= _MOST_TOKENS for _, n in usage):
-        raise Rubbish(stated, wanted)
+        raise InvalidAgentReply(stated, wanted)
     return usage

@@ -10,8 +10,8 @@ from tokenfloor.core.request import Api
 from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.parsing import as_object, number, parse, serialise
-from tokenfloor_workers.gateway.flight import Flight, Listener
-from tokenfloor_workers.gateway.incoming import Incoming
+from tokenfloor_workers.gateway.in_flight import InFlightCall, Listener
+from tokenfloor_workers.gateway.request import GatewayRequest
 
 KEEP_ALIVE_SECONDS = 3.0
 _SHORTEST_KEEP_ALIVE_SECONDS = 0.02
@@ -33,7 +33,7 @@ def _error_body(api: Api, error: TokenfloorError) -> bytes:
 
 
 class Delivery:
-    def __init__(self, request: web.Request, incoming: Incoming, flight: Flight) -> None:
+    def __init__(self, request: web.Request, incoming: GatewayRequest, flight: InFlightCall) -> None:
         self._request, self._flight, self._retries = request, flight, incoming.retries
         self._api: Api = incoming.api
         self._streamed = incoming.document.get("stream") is True

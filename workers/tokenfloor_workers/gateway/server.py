@@ -12,11 +12,11 @@ from tokenfloor.core.request import Api
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
-from tokenfloor_workers.gateway.incoming import MOST_BODY_BYTES, api_of, read_incoming
+from tokenfloor_workers.gateway.request import MOST_BODY_BYTES, api_of, read_incoming
+from tokenfloor_workers.gateway.session import GatewaySession
 from tokenfloor_workers.gateway.side_calls import pass_on, side_call_of
-from tokenfloor_workers.gateway.visit import Visit
 
-Handler = Callable[[Visit, web.Request], Awaitable[web.StreamResponse]]
+Handler = Callable[[GatewaySession, web.Request], Awaitable[web.StreamResponse]]
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NOT_SERVED = (
@@ -34,7 +34,7 @@ class Gateway:
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
         self._host, self._port, self._public_url = host, port, url
-        self._visits: dict[bytes, Visit] = {}
+        self._sessions: dict[bytes, GatewaySession] = {}
         self._routes: dict[str, Handler] = {}
 
     async def __aenter__(self) -> Self:
@@ -56,14 +56,14 @@ class Gateway:
         await self._runner.cleanup()
 
     @contextmanager
-    def admit(self, client: MeteredClient) -> Iterator[Visit]:
+    def admit(self, client: MeteredClient) -> Iterator[GatewaySession]:
         """The visit's token is good until the block is left."""
-        visit = Visit(client, self.url)
-        self._visits[_digest(visit.api_key)] = visit
+        session = GatewaySession(client, self.url)
+        self._sessions[_digest(session.api_key)] = session
         try:
-            yield visit
+            yield session
         finally:
-            del self._visits[_digest(visit.api_key)]
+            del self._sessions[_digest(session.api_key)]
 
     def add_route(self, path: str, handler: Handler) -> None:
         """For this exact path, by any method, in or out of a turn. Only requests with a live token get there."""
@@ -75,16 +75,16 @@ class Gateway:
         api: Api = side_call.api if side_call else found[0] if found else "chat"
         seen = None
         try:
-            visit = self._visit_of(request, api)
-            seen = visit.seen
+            session = self._visit_of(request, api)
+            seen = session.seen
             if handler := self._routes.get(request.path):
-                return await handler(visit, request)
+                return await handler(session, request)
             if side_call:
-                return await pass_on(visit, request, side_call)
+                return await pass_on(session, request, side_call)
             if not found or request.method != "POST":
                 raise Rejected.by_us(api, f"{request.method} {request.path[:100]} {_NOT_SERVED}", 404)
-            incoming = await read_incoming(request, *found, visit.client.manifest, visit.model)
-            if seen is None or seen is not visit.seen:
+            incoming = await read_incoming(request, *found, session.client.manifest, session.model)
+            if seen is None or seen is not session.seen:
                 raise Rejected.by_us(api, "a model can be called only while the agent is answering a turn", 403)
         except (CallFailed, Halted) as error:
             if seen:
@@ -92,16 +92,16 @@ class Gateway:
             return error_response(api, error)
         return await Delivery(request, incoming, seen.flight_for(incoming)).deliver()
 
-    def _visit_of(self, request: web.Request, api: Api) -> Visit:
+    def _visit_of(self, request: web.Request, api: Api) -> GatewaySession:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         shown = [request.headers.get(name, "") for name in ("x-api-key", "api-key")]
         tokens = [token.strip() for token in (bearer if scheme.lower() == "bearer" else "", *shown)]
         for token in tokens:
-            if visit := self._visits.get(_digest(token)):
-                return visit
-        for visit in self._visits.values():  # it came from one of the turns under way in that process
-            if visit.seen and visit.shared_key in tokens:
-                visit.seen.note_error(CallFailed(_STRAY, "a call that belongs to no conversation"))
+            if session := self._sessions.get(_digest(token)):
+                return session
+        for session in self._sessions.values():  # it came from one of the turns under way in that process
+            if session.seen and session.shared_key in tokens:
+                session.seen.note_error(CallFailed(_STRAY, "a call that belongs to no conversation"))
         raise Rejected.by_us(api, "this is not the key of a conversation under way; use the turn's api_key", 401)
 
 

@@ -12,8 +12,8 @@ from tokenfloor.metering.side_calls import make_side_call
 from tokenfloor.providers.parsing import as_text, serialise
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import vendor_of
-from tokenfloor_workers.gateway.incoming import forwarded_headers, model_named, read_body
-from tokenfloor_workers.gateway.visit import Visit
+from tokenfloor_workers.gateway.request import forwarded_headers, model_named, read_body
+from tokenfloor_workers.gateway.session import GatewaySession
 
 _COUNTERS: dict[str, Api] = {"responses/input_tokens": "responses", "messages/count_tokens": "messages"}
 _PREFIX = "(?:/v1|/openai){0,2}/"
@@ -39,19 +39,19 @@ def side_call_of(request: web.Request) -> SideCall | None:
     return SideCall(found["path"], found.groupdict().get("model"), _COUNTERS.get(found["path"], by_client))
 
 
-async def pass_on(visit: Visit, request: web.Request, call: SideCall) -> web.Response:
+async def pass_on(session: GatewaySession, request: web.Request, call: SideCall) -> web.Response:
     """Raises CallFailed when it cannot be made."""
-    client, path, body = visit.client, call.path, b""
+    client, path, body = session.client, call.path, b""
     if call.model:
-        route = await _route(visit, call, [model_named(call.api, call.model, client.manifest, visit.model)])
+        route = await _route(session, call, [model_named(call.api, call.model, client.manifest, session.model)])
         path += "/" + quote(route.model.name, safe="")
     elif call.path in _COUNTERS:
         _, document = await read_body(request, call.api)
-        model = model_named(call.api, as_text(document.get("model")), client.manifest, visit.model)
-        route = await _route(visit, call, [model])
+        model = model_named(call.api, as_text(document.get("model")), client.manifest, session.model)
+        route = await _route(session, call, [model])
         body = serialise(document | {"model": route.model.name})
     else:
-        route = await _route(visit, call, [visit.model, *client.manifest.models])
+        route = await _route(session, call, [session.model, *client.manifest.models])
         if request.method == "POST":
             body, _ = await read_body(request, call.api)
     query = {name: request.query[name] for name in _PAGING if name in request.query}
@@ -62,9 +62,9 @@ async def pass_on(visit: Visit, request: web.Request, call: SideCall) -> web.Res
     return web.Response(body=answer, content_type="application/json")
 
 
-async def _route(visit: Visit, call: SideCall, models: list[str]) -> Route:
+async def _route(session: GatewaySession, call: SideCall, models: list[str]) -> Route:
     """That of the first of these models whose provider takes the call."""
     for model in models:
-        if all(call.api in vendor_of(route.key).apis for route in visit.client.providers.routes[model].values()):
-            return await visit.client.placement.route(model)
+        if all(call.api in vendor_of(route.key).apis for route in session.client.providers.routes[model].values()):
+            return await session.client.placement.route(model)
     raise Rejected.by_us(call.api, f"model {models[0]!r} is on a provider that has no {call.path} for this SDK")

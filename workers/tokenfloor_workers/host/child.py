@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any
 
+from tokenfloor_workers.host.calls import CodeFailed, CodeLost, CodeRaised, Displaced, Scope
 from tokenfloor_workers.host.environment import Overrides, environment, with_key
-from tokenfloor_workers.host.failures import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.processes import Process, Processes
-from tokenfloor_workers.host.scope import Scope
 
 IMPORT_SECONDS = 120
 GRACE_SECONDS = 3  # for a child to say where a call is stuck, and to get its event loop back
@@ -59,7 +58,13 @@ class Child:
             return
         async with self._preparing:
             if self._process is None:
-                argv = [sys.executable, "-P", "-m", "tokenfloor_workers.host.inside", json.dumps(list(self._overrides))]
+                argv = [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "tokenfloor_workers.host.child_main",
+                    json.dumps(list(self._overrides)),
+                ]
                 variables = environment(with_key(self._overrides, self.shared_key))
                 self._process = await self._processes.start(argv, variables, self._read)
                 self._process.ended.add_done_callback(self._ended)

@@ -5,9 +5,21 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Collection
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
-from tokenfloor_workers.host.current import CURRENT
+
+@dataclass
+class Current:
+    call: int
+    conversation: str
+    api_key: str
+    context: dict[str, Any]  # the scope's
+    over: bool = False  # tasks and threads that the call started may outlive it
+
+
+CURRENT: ContextVar[Current | None] = ContextVar("tokenfloor", default=None)
 
 
 def sign_requests_to(gateway: str) -> None:

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from tokenfloor_workers.host.calls import CodeFailed, Displaced, NotStarted, Scope
 from tokenfloor_workers.host.child import Child
 from tokenfloor_workers.host.environment import Overrides, environment, with_key, withheld
-from tokenfloor_workers.host.failures import CodeFailed, Displaced, NotStarted
 from tokenfloor_workers.host.processes import Processes
-from tokenfloor_workers.host.scope import Scope
 
 # Conversations to a child, by how many children they have lost. One that keeps ending its process ends up alone.
 ROOM = (64, 8, 1)

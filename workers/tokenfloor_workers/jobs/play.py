@@ -20,7 +20,7 @@ from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.recorded import RecordedConversation, recorded
 from tokenfloor_workers.agents.memory import unless_forgotten
 from tokenfloor_workers.agents.own import OwnAgent
-from tokenfloor_workers.agents.world import check_end_state, tear_down, world_of
+from tokenfloor_workers.agents.setup_teardown import check_end_state, tear_down, world_of
 from tokenfloor_workers.host import Displaced
 from tokenfloor_workers.jobs.conversation import Conversation
 from tokenfloor_workers.jobs.dialogue import Dialogue
@@ -134,8 +134,8 @@ async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, lis
     with ExitStack() as admission:
         own = None
         if conversation.suite.agent.is_own:
-            visit = admission.enter_context(conversation.run.gateway.admit(conversation.client, conversation.toolbox))
-            own = OwnAgent(conversation, visit)
+            session = admission.enter_context(conversation.run.gateway.admit(conversation.client, conversation.toolbox))
+            own = OwnAgent(conversation, session)
             if "ending" not in claim.found or any(
                 isinstance(check, PythonCheck) for check in conversation.scenario.checks
             ):

@@ -9,7 +9,7 @@ from aiohttp import web
 from tokenfloor.cassettes import ROUTE
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.spec.config import GatewayAddress
-from tokenfloor_workers.gateway import Gateway, Visit
+from tokenfloor_workers.gateway import Gateway, GatewaySession
 from tokenfloor_workers.tools import Toolbox, serve_cassette
 
 
@@ -17,7 +17,7 @@ class WorkerGateway:
     def __init__(self, address: GatewayAddress) -> None:
         self._gateway = Gateway(address.host, address.port, address.url)
         self._gateway.add_route(ROUTE, self._serve_cassette)
-        self._toolboxes: dict[Visit, Toolbox] = {}
+        self._toolboxes: dict[GatewaySession, Toolbox] = {}
         self._starting, self._started = asyncio.Lock(), False
         self._exits = AsyncExitStack()
 
@@ -33,13 +33,13 @@ class WorkerGateway:
         await self._exits.aclose()
 
     @contextmanager
-    def admit(self, client: MeteredClient, toolbox: Toolbox) -> Iterator[Visit]:
-        with self._gateway.admit(client) as visit:
-            self._toolboxes[visit] = toolbox
+    def admit(self, client: MeteredClient, toolbox: Toolbox) -> Iterator[GatewaySession]:
+        with self._gateway.admit(client) as session:
+            self._toolboxes[session] = toolbox
             try:
-                yield visit
+                yield session
             finally:
-                del self._toolboxes[visit]
+                del self._toolboxes[session]
 
-    async def _serve_cassette(self, visit: Visit, request: web.Request) -> web.StreamResponse:
-        return await serve_cassette(self._toolboxes[visit], request)
+    async def _serve_cassette(self, session: GatewaySession, request: web.Request) -> web.StreamResponse:
+        return await serve_cassette(self._toolboxes[session], request)

@@ -20,9 +20,8 @@ from tokenfloor.store.claim import ConversationClaim, renew
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor_workers.jobs import OpenRun, play
 from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
-from tokenfloor_workers.process.lanes import Lane, Lanes
-from tokenfloor_workers.process.post import Post
-from tokenfloor_workers.process.rq_worker import ThreadedWorker
+from tokenfloor_workers.process.registration import WorkerRegistration
+from tokenfloor_workers.process.rq_worker import Lane, Lanes, ThreadedWorker
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._name = f"{socket.gethostname()}-{os.getpid()}-{uuid4().hex[:6]}"
         self._queue = open_queue(db.url, queue)
-        self._post = Post(db, providers.config, queue, self._name, capacity)
+        self._post = WorkerRegistration(db, providers.config, queue, self._name, capacity)
         self._lanes = Lanes(self._queue.connection) if queue == STANDING_QUEUE else None  # `run` has only one
         self._rq = ThreadedWorker(self._queue, self._name, capacity, self._play_from_thread, self._lanes)
         self._runs: dict[str, OpenRun] = {}
@@ -132,7 +131,7 @@ class Worker:
 
     async def _stay_alive(self) -> None:
         while True:
-            await self._post.attend()
+            await self._post.heartbeat()
             for store in {claim.run for claim in self._holds}:
                 await renew(
                     self._db, store.keys.released, [claim.member for claim in self._holds if claim.run is store]

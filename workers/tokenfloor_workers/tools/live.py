@@ -1,22 +1,91 @@
 """A live call of the built-in agent's: look in the journal, wait for the cap, send, write the ledger row."""
 
+import json
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from hashlib import sha256
 from secrets import token_hex
 from typing import TYPE_CHECKING
 
-from tokenfloor.core.errors import CallFailed, InputError
+import aiohttp
+
+from tokenfloor.core.errors import CallFailed, InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
+from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.ratelimit.tool_rate import ToolRate
-from tokenfloor.spec.secrets import check_headers
+from tokenfloor.spec.secrets import as_sent, check_headers, without_echoes
 from tokenfloor.spec.tools import Tool
-from tokenfloor_workers.host import Displaced, Scope
-from tokenfloor_workers.tools import reach
+from tokenfloor_workers.host import CodeFailed, CodeRaised, Displaced, Host, Scope
 from tokenfloor_workers.tools.cassette import Result, canonical
-from tokenfloor_workers.tools.reach import Unreached
+
+MOST_RESULT_BYTES = 4_000_000
+CONNECT_SECONDS = 10
+_TOOL_RAISED = (400, 409, 410, 422, 500)  # any other refusal comes from what stands in front of the tool
+
+
+class Unreached(TokenfloorError):
+    """The tool gave neither a result nor an error of its own. The message reads on from its name."""
+
+    def __init__(self, message: str, may_have_run: bool) -> None:
+        super().__init__(message)
+        self.may_have_run = may_have_run
+
+
+async def load_function(host: Host, target: str, conversation: str) -> None:
+    try:
+        await host.load(target, conversation)
+    except CodeFailed as error:
+        raise Unreached(f"cannot be imported: {error}", may_have_run=False) from None
+
+
+async def call_function(host: Host, tool: Tool, arguments: Json, scope: Scope) -> Result:
+    assert tool.python
+    try:
+        return Result(result=(await host.call(tool.python, arguments, scope))["value"])
+    except CodeRaised as error:
+        return Result(error=f"{error.kind}: {error.message}" if error.message else error.kind)
+    except CodeFailed as error:
+        raise Unreached(str(error), may_have_run=True) from None
+
+
+async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
+    """On a connection of its own: a write that met a stale one could not be told from one that was received."""
+    assert tool.url
+    limit = aiohttp.ClientTimeout(total=tool.timeout_seconds, connect=CONNECT_SECONDS)
+    body = {"tool": tool.name, "arguments": arguments, **setting}
+    headers = as_sent(tool.headers) | {"Idempotency-Key": setting["call_id"]}
+    try:
+        async with (
+            new_session() as session,
+            session.post(
+                tool.url, json=body, headers=headers, allow_redirects=False, timeout=limit, proxy=proxy_for(tool.url)
+            ) as response,
+        ):
+            content = bytearray()
+            async for piece in response.content.iter_any():
+                content += piece
+                if len(content) > MOST_RESULT_BYTES:
+                    raise Unreached(f"sent more than the limit of {MOST_RESULT_BYTES // 10**6} MB", may_have_run=True)
+    except NOT_CONNECTED as error:
+        raise Unreached(f"cannot be reached: {describe(error)}", may_have_run=False) from None
+    except TimeoutError:
+        raise Unreached(f"gave no answer in {tool.timeout_seconds:g} s", may_have_run=True) from None
+    except aiohttp.ClientError as error:
+        raise Unreached(f"broke off its answer: {error}", may_have_run=True) from None
+
+    status, text = response.status, without_echoes(bytes(content), tool.headers).decode(errors="replace")
+    if status in _TOOL_RAISED:
+        return Result(error=text or f"HTTP {status}")
+    if status >= 300:
+        raise Unreached(f"answered HTTP {status}: {text[:200]}", may_have_run=status >= 500 and status != 503)
+    if response.content_type.endswith("json"):
+        with suppress(ValueError, RecursionError):
+            return Result(result=json.loads(text, parse_constant=str))
+    return Result(result=text)
+
 
 if TYPE_CHECKING:
     from tokenfloor_workers.jobs.conversation import Conversation
@@ -46,7 +115,7 @@ class LiveCall:
                     may_have_run=True,
                 )
             if self._tool.python:  # first, or calls that the cap had spaced would leave together once it was done
-                await reach.load_function(self._conversation.host, self._tool.python, self._conversation.id)
+                await load_function(self._conversation.host, self._tool.python, self._conversation.id)
             check_headers(self._tool.headers, self._conversation.client.providers.config)
             return await self._attempt()
         except InputError as error:
@@ -104,6 +173,6 @@ class LiveCall:
             "call_id": sha256(call.encode()).hexdigest()[:32],
         }
         if self._tool.url:
-            return await reach.post(self._tool, self._arguments, setting)
+            return await post(self._tool, self._arguments, setting)
         scope = Scope(conversation.id, self._tool.timeout_seconds, keywords=True, context=setting)
-        return await reach.call_function(conversation.host, self._tool, self._arguments, scope)
+        return await call_function(conversation.host, self._tool, self._arguments, scope)

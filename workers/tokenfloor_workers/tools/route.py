@@ -10,8 +10,7 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.spec.values import Name
 from tokenfloor_workers.tools.cassette import Result
-from tokenfloor_workers.tools.deck import Deck
-from tokenfloor_workers.tools.screening import screen_arguments, screen_outcome
+from tokenfloor_workers.tools.player import CassettePlayer, screen_arguments, screen_outcome
 from tokenfloor_workers.tools.toolbox import Toolbox
 
 
@@ -34,7 +33,7 @@ class Report(Result):
 async def serve_cassette(toolbox: Toolbox, request: web.Request) -> web.Response:
     if not toolbox.on_cassettes:
         return web.json_response({"action": "call", "id": None})
-    if (deck := toolbox.deck) is None:
+    if (player := toolbox.player) is None:
         return _refusal(
             409, "a recorded tool can be called only during a turn, and not from setup, teardown or a check"
         )
@@ -44,25 +43,25 @@ async def serve_cassette(toolbox: Toolbox, request: web.Request) -> web.Response
             return web.json_response(toolbox.seal.open())
         if isinstance(message, dict) and "id" in message:
             report = Report.model_validate(message)
-            screen_outcome(deck, outcome := Result(result=report.result, error=report.error))
-            deck.finish(report.id, outcome)
+            screen_outcome(player, outcome := Result(result=report.result, error=report.error))
+            player.finish(report.id, outcome)
             return web.json_response({})
-        return web.json_response(_answer(deck, Question.model_validate(message)))
+        return web.json_response(_answer(player, Question.model_validate(message)))
     except CallFailed as error:
         return _refusal(409, str(error))
     except (ValueError, RecursionError, web.HTTPRequestEntityTooLarge) as error:
         cause = " ".join(str(error).splitlines()[:3])[:300]
-        deck.fault = deck.fault or f"the agent sent the cassette route what it cannot read: {cause}"
-        return _refusal(400, deck.fault)
+        player.fault = player.fault or f"the agent sent the cassette route what it cannot read: {cause}"
+        return _refusal(400, player.fault)
 
 
-def _answer(deck: Deck, question: Question) -> Json:
+def _answer(player: CassettePlayer, question: Question) -> Json:
     if question.fault:
-        deck.fault = deck.fault or f"the recorded tool {question.tool} {question.fault}"
-    use = deck.use(question.tool, question.arguments, question.read_only, question.signature)
-    screen_arguments(deck, use)
-    if (outcome := deck.start(use)) is None:
-        return {"action": "call", "id": deck.lend(use)}
+        player.fault = player.fault or f"the recorded tool {question.tool} {question.fault}"
+    use = player.use(question.tool, question.arguments, question.read_only, question.signature)
+    screen_arguments(player, use)
+    if (outcome := player.start(use)) is None:
+        return {"action": "call", "id": player.lend(use)}
     return {"action": "replay"} | ({"error": outcome.error} if outcome.failed else {"result": outcome.result})
 
 

@@ -10,12 +10,48 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, ToolCall
 from tokenfloor.runs.notices import topic_of
 from tokenfloor.spec.tools import Tool
-from tokenfloor_workers.tools.canned import canned_result
 from tokenfloor_workers.tools.cassette import Result, safe_name
-from tokenfloor_workers.tools.deck import Deck
 from tokenfloor_workers.tools.live import LiveCall
-from tokenfloor_workers.tools.screening import screen_arguments, screen_outcome
-from tokenfloor_workers.tools.seal import Seal
+from tokenfloor_workers.tools.player import CassettePlayer, screen_arguments, screen_outcome
+
+
+def canned_result(tool: Tool, arguments: Json) -> Result:
+    row = next((row for row in tool.results if _fits(row.when, arguments)), None)
+    if row is None and tool.results and tool.result is None and tool.error is None:
+        return Result(error="Nothing matches these arguments.")
+    source = row or tool
+    return Result(result=source.result, error=source.error)
+
+
+def _fits(wanted: Any, given: Any) -> bool:
+    if isinstance(wanted, dict):
+        return isinstance(given, dict) and all(name in given and _fits(wanted[name], given[name]) for name in wanted)
+    if isinstance(wanted, list):
+        return isinstance(given, list) and len(given) == len(wanted) and all(map(_fits, wanted, given))
+    if isinstance(given, str) and not isinstance(wanted, str):  # `id: 7` in YAML, where the parameter is text
+        return not isinstance(wanted, bool) and given == str(wanted)
+    return bool(wanted == given) and isinstance(wanted, bool) == isinstance(given, bool)
+
+
+_WITHHELD = ("messages", "data")
+
+NEVER_OPENED = (
+    "the suite is on cassettes, and the agent never opened its turn at the cassette route, so it was not told the "
+    "user's words: its tools could have gone live. Do each turn's work inside `with cassettes.during(turn):`, or run "
+    "with `--cassettes live`"
+)
+
+
+class Seal:
+    def __init__(self, turn: Json) -> None:
+        self.opened = False
+        self.sealed = {name: value for name, value in turn.items() if name not in _WITHHELD} | {"sealed": True}
+        self._withheld = {name: turn[name] for name in _WITHHELD}
+
+    def open(self) -> Json:
+        self.opened = True
+        return self._withheld | {"sealed": False}
+
 
 if TYPE_CHECKING:
     from tokenfloor_workers.jobs.conversation import Conversation
@@ -27,7 +63,7 @@ _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 class Toolbox:
     def __init__(self, conversation: "Conversation") -> None:
         self._conversation = conversation
-        self._deck: Deck | None = None
+        self._player: CassettePlayer | None = None
         self._finished_turn = 0
         self.turn_under_way: int | None = None
         self.seal: Seal | None = None  # of the turn under way
@@ -38,13 +74,13 @@ class Toolbox:
         return settings is not None and settings.mode != "live"
 
     @property
-    def deck(self) -> Deck | None:
-        return self._deck if self.turn_under_way else None
+    def player(self) -> CassettePlayer | None:
+        return self._player if self.turn_under_way else None
 
     @asynccontextmanager
     async def turn(self, number: int) -> AsyncIterator[None]:
-        if self.on_cassettes and (self._deck is None or number != self._finished_turn + 1):
-            self._deck = await self._open_deck(number)
+        if self.on_cassettes and (self._player is None or number != self._finished_turn + 1):
+            self._player = await self._open_deck(number)
         self.turn_under_way, self._finished_turn = number, -1
         try:
             yield
@@ -74,34 +110,34 @@ class Toolbox:
     async def _live_result(self, tool: Tool, arguments: Json) -> tuple[Result, float]:
         assert self.turn_under_way, "the built-in agent answers inside Toolbox.turn"
         live = LiveCall(self._conversation, self.turn_under_way, tool, arguments)
-        if self.deck is None:
+        if self.player is None:
             return live.journalled or await live.make(), live.seconds
-        use = self.deck.use(tool.name, arguments, tool.read_only, _shape(tool.parameters))
-        screen_arguments(self.deck, use)
+        use = self.player.use(tool.name, arguments, tool.read_only, _shape(tool.parameters))
+        screen_arguments(self.player, use)
         if journalled := live.journalled:
-            screen_outcome(self.deck, journalled)
+            screen_outcome(self.player, journalled)
         use.outcome = journalled
-        if (outcome := self.deck.start(use)) is None:
-            screen_outcome(self.deck, outcome := await live.make())
+        if (outcome := self.player.start(use)) is None:
+            screen_outcome(self.player, outcome := await live.make())
         use.outcome = outcome
         return outcome, live.seconds
 
-    async def _open_deck(self, turn: int) -> Deck:
+    async def _open_deck(self, turn: int) -> CassettePlayer:
         conversation, suite, claim = self._conversation, self._conversation.suite, self._conversation.claim
         assert suite.cassettes
         folder = suite.folder / (suite.cassettes.folder or f"cassettes/{safe_name(suite.name)}")
         take = " ".join(filter(None, [conversation.slot.arm, str(conversation.slot.repeat)]))
         await claim.run.db.hdel(claim.run.keys.notices, topic_of(claim.number))
-        return await Deck.open(suite.cassettes, folder, conversation.scenario.id, take, claim, turn)
+        return await CassettePlayer.open(suite.cassettes, folder, conversation.scenario.id, take, claim, turn)
 
     async def _end_turn(self, number: int) -> None:
-        conversation, deck, self.turn_under_way = self._conversation, self._deck, None
-        if deck is None:
+        conversation, player, self.turn_under_way = self._conversation, self._player, None
+        if player is None:
             return
-        await deck.end_turn(number)
-        if deck.stale:
+        await player.end_turn(number)
+        if player.stale:
             await conversation.claim.run.notice(topic_of(conversation.claim.number), conversation.scenario.id)
-        if refusal := deck.stale or deck.fault:
+        if refusal := player.stale or player.fault:
             raise CallFailed(f"turn {number}: {refusal}")
 
 

@@ -8,17 +8,21 @@ from typing import Any, NoReturn
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
+from tokenfloor.core.redaction import hide, secrets_in_environment
+from tokenfloor.providers.parsing import serialise
 from tokenfloor.spec.tools import Cassettes
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor_workers.tools import cassette
 from tokenfloor_workers.tools.cassette import Result, comparable
-from tokenfloor_workers.tools.tape import Kind, Mark, Tape, Use
+from tokenfloor_workers.tools.replay_cursor import Kind, Mark, ReplayCursor, Use
 
 _SHOWN_CHARACTERS = 300
 
 
-class Deck:
-    def __init__(self, settings: Cassettes, folder: Path, scenario: str, claim: ConversationClaim, tape: Tape) -> None:
+class CassettePlayer:
+    def __init__(
+        self, settings: Cassettes, folder: Path, scenario: str, claim: ConversationClaim, tape: ReplayCursor
+    ) -> None:
         self._settings, self._folder, self._scenario, self._claim, self._tape = settings, folder, scenario, claim, tape
         self.stale: str | None = None  # why the scenario must be recorded again
         self.fault: str | None = None  # why a call could not be put on the cassette at all
@@ -28,11 +32,11 @@ class Deck:
     @classmethod
     async def open(
         cls, settings: Cassettes, folder: Path, scenario: str, take: str, claim: ConversationClaim, turn: int
-    ) -> "Deck":
+    ) -> "CassettePlayer":
         """At the start of `turn`, which is not the first when the conversation has been taken over."""
         tracks = await asyncio.to_thread(cassette.read, folder, scenario)
         past = [Mark(*mark) for n in range(1, turn) for mark in json.loads(claim.found.get(f"tape:{n}", "[]"))]
-        return cls(settings, folder, scenario, claim, Tape(tracks, take, settings.ignored, past))
+        return cls(settings, folder, scenario, claim, ReplayCursor(tracks, take, settings.ignored, past))
 
     def use(self, tool: str, arguments: Json, read_only: bool, signature: Any) -> Use:
         kind: Kind = "steady" if tool in self._settings.steady else "lookup" if read_only else "write"
@@ -90,3 +94,23 @@ class Deck:
         shown = arguments if len(arguments) <= _SHOWN_CHARACTERS else arguments[:_SHOWN_CHARACTERS] + "…"
         self.stale = f"cassette {cassette.file_of(self._folder, self._scenario).name}: {use.tool}({shown}) {why}"
         raise CallFailed(self.stale)
+
+
+def screen_arguments(player: CassettePlayer, use: Use) -> None:
+    if variable := _variable_in(use.arguments):
+        _refuse(player, f"an argument of {use.tool} holds the value of {variable}; name it in `ignore`")
+
+
+def screen_outcome(player: CassettePlayer, outcome: Result) -> None:
+    if variable := _variable_in(outcome):
+        _refuse(player, f"what a tool gave back holds the value of {variable}; have the tool leave it out")
+
+
+def _variable_in(value: object) -> str | None:
+    written = serialise(value)
+    return next((name for name, secret in secrets_in_environment().items() if hide(written, [secret]) != written), None)
+
+
+def _refuse(player: CassettePlayer, why: str) -> None:
+    player.fault = player.fault or f"a cassette takes no secret, and {why}"
+    raise CallFailed(player.fault)

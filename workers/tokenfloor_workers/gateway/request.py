@@ -23,7 +23,7 @@ _PATH = re.compile(rf"(?:/v1|/openai|/models){{0,3}}(?:/deployments/(?P<deployme
 
 
 @dataclass(frozen=True)
-class Incoming:
+class GatewayRequest:
     api: Api
     model: str  # in the config
     body: bytes
@@ -77,7 +77,7 @@ def forwarded_headers(request: web.Request, api: Api) -> dict[str, str]:
 
 async def read_incoming(
     request: web.Request, api: Api, deployment: str | None, manifest: Manifest, own: str
-) -> Incoming:
+) -> GatewayRequest:
     body, document = await read_body(request, api)
     if document.get("background"):
         raise Rejected.by_us(api, "a background response cannot be metered; leave out `background`")
@@ -87,7 +87,7 @@ async def read_incoming(
     headers = forwarded_headers(request, api)
     identity = sha256(f"{api}\n{model}\n".encode() + body).digest()
     retries = int(min(100, number(request.headers.get("x-stainless-retry-count")) or 0))
-    return Incoming(api, model, body, document, headers, identity, retries)
+    return GatewayRequest(api, model, body, document, headers, identity, retries)
 
 
 def model_named(api: Api, asked: str, manifest: Manifest, own: str) -> str:

@@ -2,18 +2,22 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from itertools import chain
+from secrets import token_urlsafe
 
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
 from tokenfloor.providers.formats import format_of
-from tokenfloor_workers.gateway.flight import Flight
-from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
+from tokenfloor.vendors import Vendor
+from tokenfloor_workers.gateway.in_flight import InFlightCall
+from tokenfloor_workers.gateway.request import GatewayRequest, refusal_of
 
 
-class Seen:
+class TurnCalls:
     """Its properties may be read at any time."""
 
     def __init__(self, client: MeteredClient, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> None:
@@ -24,9 +28,9 @@ class Seen:
         self.offered_tools: set[str] = set()
         self.all_tools_listed = True  # no request gave the model tools that it did not name
         self._errors: list[CallFailed | Halted] = []
-        self._flights: list[Flight] = []
-        self._alike: defaultdict[bytes, list[Flight]] = defaultdict(list)
-        self._results: dict[tuple[Flight, str], Message] = {}
+        self._flights: list[InFlightCall] = []
+        self._alike: defaultdict[bytes, list[InFlightCall]] = defaultdict(list)
+        self._results: dict[tuple[InFlightCall, str], Message] = {}
 
     @property
     def calls(self) -> int:
@@ -93,7 +97,7 @@ class Seen:
         """Of a call that got no flight: one that the gateway refused, or a side call."""
         self._errors.append(error)
 
-    def flight_for(self, incoming: Incoming) -> Flight:
+    def flight_for(self, incoming: GatewayRequest) -> InFlightCall:
         """A request whose twin never reached its client is a retry, whatever its headers say."""
         alike = self._alike[incoming.identity]
         if orphan := next((flight for flight in alike if flight.orphaned and flight.joinable), None):
@@ -102,7 +106,7 @@ class Seen:
             return alike[-1]
         self._note_results(incoming)
         self._note_request(incoming)
-        alike.append(Flight(self._client, self._purpose, incoming))
+        alike.append(InFlightCall(self._client, self._purpose, incoming))
         if self._replay:
             alike[-1].watch.send_no_more()
         self._flights.append(alike[-1])
@@ -124,10 +128,10 @@ class Seen:
         if flying := [flight.task for flight in self._flights if not flight.task.done()]:
             await asyncio.wait(flying)
 
-    def _tool_replies(self) -> list[tuple[Flight, ProxiedReply]]:
+    def _tool_replies(self) -> list[tuple[InFlightCall, ProxiedReply]]:
         return [(flight, reply) for flight, reply in self._replies() if reply.tool_calls]
 
-    def _replies(self) -> list[tuple[Flight, ProxiedReply]]:
+    def _replies(self) -> list[tuple[InFlightCall, ProxiedReply]]:
         delivered = sorted((f for f in self._flights if f.delivered_at), key=lambda flight: flight.delivered_at or 0)
         return [
             (f, f.outcome)
@@ -140,7 +144,7 @@ class Seen:
         outcomes = (flights[-1].outcome for flights in self._alike.values())
         return [each.unknown for each in outcomes if isinstance(each, ProxiedReply) and each.unknown and not each.cut]
 
-    def _note_request(self, incoming: Incoming) -> None:
+    def _note_request(self, incoming: GatewayRequest) -> None:
         wire = format_of(incoming.api)
         self.models.add(incoming.model)
         offered = wire.offered_tools(incoming.document)
@@ -149,7 +153,7 @@ class Seen:
         if self._earlier_words and not self.carried_history and wire.generates:
             self.carried_history = incoming.refers_to(self._earlier_words)
 
-    def _note_results(self, incoming: Incoming) -> None:
+    def _note_results(self, incoming: GatewayRequest) -> None:
         calls = (
             (flight, call.id) for flight, reply in self._tool_replies() for call in reply.tool_calls if not call.hosted
         )
@@ -157,3 +161,31 @@ class Seen:
             history = format_of(incoming.api).history(incoming.document)
             results = {message.tool_call_id: message for message in history}  # of an id used again, the last
             self._results |= {call: results[call[1]] for call in unanswered if call[1] in results}
+
+
+class GatewaySession:
+    def __init__(self, client: MeteredClient, url: str) -> None:
+        self.client, self._url = client, url
+        self.api_key = f"tf-{token_urlsafe(32)}"
+        manifest = client.manifest
+        self.model = manifest.suite.arm(manifest.slot(client.claim.number).arm).agent.model  # in the config
+        self.shared_key: str | None = None  # what the agent's process sends when a call belongs to no conversation
+        self.seen: TurnCalls | None = None  # of the turn under way
+
+    def base_url(self, vendor: Vendor) -> str:
+        """As that vendor's SDK wants it."""
+        return self._url if vendor.url_form == "adds_v1" else f"{self._url}/v1"
+
+    @asynccontextmanager
+    async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[TurnCalls]:
+        """Leaving waits for the calls in flight, or gives them up when it is by cancellation."""
+        seen = self.seen = TurnCalls(self.client, purpose, earlier_words, replay)
+        cancelled = False
+        try:
+            yield seen
+        except BaseException as error:
+            cancelled = not isinstance(error, Exception)
+            raise
+        finally:
+            self.seen = None
+            await seen.close(at_once=cancelled)

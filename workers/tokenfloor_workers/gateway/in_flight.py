@@ -10,7 +10,7 @@ from tokenfloor.core.errors import CallFailed, Halted, TokenfloorError
 from tokenfloor.metering.adapter import HUNG_UP, Abandoned
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.proxied_call import ProxiedCall, ProxiedReply, Rejected
-from tokenfloor_workers.gateway.incoming import Incoming, refusal_of
+from tokenfloor_workers.gateway.request import GatewayRequest, refusal_of
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ class Listener:
         self.write: Callable[[bytes], None] | None = None  # once it has caught up with the stream
 
 
-class Flight:
-    def __init__(self, client: MeteredClient, purpose: Purpose, incoming: Incoming) -> None:
+class InFlightCall:
+    def __init__(self, client: MeteredClient, purpose: Purpose, incoming: GatewayRequest) -> None:
         self.events: list[bytes] = []
         self.outcome: ProxiedReply | TokenfloorError | None = None
         self.delivered_at: float | None = None  # when a client was first given any of the outcome

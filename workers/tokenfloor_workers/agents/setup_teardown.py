@@ -8,7 +8,7 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
-from tokenfloor_workers.host.failures import MOST_DETAIL
+from tokenfloor_workers.host.calls import MOST_DETAIL
 from tokenfloor_workers.host.host import ROOM
 from tokenfloor_workers.jobs.conversation import Conversation
 

@@ -21,7 +21,7 @@ from tokenfloor.store.run import RunStore
 log = logging.getLogger(__name__)
 
 
-class Post:
+class WorkerRegistration:
     """The workers of a `run` make no offer: they play that one run, as its user wrote it."""
 
     def __init__(self, db: Database, config: Config, queue: str, name: str, capacity: int) -> None:
@@ -52,12 +52,12 @@ class Post:
                 self._claim(self.offer.model_copy(update={"holdings": ()}))
                 try:
                     await self.take_stock()
-                    await self.attend()
+                    await self.heartbeat()
                     log.info("The agents' code has changed, and the new revision is on offer")
                 except TokenfloorError as error:
                     log.error("%s", error)
 
-    async def attend(self) -> None:
+    async def heartbeat(self) -> None:
         async with self._attending:
             member = roster.Member(self._name, self._digest, self.capacity)
             if self._advertisement:

@@ -71,7 +71,7 @@ class Place:
         return _digest([use.tool, use.arguments, self.after(use) if use.kind == "lookup" else None])
 
 
-class Tape:
+class ReplayCursor:
     """Calls count in the order in which they began, so that parallel ones fall the same way live and replayed."""
 
     def __init__(

@@ -28,9 +28,8 @@ from weakref import WeakKeyDictionary
 from pydantic_core import from_json
 
 from tokenfloor import cassettes
-from tokenfloor_workers.host import outside
-from tokenfloor_workers.host.clients import fix_variables, sign_requests_to
-from tokenfloor_workers.host.current import CURRENT, Current
+from tokenfloor_workers.host import side_effects
+from tokenfloor_workers.host.clients import CURRENT, Current, fix_variables, sign_requests_to
 from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
 
 WATCH_SECONDS = 0.1
@@ -281,5 +280,5 @@ if __name__ == "__main__":
     if gateway := os.environ.get("OPENAI_BASE_URL"):
         sign_requests_to(gateway)
     sys.path.insert(0, str(Path.cwd()))
-    outside.watch(gateway or "", server.ask_to_act)
+    side_effects.watch(gateway or "", server.ask_to_act)
     server.serve()
