@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from measure import Json, hardware, race, table
 
-MOST_COST_ERROR, MOST_WALL_ERROR = 0.03, 0.05
+MAX_COST_ERROR, MAX_WALL_ERROR = 0.03, 0.05
 CACHE_SECONDS = 300
 COLUMNS = {
     "Run": ("name", ""),
@@ -73,7 +73,7 @@ def main() -> None:
     sizes = {name: getattr(asked, name) for name in ("scenarios", "turns", "speed")}
     rows = measured(race.Case(**vars(race.CASES[asked.case]) | sizes))
     print(json.dumps(rows) if asked.json else f"{table(COLUMNS, rows)}\n\n{hardware()}")
-    sys.exit(any(abs(r["cost_error"]) > MOST_COST_ERROR or abs(r["wall_error"]) > MOST_WALL_ERROR for r in rows[1:]))
+    sys.exit(any(abs(r["cost_error"]) > MAX_COST_ERROR or abs(r["wall_error"]) > MAX_WALL_ERROR for r in rows[1:]))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from measure import TOKENFLOOR, Json, race
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store import keys
 
-MOST_OVER_BOUND, MOST_OVER_ALONE = 1.02, 1.15
+MAX_OVER_BOUND, MAX_OVER_ALONE = 1.02, 1.15
 WAYS = ("run", "standing")
 SUITES = {"first": 9, "second": 9, "large": 60, "drain": 60, "urgent": 6}  # scenarios, of 12 turns each
 
@@ -93,7 +93,7 @@ def together(way: str, speed: float) -> tuple[bool, str]:
     words = (
         f"span/bound {over:.3f}, {refused} 429s in {books['ok']} calls; the runs took {first:.1f} and {second:.1f} s"
     )
-    return over <= MOST_OVER_BOUND and not refused, words
+    return over <= MAX_OVER_BOUND and not refused, words
 
 
 def overtake(way: str, speed: float) -> tuple[bool, str]:
@@ -109,7 +109,7 @@ def overtake(way: str, speed: float) -> tuple[bool, str]:
             refused += key.books()["refused_429"]
     over = seconds["large"] / seconds["drain"]
     words = f"behind/alone {over:.3f}: {seconds['large']:.2f} s against {seconds['drain']:.2f} s, {refused} 429s"
-    return over <= MOST_OVER_ALONE, words
+    return over <= MAX_OVER_ALONE, words
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """A run on disk: JSON and JSON Lines, which need neither Redis nor a config to be read."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -28,6 +29,7 @@ ROW_FILES: dict[type[BaseModel], str] = {
     Transcript: "transcripts.jsonl",
     LedgerRow: "ledger.jsonl",
 }
+RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")  # it names the archive's folder
 COMPLETE_SECONDS = 3600  # how long Redis keeps an archived run that has nothing left to do
 RESUMABLE_SECONDS = 30 * 86_400
 
@@ -38,6 +40,11 @@ class Head(Record):
     format_version: int
     manifest: Manifest
     summary: Summary
+
+
+def check_run_id(run_id: str) -> None:
+    if not RUN_ID.fullmatch(run_id):
+        raise InputError(f"{run_id!r} cannot be a run's id: use up to 100 letters, digits, dots, dashes or underscores")
 
 
 def runs_folder() -> Path:

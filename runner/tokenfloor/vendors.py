@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
 from tokenfloor.core.limits import Dimension
@@ -49,9 +49,6 @@ def least_cached_tokens(model_name: str) -> int:
     return 2048 if "opus-4-7" in model_name else 1024
 
 
-if TYPE_CHECKING:  # the config is checked against these records
-    from tokenfloor.spec.config import Key
-
 UrlForm = Literal["as_given", "adds_v1", "deployments"]
 HeaderDialect = Literal["per_meter", "per_meter_with_windows", "prefixed", "per_period"]
 
@@ -59,6 +56,17 @@ _CAP_OR_INPUT = Rules("larger_of_input_and_cap", estimates_from_text=True)
 _HALF = Decimal("0.5")
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 _COUNTS_CACHE_READS = re.compile(r"claude-3[-.]5-haiku|claude-haiku-3[-.]5")
+
+
+class Endpoint(Protocol):
+    """The fields of a config's key that show whose it is."""
+
+    @property
+    def provider(self) -> str: ...
+    @property
+    def base_url(self) -> str: ...
+    @property
+    def api_version(self) -> str | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +78,7 @@ class Vendor:
     # Which keys are this vendor's.
     provider: str = "openai"  # the key's `provider`
     hosts: tuple[str, ...] = ()  # with their subdomains; none means any host
-    when: Callable[[Key], bool] = lambda key: True
+    when: Callable[[Endpoint], bool] = lambda key: True
     default_url: str | None = None  # of a key with this `provider` and no `base_url`
 
     # Requests.
@@ -168,11 +176,11 @@ DEEPSEEK = Vendor(name="DeepSeek", hosts=("api.deepseek.com",), caches_prompts=T
 XAI = Vendor(name="xAI", hosts=("api.x.ai",))
 
 
-def _is_model_inference(key: Key) -> bool:
+def _is_model_inference(key: Endpoint) -> bool:
     return key.base_url.endswith("/models")
 
 
-def _is_dated(key: Key) -> bool:
+def _is_dated(key: Endpoint) -> bool:
     return not key.base_url.endswith("/v1") and bool(key.api_version or "/openai/deployments/" in key.base_url)
 
 
@@ -196,7 +204,7 @@ VENDORS = (
 )
 
 
-def vendor_of(key: Key) -> Vendor:
+def vendor_of(key: Endpoint) -> Vendor:
     host = f".{urlsplit(key.base_url).hostname}"
     return next(
         vendor
@@ -218,7 +226,7 @@ def is_hosted(host: str) -> bool:
     return any(f".{host}".endswith(f".{name}") for name in known if name)
 
 
-def rules_for(key: Key, model_name: str = "", api: Api | None = None) -> Rules:
+def rules_for(key: Endpoint, model_name: str = "", api: Api | None = None) -> Rules:
     """How calls to this model are charged against the limits. With no `api`, those on the vendor's default one."""
     vendor = vendor_of(key)
     special = vendor.responses_rules if (api or vendor.default_api) == "responses" else None
@@ -226,6 +234,6 @@ def rules_for(key: Key, model_name: str = "", api: Api | None = None) -> Rules:
     return replace(rules, cache_reads_are_free=False) if _COUNTS_CACHE_READS.search(model_name) else rules
 
 
-def bills_cache_writes(key: Key, model_name: str) -> bool:
+def bills_cache_writes(key: Endpoint, model_name: str) -> bool:
     """Whether storing a prompt in the cache costs more than sending it."""
     return vendor_of(key).cache_writes_billed(model_name)

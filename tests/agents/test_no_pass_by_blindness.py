@@ -8,8 +8,8 @@ from tests.support.books import calls_by
 from tests.support.in_process import play
 from tests.support.mock_provider import Raw
 from tests.support.project import config_for, scripted, suite_of
-from tokenfloor.runs.repeated_errors import MOST_ALIKE
-from tokenfloor.runs.routing import MOST_UNPROVEN
+from tokenfloor.runs.repeated_errors import MAX_ALIKE
+from tokenfloor.runs.routing import MAX_UNPROVEN
 
 CALL = """
 import contextlib, json, os, urllib.request
@@ -84,7 +84,7 @@ async def test_errors_that_repeat_stop_the_run_and_it_resumes_once_the_config_ha
     assert (summary.state, summary.exit_status, summary.conversations.failed) == ("stopped", 3, 0)
     assert "the same error" in summary.reason
     assert "'other' is not in the config" in summary.reason
-    assert MOST_ALIKE <= summary.conversations.errored <= MOST_ALIKE + MOST_UNPROVEN
+    assert MAX_ALIKE <= summary.conversations.errored <= MAX_ALIKE + MAX_UNPROVEN
 
     config["models"]["other"] = config["models"]["agent"]
     assert (await play(redis_url, config)).summary.conversations.passed == len(calls_by("agent", provider)) == 30
@@ -92,9 +92,9 @@ async def test_errors_that_repeat_stop_the_run_and_it_resumes_once_the_config_ha
 
 async def test_errors_between_graded_conversations_stop_nothing(own, sandbox, redis_url):
     code = f"{CALL}\ndef reply(turn): return call(turn, **turn.data)"
-    scenarios = [scripted(f"case-{n}", data={"model": "other"} if n % 2 else {}) for n in range(2 * MOST_ALIKE + 2)]
+    scenarios = [scripted(f"case-{n}", data={"model": "other"} if n % 2 else {}) for n in range(2 * MAX_ALIKE + 2)]
     summary = (await play(redis_url, config_for(sandbox()), own(code, scenarios, agent={"max_at_once": 2}))).summary
-    assert (summary.state, summary.conversations.errored) == ("finished", MOST_ALIKE + 1)
+    assert (summary.state, summary.conversations.errored) == ("finished", MAX_ALIKE + 1)
 
 
 async def test_a_tool_name_must_be_offered_somewhere_in_the_run_and_an_arm_has_its_own_model(own, sandbox, redis_url):

@@ -87,7 +87,7 @@ async def test_an_agent_that_bypasses_the_gateway_stops_the_run_early(own, sandb
     archive = await play(redis_url, config_for(sandbox()), own(code, 50, 3))
     assert (archive.summary.state, archive.summary.exit_status) == ("stopped", 3)
     assert "no call of its reached the gateway" in archive.summary.reason
-    assert len((tmp_path / "turns").read_text()) <= routing.MOST_SILENT_TURNS + routing.MOST_UNPROVEN
+    assert len((tmp_path / "turns").read_text()) <= routing.MAX_SILENT_TURNS + routing.MAX_UNPROVEN
 
 
 async def test_a_run_too_short_to_be_stopped_does_not_pass_unmetered(own, sandbox, redis_url):

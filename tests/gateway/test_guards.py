@@ -9,7 +9,7 @@ from aiohttp import web
 from tests.gateway.rig import HELLO, rigged, say
 from tests.support.mock_provider import Raw
 from tests.support.project import SECRET
-from tokenfloor_workers.gateway.request import MOST_BODY_BYTES
+from tokenfloor_workers.gateway.request import MAX_BODY_BYTES
 
 
 async def test_only_a_live_token_in_a_turn_gets_through(redis_url):
@@ -42,7 +42,7 @@ async def test_a_bad_request_is_explained_and_not_sent(redis_url):
         (chat, b"[", 400, "JSON object"),
         (chat, good | {"model": "other"}, 404, "judge (grader-2)"),
         (chat, good | {"stream": 1}, 400, "true or false"),
-        (chat, b" " * (MOST_BODY_BYTES + 1), 413, "32 MB"),
+        (chat, b" " * (MAX_BODY_BYTES + 1), 413, "32 MB"),
         ("/v1/messages", good, 400, "does not speak the Messages API"),
         ("/v1/responses", good | {"background": True}, 400, "cannot be metered"),
         ("/v1/files", good, 404, "POST /v1/files is not passed on"),

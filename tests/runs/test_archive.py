@@ -8,7 +8,7 @@ from tests.support.books import leaked_keys
 from tests.support.in_process import load, play, playing
 from tests.support.mock_provider import Hang, Raw
 from tests.support.project import config_for, suite_of
-from tokenfloor.archive import COMPLETE_SECONDS, RESUMABLE_SECONDS, Archive, export
+from tokenfloor.archive import COMPLETE_SECONDS, RESUMABLE_SECONDS, Archive, check_run_id, export
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.runs import start
 from tokenfloor.store import keys
@@ -68,7 +68,7 @@ async def test_an_archive_that_cannot_be_written_leaves_the_run_in_redis(sandbox
 @pytest.mark.parametrize("run_id", ["", "../up", "a:manifest", "a b", "a\n", "x" * 101])
 def test_an_id_that_could_name_another_folder_or_key_is_refused(run_id):
     with pytest.raises(InputError, match="cannot be a run's id"):
-        start.check_run_id(run_id)
+        check_run_id(run_id)
 
 
 async def test_a_run_does_not_go_on_with_another_model(archive, sandbox):

@@ -96,14 +96,14 @@ async def test_labels_are_bounded_and_a_row_counts_once(redis_url):
     async with connected(redis_url) as db:
         hold = ConversationClaim(RunStore(db, "trial"), 0, 1, {})
         common = {"at": datetime.now(UTC), "conversation": "c", "turn": 1, "status": "ok", "key": 'a"\nb'}
-        for number in [*range(counters.MOST_SOURCES + 50), 0]:
+        for number in [*range(counters.MAX_SOURCES + 50), 0]:
             await hold.record(LedgerRow(attempt=f"a{number}", role="agent", model=f"m{number}", **common))
             await hold.record(LedgerRow(attempt=f"t{number}", role="tool", model=f"t{number}", **common))
         seen = Scrape(exposition(await Observer(db).look()).decode())
     assert seen.total("calls_total", role="agent") == seen.total("calls_total", role="tool") == 150
     assert seen.total("calls_total", key='a"\nb', model="m0") == 1
     assert seen.total("unpriced_calls_total") == 150
-    assert len({s.labels["model"] for s in seen.samples if "model" in s.labels}) == counters.MOST_SOURCES + 1
+    assert len({s.labels["model"] for s in seen.samples if "model" in s.labels}) == counters.MAX_SOURCES + 1
 
 
 async def test_with_redis_down_it_says_so_and_gives_no_other_figure(own_redis):

@@ -92,5 +92,5 @@ def test_the_history_keeps_an_hour_and_sends_a_bounded_part_of_it():
         kept.add(tick / 2, Snapshot([], {"queue": QueueLoad(tick, 1, 500)}, [], []))
     depths = kept.last(10_000, now=10_000).series["depth"]
     assert min(depth for _, depth in depths) >= 20_000 - 7200
-    assert len(kept.last(3600, now=10_000).series["depth"]) <= snapshot.MOST_POINTS + 1
+    assert len(kept.last(3600, now=10_000).series["depth"]) <= snapshot.MAX_POINTS + 1
     assert kept.last(60, now=10_000).series["depth"][-1] == (0, 19_998.5)

@@ -22,7 +22,7 @@ from tokenfloor.store.files import read_versioned, replacing
 
 Pair = tuple[str, int, int]  # a scenario, and two scores for one of its turns
 
-MOST_DISPUTES = 10
+MAX_DISPUTES = 10
 _BATCHES, _DRAWS = 16, 250
 _SCORES = np.arange(1, 6)
 _FIRST, _SECOND = np.repeat(_SCORES, 5), np.tile(_SCORES, 5)  # a table of pairs is a row of 25 counts
@@ -150,7 +150,7 @@ def _disputes(rated: Sequence[tuple[JudgedTurn, dict[str, int]]]) -> tuple[Dispu
         given = [turn.score, *scores.values()]
         return max(given) - min(given), abs(turn.score - fmean(scores.values()))
 
-    widest = sorted(rated, key=lambda each: width(*each), reverse=True)[:MOST_DISPUTES]
+    widest = sorted(rated, key=lambda each: width(*each), reverse=True)[:MAX_DISPUTES]
     return tuple(
         Dispute(id=t.id, conversation=t.conversation, turn=t.number, judge=t.score, reason=t.reason, raters=scores)
         for t, scores in widest

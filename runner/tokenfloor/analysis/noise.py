@@ -18,7 +18,7 @@ from tokenfloor.core.results import Outcome
 POWER = 0.8
 _AIM = NormalDist().inv_cdf(0.85)  # above the power that is promised, since the noise is itself an estimate
 FIVE_POINTS = 0.05
-_MOST_SCENARIOS = 100_000  # five points never take more than a few thousand
+_MAX_SCENARIOS = 100_000  # five points never take more than a few thousand
 
 
 def noise_of_repeats(passes: Values, tries: Values) -> Values:
@@ -52,7 +52,7 @@ def smallest_change(scenarios: int, pair_variance: Any, rate: Any) -> Values:
 
 
 def scenarios_to_resolve(change: float, pair_variance: float, rate: float) -> int:
-    sizes = range(1, _MOST_SCENARIOS)
+    sizes = range(1, _MAX_SCENARIOS)
     return sizes[bisect_left(sizes, True, key=lambda size: bool(_is_found(change, size, pair_variance, rate)))]
 
 

@@ -11,7 +11,7 @@ from tokenfloor.spec.roles import ModelRole
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -127,5 +127,5 @@ def _prices(model: FrozenModel) -> set[object]:
 
 
 def _named(names: set[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(sorted(names)[:_MOST_NAMED]) + more
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(sorted(names)[:_MAX_NAMED]) + more

@@ -19,8 +19,7 @@ from tokenfloor.grading.evaluators import (
 from tokenfloor.grading.evaluators.listing import ExamplesChecked
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.runs.ephemeral import ephemeral_run
-from tokenfloor.runs.start import require_model
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, require_model
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.secrets import require_secrets
 from tokenfloor.spec.suite import Suite

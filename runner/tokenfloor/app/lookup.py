@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokenfloor.app.redis_choice import config_for_looking, holds_nothing, redis_for, redis_lost
-from tokenfloor.archive import HEAD_FILE, Archive, export, folder_of, runs_folder
+from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
-from tokenfloor.runs.start import RUN_ID, check_run_id
 from tokenfloor.spec.config import load_config
 from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database, connected

@@ -14,6 +14,7 @@ from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.lookup import no_run
 from tokenfloor.app.redis_choice import redis_for, redis_lost
 from tokenfloor.app.worker_pool import WorkerPool
+from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import in_brief
@@ -77,7 +78,7 @@ def drive_new(
 
 
 def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
-    start.check_run_id(run_id)
+    check_run_id(run_id)
 
     async def resume(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tokenfloor.core.bounds import MOST_CAP_USD, MOST_PRIORITY
+from tokenfloor.core.bounds import MAX_CAP_USD, MAX_PRIORITY
 
 DEFAULT_WORKERS = 2
-MOST_WORKERS = 64
+MAX_WORKERS = 64
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the folder of its archive.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
@@ -22,19 +22,17 @@ ConfigPath = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 Workers = Annotated[
     int,
-    typer.Option(
-        metavar="N", min=1, max=MOST_WORKERS, help="Processes to start. Each plays hundreds of conversations."
-    ),
+    typer.Option(metavar="N", min=1, max=MAX_WORKERS, help="Processes to start. Each plays hundreds of conversations."),
 ]
 Priority = Annotated[
     int | None,
-    typer.Option(metavar="N", min=-MOST_PRIORITY, max=MOST_PRIORITY, help="On a shared key, the higher goes first."),
+    typer.Option(metavar="N", min=-MAX_PRIORITY, max=MAX_PRIORITY, help="On a shared key, the higher goes first."),
 ]
 
 
 def _a_sum_of_money(usd: float | None) -> float | None:
-    if usd is not None and not 0 < usd <= MOST_CAP_USD:
-        raise typer.BadParameter(f"must be above 0, and at most {MOST_CAP_USD:,}")
+    if usd is not None and not 0 < usd <= MAX_CAP_USD:
+        raise typer.BadParameter(f"must be above 0, and at most {MAX_CAP_USD:,}")
     return usd
 
 

@@ -10,7 +10,7 @@ from tokenfloor.grading.evaluators import Selection
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Gate
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def check_gate(gate: Gate | None, selection: Selection | None) -> None:
@@ -78,8 +78,8 @@ def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]
     if gate.pass_rate is not None and counts.passed / graded < gate.pass_rate:
         reasons.append(f"{counts.passed} of {graded} passed, which is under {gate.pass_rate * 100:g}%")
     if broken:
-        more = f" and {len(broken) - _MOST_NAMED} more" if len(broken) > _MOST_NAMED else ""
-        reasons.append(f"must pass, and failed: {', '.join(broken[:_MOST_NAMED])}{more}")
+        more = f" and {len(broken) - _MAX_NAMED} more" if len(broken) > _MAX_NAMED else ""
+        reasons.append(f"must pass, and failed: {', '.join(broken[:_MAX_NAMED])}{more}")
     if gate.max_cost_usd and (summary.cost_usd is None or summary.cost_usd > Decimal(str(gate.max_cost_usd))):
         cost = "an unknown sum" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
         reasons.append(f"it cost {cost}, and the most allowed is ${gate.max_cost_usd:g}")

@@ -12,7 +12,7 @@ HEADER = """\
 # Drafted from recorded conversations. Take out personal details, sharpen each goal, and add checks.
 # A suite reads them with `scenarios: {file: this file}`.
 """
-_MOST_GOAL_CHARACTERS = 2000
+_MAX_GOAL_CHARACTERS = 2000
 
 
 class Drafts:
@@ -40,7 +40,7 @@ def _draft(recording: Recording) -> Json:
     opening, *later = (turn.user for turn in recording.turns)
     draft: Json = {"id": recording.scenario, "script": {1: opening}}
     if later or recording.goal:
-        went_on = " / ".join(later)[:_MOST_GOAL_CHARACTERS]
+        went_on = " / ".join(later)[:_MAX_GOAL_CHARACTERS]
         goal = recording.goal or f"Get what your opening asks for. The real user went on to say: {went_on}"
         draft |= {"goal": goal, "max_turns": len(recording.turns)}
     return draft | ({"tags": recording.tags} if recording.tags else {})

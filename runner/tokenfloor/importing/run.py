@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
-from tokenfloor.archive import folder_of, runs_folder, write_head, writing_rows
+from tokenfloor.archive import check_run_id, folder_of, runs_folder, write_head, writing_rows
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
@@ -25,7 +25,6 @@ from tokenfloor.importing.files import files_in
 from tokenfloor.importing.grading import Grader
 from tokenfloor.importing.lengths import Lengths, lengths_of
 from tokenfloor.importing.recordings import Recording, read_recording
-from tokenfloor.runs.start import check_run_id
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import MAX_REPEATS, Agent, Suite
 from tokenfloor.store.manifest import Manifest

@@ -17,7 +17,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunStore
 
-MOST_PREFIX_WATCHES = 32
+MAX_PREFIX_WATCHES = 32
 
 
 class Providers:
@@ -38,7 +38,7 @@ class Providers:
     def prefix_watch(self, run_token: str, model: str, role: Role) -> CacheMissDetector:
         watches, lane = self._prefix_watches, (run_token, model, role)
         watches[lane] = watches.pop(lane) if lane in watches else CacheMissDetector(role)
-        if len(watches) > MOST_PREFIX_WATCHES:
+        if len(watches) > MAX_PREFIX_WATCHES:
             watches.popitem(last=False)
         return watches[lane]
 

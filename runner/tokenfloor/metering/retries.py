@@ -5,9 +5,9 @@ import random
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.ratelimit.ticket import KeyUnusable, PoolHealth
 
-MOST_FAULTS = 8
-MOST_TIMEOUTS = 3  # fewer, since each may have been billed
-MOST_REFUSALS = 8  # of one call, while others are answered: then it is this call that cannot fit
+MAX_FAULTS = 8
+MAX_TIMEOUTS = 3  # fewer, since each may have been billed
+MAX_REFUSALS = 8  # of one call, while others are answered: then it is this call that cannot fit
 LONGEST_TROUBLE_SECONDS = 15 * 60
 LONGEST_BACKOFF_SECONDS = 8
 
@@ -30,7 +30,7 @@ class Retries:
         _give_up_on_long_trouble(standing, reason)
         self._all_refusals += 1
         self._refusals += standing.first_refusal
-        if self._refusals >= MOST_REFUSALS:
+        if self._refusals >= MAX_REFUSALS:
             raise CallFailed(f"refused {self._refusals} times while other calls were answered: {reason}")
 
     def after_fault(self, standing: PoolHealth, reason: str, timed_out: bool, reached: bool) -> float:
@@ -38,7 +38,7 @@ class Retries:
         _give_up_on_long_trouble(standing, reason)
         self._timeouts += timed_out
         self._faults += not standing.outage
-        spent = self._faults >= MOST_FAULTS or self._timeouts >= MOST_TIMEOUTS
+        spent = self._faults >= MAX_FAULTS or self._timeouts >= MAX_TIMEOUTS
         if not reached and not standing.ever_answered and (standing.outage or self._faults >= 4):
             raise KeyUnusable(f"its base_url cannot be reached: {reason}")
         if spent:

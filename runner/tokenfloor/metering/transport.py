@@ -15,7 +15,7 @@ from tokenfloor.metering.network import describe, new_session, proxy_for
 
 CONNECT_SECONDS = 10
 LAST_BYTES_SECONDS = 0.1
-MOST_STREAM_BYTES = 128 * 2**20
+MAX_STREAM_BYTES = 128 * 2**20
 
 Tap = Callable[[bytes], bool]  # takes a chunk of a stream, and says whether it was the last
 
@@ -95,8 +95,8 @@ class Transport:
 
 async def _pour(content: aiohttp.StreamReader, tap: Tap) -> None:
     while chunk := await content.readany():
-        if content.total_bytes > MOST_STREAM_BYTES:
-            raise aiohttp.ClientPayloadError(f"the stream is longer than {MOST_STREAM_BYTES // 2**20} MB")
+        if content.total_bytes > MAX_STREAM_BYTES:
+            raise aiohttp.ClientPayloadError(f"the stream is longer than {MAX_STREAM_BYTES // 2**20} MB")
         if tap(chunk):
             with suppress(TimeoutError, aiohttp.ClientError):
                 async with asyncio.timeout(LAST_BYTES_SECONDS):

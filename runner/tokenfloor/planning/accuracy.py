@@ -21,8 +21,8 @@ Figures = dict[Measure, Decimal | float | None]
 Reason = Literal["no_plan", "incomplete", "estimated_usage", "unreadable"]
 
 LONG_TOKENS, VERY_LONG_TOKENS = 2_000, 20_000  # in the agent's mean prompt
-MOST_TRANSCRIPTS = 200
-MOST_ESTIMATED = 0.001  # of a run's tokens; less cannot move an error that is shown to a tenth of a percent
+MAX_TRANSCRIPTS = 200
+MAX_ESTIMATED = 0.001  # of a run's tokens; less cannot move an error that is shown to a tenth of a percent
 
 _NO_SPEND = RoleSpend(cost_usd=Decimal(0))
 
@@ -101,13 +101,13 @@ def score(run: ArchivedRun) -> Scored | LeftOut:
         return LeftOut(run_id=manifest.run_id, reason="no_plan")
     if not summary.complete:
         return LeftOut(run_id=manifest.run_id, reason="incomplete")
-    if sum(_tokens(row.usage) for row in run.ledger() if row.estimated) > MOST_ESTIMATED * _tokens(summary.usage):
+    if sum(_tokens(row.usage) for row in run.ledger() if row.estimated) > MAX_ESTIMATED * _tokens(summary.usage):
         return LeftOut(run_id=manifest.run_id, reason="estimated_usage")
     return Scored(
         run_id=manifest.run_id,
         basis=plan.basis,
         calibrated_from=None if "agent" in plan.guessed else plan.calibrated_from,
-        content=content_of(islice(run.transcripts(), MOST_TRANSCRIPTS), manifest.suite.agent.system),
+        content=content_of(islice(run.transcripts(), MAX_TRANSCRIPTS), manifest.suite.agent.system),
         length=_length(summary.roles.get("agent", _NO_SPEND)),
         whole=_pairs(_figures_of_whole(plan), _figures_of_whole(summary)),
         roles={

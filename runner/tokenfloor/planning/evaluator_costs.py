@@ -8,8 +8,7 @@ from tokenfloor.grading.evaluators.selection import BUDGET_TIERS
 from tokenfloor.planning.calibration.earlier_run import last_calibration
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.suite.workload import suite_workload
-from tokenfloor.runs.start import require_model
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, require_model
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.roles import Arm
 from tokenfloor.spec.suite import Suite

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tokenfloor.core.record import Json
 from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
 
-_MOST_CHARACTERS = 4000
+_MAX_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def read_provider_error(body: bytes) -> ProviderError:
         return outer
     inner, _ = _read(raw.encode() if isinstance(raw, str) else serialise(raw))
     return ProviderError(
-        message=f"{outer.message}: {inner.message}"[:_MOST_CHARACTERS],
+        message=f"{outer.message}: {inner.message}"[:_MAX_CHARACTERS],
         labels=outer.labels | {label for label in inner.labels if not label.isdigit()},
         parameter=outer.parameter or inner.parameter,
         details=outer.details + inner.details,
@@ -47,16 +47,16 @@ def _read(body: bytes) -> tuple[ProviderError, object]:
     error = as_object(found) or document
     message = as_text(found) or as_text(error.get("message")) or as_text(error.get("Message"))
     if not message and (found or not holder):  # never quote a model's own words as an error
-        message = as_text(error.get("detail")) or body[: 2 * _MOST_CHARACTERS].decode(errors="replace")
+        message = as_text(error.get("detail")) or body[: 2 * _MAX_CHARACTERS].decode(errors="replace")
     details = as_objects(error.get("details")) or [as_object(error.get("details"))]
     metadata = as_object(error.get("metadata"))
     labels = [error.get(name) for name in ("type", "code", "status", "status_code")]
     labels += [detail.get(name) for detail in (*details, metadata) for name in ("error_code", "reason")]
-    error = ProviderError(
-        message=message[:_MOST_CHARACTERS],
+    read = ProviderError(
+        message=message[:_MAX_CHARACTERS],
         labels=frozenset(str(label).lower() for label in labels if isinstance(label, str | int)),
         parameter=as_text(error.get("param")),
         details=details,
         generation=as_text(error.get("failed_generation")),
     )
-    return error, metadata.get("raw")
+    return read, metadata.get("raw")

@@ -85,7 +85,7 @@ _ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Deci
 _PLAIN_TIERS = ("", "auto", "default", "standard", "on_demand")
 _UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")  # so a category that is new counts as billed
 _TICKS_IN_A_DOLLAR = 10**10
-_MOST_USD = 10_000  # no call costs this much, so such a figure is in some other unit
+_MAX_USD = 10_000  # no call costs this much, so such a figure is in some other unit
 _HOSTED_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
 
 
@@ -178,7 +178,7 @@ def _stated_cost(counts: Json) -> Decimal | None:
         usd = upstream + (usd or 0) if upstream else None
     # Resellers write 0 where they do not know. OpenRouter, which shows itself by `is_byok`, means it.
     meant = bool(usd) or "is_byok" in counts
-    return usd if usd is not None and meant and usd < _MOST_USD else None
+    return usd if usd is not None and meant and usd < _MAX_USD else None
 
 
 def _amount(value: object) -> Decimal | None:

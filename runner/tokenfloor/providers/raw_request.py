@@ -12,7 +12,7 @@ from tokenfloor.providers.parsing import as_object, as_objects, serialise
 IMAGE_TOKENS = 1600  # about the most for one image, which providers scale down
 SMALL_IMAGE_TOKENS = 85
 FILE_BYTES_PER_TOKEN = 40
-_MOST_FILE_TOKENS = 100_000
+_MAX_FILE_TOKENS = 100_000
 _FRAME_BYTES = 8
 _LABELS = frozenset({"role", "type", "cache_control", "signature", "encrypted_content"})
 _TEXTS = frozenset({"content", "text", "output"})
@@ -83,7 +83,7 @@ class _Tally:
             detail = part.get("detail") or as_object(part.get("image_url")).get("detail")
             self.media_tokens += SMALL_IMAGE_TOKENS if detail == "low" else IMAGE_TOKENS
         elif kind and as_object(part.get("source")).get("type") not in ("text", "content"):
-            self.media_tokens += min(_MOST_FILE_TOKENS, IMAGE_TOKENS + len(serialise(part)) // FILE_BYTES_PER_TOKEN)
+            self.media_tokens += min(_MAX_FILE_TOKENS, IMAGE_TOKENS + len(serialise(part)) // FILE_BYTES_PER_TOKEN)
         else:
             self.other_bytes += _FRAME_BYTES
             for name, value in part.items():

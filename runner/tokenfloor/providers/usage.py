@@ -4,7 +4,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.parsing import as_object
 
-_MOST_TOKENS = 10**9  # no call is this large, and such a figure would wreck a bucket
+_MAX_TOKENS = 10**9  # no call is this large, and such a figure would wreck a bucket
 
 
 class StreamUsage:
@@ -28,7 +28,7 @@ def count_of(counts: Json, name: str) -> int:
     value = counts.get(name)
     if isinstance(value, bool) or not isinstance(value, int | float):
         return 0
-    return int(value) if 0 <= value < _MOST_TOKENS else 0
+    return int(value) if 0 <= value < _MAX_TOKENS else 0
 
 
 def openai_usage(document: Json, inward: str, outward: str) -> Usage | None:

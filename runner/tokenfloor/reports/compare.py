@@ -20,7 +20,7 @@ from tokenfloor.reports.wording import (
 )
 
 HEADINGS = ("", "a", "b", "change", "95% interval", "b is")
-_MOST_FLIPS_NAMED = 20
+_MAX_FLIPS_NAMED = 20
 
 
 def headline(comparison: Comparison) -> str:
@@ -107,8 +107,8 @@ def _winner(letter: Letter | None, change: Ratio | None) -> str:
 
 
 def _named(group: list[Flip]) -> str:
-    more = f" and {len(group) - _MOST_FLIPS_NAMED:,} more" if len(group) > _MOST_FLIPS_NAMED else ""
-    return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MOST_FLIPS_NAMED])}{more}"
+    more = f" and {len(group) - _MAX_FLIPS_NAMED:,} more" if len(group) > _MAX_FLIPS_NAMED else ""
+    return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MAX_FLIPS_NAMED])}{more}"
 
 
 _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "red", "undecided": "yellow"}

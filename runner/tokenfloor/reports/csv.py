@@ -17,7 +17,7 @@ from tokenfloor.spec.ratings import COLUMNS
 
 Value = str | int | float | Decimal | None
 
-MOST_CELL_CHARACTERS = 32_000  # Excel holds 32,767, counted in UTF-16
+MAX_CELL_CHARACTERS = 32_000  # Excel holds 32,767, counted in UTF-16
 _FORMULA = r"""(?=[ "]*[-+=@\uff0d\uff0b\uff1d\uff20])"""
 
 
@@ -36,9 +36,9 @@ def _cell(value: Value, formula_starts: re.Pattern[str]) -> Value:
         return f"{value:f}" if isinstance(value, Decimal) else value
     text = formula_starts.sub("'", "\n".join(map(inert, value.expandtabs(4).splitlines())))
     units = text.encode("utf-16-le")
-    if len(units) <= 2 * MOST_CELL_CHARACTERS:
+    if len(units) <= 2 * MAX_CELL_CHARACTERS:
         return text
-    start, end = units[: MOST_CELL_CHARACTERS // 2], units[-3 * MOST_CELL_CHARACTERS // 2 :]
+    start, end = units[: MAX_CELL_CHARACTERS // 2], units[-3 * MAX_CELL_CHARACTERS // 2 :]
     return f"{start.decode('utf-16-le', 'ignore')}\n[cut to fit a cell] {end.decode('utf-16-le', 'ignore')}"
 
 

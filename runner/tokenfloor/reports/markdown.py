@@ -8,7 +8,7 @@ from tokenfloor.reports.sections.outline import outline
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import code_span, counts_in_words, one_line, rate_in_words
 
-MOST_BYTES = 60_000  # a comment on GitHub holds 65,536 characters; the rest is for what a workflow adds
+MAX_BYTES = 60_000  # a comment on GitHub holds 65,536 characters; the rest is for what a workflow adds
 _ITEMS_SHOWN = (200, 50, 20, 8, 3, 1)
 _OPEN = ("rates",)
 
@@ -18,7 +18,7 @@ def report_markdown(report: Report) -> str:
     sections = sorted([*_problems(report.run.summary.problems), *outline(report)], key=lambda s: s.key not in _OPEN)
     for most in _ITEMS_SHOWN:
         text = "\n".join([*_opening(report, sections), *(line for s in sections for line in _section(s, most))])
-        if len(text.encode()) <= MOST_BYTES:
+        if len(text.encode()) <= MAX_BYTES:
             break
     return text
 

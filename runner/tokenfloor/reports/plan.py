@@ -149,6 +149,6 @@ def _parts(cohort: Cohort, measure: Measure) -> Grid:
 
 
 def _left_out(accuracy: Accuracy) -> Iterator[Note]:
-    for reason, words in _REASONS.items():
+    for reason, label in _REASONS.items():
         if run_ids := [run.run_id for run in accuracy.left_out if run.reason == reason]:
-            yield Note(f"{words}: ", *named(run_ids, most=5))
+            yield Note(f"{label}: ", *named(run_ids, most=5))

@@ -17,10 +17,10 @@ from tokenfloor.reports.progress import time_left
 from tokenfloor.reports.terminal import labelled
 from tokenfloor.reports.wording import counted, dollars, duration, inert, one_line, percent
 
-MOST_GROUPS = 20
-MOST_NAMES = 12
-MOST_REASONS = 4
-MOST_TRACEBACK_LINES = 8
+MAX_GROUPS = 20
+MAX_NAMES = 12
+MAX_REASONS = 4
+MAX_TRACEBACK_LINES = 8
 
 
 def problems_view(problems: Sequence[Problem]) -> Iterator[RenderableType]:
@@ -37,17 +37,17 @@ def problems_view(problems: Sequence[Problem]) -> Iterator[RenderableType]:
 
 def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) -> Iterator[RenderableType]:
     told = set[str]()
-    for reasons, names in groups[:MOST_GROUPS]:
+    for reasons, names in groups[:MAX_GROUPS]:
         yield _indented(2, _names(names), colour)
-        for reason in reasons[:MOST_REASONS]:
+        for reason in reasons[:MAX_REASONS]:
             yield from _reason(reason, again=reason in told)
             told.add(reason)
-        if len(reasons) > MOST_REASONS:
-            yield _indented(4, f"and {counted(len(reasons) - MOST_REASONS, 'more reason')}", "dim")
-    if rest := [name for _, names in groups[MOST_GROUPS:] for name in names]:
+        if len(reasons) > MAX_REASONS:
+            yield _indented(4, f"and {counted(len(reasons) - MAX_REASONS, 'more reason')}", "dim")
+    if rest := [name for _, names in groups[MAX_GROUPS:] for name in names]:
         yield _indented(2, _names(rest), colour)
         yield _indented(4, "for other reasons", "dim")
-    if rest or any(len(names) > MOST_NAMES or len(reasons) > MOST_REASONS for reasons, names in groups):
+    if rest or any(len(names) > MAX_NAMES or len(reasons) > MAX_REASONS for reasons, names in groups):
         yield _indented(2, "`tokenfloor status RUN --json` has every name and reason.", "dim")
 
 
@@ -57,15 +57,15 @@ def _reason(reason: str, again: bool) -> Iterator[RenderableType]:
     yield _indented(4, one_line(first))
     if rest and again:
         rest = ["(as above)"]
-    elif len(rest) > MOST_TRACEBACK_LINES:
-        rest = [f"({counted(len(rest) - MOST_TRACEBACK_LINES, 'earlier line')})", *rest[-MOST_TRACEBACK_LINES:]]
+    elif len(rest) > MAX_TRACEBACK_LINES:
+        rest = [f"({counted(len(rest) - MAX_TRACEBACK_LINES, 'earlier line')})", *rest[-MAX_TRACEBACK_LINES:]]
     for line in rest:
         yield _indented(4, f"| {inert(line.expandtabs(4)[:400])}", "dim")
 
 
 def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(one_line(name, 100) for name in names[:MOST_NAMES]) + more
+    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(one_line(name, 100) for name in names[:MAX_NAMES]) + more
 
 
 def _indented(columns: int, text: str, style: str = "") -> Padding:

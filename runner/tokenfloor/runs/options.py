@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import ConfigDict, Field
 
-from tokenfloor.core.bounds import MOST_CAP_USD, MOST_PRIORITY
+from tokenfloor.core.bounds import MAX_CAP_USD, MAX_PRIORITY
 from tokenfloor.core.record import Record
 from tokenfloor.grading.evaluators import with_flags
 from tokenfloor.spec.suite import Suite, select
@@ -16,9 +16,9 @@ class RunOptions(Record):
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    priority: int | None = Field(default=None, ge=-MOST_PRIORITY, le=MOST_PRIORITY)
+    priority: int | None = Field(default=None, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     """The higher goes first, on the queue and at the bucket. A new run has 0."""
-    max_cost_usd: float | None = Field(default=None, gt=0, le=MOST_CAP_USD)
+    max_cost_usd: float | None = Field(default=None, gt=0, le=MAX_CAP_USD)
     """The run stops before its spend, over all its starts, could pass this."""
 
 

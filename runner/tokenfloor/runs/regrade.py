@@ -22,9 +22,9 @@ from tokenfloor.grading.judge import turn_prompt, verdict_prompt
 from tokenfloor.importing.matching import Matcher
 from tokenfloor.planning.sizes.prompts import scored_turns
 from tokenfloor.planning.suite.role import OUTPUT_TOKENS
-from tokenfloor.runs.start import freeze, require_model
+from tokenfloor.runs.start import freeze
 from tokenfloor.spec.checks import PythonCheck
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, require_model
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.roles import Arm
 from tokenfloor.spec.suite import Agent, Judge, Scenario, Suite

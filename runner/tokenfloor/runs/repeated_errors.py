@@ -7,7 +7,7 @@ from tokenfloor.store.connection import Script
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import of_arm
 
-MOST_ALIKE = 10
+MAX_ALIKE = 10
 
 _COUNT = Script("tokenfloor.store", "count_error")
 
@@ -18,6 +18,6 @@ async def count_error(run: RunStore, arm: str | None, cause: str, message: str, 
     count = await _COUNT(
         run.db, keys=run.keys.for_scripts, cause=f"{arm or ''}:{cause}", successes=graded if in_a_row else []
     )
-    if count >= MOST_ALIKE:
+    if count >= MAX_ALIKE:
         whose = f" of arm {arm!r}" if arm else ""
         await run.stop("stopped", f"{count} conversations{whose} ended in the same error: {message.splitlines()[0]}")

@@ -4,8 +4,8 @@ from collections import Counter
 
 from tokenfloor.spec.suite import Suite
 
-MOST_UNPROVEN = 4  # conversations at once
-MOST_SILENT_TURNS = 10  # enough for each of those to open with two canned replies
+MAX_UNPROVEN = 4  # conversations at once
+MAX_SILENT_TURNS = 10  # enough for each of those to open with two canned replies
 
 _ADVICE = (
     "Give its client the turn's base_url and api_key. If its calls cannot be routed, or it makes none, "
@@ -42,7 +42,7 @@ def unproven(suite: Suite, totals: Counter[str]) -> list[str | None]:
 
 def bypassed(totals: Counter[str], arm: str | None) -> str | None:
     """Why the run must stop, if it must."""
-    return _words(totals, arm) if not _proven(totals, arm) and totals[silent(arm)] >= MOST_SILENT_TURNS else None
+    return _words(totals, arm) if not _proven(totals, arm) and totals[silent(arm)] >= MAX_SILENT_TURNS else None
 
 
 def unmetered(suite: Suite, totals: Counter[str]) -> str:

@@ -50,7 +50,7 @@ def _fair_part(whole: float, own: Demand, rivals: Sequence[Demand]) -> float:
 OVERSUBSCRIPTION = 2
 USUAL_CALL_SECONDS = 2.5
 OPENING_WITHOUT_LIMITS = 16
-MOST_WITHOUT_LIMITS = 64
+MAX_WITHOUT_LIMITS = 64
 
 
 def opening(tokens_per_minute: float | None, first_call_tokens: int) -> int:
@@ -71,7 +71,7 @@ def wanted(manifest: Manifest, totals: Counter[str], allowances: Sequence[Allowa
     if not totals["status:ok"]:
         return manifest.opening
     if not allowances or not allowances[0].floor_seconds:
-        return min(MOST_WITHOUT_LIMITS, OPENING_WITHOUT_LIMITS + totals["status:ok"])
+        return min(MAX_WITHOUT_LIMITS, OPENING_WITHOUT_LIMITS + totals["status:ok"])
     scarcest = allowances[0]
     conversations = _enough(totals["busy_ms"] / 1000 / scarcest.floor_seconds)
     if totals["turns"] and scarcest.floor_seconds < scarcest.burst_seconds:  # those that the full bucket pays for
@@ -84,7 +84,7 @@ def most_at_once(manifest: Manifest, totals: Counter[str]) -> int | None:
     """Arms are played side by side, so the lowest of their caps holds for all."""
     caps = [arm.agent.max_at_once for arm in manifest.suite.played()]
     if routing.unproven(manifest.suite, totals):
-        caps.append(routing.MOST_UNPROVEN)
+        caps.append(routing.MAX_UNPROVEN)
     return min(filter(None, caps), default=None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from uuid import uuid4
 
-from tokenfloor.archive import folder_of
+from tokenfloor.archive import check_run_id, folder_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.output_caps import first_cap
 from tokenfloor.grading.evaluators import choose_for
@@ -14,22 +14,14 @@ from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.runs import code, scheduler
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess, prompted_speakers
-from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.run import RunStore
-
-RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def new_run_id(suite: Suite) -> str:
     stem = re.sub(r"[^A-Za-z0-9]+", "-", suite.name).strip("-").lower()[:40] or "run"
     return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
-
-
-def check_run_id(run_id: str) -> None:
-    if not RUN_ID.fullmatch(run_id):
-        raise InputError(f"{run_id!r} cannot be a run's id: use up to 100 letters, digits, dots, dashes or underscores")
 
 
 def id_in_use(run_id: str) -> InputError:
@@ -68,11 +60,6 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},
     )
-
-
-def require_model(config: Config, name: str) -> None:
-    if name not in config.models:
-        raise InputError(f"{config.path} has no model {name!r}{suggestion(name, config.models)}")
 
 
 def _check_tiers(suite: Suite, config: Config) -> None:

@@ -10,7 +10,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.request import Request
 from tokenfloor.sandbox.wire import Completion, Meters, Raw, Shortfall
 
-MOST_CACHE_MARKERS = 4
+MAX_CACHE_MARKERS = 4
 
 
 class MessagesWire:
@@ -21,8 +21,8 @@ class MessagesWire:
     def check(self, request: Request) -> None:
         if request.max_tokens is None:
             raise ValueError("max_tokens: Field required")
-        if sum(block.marked for block in request.blocks) > MOST_CACHE_MARKERS:
-            raise ValueError(f"A maximum of {MOST_CACHE_MARKERS} blocks with cache_control may be provided.")
+        if sum(block.marked for block in request.blocks) > MAX_CACHE_MARKERS:
+            raise ValueError(f"A maximum of {MAX_CACHE_MARKERS} blocks with cache_control may be provided.")
 
     def tokens_charged(self, request: Request, input_tokens: int, output_tokens: int) -> tuple[int, int]:
         return input_tokens, output_tokens

@@ -213,6 +213,11 @@ class Config(Spec):
     path: SkipJsonSchema[Path] = Field(default=Path(CONFIG_NAME), exclude=True)
 
 
+def require_model(config: Config, name: str) -> None:
+    if name not in config.models:
+        raise InputError(f"{config.path} has no model {name!r}{suggestion(name, config.models)}")
+
+
 def load_config(path: Path | None = None) -> Config:
     """Read the config at `path`, or else the nearest one, and the .env beside it."""
 

@@ -21,7 +21,7 @@ from tokenfloor.store.format_1 import runs_in_progress
 log = logging.getLogger(__name__)
 
 UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
-MOST_CONNECTIONS = 12
+MAX_CONNECTIONS = 12
 SILENCE_SECONDS = 30
 LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
 
@@ -31,7 +31,7 @@ class Database(Redis):
 
     def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
         pool = BlockingConnectionPool.from_url(
-            url, max_connections=MOST_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=None
+            url, max_connections=MAX_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=None
         )
         super().__init__(connection_pool=pool)
         self.url = url

@@ -11,7 +11,7 @@ from tokenfloor.store import keys
 from tokenfloor.store.connection import Database
 
 WAIT_BOUNDS_SECONDS = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, float("inf"))
-MOST_SOURCES = 100  # pairs of key and model; later ones are counted together, as "other"
+MAX_SOURCES = 100  # pairs of key and model; later ones are counted together, as "other"
 
 
 class Count(NamedTuple):
@@ -41,7 +41,7 @@ def of_row(row: LedgerRow) -> Json:
         sums |= {f"waits:{bound}": 1, "waited:": round(row.waited_seconds, 4)}
     return {
         "key": keys.COUNTERS,
-        "most_sources": MOST_SOURCES,
+        "most_sources": MAX_SOURCES,
         # A tool's name comes from a suite, and so would make labels without end.
         "source": json.dumps(["", ""] if row.role == "tool" else [row.key, row.model]),
         "sums": {f"{row.role}:{name}": str(amount) for name, amount in sums.items() if amount},

@@ -12,13 +12,14 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from tokenfloor.app.follow import over_within
 from tokenfloor.app.lookup import archive_of
+from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import lock, service
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.start import check_run_id, new_run_id
+from tokenfloor.runs.start import new_run_id
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
@@ -40,7 +41,7 @@ from tokenfloor.web.conversations import PAGE_ROWS, open_run
 from tokenfloor.web.guards import refusal
 
 DOCUMENT_PATH = "/api/openapi.json"
-MOST_FAULTS_NAMED = 10
+MAX_FAULTS_NAMED = 10
 MAX_STORED_BYTES = 32_000_000  # a small body can grow a thousandfold, and the Redis that keeps it is everyone's
 
 
@@ -98,7 +99,7 @@ async def _respond(operation: Operation, request: web.Request) -> web.Response:
             asked = operation.takes.model_validate(dict(request.query))
     except ValidationError as error:
         faults = (
-            f"{'.'.join(map(str, e['loc'])) or 'the body'}: {e['msg']}" for e in error.errors()[:MOST_FAULTS_NAMED]
+            f"{'.'.join(map(str, e['loc'])) or 'the body'}: {e['msg']}" for e in error.errors()[:MAX_FAULTS_NAMED]
         )
         return refusal(400, "\n".join(faults))
     try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tokenfloor.app.lookup import archive_of
-from tokenfloor.archive import Archive
+from tokenfloor.archive import Archive, check_run_id
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
@@ -15,7 +15,6 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.service import status_of
-from tokenfloor.runs.start import check_run_id
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.claim import turns_in
 from tokenfloor.store.connection import UNREACHABLE, Database

@@ -108,7 +108,7 @@ def _is_live(glance: RunOverview) -> bool:
 
 SAMPLE_SECONDS = 0.5
 SPAN_SECONDS = 3600
-MOST_POINTS = 150
+MAX_POINTS = 150
 
 Points = list[tuple[float, float]]  # seconds before now, oldest first, and the value
 
@@ -133,7 +133,7 @@ class History:
 
     def last(self, seconds: int, now: float) -> Window:
         """Means over steps that are fixed to the clock, so that a line slides along and keeps its shape."""
-        step = max(2 * SAMPLE_SECONDS, seconds / MOST_POINTS)
+        step = max(2 * SAMPLE_SECONDS, seconds / MAX_POINTS)
         steps: defaultdict[str, defaultdict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
         for at, values in takewhile(lambda sample: sample[0] > now - seconds, reversed(self._samples)):
             for name, value in values.items():

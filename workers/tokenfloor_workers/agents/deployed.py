@@ -10,7 +10,7 @@ from tokenfloor.spec.config import Headers
 from tokenfloor.spec.secrets import as_sent, without_echoes
 from tokenfloor_workers.agents.wiring import miswired
 from tokenfloor_workers.host import CodeFailed, Scope
-from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
+from tokenfloor_workers.host.host import MAX_OUTPUT_BYTES
 
 CONNECT_SECONDS = 10
 
@@ -51,8 +51,8 @@ async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
         body = bytearray()
         async for chunk in response.content.iter_any():
             body += chunk
-            if len(body) > MOST_OUTPUT_BYTES:
-                raise CodeFailed(f"answered with more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB")
+            if len(body) > MAX_OUTPUT_BYTES:
+                raise CodeFailed(f"answered with more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB")
     answer = without_echoes(bytes(body), headers)
     if response.status in (401, 403):
         raise miswired(f"the agent's address answered HTTP {response.status}; see to `agent.headers`")

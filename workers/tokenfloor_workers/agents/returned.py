@@ -15,7 +15,7 @@ from tokenfloor.providers.parsing import as_object, serialise
 
 _SHOWN_CHARACTERS = 200
 _USAGE_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
-_MOST_TOKENS = 10**9
+_MAX_TOKENS = 10**9
 
 
 class InvalidAgentReply(Exception):
@@ -34,7 +34,7 @@ class Returned:
 
 
 def read_returned(value: Any, state: Any) -> Returned:
-    """`state` stands unless the value has one. Raises InvalidAgentReply, or CallFailed for a part that we do not know."""
+    """`state` stands unless the value has one. Raises InvalidAgentReply, or CallFailed for an unknown part."""
     whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
     if unknown := whole.keys() - {"reply", "state", "usage"}:
         raise InvalidAgentReply(sorted(unknown), "only `state` and `usage` may stand beside `reply`")
@@ -73,6 +73,6 @@ def _usage(stated: Any) -> Usage | None:
         usage = Usage.model_validate(counts, strict=True)
     except ValidationError:
         raise InvalidAgentReply(stated, wanted) from None
-    if not {"input_tokens", "output_tokens"} <= counts.keys() or not all(0 <= n <= _MOST_TOKENS for _, n in usage):
+    if not {"input_tokens", "output_tokens"} <= counts.keys() or not all(0 <= n <= _MAX_TOKENS for _, n in usage):
         raise InvalidAgentReply(stated, wanted)
     return usage

@@ -8,7 +8,7 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
-from tokenfloor_workers.host.calls import MOST_DETAIL
+from tokenfloor_workers.host.calls import MAX_DETAIL
 from tokenfloor_workers.host.host import ROOM
 from tokenfloor_workers.jobs.conversation import Conversation
 
@@ -52,7 +52,7 @@ async def check_end_state(conversation: Conversation, check: PythonCheck) -> Che
         raise CallFailed(
             f"the check {check.python} must return True, False, None or text that says what is wrong", check.python
         )
-    message = f"{check.python}: {value[:MOST_DETAIL] if value else 'returned False'}"
+    message = f"{check.python}: {value[:MAX_DETAIL] if value else 'returned False'}"
     return CheckResult(check=check.describe(), breaches=(Violation(turn=None, message=message),))
 
 

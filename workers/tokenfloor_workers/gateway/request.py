@@ -15,7 +15,7 @@ from tokenfloor.providers.parsing import as_text, number, parse, serialise
 from tokenfloor.spec.config import HEADER_VALUE
 from tokenfloor.store.manifest import Manifest
 
-MOST_BODY_BYTES = 32 * 2**20  # Anthropic's own limit
+MAX_BODY_BYTES = 32 * 2**20  # Anthropic's own limit
 FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
 _APIS = {wire.path: wire.api for wire in FORMATS}
@@ -55,8 +55,8 @@ def api_of(path: str) -> tuple[Api, str | None] | None:
 
 
 async def read_body(request: web.Request, api: Api) -> tuple[bytes, Json]:
-    too_large = Rejected.by_us(api, f"a request's body may have {MOST_BODY_BYTES // 2**20} MB at most", 413)
-    if (request.content_length or 0) > MOST_BODY_BYTES:
+    too_large = Rejected.by_us(api, f"a request's body may have {MAX_BODY_BYTES // 2**20} MB at most", 413)
+    if (request.content_length or 0) > MAX_BODY_BYTES:
         raise too_large
     try:
         body = await request.read()

@@ -12,7 +12,7 @@ from tokenfloor.core.request import Api
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
-from tokenfloor_workers.gateway.request import MOST_BODY_BYTES, api_of, read_incoming
+from tokenfloor_workers.gateway.request import MAX_BODY_BYTES, api_of, read_incoming
 from tokenfloor_workers.gateway.session import GatewaySession
 from tokenfloor_workers.gateway.side_calls import pass_on, side_call_of
 
@@ -38,7 +38,7 @@ class Gateway:
         self._routes: dict[str, Handler] = {}
 
     async def __aenter__(self) -> Self:
-        app = web.Application(client_max_size=MOST_BODY_BYTES)
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
         await self._runner.setup()

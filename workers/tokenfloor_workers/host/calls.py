@@ -9,14 +9,14 @@ from typing import Any
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.redaction import hide, secrets_in_environment
 
-MOST_DETAIL = 4_000  # characters
+MAX_DETAIL = 4_000  # characters
 
 
 class CodeFailed(TokenfloorError):
     """The code hung, ended its process, or returned what is not JSON. `summary` reads on from its name."""
 
     def __init__(self, summary: str, detail: str = "") -> None:
-        self.summary, self.detail = _hidden(summary)[:MOST_DETAIL], _hidden(detail).strip()[-MOST_DETAIL:]
+        self.summary, self.detail = _hidden(summary)[:MAX_DETAIL], _hidden(detail).strip()[-MAX_DETAIL:]
         super().__init__(f"{self.summary}\n{self.detail}".strip())
 
 
@@ -33,7 +33,7 @@ class CodeRaised(CodeFailed):
 
     def __init__(self, kind: str, message: str, detail: str) -> None:
         super().__init__(f"raised {kind}: {message}" if message else f"raised {kind}", detail)
-        self.kind, self.message = kind, _hidden(message)[:MOST_DETAIL]
+        self.kind, self.message = kind, _hidden(message)[:MAX_DETAIL]
 
 
 class Displaced(Exception):

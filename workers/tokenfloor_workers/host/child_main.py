@@ -30,7 +30,7 @@ from pydantic_core import from_json
 from tokenfloor import cassettes
 from tokenfloor_workers.host import side_effects
 from tokenfloor_workers.host.clients import CURRENT, Current, fix_variables, sign_requests_to
-from tokenfloor_workers.host.host import MOST_OUTPUT_BYTES
+from tokenfloor_workers.host.host import MAX_OUTPUT_BYTES
 
 WATCH_SECONDS = 0.1
 _PLUMBING = (str(Path(__file__).parent), str(Path(asyncio.__file__).parent), threading.__file__, "<frozen ")
@@ -148,8 +148,8 @@ class Server:
         call = {"call": running.current.call}
         try:
             line = json.dumps(call | answer, default=_plain, allow_nan=False)
-            if len(line) > MOST_OUTPUT_BYTES:
-                raise ValueError(f"it is over the limit of {MOST_OUTPUT_BYTES // 10**6} MB")
+            if len(line) > MAX_OUTPUT_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_OUTPUT_BYTES // 10**6} MB")
             from_json(line)  # refuses what the worker could not store: half a surrogate pair, or endless nesting
         except Exception as error:
             line = json.dumps(call | {"failed": f"left a result or a state that is not JSON: {error}", "traceback": ""})

@@ -14,7 +14,7 @@ from tokenfloor_workers.host.processes import Processes
 
 # Conversations to a child, by how many children they have lost. One that keeps ending its process ends up alone.
 ROOM = (64, 8, 1)
-MOST_OUTPUT_BYTES = 16_000_000
+MAX_OUTPUT_BYTES = 16_000_000
 _NOT_RUNNABLE = (126, 127)  # the statuses with which a shell or `env` says so
 
 
@@ -64,7 +64,7 @@ class Host:
         output = bytearray()
 
         def keep(data: bytes) -> None:
-            if len(output) > MOST_OUTPUT_BYTES:
+            if len(output) > MAX_OUTPUT_BYTES:
                 process.kill()
             else:
                 output.extend(data)
@@ -81,8 +81,8 @@ class Host:
         await asyncio.wait([process.ended])
         if not in_time:
             raise CodeFailed(scope.too_slow, process.stderr)
-        if len(output) > MOST_OUTPUT_BYTES:
-            raise CodeFailed(f"printed more than the limit of {MOST_OUTPUT_BYTES // 10**6} MB", process.stderr)
+        if len(output) > MAX_OUTPUT_BYTES:
+            raise CodeFailed(f"printed more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB", process.stderr)
         if process.ended.result() in _NOT_RUNNABLE:
             raise NotStarted(process.how_it_ended, process.stderr)
         if process.ended.result():

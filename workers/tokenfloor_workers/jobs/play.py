@@ -30,7 +30,7 @@ from tokenfloor_workers.jobs.open_run import OpenRun
 
 log = logging.getLogger(__name__)
 
-MOST_FRUITLESS_DELIVERIES = 5
+MAX_FRUITLESS_DELIVERIES = 5
 
 _END_STATE = "end_state"  # once this is kept, the world is no longer needed
 _Results = TypeAdapter(list[CheckResult])
@@ -104,7 +104,7 @@ async def _outcome_of(conversation: Conversation) -> Outcome | None:
     """None when it lost its child process, and must be played on in another."""
     run, claim, grader = conversation.run, conversation.claim, Grader(conversation)
     try:
-        if claim.fruitless_deliveries >= MOST_FRUITLESS_DELIVERIES:
+        if claim.fruitless_deliveries >= MAX_FRUITLESS_DELIVERIES:
             raise CallFailed(f"{claim.fruitless_deliveries} workers in a row died while playing it")
         if conversation.recorded and conversation.recorded.ending.by == "error":
             ending = conversation.recorded.ending

@@ -21,7 +21,7 @@ from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.host import CodeFailed, CodeRaised, Displaced, Host, Scope
 from tokenfloor_workers.tools.cassette import Result, canonical
 
-MOST_RESULT_BYTES = 4_000_000
+MAX_RESULT_BYTES = 4_000_000
 CONNECT_SECONDS = 10
 _TOOL_RAISED = (400, 409, 410, 422, 500)  # any other refusal comes from what stands in front of the tool
 
@@ -67,8 +67,8 @@ async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
             content = bytearray()
             async for piece in response.content.iter_any():
                 content += piece
-                if len(content) > MOST_RESULT_BYTES:
-                    raise Unreached(f"sent more than the limit of {MOST_RESULT_BYTES // 10**6} MB", may_have_run=True)
+                if len(content) > MAX_RESULT_BYTES:
+                    raise Unreached(f"sent more than the limit of {MAX_RESULT_BYTES // 10**6} MB", may_have_run=True)
     except NOT_CONNECTED as error:
         raise Unreached(f"cannot be reached: {describe(error)}", may_have_run=False) from None
     except TimeoutError:

@@ -13,7 +13,7 @@ from tokenfloor.core.errors import InputError
 if TYPE_CHECKING:
     from tokenfloor.core.key_facts import KeyFacts
 
-MOST_MINUTES = 1_000_000
+MAX_MINUTES = 1_000_000
 
 app = typer.Typer()
 keys = typer.Typer(
@@ -70,8 +70,8 @@ def what_if(
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
 
-    if minutes is not None and not 0 < minutes <= MOST_MINUTES:
-        raise InputError(f"--minutes must be above 0, and at most {MOST_MINUTES:,}")
+    if minutes is not None and not 0 < minutes <= MAX_MINUTES:
+        raise InputError(f"--minutes must be above 0, and at most {MAX_MINUTES:,}")
     config = load_config(config_path)
     if archive := archive_named(name):
         answer = what_if_for_run(archive, config, minutes)

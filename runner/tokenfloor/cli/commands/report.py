@@ -109,7 +109,7 @@ if TYPE_CHECKING:
     from tokenfloor.analysis import RunData
 
 
-DEFAULT_SIZE, MOST_SIZE = 50, 2000
+DEFAULT_SIZE, MAX_SIZE = 50, 2000
 
 
 @app.command(
@@ -124,7 +124,7 @@ def calibrate(
     ] = None,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a blind sample of turns, as CSV.")] = None,
     size: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=MOST_SIZE, help=f"Turns in the sample ({DEFAULT_SIZE}).")
+        int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help=f"Turns in the sample ({DEFAULT_SIZE}).")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Another seed gives another sample (0).")] = None,
     semicolons: Annotated[bool, typer.Option("--semicolons", help="For an Excel that writes a half as 0,5.")] = False,

@@ -19,7 +19,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.store.files import NewerFormat
 
-MOST_TRIED = 20  # runs of the suite's name, newest first
+MAX_TRIED = 20  # runs of the suite's name, newest first
 SAMPLED_CALLS = 4_000
 FEWEST_SAMPLED = 8  # conversations, in each arm
 _OPENING_BYTES = 4_096  # of a head file, which hold the run's date and its suite's name
@@ -29,7 +29,7 @@ DAMAGE = (OSError, ValueError, LookupError, TypeError, ArithmeticError)  # what 
 def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, list[str]]:
     """Also a notice for each newer run that could not be read."""
     notices: list[str] = []
-    for folder in _runs_named(suite.name)[:MOST_TRIED]:
+    for folder in _runs_named(suite.name)[:MAX_TRIED]:
         try:
             archive = Archive(folder)
             if _is_same_suite(archive, suite) and (found := calibration_from(archive, config)):

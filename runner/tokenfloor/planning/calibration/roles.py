@@ -54,7 +54,7 @@ def _solved(rows: list[list[float]]) -> list[float]:
     return [row[-1] for row in rows]
 
 
-MOST_FITTED_CALLS = 600
+MAX_FITTED_CALLS = 600
 
 
 @dataclass(frozen=True)
@@ -202,10 +202,10 @@ def _so_far(opening: TextSize, turns: Sequence[TextSize]) -> list[TextSize]:
 def _tokenizer(prefix: TextSize, threads: Iterator[list[tuple[TextSize, int]]]) -> tuple[Rates | None, float]:
     """Each text counts once, however many prompts repeated it."""
     firsts, counted = [], list[Counted]()
-    for thread in islice(filter(None, threads), MOST_FITTED_CALLS):
+    for thread in islice(filter(None, threads), MAX_FITTED_CALLS):
         firsts.append(thread[0])
         counted += [Counted(b - a, n - m, abs(n - m)) for (a, m), (b, n) in pairwise(thread)]
-        if len(counted) > MOST_FITTED_CALLS:
+        if len(counted) > MAX_FITTED_CALLS:
             break
     if not firsts:
         return None, 0

@@ -12,7 +12,7 @@ from tokenfloor.planning.sizes.text import PIECE_CHARACTERS, Content, content_of
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Row, Tool
 
-MOST_NAMED = 20  # a turn whose words fit more rows than this singles none out
+MAX_NAMED = 20  # a turn whose words fit more rows than this singles none out
 
 _WORD = re.compile(r"[a-z0-9]+|\w")  # outside ASCII, no space need part two words
 
@@ -65,7 +65,7 @@ class CueReader:
     def _named_by(self, said: set[str]) -> tuple[Named, ...]:
         near = (pair for word in sorted(said) for pair in self._by_rarest_word.get(word, ()))
         rows = tuple(row for words, row in near if words <= said)
-        return rows if len(rows) <= MOST_NAMED else ()
+        return rows if len(rows) <= MAX_NAMED else ()
 
 
 def canned_results(tool: Tool) -> list[str]:

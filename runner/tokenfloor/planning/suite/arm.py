@@ -24,7 +24,7 @@ from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.vendors import rules_for
 
 CALLS_WITH_TOOLS = 2.4
-MOST_OWN_CALLS = 1_000
+MAX_OWN_CALLS = 1_000
 TOOL_RESULT_TOKENS = 300
 
 
@@ -49,7 +49,7 @@ class Answers:
     ) -> None:
         self._agent, self._prompts, self._voices, self._then, self._assumed = agent, prompts, voices, then, assumed
         self._rates = voices["agent"].rates
-        self._most_calls = MOST_OWN_CALLS if agent.is_own else agent.max_steps
+        self._most_calls = MAX_OWN_CALLS if agent.is_own else agent.max_steps
         self._calls, self._output = self._calls_and_output()
         calls_are_set = assumed.is_set("agent.calls_per_turn")
         as_it_was = then and not calls_are_set and self._output == then.roles["agent"].output_tokens

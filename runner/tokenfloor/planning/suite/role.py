@@ -21,7 +21,7 @@ HEADROOM = 4  # max_tokens is taken to be at least this many times the usual rep
 OWN_PREFIX_TOKENS = 2_000
 FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 0.5, 100
 BEST_EFFORT_HITS = 0.9
-MOST_OUTPUT_TOKENS = 10**6
+MAX_OUTPUT_TOKENS = 10**6
 CACHE_HIT_RATE = ".cache_hit_rate"
 
 
@@ -73,7 +73,7 @@ def estimate_role(
         stated = assumed.take("agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "an own agent's prompt is unseen")
 
     first = first_cap(caller, speaker.params)
-    most = MOST_OUTPUT_TOKENS if own else speaker.max_tokens or highest_cap(first, model.max_output_tokens)
+    most = MAX_OUTPUT_TOKENS if own else speaker.max_tokens or highest_cap(first, model.max_output_tokens)
     output: float = min(OUTPUT_TOKENS[caller], math.ceil(most / HEADROOM))
     if habits or not (own and own.budget):
         found = min(habits.output_tokens, most) if habits else None

@@ -35,7 +35,7 @@ from tokenfloor.reports.wording import (
     share_with_interval,
 )
 
-_MOST_LABELS = 15
+_MAX_LABELS = 15
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _plot(arm: ArmFindings, last_turn: int) -> Plot:
         Panel("score", "Judge's score", score_ticks, scores, cliffs.get("score")),
         Panel("broken", "Conversations that broke a check in the turn", share_ticks, broken, cliffs.get("broken")),
     )
-    every = math.ceil(last_turn / _MOST_LABELS)
+    every = math.ceil(last_turn / _MAX_LABELS)
     labels = {turn: (turn - 0.5) * step for turn in range(every, last_turn + 1, every)}
     return Plot(arm.arm, step, labels, [panel for panel in panels if panel.stretches])
 
@@ -107,10 +107,10 @@ def _y_of_share(share: float) -> float:
 
 
 # Of transcripts, in one page. Those that passed may fill only half, which keeps room for those that did not.
-MOST_CHARACTERS = 100_000_000
+MAX_CHARACTERS = 100_000_000
 
 
-def conversation_documents(run: RunData, most_characters: int = MOST_CHARACTERS) -> Iterator[str]:
+def conversation_documents(run: RunData, most_characters: int = MAX_CHARACTERS) -> Iterator[str]:
     """One at a time, as JSON that cannot end the element it is in."""
     waiting = {outcome.conversation: outcome for outcome in run.outcomes}
     written = 0

@@ -5,7 +5,7 @@ const PAGE = 25;
 const ORDER = { failed: 0, errored: 1, ungraded: 2, passed: 3 };
 const LABELS = { user: "User", agent: "Agent", call: "Tool call", result: "Result", error: "Tool error" };
 const LOW_SCORE = 2;
-const MOST_MARKS = 1000;
+const MAX_MARKS = 1000;
 
 const byId = (id) => document.getElementById(id);
 const conversations = [...document.querySelectorAll('script[type="application/json"]')]
@@ -24,7 +24,7 @@ function element(tag, className, ...children) {
 function marked(text) {
   if (!sought || !text) return text;
   const parts = text.split(sought);
-  return parts.length > MOST_MARKS ? text : parts.map((part, index) => (index % 2 ? element("mark", "", part) : part));
+  return parts.length > MAX_MARKS ? text : parts.map((part, index) => (index % 2 ? element("mark", "", part) : part));
 }
 
 function wordsOf(conversation) {
