@@ -13,8 +13,8 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 # Their tests start processes and wait. Run first, they leave the quick ones to fill the last seconds evenly.
 SLOW_FOLDERS = (
-    *("faults", "deploy", "runs", "cli", "service", "agents", "allowance"),
-    *("web", "metering", "workers", "evaluators", "host", "tools", "gateway"),
+    *("faults", "deploy", "runs", "cli", "service", "agents", "ratelimit"),
+    *("web", "metering", "jobs", "process", "evaluators", "host", "tools", "gateway"),
 )
 
 settings.register_profile(

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.evaluators.subjects import only, run, subject, turn
+from tests.grading.evaluators.subjects import only, run, subject, turn
 from tests.support.in_process import load, play
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.core.errors import InputError

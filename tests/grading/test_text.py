@@ -1,6 +1,6 @@
 import pytest
 
-from tests.evaluators.subjects import only, run, subject, turn
+from tests.grading.evaluators.subjects import only, run, subject, turn
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.evaluators.code_evaluators import token_f1
 from tokenfloor.spec.checks import parse_check

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.evaluators.subjects import only, run, subject
+from tests.grading.evaluators.subjects import only, run, subject
 from tests.support.in_process import play
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.core.transcript import Ending, Message, ToolCall, Turn

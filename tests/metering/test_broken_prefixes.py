@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gateway.rig import PURPOSE, rigged, say
+from tests.workers.gateway.rig import PURPOSE, rigged, say
 from tokenfloor.core.prompt import Prompt, ToolDefinition
 from tokenfloor.core.transcript import Message
 

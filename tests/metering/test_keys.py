@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.gateway.rig import PURPOSE, rigged
 from tests.support.project import SECRET
+from tests.workers.gateway.rig import PURPOSE, rigged
 from tokenfloor.core.errors import Halted
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.gateway.rig import PURPOSE, rigged
+from tests.workers.gateway.rig import PURPOSE, rigged
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.usage import Usage
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.allowance.skipping_clock import on_a_skipping_clock
+from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Hang

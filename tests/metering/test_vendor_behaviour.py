@@ -6,10 +6,10 @@ from decimal import Decimal
 import openai
 import pytest
 
-from tests.gateway.rig import rigged, say
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Answer, Raw
 from tests.support.project import config_for, scripted, suite_of
+from tests.workers.gateway.rig import rigged, say
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.providers.workarounds import NO_SCHEMA
 from tokenfloor.store.connection import connected

@@ -110,7 +110,7 @@ MESSAGES_USAGE = {"input_tokens": 3000, "cache_read_input_tokens": 9000, "output
     ],
 )
 async def test_cached_tokens_are_charged_once(sandbox, redis_url, wire, reply):
-    """Field report 10. Streams and the gateway are in tests/gateway/test_passing_through.py."""
+    """Field report 10. Streams and the gateway are in tests/workers/gateway/test_passing_through.py."""
     provider = sandbox(intercept=lambda number, body: Raw(200, body=reply))
     archive = await play(redis_url, config_for(provider, wire), suite_of())
     assert [(row.cost_usd, row.usage.input_tokens) for row in archive.ledger()] == [(Decimal("0.0118"), 12000)]

@@ -7,11 +7,11 @@ from collections import Counter
 import pytest
 
 import tokenfloor
-from tests.agents.test_own_agents import ASK
 from tests.support.books import assert_books_agree, calls_by
 from tests.support.in_process import play
 from tests.support.mock_provider import Raw
 from tests.support.project import Project, config_for
+from tests.workers.agents.test_own_agents import ASK
 from tokenfloor.core.errors import InputError
 
 SHOP = f"""{ASK}

@@ -21,7 +21,7 @@ from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.prices import read_price_modifiers
 from tokenfloor.vendors import COMPATIBLE, vendor_of
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PRICE = Price(input=2, output=10, cache_read=1)
 USAGE = Usage(input_tokens=1000, output_tokens=100)  # $0.003
 

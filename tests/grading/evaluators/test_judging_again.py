@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from tests.evaluators.test_in_a_run import answer, scoring
+from tests.grading.evaluators.test_in_a_run import answer, scoring
 from tests.support.books import calls_by
 from tests.support.in_process import load, play
 from tests.support.project import SECRET, Project, config_for, scripted, suite_of

@@ -6,9 +6,9 @@ import openai
 import pytest
 from aiohttp import web
 
-from tests.gateway.rig import HELLO, rigged, say
 from tests.support.mock_provider import Raw
 from tests.support.project import SECRET
+from tests.workers.gateway.rig import HELLO, rigged, say
 from tokenfloor_workers.gateway.request import MAX_BODY_BYTES
 
 

@@ -1,9 +1,9 @@
 """An own agent's answer is held to the same rule as the built-in agent's."""
 
-from tests.agents.test_own_agents import ASK
 from tests.support.books import opening
 from tests.support.in_process import play
 from tests.support.project import config_for, scripted
+from tests.workers.agents.test_own_agents import ASK
 
 
 async def test_silence_fails_and_a_cut_off_reply_is_an_error(own, sandbox, redis_url):

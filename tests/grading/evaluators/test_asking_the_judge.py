@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.evaluators.subjects import ScriptedJudge, only, run, subject, turn
+from tests.grading.evaluators.subjects import ScriptedJudge, only, run, subject, turn
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.evaluators import catalogue, planned_calls

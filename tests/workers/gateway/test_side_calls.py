@@ -3,8 +3,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.gateway.rig import HELLO, rigged
 from tests.support.project import SECRET
+from tests.workers.gateway.rig import HELLO, rigged
 
 USAGE = {"input_tokens": 900, "output_tokens": 40, "total_tokens": 940}
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.allowance.skipping_clock import on_a_skipping_clock
+from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tokenfloor.core.errors import CallFailed, Halted
 

@@ -1,10 +1,10 @@
 import threading
 
-from tests.agents.test_no_pass_by_blindness import CALL, assert_outcomes
 from tests.support.books import calls_by
 from tests.support.in_process import play
 from tests.support.mock_provider import Raw
 from tests.support.project import config_for, scripted
+from tests.workers.agents.test_no_pass_by_blindness import CALL, assert_outcomes
 
 AGENT = f"""{CALL}
 import ctypes, pathlib, time

@@ -6,9 +6,9 @@ import anthropic
 import openai
 import pytest
 
-from tests.gateway.rig import APIS, PURPOSE, create, rigged, say
 from tests.support import eventually
 from tests.support.mock_provider import Cut, Hang, Raw
+from tests.workers.gateway.rig import APIS, PURPOSE, create, rigged, say
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.usage import Usage
 from tokenfloor_workers.gateway import delivery, in_flight

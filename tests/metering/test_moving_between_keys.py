@@ -1,6 +1,6 @@
 from tests.support.in_process import play
 from tests.support.project import config_for, scripted, suite_of
-from tests.tools.rig import serving
+from tests.workers.tools.rig import serving
 
 REPLY = {"choices": [{"message": {"content": "Well."}}], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
 

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.in_process import play
 from tests.support.project import config_for
-from tests.tools.rig import SHOP, asking, live_calls, obeying, problems, replies, serving
+from tests.workers.tools.rig import SHOP, asking, live_calls, obeying, problems, replies, serving
 from tokenfloor import cassettes
 from tokenfloor.spec.suite import load_suite
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 AGENT = """
 import asyncio, inspect, json, sys, urllib.request
 from concurrent.futures import ThreadPoolExecutor

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tests.allowance.skipping_clock import on_a_skipping_clock
+from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import amounts, client, config_with
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.ratelimit.status import allowances_of

@@ -7,7 +7,7 @@ import pytest
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Raw
 from tests.support.project import config_for, suite_of
-from tests.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
+from tests.workers.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
 from tokenfloor.archive import folder_of
 from tokenfloor.core.errors import InputError
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.allowance.crew import crew_for, crewed, throttled
-from tests.allowance.skipping_clock import on_a_skipping_clock
+from tests.ratelimit.crew import crew_for, crewed, throttled
+from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.mock_provider import Hang
 from tokenfloor.core.errors import CallFailed, Halted

@@ -5,9 +5,9 @@ from hashlib import sha256
 import openai
 import pytest
 
-from tests.gateway.rig import APIS, HELLO, create, rigged, say
 from tests.support.mock_provider import Answer, Raw
 from tests.support.project import SECRET
+from tests.workers.gateway.rig import APIS, HELLO, create, rigged, say
 
 either_way = pytest.mark.parametrize("stream", [False, True])
 every_api = pytest.mark.parametrize("api", APIS)

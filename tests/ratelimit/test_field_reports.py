@@ -9,11 +9,11 @@ from itertools import pairwise
 import aiohttp
 import pytest
 
-from tests.allowance.crew import crew_for, crewed, throttled
-from tests.allowance.skipping_clock import on_a_skipping_clock
-from tests.gateway.rig import create, rigged, say
+from tests.ratelimit.crew import crew_for, crewed, throttled
+from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.mock_provider import Cut, Hang, MockProvider, Raw, Settings
 from tests.support.project import SECRET
+from tests.workers.gateway.rig import create, rigged, say
 from tokenfloor.ratelimit.scripts import read_levels
 from tokenfloor.runs.summary import summarise
 

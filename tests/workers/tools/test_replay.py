@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.in_process import play
 from tests.support.project import Project, config_for
-from tests.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
+from tests.workers.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
 
 LISBON, OSLO = {"city": "Lisbon"}, {"city": "Oslo"}
 TRIP = [("fare", LISBON), ("bookings", {}), ("book", LISBON)], [("bookings", {}), ("book", OSLO)]

@@ -10,7 +10,7 @@ from tests.support.in_process import play
 from tests.support.mock_provider import Answer, read_request
 from tests.support.project import config_for
 
-EXAMPLES = Path(__file__).parents[2] / "config/agents"
+EXAMPLES = Path(__file__).parents[3] / "config/agents"
 
 
 async def play_example(name, provider, redis_url):

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.evaluators.subjects import ScriptedJudge, only, subject, turn
+from tests.grading.evaluators.subjects import ScriptedJudge, only, subject, turn
 from tokenfloor.core.errors import AgentFailed, InputError
 from tokenfloor.grading.evaluators import choose_for, evaluate, examples_of
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import Suite, load_suite
 
-CONFIG = Path(__file__).parents[2] / "config"
+CONFIG = Path(__file__).parents[3] / "config"
 KIND = "question: Is it kind?\nanchors: {1: Rude., 5: Kind.}\n"
 
 

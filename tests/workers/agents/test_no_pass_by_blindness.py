@@ -3,11 +3,11 @@ import sys
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.agents.test_own_agents import by_name
 from tests.support.books import calls_by
 from tests.support.in_process import play
 from tests.support.mock_provider import Raw
 from tests.support.project import config_for, scripted, suite_of
+from tests.workers.agents.test_own_agents import by_name
 from tokenfloor.runs.repeated_errors import MAX_ALIKE
 from tokenfloor.runs.routing import MAX_UNPROVEN
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 import pytest
 
-from tests.evaluators.subjects import ScriptedJudge, only, run, subject, turn
+from tests.grading.evaluators.subjects import ScriptedJudge, only, run, subject, turn
 from tokenfloor.core.ledger import LedgerRow, Telemetry
 from tokenfloor.core.results import Outcome, TurnScore, Verdict
 from tokenfloor.core.transcript import Ending

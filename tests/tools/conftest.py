@@ -1,3 +1,0 @@
-from tests.agents.conftest import unprobed
-
-__all__ = ["unprobed"]

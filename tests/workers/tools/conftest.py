@@ -1,0 +1,3 @@
+from tests.workers.agents.conftest import unprobed
+
+__all__ = ["unprobed"]
