@@ -74,6 +74,10 @@ class ConversationClaim:
         self._occurrences[name] += 1
         return f"{name}:{self._occurrences[name]}"
 
+    def journalled(self, field: str) -> str | None:
+        """The reply that the journal had under this field when the conversation was claimed."""
+        return self.found.get(field)
+
     def entry(self, row: LedgerRow, field: str | None = None, reply: str | None = None) -> Json:
         """The argument of `ledger.record` in lua/lib/ledger.lua."""
         entry: Json = {"conversation": self.number, "epoch": self.epoch, "attempt": row.attempt}
