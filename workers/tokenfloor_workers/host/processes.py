@@ -110,7 +110,7 @@ class Processes:
 
     def _tell_warden(self, group: int) -> None:
         if self._warden is None:
-            script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("warden.py"))]
+            script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
             self._warden = subprocess.Popen(
                 script, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, env={}, start_new_session=True
             )
