@@ -1,4 +1,4 @@
-"""Gives one connection a flight's reply, and keeps it from timing out meanwhile."""
+"""Writes a call's reply to one HTTP connection, and keeps it from timing out meanwhile."""
 
 import asyncio
 from contextlib import suppress
@@ -19,7 +19,7 @@ _JSON, _EVENTS = "application/json", "text/event-stream"
 
 
 def error_response(api: Api, error: TokenfloorError) -> web.Response:
-    """Never a status that clients retry: whatever could be retried, has been."""
+    """An error response with a status that clients do not retry, since tokenfloor has done the retrying."""
     status = error.status if isinstance(error, Rejected) else 424
     return web.Response(
         status=status, body=_error_body(api, error), content_type=_JSON, headers={"x-should-retry": "false"}
@@ -33,8 +33,8 @@ def _error_body(api: Api, error: TokenfloorError) -> bytes:
 
 
 class Delivery:
-    def __init__(self, request: web.Request, incoming: GatewayRequest, flight: InFlightCall) -> None:
-        self._request, self._flight, self._retries = request, flight, incoming.retries
+    def __init__(self, request: web.Request, incoming: GatewayRequest, call: InFlightCall) -> None:
+        self._request, self._call, self._retries = request, call, incoming.retries
         self._api: Api = incoming.api
         self._streamed = incoming.document.get("stream") is True
         self._response: web.StreamResponse | None = None  # once the status has gone out
@@ -45,10 +45,10 @@ class Delivery:
         # The official Python SDKs skip interim responses. Some other clients would take one for the reply.
         self._takes_interim = headers.get("x-stainless-lang") == "python" and request.version == HttpVersion11
         self._quiet = False
-        self._sent = 0  # of the flight's events
+        self._sent = 0  # of the call's events
 
     async def deliver(self) -> web.StreamResponse:
-        with self._flight.listen(self._retries) as listener, suppress(ConnectionError):
+        with self._call.listen(self._retries) as listener, suppress(ConnectionError):
             self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick, listener)
             try:
                 return await self._follow(listener)
@@ -58,30 +58,30 @@ class Delivery:
 
     def _tick(self, listener: Listener) -> None:
         self._quiet = True
-        listener.news.set()
+        listener.changed.set()
         self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick, listener)
 
     async def _follow(self, listener: Listener) -> web.StreamResponse:
-        flight = self._flight
+        call = self._call
         while True:
-            listener.news.clear()
-            if self._sent < len(flight.events):
-                events, self._sent = b"".join(flight.events[self._sent :]), len(flight.events)
+            listener.changed.clear()
+            if self._sent < len(call.events):
+                events, self._sent = b"".join(call.events[self._sent :]), len(call.events)
                 listener.got_events, self._quiet = True, False
-                flight.mark_delivered()
+                call.mark_delivered()
                 await (await self._begin()).write(events)
-                if self._sent == len(flight.events) and self._request.version == HttpVersion11:
+                if self._sent == len(call.events) and self._request.version == HttpVersion11:
                     listener.write = self._write_chunk
-            elif flight.outcome is not None:
-                return await self._finish(flight.outcome)
+            elif call.outcome is not None:
+                return await self._finish(call.outcome)
             elif self._quiet:
                 self._quiet = False
                 await self._keep_alive()
             else:
-                await listener.news.wait()
+                await listener.changed.wait()
 
     def _write_chunk(self, events: bytes) -> None:
-        """Straight to the socket, which spares a wake of this task and a turn of the loop for every token."""
+        """Write straight to the socket, which saves a wake of this task and a turn of the loop for every token."""
         self._sent += 1
         if (transport := self._request.transport) and not transport.is_closing():
             transport.write(b"%x\r\n%b\r\n" % (len(events), events))
@@ -107,7 +107,7 @@ class Delivery:
             if transport := self._request.transport:
                 transport.abort()
             return response
-        self._flight.mark_delivered()
+        self._call.mark_delivered()
         if not isinstance(outcome, ProxiedReply):
             if response is None:
                 return error_response(self._api, outcome)

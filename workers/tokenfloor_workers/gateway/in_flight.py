@@ -18,28 +18,31 @@ LINGER_SECONDS = 1.5  # beyond the SDKs' own backoff, which is 0.5 s doubling to
 
 
 class Listener:
-    """One connection's wait for news."""
+    """One HTTP connection that is waiting for a call's reply."""
 
     def __init__(self) -> None:
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
         self.got_events = False
         self.write: Callable[[bytes], None] | None = None  # once it has caught up with the stream
 
 
 class InFlightCall:
+    """Runs the call as a task, and keeps its stream events and outcome for every connection that listens."""
+
     def __init__(self, client: MeteredClient, purpose: Purpose, incoming: GatewayRequest) -> None:
         self.events: list[bytes] = []
         self.outcome: ProxiedReply | TokenfloorError | None = None
         self.delivered_at: float | None = None  # when a client was first given any of the outcome
         self._listeners: list[Listener] = []
-        self._lingering: asyncio.TimerHandle | None = None
+        self._abandon_timer: asyncio.TimerHandle | None = None
         adapter = ProxiedCall(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
         self._adapter: ProxiedCall | None = adapter
         self.watch = adapter.watch
-        self.task = asyncio.create_task(self._fly(client, incoming.model, adapter, purpose))
+        self.task = asyncio.create_task(self._run(client, incoming.model, adapter, purpose))
 
     @property
     def joinable(self) -> bool:
+        """Whether a retry can be given this call's reply."""
         if self.outcome is None:
             return self.watch.may_send
         return not isinstance(self.outcome, Abandoned) and not (
@@ -52,6 +55,7 @@ class InFlightCall:
 
     @property
     def fault(self) -> Halted | CallFailed | None:
+        """The call's error, if the agent is not to blame for it."""
         outcome = self.outcome
         if isinstance(outcome, ProxiedReply):
             ours = outcome.cut and outcome.cut != HUNG_UP and not outcome.model_error
@@ -67,8 +71,8 @@ class InFlightCall:
     def listen(self, retries: int) -> Iterator[Listener]:
         listener = Listener()
         self._listeners.append(listener)
-        if self._lingering:
-            self._lingering.cancel()
+        if self._abandon_timer:
+            self._abandon_timer.cancel()
         try:
             yield listener
         finally:
@@ -79,9 +83,9 @@ class InFlightCall:
                     self.watch.abandon()
                 else:
                     seconds = LINGER_SECONDS + min(8, 0.5 * 2**retries)
-                    self._lingering = asyncio.get_running_loop().call_later(seconds, self.watch.abandon)
+                    self._abandon_timer = asyncio.get_running_loop().call_later(seconds, self.watch.abandon)
 
-    async def _fly(self, client: MeteredClient, model: str, adapter: ProxiedCall, purpose: Purpose) -> None:
+    async def _run(self, client: MeteredClient, model: str, adapter: ProxiedCall, purpose: Purpose) -> None:
         try:
             self.outcome = await client.call(model, adapter, purpose)
         except TokenfloorError as error:
@@ -94,7 +98,7 @@ class InFlightCall:
             self._adapter = None  # a turn's requests together grow with the square of its calls
             self.watch.end_wait()
             for listener in self._listeners:
-                listener.news.set()
+                listener.changed.set()
 
     def _add(self, events: bytes) -> None:
         self.events.append(events)
@@ -102,4 +106,4 @@ class InFlightCall:
             if listener.write:
                 listener.write(events)
             else:
-                listener.news.set()
+                listener.changed.set()

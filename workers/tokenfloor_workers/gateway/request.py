@@ -1,4 +1,4 @@
-"""What a client's request asks for: which API, which model, and which of its headers may go on."""
+"""Parses a request to the gateway: its API, its model, and the headers that are forwarded."""
 
 import re
 from dataclasses import dataclass
@@ -39,17 +39,17 @@ class GatewayRequest:
 
 
 def refusal_of(error: Rejected) -> CallFailed | None:
-    """The error of a turn with this call, unless a provider refused it too, or would have."""
+    """The error that a refused call gives its turn. None when a provider refused it, or would have."""
     return CallFailed(f"the gateway refused a call of the agent's: {error}", error.cause) if error.cause else None
 
 
 def _malformed(api: Api, reason: str) -> Rejected:
-    """What any provider refuses, so the agent has to cope with it."""
+    """A 400 for a request that any provider would refuse, so that the agent has to cope with it."""
     return Rejected(reason, 400, Rejected.by_us(api, reason).body)
 
 
 def api_of(path: str) -> tuple[Api, str | None] | None:
-    """With the deployment that an Azure client names in the path."""
+    """The API at this path, and the deployment if an Azure client names one there."""
     found = _PATH.fullmatch(path)
     return (_APIS[found["api"]], found["deployment"]) if found else None
 
@@ -75,7 +75,7 @@ def forwarded_headers(request: web.Request, api: Api) -> dict[str, str]:
     return headers
 
 
-async def read_incoming(
+async def read_request(
     request: web.Request, api: Api, deployment: str | None, manifest: Manifest, own: str
 ) -> GatewayRequest:
     body, document = await read_body(request, api)
@@ -91,7 +91,7 @@ async def read_incoming(
 
 
 def model_named(api: Api, asked: str, manifest: Manifest, own: str) -> str:
-    """Where a name could mean several, the arm's own model comes first, then the config's names."""
+    """The config's name for a requested model. If several match, the arm's own model comes first."""
     models = manifest.models
     if own in models and models[own].name == asked:
         return own

@@ -12,9 +12,9 @@ from tokenfloor.core.request import Api
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
-from tokenfloor_workers.gateway.request import MAX_BODY_BYTES, api_of, read_incoming
+from tokenfloor_workers.gateway.request import MAX_BODY_BYTES, api_of, read_request
 from tokenfloor_workers.gateway.session import GatewaySession
-from tokenfloor_workers.gateway.side_calls import pass_on, side_call_of
+from tokenfloor_workers.gateway.side_calls import forward_side_call, side_call_of
 
 Handler = Callable[[GatewaySession, web.Request], Awaitable[web.StreamResponse]]
 
@@ -30,6 +30,8 @@ _STRAY = (
 
 
 class Gateway:
+    """An HTTP server that looks like a provider to an agent's SDK, and meters each call for its conversation."""
+
     url: str  # the root, as agents reach it
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
@@ -57,7 +59,7 @@ class Gateway:
 
     @contextmanager
     def admit(self, client: MeteredClient) -> Iterator[GatewaySession]:
-        """The visit's token is good until the block is left."""
+        """Open a conversation's session. Its API key works until the block is left."""
         session = GatewaySession(client, self.url)
         self._sessions[_digest(session.api_key)] = session
         try:
@@ -66,7 +68,7 @@ class Gateway:
             del self._sessions[_digest(session.api_key)]
 
     def add_route(self, path: str, handler: Handler) -> None:
-        """For this exact path, by any method, in or out of a turn. Only requests with a live token get there."""
+        """Serve this exact path, by any method and at any time, to requests with an open session's key."""
         self._routes[path] = handler
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -75,24 +77,24 @@ class Gateway:
         api: Api = side_call.api if side_call else found[0] if found else "chat"
         seen = None
         try:
-            session = self._visit_of(request, api)
+            session = self._session_of(request, api)
             seen = session.seen
             if handler := self._routes.get(request.path):
                 return await handler(session, request)
             if side_call:
-                return await pass_on(session, request, side_call)
+                return await forward_side_call(session, request, side_call)
             if not found or request.method != "POST":
                 raise Rejected.by_us(api, f"{request.method} {request.path[:100]} {_NOT_SERVED}", 404)
-            incoming = await read_incoming(request, *found, session.client.manifest, session.model)
+            incoming = await read_request(request, *found, session.client.manifest, session.model)
             if seen is None or seen is not session.seen:
                 raise Rejected.by_us(api, "a model can be called only while the agent is answering a turn", 403)
         except (CallFailed, Halted) as error:
             if seen:
                 seen.note_error(error)
             return error_response(api, error)
-        return await Delivery(request, incoming, seen.flight_for(incoming)).deliver()
+        return await Delivery(request, incoming, seen.call_for(incoming)).deliver()
 
-    def _visit_of(self, request: web.Request, api: Api) -> GatewaySession:
+    def _session_of(self, request: web.Request, api: Api) -> GatewaySession:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         shown = [request.headers.get(name, "") for name in ("x-api-key", "api-key")]
         tokens = [token.strip() for token in (bearer if scheme.lower() == "bearer" else "", *shown)]
@@ -106,5 +108,5 @@ class Gateway:
 
 
 def _digest(token: str) -> bytes:
-    """Tokens are looked up by digest, so the time that a comparison takes says nothing of one."""
+    """Hash a token, so that the time a lookup takes reveals nothing about it."""
     return sha256(token.encode(errors="replace")).digest()

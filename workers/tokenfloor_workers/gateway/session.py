@@ -1,4 +1,4 @@
-"""One turn's calls, and what the gateway saw in them."""
+"""A conversation's session with the gateway, and the record of the calls that its agent made in each turn."""
 
 import asyncio
 from collections import defaultdict
@@ -18,7 +18,7 @@ from tokenfloor_workers.gateway.request import GatewayRequest, refusal_of
 
 
 class TurnCalls:
-    """Its properties may be read at any time."""
+    """The model calls of one turn, and what they show of the agent. It may be read while calls are in flight."""
 
     def __init__(self, client: MeteredClient, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> None:
         """`earlier_words` are the user's in the turn before. In a `replay`, only the journal answers."""
@@ -28,39 +28,39 @@ class TurnCalls:
         self.offered_tools: set[str] = set()
         self.all_tools_listed = True  # no request gave the model tools that it did not name
         self._errors: list[CallFailed | Halted] = []
-        self._flights: list[InFlightCall] = []
-        self._alike: defaultdict[bytes, list[InFlightCall]] = defaultdict(list)
+        self._calls: list[InFlightCall] = []
+        self._by_request: defaultdict[bytes, list[InFlightCall]] = defaultdict(list)
         self._results: dict[tuple[InFlightCall, str], Message] = {}
 
     @property
     def calls(self) -> int:
-        """Replays count. An SDK's retries do not."""
-        return len(self._flights)
+        """The number of calls, with those answered from the journal and without an SDK's retries."""
+        return len(self._calls)
 
     @property
     def waited_seconds(self) -> float:
-        """The time during which at least one call was waiting, for the bucket or for our retries."""
+        """The time during which at least one call was waiting, for the rate limit or for our retries."""
         total = reached = 0.0
-        for start, end in (flight.watch.wait for flight in self._flights):
+        for start, end in (sent.watch.wait for sent in self._calls):
             total += max(0, end - max(start, reached))
             reached = max(reached, end)
         return total
 
     @property
     def model_seconds(self) -> float:
-        return sum(flight.outcome.seconds for flight in self._flights if isinstance(flight.outcome, ProxiedReply))
+        return sum(sent.outcome.seconds for sent in self._calls if isinstance(sent.outcome, ProxiedReply))
 
     @property
     def tool_messages(self) -> list[Message]:
         """Each reply's tool calls, followed by those of their results that a later request carried."""
         messages = []
-        for flight, reply in self._tool_replies():
+        for sent, reply in self._tool_replies():
             for message in reply.messages:
                 if message.tool_calls:
                     messages.append(Message(role="assistant", tool_calls=message.tool_calls))
                 elif message.role == "tool":  # a hosted tool's result
                     messages.append(message)
-            messages += filter(None, (self._results.get((flight, call.id)) for call in reply.tool_calls))
+            messages += filter(None, (self._results.get((sent, call.id)) for call in reply.tool_calls))
         return messages
 
     @property
@@ -73,9 +73,9 @@ class TurnCalls:
 
     @property
     def fault(self) -> Halted | CallFailed | None:
-        """What went wrong through no doing of the agent's. A request that it sent again with success is none."""
-        halted = (flight.outcome for flight in self._flights if isinstance(flight.outcome, Halted))
-        failed = (flights[-1].fault for flights in self._alike.values())
+        """The first error that is not the agent's fault. A request that later succeeded does not count."""
+        halted = (sent.outcome for sent in self._calls if isinstance(sent.outcome, Halted))
+        failed = (same_request[-1].fault for same_request in self._by_request.values())
         unread = (
             CallFailed(f"a reply to the agent cannot be read: {why}", "a reply that cannot be read")
             for why in self._unread()
@@ -85,54 +85,57 @@ class TurnCalls:
 
     @property
     def all_answered(self) -> bool:
-        return all(isinstance(flight.outcome, ProxiedReply) for flight in self._flights)
+        return all(isinstance(sent.outcome, ProxiedReply) for sent in self._calls)
 
     @property
     def not_found(self) -> Rejected | None:
-        """The provider's word that it has no such API or object, about the last call or a side call."""
-        errors = [*self._errors, *(flight.outcome for flight in self._flights[-1:])]
+        """The provider's 404 or 405 for the last call or for a side call, if there was one."""
+        errors = [*self._errors, *(sent.outcome for sent in self._calls[-1:])]
         return next((error for error in errors if isinstance(error, Rejected) and error.status in (404, 405)), None)
 
     def note_error(self, error: CallFailed | Halted) -> None:
-        """Of a call that got no flight: one that the gateway refused, or a side call."""
+        """Record the error of a call that was not metered: one that the gateway refused, or a side call."""
         self._errors.append(error)
 
-    def flight_for(self, incoming: GatewayRequest) -> InFlightCall:
-        """A request whose twin never reached its client is a retry, whatever its headers say."""
-        alike = self._alike[incoming.identity]
-        if orphan := next((flight for flight in alike if flight.orphaned and flight.joinable), None):
+    def call_for(self, incoming: GatewayRequest) -> InFlightCall:
+        """Start a call for the request, or return the call that it is a retry of.
+
+        A request is a retry when the SDK says so, or when the reply to an identical one never reached its client.
+        """
+        same_request = self._by_request[incoming.identity]
+        if orphan := next((sent for sent in same_request if sent.orphaned and sent.joinable), None):
             return orphan
-        if incoming.retries and alike and alike[-1].joinable:
-            return alike[-1]
+        if incoming.retries and same_request and same_request[-1].joinable:
+            return same_request[-1]
         self._note_results(incoming)
         self._note_request(incoming)
-        alike.append(InFlightCall(self._client, self._purpose, incoming))
+        same_request.append(InFlightCall(self._client, self._purpose, incoming))
         if self._replay:
-            alike[-1].watch.send_no_more()
-        self._flights.append(alike[-1])
-        return alike[-1]
+            same_request[-1].watch.send_no_more()
+        self._calls.append(same_request[-1])
+        return same_request[-1]
 
     async def close(self, at_once: bool) -> None:
-        """Nothing more is sent, and what is in flight gets its ledger row."""
-        for flight in self._flights:
-            flight.watch.send_no_more()
+        """Send nothing more, and wait until each call in flight has its ledger row."""
+        for sent in self._calls:
+            sent.watch.send_no_more()
         try:
             if not at_once:
-                await self._landed()
+                await self._wait_for_calls()
         finally:
-            for flight in self._flights:
-                flight.watch.abandon()
-            await self._landed()
+            for sent in self._calls:
+                sent.watch.abandon()
+            await self._wait_for_calls()
 
-    async def _landed(self) -> None:
-        if flying := [flight.task for flight in self._flights if not flight.task.done()]:
-            await asyncio.wait(flying)
+    async def _wait_for_calls(self) -> None:
+        if pending := [sent.task for sent in self._calls if not sent.task.done()]:
+            await asyncio.wait(pending)
 
     def _tool_replies(self) -> list[tuple[InFlightCall, ProxiedReply]]:
-        return [(flight, reply) for flight, reply in self._replies() if reply.tool_calls]
+        return [(sent, reply) for sent, reply in self._replies() if reply.tool_calls]
 
     def _replies(self) -> list[tuple[InFlightCall, ProxiedReply]]:
-        delivered = sorted((f for f in self._flights if f.delivered_at), key=lambda flight: flight.delivered_at or 0)
+        delivered = sorted((f for f in self._calls if f.delivered_at), key=lambda sent: sent.delivered_at or 0)
         return [
             (f, f.outcome)
             for f in delivered
@@ -140,8 +143,8 @@ class TurnCalls:
         ]
 
     def _unread(self) -> list[str]:
-        """A part that is not understood may be a tool call."""
-        outcomes = (flights[-1].outcome for flights in self._alike.values())
+        """The parts of replies that could not be read. Any of them may be a tool call."""
+        outcomes = (same_request[-1].outcome for same_request in self._by_request.values())
         return [each.unknown for each in outcomes if isinstance(each, ProxiedReply) and each.unknown and not each.cut]
 
     def _note_request(self, incoming: GatewayRequest) -> None:
@@ -155,7 +158,7 @@ class TurnCalls:
 
     def _note_results(self, incoming: GatewayRequest) -> None:
         calls = (
-            (flight, call.id) for flight, reply in self._tool_replies() for call in reply.tool_calls if not call.hosted
+            (sent, call.id) for sent, reply in self._tool_replies() for call in reply.tool_calls if not call.hosted
         )
         if unanswered := [call for call in calls if call not in self._results]:
             history = format_of(incoming.api).history(incoming.document)
@@ -164,6 +167,8 @@ class TurnCalls:
 
 
 class GatewaySession:
+    """One conversation's access to the gateway: its API key, its model, and the turn under way."""
+
     def __init__(self, client: MeteredClient, url: str) -> None:
         self.client, self._url = client, url
         self.api_key = f"tf-{token_urlsafe(32)}"
@@ -173,12 +178,12 @@ class GatewaySession:
         self.seen: TurnCalls | None = None  # of the turn under way
 
     def base_url(self, vendor: Vendor) -> str:
-        """As that vendor's SDK wants it."""
+        """The gateway's address, in the form that this vendor's SDK takes."""
         return self._url if vendor.url_form == "adds_v1" else f"{self._url}/v1"
 
     @asynccontextmanager
     async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[TurnCalls]:
-        """Leaving waits for the calls in flight, or gives them up when it is by cancellation."""
+        """Accept calls for one turn. The end of the block waits for those in flight, unless it was cancelled."""
         seen = self.seen = TurnCalls(self.client, purpose, earlier_words, replay)
         cancelled = False
         try:

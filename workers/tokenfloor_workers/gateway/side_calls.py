@@ -39,8 +39,8 @@ def side_call_of(request: web.Request) -> SideCall | None:
     return SideCall(found["path"], found.groupdict().get("model"), _COUNTERS.get(found["path"], by_client))
 
 
-async def pass_on(session: GatewaySession, request: web.Request, call: SideCall) -> web.Response:
-    """Raises CallFailed when it cannot be made."""
+async def forward_side_call(session: GatewaySession, request: web.Request, call: SideCall) -> web.Response:
+    """Send a side call to the provider, and return its response. Raises CallFailed."""
     client, path, body = session.client, call.path, b""
     if call.model:
         route = await _route(session, call, [model_named(call.api, call.model, client.manifest, session.model)])
@@ -63,7 +63,7 @@ async def pass_on(session: GatewaySession, request: web.Request, call: SideCall)
 
 
 async def _route(session: GatewaySession, call: SideCall, models: list[str]) -> Route:
-    """That of the first of these models whose provider takes the call."""
+    """The route of the first of these models whose provider takes the call."""
     for model in models:
         if all(call.api in vendor_of(route.key).apis for route in session.client.providers.routes[model].values()):
             return await session.client.placement.route(model)
