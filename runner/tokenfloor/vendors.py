@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.request import Api, Size
+from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Usage
 
 
@@ -29,7 +30,7 @@ class Rules:
     def charge(self, size: Size, usage: Usage) -> dict[Dimension, int]:
         """With estimated usage, what to reserve; with reported usage, what to settle at."""
         counted = max(0, usage.input_tokens - (usage.cache_read_tokens if self.cache_reads_are_free else 0))
-        admitted = max(counted, -(-size.text_bytes // 4)) if self.estimates_from_text else counted
+        admitted = max(counted, estimate_tokens(size.text_bytes)) if self.estimates_from_text else counted
         match self.tokens:
             case "larger_of_input_and_cap":
                 tokens = max(admitted, size.max_tokens or 0)

@@ -5,8 +5,6 @@ from typing import Literal
 
 Api = Literal["chat", "messages", "responses", "compact", "embeddings"]
 
-_NOT_FIRST_BYTE_OF_WIDE = bytes(range(0xC0))
-
 
 @dataclass(frozen=True)
 class Size:
@@ -28,7 +26,3 @@ class Request:
     prefix: str  # the fixed prefix as sent, in cache order: tools, schema, system
     streamed: bool = False
     asks_for_cache: bool = True  # False when the provider caches only what is marked, and nothing is
-
-
-def wide_characters(body: bytes) -> int:
-    return 0 if body.isascii() else len(body.translate(None, _NOT_FIRST_BYTE_OF_WIDE))

@@ -7,11 +7,10 @@ from datetime import datetime
 
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.record import Record
+from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.transcript import Message, Turn, history
 from tokenfloor.dialogue.agent import agent_prompt
 from tokenfloor.spec.roles import Agent, Context
-
-BYTES_PER_TOKEN = 4
 
 _ASK = (
     "Pause the conversation. Write a summary of it so far, which you will be given in its place. Keep what the user "
@@ -39,11 +38,8 @@ def turns_to_summarise(context: Context, turns: Sequence[Turn], recap: Recap) ->
     if context.summarise_after_tokens is None or through <= recap.through_turn:
         return None
     lines = _lines(_after_recap(recap, history(turns[recap.through_turn :])))
-    return (
-        through
-        if sum(len(line.encode()) for line in lines) / BYTES_PER_TOKEN > context.summarise_after_tokens
-        else None
-    )
+    tokens = estimate_tokens(sum(len(line.encode()) for line in lines))
+    return through if tokens > context.summarise_after_tokens else None
 
 
 def summary_prompts(agent: Agent, clock: datetime | None, turns: Sequence[Turn], recap: Recap) -> tuple[Prompt, ...]:

@@ -1,6 +1,5 @@
 """One attempt of a metered call: reserve, send, then settle and write the ledger row in one step."""
 
-import math
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Generic
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Request
+from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import Previous, weight
@@ -221,7 +221,7 @@ class Attempt(Generic[Result]):
     def _guess_usage(self, receipt: Receipt[Result]) -> Usage:
         """A stream that was cut short may have told its input, and a first count of its output."""
         known = receipt.usage or Usage(input_tokens=self._estimator.input_tokens(self._request.size, self._previous))
-        written = max(known.output_tokens, math.ceil(receipt.written_bytes / 4))
+        written = max(known.output_tokens, estimate_tokens(receipt.written_bytes))
         return known.model_copy(update={"output_tokens": written})
 
     def _amend(self, **fields: object) -> None:

@@ -5,10 +5,9 @@ import time
 from dataclasses import dataclass
 
 from tokenfloor.core.request import Size
+from tokenfloor.core.tokens import BYTES_PER_TOKEN, HIGH_TOKENS_PER_BYTE, LOW_TOKENS_PER_BYTE
 from tokenfloor.core.usage import Usage
 
-# Tokens for each byte before any reply has been seen: on the high side to reserve, on the low side to refuse.
-HIGH_RATIO, LOW_RATIO = 0.34, 0.2
 FIRST_OUTPUT_TOKENS = 500
 CACHE_WARM_SECONDS = 270
 _MEMORY = 0.9
@@ -16,7 +15,7 @@ _MEMORY = 0.9
 
 def weight(size: Size) -> int:
     """Bytes, with a wide character counted as a token's worth."""
-    return size.prompt_bytes + size.wide_characters + 4 * size.media_tokens
+    return size.prompt_bytes + size.wide_characters + BYTES_PER_TOKEN * size.media_tokens
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Estimator:
 
     def likely(self, size: Size, previous: Previous | None) -> Usage:
         """A little high, so that settling is mostly a refund."""
-        ratio = self._ratio * 1.03 if self._ratio else HIGH_RATIO
+        ratio = self._ratio * 1.03 if self._ratio else HIGH_TOKENS_PER_BYTE
         tokens = ratio * weight(size)
         if previous and size.continues:
             tokens += previous.usage.input_tokens + previous.usage.output_tokens
@@ -65,12 +64,12 @@ class Estimator:
     def input_tokens(self, size: Size, previous: Previous | None) -> int:
         """The best guess, for a call whose usage was never told."""
         carried = previous.usage.input_tokens + previous.usage.output_tokens if previous and size.continues else 0
-        return carried + math.ceil((self._ratio or 0.25) * weight(size))
+        return carried + math.ceil((self._ratio or 1 / BYTES_PER_TOKEN) * weight(size))
 
     def least(self, size: Size, previous: Previous | None) -> Usage:
         # Short prompts are mostly the provider's framing, and say little about long ones.
-        ratio = self._ratio * 0.85 if self._ratio and self._weight > 8000 else LOW_RATIO
-        tokens = int(min(ratio, HIGH_RATIO) * (weight(size) - 4 * size.media_tokens))
+        ratio = self._ratio * 0.85 if self._ratio and self._weight > 8000 else LOW_TOKENS_PER_BYTE
+        tokens = int(min(ratio, HIGH_TOKENS_PER_BYTE) * (weight(size) - BYTES_PER_TOKEN * size.media_tokens))
         return Usage(input_tokens=tokens, cache_read_tokens=min(tokens, previous.cached_for(size) if previous else 0))
 
     def learn(self, size: Size, previous: Previous | None, usage: Usage) -> None:

@@ -23,6 +23,7 @@ MAX_PREFIX_WATCHES = 32
 class Providers:
     def __init__(self, config: Config, limiter: RateLimiter, transport: Transport) -> None:
         self.config, self.limiter, self.transport = config, limiter, transport
+        self.stopping = limiter.closed
         self.routes = {
             name: {key: route_of(config, key, name) for key in model.keys} for name, model in config.models.items()
         }
@@ -30,6 +31,11 @@ class Providers:
         self.estimators: defaultdict[tuple[str, Role], Estimator] = defaultdict(Estimator)
         self._workarounds = WeakValueDictionary[str, AdoptedWorkarounds]()
         self._prefix_watches: OrderedDict[tuple[str, str, Role], CacheMissDetector] = OrderedDict()
+
+    def stop(self) -> None:
+        """Send no more calls, since the worker is shutting down. Calls in flight go on, and settle."""
+        self.stopping.set()
+        self.limiter.close()
 
     def workarounds(self, run_token: str, run: RunStore) -> AdoptedWorkarounds:
         """Kept for as long as one of that run's conversations is being played here."""

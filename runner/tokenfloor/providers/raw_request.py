@@ -3,7 +3,8 @@
 from itertools import takewhile
 
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Request, Size, wide_characters
+from tokenfloor.core.request import Request, Size
+from tokenfloor.core.tokens import wide_characters
 from tokenfloor.providers.formats.content import attachment_of, text_in
 from tokenfloor.providers.formats.items import SYSTEM_ROLES
 from tokenfloor.providers.formats.protocol import Outline, WireFormat

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api, Request, Size, wide_characters
+from tokenfloor.core.request import Api, Request, Size
+from tokenfloor.core.tokens import wide_characters
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats import UnknownPart, WireFormat, format_of, read_messages

@@ -12,9 +12,9 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import Telemetry
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.results import Evaluation, Outcome, PriorGrades, Verdict
+from tokenfloor.core.tokens import BYTES_PER_TOKEN
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.core.usage import Usage
-from tokenfloor.dialogue.context import BYTES_PER_TOKEN
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.grading.evaluators import EvaluatedConversation, planned_calls, with_flags
 from tokenfloor.grading.evaluators.listing import Price

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from tokenfloor.dialogue.context import BYTES_PER_TOKEN
+from tokenfloor.core.tokens import BYTES_PER_TOKEN
 from tokenfloor.planning.sizes.cues import Cues
 from tokenfloor.planning.sizes.prompts import Caller, Rubric, fewest_turns, scored_turns
 from tokenfloor.planning.sizes.text import Amount, TextSize, bulk_of
