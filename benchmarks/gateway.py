@@ -32,7 +32,7 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from tokenfloor.app import private_redis
+from tokenfloor.app.redis_server import private_redis
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.start import freeze

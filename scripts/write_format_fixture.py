@@ -25,7 +25,7 @@ import redis
 import yaml
 
 from tests.support.mock_provider import Answer, Raw, Settings, read_request, serve_in_thread
-from tokenfloor.app.private_redis import private_redis
+from tokenfloor.app.redis_server import private_redis
 from tokenfloor.store import keys
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -18,7 +18,7 @@ from tasks import CALIBRATING, CONTENTS, DOCUMENT_BYTES, SCORED, TOOLS, Task, su
 
 from tests.support.mock_provider import Settings, serve_in_thread
 from tokenfloor import api
-from tokenfloor.app.private_redis import private_redis
+from tokenfloor.app.redis_server import private_redis
 from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command
 from tokenfloor.archive import Archive, folder_of, runs_folder
 from tokenfloor.planning.accuracy import Measure, Pair, errors_of, score

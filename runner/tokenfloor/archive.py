@@ -13,11 +13,11 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
+from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.claim import turns_in
 from tokenfloor.store.files import damage_in, read_versioned, replacing
-from tokenfloor.store.format_1 import upgrade_transcript
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
@@ -74,7 +74,7 @@ class Archive:
 
     def transcripts(self) -> Iterator[Transcript]:
         rows = self._rows(Transcript)
-        return map(upgrade_transcript, rows) if self._format_version == 1 else rows
+        return map(_upgrade_transcript, rows) if self._format_version == 1 else rows
 
     def ledger(self) -> Iterator[LedgerRow]:
         return self._rows(LedgerRow, 0 if self.summary.imported else self.summary.usage.calls)
@@ -90,6 +90,16 @@ class Archive:
             raise InputError(f"{path}:{number}: the archive is damaged: {damage_in(error)}") from None
         if number < fewest:
             raise InputError(f"{path}: the archive is damaged: it has {number:,} of {fewest:,} rows; copy it again")
+
+
+def _upgrade_transcript(transcript: Transcript) -> Transcript:
+    """Its archives have `is_error: false` on a message with no flag. In Redis the field was left out."""
+    return transcript.model_copy(update={"turns": tuple(map(_upgrade_turn, transcript.turns))})
+
+
+def _upgrade_turn(turn: Turn) -> Turn:
+    messages = tuple(message.model_copy(update={"is_error": message.is_error or None}) for message in turn.messages)
+    return turn.model_copy(update={"messages": messages})
 
 
 @contextmanager

@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 import redis
 
-from tokenfloor.app import has_data, private_redis
+from tokenfloor.app.redis_server import has_data, private_redis
 from tokenfloor.core.errors import InputError, TokenfloorError
 
 HOLDER = """
 import pathlib, sys
-from tokenfloor.app import private_redis
+from tokenfloor.app.redis_server import private_redis
 with private_redis(pathlib.Path(sys.argv[1])) as url:
     print(url, flush=True)
     sys.stdin.read()

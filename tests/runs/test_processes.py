@@ -13,7 +13,7 @@ from tests.support.in_process import play
 from tests.support.mock_provider import Hang
 from tests.support.project import SECRET, Project, config_for, suite_of
 from tokenfloor import api
-from tokenfloor.app.private_redis import private_redis
+from tokenfloor.app.redis_server import private_redis
 from tokenfloor.ratelimit.scripts import read_levels
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore

@@ -14,7 +14,7 @@ from tokenfloor import archive
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs import start
 from tokenfloor.runs.queue import private_queue_name, remove_queue
-from tokenfloor.runs.summary import summarise
+from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.store.connection import connected
@@ -53,7 +53,7 @@ class Playing:
         self.archive = None  # once the block is left
 
     async def summary(self):
-        return await summarise(self.store, self.manifest)
+        return await finalise(self.store, self.manifest)
 
     async def ended(self, seconds=60):
         async def over():

@@ -1,5 +1,1 @@
-"""What a command starts on its own machine."""
-
-from tokenfloor.app.private_redis import has_data, private_redis
-
-__all__ = ["has_data", "private_redis"]
+"""What the commands and the Python API do: find Redis, start workers, and run, submit or look up runs."""

@@ -11,10 +11,10 @@ from typing import Protocol
 from tokenfloor import archive
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.lock import has_settled
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
-from tokenfloor.runs.summary import summarise
+from tokenfloor.runs.start import has_settled
+from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
@@ -88,7 +88,7 @@ async def follow(
             if chore:
                 await chore()
             if await is_over(store):
-                summary = await summarise(store, manifest)
+                summary = await finalise(store, manifest)
                 await archive.export(store, manifest, summary)
                 return summary
             if time.monotonic() - shown_at >= watcher.interval_seconds:

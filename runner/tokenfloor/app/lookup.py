@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tokenfloor.app.redis_choice import config_for_looking, holds_nothing, redis_for, redis_lost
+from tokenfloor.app.redis_server import config_for_looking, holds_nothing, redis_for, redis_lost
 from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow

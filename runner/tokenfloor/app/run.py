@@ -12,26 +12,24 @@ from uuid import uuid4
 from tokenfloor import archive
 from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.lookup import no_run
-from tokenfloor.app.redis_choice import redis_for, redis_lost
+from tokenfloor.app.redis_server import redis_for, redis_lost
 from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import scheduler, start
-from tokenfloor.runs.lock import begin, holding_lock, taken_over
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.runs.regrade import Regrading
-from tokenfloor.runs.start import new_run_id
-from tokenfloor.runs.summary import summarise
+from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
+from tokenfloor.runs.summary import finalise, summarise
 from tokenfloor.spec.config import Config, load_config
 from tokenfloor.spec.policy import USUAL_CASSETTES
 from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.recorded import store_recorded
 from tokenfloor.store.run import RunStore
 
 
@@ -138,7 +136,7 @@ class LocalRun:
                 finally:
                     await pool.disband(store.db, self._impatient)
                 await asyncio.to_thread(remove_queue, url, self._queue)
-                summary = await summarise(store, self._manifest)
+                summary = await finalise(store, self._manifest)
                 await archive.export(store, self._manifest, summary)
                 return summary
         except UNREACHABLE:
@@ -184,7 +182,7 @@ class RegradingStore(RunStore):
         self._regrading = regrading
 
     async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
-        await store_recorded(self, self._regrading.conversations())
+        await self.store_recorded(self._regrading.conversations())
         await super().create(manifest, scenarios)
         for number, notice in enumerate(self._regrading.notices):
             await self.notice(f"regrading:{number}", notice)

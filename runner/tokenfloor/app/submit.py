@@ -9,12 +9,12 @@ from pathlib import Path
 
 from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, over_within
 from tokenfloor.app.lookup import archive_of, no_run
-from tokenfloor.app.redis_choice import database_for_looking, redis_lost, standing_redis
+from tokenfloor.app.redis_server import database_for_looking, redis_lost, standing_redis
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import service
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.summary import summarise
+from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, connected
@@ -93,7 +93,7 @@ def cancel_run(run_id: str, config_path: Path | None) -> Reached:
     async def cancel(store: RunStore, manifest: Manifest) -> Summary:
         if await service.cancel(store):
             await over_within(store, CANCEL_SECONDS)
-        return await summarise(store, manifest)
+        return await finalise(store, manifest)
 
     return asyncio.run(_with_run(run_id, config_path, cancel))
 
@@ -106,7 +106,7 @@ async def _submit(
         try:
             if waiting:
                 return await _Stay(store, waiting).with_run(start)
-            return await summarise(store, await start(store))
+            return await finalise(store, await start(store))
         except UNREACHABLE:
             raise redis_lost(f"see `tokenfloor status {run_id}`") from None
 
@@ -135,7 +135,7 @@ class _Stay:
             await asyncio.wait([following])
             await self._attend()
             await store.keepalive(None)
-            return await summarise(store, manifest)
+            return await finalise(store, manifest)
 
     def _stop(self) -> None:
         if self._to_cancel:

@@ -29,8 +29,7 @@ from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.roles import Arm
 from tokenfloor.spec.suite import Agent, Judge, Scenario, Suite
 from tokenfloor.spec.tools import Tool
-from tokenfloor.store.manifest import ConversationSlot, Manifest, Source
-from tokenfloor.store.recorded import RecordedConversation
+from tokenfloor.store.manifest import ConversationSlot, Manifest, RecordedConversation, Source
 
 _FOR_GRADING = ("checks", "criteria", "reference", "context", "tool_path", "tool_errors")
 

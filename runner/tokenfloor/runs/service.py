@@ -5,11 +5,11 @@ from uuid import uuid4
 
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import code, start
-from tokenfloor.runs.lock import Conflict, begin, holding_lock, taken_over
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE, clear_queue
-from tokenfloor.runs.summary import summarise
+from tokenfloor.runs.start import Conflict, begin, holding_lock, taken_over
+from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Suite
@@ -60,7 +60,7 @@ async def hand_over_again(store: RunStore, manifest: Manifest, options: RunOptio
 
 async def status_of(store: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
     """Its summary, which says why when no standing worker is left that can serve it."""
-    summary = await summarise(store, manifest, with_problems)
+    summary = await finalise(store, manifest, with_problems)
     if summary.state != "running" or await store.queue() != STANDING_QUEUE:
         return summary
     if not (why := why_unserved(await standing_workers(store.db), manifest)):

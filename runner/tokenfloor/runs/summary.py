@@ -1,7 +1,9 @@
 """A run's summary, from Redis."""
+# MERGED runs.notices: What the owner of a run should know beside its figures.
 
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import cast
 
@@ -15,6 +17,7 @@ from tokenfloor.core.summary import (
     Calls,
     Conversations,
     Problem,
+    Replier,
     RoleSpend,
     RunState,
     Scores,
@@ -26,8 +29,9 @@ from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
-from tokenfloor.runs.notices import notices_of
 from tokenfloor.runs.queue import STANDING_QUEUE
+from tokenfloor.runs.routing import unused_models
+from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
@@ -58,11 +62,22 @@ def _at_the_pace_so_far(summary: Summary) -> float | None:
     return round(so_far * (1 - summary.progress) / summary.progress, 1)
 
 
+async def finalise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
+    """Make a stopped run's grades final, and summarise it. A run that is still running is only summarised.
+
+    Use this for any summary that is archived or taken as a result. No process is sure to be alive when a run stops,
+    so whoever first finds it stopped does this step. Repeating it changes nothing.
+    """
+    summary = await summarise(run, manifest, with_problems)
+    if summary.state != "running" and (arms := tool_evidence.doubtful_arms(await run.totals())):
+        await tool_evidence.error_unsupported_grades(run, manifest, arms)
+        return await summarise(run, manifest, with_problems)
+    return summary
+
+
 async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
     """Without the problems and the gate, the work does not grow with the run."""
     fields = await run.fields(run.keys.run)
-    if fields.get("state", "running") != "running":
-        await tool_evidence.error_unsupported_grades(run, manifest)
     totals = await run.totals()
     state, reason = await _state(run, fields)
     if state == "finished" and (unmetered := routing.unmetered(manifest.suite, totals)):
@@ -189,3 +204,86 @@ def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance])
     if totals["waited_ms"] > totals["busy_ms"] and (drawn_down or (allowances and totals["status:ok"] > 100)):
         return "allowance"  # shared with other runs, or with other traffic
     return "workers" if totals["short_of_workers_ms"] / 1000 > 0.5 * wall else "latency"
+
+
+_TOPIC = "cassette:"
+
+
+def topic_of(conversation: int) -> str:
+    return f"{_TOPIC}{conversation}"
+
+
+def gathered(notices: Mapping[str, str], suite: Suite) -> list[str]:
+    """A run's notices, with those about cassettes made into one."""
+    texts = sorted(text for topic, text in notices.items() if not topic.startswith(_TOPIC))
+    stale = sorted({scenario for topic, scenario in notices.items() if topic.startswith(_TOPIC)})
+    if stale and suite.cassettes:
+        command = [*suite.cassettes.started_by, "--cassettes", "record", *(f"--only={name}" for name in stale)]
+        count = "1 scenario" if len(stale) == 1 else f"{len(stale):,} scenarios"
+        texts.append(f"Record {count} again, which calls the live tools: {shlex.join(command)}")
+    return texts
+
+
+# Who replied, and the part of the suite that states its cap.
+_REPLIERS: dict[Replier, tuple[str, str]] = {
+    "agent": ("the agent", "agent"),
+    "summary": ("the model that summarises", "agent"),
+    "user": ("the simulated user", "user"),
+    "judge": ("the judge", "judge"),
+    "screen": ("the screening model", "judge.screen"),
+    "evaluators": ("the evaluators' model", "evaluators"),
+}
+
+
+def notices_of(
+    stored: Mapping[str, str], suite: Suite, totals: Counter[str], allowances: Sequence[Allowance]
+) -> tuple[str, ...]:
+    about_allowances = dict.fromkeys(notice for allowance in allowances for notice in _about(allowance))
+    about_agents = (*unused_models(suite, totals), *_about_replies(totals, suite))
+    return (*gathered(stored, suite), *about_agents, *_about_usage(totals), *about_allowances)
+
+
+def _about_replies(totals: Counter[str], suite: Suite) -> Iterator[str]:
+    for replier, counts in incomplete_replies(totals).items():
+        who, section = _REPLIERS[replier]
+        if counts.cut_off:
+            own = replier == "agent" and suite.agent.is_own
+            setting = "the cap in its own requests" if own else f"`{section}.max_tokens`"
+            yield f"The output cap cut off {_replies(counts.cut_off)} of {who}. To give it room, raise {setting}."
+        if counts.filtered:
+            yield f"The provider refused or filtered {_replies(counts.filtered)} of {who}."
+        if counts.empty:
+            yield f"{who.capitalize()} gave {_replies(counts.empty, 'empty ')}."
+
+
+def _replies(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}{'reply' if count == 1 else 'replies'}"
+
+
+def _about_usage(totals: Counter[str]) -> Iterator[str]:
+    if totals["estimated"]:
+        yield f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated."
+    if totals["reported"]:
+        yield (
+            f"The agent's usage and cost in {totals['reported']:,} turns are as it reported them, not as measured. "
+            "Each such turn counts as one call."
+        )
+    if totals["budgeted"]:
+        yield f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in."
+
+
+def _about(allowance: Allowance) -> Iterator[str]:
+    keys = " and ".join(map(repr, allowance.keys))
+    unit = f"{allowance.meter.replace('_', ' ')} a {'day' if allowance.period_seconds > 60 else 'minute'}"
+    if len(allowance.keys) > 1:
+        yield f"Keys {keys} share one allowance, so together they are no faster than one."
+    if allowance.source == "provider" and allowance.stated and allowance.stated != allowance.limit:
+        advice = " To stay under a figure of your own, set `hold_to`." if allowance.stated < allowance.limit else ""
+        yield (
+            f"The config gives key {keys} {allowance.stated:,.0f} {unit}, but the provider says "
+            f"{allowance.limit:,.0f}, and the run went by that.{advice}"
+        )
+    if allowance.source == "feel":
+        yield f"Key {keys} was refused with no header to say why. By feel, it takes {allowance.limit:,.0f} {unit}."
+    if allowance.other_traffic:
+        yield f"Other traffic draws on the allowance of key {keys}. The run left it headroom."

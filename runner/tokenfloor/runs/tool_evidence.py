@@ -49,16 +49,19 @@ def why_unseen(manifest: Manifest, totals: Counter[str], arm: str | None, scenar
     )
 
 
-async def error_unsupported_grades(run: RunStore, manifest: Manifest) -> None:
-    """For a run that is not running. It may be called any number of times; `resume` grades these again."""
+def doubtful_arms(totals: Counter[str]) -> set[str | None]:
+    """The arms whose tool calls were graded but never seen, or whose checks may name a tool that does not exist."""
+    unknown = _after(_CHECKED, totals) - _after(_KNOWN, totals)
+    return {
+        arm or None for arm in _after(_GRADED, totals) if _is_blind(totals, arm) or (unknown and _lists(totals, arm))
+    }
+
+
+async def error_unsupported_grades(run: RunStore, manifest: Manifest, doubtful: set[str | None]) -> None:
+    """Turn the grades that a stopped run's evidence does not support into errors. `resume` grades those again."""
     totals = await run.totals()
     known = _after(_KNOWN, totals)
     unknown = _after(_CHECKED, totals) - known
-    doubtful = {
-        arm or None for arm in _after(_GRADED, totals) if _is_blind(totals, arm) or (unknown and _lists(totals, arm))
-    }
-    if not doubtful:
-        return
     scenarios = [scenario async for scenario in run.scenarios(manifest.scenario_count)]
     async for number, outcome in run.outcomes(manifest.conversations):
         if outcome.arm not in doubtful or outcome.status == "errored" or outcome.ending.by == "agent_failure":

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
@@ -14,15 +15,15 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.config import Config
-from tokenfloor.store import lua_loader
+from tokenfloor.store import keys, lua_loader
 from tokenfloor.store.files import NewerFormat
-from tokenfloor.store.format_1 import runs_in_progress
 
 log = logging.getLogger(__name__)
 
 UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
 MAX_CONNECTIONS = 12
 SILENCE_SECONDS = 30
+POLL_SECONDS = 0.25
 LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
 
 
@@ -87,7 +88,7 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
         raise InputError("redis_url is not a redis://, rediss:// or unix:// address") from error
     try:
         try:
-            if playing := await runs_in_progress(db, wait_seconds=lease_seconds + 1):
+            if playing := await _format_1_runs(db, wait_seconds=lease_seconds + 1):
                 raise InputError(
                     f"Cannot use Redis at {without_password(url)} yet: tokenfloor 0.1 is running {', '.join(playing)} "
                     "there. Let that finish, or stop the old workers, and try again."
@@ -102,6 +103,29 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
         yield db
     finally:
         await db.connection_pool.disconnect()
+
+
+async def _format_1_runs(db: Redis, wait_seconds: float) -> list[str]:
+    """The runs that format 1 workers are playing. Raising the version now would lose their calls in flight.
+
+    A worker that was killed counts as alive until its lease ends, so this waits before it names any run.
+    """
+    deadline = time.monotonic() + wait_seconds
+    while await db.get(keys.FORMAT) == "1":
+        run_ids = cast(list[str], await db.zrange(keys.RUNS, 0, -1))
+        playing = [run_id for run_id in run_ids if await _has_live_worker(db, run_id)]
+        if not playing or time.monotonic() > deadline:
+            return playing
+        await asyncio.sleep(POLL_SECONDS)
+    return []
+
+
+async def _has_live_worker(db: Redis, run_id: str) -> bool:
+    state, queue = await db.hmget(keys.RunKeys(run_id).run, ["state", "queue"])
+    if state != "running":
+        return False
+    now, _ = await db.time()
+    return bool(await db.zcount(keys.workers(str(queue)), now + 1, "+inf"))
 
 
 class Script:

@@ -1,4 +1,5 @@
 """What a run was asked to do, frozen when it was submitted."""
+# MERGED store.recorded: The conversations that a run is given to grade, in place of playing them.
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +10,8 @@ from pydantic import Field
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
 from tokenfloor.core.record import Record
+from tokenfloor.core.results import CheckResult, Evaluation, PriorGrades, TurnScore, Verdict
+from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
@@ -80,3 +83,15 @@ class Manifest(Record):
         return slot.name or (
             scenario.id + (f"@{slot.arm}" if slot.arm else "") + (f"#{slot.repeat}" if self.suite.repeats > 1 else "")
         )
+
+
+class RecordedConversation(Record):
+    """With those of its grades that still stand, and so are not paid for again."""
+
+    turns: tuple[Turn, ...]
+    ending: Ending
+    earlier: PriorGrades
+    end_state: tuple[CheckResult, ...] = ()  # of `python` checks, whose world is gone
+    scores: tuple[TurnScore, ...] = ()
+    verdict: Verdict | None = None
+    evaluations: dict[str, Evaluation] = Field(default={})

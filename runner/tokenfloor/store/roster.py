@@ -1,6 +1,7 @@
 """Which workers serve a queue, how many conversations they can hold, and what they offer."""
 
 import math
+from collections.abc import Callable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -47,3 +48,16 @@ async def advertise(db: Database, offer: str) -> None:
 
 async def offer(db: Database, digest: str) -> str | bytes | None:
     return await db.get(keys.offer(digest))
+
+
+async def publish_news(db: Database, queue: str, news: str) -> None:
+    await db.publish(keys.news(queue), news)
+
+
+async def listen_for_news(db: Database, queue: str, on_news: Callable[[str], object]) -> None:
+    """Call `on_news` with each message to a queue's workers, until cancelled or the connection is lost."""
+    async with db.pubsub(ignore_subscribe_messages=True) as channel:
+        await channel.subscribe(keys.news(queue))
+        while True:
+            if message := await channel.get_message(timeout=20):
+                on_news(message["data"])

@@ -3,9 +3,10 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from typing import Any, Literal, TypeVar, cast
 
 from redis import exceptions
@@ -16,7 +17,7 @@ from tokenfloor.core.summary import RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
 from tokenfloor.store.connection import SILENCE_SECONDS, Database, Script
-from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.manifest import Manifest, RecordedConversation
 
 DRIVER_SECONDS = 5
 PAGE = 500
@@ -62,6 +63,19 @@ class RunStore:
         )
         await self.db.hset(self.keys.manifest, mapping={"run": manifest.model_dump_json(), "token": manifest.token})
 
+    async def store_recorded(self, conversations: Iterable[RecordedConversation]) -> None:
+        """Store the conversations that this run is to grade, before `create`.
+
+        They go beside the scenarios: if the run is never created, another of the same id does not look there.
+        """
+        fields = ((f"recorded:{number}", each.compact_json()) for number, each in enumerate(conversations))
+        while page := dict(islice(fields, CONVERSATIONS_AT_ONCE)):
+            await self.db.hset(self.keys.manifest, mapping=page)  # type: ignore[arg-type]
+
+    async def recorded(self, number: int) -> RecordedConversation:
+        stored = await self.db.hget(self.keys.manifest, f"recorded:{number}")
+        return RecordedConversation.model_validate_json(stored or "")
+
     async def token(self) -> str | None:
         """The manifest's, for telling cheaply whether this is still the same run."""
         return cast(str | None, await self.db.hget(self.keys.manifest, "token"))
@@ -80,6 +94,18 @@ class RunStore:
     async def outcomes(self, count: int) -> AsyncIterator[tuple[int, Outcome]]:
         async for number, stored in self._numbered(self.keys.outcomes, count):
             yield number, Outcome.model_validate_json(stored)
+
+    async def outcome(self, number: int) -> Outcome | None:
+        stored = await self.db.hget(self.keys.outcomes, str(number))
+        return Outcome.model_validate_json(stored) if stored else None
+
+    async def conversation(self, number: int) -> dict[str, str]:
+        """The stored fields of one conversation: its checkpoint and its journal."""
+        return await self.fields(self.keys.conversation(number))
+
+    async def is_claimed(self, number: int) -> bool:
+        """Whether a job holds this conversation."""
+        return bool(await self.db.hexists(self.keys.conversation(number), "holder"))
 
     async def _numbered(self, key: str, count: int) -> AsyncIterator[tuple[int, str | bytes]]:
         for page in pages(range(count)):
@@ -104,13 +130,20 @@ class RunStore:
     async def ledger(self) -> AsyncIterator[LedgerRow]:
         """In the order in which they ended; then those that have not."""
         unanswered, start = await self.fields(self.keys.unanswered), 0
-        while page := await self.db.lrange(self.keys.ledger, start, start + PAGE - 1):
+        while page := await self.ledger_page(start):
             start += len(page)
-            for row in map(LedgerRow.model_validate_json, page):
+            for row in page:
                 unanswered.pop(row.attempt, None)
                 yield row
         for stored in unanswered.values():
             yield LedgerRow.model_validate_json(stored)
+
+    async def ledger_page(self, start: int) -> list[LedgerRow]:
+        """Up to PAGE rows of attempts that have ended, from row number `start`."""
+        return list(map(LedgerRow.model_validate_json, await self.db.lrange(self.keys.ledger, start, start + PAGE - 1)))
+
+    async def add_to_total(self, name: str) -> None:
+        await self.db.hincrby(self.keys.totals, name)
 
     async def totals(self) -> Counter[str]:
         return Counter({name: int(value) for name, value in (await self.fields(self.keys.totals)).items()})
@@ -163,6 +196,10 @@ class RunStore:
         priority, out, waiting = await _BACKLOG(self.db, keys=self.keys.for_scripts)
         return priority, out, waiting
 
+    async def queued_jobs(self, rq_queue: str) -> int:
+        """How many jobs wait on the run's RQ queue, whose key is `rq_queue`."""
+        return await self.db.llen(rq_queue)
+
     async def stop(self, state: RunState, reason: str) -> bool:
         queue = await self.queue() or ""
         return bool(
@@ -193,12 +230,23 @@ class RunStore:
     async def notice(self, topic: str, text: str) -> None:
         await self.db.hsetnx(self.keys.notices, topic, text)
 
+    async def replace_notice(self, topic: str, text: str) -> None:
+        await self.db.hset(self.keys.notices, topic, text)
+
+    async def remove_notice(self, topic: str) -> None:
+        await self.db.hdel(self.keys.notices, topic)
+
     async def set_lifetime(self, conversations: int, seconds: int | None) -> None:
         for page in pages(self.keys.all(conversations)):
             await _SET_EXPIRY(self.db, keys=page, seconds=seconds)
 
     def _naming(self, queue: str) -> dict[str, Any]:
         return {"keys": self.keys.for_scripts, "id": self.run_id, "open_runs": keys.open_runs(queue)}
+
+
+async def open_run_ids(db: Database, queue: str) -> set[str]:
+    """The runs that this queue's workers should advance."""
+    return set(map(str, await db.smembers(keys.open_runs(queue))))
 
 
 _LIST_RUNS = Script("tokenfloor.store", "list_runs")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, ToolCall
-from tokenfloor.runs.notices import topic_of
+from tokenfloor.runs.summary import topic_of
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.tools.cassette import Result, safe_name
 from tokenfloor_workers.tools.live import LiveCall

@@ -27,7 +27,7 @@ app.add_typer(keys, name="keys")
 @keys.command("list", epilog=examples("keys list"))
 def list_(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
     """Show each key's limits, as the config states them and as runs have found them. It calls no model."""
-    from tokenfloor.app.keys import list_keys
+    from tokenfloor.app.one_off_calls import list_keys
     from tokenfloor.spec.config import load_config
 
     _print(list_keys(load_config(config_path)), as_json)
@@ -44,7 +44,7 @@ def probe(
 
     It exits 3 if a key gives no reply.
     """
-    from tokenfloor.app.keys import probe_keys
+    from tokenfloor.app.one_off_calls import probe_keys
     from tokenfloor.spec.config import load_config
 
     facts = probe_keys(load_config(config_path), names or [], model, output.warn)

@@ -23,7 +23,7 @@ def serve(
 
     It shows every run on its Redis, and archives those of standing workers when they stop.
     """
-    from tokenfloor.app.redis_choice import config_for_looking
+    from tokenfloor.app.redis_server import config_for_looking
     from tokenfloor.core.logs import start_logging
     from tokenfloor.web.server import serve_until_stopped
 
@@ -42,7 +42,7 @@ def worker(
 
     On Ctrl-C or SIGTERM it waits for its calls in flight, and leaves.
     """
-    from tokenfloor.app.redis_choice import standing_redis
+    from tokenfloor.app.redis_server import standing_redis
     from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command, worker_environment
     from tokenfloor.runs.queue import STANDING_QUEUE
     from tokenfloor.spec.config import load_config

@@ -5,6 +5,7 @@ Three file locks decide who starts and stops it. The system frees each when its 
   users.lock   shared, by every command that is using the server
   server.lock  exclusive, by the server itself: it says whether one is running, with no process id to trust
 """
+# MERGED app.redis_choice: The configured Redis, or else the private one.
 
 import fcntl
 import os
@@ -14,8 +15,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,6 +25,54 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.spec.config import Config, find_config, home, load_config, redis_override
+from tokenfloor.store.connection import UNREACHABLE, Database, connected
+
+
+def redis_for(config: Config) -> AbstractContextManager[str]:
+    return nullcontext(config.redis_url) if config.redis_url else private_redis(home())
+
+
+def standing_redis(config: Config) -> str:
+    """The one that submitters and standing workers share."""
+    if not config.redis_url:
+        raise InputError(
+            f"Standing workers need a Redis that others can reach: set redis_url in {config.path}, "
+            "or TOKENFLOOR_REDIS_URL.\n`tokenfloor run` needs neither, since it starts workers of its own."
+        )
+    return config.redis_url
+
+
+def config_for_looking(config_path: Path | None) -> Config:
+    """Looking at runs takes no keys and no models, so there need be no file."""
+    try:
+        config_path = config_path or find_config(Path.cwd())
+    except InputError:
+        return Config(keys={}, models={}).model_copy(update={"redis_url": redis_override()})
+    return load_config(config_path)
+
+
+def holds_nothing(config: Config) -> bool:
+    """Whether there is only a private Redis that was never written to, and so is not worth starting."""
+    return not config.redis_url and not has_data(home())
+
+
+@asynccontextmanager
+async def database_for_looking(config_path: Path | None) -> AsyncIterator[Database | None]:
+    if holds_nothing(config := config_for_looking(config_path)):
+        yield None
+        return
+    with redis_for(config) as url:
+        async with connected(url) as db:
+            try:
+                yield db
+            except UNREACHABLE:
+                raise redis_lost() from None
+
+
+def redis_lost(then: str = "try again") -> TokenfloorError:
+    return TokenfloorError(f"Redis has become unreachable. When it is back, {then}.")
+
 
 PATIENCE_SECONDS = 30  # for a server that says nothing; one that is loading its data may take as long as it needs
 POLL_SECONDS = 0.01
