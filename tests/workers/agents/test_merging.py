@@ -28,9 +28,16 @@ def test_each_call_counts_once_in_order_and_with_its_result(returned):
     assert story == ["search", "search ran", "refund", "refund ran", "mail", "mail ran", "Done."]
 
 
-def test_an_agent_that_returns_its_own_calls_may_leave_some_out():
-    returned = [*step("refund"), DONE]
-    assert merge(returned, step("route_to_clerk") + step("refund")) == returned
+def test_an_agent_that_returns_its_own_calls_may_leave_out_only_those_with_no_result():
+    returned = [*step("look_up"), DONE]
+    assert merge(returned, step("route_to_clerk", result=False) + step("look_up")) == returned
+    assert merge(returned, step("refund") + step("look_up")) == step("refund") + returned
+
+
+def test_a_call_that_is_returned_with_another_id_and_default_arguments_counts_once():
+    call = ToolCall(id="mine", name="refund", arguments={"notify": True})
+    returned = [Message(role="assistant", tool_calls=(call,)), step("refund", "mine")[1], DONE]
+    assert merge(returned, step("refund")) == returned
 
 
 @pytest.mark.parametrize(

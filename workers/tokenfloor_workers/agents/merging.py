@@ -6,14 +6,17 @@ from tokenfloor.core.transcript import Finish, Message, ToolCall
 
 
 def merge(returned: Sequence[Message], seen: Sequence[Message]) -> list[Message]:
-    """`seen` has tool calls and results only.
+    """Add to the returned messages the tool calls and results that only the gateway has `seen`. Each counts once.
 
-    An agent that returns calls of its own tools is taken at its word about those. The provider's tools count
-    whether it returns them or not, and once.
+    One kind is left out: a call with no result, when the agent returns its calls and did not return that one.
+    The model asked for it, but nothing shows that it was made.
     """
     unmatched = [call for message in returned for call in message.tool_calls]
     calls = [(call, _result_of(call, seen[n + 1 :])) for n, message in enumerate(seen) for call in message.tool_calls]
     twins = [_take_twin(call, unmatched) for call, _ in calls]
+    for n, (call, result) in enumerate(calls):  # an agent may have rewritten both the id and the arguments
+        if result and not twins[n]:
+            twins[n] = _take_same_result(call, result, unmatched, returned)
     own_tools = [*unmatched, *(twin for (call, _), twin in zip(calls, twins, strict=True) if twin and not call.hosted)]
     reports_its_calls = any(not call.hosted for call in own_tools)
     if not any(twins) and not reports_its_calls:
@@ -26,7 +29,7 @@ def merge(returned: Sequence[Message], seen: Sequence[Message]) -> list[Message]
             place = next(n for n, message in enumerate(merged) if any(each is twin for each in message.tool_calls))
             if result and not _result_of(twin, merged[place + 1 :]):
                 merged.insert(place + 1, result.model_copy(update={"tool_call_id": twin.id}))
-        elif call.hosted or not reports_its_calls:
+        elif call.hosted or result or not reports_its_calls:
             merged[place:place] = filter(None, [Message(role="assistant", tool_calls=(call,)), result])
     return merged
 
@@ -64,6 +67,16 @@ def _take_twin(call: ToolCall, returned: list[ToolCall]) -> ToolCall | None:
     alike = (n for n, other in enumerate(returned) if (other.name, other.arguments) == (call.name, call.arguments))
     index = next(by_id, next(alike, None))
     return None if index is None else returned.pop(index)
+
+
+def _take_same_result(
+    call: ToolCall, result: Message, unmatched: list[ToolCall], returned: Sequence[Message]
+) -> ToolCall | None:
+    """Remove and return a call of the same tool that had the same result."""
+    for n, other in enumerate(unmatched):
+        if other.name == call.name and (its := _result_of(other, returned)) and its.text == result.text:
+            return unmatched.pop(n)
+    return None
 
 
 def _result_of(call: ToolCall, later: Sequence[Message]) -> Message | None:
