@@ -10,8 +10,9 @@ from pydantic_core import from_json
 
 from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
 from tokenfloor.core.record import Json
-from tokenfloor.core.transcript import Turn
+from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Usage
+from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
@@ -60,6 +61,17 @@ class OwnAgent:
         finally:
             conversation.run.note_reply()
         conversation.state, conversation.written[number] = returned.state, returned.written
+
+    async def require_complete(self, number: int, reply: Message, accept_cut_off: bool) -> None:
+        """Count a reply of the agent's model that was cut off or filtered, and raise CallFailed unless it may stand."""
+        client = self._conversation.client
+        if reply.finish in ("length", "refusal"):
+            await client.count_reply("agent", "cut_off" if reply.finish == "length" else "filtered")
+        if is_incomplete(reply, accept_cut_off):
+            await client.forget_last_reply(f"agent:{number}")
+            remedy = "raise the output cap in the agent's own request, in a new run"
+            why = why_incomplete(reply, "the last reply of the agent's model", remedy)
+            raise CallFailed(f"turn {number}: {why}")
 
     async def _load(self) -> None:
         if target := self._agent.python:
@@ -116,6 +128,10 @@ class OwnAgent:
             except (CodeFailed, InvalidAgentReply) as error:
                 if not seen.fault and seen.not_found:
                     raise miswired(f"the provider does not have what the agent called: {seen.not_found}") from None
+                if not seen.fault and seen.replies:  # an incomplete reply may be what broke the agent
+                    text, finish = seen.replies[-1]
+                    last = Message(role="assistant", text=text, finish=finish)
+                    await self.require_complete(number, last, accept_cut_off=False)
                 raise seen.fault or error from None
             finally:
                 into.messages += seen.tool_messages

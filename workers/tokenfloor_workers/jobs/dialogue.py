@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.transcript import Ending, Turn
-from tokenfloor.dialogue.replies import SAID_NOTHING, is_incomplete, is_silent, last_reply, why_incomplete
+from tokenfloor.dialogue.replies import SAID_NOTHING, is_silent, last_reply
 from tokenfloor.dialogue.user import UserWords, ask_user_again, read_user_reply, user_prompt
 from tokenfloor.store.totals import of_replies
 from tokenfloor_workers.agents import Answer, built_in
@@ -59,15 +59,9 @@ class Dialogue:
         return ending
 
     async def _require_an_answer(self, number: int, answer: Answer, sums: Counter[str]) -> None:
-        conversation = self._conversation
         # The built-in agent's replies have each been counted and checked as they came.
-        if self._own and (reply := last_reply(answer.messages)) and reply.finish in ("length", "refusal"):
-            await conversation.client.count_reply("agent", "cut_off" if reply.finish == "length" else "filtered")
-            if is_incomplete(reply, conversation.suite.agent.accept_cut_off):
-                await conversation.client.forget_last_reply(f"agent:{number}")
-                remedy = "raise the output cap in the agent's own request, in a new run"
-                why = why_incomplete(reply, "the last reply of the agent's model", remedy)
-                raise CallFailed(f"turn {number}: {why}")
+        if self._own and (reply := last_reply(answer.messages)):
+            await self._own.require_complete(number, reply, self._conversation.suite.agent.accept_cut_off)
         if is_silent(answer.messages, self._scenario):
             sums[of_replies("agent", "empty")] = 1
             raise AgentFailed(SAID_NOTHING)
