@@ -264,3 +264,13 @@ def test_a_cap_in_params_is_refused_where_it_would_be_replaced():
         with pytest.raises(ValueError, match="put `max_tokens` beside params"):
             speaker(model="m", params=params)
     assert Agent(model="m", python="agent:reply", params=params).params == params
+
+
+@pytest.mark.parametrize("role", ["agent", "user", "judge"])
+async def test_a_run_stops_when_one_role_is_cut_off_every_time(model, redis_url, role):
+    provider = model(lambda body: reply("We", "length") if body["model"] == role else reply(WORDS[body["model"]]))
+    scenarios = [scripted(f"case-{n}") | {"turns": 2} for n in range(20)]
+    judge = {"model": "judge", "rubric": "5: right. 1: wrong.", "per_turn": False, "max_tokens": 100}
+    suite = suite_of(scenarios, agent={"max_at_once": 2}, user={"model": "user", "max_tokens": 50}, judge=judge)
+    summary = (await play(redis_url, config_for(provider), suite)).summary
+    assert summary.state == "stopped" and 10 <= summary.conversations.errored < 20

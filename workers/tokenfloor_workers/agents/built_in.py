@@ -47,15 +47,15 @@ async def _summary(conversation: Conversation, number: int, through: int, recap:
         try:
             reply = await conversation.client.ask(agent.context.model or agent.model, prompt, purpose)
         except CallFailed as error:
-            raise CallFailed(f"turn {number}, the call for a summary: {error}") from None
+            raise CallFailed(f"turn {number}, the call for a summary: {error}", error.cause) from None
         into.seconds += reply.seconds
         if is_incomplete(reply.message):  # the agent would go on without what the summary had yet to say
             await conversation.client.forget_last_reply(step)
             why = why_incomplete(
                 reply.message, "the summary of the earlier turns", cap_remedy("agent", agent.max_tokens)
             )
-            raise CallFailed(f"turn {number}: {why}")
+            raise CallFailed(f"turn {number}: {why}", "an incomplete summary")
         if reply.message.text.strip() and not reply.message.tool_calls:
             return reply.message.text.strip()
     await conversation.claim.checkpoint({}, [step])  # so that `resume` asks again
-    raise CallFailed(f"turn {number}: the model wrote no summary of the earlier turns")
+    raise CallFailed(f"turn {number}: the model wrote no summary of the earlier turns", "an incomplete summary")

@@ -71,7 +71,7 @@ class OwnAgent:
             await client.forget_last_reply(f"agent:{number}")
             remedy = "raise the output cap in the agent's own request, in a new run"
             why = why_incomplete(reply, "the last reply of the agent's model", remedy)
-            raise CallFailed(f"turn {number}: {why}")
+            raise CallFailed(f"turn {number}: {why}", "an incomplete reply to the agent")
 
     async def _load(self) -> None:
         if target := self._agent.python:

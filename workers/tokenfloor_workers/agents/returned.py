@@ -57,7 +57,7 @@ def _messages(written: list[Any]) -> list[Message]:
         messages = translation.read()
     except UnknownPart as part:
         if not part.malformed:  # our limit, and no failure of the agent's
-            raise CallFailed(f"what the agent returned cannot be read: {part}") from None
+            raise CallFailed(f"what the agent returned cannot be read: {part}", "an unreadable answer") from None
         raise InvalidAgentReply(written[part.index], f"{wanted}; it has {part.what}") from None
     if any(message.role == "user" for message in messages) or system_text(translation.items):
         raise InvalidAgentReply(written, wanted)

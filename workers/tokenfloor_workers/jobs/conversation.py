@@ -91,7 +91,7 @@ class Conversation:
         except CallFailed as error:
             if role == "agent" and isinstance(error, MalformedOutput):
                 raise AgentFailed(f"the provider could not parse what the model wrote: {error}") from None
-            raise CallFailed(f"turn {turn}, the {role}'s call: {error}") from None
+            raise CallFailed(f"turn {turn}, the {role}'s call: {error}", error.cause) from None
 
     async def require_whole(self, reply: Message, role: Literal["agent", "user"], turn: int) -> None:
         """Raises CallFailed for a reply of the built-in agent or the simulated user that was cut off or filtered."""
@@ -100,7 +100,8 @@ class Conversation:
         if is_incomplete(reply, party.accept_cut_off):
             await self.client.forget_last_reply(f"{role}:{turn}")
             what = "the agent's reply" if role == "agent" else "the simulated user's reply"
-            raise CallFailed(f"turn {turn}: {why_incomplete(reply, what, cap_remedy(role, party.max_tokens))}")
+            why = why_incomplete(reply, what, cap_remedy(role, party.max_tokens))
+            raise CallFailed(f"turn {turn}: {why}", f"an incomplete reply to the {role}")
 
     async def call(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
         reply = await self.client.ask(model, prompt, purpose)

@@ -80,7 +80,7 @@ class Dialogue:
             if words.text or (words.stops and may_stop):
                 return UserWords(words.text, words.stops and may_stop)
         await self._claim.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
-        raise CallFailed(f"turn {number}: the simulated user said nothing, though it was asked twice")
+        raise CallFailed(f"turn {number}: the simulated user said nothing, though it was asked twice", "a silent user")
 
     def _ending_after(self, turn: Turn) -> Ending | None:
         scenario = self._scenario

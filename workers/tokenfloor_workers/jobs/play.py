@@ -164,6 +164,8 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
     checks = await _checked(conversation) + end_state
     verdict = None if ending.by == "agent_failure" else await grader.verdict()
     graded, evaluations = status_from_checks_and_verdict(ending, checks, verdict), None
+    if verdict and verdict.passed is None and graded[0] == "errored":
+        await count_error(conversation.run.store, conversation.slot.arm, "no verdict", graded[1][0])
     if selection := conversation.run.manifest.evaluators:
         evaluations = await Evaluating(conversation, selection).results(_PASSED.get(graded[0]))
         graded = apply_pass_score(graded, selection, evaluations)
