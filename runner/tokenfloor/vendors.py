@@ -1,4 +1,8 @@
-"""What each vendor does, as one record each. No other module tells vendors apart by name."""
+"""What each vendor (model provider) does, as one record each. No other module tells vendors apart by name.
+
+To add a vendor: write a `Vendor` with its hosts and whatever differs from the defaults, as GROQ does, and put it in
+VENDORS before COMPATIBLE. One with an API of its own also needs a wire format: see providers/formats/__init__.py.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,8 @@ from tokenfloor.core.usage import Usage
 
 @dataclass(frozen=True)
 class Rules:
+    """How a vendor charges a call against its rate limits."""
+
     # How the one figure for `tokens` combines input with output.
     tokens: Literal["larger_of_input_and_cap", "input_plus_cap", "input_plus_output", "input"]
     estimates_from_text: bool = False  # the limiter takes a quarter of the text's bytes, if that is more than is billed
@@ -28,7 +34,7 @@ class Rules:
     main_dimension: Dimension = "tokens"  # the limit that most often binds
 
     def charge(self, size: Size, usage: Usage) -> dict[Dimension, int]:
-        """With estimated usage, what to reserve; with reported usage, what to settle at."""
+        """Return what a call counts as: with estimated usage to reserve, and with reported usage to settle."""
         counted = max(0, usage.input_tokens - (usage.cache_read_tokens if self.cache_reads_are_free else 0))
         admitted = max(counted, estimate_tokens(size.text_bytes)) if self.estimates_from_text else counted
         match self.tokens:
@@ -44,7 +50,7 @@ class Rules:
 
 
 def least_cached_tokens(model_name: str) -> int:
-    """A prefix of this length is cached by every provider that caches this model's prompts at all."""
+    """Return the prefix length that every provider caches, if it caches this model's prompts at all."""
     if re.search(r"haiku|opus-4-[56]", model_name):
         return 4096
     return 2048 if "opus-4-7" in model_name else 1024
@@ -72,7 +78,7 @@ class Endpoint(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Vendor:
-    """The defaults are those of a server that we know nothing about."""
+    """One vendor's behaviour. The defaults are those of a server that we know nothing about."""
 
     name: str
 
@@ -217,7 +223,7 @@ def vendor_of(key: Endpoint) -> Vendor:
 
 
 def of_provider(provider: object) -> list[Vendor]:
-    """Those that a key with this `provider` may belong to."""
+    """Return the vendors that a key with this `provider` may belong to."""
     return [vendor for vendor in VENDORS if vendor.provider == provider]
 
 

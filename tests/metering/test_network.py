@@ -13,8 +13,7 @@ import pytest
 
 from tests.support.mock_provider import Raw
 from tests.support.project import Project, config_for, suite_of
-from tokenfloor.metering.network import UnusableProxy, new_session, proxy_for
-from tokenfloor.metering.transport import Exchange, NoAnswer, Transport
+from tokenfloor.metering.network import Exchange, NoAnswer, Transport, UnusableProxy, new_session, proxy_for
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.agents.deployed import post_turn
 from tokenfloor_workers.host import Scope

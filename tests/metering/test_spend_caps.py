@@ -57,14 +57,14 @@ async def test_a_monthly_cap_counts_every_run_on_the_key(redis_url, sandbox):
 
 @on_a_skipping_clock
 async def test_a_monthly_cap_waits_only_for_calls_that_may_leave_it_room(redis_url):
-    def stake(pico):
+    def reservation(pico):
         return {"month": "this-month", "month_cap": 100, "pico": pico}
 
     async with client(redis_url, config_with({"tokens_per_minute": 1_000})) as worker:
         await worker.call(1)
         async with worker.reserve(1):  # another key's, on the same account
-            async with worker.reserve(1, stake=stake(60)):
-                waiting = asyncio.create_task(worker.call(1, stake=stake(60)))
+            async with worker.reserve(1, cost_reservation=reservation(60)):
+                waiting = asyncio.create_task(worker.call(1, cost_reservation=reservation(60)))
                 assert not (await asyncio.wait([waiting], timeout=5))[0]
             with pytest.raises(KeyUnusable, match="monthly_cap_usd"):
                 await asyncio.wait_for(waiting, 5)
@@ -74,10 +74,10 @@ async def test_a_monthly_cap_waits_only_for_calls_that_may_leave_it_room(redis_u
 async def test_a_cap_does_not_wait_for_a_call_that_was_dropped(redis_url):
     async with client(redis_url, config_with({})) as worker:
         await worker.claim.run.set_cap(Decimal(1))
-        async with worker.reserve(1, stake={"pico": 6 * 10**11}):
+        async with worker.reserve(1, cost_reservation={"pico": 6 * 10**11}):
             pass
         with pytest.raises(Halted):
-            await asyncio.wait_for(worker.call(1, stake={"pico": 6 * 10**11}), 5)
+            await asyncio.wait_for(worker.call(1, cost_reservation={"pico": 6 * 10**11}), 5)
         assert await worker.claim.run.state() == "capped"
 
 

@@ -11,12 +11,12 @@ import pytest
 
 from tests.providers.builders import key
 from tokenfloor.core.usage import Usage
+from tokenfloor.providers.errors import classify_error
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.parsing import as_object, parse
 from tokenfloor.providers.prices import read_price_modifiers
-from tokenfloor.providers.refusals import classify
 
 # What each error calls for, by words that it holds. Model-labelled, from reading the errors and not from the code.
 ACTIONS = {
@@ -93,7 +93,7 @@ def test_every_error_gets_the_right_action(corpus):
     for record, error in errors:
         (expected,) = {action for words, action in ACTIONS.items() if words.encode() in error}
         for on in keys_for(record):
-            refusal = classify(on, record["status"], record["headers"], error)
+            refusal = classify_error(on, record["status"], record["headers"], error)
             action = "the model's failure" if refusal.malformed_output else refusal.action
             assert (action, refusal.reason != "Provider returned error") == (expected, True), record["source"]
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from tokenfloor.providers.formats import format_of, read_messages
-from tokenfloor.providers.raw_request import raw_request
-from tokenfloor.providers.wire import UnreadableReply, read_output
+from tokenfloor.providers.wire import UnreadableReply, raw_request, read_output
 
 CORPUS = Path(__file__).parents[3] / "shared/data/recorded/corpus.jsonl.gz"
 APIS = ("chat", "responses", "messages")

@@ -9,9 +9,9 @@ import pytest
 from tests.providers.builders import ANTHROPIC, AZURE, OPENAI, model, read_usage, streamed_usage
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.usage import Usage
+from tokenfloor.providers.errors import classify_error
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.prices import price_of
-from tokenfloor.providers.refusals import classify
 
 RECORDED = Path(__file__).parents[3] / "shared" / "data" / "recorded"
 pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason="the recordings in ../shared/data are absent")
@@ -27,7 +27,7 @@ def streamed(api, body):
 
 def decision(key, name):
     (response,) = responses(name)
-    return classify(key, response["status"], response["headers"], response["body"].encode())
+    return classify_error(key, response["status"], response["headers"], response["body"].encode())
 
 
 def costs(key, name, usages):

@@ -17,8 +17,8 @@ from tests.providers.builders import (
     user,
 )
 from tokenfloor.core.usage import Usage
+from tokenfloor.providers.errors import classify_error
 from tokenfloor.providers.parsing import as_object, parse
-from tokenfloor.providers.refusals import classify
 from tokenfloor.providers.wire import UnreadableReply, read_reply
 
 
@@ -162,7 +162,7 @@ def test_geminis_thought_signature_goes_back_with_its_call():
 def test_a_200_without_a_reply_is_unreadable_and_retried(api, body):
     with pytest.raises(UnreadableReply):
         reply_in(api, body)
-    assert classify(OPENAI, 200, {}, body).action == "retry"
+    assert classify_error(OPENAI, 200, {}, body).action == "retry"
 
 
 FIELDS = st.sampled_from(["text", "type", "id", "name", "function", "arguments", "input", "message", "code", "details"])
@@ -184,7 +184,7 @@ def test_any_shape_is_read_or_refused_by_name(value):
     for api in ("chat", "messages", "responses"):
         with suppress(UnreadableReply):
             assert reply_in(api, body).message.role == "assistant"
-    assert classify(OPENAI, 429, {}, encoded({"error": value})).action == "wait"
+    assert classify_error(OPENAI, 429, {}, encoded({"error": value})).action == "wait"
 
 
 def test_deepseeks_cache_hits_are_read():

@@ -9,8 +9,7 @@ from pydantic import TypeAdapter
 
 from tests.providers.builders import ANTHROPIC, AZURE, BOOK, LOCAL, OPENAI, error, key, model, prompt, sent, user
 from tokenfloor.core.transcript import Message, ToolCall
-from tokenfloor.providers.endpoints import auth_headers, url_of
-from tokenfloor.providers.wire import build_request
+from tokenfloor.providers.wire import auth_headers, build_request, url_of
 from tokenfloor.providers.workarounds import workaround_for
 from tokenfloor.spec.config import Key
 from tokenfloor.vendors import COMPATIBLE, vendor_of

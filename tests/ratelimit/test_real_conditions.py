@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.ratelimit.crew import crew_for, crewed, throttled
+from tests.ratelimit.metered_workers import throttled, workers_and_provider, workers_for
 from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.mock_provider import Hang
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.limits import Reading
-from tokenfloor.providers import refusals
+from tokenfloor.providers import errors
 from tokenfloor.ratelimit.ticket import KeyUnusable
 
 
@@ -33,12 +33,12 @@ async def test_calls_that_overtake_each_other_keep_the_pace_and_draw_no_429(redi
         "respond": lambda _: "abc " * int(min(990, 1 + chance.lognormvariate(5, 1))),
         "seconds_per_output_token": 0.02,
     }
-    async with crewed(redis_url, wire, workers=3, **limits, **uneven) as crew:
-        await crew.converse(24, 4, max_tokens=1_000, words="abc " * 900)
-        scarcest = await crew.scarcest()
-    assert not crew.books.refused
+    async with workers_and_provider(redis_url, wire, workers=3, **limits, **uneven) as rig:
+        await rig.converse(24, 4, max_tokens=1_000, words="abc " * 900)
+        scarcest = await rig.scarcest()
+    assert not rig.books.refused
     assert not scarcest.other_traffic
-    assert crew.books.calls[-1].at <= scarcest.floor_seconds - 45  # a full bucket is 60 s ahead
+    assert rig.books.calls[-1].at <= scarcest.floor_seconds - 45  # a full bucket is 60 s ahead
 
 
 @on_a_skipping_clock
@@ -46,29 +46,29 @@ async def test_one_429_does_not_hold_a_slow_model_back_for_many_of_its_replies(r
     def once(number, _):
         return throttled({"retry-after": "1"}) if number == 42 else None
 
-    async with crewed(redis_url, tokens_per_minute=10**7, latency_seconds=60, intercept=once) as crew:
-        assert await crew.converse(40, 3) < 5 * 60  # three replies, the first call alone, and the ramp
+    async with workers_and_provider(redis_url, tokens_per_minute=10**7, latency_seconds=60, intercept=once) as rig:
+        assert await rig.converse(40, 3) < 5 * 60  # three replies, the first call alone, and the ramp
 
 
 @on_a_skipping_clock
 async def test_a_model_is_not_refused_for_the_limit_of_another(redis_url):
-    async with crewed(redis_url, tokens_per_minute=30_000, per_model=True) as crew:
-        await crew.ask()
-        crew.sandbox.settings = replace(crew.sandbox.settings, tokens_per_minute=2_000_000)
-        assert await crew.converse(5, 2, model="judge", max_tokens=40_000) < 1
+    async with workers_and_provider(redis_url, tokens_per_minute=30_000, per_model=True) as rig:
+        await rig.ask()
+        rig.sandbox.settings = replace(rig.sandbox.settings, tokens_per_minute=2_000_000)
+        assert await rig.converse(5, 2, model="judge", max_tokens=40_000) < 1
         with pytest.raises(CallFailed, match="is 30,000"):
-            await crew.ask(max_tokens=40_000)
-        assert await crew.converse(5, 2) < 1
+            await rig.ask(max_tokens=40_000)
+        assert await rig.converse(5, 2) < 1
 
 
 @on_a_skipping_clock
 async def test_a_model_that_is_too_large_for_a_shared_limit_goes_on_sharing_it(redis_url):
-    async with crewed(redis_url, tokens_per_minute=30_000) as crew:
-        await crew.ask()
+    async with workers_and_provider(redis_url, tokens_per_minute=30_000) as rig:
+        await rig.ask()
         with pytest.raises(CallFailed, match="Request too large"):
-            await crew.ask(model="judge", max_tokens=40_000)
-        await asyncio.gather(*(crew.converse(4, 2, model=model, max_tokens=5_000) for model in ("agent", "judge")))
-    assert len(crew.books.refused) == 1
+            await rig.ask(model="judge", max_tokens=40_000)
+        await asyncio.gather(*(rig.converse(4, 2, model=model, max_tokens=5_000) for model in ("agent", "judge")))
+    assert len(rig.books.refused) == 1
 
 
 @pytest.mark.parametrize(
@@ -90,22 +90,22 @@ async def test_a_limit_that_was_raised_between_runs_does_not_bind_the_next(redis
 
 @on_a_skipping_clock
 async def test_an_earlier_runs_trouble_is_not_held_against_the_next(redis_url):
-    async with crewed(redis_url, intercept=lambda *_: throttled({"retry-after": "200"})) as crew:
+    async with workers_and_provider(redis_url, intercept=lambda *_: throttled({"retry-after": "200"})) as rig:
         with pytest.raises(Halted, match="no call has been answered for 17 minutes"):
-            await crew.ask()
+            await rig.ask()
         await asyncio.sleep(300)
-        crew.sandbox.intercept = lambda number, _: throttled() if number == 7 else None
-        async with crew_for(redis_url, crew.sandbox, run_id="next") as later:
+        rig.sandbox.intercept = lambda number, _: throttled() if number == 7 else None
+        async with workers_for(redis_url, rig.sandbox, run_id="next") as later:
             assert await later.converse(1, 1) < 2
-    assert len(crew.books.refused) == 7
+    assert len(rig.books.refused) == 7
 
 
 @on_a_skipping_clock
 async def test_a_day_that_is_nearly_spent_is_no_silent_wait(redis_url):
-    async with crewed(redis_url, key={"limits": {"tokens_per_day": 10_000}}) as crew:
-        await crew.ask(max_tokens=8_000)
+    async with workers_and_provider(redis_url, key={"limits": {"tokens_per_day": 10_000}}) as rig:
+        await rig.ask(max_tokens=8_000)
         with pytest.raises(Halted, match="daily limit of 10,000 tokens is spent"):
-            await crew.ask(model="judge", words="abc " * 1_800)  # at least 1,800 tokens, and likely 2,450
+            await rig.ask(model="judge", words="abc " * 1_800)  # at least 1,800 tokens, and likely 2,450
         assert time.monotonic() < 1
 
 
@@ -122,9 +122,9 @@ async def test_the_headroom_of_a_day_is_no_silent_wait(redis_url):
 @on_a_skipping_clock
 async def test_with_no_limit_and_no_headers_the_pace_is_found_by_feel(redis_url, monkeypatch, named):
     if not named:  # in the refusal's text
-        monkeypatch.setattr(refusals, "_NAMED_LIMITS", ())
-    async with crewed(redis_url, tokens_per_minute=60_000, headers=False, latency_seconds=2) as crew:
-        seconds = await crew.converse(20, 6, max_tokens=2_000)
-        assert (await crew.scarcest()).limit == pytest.approx(60_000, rel=0.5)
-    assert len(crew.books.refused) < 30
+        monkeypatch.setattr(errors, "_NAMED_LIMITS", ())
+    async with workers_and_provider(redis_url, tokens_per_minute=60_000, headers=False, latency_seconds=2) as rig:
+        seconds = await rig.converse(20, 6, max_tokens=2_000)
+        assert (await rig.scarcest()).limit == pytest.approx(60_000, rel=0.5)
+    assert len(rig.books.refused) < 30
     assert seconds < 240  # the floor

@@ -66,7 +66,7 @@ async def test_passing_faults_are_retried_and_each_attempt_has_a_row(sandbox, re
 
 @pytest.mark.parametrize(("fault", "most"), [(error(500, "Oops."), 8), (Hang(), 3)])
 async def test_a_call_that_always_breaks_is_given_up(sandbox, redis_url, monkeypatch, fault, most):
-    monkeypatch.setattr(retries, "LONGEST_BACKOFF_SECONDS", 0.02)
+    monkeypatch.setattr(retries, "MAX_BACKOFF_SECONDS", 0.02)
     provider = sandbox(intercept=lambda number, body: fault if said(body).text == "case-0 says 2" else None)
     archive = await play(redis_url, config_for(provider, key={"timeout_seconds": 0.3}), suite_of(3, 2))
     assert (archive.summary.conversations.passed, archive.summary.conversations.errored) == (2, 1)

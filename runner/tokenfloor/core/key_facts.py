@@ -5,12 +5,16 @@ from tokenfloor.core.summary import Dollars
 
 
 class ModelLimits(Record):
+    """The rate limits of one model on a key."""
+
     model: str
     stated: dict[str, int]  # by the config's names, such as tokens_per_minute
     found: dict[str, int]  # from the provider, in the last day
 
 
 class Probe(Record):
+    """The result of one small call that tests a key."""
+
     model: str
     error: str | None = None
     cost_usd: Dollars | None = None

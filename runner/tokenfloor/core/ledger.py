@@ -1,4 +1,4 @@
-"""One row for each attempt to call a model or a live tool."""
+"""The ledger: one row for each attempt to call a model or a live tool, with its usage and cost."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -7,7 +7,7 @@ from typing import Literal, Self
 from tokenfloor.core.record import Record
 from tokenfloor.core.usage import Role, Usage
 
-# ok: answered and billed. refused: a 429. error: any other refusal, or no connection.
+# ok: answered and billed. refused: a 429. error: any other error, or no connection.
 # unconfirmed: sent and never answered, so the provider may or may not have billed it.
 AttemptStatus = Literal["ok", "refused", "error", "unconfirmed"]
 
@@ -30,7 +30,7 @@ class LedgerRow(Record):
     estimated: bool = False  # the usage is from the sizes, or the cost lacks a fee; `detail` says which
     reported: bool = False  # a whole turn of an agent whose calls we did not see
     seconds: float = 0
-    waited_seconds: float = 0  # for the bucket
+    waited_seconds: float = 0  # for the rate limiter
     http_status: int | None = None
     detail: str = ""
 
@@ -45,6 +45,8 @@ def evaluator_of(step: str) -> str:
 
 
 class Telemetry(Record):
+    """The sums of one conversation's ledger rows for the agent and its tools, which evaluators read."""
+
     usage: Usage = Usage()
     model_usd: Decimal | None = Decimal(0)  # None once a call had no price
     tool_usd: Decimal = Decimal(0)

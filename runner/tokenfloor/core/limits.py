@@ -1,4 +1,4 @@
-"""The things that a provider limits, and what it says about them in a reply."""
+"""The things that a provider rate limits, and what it says about them in a reply."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ Period = Literal["minute", "day"]
 
 @dataclass(frozen=True)
 class Reading:
-    """What one reply's headers, or a refusal's text, say of one meter."""
+    """What a reply's headers, or an error's text, say of one rate limit."""
 
     dimension: Dimension
     period: Period = "minute"
@@ -24,5 +24,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class LimitReport:
+    """All that one reply says of the rate limits."""
+
     organisation: str | None = None
     readings: tuple[Reading, ...] = ()

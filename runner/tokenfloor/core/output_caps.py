@@ -9,7 +9,7 @@ _FIRST_CAP, _USERS_FIRST_CAP = 1024, 512
 
 
 def first_cap(role: str, params: Json) -> int:
-    """Modest, since OpenAI, Azure and Groq count the cap against the rate limit, and a spend cap holds all of it."""
+    """Return the cap to start with. It is modest, since rate limits and spend caps may count all of it."""
     return (_USERS_FIRST_CAP if role == "user" else _FIRST_CAP) + _thinking_budget(params)
 
 
@@ -18,7 +18,7 @@ def highest_cap(first: int, max_output_tokens: int) -> int:
 
 
 def cap_to_hold(output_tokens: float, first: int) -> int:
-    """For a plan: where the cap comes to rest when replies are of this length, most of it reasoning."""
+    """Predict where the cap comes to rest when replies are of this length, most of it reasoning."""
     cap = first
     while cap < output_tokens:
         cap *= RISE_WHILE_THINKING
@@ -26,7 +26,7 @@ def cap_to_hold(output_tokens: float, first: int) -> int:
 
 
 def _thinking_budget(params: Json) -> int:
-    """Anthropic, and OpenRouter for it, reject a cap that is not above the budget for thinking."""
+    """Return the stated budget for thinking. Anthropic rejects a cap that is not above it."""
     for name, field in (("thinking", "budget_tokens"), ("reasoning", "max_tokens")):
         if isinstance(stated := params.get(name), dict) and isinstance(budget := stated.get(field), int):
             return max(0, budget)

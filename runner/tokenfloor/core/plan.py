@@ -11,6 +11,8 @@ Basis = Literal["suite", "profile", "draft"]  # a draft that a person has review
 
 
 class Assumption(Record):
+    """One figure that a plan rests on, and where it came from."""
+
     name: str
     value: int | float | str | None  # None is unknown
     source: Source
@@ -23,6 +25,8 @@ class RolePlan(RoleSpend):
 
 
 class MeterPlan(Record):
+    """What a run is expected to draw on one rate limit."""
+
     allowance: str
     meter: str  # a dimension, or in_flight
     limit: float
@@ -47,6 +51,8 @@ class Lever(Record):
 
 
 class CadenceLine(Record):
+    """The cost and time of one schedule of runs, such as nightly."""
+
     name: str
     runs_per_month: float
     scenarios: int
@@ -59,7 +65,7 @@ class CadenceLine(Record):
 
 
 class Upkeep(Record):
-    """Hours are for a quarter."""
+    """The work of maintaining a suite, in hours a quarter."""
 
     growing_hours: float
     fixed_hours: float
@@ -69,6 +75,8 @@ class Upkeep(Record):
 
 
 class FourCosts(Record):
+    """A suite's costs over time: money, waiting, maintenance, and what it does not cover."""
+
     cadence: tuple[CadenceLine, ...] = ()
     month_usd: Dollars | None = None
     year_usd: Dollars | None = None
@@ -107,6 +115,8 @@ class Plan(Record):
 
 
 class Alternative(Record):
+    """The cost and time of a run after one change."""
+
     name: str
     change: str
     cost_usd: Dollars | None
@@ -115,13 +125,15 @@ class Alternative(Record):
 
 
 class Need(Record):
-    """The least limits that finish in this time."""
+    """The lowest rate limits with which a run finishes in this time."""
 
     wall_seconds: float
     limits: dict[str, dict[str, int]] | None  # by allowance, as a config names them; None when no limit is enough
 
 
 class WhatIf(Record):
+    """How a run would go with other limits."""
+
     name: str
     calibrated_from: str | None
     guessed: tuple[str, ...] = ()
@@ -135,7 +147,7 @@ class WhatIf(Record):
 
 
 class TurnLine(Record):
-    """Like calls of one turn, in one conversation. Tokens are for one call."""
+    """The calls of one kind in one turn of a conversation. Tokens are for one call."""
 
     arm: str | None
     track: str

@@ -1,4 +1,4 @@
-"""Exact prices and costs."""
+"""Prices, and the cost of a usage at a price. Money is exact, in Decimal."""
 
 from decimal import Decimal
 
@@ -18,11 +18,11 @@ class Price(Record):
     tiers: tuple["Tier", ...] = ()  # dearer prices for long prompts, lowest threshold first
 
     def at(self, input_tokens: int) -> "Price":
-        """For a prompt of this length."""
+        """Return the price for a prompt of this length."""
         return next((tier.price for tier in reversed(self.tiers) if input_tokens > tier.above_input_tokens), self)
 
     def cost(self, usage: Usage, calls: int = 1) -> Decimal:
-        """The length of one call's prompt decides the tier, so several are taken to be of equal length."""
+        """Compute the cost in USD. A prompt's length decides the tier, so several calls are taken as equally long."""
         price = self.at(usage.input_tokens // calls)
         read = price.input if price.cache_read is None else price.cache_read
         write = price.input if price.cache_write is None else price.cache_write

@@ -17,28 +17,30 @@ _NAMES_A_SECRET = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD|AUTH)
 
 
 def secret_in(value: str) -> str:
-    """An address's password, if it has one; or else the value, less a scheme such as `Bearer`."""
+    """Return the secret part of a value: an address's password, or else the value less a scheme such as `Bearer`."""
     if address := _ADDRESS.match(value := value.strip()):
         return unquote(address["userinfo"] or address["query"] or "")
     return value.rpartition(" ")[2]
 
 
 def secrets_in_environment() -> dict[str, str]:
-    """The user's too, as far as a variable's name or an address's password shows them. By variable."""
-    told = {name: value for name, value in os.environ.items() if _NAMES_A_SECRET.search(name) or _ADDRESS.match(value)}
-    found = {name: secret_in(value) for name, value in told.items() if not os.path.lexists(value)}
+    """Find the secrets in the environment, by variable, as far as a name or an address's password shows them."""
+    candidates = {
+        name: value for name, value in os.environ.items() if _NAMES_A_SECRET.search(name) or _ADDRESS.match(value)
+    }
+    found = {name: secret_in(value) for name, value in candidates.items() if not os.path.lexists(value)}
     return {name: secret for name, secret in found.items() if len(secret) >= LONG_SECRET}
 
 
 def hide(content: bytes, secrets: Iterable[str], shortest: int = LONG_SECRET) -> bytes:
-    """For replies and results, which must otherwise stay as they are: only whole secrets of a real length."""
+    """Hide long, whole secrets only. It is for replies and results, which must otherwise stay as they are."""
     for form in _forms(frozenset(secret for secret in secrets if len(secret) >= shortest)):
         content = content.replace(form.encode(errors="surrogateescape"), HIDDEN.encode())
     return content
 
 
 def scrub(text: str, secrets: Iterable[str]) -> str:
-    """For errors: short secrets too, and those that are partly masked, as OpenAI echoes them."""
+    """Hide secrets in an error: short ones too, and those that are partly masked, as OpenAI echoes them."""
     for form in _forms(frozenset(filter(None, secrets))):
         if len(form) < WHOLE_WORD_BELOW:
             text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", HIDDEN, text)
@@ -49,7 +51,7 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
 
 @lru_cache(maxsize=64)
 def _forms(secrets: frozenset[str]) -> list[str]:
-    """As they are, in an address and in JSON. The longest come first, since one may hold another."""
+    """List each secret plain, URL-encoded and JSON-escaped. The longest come first, since one may hold another."""
     forms = set(secrets)
     for secret in secrets:
         in_json = json.dumps(secret)[1:-1]

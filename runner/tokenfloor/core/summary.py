@@ -1,4 +1,4 @@
-"""Where a run stands, live or finished. This is what `--json` prints."""
+"""A run's summary, live or finished. This is what `--json` prints."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -17,6 +17,8 @@ Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 
 
 class Conversations(Record):
+    """Counts of conversations, by status."""
+
     total: int
     passed: int = 0
     failed: int = 0
@@ -30,6 +32,8 @@ class Conversations(Record):
 
 
 class Calls(Usage):
+    """A number of answered calls, and their usage."""
+
     calls: int = 0
 
 
@@ -38,7 +42,7 @@ class RoleSpend(Calls):
 
 
 class ToolSpend(Record):
-    """In the run's cost, and outside `usage.calls`."""
+    """Tool calls and their fees, which are in the run's cost and outside `usage.calls`."""
 
     calls: int = 0  # live ones
     replayed: int = 0
@@ -63,13 +67,15 @@ class IncompleteReplies(Record):
 
 
 class Scores(Record):
+    """Counts and the mean of the judge's turn scores."""
+
     scored: int = 0
     unscored: int = 0
     mean: float | None = None
 
 
 class Allowance(Record):
-    """One meter that the run drew on."""
+    """One rate limit that the run drew on."""
 
     keys: tuple[str, ...]
     models: tuple[str, ...]

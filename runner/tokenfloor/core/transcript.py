@@ -37,7 +37,7 @@ class Turn(Record):
     user: str
     scripted: bool
     messages: tuple[Message, ...] = ()
-    agent_seconds: float = 0  # without waits for the bucket
+    agent_seconds: float = 0  # without waits for the rate limiter
     broken: bool = False  # the agent failed before it had answered
 
     @property
@@ -50,12 +50,14 @@ class Turn(Record):
         return [call for message in self.messages for call in message.tool_calls]
 
     def result_of(self, call: ToolCall) -> Message | None:
-        """The first after the call, since some servers use an id again in a later step."""
+        """Find a call's result: the first after it, since some servers use an id again in a later step."""
         after = dropwhile(lambda m: not any(made is call for made in m.tool_calls), self.messages)
         return next((m for m in after if m.tool_call_id == call.id), None)
 
 
 class Ending(Record):
+    """Why a conversation ended."""
+
     by: Literal["script", "turn_limit", "user", "tool", "agent_failure", "error", "recording"]
     reason: str
 

@@ -20,14 +20,14 @@ _ASK = (
 
 
 class Recap(Record):
-    """A summary that stands for the first turns."""
+    """A summary that replaces the first turns."""
 
     text: str = ""
     through_turn: int = 0
 
 
 def shown(context: Context, turns: Sequence[Turn], recap: Recap, words: str) -> list[Message]:
-    """What opens the turn after `turns`, in which the user says `words`."""
+    """Return the messages that the agent sees in the turn after `turns`, in which the user says `words`."""
     first = max(0, len(turns) + 1 - context.window) if context.window else recap.through_turn
     return _after_recap(recap, [*history(turns[first:]), Message(role="user", text=words)])
 
@@ -66,7 +66,7 @@ def step_prompt(agent: Agent, clock: datetime | None, messages: Sequence[Message
 
 
 def _after_recap(recap: Recap, messages: list[Message]) -> list[Message]:
-    """The summary joins the first message and not the system prompt, which every conversation's cache shares."""
+    """Put the summary in the first message. The system prompt stays as it is, since all conversations cache it."""
     if not recap.text:
         return messages
     first, *rest = messages

@@ -12,14 +12,14 @@ SAID_NOTHING = "the agent said nothing"
 
 
 def is_incomplete(reply: Message, accept_cut_off: bool = False) -> bool:
-    """Only words can be accepted as they stand: a tool call may have lost its end, and no words are no answer."""
+    """Whether a reply was filtered or cut off. `accept_cut_off` accepts one that has words and no tool call."""
     if reply.finish == "length":
         return not (accept_cut_off and reply.text.strip() and not reply.tool_calls)
     return reply.finish == "refusal"
 
 
 def why_incomplete(reply: Message, what: str, remedy: str = "") -> str:
-    """`what` names the reply, and `remedy` says what to do if it was cut off."""
+    """Write the error for an incomplete reply. `what` names it, and `remedy` says what to do if it was cut off."""
     if reply.finish == "refusal":
         return f"the provider refused or filtered {what}"
     words = " ".join(reply.text.split())

@@ -8,7 +8,7 @@ from html import escape
 
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.dialogue.clock import with_clock
+from tokenfloor.dialogue.agent import with_clock
 from tokenfloor.spec.suite import Scenario, SimulatedUser
 
 STOP_MARKER = "###STOP###"
@@ -57,7 +57,7 @@ def user_prompt(user: SimulatedUser, scenario: Scenario, turns: Sequence[Turn], 
 
 
 def ask_user_again(prompt: Prompt) -> Prompt:
-    """After an empty reply. The same request might well get the same one."""
+    """Add a reminder after an empty reply, since the same request might well get the same reply."""
     *before, last = prompt.messages
     reminded = Message(role="user", text=f"{last.text}\n\n{_AGAIN}")
     return replace(prompt, messages=(*before, reminded), passing_messages=max(1, prompt.passing_messages))

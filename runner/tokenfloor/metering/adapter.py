@@ -1,4 +1,4 @@
-"""The errand of our own prompts: the built-in agent's, the simulated user's and the judge's."""
+"""The interface between a metered call and the kind of request that it carries, and the adapter for our own prompts."""
 
 import asyncio
 import time
@@ -14,12 +14,11 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.request import Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.credentials import Credentials
-from tokenfloor.metering.transport import Exchange, Tap
-from tokenfloor.providers.errors import read_provider_error
+from tokenfloor.metering.network import ChunkHandler, Exchange
+from tokenfloor.providers.errors import ErrorDecision, read_provider_error
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.parsing import as_object, parse
 from tokenfloor.providers.prices import PriceModifiers, read_price_modifiers
-from tokenfloor.providers.refusals import Refusal
 from tokenfloor.providers.wire import build_request, read_reply
 from tokenfloor.providers.workarounds import NO_CACHE_MARKS, USE_CHAT, workaround_for
 from tokenfloor.ratelimit.route import Route
@@ -29,12 +28,16 @@ from tokenfloor.vendors import vendor_of
 
 HUNG_UP = "the client hung up"
 
+Result = TypeVar("Result")
+
 
 class Abandoned(TokenfloorError):
     """Nobody wants this call's reply any more."""
 
 
 class CancelScope:
+    """Lets a caller give up on a call while it waits or is in flight, and records how long it waited."""
+
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._waited_until: float | None = None
@@ -44,25 +47,26 @@ class CancelScope:
 
     @property
     def wait(self) -> tuple[float, float]:
-        """From the call's start to its last attempt's, or to now. Attempts that failed were waiting too."""
+        """When the wait began and ended: from the call's start to its last attempt's, or to now."""
         return self._started, self._waited_until or time.monotonic()
 
     def end_wait(self) -> None:
         self._waited_until = self._waited_until or time.monotonic()
 
     def send_no_more(self) -> None:
-        """An attempt in flight may finish."""
+        """Allow no further attempt. One in flight may finish."""
         self.may_send = False
         if not self._sending:
             self._interrupt()
 
     def abandon(self) -> None:
+        """Give up at once, even on an attempt in flight."""
         self.may_send = False
         self._interrupt()
 
     @asynccontextmanager
     async def stage(self, sending: bool) -> AsyncIterator[None]:
-        """A wait that may be given up, by raising Abandoned."""
+        """Run a wait or a send that can be given up, in which case it raises Abandoned."""
         if not self.may_send:
             raise Abandoned(HUNG_UP)
         self._sending, self._waited_until = sending, time.monotonic() if sending else None
@@ -83,23 +87,24 @@ class CancelScope:
             self._scope.reschedule(0)
 
 
-Result = TypeVar("Result")
-
-
 class MalformedOutput(CallFailed):
     """The provider could not parse what its model wrote, such as a tool call. That is the model's failure."""
 
 
 @dataclass(frozen=True)
 class Purpose:
+    """Who makes a call, and in which turn and step."""
+
     role: Role
     turn: int
     step: str  # the checkpoint that this call's reply goes into
-    rank: Callable[[], float] = float  # asked anew for each attempt
+    rank: Callable[[], float] = lambda: 0  # its place in the run's queue, asked for each attempt; lowest goes first
 
 
 @dataclass(frozen=True)
 class Receipt(Generic[Result]):
+    """An answered call: its result, and what is needed to bill it and to journal it."""
+
     result: Result
     journal: str | None  # None for a reply that must not be replayed
     usage: Usage | None  # as far as the provider reported it
@@ -109,6 +114,8 @@ class Receipt(Generic[Result]):
 
 
 class CallAdapter(ABC, Generic[Result]):
+    """Writes the request of one call and reads its reply. MeteredClient does everything in between."""
+
     def __init__(self) -> None:
         self.watch = CancelScope()
 
@@ -116,35 +123,40 @@ class CallAdapter(ABC, Generic[Result]):
     def request(self, route: Route, workarounds: frozenset[str]) -> Request: ...
 
     @abstractmethod
-    def recall(self, request: Request, journalled: str) -> Result: ...
+    def from_journal(self, request: Request, journalled: str) -> Result: ...
 
     @abstractmethod
     def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Result]:
-        """Of a 200. Raises UnreadableReply or NoAnswer when it holds no reply."""
+        """Parse a reply with status 200. Raises UnreadableReply or NoAnswer when it holds no answer."""
 
     def headers(self, ours: Mapping[str, str]) -> Mapping[str, str]:
         return ours
 
-    def tap(self, request: Request, credentials: Credentials) -> Tap | None:
-        """For one attempt's stream."""
+    def chunk_handler(self, request: Request, credentials: Credentials) -> ChunkHandler | None:
+        """Return what receives one attempt's stream, or None if the reply is not streamed."""
         return None
 
     @property
-    def under_way(self) -> bool:
+    def streaming_began(self) -> bool:
         """Whether part of a reply has been passed on, after which there can be no other attempt."""
         return False
 
-    def cure(self, exchange: Exchange) -> str | None:
-        """The workaround that would get the request accepted."""
+    def workaround(self, exchange: Exchange) -> str | None:
+        """Return the workaround that would get a rejected request accepted, if there is one."""
         return workaround_for(exchange.status, exchange.body)
 
-    def failure(self, refusal: Refusal, reason: str, exchange: Exchange, credentials: Credentials) -> TokenfloorError:
-        if refusal.malformed_output:
+    def failure(
+        self, decision: ErrorDecision, reason: str, exchange: Exchange, credentials: Credentials
+    ) -> TokenfloorError:
+        """Return the error to raise when there will be no further attempt."""
+        if decision.malformed_output:
             return MalformedOutput(reason)
-        return KeyUnusable(reason) if refusal.action == "stop" else CallFailed(reason)
+        return KeyUnusable(reason) if decision.action == "stop" else CallFailed(reason)
 
 
 class PromptCall(CallAdapter[Reply]):
+    """A call with one of our own prompts: the built-in agent's, the simulated user's or the judge's."""
+
     def __init__(self, prompt: Prompt, api: ApiChoice | None) -> None:
         """`api` is the run's own, whatever the config says by now."""
         super().__init__()
@@ -159,7 +171,7 @@ class PromptCall(CallAdapter[Reply]):
         self._latest = build, workarounds
         return build(workarounds)
 
-    def recall(self, request: Request, journalled: str) -> Reply:
+    def from_journal(self, request: Request, journalled: str) -> Reply:
         return Reply.model_validate_json(journalled)
 
     def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Reply]:
@@ -169,11 +181,11 @@ class PromptCall(CallAdapter[Reply]):
         written = len(reply.message.model_dump_json(include={"text", "reasoning", "tool_calls"}).encode())
         return Receipt(reply, reply.compact_json(), reply.usage, written, read_price_modifiers(document))
 
-    def cure(self, exchange: Exchange) -> str | None:
-        """Only a workaround that changes this request: none overrules an `api` that the config states."""
+    def workaround(self, exchange: Exchange) -> str | None:
+        """Return only a workaround that changes this request: none overrules an `api` that the config states."""
         assert self._latest
         build, adopted = self._latest
         refused = build(adopted)
         own = format_of(refused.api).workaround_for(exchange.status, read_provider_error(exchange.body))
-        found = filter(None, (super().cure(exchange), own))
+        found = filter(None, (super().workaround(exchange), own))
         return next((workaround for workaround in found if build(adopted | {workaround}).body != refused.body), None)

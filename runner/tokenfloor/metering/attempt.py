@@ -2,74 +2,96 @@
 
 import time
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Generic
 
+from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import LimitReport
+from tokenfloor.core.price import Price
 from tokenfloor.core.record import Json
 from tokenfloor.core.request import Request
 from tokenfloor.core.tokens import estimate_tokens
-from tokenfloor.core.usage import Usage
+from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
-from tokenfloor.metering.estimates import Previous, weight
-from tokenfloor.metering.payer import Payer
+from tokenfloor.metering.estimates import PreviousCall, cost_reservation, weight, worst_usage
+from tokenfloor.metering.network import Exchange, NoAnswer
+from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
 from tokenfloor.metering.retries import Retries
-from tokenfloor.metering.spend import stake, worst_usage
-from tokenfloor.metering.transport import Exchange, NoAnswer
-from tokenfloor.providers.endpoints import url_of
+from tokenfloor.providers.errors import classify_error
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.parsing import as_object, parse
 from tokenfloor.providers.prices import Bill, PriceModifiers, read_price_modifiers
-from tokenfloor.providers.refusals import classify
-from tokenfloor.providers.wire import UnreadableReply
+from tokenfloor.providers.wire import UnreadableReply, url_of
 from tokenfloor.ratelimit.route import Route, fingerprint
 from tokenfloor.ratelimit.ticket import KeyUnusable, Lease, PoolHealth, Settlement, Ticket, unsent
+from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.vendors import rules_for, vendor_of
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
-LAST_RANK = 1e9
+LAST_RANK = 1e9  # the back of the queue
+
+PreviousCalls = dict[tuple[str, Role], PreviousCall]  # one conversation's, by model and role
+
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    """What all the attempts of one call share."""
+
+    providers: Providers
+    claim: ConversationClaim
+    run_token: str
+    workarounds: AdoptedWorkarounds
+    previous: PreviousCalls
+    adapter: CallAdapter[Result]
+    purpose: Purpose
+    retries: Retries = field(default_factory=Retries)
+
+
+@dataclass(frozen=True)
+class RetryAfter:
+    """The attempt failed, and another should follow. After a 429 this is 0, since the rate limiter does the waiting."""
+
+    seconds: float = 0
 
 
 class Attempt(Generic[Result]):
+    """One HTTP request to a provider, with its lease and its ledger row."""
+
     def __init__(
         self,
-        client: Payer,
-        adapter: CallAdapter[Result],
+        call: Call[Result],
         route: Route,
         request: Request,
-        purpose: Purpose,
-        field: str,
-        retries: Retries,
+        price: Price | None,
+        row: LedgerRow,
+        journal_field: str,
     ) -> None:
-        self._adapter = adapter
-        self._client, self._route, self._request, self._purpose = client, route, request, purpose
-        self._field, self._retries = field, retries
-        self._providers = client.providers
-        self._credentials = self._providers.credentials[route.key_name]
-        self._workarounds = client.workarounds.history(route)[-1]  # those that the request was written with
+        self._call, self._route, self._request, self._price = call, route, request, price
+        self._row, self._journal_field = row, journal_field
+        self._providers, self._adapter, self._retries = call.providers, call.adapter, call.retries
+        self._credentials = call.providers.credentials[route.key_name]
+        self._workarounds = call.workarounds.history(route)[-1]  # those that the request was written with
         self._rules = rules_for(route.key, route.model.name, request.api)
-        self._lane = (route.model_name, purpose.role)
-        self._estimator = self._providers.estimators[self._lane]
-        self._previous = client.previous.get(self._lane)
+        self._model_and_role = (route.model_name, call.purpose.role)
+        self._estimator = call.providers.estimators[self._model_and_role]
+        self._previous = call.previous.get(self._model_and_role)
         self._likely = self._estimator.likely(request.size, self._previous)
-        self._row = client.new_row(route, purpose)
 
-    async def make(self) -> Receipt[Result] | float:
-        """The reply, or the seconds to wait before another attempt."""
-        watch = self._adapter.watch
+    async def make(self) -> Receipt[Result] | RetryAfter:
+        """Wait for the rate limiter, send the request, and settle. Raises if no further attempt could succeed."""
         await self._credentials.headers()  # a key that cannot be used should not wait its turn first
         asked_at = time.monotonic()
-        async with AsyncExitStack() as held:
-            async with watch.stage(sending=False):
-                lease = await held.enter_async_context(self._providers.limiter.reserve(self._ticket()))
-            self._amend(at=datetime.now(UTC), waited_seconds=round(time.monotonic() - asked_at, 4))
+        async with AsyncExitStack() as stack:
+            async with self._adapter.watch.stage(sending=False):
+                lease = await stack.enter_async_context(self._providers.limiter.reserve(self._ticket()))
+            self._update_row(at=datetime.now(UTC), waited_seconds=round(time.monotonic() - asked_at, 4))
             exchange, headers = Exchange(), await self._fresh_headers(lease)
             try:
                 await self._send(exchange, headers)
                 if exchange.status != 200:
-                    return await self._refused(lease, exchange, headers)
+                    return await self._failed(lease, exchange, headers)
                 receipt = self._adapter.read(self._request, exchange, self._credentials)
             except NoAnswer as error:
                 return await self._unanswered(lease, error)
@@ -79,12 +101,12 @@ class Attempt(Generic[Result]):
             except UnreadableReply as error:
                 if error.usage:
                     self._bill(error.usage, read_price_modifiers(as_object(parse(exchange.body))))
-                return await self._refused(lease, exchange, headers)
+                return await self._failed(lease, exchange, headers)
             await self._answered(lease, exchange, receipt)
             return receipt
 
     async def _fresh_headers(self, lease: Lease) -> dict[str, str]:
-        """A token may have expired during the wait."""
+        """Get the headers again, since a token may have expired during the wait."""
         try:
             return await self._credentials.headers()
         except KeyUnusable:
@@ -93,16 +115,18 @@ class Attempt(Generic[Result]):
 
     async def _send(self, exchange: Exchange, ours: dict[str, str]) -> None:
         key, request, adapter = self._route.key, self._request, self._adapter
-        url, tap = url_of(key, request.api, request.model), adapter.tap(request, self._credentials)
+        url, chunk_handler = url_of(key, request.api, request.model), adapter.chunk_handler(request, self._credentials)
         try:
             async with adapter.watch.stage(sending=True):
                 headers = adapter.headers(ours)
-                await self._providers.transport.post(url, headers, request.body, key.timeout_seconds, exchange, tap)
+                await self._providers.transport.post(
+                    url, headers, request.body, key.timeout_seconds, exchange, chunk_handler
+                )
         except (NoAnswer, Abandoned) as error:
-            if not adapter.under_way:
+            if not adapter.streaming_began:
                 raise
             exchange.broken = str(error)
-        self._amend(seconds=round(exchange.seconds, 4), http_status=exchange.status)
+        self._update_row(seconds=round(exchange.seconds, 4), http_status=exchange.status)
 
     def _ticket(self) -> Ticket:
         route, request = self._route, self._request
@@ -110,14 +134,14 @@ class Attempt(Generic[Result]):
         worst = worst_usage(request, route, self._previous.usage if self._previous else None)
         return Ticket(
             attempt=self._row.attempt,
-            claim=self._client.claim,
+            claim=self._call.claim,
             route=route,
             amounts=self._rules.charge(request.size, self._likely),
             least=self._rules.charge(request.size, self._estimator.least(request.size, self._previous)),
             row=self._row.compact_json(),
-            rank=LAST_RANK if self._retries.holds_up_others else self._purpose.rank(),
+            rank=LAST_RANK if self._retries.holds_up_others else self._call.purpose.rank(),
             prefix=fingerprint(request.model, request.prefix) if cacheable else None,
-            stake=stake(route, self._client.price(route), worst),
+            cost_reservation=cost_reservation(route, self._price, worst),
         )
 
     async def _answered(self, lease: Lease, exchange: Exchange, receipt: Receipt[Result]) -> None:
@@ -127,9 +151,9 @@ class Attempt(Generic[Result]):
         bill = self._bill(usage, receipt.modifiers)
         if receipt.cut or not exact:
             why = f"the stream was cut short: {receipt.cut}" if receipt.cut else "the provider reported no usage"
-            self._amend(estimated=True, detail=why)
+            self._update_row(estimated=True, detail=why)
         elif bill.unpriced:
-            self._amend(estimated=True, detail=f"the cost takes no account of {' or '.join(bill.unpriced)}")
+            self._update_row(estimated=True, detail=f"the cost takes no account of {' or '.join(bill.unpriced)}")
         rules = self._rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
         settlement = Settlement("answered", rules.charge(size, usage), spared_tokens=spared)
@@ -138,67 +162,70 @@ class Attempt(Generic[Result]):
             await self._learn(exact, exchange.sent_at or lease.granted_at)
 
     async def _learn(self, usage: Usage, sent_at: float) -> None:
-        client, size = self._client, self._request.size
+        """Improve later estimates with the reported usage, and look for a broken prompt cache."""
+        call, size = self._call, self._request.size
         self._estimator.learn(size, self._previous, usage)
-        client.previous[self._lane] = Previous(weight(size), usage, sent_at)
-        watch = self._providers.prefix_watch(client.manifest.token, *self._lane)
-        if finding := watch.see(self._route, self._request, usage, sent_at, time.monotonic()):
-            await client.claim.run.notice(finding.topic, self._credentials.scrub(finding.text))
+        call.previous[self._model_and_role] = PreviousCall(weight(size), usage, sent_at)
+        detector = self._providers.cache_detector(call.run_token, *self._model_and_role)
+        if finding := detector.observe(self._route, self._request, usage, sent_at, time.monotonic()):
+            await call.claim.run.notice(finding.topic, self._credentials.scrub(finding.text))
 
-    async def _refused(self, lease: Lease, exchange: Exchange, headers: dict[str, str]) -> float:
-        refusal = classify(self._route.key, exchange.status, exchange.headers, exchange.body)
-        reason = f"HTTP {exchange.status}: {self._credentials.scrub(refusal.reason)}"
+    async def _failed(self, lease: Lease, exchange: Exchange, headers: dict[str, str]) -> RetryAfter:
+        """Handle an error reply. Settling a 429 as "refused" pauses every worker that shares the rate limit."""
+        decision = classify_error(self._route.key, exchange.status, exchange.headers, exchange.body)
+        reason = f"HTTP {exchange.status}: {self._credentials.scrub(decision.reason)}"
         if self._row.status != "ok":
-            throttled = exchange.status == 429 or refusal.action == "wait"
-            self._amend(status="refused" if throttled else "error", cost_usd=Decimal(0))
-        self._amend(detail=reason)
+            throttled = exchange.status == 429 or decision.action == "wait"
+            self._update_row(status="refused" if throttled else "error", cost_usd=Decimal(0))
+        self._update_row(detail=reason)
 
         only_the_request = {dimension: int(dimension == "requests") for dimension in lease.ticket.amounts}
         settlement = {
             "wait": Settlement("refused", only_the_request),
             "retry": Settlement("faulted", lease.ticket.amounts | {"output_tokens": 0}),
-        }.get(refusal.action, Settlement("rejected", only_the_request))
-        named = LimitReport(readings=(refusal.reading,) if refusal.reading else ())
-        settlement = replace(settlement, limits=named, retry_after_seconds=refusal.retry_after_seconds, reason=reason)
-        standing = await self._settle(lease, exchange, settlement)
+        }.get(decision.action, Settlement("rejected", only_the_request))
+        named = LimitReport(readings=(decision.reading,) if decision.reading else ())
+        settlement = replace(settlement, limits=named, retry_after_seconds=decision.retry_after_seconds, reason=reason)
+        health = await self._settle(lease, exchange, settlement)
 
-        if refusal.action == "wait":
-            self._retries.after_refusal(standing, reason)
-            return 0
-        if refusal.action == "retry":
-            backoff = self._retries.after_fault(standing, reason, timed_out=False, reached=True)
-            return max(backoff, refusal.retry_after_seconds or 0)
-        if (workaround := self._adapter.cure(exchange)) and workaround not in self._workarounds:
-            await self._client.workarounds.adopt(self._route, workaround, reason)
-            return 0
+        if decision.action == "wait":
+            self._retries.after_rate_limit(health, reason)
+            return RetryAfter()
+        if decision.action == "retry":
+            backoff = self._retries.after_fault(health, reason, timed_out=False, reached=True)
+            return RetryAfter(max(backoff, decision.retry_after_seconds or 0))
+        if (workaround := self._adapter.workaround(exchange)) and workaround not in self._workarounds:
+            await self._call.workarounds.adopt(self._route, workaround, reason)
+            return RetryAfter()
         if exchange.status == 401 and self._credentials.renew(headers) and self._retries.may_renew_token():
-            return 0
-        raise self._adapter.failure(refusal, reason, exchange, self._credentials)
+            return RetryAfter()
+        raise self._adapter.failure(decision, reason, exchange, self._credentials)
 
-    async def _unanswered(self, lease: Lease, error: NoAnswer) -> float:
+    async def _unanswered(self, lease: Lease, error: NoAnswer) -> RetryAfter:
+        """Handle a timeout or a failed connection."""
         reason, reached = self._credentials.scrub(str(error)), error.sent_at is not None
         seconds = time.monotonic() - (error.sent_at or lease.granted_at)
-        self._amend(detail=reason, seconds=round(seconds, 4))
+        self._update_row(detail=reason, seconds=round(seconds, 4))
         if not reached:
-            self._amend(status="error", cost_usd=Decimal(0))
+            self._update_row(status="error", cost_usd=Decimal(0))
         charged = None if reached else dict.fromkeys(lease.ticket.amounts, 0)
         settlement = Settlement("faulted", charged, sent_at=error.sent_at, seconds=seconds, reason=reason)
-        standing = await self._providers.limiter.settle(lease, replace(settlement, entry=self._entry()))
-        return self._retries.after_fault(standing, reason, error.timed_out, reached)
+        health = await self._providers.limiter.settle(lease, replace(settlement, entry=self._entry()))
+        return RetryAfter(self._retries.after_fault(health, reason, error.timed_out, reached))
 
     async def _abandoned(self, lease: Lease, exchange: Exchange, reason: str) -> None:
-        """No fault of the provider's, so it counts towards no pause."""
+        """Settle a call whose client hung up. That is not the provider's fault, so it counts towards no pause."""
         if exchange.sent_at is None:
             await self._providers.limiter.settle(lease, unsent(lease.ticket))
             return
-        self._amend(detail=reason, seconds=round(exchange.seconds, 4))
+        self._update_row(detail=reason, seconds=round(exchange.seconds, 4))
         await self._settle(lease, exchange, Settlement("rejected", reason=reason))
 
     async def _settle(
         self, lease: Lease, exchange: Exchange, settlement: Settlement, journal: str | None = None
     ) -> PoolHealth:
         shown = read_limits(self._route.key, exchange.headers, self._route.burst_seconds)
-        # A limit that only the refusal's text names counts when the headers are silent about it.
+        # A limit that only the error's text names counts when the headers are silent about it.
         meters = {(reading.dimension, reading.period) for reading in shown.readings}
         named = tuple(r for r in settlement.limits.readings if (r.dimension, r.period) not in meters)
         limits = replace(shown, readings=shown.readings + named)
@@ -208,21 +235,22 @@ class Attempt(Generic[Result]):
         return await self._providers.limiter.settle(lease, settlement)
 
     def _entry(self, journal: str | None = None) -> Json:
-        return self._client.claim.entry(self._row, self._field, journal)
+        return self._call.claim.entry(self._row, self._journal_field, journal)
 
     def _bill(self, usage: Usage, modifiers: PriceModifiers) -> Bill:
+        """Compute the call's cost, and put it in the ledger row."""
         route = self._route
         # A price in the config may be the flex tier's already.
         flex_factor = vendor_of(route.key).flex_factor if route.model.price is None else None
-        bill = modifiers.bill(self._client.price(route), usage, flex_factor)
-        self._amend(status="ok", usage=usage, cost_usd=bill.cost, uncached_cost_usd=bill.uncached_cost)
+        bill = modifiers.bill(self._price, usage, flex_factor)
+        self._update_row(status="ok", usage=usage, cost_usd=bill.cost, uncached_cost_usd=bill.uncached_cost)
         return bill
 
     def _guess_usage(self, receipt: Receipt[Result]) -> Usage:
-        """A stream that was cut short may have told its input, and a first count of its output."""
+        """Estimate the usage. A stream that was cut short may have reported its input, and some of its output."""
         known = receipt.usage or Usage(input_tokens=self._estimator.input_tokens(self._request.size, self._previous))
         written = max(known.output_tokens, estimate_tokens(receipt.written_bytes))
         return known.model_copy(update={"output_tokens": written})
 
-    def _amend(self, **fields: object) -> None:
+    def _update_row(self, **fields: object) -> None:
         self._row = self._row.model_copy(update=fields)

@@ -1,4 +1,4 @@
-"""Providers say nothing when a prompt's cache is broken, so this looks for the signs."""
+"""Detects a prompt cache that keeps being missed, which providers do not report, and says why."""
 
 import re
 from bisect import bisect_left
@@ -12,8 +12,8 @@ from tokenfloor.providers.parsing import as_objects, parse, serialise
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.vendors import least_cached_tokens, vendor_of
 
-CHANGES_TO_TELL = 8
-MISSES_TO_TELL = 8
+CHANGES_BEFORE_NOTICE = 8
+MISSES_BEFORE_NOTICE = 8
 _REMEMBERED, _COMPARED, _COMPARED_CHARACTERS = 256, 4, 200_000
 _EXCERPT = 30
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]?[\d:.]*|\d\d?:\d\d[\d:.]*|\b1\d{9}[\d.]*")
@@ -26,7 +26,7 @@ class Finding:
 
 
 class CacheMissDetector:
-    """For one role on one model, in one run. Each kind of finding is made once."""
+    """Watches one role's calls to one model in one run. It reports each kind of finding once."""
 
     def __init__(self, role: Role) -> None:
         self._role = role
@@ -35,9 +35,9 @@ class CacheMissDetector:
         self._changes = 0.0
         self._misses = 0
         self._ever_hit = False
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
-    def see(self, route: Route, request: Request, usage: Usage, sent_at: float, now: float) -> Finding | None:
+    def observe(self, route: Route, request: Request, usage: Usage, sent_at: float, now: float) -> Finding | None:
         self._ever_hit |= usage.cache_read_tokens > 0
         tokens = usage.input_tokens * min(1, len(request.prefix) / max(1, request.size.prompt_bytes))
         if not route.model.cache or request.size.continues or tokens < least_cached_tokens(request.model):
@@ -56,12 +56,12 @@ class CacheMissDetector:
             self._misses += 0 < sent_at - before < CACHE_WARM_SECONDS
             finding = self._never_hit(route, request, tokens)
         if finding:
-            self._told.add(finding.topic)
+            self._reported.add(finding.topic)
         return finding
 
     def _changed(self, route: Route, prefix: str, missed: bool) -> Finding | None:
         topic = f"prefix:{self._role}:{route.model_name}"
-        if topic in self._told or prefix in self._recent:
+        if topic in self._reported or prefix in self._recent:
             return None
         others = list(reversed(self._recent))
         self._recent.append(prefix)
@@ -70,9 +70,9 @@ class CacheMissDetector:
         reordered = next((other for other in others if _only_tools_moved(other, prefix)), None)
         other = reordered or next((other for other in others if _alike(other, prefix)), None)
         self._changes += other is not None
-        if other is None or (not reordered and self._changes < CHANGES_TO_TELL):
+        if other is None or (not reordered and self._changes < CHANGES_BEFORE_NOTICE):
             return None
-        at = _shared(other, prefix)
+        at = _common_prefix_length(other, prefix)
         start = max(0, at - _EXCERPT)
         first, second = (text[start : at + _EXCERPT] for text in (other, prefix))
         if reordered:
@@ -89,7 +89,7 @@ class CacheMissDetector:
 
     def _never_hit(self, route: Route, request: Request, tokens: float) -> Finding | None:
         topic = f"uncached:{self._role}:{route.model_name}"
-        if self._ever_hit or self._misses < MISSES_TO_TELL or topic in self._told:
+        if self._ever_hit or self._misses < MISSES_BEFORE_NOTICE or topic in self._reported:
             return None
         advice = "Check that this model caches prompts, and that no proxy drops the cache's fields."
         if not request.asks_for_cache:
@@ -106,17 +106,16 @@ def _should_cache(route: Route) -> bool:
     return priced or vendor_of(route.key).caches_prompts
 
 
-def _shared(one: str, other: str) -> int:
-    """How many characters they begin with in common."""
+def _common_prefix_length(one: str, other: str) -> int:
     return bisect_left(range(min(len(one), len(other))), True, key=lambda at: one[: at + 1] != other[: at + 1])
 
 
 def _alike(one: str, other: str) -> bool:
-    """Meant to be the same prompt: nearly all their words are shared."""
+    """Whether two prompts are meant to be the same: nearly all their words are shared."""
     these, those = set(one.split()), set(other.split())
     if len(these & those) >= 0.9 * max(len(these), len(those)):
         return True
-    same = _shared(one, other) + _shared(one[::-1], other[::-1])
+    same = _common_prefix_length(one, other) + _common_prefix_length(one[::-1], other[::-1])
     return same >= 0.9 * max(len(one), len(other))
 
 

@@ -1,49 +1,78 @@
-"""The metered call: look in the journal, choose a key, and make attempts until one is answered."""
+"""Makes one conversation's model calls: choose a key, look in the journal, then make attempts until one is answered."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import replace
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from secrets import token_hex
 
-from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.errors import CallFailed, Halted
+from tokenfloor.core.ledger import LedgerRow, evaluator_of
+from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.request import Size
 from tokenfloor.core.summary import Replier
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.adapter import CallAdapter, PromptCall, Purpose, Receipt, Result
-from tokenfloor.metering.attempt import Attempt
+from tokenfloor.metering.attempt import Attempt, Call, PreviousCalls, RetryAfter
 from tokenfloor.metering.default_caps import DefaultCap
-from tokenfloor.metering.journal_slot import JournalSlot
-from tokenfloor.metering.payer import Payer
-from tokenfloor.metering.reported_turn import Report, reporting
-from tokenfloor.metering.retries import Retries
-from tokenfloor.ratelimit.ticket import KeyUnusable
+from tokenfloor.metering.estimates import cost_reservation
+from tokenfloor.metering.providers import Providers
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.ratelimit.scripts import choose_key
+from tokenfloor.ratelimit.ticket import Amounts, KeyUnusable, Settlement, Ticket
+from tokenfloor.store import model_state
+from tokenfloor.store.claim import ConversationClaim
+from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.totals import of_replies
 
 __all__ = ["MeteredClient", "Purpose"]
 
 
-class MeteredClient(Payer):
+@dataclass
+class UsageReport:
+    """What an agent says that its turn used. The caller sets `usage`, and `requests` if that is known."""
+
+    requests: int
+    waited_seconds: float
+    usage: Usage | None = None
+
+
+class MeteredClient:
     """Makes one conversation's calls. Each raises CallFailed when it cannot succeed, and Halted when the run stops."""
 
+    def __init__(self, providers: Providers, claim: ConversationClaim, manifest: Manifest, conversation: str) -> None:
+        self.providers, self.claim, self.manifest, self.conversation = providers, claim, manifest, conversation
+        self.placement = KeySelector(claim, providers.routes)
+        self._previous: PreviousCalls = {}
+        self._last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
+        self._workarounds = providers.workarounds(manifest.token, claim.run)
+        self._knows_workarounds = False
+
     async def ask(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
-        """Without a stated cap, a reply that is cut off is asked for again with a higher one."""
-        slot, replier = JournalSlot(self.claim, purpose.step), _replier(purpose)
-        default = DefaultCap(self, model, purpose.role, prompt.params) if prompt.max_tokens is None else None
-        # The journal knows the call by its first cap, wherever the run's cap stands when it is made or replayed.
+        """Send one of our own prompts. With no stated cap, a cut-off reply is asked for again with a higher one."""
+        slot, replier = _JournalSlot(self.claim, purpose.step), _replier(purpose)
+        default = None
+        if prompt.max_tokens is None:
+            default = DefaultCap(self.providers, self.claim, self.manifest.token, model, purpose.role, prompt.params)
+        # The journal knows the call by its first cap, whatever the run's cap is when it is made or replayed.
         api = self.manifest.models[model].api
         first = PromptCall(replace(prompt, max_tokens=default.first) if default else prompt, api)
         paid: list[Reply] = []
 
         async def send(cap: int | None) -> tuple[Reply, bool]:
-            moved = default and cap != default.first
-            adapter = PromptCall(replace(prompt, max_tokens=cap), api) if moved else first
+            raised = default and cap != default.first
+            adapter = PromptCall(replace(prompt, max_tokens=cap), api) if raised else first
             reply = await self._call(model, adapter, purpose, slot, known_as=first)
-            if not slot.recalled:
+            if not slot.replayed:
                 paid.append(reply)
-            return reply, slot.recalled
+            return reply, slot.replayed
 
         reply = await default.ask(send) if default else (await send(prompt.max_tokens))[0]
         for each in paid:
-            if kind := _fault_of(each, replier) if each is reply else "retried":
+            if kind := _incomplete_kind(each, replier) if each is reply else "retried":
                 await self.count_reply(replier, kind)
         if reply.unknown:
             await self.forget_last_reply(purpose.step)
@@ -51,55 +80,191 @@ class MeteredClient(Payer):
         # A reply that format 1 journalled has its finish reason beside its message only.
         return reply.model_copy(update={"message": reply.message.model_copy(update={"finish": reply.finish})})
 
+    async def call(self, model: str, adapter: CallAdapter[Result], purpose: Purpose) -> Result:
+        """Make a call of any kind, such as one that the gateway forwards."""
+        return await self._call(model, adapter, purpose, _JournalSlot(self.claim, purpose.step), known_as=adapter)
+
+    @asynccontextmanager
+    async def report(
+        self, model: str, purpose: Purpose, budget: Usage, requests: int = 1
+    ) -> AsyncIterator[UsageReport]:
+        """Meter a turn whose calls go straight to the provider: reserve its budget, then bill what it reports."""
+        limiter, asked_at = self.providers.limiter, time.monotonic()
+        async with AsyncExitStack() as stack:
+            while True:
+                route = await self.placement.route(model)
+                row = self._new_row(route, purpose).model_copy(update={"reported": True})
+                amounts, price = _turn_charge(route, budget, requests), self._price(route)
+                least = {dimension: amount // requests for dimension, amount in amounts.items()}  # one call must fit
+                worst = cost_reservation(route, price, budget)
+                ticket = Ticket(
+                    row.attempt,
+                    self.claim,
+                    route,
+                    amounts,
+                    least,
+                    row.compact_json(),
+                    purpose.rank(),
+                    cost_reservation=worst,
+                )
+                try:
+                    lease = await stack.enter_async_context(limiter.reserve(ticket))
+                    break
+                except KeyUnusable as error:
+                    await self.placement.retire(route, str(error))
+            at, started = datetime.now(UTC), time.monotonic()
+            report = UsageReport(requests, round(started - asked_at, 4))
+            try:
+                yield report
+            finally:  # an agent that failed may have spent its budget all the same
+                usage, calls = report.usage or budget, max(1, report.requests)
+                seconds = round(time.monotonic() - started, 4)
+                outcome = {
+                    "at": at,
+                    "status": "ok",
+                    "usage": usage,
+                    "cost_usd": price and price.cost(usage, calls),
+                    "uncached_cost_usd": price and price.cost(usage.uncached, calls),
+                    "estimated": report.usage is None,
+                    "detail": "" if report.usage else "the agent reported no usage, so this is its budget",
+                    "seconds": seconds,
+                    "waited_seconds": report.waited_seconds,
+                }
+                charged, entry = _turn_charge(route, usage, calls), self.claim.entry(row.model_copy(update=outcome))
+                settlement = Settlement("answered", charged, sent_at=started, seconds=seconds, entry=entry)
+                await limiter.settle(lease, settlement)
+
     async def count_reply(self, replier: Replier, kind: str) -> None:
-        """For the summary. `kind` is a field of IncompleteReplies."""
-        await self.claim.run.db.hincrby(self.claim.run.keys.totals, of_replies(replier, kind))
+        """Count an incomplete reply, for the summary. `kind` is a field of IncompleteReplies."""
+        await self.claim.run.add_to_total(of_replies(replier, kind))
 
     async def forget_last_reply(self, step: str) -> None:
-        """So that `resume` asks for that one again, and for none before it."""
-        if field := self.last_fields.pop(step, None):
+        """Drop a step's last reply from the journal, so that `resume` asks for that one again and no other."""
+        if field := self._last_fields.pop(step, None):
             await self.claim.forget([field])
-
-    def report(
-        self, model: str, purpose: Purpose, budget: Usage, requests: int = 1
-    ) -> AbstractAsyncContextManager[Report]:
-        """Around a turn whose calls go straight to the provider. It is entered once the budget is reserved."""
-        return reporting(self, model, purpose, budget, requests)
-
-    async def call(self, model: str, adapter: CallAdapter[Result], purpose: Purpose) -> Result:
-        return await self._call(model, adapter, purpose, JournalSlot(self.claim, purpose.step), known_as=adapter)
 
     async def _call(
         self,
         model: str,
         adapter: CallAdapter[Result],
         purpose: Purpose,
-        slot: JournalSlot,
+        slot: "_JournalSlot",
         known_as: CallAdapter[Result],
     ) -> Result:
-        """The request of `known_as` names the reply in the journal."""
-        retries = Retries()
+        """Return the journal's reply to the request of `known_as`, or else make attempts until there is a reply."""
+        call = Call(
+            self.providers, self.claim, self.manifest.token, self._workarounds, self._previous, adapter, purpose
+        )
         while True:
             route = await self.placement.route(model)
-            history = await self.workaround_history(route)
+            history = await self._workaround_history(route)
             # A reply in the journal may answer the request as it was written before a workaround.
             for workarounds in history if self.claim.has_replies else history[-1:]:
                 request = known_as.request(route, workarounds)
-                field = self.last_fields[purpose.step] = slot.field(request.body)
+                field = self._last_fields[purpose.step] = slot.field(request.body)
                 if journalled := slot.take(field):
-                    return adapter.recall(request, journalled)
+                    return adapter.from_journal(request, journalled)
             if adapter is not known_as:
                 request = adapter.request(route, history[-1])
+            attempt = Attempt(call, route, request, self._price(route), self._new_row(route, purpose), field)
             try:
-                outcome = await Attempt(self, adapter, route, request, purpose, field, retries).make()
+                outcome = await attempt.make()
             except KeyUnusable as error:
                 await self.placement.retire(route, str(error))
                 continue
-            if isinstance(outcome, Receipt):
-                return outcome.result
-            async with adapter.watch.stage(sending=False):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self.providers.limiter.closed.wait(), outcome)
+            match outcome:
+                case Receipt():
+                    return outcome.result
+                case RetryAfter(seconds):
+                    async with adapter.watch.stage(sending=False):
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(self.providers.stopping.wait(), seconds)
+
+    async def _workaround_history(self, route: Route) -> list[frozenset[str]]:
+        if not self._knows_workarounds:  # another worker may have adopted some, or this run before it was resumed
+            await self._workarounds.refresh()
+            self._knows_workarounds = True
+        return self._workarounds.history(route)
+
+    def _price(self, route: Route) -> Price | None:
+        return self.manifest.models[route.model_name].prices.get(route.key_name)
+
+    def _new_row(self, route: Route, purpose: Purpose) -> LedgerRow:
+        return LedgerRow(
+            attempt=token_hex(8),
+            at=datetime.now(UTC),
+            conversation=self.conversation,
+            turn=purpose.turn,
+            role=purpose.role,
+            evaluator=evaluator_of(purpose.step),
+            model=route.model_name,
+            key=route.key_name,
+            status="unconfirmed",
+        )
+
+
+class KeySelector:
+    """Chooses which of a model's keys a conversation uses. It keeps to one while that works, for the prompt cache."""
+
+    def __init__(self, claim: ConversationClaim, routes: dict[str, dict[str, Route]]) -> None:
+        self._claim, self._routes = claim, routes
+        self._chosen: dict[str, str] = {}
+
+    async def route(self, model: str) -> Route:
+        routes = self._routes[model]
+        if len(routes) == 1:
+            return next(iter(routes.values()))
+        if model not in self._chosen:
+            await self._choose(model)
+        return routes[self._chosen[model]]
+
+    async def retire(self, route: Route, why: str) -> None:
+        """Move a model off a key. Quotas and access are mostly a model's own, so the key's other models stay."""
+        run, key, model = self._claim.run, route.key_name, route.model_name
+        reason = f"key {key!r}: {why}"
+        await model_state.retire_key(run, key, model, reason)
+        await self._choose(model, reason)
+        await run.notice(model_state.retired_field(key, model), f"Model {model!r} moved to another key from {reason}")
+
+    async def _choose(self, model: str, reason: str = "") -> None:
+        """Choose among the keys that still work. Stop the run if there is none."""
+        run, routes = self._claim.run, self._routes[model]
+        retired = await model_state.retired_keys(run, list(routes), model)
+        usable = {key: route for key, route in routes.items() if key not in retired}
+        if not usable:
+            await run.stop("stopped", reason := reason or next(iter(retired.values())))
+            raise Halted(reason)
+        if len(usable) == 1:  # no choice, so it must not count against the key when other models choose
+            (self._chosen[model],) = usable
+            return
+        self._chosen[model] = await choose_key(self._claim, usable)
+
+
+class _JournalSlot:
+    """Where one call's reply is in the journal. The request's bytes name the field, and may change between attempts."""
+
+    def __init__(self, claim: ConversationClaim, step: str) -> None:
+        self._claim, self._step = claim, step
+        self._fields: dict[bytes, str] = {}
+        self._taken: set[str] = set()
+        self.replayed = False  # whether the last `take` found a reply
+
+    def field(self, body: bytes) -> str:
+        if body not in self._fields:
+            self._fields[body] = self._claim.journal_field(self._step, body)
+        return self._fields[body]
+
+    def take(self, field: str) -> str | None:
+        """Return the reply that an earlier job left, only once, so that one which was cut off can be replaced."""
+        journalled = None if field in self._taken else self._claim.journalled(field)
+        self._taken.add(field)
+        self.replayed = journalled is not None
+        return journalled
+
+
+def _turn_charge(route: Route, usage: Usage, requests: int) -> Amounts:
+    size = Size(prompt_bytes=0, text_bytes=0, max_tokens=usage.output_tokens, wide_characters=0)
+    return route.rules.charge(size, usage) | {"requests": requests}
 
 
 def _replier(purpose: Purpose) -> Replier:
@@ -107,7 +272,7 @@ def _replier(purpose: Purpose) -> Replier:
     return by_step.get(purpose.step.partition(":")[0], purpose.role)
 
 
-def _fault_of(reply: Reply, replier: Replier) -> str | None:
+def _incomplete_kind(reply: Reply, replier: Replier) -> str | None:
     if reply.finish in ("length", "refusal"):
         return "cut_off" if reply.finish == "length" else "filtered"
     # The agent may have spoken earlier in its turn, so its silence is counted with the turn.

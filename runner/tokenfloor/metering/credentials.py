@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.redaction import LONG_SECRET, hide, scrub, secret_in
-from tokenfloor.providers.endpoints import auth_headers
 from tokenfloor.providers.parsing import parse, serialise
+from tokenfloor.providers.wire import auth_headers
 from tokenfloor.ratelimit.ticket import KeyUnusable
 from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
 from tokenfloor.spec.secrets import SERVICE_VARIABLES, headers_of, secret_of
@@ -23,6 +23,8 @@ COMMAND_REST_SECONDS = 10  # between two runs of the command, whatever came of t
 
 
 class Credentials:
+    """Reads a key's secret, renews its token, and hides both in what the provider sends back."""
+
     def __init__(self, name: str, key: Key) -> None:
         self._name, self._key = name, key
         self._headers: dict[str, str] = {}
@@ -44,7 +46,7 @@ class Credentials:
             return self._headers
 
     def renew(self, refused: dict[str, str]) -> bool:
-        """After a 401: whether a new token may help. Many refusals of one token fetch one new one."""
+        """Expire the token after a 401, and return whether a new one may help. Many 401s fetch only one."""
         if refused is self._headers and self._key.token_command:
             self._expires_at = 0
             self._renew_at = self._renew_at if self._failure else 0
@@ -61,7 +63,7 @@ class Credentials:
         return hide(body, self._secrets)
 
     def scrub_error(self, body: bytes) -> bytes:
-        """Masked and escaped secrets too. JSON stays JSON, and a body with none stays as it is."""
+        """Hide secrets in an error, masked and escaped ones too. JSON stays JSON."""
         document = parse(body)
         if document is None:
             return self.scrub(body.decode(errors="replace")).encode()
@@ -91,7 +93,7 @@ class Credentials:
 
 
 async def _run(command: list[str]) -> str:
-    """Neither of its outputs is ever shown, since either may hold the token."""
+    """Run a `token_command`. Neither of its outputs is ever shown, since either may hold the token."""
     pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     env = {name: value for name, value in os.environ.items() if name not in SERVICE_VARIABLES}
     try:
@@ -112,7 +114,7 @@ async def _run(command: list[str]) -> str:
 
 
 def _expiry(token: str) -> float:
-    """Entra's tokens are JWTs, and its command may hand out one that is nearly spent."""
+    """Return when a token expires. Entra's are JWTs, and its command may hand out one that is nearly spent."""
     with suppress(ValueError, LookupError, TypeError):
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         return max(float(claims["exp"]), time.time() + RENEW_EARLY_SECONDS + COMMAND_REST_SECONDS)

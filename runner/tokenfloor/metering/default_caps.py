@@ -8,8 +8,6 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
-from secrets import token_hex
-from typing import Literal
 from weakref import WeakValueDictionary
 
 from tokenfloor.core.errors import CallFailed, Halted
@@ -18,72 +16,74 @@ from tokenfloor.core.prompt import Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
-from tokenfloor.metering.payer import Payer
+from tokenfloor.metering.providers import Providers
 from tokenfloor.ratelimit.route import fingerprint
-from tokenfloor.store.connection import Script
+from tokenfloor.store.claim import ConversationClaim
+from tokenfloor.store.model_state import CapState, SharedOutputCap
 
 ALONE_SECONDS = 10  # a first call that is slow, hung or dead holds the next one up for no longer
 POLL_SECONDS = 0.02
 
-# A reply that reaches the cap may come as a 400: OpenAI's words, and those of providers/refusals.py for half a call.
+# A reply that reaches the cap may come as a 400: OpenAI's words, and those of providers/errors.py for half a call.
 RAN_OUT = re.compile(r"model output limit was reached|the reply broke off")
-# The bucket's refusal of a call that can never fit, and providers' of a cap above the model's or its context's.
+# The errors for a cap that is too high: the rate limiter's, and providers' about the model or its context.
 _TOO_HIGH = re.compile(r"max_?(completion_|output_?|new_)?tokens|context (length|window|limit|size)|too large", re.I)
 
-_SHARED = Script("tokenfloor.store", "output_cap")
 _polling: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
 Send = Callable[[int], Awaitable[tuple[Reply, bool]]]  # a cap gives a reply, and whether it is from the journal
 
 
 class DefaultCap:
-    """The cap of one call."""
+    """Finds the output cap for one call."""
 
-    def __init__(self, payer: Payer, model: str, role: Role, params: Json) -> None:
-        self._payer, self._model, self._role = payer, model, role
+    def __init__(
+        self, providers: Providers, claim: ConversationClaim, run_token: str, model: str, role: Role, params: Json
+    ) -> None:
+        self._stopping, self._run_token, self._model, self._role = providers.stopping, run_token, model, role
         # Arms may differ in nothing but how hard the model thinks.
         self._name = f"{role}:{model}:{fingerprint(json.dumps(params, sort_keys=True))}"
-        self._call = token_hex(8)
+        self._run, self._shared = claim.run, SharedOutputCap(claim, self._name, ALONE_SECONDS)
         self.first = first_cap(role, params)
-        self._highest = highest_cap(self.first, payer.providers.config.models[model].max_output_tokens)
+        self._highest = highest_cap(self.first, providers.config.models[model].max_output_tokens)
         self._tried: int | None = None  # the highest cap above the first that this call has used
 
     async def ask(self, send: Send) -> Reply:
-        """The first whole reply, or the last one if no cap that is allowed is enough."""
+        """Return the first whole reply, or the last one if no allowed cap is enough."""
         shared = await self._take()
         try:
-            reply, cap, was_cut_off = await self._until_whole(send, max(self.first, shared["cap"]))
+            reply, cap, was_cut_off = await self._until_whole(send, max(self.first, shared.cap))
         except Halted:
-            await self._tell("withdraw")  # what it raised stands, for `resume`
+            await self._shared.update("withdraw")  # what it raised stands, for `resume`
             raise
         except Exception:
-            await self._tell("withdraw", self._tried)
+            await self._shared.update("withdraw", self._tried)
             raise
         if reply.finish == "length":
-            await self._tell("withdraw", self._tried)
+            await self._shared.update("withdraw", self._tried)
         elif reply.finish == "refusal" and not was_cut_off:  # it shows nothing about the cap
-            await self._tell("withdraw")
-        elif was_cut_off or _written(reply) > max(self.first, shared["enough"]):
-            await self._announce((await self._tell("confirm", cap))["enough"])
-        elif not shared["enough"]:
-            await self._tell("confirm", self.first)
+            await self._shared.update("withdraw")
+        elif was_cut_off or _output_tokens(reply) > max(self.first, shared.enough):
+            await self._announce((await self._shared.update("confirm", cap)).enough)
+        elif not shared.enough:
+            await self._shared.update("confirm", self.first)
         return reply
 
     async def _until_whole(self, send: Send, cap: int) -> tuple[Reply, int, bool]:
-        """The last reply, its cap, and whether one before it was cut off."""
+        """Raise the cap until a reply is whole. Return the last reply, its cap, and whether any was cut off."""
         highest, cut_off, too_low = self._highest, None, 0
         while True:
             cap = min(cap, highest)
             if cap > self.first:
                 self._tried = max(cap, self._tried or 0)
             try:
-                reply, recalled = await send(cap)
+                reply, replayed = await send(cap)
             except CallFailed as error:
                 if RAN_OUT.search(str(error)):
                     reply = Reply(message=Message(role="assistant", finish="length"), usage=None, finish="length")
-                    recalled = False
+                    replayed = False
                 elif cap > self.first and _TOO_HIGH.search(str(error)):
-                    await self._tell("lower", self._tried)
+                    await self._shared.update("lower", self._tried)
                     highest = max(self.first, cap * 3 // 4)
                     if cut_off and highest <= too_low:
                         return cut_off, too_low, True
@@ -92,52 +92,35 @@ class DefaultCap:
                     raise
             if reply.finish != "length":
                 return reply, cap, cut_off is not None
-            if cut_off and 0 < _written(reply) <= _written(cut_off) < cap:  # a full context window, and not our cap
+            if (
+                cut_off and 0 < _output_tokens(reply) <= _output_tokens(cut_off) < cap
+            ):  # a full context window, and not our cap
                 return reply, cap, True
-            cut_off, too_low = reply, max(self.first, _written(reply)) if recalled else cap
+            cut_off, too_low = reply, max(self.first, _output_tokens(reply)) if replayed else cap
             if too_low >= highest:
                 return reply, too_low, True
             spoke = reply.message.text.strip() or reply.message.tool_calls
             factor = RISE_WHILE_SPEAKING if spoke else RISE_WHILE_THINKING
-            cap = (await self._tell("raise", min(factor * too_low, highest)))["cap"]
+            cap = (await self._shared.update("raise", min(factor * too_low, highest))).cap
 
-    async def _take(self) -> Json:
-        """Waits while another call goes first. Of a process's waiters, only one polls Redis."""
-        if not (shared := await self._tell("take"))["wait"]:
+    async def _take(self) -> CapState:
+        """Wait while another call goes first. Only one of a process's waiters polls Redis."""
+        if not (shared := await self._shared.update("take")).wait:
             return shared
-        async with _polling.setdefault((self._payer.manifest.token, self._name), asyncio.Lock()):
-            while (shared := await self._tell("take"))["wait"]:
-                if self._payer.providers.limiter.closed.is_set():
+        async with _polling.setdefault((self._run_token, self._name), asyncio.Lock()):
+            while (shared := await self._shared.update("take")).wait:
+                if self._stopping.is_set():
                     raise Halted("the worker is stopping")
                 await asyncio.sleep(POLL_SECONDS)
         return shared
 
-    async def _tell(
-        self, action: Literal["take", "raise", "lower", "confirm", "withdraw"], cap: int | None = None
-    ) -> Json:
-        claim = self._payer.claim
-        shared: Json = await _SHARED(
-            claim.run.db,
-            keys=claim.run.keys.for_scripts,
-            caps=claim.run.keys.output_caps,
-            name=self._name,
-            call=self._call,
-            conversation=claim.number,
-            epoch=claim.epoch,
-            alone_seconds=ALONE_SECONDS,
-            action=action,
-            cap=cap,
-        )
-        return shared
-
     async def _announce(self, cap: int) -> None:
-        run = self._payer.claim.run
         text = (
             f"Model {self._model!r} needed more than {self.first:,} output tokens as the {self._role}, so its cap "
             f"was raised to {cap:,}. For a cap that stays fixed, state `max_tokens`."
         )
-        await run.db.hset(run.keys.notices, f"output_cap:{self._name}", text)  # in place of one about a lower cap
+        await self._run.replace_notice(f"output_cap:{self._name}", text)
 
 
-def _written(reply: Reply) -> int:
+def _output_tokens(reply: Reply) -> int:
     return reply.usage.output_tokens if reply.usage else 0

@@ -1,25 +1,37 @@
-"""Guessing a call's usage from its size, by what earlier replies reported."""
+"""Estimates a call's usage before it is sent: the likely one for the rate limiter, and the worst for spend caps."""
 
 import math
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
 
-from tokenfloor.core.request import Size
+from tokenfloor.core.price import MILLION, Price
+from tokenfloor.core.record import Json
+from tokenfloor.core.request import Request, Size
 from tokenfloor.core.tokens import BYTES_PER_TOKEN, HIGH_TOKENS_PER_BYTE, LOW_TOKENS_PER_BYTE
 from tokenfloor.core.usage import Usage
+from tokenfloor.providers.formats import format_of
+from tokenfloor.ratelimit.route import Route
+from tokenfloor.store import keys
+from tokenfloor.store.totals import pico
 
 FIRST_OUTPUT_TOKENS = 500
 CACHE_WARM_SECONDS = 270
-_MEMORY = 0.9
+_DECAY = 0.9  # the weight that a running average keeps when a new reply is added
+
+# No token is shorter than a byte. On top come what a provider adds, such as its instructions for tool use, and media.
+FRAMING_TOKENS = 1_000
+MEDIA_FACTOR = 4
 
 
 def weight(size: Size) -> int:
-    """Bytes, with a wide character counted as a token's worth."""
+    """Return a request's size in bytes, with extra for wide characters and for media."""
     return size.prompt_bytes + size.wide_characters + BYTES_PER_TOKEN * size.media_tokens
 
 
 @dataclass(frozen=True)
-class Previous:
+class PreviousCall:
     """The last call of the same role in the same conversation, which this one most likely extends."""
 
     weight: int
@@ -31,27 +43,27 @@ class Previous:
         return self.usage.cache_read_tokens + self.usage.cache_write_tokens if warm else 0
 
 
-class Estimator:
-    """For one role on one model."""
+class UsageEstimator:
+    """Estimates the usage of one role's calls to one model, from their size and from what earlier replies reported."""
 
     def __init__(self) -> None:
         self._tokens = self._weight = 0.0
         self._output: float | None = None
-        self._cache_holds = 0.5  # how much of what should have been cached was
+        self._cache_hit_rate = 0.5  # how much of what should have been cached was
 
     @property
     def _ratio(self) -> float | None:
         return self._tokens / self._weight if self._weight else None
 
-    def likely(self, size: Size, previous: Previous | None) -> Usage:
-        """A little high, so that settling is mostly a refund."""
+    def likely(self, size: Size, previous: PreviousCall | None) -> Usage:
+        """Estimate the usage to reserve. It is a little high, so that settling is mostly a refund."""
         ratio = self._ratio * 1.03 if self._ratio else HIGH_TOKENS_PER_BYTE
         tokens = ratio * weight(size)
         if previous and size.continues:
             tokens += previous.usage.input_tokens + previous.usage.output_tokens
         elif previous and weight(size) >= previous.weight:
             tokens = previous.usage.input_tokens + ratio * (weight(size) - previous.weight)
-        cached = previous.cached_for(size) * self._cache_holds if previous else 0
+        cached = previous.cached_for(size) * self._cache_hit_rate if previous else 0
         output = FIRST_OUTPUT_TOKENS if self._output is None else self._output * 1.1
         return Usage(
             input_tokens=math.ceil(tokens),
@@ -61,26 +73,57 @@ class Estimator:
             ),
         )
 
-    def input_tokens(self, size: Size, previous: Previous | None) -> int:
-        """The best guess, for a call whose usage was never told."""
+    def input_tokens(self, size: Size, previous: PreviousCall | None) -> int:
+        """Estimate the input of a call whose usage was never reported."""
         carried = previous.usage.input_tokens + previous.usage.output_tokens if previous and size.continues else 0
         return carried + math.ceil((self._ratio or 1 / BYTES_PER_TOKEN) * weight(size))
 
-    def least(self, size: Size, previous: Previous | None) -> Usage:
+    def least(self, size: Size, previous: PreviousCall | None) -> Usage:
+        """Estimate the lowest plausible usage, by which a call is refused as too large."""
         # Short prompts are mostly the provider's framing, and say little about long ones.
         ratio = self._ratio * 0.85 if self._ratio and self._weight > 8000 else LOW_TOKENS_PER_BYTE
         tokens = int(min(ratio, HIGH_TOKENS_PER_BYTE) * (weight(size) - BYTES_PER_TOKEN * size.media_tokens))
         return Usage(input_tokens=tokens, cache_read_tokens=min(tokens, previous.cached_for(size) if previous else 0))
 
-    def learn(self, size: Size, previous: Previous | None, usage: Usage) -> None:
+    def learn(self, size: Size, previous: PreviousCall | None, usage: Usage) -> None:
         if not size.media_tokens and not size.continues:  # their bytes say nothing of their tokens
-            self._tokens = self._tokens * _MEMORY + usage.input_tokens
-            self._weight = self._weight * _MEMORY + weight(size)
+            self._tokens = self._tokens * _DECAY + usage.input_tokens
+            self._weight = self._weight * _DECAY + weight(size)
         output = usage.output_tokens / size.choices
         self._output = _blend(self._output or output, output)
         if previous and (expected := previous.cached_for(size)):
-            self._cache_holds = _blend(self._cache_holds, min(1, usage.cache_read_tokens / expected))
+            self._cache_hit_rate = _blend(self._cache_hit_rate, min(1, usage.cache_read_tokens / expected))
 
 
 def _blend(old: float, new: float) -> float:
-    return old * _MEMORY + new * (1 - _MEMORY)
+    return old * _DECAY + new * (1 - _DECAY)
+
+
+def worst_usage(request: Request, route: Route, earlier: Usage | None) -> Usage:
+    """Return the most that a call can use."""
+    size = request.size
+    kept_by_provider = earlier.input_tokens + earlier.output_tokens if size.continues and earlier else 0
+    max_output = size.max_tokens or route.model.max_output_tokens * size.choices
+    return Usage(
+        input_tokens=size.prompt_bytes + FRAMING_TOKENS + MEDIA_FACTOR * size.media_tokens + kept_by_provider,
+        output_tokens=max_output if format_of(request.api).generates else 0,
+    )
+
+
+def cost_reservation(route: Route, price: Price | None, worst: Usage) -> Json:
+    """Return the worst cost of a call, which store/lua/lib/spend.lua holds against the spend caps until it ends.
+
+    Without a price there is no amount, and no cap lets the call through.
+    """
+    held: Json = {"month": keys.month_spend(route.own_credential, datetime.now(UTC))}
+    if route.key.monthly_cap_usd is not None:
+        held["month_cap"] = pico(route.key.monthly_cap_usd)
+    return held if price is None else held | {"pico": pico(_highest_cost(price, worst)) + 1}
+
+
+def _highest_cost(price: Price, worst: Usage) -> Decimal:
+    tiers = [price, *(tier.price for tier in price.tiers if worst.input_tokens > tier.above_input_tokens)]
+    input_rate = max(
+        rate for tier in tiers for rate in (tier.input, tier.cache_read, tier.cache_write) if rate is not None
+    )
+    return (worst.input_tokens * input_rate + worst.output_tokens * max(tier.output for tier in tiers)) / MILLION

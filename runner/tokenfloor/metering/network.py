@@ -1,23 +1,37 @@
-"""How outgoing HTTP connections are made: to providers, deployed agents and live tools alike."""
+"""Outgoing HTTP: connections to providers, deployed agents and live tools, and one exchange with a provider."""
 
+import asyncio
 import os
 import socket
 import ssl
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Self
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
+from tokenfloor.core.errors import TokenfloorError
+
 IDLE_SECONDS = 4  # many servers close an idle connection at 5 s, and a request that crosses that close is lost
 PROBE_SECONDS = 60  # NATs drop a connection after 120 s of silence, and a model may think for longer
 
+CONNECT_SECONDS = 10
+LAST_BYTES_SECONDS = 0.1
+MAX_STREAM_BYTES = 128 * 2**20
+
+ChunkHandler = Callable[[bytes], bool]  # takes a chunk of a stream, and says whether it was the last
+
 
 def new_session(trace_configs: Iterable[aiohttp.TraceConfig] = ()) -> aiohttp.ClientSession:
-    """With TCP keep-alive and the environment's certificates. Pass `proxy_for(url)` with each request."""
+    """Open a session with TCP keep-alive and the environment's certificates. Give each request `proxy_for(url)`."""
     connector = aiohttp.TCPConnector(
         limit=0,
         keepalive_timeout=IDLE_SECONDS,
@@ -30,7 +44,10 @@ def new_session(trace_configs: Iterable[aiohttp.TraceConfig] = ()) -> aiohttp.Cl
 
 
 def proxy_for(url: str) -> str | None:
-    """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. aiohttp's `trust_env` would also send ~/.netrc's logins."""
+    """Choose a proxy by HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY.
+
+    aiohttp's `trust_env` would also send the logins in ~/.netrc.
+    """
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or _is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc):
@@ -64,7 +81,7 @@ NOT_CONNECTED = (
 
 
 def describe(error: Exception) -> str:
-    """What went wrong with a connection, naming the setting that would put it right."""
+    """Say what went wrong with a connection, and name the setting that would fix it."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered HTTP {error.status}; check HTTPS_PROXY, or list this host in NO_PROXY"
     if isinstance(error, aiohttp.ClientProxyConnectionError):
@@ -83,7 +100,7 @@ def describe(error: Exception) -> str:
 
 @cache
 def _tls_context(*_variables: str | None) -> ssl.SSLContext:
-    """OpenSSL reads the variables itself. aiohttp's own context is made on import, before .env has been read."""
+    """Build a context that reads SSL_CERT_*. aiohttp's own is made on import, before .env has been read."""
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     return context
@@ -103,3 +120,95 @@ def _is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+@dataclass
+class Exchange:
+    """One request and its response. It is filled in as it goes, so that one that breaks off can still be billed."""
+
+    status: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    streamed: bool = False  # the body went to a ChunkHandler
+    sent_at: float | None = None  # when the request's bytes were written, by time.monotonic()
+    seconds: float = 0
+    broken: str = ""  # why it did not end as it should
+
+
+class NoAnswer(TokenfloorError):
+    """A request timed out, or its connection failed."""
+
+    def __init__(self, message: str, sent_at: float | None, timed_out: bool) -> None:
+        super().__init__(message)
+        self.sent_at = sent_at  # None when the provider cannot have had the request
+        self.timed_out = timed_out
+
+
+class Transport:
+    """A process's pool of HTTP connections to providers."""
+
+    async def __aenter__(self) -> Self:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_chunk_sent.append(_note_sent)
+        self._session = new_session([tracing])
+        self._proxies: dict[str, str | None] = {}
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def post(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        timeout_seconds: float,
+        exchange: Exchange,
+        on_chunk: ChunkHandler | None = None,
+        method: str = "POST",
+    ) -> None:
+        started = time.monotonic()
+        try:
+            async with self._session.request(
+                method,
+                url,
+                data=body or None,
+                headers=headers,
+                allow_redirects=False,
+                proxy=self._proxy_for(url),
+                timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS),
+                trace_request_ctx=exchange,
+            ) as response:
+                exchange.status, exchange.headers = response.status, response.headers
+                exchange.sent_at = exchange.sent_at or started
+                if on_chunk and response.status == 200 and response.content_type != "application/json":
+                    exchange.streamed = True
+                    await _read_stream(response.content, on_chunk)
+                else:
+                    exchange.body = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            timed_out = isinstance(error, TimeoutError) and exchange.sent_at is not None
+            what = f"no answer in {timeout_seconds:g} s" if timed_out else describe(error)
+            raise NoAnswer(what, exchange.sent_at, timed_out) from None
+        finally:
+            exchange.seconds = time.monotonic() - (exchange.sent_at or started)
+
+    def _proxy_for(self, url: str) -> str | None:
+        if url not in self._proxies:  # once, since on macOS it asks the system
+            self._proxies[url] = proxy_for(url)
+        return self._proxies[url]
+
+
+async def _read_stream(content: aiohttp.StreamReader, on_chunk: ChunkHandler) -> None:
+    while chunk := await content.readany():
+        if content.total_bytes > MAX_STREAM_BYTES:
+            raise aiohttp.ClientPayloadError(f"the stream is longer than {MAX_STREAM_BYTES // 2**20} MB")
+        if on_chunk(chunk):
+            with suppress(TimeoutError, aiohttp.ClientError):
+                async with asyncio.timeout(LAST_BYTES_SECONDS):
+                    await content.wait_eof()  # so that the connection can be used again
+            return
+
+
+async def _note_sent(_session: object, context: SimpleNamespace, _chunk: object) -> None:
+    context.trace_request_ctx.sent_at = time.monotonic()

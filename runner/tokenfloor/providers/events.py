@@ -13,6 +13,8 @@ _TEXT_FIELDS = ("content", "text", "partial_json", "arguments", "thinking", "rea
 
 @dataclass(slots=True)
 class Event:
+    """One server-sent event."""
+
     raw: bytes
     payload: bytes  # empty for a comment
     data: Json
@@ -58,7 +60,7 @@ class Splitter:
         return Event.read(raw)
 
     def end(self) -> list[bytes]:
-        """Some servers leave out the last blank line. Half an event is dropped."""
+        """Return the last event, whose blank line some servers leave out. Half an event is dropped."""
         last = self.read(bytes(self.rest))
         return self.feed(b"\n\n") if last.data or last.payload == b"[DONE]" else []
 

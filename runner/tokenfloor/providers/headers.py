@@ -1,11 +1,11 @@
-"""What a reply's headers say of the limits."""
+"""Reads the rate limit headers of a reply, in each vendor's dialect."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tokenfloor.core.limits import Dimension, LimitReport, Reading
-from tokenfloor.providers.parsing import count, duration_seconds, number
+from tokenfloor.providers.parsing import duration_seconds, number, parse_count
 from tokenfloor.spec.config import Key
 from tokenfloor.vendors import HeaderDialect, Vendor, vendor_of
 
@@ -17,51 +17,51 @@ _ANTHROPIC_DIMENSIONS: tuple[Dimension, ...] = ("requests", "input_tokens", "out
 
 
 def read_limits(key: Key, headers: Mapping[str, str], window_seconds: float) -> LimitReport:
-    """`window_seconds` is the length of the provider's window, or the seconds of refill that its bucket holds."""
-    named = {name.lower(): value for name, value in headers.items()}
+    """Read the rate limits. `window_seconds` is the provider's window, or the seconds of refill in its bucket."""
+    lowered = {name.lower(): value for name, value in headers.items()}
     vendor = vendor_of(key)
-    match vendor.header_dialect or _dialect_in(named):
+    match vendor.header_dialect or _dialect_in(lowered):
         case "prefixed":
-            readings = _prefixed(named)
+            readings = _prefixed(lowered)
         case "per_meter_with_windows":
-            readings = _with_windows(named, window_seconds)
+            readings = _with_windows(lowered, window_seconds)
         case "per_period":
-            readings = _per_period(named)
+            readings = _per_period(lowered)
         case "per_meter":
-            readings = _per_meter(named, vendor, window_seconds)
-    organisation = named.get("anthropic-organization-id") or named.get("openai-organization") or ""
+            readings = _per_meter(lowered, vendor, window_seconds)
+    organisation = lowered.get("anthropic-organization-id") or lowered.get("openai-organization") or ""
     plausible = 0 < len(organisation) <= 200 and organisation.isprintable()
     return LimitReport(organisation if plausible else None, tuple(readings))
 
 
-def _dialect_in(named: Mapping[str, str]) -> HeaderDialect:
-    """A proxy hides who is behind it, but may pass on their headers."""
-    if any(name.startswith("anthropic-ratelimit-") for name in named):
+def _dialect_in(lowered: Mapping[str, str]) -> HeaderDialect:
+    """Guess the dialect from the header names, since a proxy hides who is behind it."""
+    if any(name.startswith("anthropic-ratelimit-") for name in lowered):
         return "prefixed"
-    if any(name.startswith("x-ratelimit-renewalperiod-") for name in named):
+    if any(name.startswith("x-ratelimit-renewalperiod-") for name in lowered):
         return "per_meter_with_windows"
-    return "per_period" if any(_PER_PERIOD.fullmatch(name) for name in named) else "per_meter"
+    return "per_period" if any(_PER_PERIOD.fullmatch(name) for name in lowered) else "per_meter"
 
 
 def _reading(dimension: Dimension, limit: str | None, remaining: str | None, coarseness: int = 1) -> Reading | None:
-    most, left = count(limit), count(remaining)
+    most, left = parse_count(limit), parse_count(remaining)
     if (limit is not None and not most) or (most is None and left is None):  # a level beside a bad limit is no better
         return None
     return Reading(dimension, limit=most, remaining=left, coarseness=coarseness)
 
 
-def _openai_reading(named: Mapping[str, str], dimension: Dimension, scope: str = "") -> Reading | None:
+def _openai_reading(lowered: Mapping[str, str], dimension: Dimension, scope: str = "") -> Reading | None:
     meter = scope + dimension
-    return _reading(dimension, named.get(f"x-ratelimit-limit-{meter}"), named.get(f"x-ratelimit-remaining-{meter}"))
+    return _reading(dimension, lowered.get(f"x-ratelimit-limit-{meter}"), lowered.get(f"x-ratelimit-remaining-{meter}"))
 
 
-def _per_meter(named: Mapping[str, str], vendor: Vendor, window_seconds: float) -> list[Reading]:
+def _per_meter(lowered: Mapping[str, str], vendor: Vendor, window_seconds: float) -> list[Reading]:
     """OpenAI's headers, which most compatible servers copy."""
     readings = []
     for dimension in _OPENAI_DIMENSIONS:
         for scope in ("", "project-"):
-            if reading := _openai_reading(named, dimension, scope):
-                reset = duration_seconds(named.get(f"x-ratelimit-reset-{scope}{dimension}"))
+            if reading := _openai_reading(lowered, dimension, scope):
+                reset = duration_seconds(lowered.get(f"x-ratelimit-reset-{scope}{dimension}"))
                 if _is_daily(reading, reset, vendor, window_seconds):
                     reading = replace(reading, period="day")
                 elif reset and reading.limit and reading.remaining is not None:
@@ -84,23 +84,23 @@ def _is_daily(reading: Reading, reset: float | None, vendor: Vendor, window_seco
     return 0.4 <= seconds_to_refill_all / _DAY_SECONDS <= 1.1
 
 
-def _per_period(named: Mapping[str, str]) -> list[Reading]:
+def _per_period(lowered: Mapping[str, str]) -> list[Reading]:
     """Mistral's and Cerebras's headers, which end with their period."""
     readings = []
-    for what, period in sorted({found.groups() for name in named if (found := _PER_PERIOD.fullmatch(name))}):
-        limit, remaining = (named.get(f"x-ratelimit-{figure}-{what}-{period}") for figure in ("limit", "remaining"))
+    for what, period in sorted({found.groups() for name in lowered if (found := _PER_PERIOD.fullmatch(name))}):
+        limit, remaining = (lowered.get(f"x-ratelimit-{figure}-{what}-{period}") for figure in ("limit", "remaining"))
         if reading := _reading("tokens" if what == "tokens" else "requests", limit, remaining):
             readings.append(replace(reading, period="day") if period == "day" else reading)
     return readings
 
 
-def _prefixed(named: Mapping[str, str]) -> list[Reading]:
+def _prefixed(lowered: Mapping[str, str]) -> list[Reading]:
     """Anthropic's headers."""
     readings: dict[Dimension, Reading] = {}
     for dimension in _ANTHROPIC_DIMENSIONS:
         stem = f"anthropic-ratelimit-{dimension.replace('_', '-')}"
         coarseness = 1 if dimension == "requests" else _ANTHROPIC_ROUNDING
-        if reading := _reading(dimension, named.get(f"{stem}-limit"), named.get(f"{stem}-remaining"), coarseness):
+        if reading := _reading(dimension, lowered.get(f"{stem}-limit"), lowered.get(f"{stem}-remaining"), coarseness):
             readings[dimension] = reading
     parts = [reading for reading in readings.values() if reading.dimension in ("input_tokens", "output_tokens")]
     if parts and (both := readings.pop("tokens", None)):
@@ -111,16 +111,16 @@ def _prefixed(named: Mapping[str, str]) -> list[Reading]:
     return list(readings.values())
 
 
-def _with_windows(named: Mapping[str, str], window_seconds: float) -> list[Reading]:
+def _with_windows(lowered: Mapping[str, str], window_seconds: float) -> list[Reading]:
     """Azure's headers: OpenAI's names, for what may be a bucket or a fixed window."""
     readings = []
     for dimension in _OPENAI_DIMENSIONS:
-        reading = _openai_reading(named, dimension)
+        reading = _openai_reading(lowered, dimension)
         if reading is None or (dimension == "requests" and reading.limit is None):
             continue  # with no limit beside it, the count of requests may be that of a slice of the minute
-        period = count(named.get(f"x-ratelimit-renewalperiod-{dimension}")) or 60
+        period = parse_count(lowered.get(f"x-ratelimit-renewalperiod-{dimension}")) or 60
         if period == 60:
-            readings.append(_with_shape(reading, named.get(f"x-ratelimit-reset-{dimension}"), window_seconds))
+            readings.append(_with_shape(reading, lowered.get(f"x-ratelimit-reset-{dimension}"), window_seconds))
         elif reading.limit and period < 60:
             readings.append(Reading(dimension, limit=reading.limit * 60 // period, coarseness=1))
     # A window passes for a bucket whenever the part used equals the part left, but not on two meters at once.
@@ -130,7 +130,7 @@ def _with_windows(named: Mapping[str, str], window_seconds: float) -> list[Readi
 
 
 def _with_shape(reading: Reading, reset: str | None, window_seconds: float) -> Reading:
-    """A bucket's reset is the time to refill what was used. Any other is the end of a window."""
+    """Tell a bucket from a fixed window: a bucket's reset is the time to refill what was used."""
     if reading.limit is None or reading.remaining is None:
         return reading
     rate = reading.limit / 60

@@ -10,9 +10,15 @@ from tokenfloor.core.record import Json
 # The group is an escape to keep. What else matches is half of a surrogate pair.
 _ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
+_NUMBER = r"\d{1,15}(?:\.\d{1,12})?"
+_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
+DURATION = re.compile(rf"(?:{_NUMBER}(?:ms|[dhms])){{1,5}}")
+_BARE = re.compile(_NUMBER)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
 
 def parse(data: bytes | str) -> Any:
-    """The value, or None when it is not JSON."""
+    """Parse JSON, or return None when it is not JSON."""
     try:
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
@@ -41,24 +47,17 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-_NUMBER = r"\d{1,15}(?:\.\d{1,12})?"
-_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
-DURATION = re.compile(rf"(?:{_NUMBER}(?:ms|[dhms])){{1,5}}")
-_BARE = re.compile(_NUMBER)
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
 def number(text: str | None) -> float | None:
     return float(text) if text and _BARE.fullmatch(text.strip()) else None
 
 
-def count(text: str | None) -> int | None:
+def parse_count(text: str | None) -> int | None:
     value = number(text)
     return None if value is None else int(value)
 
 
 def duration_seconds(text: str | None) -> float | None:
-    """Of a duration with its units, such as `12ms` or `20m52.666s`."""
+    """Parse a duration with its units, such as `12ms` or `20m52.666s`."""
     if not text or not DURATION.fullmatch(text.strip()):
         return None
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _PART.findall(text))

@@ -1,4 +1,4 @@
-"""A model's price: the config's, or else the one that ships in genai-prices."""
+"""Finds a model's price, and computes what one call cost, with whatever its reply says changes the bill."""
 
 import re
 from dataclasses import dataclass
@@ -18,9 +18,16 @@ from tokenfloor.vendors import bills_cache_writes
 CACHE_WRITE_PREMIUM = Decimal("1.25")
 _RELEASE_SUFFIX = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest)$")
 
+_ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Decimal("1.1")
+_PLAIN_TIERS = ("", "auto", "default", "standard", "on_demand")
+_UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")  # so a category that is new counts as billed
+_TICKS_IN_A_DOLLAR = 10**10
+_MAX_USD = 10_000  # no call costs this much, so such a figure is in some other unit
+_HOSTED_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
+
 
 def price_of(key: Key, model: Model) -> Price | None:
-    """None when it is unknown."""
+    """Return a model's price: the config's, or else the one in genai-prices. None when it is unknown."""
     price = _listed(key.base_url, model.name.lower()) if model.price is None else model.price
     if price and price.cache_write is None and bills_cache_writes(key, model.name):
         return price.model_copy(update={"cache_write": price.input * CACHE_WRITE_PREMIUM})
@@ -29,7 +36,7 @@ def price_of(key: Key, model: Model) -> Price | None:
 
 @cache
 def _listed(base_url: str, name: str) -> Price | None:
-    """The seller is known by its address: a local server may give any model any name."""
+    """Look a price up by the address as well as the name, since a local server may give any model any name."""
     if not base_url.startswith("https://"):
         return None
     from genai_prices.data_snapshot import get_snapshot  # slow to import
@@ -47,7 +54,7 @@ def _listed(base_url: str, name: str) -> Price | None:
 
 
 def _is_at(pattern: str, base_url: str) -> bool:
-    """The library's patterns match the start of an address, and so a host that merely begins like the seller's."""
+    """Whether an address is the seller's. The library's patterns also match a host that only begins like it."""
     found = re.match(pattern, base_url)
     return found is not None and (found[0][-1] in "/.:" or base_url[found.end() :][:1] in ("", "/", ":"))
 
@@ -81,16 +88,10 @@ def _rate_above(rate: Any, tokens: int) -> Decimal | None:
     return found
 
 
-_ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Decimal("1.1")
-_PLAIN_TIERS = ("", "auto", "default", "standard", "on_demand")
-_UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")  # so a category that is new counts as billed
-_TICKS_IN_A_DOLLAR = 10**10
-_MAX_USD = 10_000  # no call costs this much, so such a figure is in some other unit
-_HOSTED_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
-
-
 @dataclass(frozen=True)
 class Bill:
+    """What one call cost, in USD."""
+
     cost: Decimal | None  # None when it is unknown
     uncached_cost: Decimal | None
     unpriced: tuple[str, ...] = ()  # what the cost takes no account of
@@ -98,6 +99,8 @@ class Bill:
 
 @dataclass(frozen=True)
 class PriceModifiers:
+    """What a reply says that changes its cost: a stated cost, a service tier, longer caching or a region."""
+
     stated: Decimal | None = None  # the cost in USD, where the reply itself settles it
     tier: str = ""  # of service, unless it is the plain one
     lasting_write_tokens: int = 0  # the cache writes that are kept for longer
@@ -106,7 +109,7 @@ class PriceModifiers:
     unpriced: tuple[str, ...] = ()  # what changes the bill by an amount that we do not know
 
     def bill(self, price: Price | None, usage: Usage, flex_factor: Decimal | None = None) -> Bill:
-        """`flex_factor` is what the flex tier does to this price, if that is known."""
+        """Compute the cost of a call. `flex_factor` is what the flex tier does to this price, if that is known."""
         if self.stated == 0 or (self.stated is not None and usage == usage.uncached):
             return Bill(self.stated, self.stated)
         if price is None:
@@ -158,7 +161,7 @@ def read_price_modifiers(document: Json) -> PriceModifiers:
 
 
 def _is_unbilled_refusal(document: Json) -> bool:
-    """Anthropic reports the tokens of a refusal that came before any output, and bills them only in some categories."""
+    """Whether Anthropic refused before any output, in a category for which it reports tokens and bills none."""
     counts = as_object(document.get("usage"))
     wrote = count_of(counts, "output_tokens") or any(
         block.get("type") != "text" or block.get("text") for block in as_objects(document.get("content"))

@@ -9,7 +9,7 @@ from tokenfloor.providers.parsing import as_text, parse, serialise
 
 
 def read_tool_calls(written: Iterable[tuple[object, object, object]], body: bytes) -> tuple[ToolCall, ...]:
-    """From (id, name, arguments). A missing or repeated id is replaced, since results are matched by it."""
+    """Build calls from (id, name, arguments). A missing or repeated id is replaced, since results match by it."""
     calls: dict[str, ToolCall] = {}
     for index, (given_id, name, arguments) in enumerate(written):
         call_id = as_text(given_id)
@@ -27,5 +27,5 @@ def read_tool_calls(written: Iterable[tuple[object, object, object]], body: byte
 
 
 def arguments_to_send(call: ToolCall) -> Json:
-    """Most servers refuse a history whose arguments are not an object, so broken ones go back wrapped in one."""
+    """Return the arguments for a history. Broken ones are wrapped in an object, since most servers need one."""
     return {"invalid_json": call.raw_arguments or ""} if call.arguments is None else call.arguments

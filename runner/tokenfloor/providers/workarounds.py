@@ -37,7 +37,7 @@ _UNWANTED = re.compile(
 
 
 def workaround_for(status: int, body: bytes) -> str | None:
-    """The workaround to pass to `build_request` from now on, if there is one that answers this refusal."""
+    """Return the workaround that answers this error, if there is one. `build_request` then takes it."""
     if status not in (400, 422):
         return None
     error = read_provider_error(body)

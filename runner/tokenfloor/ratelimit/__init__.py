@@ -1,6 +1,6 @@
 """The rate limiter: token buckets in Redis, which every worker shares and which mirror each provider's rate limits.
 
-    bucket.py        reserve before a call, and settle after it; start here
+    limiter.py       reserve before a call, and settle after it; start here
     wait_queue.py    a worker's calls that are waiting for their turn
     scripts.py       one typed function for each Lua command
     lua/             acquire.lua admits calls, and settle.lua ends them

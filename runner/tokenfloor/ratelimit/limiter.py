@@ -24,10 +24,10 @@ _LISTEN_SECONDS, _RESUBSCRIBE_SECONDS = 20, 0.5
 class RateLimiter:
     """The rate limiter, as one worker process uses it. The token buckets themselves are in Redis.
 
-        async with RateLimiter(db) as bucket:
-            async with bucket.reserve(ticket) as lease:  # waits until the rate limits allow the call
+        async with RateLimiter(db) as limiter:
+            async with limiter.reserve(ticket) as lease:  # waits until the rate limits allow the call
                 ...  # send it
-                await bucket.settle(lease, settlement)
+                await limiter.settle(lease, settlement)
 
     While it is open, it renews the leases of calls in flight and listens for news that a waiting call may go.
     """

@@ -15,6 +15,8 @@ _DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens", "input_tokens", "out
 
 @dataclass(frozen=True, eq=False)
 class Route:
+    """One model on one key, with the rate limits that its calls draw on."""
+
     key_name: str
     model_name: str  # in the config
     key: Key
@@ -25,7 +27,7 @@ class Route:
     described: Json  # for the scripts
 
     def account_of(self, organisation: str | None) -> str | None:
-        """The account that a reply's headers show."""
+        """Return the account of the organisation that a reply's headers name."""
         return fingerprint(self.key.base_url, "organisation", organisation) if organisation else None
 
 
@@ -68,7 +70,7 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
 
 
 def _credential(key: Key, rules: Rules | None) -> str:
-    """The same for any config that has the same endpoint and secret."""
+    """Identify a key by its endpoint and secret, so that all configs which have it share its rate limits."""
     if rules and rules.allowance_is_endpoint:
         return fingerprint(key.base_url.partition("/openai")[0].removesuffix("/models"))
     # A key that is only named by `shares` need not have its secret here.

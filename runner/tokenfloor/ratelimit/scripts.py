@@ -176,7 +176,7 @@ def _waiter(ticket: Ticket) -> Json:
         "least": _with_slot(ticket.least),
         "prefix": ticket.prefix or False,
         "row": ticket.row,
-        "stake": ticket.stake or False,
+        "stake": ticket.cost_reservation or False,
     }
 
 

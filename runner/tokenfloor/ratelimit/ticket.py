@@ -29,7 +29,7 @@ class Ticket:
     row: str  # the ledger's row, should no answer ever be recorded
     rank: float = 0  # within a run the lowest goes first, then the earliest
     prefix: str | None = None  # names a cacheable prefix, which one call warms before the rest use it
-    stake: Json | None = None  # its worst cost: see metering/spend.py
+    cost_reservation: Json | None = None  # its worst cost: see metering/estimates.py
     arrived: float = field(default_factory=time.time)
 
 

@@ -14,7 +14,7 @@ from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.totals import pico
 
-_LONGEST_SLEEP_SECONDS = 1  # so that a waiter soon learns that its run has stopped
+_MAX_SLEEP_SECONDS = 1  # so that a waiter soon learns that its run has stopped
 
 # One lock for each connection and tool, so that only the first of a worker's waiting calls asks Redis.
 _locks = WeakValueDictionary[tuple[int, str], asyncio.Lock]()
@@ -28,16 +28,16 @@ class ToolRate:
     per_second: float | None
     fee_usd: Decimal = Decimal(0)
 
-    async def admit(self, claim: ConversationClaim, row: LedgerRow, field: str, closed: asyncio.Event) -> None:
+    async def admit(self, claim: ConversationClaim, row: LedgerRow, field: str, stopping: asyncio.Event) -> None:
         """Wait until the call may go. Then `row` is recorded as unanswered, and `field` is set in the conversation."""
         pace = keys.tool_pace(sha256(self.tool.encode()).hexdigest()[:16])
         fee = pico(self.fee_usd) if self.fee_usd else None
         async with _locks.setdefault((id(claim.run.db), pace), asyncio.Lock()) if self.per_second else nullcontext():
-            while not closed.is_set():
+            while not stopping.is_set():
                 reply = await admit_tool_call(claim, row, field, pace, self.per_second, fee)
                 if reply["result"] == "granted":
                     return
                 if reply["result"] == "halted":
                     break
-                await asyncio.sleep(min(reply["seconds"], _LONGEST_SLEEP_SECONDS))
+                await asyncio.sleep(min(reply["seconds"], _MAX_SLEEP_SECONDS))
         raise Halted("the run or this worker has stopped")

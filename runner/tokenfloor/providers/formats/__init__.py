@@ -1,4 +1,9 @@
-"""The providers' wire formats. Nothing else reads or writes a provider's messages."""
+"""The providers' wire formats. Nothing else reads or writes a provider's messages.
+
+To add a wire format: subclass WireFormat (protocol.py) in a new module, as embeddings.py does, add it to FORMATS
+below, and add its name to `Api` in core and to the `apis` of each vendor that speaks it. If a config may choose it,
+also add it to a model's `api` in spec/config.py and to `ApiChoice` in store/manifest.py.
+"""
 
 from tokenfloor.core.request import Api
 from tokenfloor.providers.formats.chat import ChatCompletions

@@ -13,7 +13,7 @@ from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats.content import ANTHROPIC_CACHE_MARK, SILENCE, kind_of
 from tokenfloor.providers.formats.items import tool_names
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
-from tokenfloor.providers.formats.signatures import SIGNED_AFTER, outdated
+from tokenfloor.providers.formats.reasoning import SIGNED_AFTER, outdated
 from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import count_of

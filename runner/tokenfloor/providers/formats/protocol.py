@@ -137,7 +137,7 @@ class WireFormat(Protocol):
 
     @abstractmethod
     def output(self, document: Json) -> Output | None:
-        """None when the document holds no reply."""
+        """Read what the model wrote. None when the document holds no reply."""
 
     def ran_into_cap(self, document: Json, cap: int) -> bool:
         """Whether the reply was cut off at this output cap, on a server that does not say so."""
@@ -145,7 +145,7 @@ class WireFormat(Protocol):
 
     @abstractmethod
     def usage(self, document: Json) -> Usage | None:
-        """None when the reply reports none."""
+        """Read the token counts. None when the reply reports none."""
 
     # Streams.
 
@@ -165,5 +165,5 @@ class WireFormat(Protocol):
         return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
     def error_event(self, document: Json) -> bytes:
-        """One that makes this API's SDK raise."""
+        """Write a stream event that makes this API's SDK raise."""
         return b"event: error\ndata: " + serialise(document) + b"\n\n"

@@ -1,9 +1,13 @@
-"""Separates reasoning from speech where a server leaves both in one text."""
+"""A model's reasoning: separating it from speech, and deciding which signed reasoning may go back to the model."""
 
 import re
 from collections.abc import Iterator
+from hashlib import sha256
 
-from tokenfloor.providers.parsing import parse
+from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.record import Json
+from tokenfloor.providers.parsing import parse, serialise
+from tokenfloor.providers.workarounds import NO_EARLIER_THINKING
 
 # These have other uses in an answer, so they are reasoning only where they open the reply.
 _LEADING = re.compile(r"\s*(?:<(thinking|thought|reasoning|seed:think)>(.*?)(?:</\1>|\Z))", re.DOTALL)
@@ -11,6 +15,8 @@ _TOKEN = re.compile(r"```|(?P<open><think>|\[THINK\]|◁think▷)|(?P<close></th
 _QUOTES = "`'\"“”‘’«»「」()"  # noqa: RUF001
 _SENTENCE_GOES_ON = re.compile(r" +[a-z]|[.,;:?!)](?:\s|$)")
 _AFTER_A_WORD = re.compile(r"[\w,:] \Z")
+
+SIGNED_AFTER = "signed_after"  # in `Message.native`
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -75,3 +81,32 @@ def _is_quoted(text: str, tag: re.Match[str]) -> bool:
 def _follows_a_word(text: str, tag: re.Match[str]) -> bool:
     before = text[max(0, tag.start() - 2) : tag.start()]
     return before.endswith("`") or bool(_AFTER_A_WORD.search(before))
+
+
+def outdated(prompt: Prompt, workarounds: frozenset[str]) -> set[int]:
+    """Return the positions of the messages whose signed reasoning followed another history.
+
+    Claude signs its thinking over all that came before it, and refuses it after any other history. So each reply keeps
+    a digest of its prompt, and its thinking is left out once a window or a summary has changed what precedes it.
+    """
+    if NO_EARLIER_THINKING in workarounds:  # a reply that format 1 stored has no digest, so only a refusal tells
+        return set(range(max((at for at, m in enumerate(prompt.messages) if m.role == "user"), default=0)))
+    if not any(SIGNED_AFTER in (message.native or ()) for message in prompt.messages):
+        return set()
+    return _follow(prompt)[0]
+
+
+def bound_to(prompt: Prompt, native: Json | None) -> Json | None:
+    """Fills in the digest, where a format has asked for one by leaving it empty."""
+    return native | {SIGNED_AFTER: _follow(prompt)[1]} if native and SIGNED_AFTER in native else native
+
+
+def _follow(prompt: Prompt) -> tuple[set[int], str]:
+    digest, stale = sha256(serialise([prompt.system, prompt.tools])), set()
+    for position, message in enumerate(prompt.messages):
+        signed_after = (message.native or {}).get(SIGNED_AFTER)
+        if signed_after and signed_after != digest.hexdigest()[:16]:
+            stale.add(position)
+        calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
+        digest.update(serialise([message.role, message.text, calls, position in stale]))
+    return stale, digest.hexdigest()[:16]

@@ -1,4 +1,4 @@
--- Sums what a run has been charged on each meter. The run's floor is that sum over the meter's rate (drawn.py).
+-- Sums what a run has been charged on each meter. The run's floor is that sum over the meter's rate (status.py).
 --
 -- The run's `draws` hash has three fields for each meter.
 -- NAME is the key, model, account, pool index and meter name, joined by newlines.

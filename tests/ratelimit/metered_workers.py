@@ -28,31 +28,31 @@ def throttled(headers=None, message="Rate limit reached"):
     return Raw(429, headers or {}, {"error": {"message": message, "code": "rate_limit_exceeded"}})
 
 
-class Crew:
+class MeteredWorkers:
     def __init__(self, sandbox, manifest, workers):
         self.sandbox, self.books, self.manifest, self.workers = sandbox, sandbox.books, manifest, workers
         self.run = workers[0][0]
         self._conversations, self._calls = count(), count()
 
-    def caller(self):
+    def client(self):
         """A new conversation, on the next worker."""
         number = next(self._conversations) % CONVERSATIONS
         run, providers = self.workers[number % len(self.workers)]
         return MeteredClient(providers, ConversationClaim(run, number, 1, {}), self.manifest, f"case-{number}")
 
-    def ask(self, max_tokens=500, model="agent", caller=None, system="", words=""):
+    def ask(self, max_tokens=500, model="agent", client=None, system="", words=""):
         prompt = Prompt(system, (Message(role="user", text=f"{next(self._calls)} {words}"),), max_tokens=max_tokens)
-        return (caller or self.caller()).ask(model, prompt, PURPOSE)
+        return (client or self.client()).ask(model, prompt, PURPOSE)
 
     async def converse(self, conversations, calls, **asked):
         """Returns the seconds that it took."""
 
-        async def one(caller):
+        async def one(client):
             for _ in range(calls):
-                await self.ask(caller=caller, **asked)
+                await self.ask(client=client, **asked)
 
         started = time.monotonic()
-        await asyncio.gather(*(one(self.caller()) for _ in range(conversations)))
+        await asyncio.gather(*(one(self.client()) for _ in range(conversations)))
         return time.monotonic() - started
 
     async def scarcest(self):
@@ -60,7 +60,7 @@ class Crew:
 
 
 @asynccontextmanager
-async def crew_for(redis_url, sandbox, wire="openai", key=None, workers=1, run_id="trial"):
+async def workers_for(redis_url, sandbox, wire="openai", key=None, workers=1, run_id="trial"):
     config, suite = load(config_for(sandbox, wire, key), suite_of(judge={"model": "judge", "rubric": "5: kind."}))
     async with AsyncExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, SANDBOX_KEY=SECRET))
@@ -69,10 +69,13 @@ async def crew_for(redis_url, sandbox, wire="openai", key=None, workers=1, run_i
             db = await stack.enter_async_context(connected(redis_url, True, config.lease_seconds))
             members.append((RunStore(db, run_id), await stack.enter_async_context(open_providers(config, db))))
         await members[0][0].open(run_id, 0, list(range(CONVERSATIONS)), {})
-        yield Crew(sandbox, freeze(suite, config, run_id), members)
+        yield MeteredWorkers(sandbox, freeze(suite, config, run_id), members)
 
 
 @asynccontextmanager
-async def crewed(redis_url, wire="openai", key=None, workers=1, **settings):
-    async with MockProvider(Settings(**settings)) as sandbox, crew_for(redis_url, sandbox, wire, key, workers) as crew:
-        yield crew
+async def workers_and_provider(redis_url, wire="openai", key=None, workers=1, **settings):
+    async with (
+        MockProvider(Settings(**settings)) as sandbox,
+        workers_for(redis_url, sandbox, wire, key, workers) as rig,
+    ):
+        yield rig

@@ -3,7 +3,7 @@ import pytest
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI, encoded, error
 from tokenfloor.core.limits import Reading
 from tokenfloor.core.redaction import scrub
-from tokenfloor.providers.refusals import classify
+from tokenfloor.providers.errors import classify_error
 
 THROTTLED = "Rate limit reached for m on tokens per min (TPM): Limit 450000, Used 379102, Requested 89741."
 DAILY = "Rate limit reached for m on tokens per day (TPD): Limit 100000, Used 99000, Requested 2000."
@@ -80,7 +80,7 @@ def gemini(quota, value="15"):
     ],
 )
 def test_decisions(key, status, body, action):
-    refusal = classify(key, status, {}, body)
+    refusal = classify_error(key, status, {}, body)
     assert refusal.action == action
     assert refusal.reason
 
@@ -98,16 +98,16 @@ def test_decisions(key, status, body, action):
     ],
 )
 def test_how_long_to_wait(headers, message, seconds):
-    assert classify(OPENAI, 429, headers, error(message)).retry_after_seconds == seconds
+    assert classify_error(OPENAI, 429, headers, error(message)).retry_after_seconds == seconds
 
 
 @pytest.mark.parametrize(("seconds", "action"), [("120", "wait"), ("86400", "stop")])
 def test_a_402_with_a_short_wait_passes(seconds, action):
-    assert classify(LOCAL, 402, {"Retry-After": seconds}, error("Over your credits")).action == action
+    assert classify_error(LOCAL, 402, {"Retry-After": seconds}, error("Over your credits")).action == action
 
 
 def test_the_cause_is_taken_from_the_error_that_a_router_wraps():
-    assert classify(LOCAL, 400, {}, routed(error("Bad schema"))).reason == "Provider returned error: Bad schema"
+    assert classify_error(LOCAL, 400, {}, routed(error("Bad schema"))).reason == "Provider returned error: Bad schema"
 
 
 @pytest.mark.parametrize(
@@ -124,27 +124,29 @@ def test_the_cause_is_taken_from_the_error_that_a_router_wraps():
     ],
 )
 def test_output_that_the_server_cannot_parse_is_the_models_fault_unless_cut_off(status, body, is_the_models):
-    refusal = classify(LOCAL, status, {}, body)
+    refusal = classify_error(LOCAL, status, {}, body)
     assert (refusal.action, refusal.malformed_output) == ("fail", is_the_models)
 
 
 def test_a_wait_of_hours_stops_the_run_and_says_when_it_ends():
-    refusal = classify(OPENAI, 429, {"retry-after": "28800"}, error(DAILY))
+    refusal = classify_error(OPENAI, 429, {"retry-after": "28800"}, error(DAILY))
     assert (refusal.action, refusal.retry_after_seconds) == ("stop", 28800)
     assert refusal.reason == f"{DAILY} (resets in 8 h 0 min)"
 
 
 def test_the_limit_that_a_refusal_names():
-    assert classify(OPENAI, 429, {}, error(THROTTLED)).reading == Reading("tokens", "minute", 450000)
-    assert classify(GROQ, 429, {}, error(DAILY)).reading == Reading("tokens", "day", 100000)
-    refusal = classify(GEMINI, 429, {}, gemini("GenerateContentInputTokensPerModelPerMinute", "250000"))
+    assert classify_error(OPENAI, 429, {}, error(THROTTLED)).reading == Reading("tokens", "minute", 450000)
+    assert classify_error(GROQ, 429, {}, error(DAILY)).reading == Reading("tokens", "day", 100000)
+    refusal = classify_error(GEMINI, 429, {}, gemini("GenerateContentInputTokensPerModelPerMinute", "250000"))
     assert (refusal.reading, refusal.retry_after_seconds) == (Reading("tokens", "minute", 250000), 48)
 
 
 def test_a_reason_is_one_short_line_that_holds_no_half_of_a_secret():
     secret = "0123456789abcdef" * 2
     for padding in range(250, 310):
-        reason = scrub(classify(OPENAI, 401, {}, error(f"\x1b[2J\n{'a' * padding} {secret} end")).reason, [secret])
+        reason = scrub(
+            classify_error(OPENAI, 401, {}, error(f"\x1b[2J\n{'a' * padding} {secret} end")).reason, [secret]
+        )
         assert reason.isprintable()
         assert len(reason) <= 302
         assert "012" not in reason
