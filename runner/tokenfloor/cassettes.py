@@ -1,6 +1,6 @@
-"""For an agent's own code: `@recorded` puts a tool on the suite's cassettes. Outside a run it changes nothing.
+"""Provides `@recorded`, which records and replays the tools of a user's own agent. Outside a run it does nothing.
 
-This module is imported in production, so it needs only the standard library.
+Users import this module in production, so importing it needs only the standard library.
 """
 
 import functools
@@ -20,23 +20,23 @@ __all__ = ["CassetteError", "NoConversation", "Setting", "current", "during", "r
 
 ROUTE = "/tokenfloor/cassette"
 ROUTE_VARIABLE = "TOKENFLOOR_CASSETTE_URL"  # set for users' code when its suite has cassettes
-_ANSWER_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Json = dict[str, Any]
 
 
 class CassetteError(Exception):
-    """The call was neither played back nor made. Its conversation is errored, even if this is caught."""
+    """A tool call was neither replayed nor made. Its conversation is errored, even if this is caught."""
 
 
 class NoConversation(BaseException):
-    """The call cannot be tied to a conversation that could be errored, so `except Exception` must not hide this."""
+    """A tool call belongs to no known conversation. None can be errored, so `except Exception` must not hide this."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What a tool is told beside its arguments. Outside a run, all of it is empty."""
+    """What a tool can know about its conversation. Outside a run, every field is empty."""
 
     clock: datetime | None = None
     data: _Json = field(default_factory=dict)
@@ -46,19 +46,19 @@ class Setting:
 
 _turn: ContextVar[Mapping[str, Any] | None] = ContextVar("tokenfloor_turn", default=None)
 _within_tool: ContextVar[bool] = ContextVar("tokenfloor_within_tool", default=False)
-_hosted: list[ContextVar[Any]] = []
+_call_variables: list[ContextVar[Any]] = []
 _route = os.environ.get(ROUTE_VARIABLE)  # read once, so that code which clears its environment does not go live
 _on_cassettes = bool(_route)  # from then on, this process runs no recorded tool that belongs to no turn
 
 
-def hosted_by(call: ContextVar[Any]) -> None:
-    """Called by tokenfloor's own child process, with the variable that holds the call under way."""
-    _hosted.append(call)
+def set_call_variable(call: ContextVar[Any]) -> None:
+    """Register the context variable that holds the current call. Only tokenfloor's child process uses this."""
+    _call_variables.append(call)
 
 
 @contextmanager
 def during(turn: MutableMapping[str, Any]) -> Iterator[None]:
-    """For a `url` or `command` agent, around its work on a turn. On cassettes, this fills in `messages` and `data`."""
+    """Mark a `url` or `command` agent's work on a turn. With cassettes, this fills in `messages` and `data`."""
     global _on_cassettes
     if turn.get("sealed"):
         turn.update(_Gateway.of(turn).ask({"open": True}))
@@ -71,10 +71,11 @@ def during(turn: MutableMapping[str, Any]) -> Iterator[None]:
 
 
 def current() -> Setting:
-    call = _hosted[0].get() if _hosted else None
-    told = _turn.get() or (call and call.context) or {}
-    clock = datetime.fromisoformat(told["clock"]) if told.get("clock") else None
-    return Setting(clock, told.get("data") or {}, told.get("conversation_id"), told.get("call_id"))
+    """Return the clock, data and ids of the conversation that is being played."""
+    call = _call_variables[0].get() if _call_variables else None
+    fields = _turn.get() or (call and call.context) or {}
+    clock = datetime.fromisoformat(fields["clock"]) if fields.get("clock") else None
+    return Setting(clock, fields.get("data") or {}, fields.get("conversation_id"), fields.get("call_id"))
 
 
 @overload
@@ -97,52 +98,54 @@ def recorded(
     def call(*args: Any, **kwargs: Any) -> Any:
         if (gateway := _gateway()) is None:
             return function(*args, **kwargs)
-        with _through(gateway, tool, tool.question(args, kwargs)) as use:
-            if use.live:
-                use.value = function(*args, **kwargs)
-        return use.value
+        with _record_or_replay(gateway, tool, tool.request(args, kwargs)) as outcome:
+            if outcome.live:
+                outcome.value = function(*args, **kwargs)
+        return outcome.value
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         if (gateway := _gateway()) is None:
             return await function(*args, **kwargs)
-        # Asking blocks, for a moment, so that calls which are started together keep their order.
-        with _through(gateway, tool, tool.question(args, kwargs)) as use:
-            if use.live:
-                use.value = await function(*args, **kwargs)
-        return use.value
+        # The request to the gateway blocks on purpose, so that calls which are started together keep their order.
+        with _record_or_replay(gateway, tool, tool.request(args, kwargs)) as outcome:
+            if outcome.live:
+                outcome.value = await function(*args, **kwargs)
+        return outcome.value
 
     return call_async if inspect.iscoroutinefunction(function) else call
 
 
 @dataclass
-class _Use:
+class _Outcome:
     live: bool
     value: Any = None
 
 
 @contextmanager
-def _through(gateway: "_Gateway", tool: "_Tool", question: _Json) -> Iterator[_Use]:
-    """Plays the call back, or reports the one that the block makes."""
-    answer = gateway.ask(question)
+def _record_or_replay(gateway: "_Gateway", tool: "_Tool", request: _Json) -> Iterator[_Outcome]:
+    """Replay a call from the cassette, or let the block make it and then report its outcome."""
+    answer = gateway.ask(request)
     if answer["action"] == "replay":
-        yield _Use(live=False, value=tool.played(answer))
+        yield _Outcome(live=False, value=tool.replay(answer))
         return
     token = _within_tool.set(True)  # tools that this one calls are part of it, since a replay never reaches them
     try:
-        yield (use := _Use(live=True))
+        yield (outcome := _Outcome(live=True))
     except Exception as error:
-        gateway.ask(tool.raised(answer, error))
+        gateway.ask(tool.error_report(answer, error))
         raise
     finally:
         _within_tool.reset(token)
-    gateway.ask(report := tool.returned(answer, use.value))
+    gateway.ask(report := tool.result_report(answer, outcome.value))
     if "result" in report:
-        use.value = tool.played(report)
+        outcome.value = tool.replay(report)
 
 
 @dataclass(frozen=True)
 class _Gateway:
+    """A client for the gateway's cassette route."""
+
     url: str
     api_key: str
 
@@ -159,7 +162,7 @@ class _Gateway:
         headers = {"Authorization": f"Bearer {self.api_key}", "Content-Type": "application/json"}
         request = urllib.request.Request(self.url, json.dumps(message).encode(), headers)
         try:
-            with _opener().open(request, timeout=_ANSWER_SECONDS) as response:
+            with _opener().open(request, timeout=_TIMEOUT_SECONDS) as response:
                 return cast(_Json, json.load(response))
         except urllib.error.HTTPError as error:
             with error:
@@ -179,11 +182,12 @@ def _opener() -> Any:
 
 
 def _gateway() -> _Gateway | None:
+    """Return the gateway to record or replay through, or None if the tool should simply run."""
     if _within_tool.get() or current().call_id:  # the built-in agent's calls have been through the cassette
         return None
     if (turn := _turn.get()) and turn.get("base_url"):
         return _Gateway.of(turn)
-    if _route and _hosted and (call := _hosted[0].get()) and call.api_key:
+    if _route and _call_variables and (call := _call_variables[0].get()) and call.api_key:
         return _Gateway(_route, call.api_key)
     if _on_cassettes:
         raise NoConversation(
@@ -203,53 +207,53 @@ class _Tool:
     read_only: bool
     ignore: set[str]
 
-    def question(self, args: tuple[Any, ...], kwargs: _Json) -> _Json:
+    def request(self, args: tuple[Any, ...], kwargs: _Json) -> _Json:
         signature = inspect.signature(self.function)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         names = [name for name in signature.parameters if name not in {"self", "cls", *self.ignore}]
-        question = {"tool": self.name, "read_only": self.read_only, "signature": sorted(names)}
+        request = {"tool": self.name, "read_only": self.read_only, "signature": sorted(names)}
         try:
-            return question | {"arguments": _as_json({name: bound.arguments[name] for name in names})}
+            return request | {"arguments": _as_json({name: bound.arguments[name] for name in names})}
         except (TypeError, ValueError) as error:
             return {"tool": self.name, "fault": f"has an argument that is not JSON; name it in `ignore`: {error}"}
 
-    def returned(self, answer: _Json, value: Any) -> _Json:
+    def result_report(self, answer: _Json, value: Any) -> _Json:
         if answer["id"] is None:
             return {"id": None}
         try:
             written = _as_json(value)
-            if self._read(written) != value:
+            if self._as_return_type(written) != value:
                 json.dumps(value)  # a tuple may come back as a list, and is a list when recording too
         except (TypeError, ValueError) as error:
             advice = "return JSON, or annotate the type that it returns"
             return {"tool": self.name, "fault": f"returned what cannot be played back; {advice}: {error}"}
         return {"id": answer["id"], "result": written}
 
-    def raised(self, answer: _Json, error: Exception) -> _Json:
+    def error_report(self, answer: _Json, error: Exception) -> _Json:
         plain = all(isinstance(item, str | int) for item in error.args)
-        told: _Json = {"type": f"{type(error).__module__}:{type(error).__qualname__}"}
+        recording: _Json = {"type": f"{type(error).__module__}:{type(error).__qualname__}"}
         fields = {name: item for name, item in vars(error).items() if isinstance(item, str | int | None)}
-        told |= {"args": list(error.args) if plain else [str(error)]} | ({"fields": fields} if fields else {})
-        return {"id": answer["id"], "error": told}
+        recording |= {"args": list(error.args) if plain else [str(error)]} | ({"fields": fields} if fields else {})
+        return {"id": answer["id"], "error": recording}
 
-    def played(self, answer: _Json) -> Any:
+    def replay(self, answer: _Json) -> Any:
         if answer.get("error") is not None:
-            raise _exception(answer["error"])
-        return self._read(answer["result"])
+            raise _rebuild_exception(answer["error"])
+        return self._as_return_type(answer["result"])
 
-    def _read(self, written: Any) -> Any:
-        """As the type that the function says that it returns, where the value is one."""
+    def _as_return_type(self, written: Any) -> Any:
+        """Convert a JSON value to the function's annotated return type, if it fits that type."""
         if "return" not in getattr(self.function, "__annotations__", {}):
             return written
         try:
-            return _reader(self.function).validate_json(json.dumps(written), strict=True)
+            return _return_adapter(self.function).validate_json(json.dumps(written), strict=True)
         except (NameError, TypeError, ValueError, RuntimeError):
             return written
 
 
 @functools.cache
-def _reader(function: Callable[..., Any]) -> Any:
+def _return_adapter(function: Callable[..., Any]) -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(get_type_hints(function)["return"])
@@ -267,18 +271,18 @@ def _as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=plain, allow_nan=False))
 
 
-def _exception(told: Any) -> Exception:
-    """Of the recorded class if the agent has imported it. A cassette is data: it imports and runs nothing."""
-    if not isinstance(told, dict):
-        return RuntimeError(told)
-    module, _, path = str(told.get("type")).partition(":")
+def _rebuild_exception(recording: Any) -> Exception:
+    """Rebuild a recorded exception, with its class if that is already imported. A cassette never causes an import."""
+    if not isinstance(recording, dict):
+        return RuntimeError(recording)
+    module, _, path = str(recording.get("type")).partition(":")
     kind: Any = sys.modules.get(module)
     for name in path.split("."):
         kind = getattr(kind, name, None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
         kind = RuntimeError
     built_in = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    error: Exception = built_in.__new__(kind, *told.get("args", ()))
-    error.args = tuple(told.get("args", ()))
-    vars(error).update(told.get("fields", {}))
+    error: Exception = built_in.__new__(kind, *recording.get("args", ()))
+    error.args = tuple(recording.get("args", ()))
+    vars(error).update(recording.get("fields", {}))
     return error

@@ -1,4 +1,4 @@
-"""How a call of a user's code can go wrong."""
+"""The settings of one call of a user's code, and the errors that such a call can raise."""
 
 import asyncio
 import time
@@ -10,13 +10,17 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.redaction import hide, secrets_in_environment
 
 MAX_DETAIL = 4_000  # characters
+_MIN_WAIT_SECONDS = 0.05
 
 
 class CodeFailed(TokenfloorError):
-    """The code hung, ended its process, or returned what is not JSON. `summary` reads on from its name."""
+    """A user's code hung, ended its process, or returned something that is not JSON.
+
+    `summary` completes a sentence that starts with the code's name, such as "gave no answer in 300 s".
+    """
 
     def __init__(self, summary: str, detail: str = "") -> None:
-        self.summary, self.detail = _hidden(summary)[:MAX_DETAIL], _hidden(detail).strip()[-MAX_DETAIL:]
+        self.summary, self.detail = _redacted(summary)[:MAX_DETAIL], _redacted(detail).strip()[-MAX_DETAIL:]
         super().__init__(f"{self.summary}\n{self.detail}".strip())
 
 
@@ -25,47 +29,46 @@ class NotStarted(CodeFailed):
 
 
 class CodeLost(CodeFailed):
-    """Its process ended, during the call or before it, and no other conversation had used that process."""
+    """The child process ended, during the call or before it, and no other conversation had used it."""
 
 
 class CodeRaised(CodeFailed):
-    """`detail` is the traceback."""
+    """A user's function raised an exception. `detail` is the traceback."""
 
     def __init__(self, kind: str, message: str, detail: str) -> None:
         super().__init__(f"raised {kind}: {message}" if message else f"raised {kind}", detail)
-        self.kind, self.message = kind, _hidden(message)[:MAX_DETAIL]
+        self.kind, self.message = kind, _redacted(message)[:MAX_DETAIL]
 
 
 class Displaced(Exception):
-    """The conversation's process is gone, and that may be another's fault. What was under way must be done again."""
+    """A child process that several conversations shared has ended, perhaps by another's fault. Retry the turn."""
 
 
-def _hidden(text: str) -> str:
-    """A driver's error often quotes its address, and a client's its token."""
+def _redacted(text: str) -> str:
+    """Remove secrets: a database driver's error often quotes its address, and a client's its token."""
     return hide(text.encode(errors="replace"), secrets_in_environment().values()).decode()
-
-
-_LEAST_WAIT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Scope:
-    conversation: str  # its calls all go to one child, until Host.leave
+    """The conversation that a call of a user's code belongs to, and the call's timeout and settings."""
+
+    conversation: str  # all its calls go to one child process, until Host.leave
     seconds: float = 300
-    waited_seconds: Callable[[], float] = float  # so far, for the bucket: the limit leaves that out
+    waited_seconds: Callable[[], float] = lambda: 0  # for the rate limiter so far; not counted in `seconds`
     keywords: bool = False  # function(**argument), in place of one object with the argument's fields
     api_key: str = ""  # for the calls that the code's SDK clients make to the gateway
-    context: dict[str, Any] = field(default_factory=dict)  # the child has it as CURRENT.get().context
-    before_acting: Callable[[str], Awaitable[None]] | None = None  # awaited before Python can reach outside its process
+    context: dict[str, Any] = field(default_factory=dict)  # what cassettes.current() returns in the child
+    before_acting: Callable[[str], Awaitable[None]] | None = None  # awaited before the code's side effects
 
-    async def in_time(self, work: asyncio.Future[Any], excused_seconds: Callable[[], float] = float) -> bool:
-        """Wait for `work` until the limit. It is not cancelled."""
+    async def in_time(self, work: asyncio.Future[Any], excused_seconds: Callable[[], float] = lambda: 0) -> bool:
+        """Wait for `work` until the timeout, and return whether it finished. It is not cancelled."""
         deadline = time.monotonic() + self.seconds
         while not work.done():
             left = deadline + self.waited_seconds() + excused_seconds() - time.monotonic()
             if left <= 0:
                 return False
-            await asyncio.wait([work], timeout=max(left, _LEAST_WAIT_SECONDS))
+            await asyncio.wait([work], timeout=max(left, _MIN_WAIT_SECONDS))
         return True
 
     @property

@@ -1,4 +1,4 @@
-"""The environment of users' code: the gateway's address, and none of the worker's secrets."""
+"""Builds the environment variables of users' code: the gateway's address, and none of the worker's secrets."""
 
 import os
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from tokenfloor.cassettes import ROUTE, ROUTE_VARIABLE
 from tokenfloor.core.redaction import secret_in
 
-_PATHS = {
+_BASE_URL_PATHS = {
     "OPENAI_BASE_URL": "/v1",
     "OPENAI_API_BASE": "/v1",  # LangChain's and LiteLLM's name
     "ANTHROPIC_BASE_URL": "",
@@ -19,10 +19,11 @@ Overrides = Mapping[str, str | None]  # None removes a variable
 
 
 def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
+    """Return the variables that point providers' SDKs, and recorded tools, at the gateway."""
     stated = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = [stated] if stated == "*" else [stated, urlsplit(gateway).hostname]  # a star counts only when alone
     return {
-        **{name: gateway + path for name, path in _PATHS.items()},
+        **{name: gateway + path for name, path in _BASE_URL_PATHS.items()},
         **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct))),
         # The Agents SDK would upload traces to OpenAI with a key that only the gateway knows.
         "OPENAI_AGENTS_DISABLE_TRACING": os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "1"),
@@ -31,16 +32,17 @@ def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
 
 
 def with_key(overrides: Overrides, api_key: str) -> Overrides:
+    """Put a gateway key in place of each placeholder for a provider's key."""
     from tokenfloor.spec.secrets import NO_KEY  # slow to import, and every child imports this module
 
     return {name: api_key if value == NO_KEY else value for name, value in overrides.items()}
 
 
-def withheld(overrides: Overrides) -> set[str]:
-    """The secrets that users' code is not given. It can still read them from .env, and then say them."""
+def withheld_secrets(overrides: Overrides) -> set[str]:
+    """Return the secrets that users' code is not given. It could still read them from .env and print them."""
     hidden = (name for name, value in with_key(overrides, "").items() if not value)
     return {secret_in(os.environ.get(name, "")) for name in hidden}
 
 
-def environment(overrides: Overrides) -> dict[str, str]:
+def child_environment(overrides: Overrides) -> dict[str, str]:
     return {name: value for name, value in {**os.environ, **overrides}.items() if value is not None}

@@ -18,7 +18,10 @@ _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 
 
 def source_files() -> list[str]:
-    """In the child. Whole packages count, since a module may be imported only when it is needed."""
+    """List the user's source files that this child has imported.
+
+    Whole packages count, since a module may be imported only when it is needed.
+    """
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     files: set[Path] = set()
     for name, module in list(sys.modules.items()):

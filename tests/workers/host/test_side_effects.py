@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tokenfloor_workers.host import Host, Scope
-from tokenfloor_workers.host.side_effects import _deed, addresses_of
+from tokenfloor_workers.host.child_hooks import _side_effect, addresses_of
 
 CODE = """
 import pathlib, platform, socket, sqlite3
@@ -17,13 +17,13 @@ def refunds(call): sqlite3.connect("shop.db").execute("create table refunds (id)
 """
 
 
-async def test_the_first_deed_waits_for_the_worker_and_marks_every_later_call(tmp_path):
+async def test_the_first_side_effect_waits_for_the_worker_and_marks_every_later_call(tmp_path):
     (tmp_path / "mine.py").write_text(CODE)
     noted = []
 
-    async def note(deed):
+    async def note(effect):
         await asyncio.sleep(0.05)
-        noted.append((deed, (tmp_path / "shop.db").exists()))
+        noted.append((effect, (tmp_path / "shop.db").exists()))
 
     async with Host(tmp_path, {"OPENAI_BASE_URL": "http://127.0.0.1:0/v1"}) as host:
         for name in ("thinks", "refunds", "thinks"):
@@ -32,7 +32,7 @@ async def test_the_first_deed_waits_for_the_worker_and_marks_every_later_call(tm
 
 
 @pytest.mark.parametrize(
-    ("event", "arguments", "deed"),
+    ("event", "arguments", "effect"),
     [
         ("socket.connect", (None, ("127.0.0.1", 5432)), "opens connections"),
         ("socket.connect", (None, ("127.0.0.1", 8000)), None),
@@ -44,5 +44,5 @@ async def test_the_first_deed_waits_for_the_worker_and_marks_every_later_call(tm
         ("open", (os.devnull, "w", os.O_WRONLY), None),
     ],
 )
-def test_other_ways_out(event, arguments, deed):
-    assert _deed(event, arguments, addresses_of("http://127.0.0.1:8000/v1")) == deed
+def test_other_side_effects_are_named(event, arguments, effect):
+    assert _side_effect(event, arguments, addresses_of("http://127.0.0.1:8000/v1")) == effect

@@ -9,7 +9,7 @@ import pytest
 
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.secrets import NO_KEY, without_secrets
-from tokenfloor_workers.host import CodeFailed, Displaced, Host, Scope, child
+from tokenfloor_workers.host import CodeFailed, Displaced, Host, Scope
 
 CODE = """
 import asyncio, ctypes, os, pathlib, subprocess, sys, time
@@ -24,7 +24,7 @@ async def neighbour(call):
 def raises(call): raise ValueError("no such order")
 def exits(call): sys.exit(3)
 async def exits_at_once(call): os._exit(4)
-def rubbish(call): return object()
+def not_json(call): return object()
 def half_a_pair(call): return "\\ud800"
 def sleeps(call): time.sleep(600)
 async def waits(call): await asyncio.Event().wait()
@@ -60,7 +60,7 @@ async def breeds(call):
     pathlib.Path("pids").write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
     ctypes.PyDLL(None).sleep(600)
 """
-PROMPT = ("raises", "exits", "exits_at_once", "rubbish", "half_a_pair", "crashes")  # so no limit is meant to end them
+PROMPT = ("raises", "exits", "exits_at_once", "not_json", "half_a_pair", "crashes")  # so no limit is meant to end them
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 async def host(folder, monkeypatch):
-    monkeypatch.setattr(child, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr("tokenfloor_workers.host.host.GRACE_SECONDS", 0.5)
     async with Host(folder) as host:
         yield host
 
@@ -105,22 +105,22 @@ async def test_faults_that_can_be_pinned_on_a_call_leave_its_neighbour_undisturb
         "exits_at_once": "exited with status 4",
         **dict.fromkeys(("sleeps", "waits", "blocks", "spins", "spins_the_loop"), "gave no answer in 0.3 s"),
     }
-    errors = await beside_a_neighbour(host, folder, [*summaries, "rubbish", "half_a_pair"])
+    errors = await beside_a_neighbour(host, folder, [*summaries, "not_json", "half_a_pair"])
     for name, summary in summaries.items():
         assert errors[name].summary == summary
         assert f"in {name}\n" in errors[name].detail
-    assert "not JSON" in errors["rubbish"].summary
+    assert "not JSON" in errors["not_json"].summary
     assert "not JSON" in errors["half_a_pair"].summary
     assert (folder / "played").read_text() == "x"
 
 
 @pytest.mark.parametrize(
-    ("name", "told"),
+    ("name", "message"),
     [("crashes", "in crashes"), ("holds_the_lock", "gave no answer"), ("will_not_stop", "in will_not_stop")],
 )
-async def test_when_the_child_is_lost_its_neighbour_plays_again_and_is_not_blamed(host, folder, name, told):
+async def test_when_the_child_is_lost_its_neighbour_plays_again_and_is_not_blamed(host, folder, name, message):
     errors = await beside_a_neighbour(host, folder, [name])
-    assert told in str(errors[name])
+    assert message in str(errors[name])
 
 
 async def test_prints_and_reads_do_not_touch_the_protocol(host):
@@ -160,17 +160,17 @@ async def test_no_secret_reaches_the_code_even_by_its_own_load_dotenv(folder, mo
 
 
 @pytest.mark.parametrize(
-    ("script", "told"),
+    ("script", "message"),
     [
         ("echo broken >&2; exit 7", "exited with status 7\nbroken"),
         ("echo stuck >&2; sleep 600", "gave no answer in 1 s\nstuck"),
         ("cat /dev/zero", "printed more than the limit of 16 MB"),
     ],
 )
-async def test_a_program_that_fails_is_told_of_with_its_stderr(host, script, told):
+async def test_a_program_that_fails_is_reported_with_its_stderr(host, script, message):
     with pytest.raises(CodeFailed) as failure:
         await host.run(["sh", "-c", script], b"{}", Scope("one", 1))
-    assert str(failure.value) == told
+    assert str(failure.value) == message
 
 
 def test_nothing_outlives_a_worker_whose_group_is_killed(folder, wait_until):
