@@ -6,8 +6,7 @@ import math
 from contextlib import suppress
 
 from tokenfloor.sandbox.demo import play_stand_in
-from tokenfloor.sandbox.server import Sandbox
-from tokenfloor.sandbox.settings import Settings
+from tokenfloor.sandbox.server import Sandbox, Settings
 
 
 def positive_whole_number(text: str) -> int:
@@ -50,8 +49,8 @@ def main() -> None:
     try:
         with suppress(KeyboardInterrupt):
             asyncio.run(serve(settings))
-    except (OSError, OverflowError) as fault:
-        parser.error(f"cannot listen on port {settings.port}: {fault}")
+    except (OSError, OverflowError) as error:
+        parser.error(f"cannot listen on port {settings.port}: {error}")
 
 
 if __name__ == "__main__":

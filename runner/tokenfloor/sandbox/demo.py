@@ -1,21 +1,21 @@
-"""The demo: the Orbit suite, and a sandbox whose limit binds it for about twenty seconds."""
+"""The demo: the Orbit suite, and a sandbox whose rate limit makes it take about twenty seconds."""
 
 import json
 from importlib.resources import files
 from pathlib import Path
 
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox import bookshop, orbit
-from tokenfloor.sandbox.orbit import agent, judge, traveller
+from tokenfloor.sandbox.orbit_stand_ins import agent_answer, judge_answer, traveller_answer
 from tokenfloor.sandbox.request import read_request
-from tokenfloor.sandbox.settings import Settings
+from tokenfloor.sandbox.server import Settings
+from tokenfloor.sandbox.stand_ins import clerk_answer
 from tokenfloor.sandbox.wire import Answer
 
 STAND_INS = {
-    "stand-in-agent": agent.answer,
-    "stand-in-traveller": traveller.answer,
-    "stand-in-judge": judge.answer,
-    "stand-in-clerk": bookshop.answer,
+    "stand-in-agent": agent_answer,
+    "stand-in-traveller": traveller_answer,
+    "stand-in-judge": judge_answer,
+    "stand-in-clerk": clerk_answer,
 }
 
 CONFIG = """\
@@ -45,6 +45,7 @@ models:
 
 
 def play_stand_in(body: Json) -> Answer | None:
+    """Answer a request for one of the stand-in models. Returns None for any other model."""
     request = read_request(body)
     return STAND_INS[request.model](request) if request.model in STAND_INS else None
 
@@ -65,5 +66,5 @@ def write_demo(folder: Path, url: str) -> Path:
     config = CONFIG.format(base_url=json.dumps(f"{url}/v1"), settings=DEMO_SETTINGS)
     (folder / "tokenfloor.yaml").write_text(config, encoding="utf-8")
     for name in ("suite.yaml", "profile.yaml"):
-        (folder / name).write_bytes((files(orbit) / name).read_bytes())
+        (folder / name).write_bytes((files("tokenfloor.sandbox") / "orbit" / name).read_bytes())
     return folder / "suite.yaml"

@@ -27,7 +27,7 @@ class Request:
 
 
 def read_request(body: Json) -> Request:
-    """Raises KeyError, TypeError, AttributeError or ValueError for a body of the wrong shape."""
+    """Parse a request body. Raises KeyError, TypeError, AttributeError or ValueError if its shape is wrong."""
     if "input" in body:
         body = _as_chat(body)
     schema = _schema(body)
@@ -55,7 +55,7 @@ def read_request(body: Json) -> Request:
 
 
 def _as_chat(body: Json) -> Json:
-    """From Responses, or from embeddings."""
+    """Convert a Responses or embeddings request to the form of Chat Completions."""
     items = body["input"] if isinstance(body["input"], list) else [body["input"]]
     shape = (body.get("text") or {}).get("format") or {}
     return body | {

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,18 +20,53 @@ from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.cache import Lookup, Prefix, PromptCache, extend
-from tokenfloor.sandbox.chat_wire import ChatWire
-from tokenfloor.sandbox.messages_wire import MessagesWire
-from tokenfloor.sandbox.meter import Meter
-from tokenfloor.sandbox.plain_model import plain_answer
+from tokenfloor.sandbox.anthropic_wire import MessagesWire
+from tokenfloor.sandbox.cache import CacheLookup, Prefix, PromptCache, extend_prefix
+from tokenfloor.sandbox.openai_wire import ChatWire, ResponsesWire
 from tokenfloor.sandbox.request import Request, read_request
-from tokenfloor.sandbox.responses_wire import ResponsesWire
-from tokenfloor.sandbox.settings import Settings
-from tokenfloor.sandbox.wire import Answer, Completion, Meters, Raw, Shortfall, Wire
+from tokenfloor.sandbox.stand_ins import plain_answer
+from tokenfloor.sandbox.wire import Answer, Buckets, Completion, ExceededLimit, Raw, TokenBucket, Wire
 
 OPEN_ACCOUNT = "org-sandbox"
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A sandbox's address, rate limits, speed and caching."""
+
+    host: str = "127.0.0.1"
+    port: int = 0  # 0 takes any free one
+
+    # The rate limits. None is no limit.
+    tokens_per_minute: int | None = None
+    input_tokens_per_minute: int | None = None
+    output_tokens_per_minute: int | None = None
+    requests_per_minute: int | None = None
+    burst_seconds: float = 60  # a full bucket holds this much refill
+    per_model: bool = False  # each model has the whole allowance to itself
+    headers: bool = True  # the limit headers and the organisation's
+
+    latency_seconds: float = 0
+    seconds_per_output_token: float = 0
+    bytes_per_token: float = 4
+
+    caching: bool = True
+    cache_reads_count: bool | None = None  # against the limit; None is yes on Chat Completions, no on Messages
+    cache_minimum_tokens: int = 1024
+    cache_seconds: float = 300
+
+    respond: Callable[[Json], Answer | str | None] | None = None  # answers a request body; None gets a plain reply
+
+    @property
+    def limits(self) -> dict[Dimension, int]:
+        stated: dict[Dimension, int | None] = {
+            "requests": self.requests_per_minute,
+            "tokens": self.tokens_per_minute,
+            "input_tokens": self.input_tokens_per_minute,
+            "output_tokens": self.output_tokens_per_minute,
+        }
+        return {dimension: limit for dimension, limit in stated.items() if limit is not None}
 
 
 @dataclass
@@ -69,7 +104,7 @@ class Sandbox:
         self.settings = settings or Settings()
         self.respond = self.settings.respond
         self._numbers = count(1)
-        self._meters: dict[tuple[str, str | None], Meters] = {}
+        self._buckets: dict[tuple[str, str | None], Buckets] = {}
         self._cache = PromptCache(self.settings.cache_minimum_tokens, self.settings.cache_seconds)
 
     async def __aenter__(self) -> Self:
@@ -96,8 +131,8 @@ class Sandbox:
                 async with self:
                     started.set_result(None)
                     await asyncio.wrap_future(leaving)
-            except OSError as fault:
-                started.set_exception(fault)
+            except OSError as error:
+                started.set_exception(error)
 
         thread = Thread(target=lambda: asyncio.run(serve()), name="sandbox", daemon=True)
         thread.start()
@@ -141,20 +176,24 @@ class Sandbox:
             wire.check(request)
         except KeyError as missing:
             return wire.bad_request(f"The request is not a JSON object with the field {missing}.")
-        except (TypeError, AttributeError, ValueError) as fault:
-            return wire.bad_request(str(fault))
+        except (TypeError, AttributeError, ValueError) as error:
+            return wire.bad_request(str(error))
 
         input_tokens, lookup = self._look_up(wire, call.account, request)
         completion = self._complete(wire, call, request, input_tokens, lookup)
         first, last = self._charges(wire, request, completion.usage)
-        meters = self._meters_of(call.account, request.model)
-        if shortfall := _shortfall(call.account, request.model, meters, first):
-            refusal = wire.refusal(shortfall)
-            return Raw(refusal.status, {**self._headers(wire, call.account, meters), **refusal.headers}, refusal.body)
+        buckets = self._buckets_of(call.account, request.model)
+        if exceeded := _exceeded_limit(call.account, request.model, buckets, first):
+            rate_limit_error = wire.rate_limit_error(exceeded)
+            return Raw(
+                rate_limit_error.status,
+                {**self._headers(wire, call.account, buckets), **rate_limit_error.headers},
+                rate_limit_error.body,
+            )
 
-        await _charge(call, meters, first)
+        await _charge(call, buckets, first)
         call.status, call.usage = 200, completion.usage
-        headers = self._headers(wire, call.account, meters)
+        headers = self._headers(wire, call.account, buckets)
         writing_seconds = completion.usage.output_tokens * self.settings.seconds_per_output_token
         try:
             await asyncio.sleep(self.settings.latency_seconds)
@@ -163,9 +202,9 @@ class Sandbox:
                 events = list(wire.events(completion, call.body))
                 return await self.stream(http, call, headers, events, writing_seconds / len(events))
             await asyncio.sleep(writing_seconds)
-            return Raw(200, headers, wire.whole(completion))
+            return Raw(200, headers, wire.response_body(completion))
         finally:
-            await _charge(call, meters, last)
+            await _charge(call, buckets, last)
 
     async def stream(
         self, http: web.Request, call: Call, headers: dict[str, str], events: list[str], gap_seconds: float
@@ -181,15 +220,15 @@ class Sandbox:
     def _tokens(self, text: str) -> int:
         return math.ceil(len(text.encode(errors="replace")) / self.settings.bytes_per_token)
 
-    def _look_up(self, wire: Wire, account: str, request: Request) -> tuple[int, Lookup]:
+    def _look_up(self, wire: Wire, account: str, request: Request) -> tuple[int, CacheLookup]:
         prefixes = [Prefix(repr((account, request.model)).encode(), tokens=0, marked=False)]
         for block in request.blocks:
-            prefixes.append(extend(prefixes[-1], block.text, self._tokens(block.text), block.marked))
-        if not self.settings.caching or not wire.writes:
-            return prefixes[-1].tokens, Lookup()
+            prefixes.append(extend_prefix(prefixes[-1], block.text, self._tokens(block.text), block.marked))
+        if not self.settings.caching or not wire.has_output:
+            return prefixes[-1].tokens, CacheLookup()
         return prefixes[-1].tokens, (self._cache.explicit if wire.explicit_cache else self._cache.automatic)(prefixes)
 
-    def _complete(self, wire: Wire, call: Call, request: Request, input_tokens: int, lookup: Lookup) -> Completion:
+    def _complete(self, wire: Wire, call: Call, request: Request, input_tokens: int, lookup: CacheLookup) -> Completion:
         answer = self.respond(call.body) if self.respond else None
         if answer is None:
             answer = plain_answer(request, call.body_hash)
@@ -208,12 +247,12 @@ class Sandbox:
             input_tokens=input_tokens,
             cache_read_tokens=lookup.read_tokens,
             cache_write_tokens=lookup.write_tokens,
-            output_tokens=written if wire.writes else 0,
+            output_tokens=written if wire.has_output else 0,
         )
         return Completion(call.number, request.model, text, tool_calls, written < wanted, usage, call.body)
 
     def _charges(self, wire: Wire, request: Request, usage: Usage) -> tuple[dict[Dimension, int], dict[Dimension, int]]:
-        """What each meter loses at admission, and at the end."""
+        """Return what is taken from each bucket at admission, and at the end."""
         stated = self.settings.cache_reads_count
         reads_count = wire.cache_reads_count if stated is None else stated
         counted = usage.input_tokens - (0 if reads_count else usage.cache_read_tokens)
@@ -223,33 +262,33 @@ class Sandbox:
             {"tokens": last, "output_tokens": usage.output_tokens},
         )
 
-    def _meters_of(self, account: str, model: str) -> Meters:
+    def _buckets_of(self, account: str, model: str) -> Buckets:
         owner = (account, model if self.settings.per_model else None)
-        if owner not in self._meters:
+        if owner not in self._buckets:
             limits, burst_seconds = self.settings.limits, self.settings.burst_seconds
-            self._meters[owner] = {dimension: Meter(limit, burst_seconds) for dimension, limit in limits.items()}
-        return self._meters[owner]
+            self._buckets[owner] = {dimension: TokenBucket(limit, burst_seconds) for dimension, limit in limits.items()}
+        return self._buckets[owner]
 
-    def _headers(self, wire: Wire, account: str, meters: Meters) -> dict[str, str]:
-        return wire.limit_headers(account, meters) if self.settings.headers else {}
+    def _headers(self, wire: Wire, account: str, buckets: Buckets) -> dict[str, str]:
+        return wire.limit_headers(account, buckets) if self.settings.headers else {}
 
 
-def _shortfall(account: str, model: str, meters: Meters, charges: dict[Dimension, int]) -> Shortfall | None:
-    for dimension, meter in meters.items():
-        if charges[dimension] > meter.capacity:
-            return Shortfall(account, model, dimension, meter, charges[dimension], None)
-    waits = {dimension: meter.seconds_until(charges[dimension]) for dimension, meter in meters.items()}
+def _exceeded_limit(account: str, model: str, buckets: Buckets, charges: dict[Dimension, int]) -> ExceededLimit | None:
+    for dimension, bucket in buckets.items():
+        if charges[dimension] > bucket.capacity:
+            return ExceededLimit(account, model, dimension, bucket, charges[dimension], None)
+    waits = {dimension: bucket.seconds_until(charges[dimension]) for dimension, bucket in buckets.items()}
     if not any(waits.values()):
         return None
     scarcest = max(waits, key=waits.__getitem__)
-    return Shortfall(account, model, scarcest, meters[scarcest], charges[scarcest], waits[scarcest])
+    return ExceededLimit(account, model, scarcest, buckets[scarcest], charges[scarcest], waits[scarcest])
 
 
-async def _charge(call: Call, meters: Meters, charges: dict[Dimension, int]) -> None:
+async def _charge(call: Call, buckets: Buckets, charges: dict[Dimension, int]) -> None:
     for dimension, amount in charges.items():
         call.charged[dimension] = call.charged.get(dimension, 0) + amount
-        if dimension in meters:
-            await meters[dimension].take(amount)
+        if dimension in buckets:
+            await buckets[dimension].take(amount)
 
 
 def _response(raw: Raw) -> web.Response:

@@ -1,18 +1,56 @@
-"""What the wire formats have in common."""
+"""What the sandbox's APIs share: the `Wire` protocol, the values that pass through it, and the token bucket."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from aiolimiter import AsyncLimiter
+
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.meter import Meter
 from tokenfloor.sandbox.request import Request
 
-Meters = Mapping[Dimension, Meter]
+# Output is charged after the fact and may overdraw the bucket. AsyncLimiter knows no debt, so it is given this much
+# more room than the bucket has, and the last of that room counts as below zero.
+OVERDRAFT = 10_000_000
+
+
+class TokenBucket:
+    """One rate limit of one account."""
+
+    def __init__(self, per_minute: int, burst_seconds: float) -> None:
+        self.per_minute = per_minute
+        self._per_second = per_minute / 60
+        self.capacity = max(1.0, self._per_second * burst_seconds)
+        room = self.capacity + OVERDRAFT
+        self._limiter = AsyncLimiter(room, room / self._per_second)
+
+    def remaining(self) -> float:
+        """Return what is left, negative when overdrawn. It bisects: the limiter says only whether an amount fits."""
+        fits, too_much = 0.0, self._limiter.max_rate
+        if self._limiter.has_capacity(too_much):
+            return self.capacity
+        while too_much - fits > 1e-4:
+            middle = (fits + too_much) / 2
+            if self._limiter.has_capacity(middle):
+                fits = middle
+            else:
+                too_much = middle
+        return too_much - OVERDRAFT
+
+    def seconds_until(self, amount: float) -> float:
+        return max(0.0, (amount - self.remaining()) / self._per_second)
+
+    async def take(self, amount: int) -> None:
+        """Take from the bucket. This never yields to the event loop, so a check and the take after it are atomic."""
+        if amount:
+            await self._limiter.acquire(amount)
+
+
+Buckets = Mapping[Dimension, TokenBucket]
 
 
 @dataclass(frozen=True)
@@ -51,13 +89,13 @@ class Completion:
 
 
 @dataclass(frozen=True)
-class Shortfall:
+class ExceededLimit:
     """The rate limit that a request did not fit in, for its 429."""
 
     account: str
     model: str
     dimension: Dimension
-    meter: Meter
+    bucket: TokenBucket
     requested: int
     wait_seconds: float | None  # None when it can never fit
 
@@ -67,22 +105,22 @@ class Wire(Protocol):
 
     explicit_cache: bool
     cache_reads_count: bool
-    writes: bool  # whether a reply has output tokens
+    has_output: bool  # whether a reply has output tokens
 
     def check(self, request: Request) -> None:
         """Raises ValueError for what this provider would not accept."""
 
     def tokens_charged(self, request: Request, input_tokens: int, output_tokens: int) -> tuple[int, int]:
-        """What the combined token limit loses at admission, and at the end."""
+        """Return what counts against the combined token limit at admission, and at the end."""
 
-    def limit_headers(self, account: str, meters: Meters) -> dict[str, str]: ...
+    def limit_headers(self, account: str, buckets: Buckets) -> dict[str, str]: ...
 
     def wrong_secret(self, secret: str) -> Raw: ...
 
     def bad_request(self, reason: str) -> Raw: ...
 
-    def refusal(self, shortfall: Shortfall) -> Raw: ...
+    def rate_limit_error(self, exceeded: ExceededLimit) -> Raw: ...
 
-    def whole(self, completion: Completion) -> Json: ...
+    def response_body(self, completion: Completion) -> Json: ...
 
     def events(self, completion: Completion, body: Json) -> Iterator[str]: ...

@@ -3,15 +3,15 @@
 import hashlib
 
 from tokenfloor.core.record import Json
-from tokenfloor.sandbox.chat_wire import ChatWire
+from tokenfloor.sandbox.openai_wire import ChatWire
 from tokenfloor.sandbox.request import read_request
 from tokenfloor.sandbox.wire import Completion
 
 
 class EmbeddingsWire(ChatWire):
-    writes = False
+    has_output = False
 
-    def whole(self, completion: Completion) -> Json:
+    def response_body(self, completion: Completion) -> Json:
         digests = [hashlib.sha256(message.text.encode()).digest() for message in read_request(completion.body).messages]
         data = [
             {"object": "embedding", "index": index, "embedding": [byte / 256 for byte in digest[:8]]}

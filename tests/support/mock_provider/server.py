@@ -9,8 +9,7 @@ from tests.support.mock_provider.call_log import CallLog
 from tests.support.mock_provider.embeddings import EmbeddingsWire
 from tests.support.mock_provider.faults import Cut, Hang
 from tokenfloor import sandbox
-from tokenfloor.sandbox.chat_wire import ChatWire
-from tokenfloor.sandbox.responses_wire import ResponsesWire
+from tokenfloor.sandbox.openai_wire import ChatWire, ResponsesWire
 from tokenfloor.sandbox.wire import Raw
 
 

@@ -1,4 +1,4 @@
-"""Anthropic's Messages, from the server's side."""
+"""The server's side of Anthropic's Messages API."""
 
 import json
 import math
@@ -8,15 +8,17 @@ from datetime import UTC, datetime, timedelta
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.request import Request
-from tokenfloor.sandbox.wire import Completion, Meters, Raw, Shortfall
+from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, Raw
 
 MAX_CACHE_MARKERS = 4
 
 
 class MessagesWire:
+    """Messages. Input tokens are charged when a request is admitted, and output tokens when it ends."""
+
     explicit_cache = True
     cache_reads_count = False
-    writes = True
+    has_output = True
 
     def check(self, request: Request) -> None:
         if request.max_tokens is None:
@@ -27,10 +29,10 @@ class MessagesWire:
     def tokens_charged(self, request: Request, input_tokens: int, output_tokens: int) -> tuple[int, int]:
         return input_tokens, output_tokens
 
-    def limit_headers(self, account: str, meters: Meters) -> dict[str, str]:
+    def limit_headers(self, account: str, buckets: Buckets) -> dict[str, str]:
         shown = {
-            dimension: (meter.per_minute, max(0, meter.remaining()), meter.seconds_until(meter.capacity))
-            for dimension, meter in meters.items()
+            dimension: (bucket.per_minute, max(0, bucket.remaining()), bucket.seconds_until(bucket.capacity))
+            for dimension, bucket in buckets.items()
         }
         if "tokens" not in shown and "input_tokens" in shown and "output_tokens" in shown:
             inward, outward = shown["input_tokens"], shown["output_tokens"]
@@ -49,18 +51,18 @@ class MessagesWire:
     def bad_request(self, reason: str) -> Raw:
         return Raw(400, {"x-should-retry": "false"}, _error("invalid_request_error", reason))
 
-    def refusal(self, shortfall: Shortfall) -> Raw:
-        """A request that can never fit gets the ordinary words; only the headers differ."""
+    def rate_limit_error(self, exceeded: ExceededLimit) -> Raw:
+        """Build a 429. A request that can never fit gets the usual message, and only its headers differ."""
         message = (
-            f"This request would exceed your organization's rate limit of {shortfall.meter.per_minute:,} "
-            f"{shortfall.dimension.replace('_', ' ')} per minute (org: {shortfall.account}, model: {shortfall.model})."
+            f"This request would exceed your organization's rate limit of {exceeded.bucket.per_minute:,} "
+            f"{exceeded.dimension.replace('_', ' ')} per minute (org: {exceeded.account}, model: {exceeded.model})."
         )
         headers = {"x-should-retry": "false"}
-        if shortfall.wait_seconds is not None:
-            headers = {"x-should-retry": "true", "retry-after": str(math.ceil(shortfall.wait_seconds))}
+        if exceeded.wait_seconds is not None:
+            headers = {"x-should-retry": "true", "retry-after": str(math.ceil(exceeded.wait_seconds))}
         return Raw(429, headers, _error("rate_limit_error", message))
 
-    def whole(self, completion: Completion) -> Json:
+    def response_body(self, completion: Completion) -> Json:
         content: list[Json] = [{"type": "text", "text": completion.text}] if completion.text else []
         content += [
             {"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": call.arguments}
@@ -78,7 +80,7 @@ class MessagesWire:
         }
 
     def events(self, completion: Completion, body: Json) -> Iterator[str]:
-        message = self.whole(completion)
+        message = self.response_body(completion)
         opening = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
         yield _event("message_start", message=message | opening)
         for index, block in enumerate(message["content"]):
