@@ -1,4 +1,4 @@
-"""What the worker leans on in RQ, and the jobs that it will not run."""
+"""The parts of RQ that the worker depends on, and the jobs that it will not run."""
 
 import asyncio
 import os
@@ -76,7 +76,7 @@ def test_a_redis_without_the_command_that_rq_takes_jobs_by_is_refused(own_redis)
     with (queue := open_queue(own_redis.url, "trial")).connection:
         queue.connection.execute_command("ACL", "SETUSER", "default", "-lmove")
         with pytest.raises(InputError, match=r"Use Redis 6\.2 or later"):
-            rq_worker.ThreadedWorker(queue, "tester", 1, trap).require_a_usable_redis()
+            rq_worker.ThreadedWorker(queue, "tester", 1, trap).check_redis()
 
 
 def test_many_jobs_can_end_at_the_same_moment(queue, redis_url):

@@ -1,4 +1,4 @@
-"""Starting a worker, and the signals that stop it."""
+"""The worker's command line, and the signals that stop it."""
 
 import argparse
 import asyncio
@@ -20,7 +20,7 @@ from tokenfloor.spec.config import load_config
 from tokenfloor.store.connection import connected
 from tokenfloor_workers.process.worker import Worker
 
-OPEN_FILES = 10_240  # each call in flight holds a connection; macOS starts at 256
+MAX_OPEN_FILES = 10_240  # each call in flight holds a connection; macOS starts at 256
 
 
 def main() -> None:
@@ -28,14 +28,14 @@ def main() -> None:
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--queue", required=True)
     parser.add_argument("--capacity", type=int, required=True)
-    parser.add_argument("--owned", action="store_true", help="leave when standard input closes")
+    parser.add_argument("--owned", action="store_true", help="exit when standard input closes")
     options = parser.parse_args()
     gc.freeze()  # or each full collection walks every imported module, while calls wait
     gc.set_threshold(20_000)
     gc.enable()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_OPEN_FILES)), hard))
     try:
         start_logging(logging.WARNING if options.owned else logging.INFO)
         uvloop.run(_serve(options.config, options.queue, options.capacity, options.owned))
@@ -56,11 +56,11 @@ async def _serve(config_path: Path, queue: str, capacity: int, owned: bool) -> N
         if owned:
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-            def orphaned() -> None:
+            def on_stdin_closed() -> None:
                 loop.remove_reader(sys.stdin)
                 worker.drain()
 
-            loop.add_reader(sys.stdin, orphaned)
+            loop.add_reader(sys.stdin, on_stdin_closed)
         else:
             loop.add_signal_handler(signal.SIGINT, lambda: os._exit(130) if worker.draining else worker.drain())
         await worker.serve()

@@ -1,4 +1,4 @@
-"""A worker's place on its queue's roster: what it offers, which runs it may play, and who else can play them."""
+"""Registers a worker on its queue's roster, and decides which runs it may play."""
 
 import asyncio
 import logging
@@ -22,117 +22,126 @@ log = logging.getLogger(__name__)
 
 
 class WorkerRegistration:
-    """The workers of a `run` make no offer: they play that one run, as its user wrote it."""
+    """One worker's entry on the roster, and what it knows of the other workers there.
+
+    A standing worker publishes an offer: the models and code that it can run. The workers that `tokenfloor run` starts
+    have no offer, and play that one run as its user wrote it.
+    """
 
     def __init__(self, db: Database, config: Config, queue: str, name: str, capacity: int) -> None:
         self._db, self._config, self._queue, self._name = db, config, queue, name
         self.capacity = capacity
         self.offer: Offer | None = None
-        self._advertisement = self._digest = ""
-        self._attending = asyncio.Lock()
-        self._stamps: dict[Path, int | None] = {}
-        self._listed: roster.Member | None = None
-        self._others: list[roster.Member] = []
+        self._offer_json = self._digest = ""
+        self._heartbeat_lock = asyncio.Lock()
+        self._change_times: dict[Path, int | None] = {}
+        self._member: roster.Member | None = None
+        self._peers: list[roster.Member] = []
         self._offers: dict[str, Offer | None] = {}
-        self._able: dict[tuple[str, str], bool] = {}  # by offer and run
-        self._refused: set[str] = set()
+        self._can_serve_cache: dict[tuple[str, str], bool] = {}  # by offer and run
+        self._rejected_runs: set[str] = set()
 
-    async def take_stock(self) -> None:
-        """Raises InputError when the code that the config allows cannot be run."""
+    async def refresh_offer(self) -> None:
+        """Build a standing worker's offer. Raises InputError when the code that the config allows cannot be run."""
         if self._queue == STANDING_QUEUE:
-            self._claim(await asyncio.to_thread(offer_of, self._config))
-            self._stamps = await asyncio.to_thread(self._read_stamps)
+            self._set_offer(await asyncio.to_thread(offer_of, self._config))
+            self._change_times = await asyncio.to_thread(self._read_change_times)
 
-    async def follow_the_code(self) -> None:
-        """While new code cannot be run, none is offered."""
+    async def watch_code(self) -> None:
+        """Rebuild the offer whenever the agents' files change. While the new code cannot be run, none is offered."""
         while True:
             await asyncio.sleep(self._db.lease_seconds / 5)
-            if self.offer and self._stamps and (stamps := await asyncio.to_thread(self._read_stamps)) != self._stamps:
-                self._stamps = stamps
-                self._claim(self.offer.model_copy(update={"holdings": ()}))
+            if (
+                self.offer
+                and self._change_times
+                and (times := await asyncio.to_thread(self._read_change_times)) != self._change_times
+            ):
+                self._change_times = times
+                self._set_offer(self.offer.model_copy(update={"holdings": ()}))
                 try:
-                    await self.take_stock()
+                    await self.refresh_offer()
                     await self.heartbeat()
                     log.info("The agents' code has changed, and the new revision is on offer")
                 except TokenfloorError as error:
                     log.error("%s", error)
 
     async def heartbeat(self) -> None:
-        async with self._attending:
+        """Renew this worker's entry on the roster, and read the others'."""
+        async with self._heartbeat_lock:
             member = roster.Member(self._name, self._digest, self.capacity)
-            if self._advertisement:
-                await roster.advertise(self._db, self._advertisement)
-            before, self._listed = self._listed, member
-            self._others = self._without_self(await roster.members(self._db, self._queue, member))
+            if self._offer_json:
+                await roster.advertise(self._db, self._offer_json)
+            before, self._member = self._member, member
+            self._peers = self._without_self(await roster.members(self._db, self._queue, member))
             if before and before != member:
                 await roster.sign_off(self._db, self._queue, before)
-        self._able.clear()
-        self._refused.clear()
+        self._can_serve_cache.clear()
+        self._rejected_runs.clear()
 
-    async def leave(self) -> None:
-        if self._listed:
-            await roster.sign_off(self._db, self._queue, self._listed)
+    async def deregister(self) -> None:
+        if self._member:
+            await roster.sign_off(self._db, self._queue, self._member)
 
-    async def look_round(self) -> None:
-        self._others = self._without_self(await roster.members(self._db, self._queue))
-        digests = {member.offer for member in self._others if member.offer}
+    async def refresh_peers(self) -> None:
+        self._peers = self._without_self(await roster.members(self._db, self._queue))
+        digests = {member.offer for member in self._peers if member.offer}
         self._offers = {digest: self._offers.get(digest) or await advertised(self._db, digest) for digest in digests}
 
     def serves(self, manifest: Manifest) -> bool:
         return self._can_serve(self._digest, manifest)
 
-    def room_for(self, manifest: Manifest) -> int:
-        """That of all the workers that can serve a run, when this one can."""
-        return self.capacity + sum(other.capacity for other in self._others if self._can_serve(other.offer, manifest))
+    def total_capacity(self, manifest: Manifest) -> int:
+        """Return the combined capacity of this worker and the others that can serve a run."""
+        return self.capacity + sum(other.capacity for other in self._peers if self._can_serve(other.offer, manifest))
 
     async def admit(self, run_id: str) -> tuple[RunStore, Manifest] | None:
-        """The run as this worker will play it, from its own copy of the code. None when it may not."""
+        """Return the run as this worker will play it, from its own copy of the code, or None if it may not."""
         store = RunStore(self._db, run_id)
         if self.offer is None:
             return (store, manifest) if (manifest := await store.manifest()) else None
-        if (token := await store.token()) is None or token in self._refused:
+        if (token := await store.token()) is None or token in self._rejected_runs:
             return None
         try:
             if (manifest := await store.manifest()) is None or manifest.run_id != run_id:
                 return None
             holding = self.offer.holding_for(manifest)
         except (Unserved, ValidationError):  # another version may have written it
-            self._refused.add(token)
+            self._rejected_runs.add(token)
             return None
         suite = manifest.suite.model_copy(update={"folder": holding.grant.folder if holding else Path("/")})
-        ours = manifest.model_copy(
+        admitted = manifest.model_copy(
             update={"suite": suite, "runs_code": RequiredAccess.of(suite, manifest.python).reach_code}
         )
-        return _VettedStore(self._db, ours), ours
+        return _AdmittedRunStore(self._db, admitted), admitted
 
     def _can_serve(self, digest: str, manifest: Manifest) -> bool:
         if self.offer is None:
             return True
         if (offer := self.offer if digest == self._digest else self._offers.get(digest)) is None:
             return False
-        if (pair := (digest, manifest.token)) not in self._able:
-            self._able[pair] = not offer.refusal(manifest)
-        return self._able[pair]
+        if (pair := (digest, manifest.token)) not in self._can_serve_cache:
+            self._can_serve_cache[pair] = not offer.refusal(manifest)
+        return self._can_serve_cache[pair]
 
     def _without_self(self, members: list[roster.Member]) -> list[roster.Member]:
         return [member for member in members if member.name != self._name]
 
-    def _claim(self, offer: Offer) -> None:
-        self.offer, self._advertisement = offer, offer.model_dump_json()
-        self._digest = roster.digest_of(self._advertisement)
+    def _set_offer(self, offer: Offer) -> None:
+        self.offer, self._offer_json = offer, offer.model_dump_json()
+        self._digest = roster.digest_of(self._offer_json)
 
-    def _read_stamps(self) -> dict[Path, int | None]:
+    def _read_change_times(self) -> dict[Path, int | None]:
         holdings = self.offer.holdings if self.offer else ()
         files = [holding.grant.folder / name for holding in holdings for name in holding.code]
-        stamps: dict[Path, int | None] = dict.fromkeys(files or self._stamps)
-        for file in stamps:
+        times: dict[Path, int | None] = dict.fromkeys(files or self._change_times)
+        for file in times:
             with suppress(OSError):
-                stamps[file] = file.stat().st_ctime_ns
-        return stamps
+                times[file] = file.stat().st_ctime_ns
+        return times
 
 
-class _VettedStore(RunStore):
-    """Scenarios are stored apart from the manifest that was admitted, and can name code too."""
+class _AdmittedRunStore(RunStore):
+    """A run's store that stops the run if a scenario names code that was not admitted with the manifest."""
 
     def __init__(self, db: Database, manifest: Manifest) -> None:
         super().__init__(db, manifest.run_id)

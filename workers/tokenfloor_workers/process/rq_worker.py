@@ -1,4 +1,4 @@
-"""All that leans on RQ's insides. One thread starts jobs and one ends them. Between, they are on the event loop."""
+"""The RQ worker, and all the code that depends on RQ's internals."""
 
 import logging
 import math
@@ -26,63 +26,73 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.runs.queue import JOB_FUNCTION
 from tokenfloor.store.connection import UNREACHABLE
 
-IDLE_SECONDS = 0.5  # between looks, in case news was missed
-PATIENCE_SECONDS = 0.3  # then the others' shares are taken too, since those workers may be full, frozen or dead
-
-
-@dataclass(frozen=True)
-class Lane:
-    queue: Queue
-    released: str  # the key of the run's conversations that are queued or playing
-    priority: int
-    share: float  # this worker's part of the room that can serve the run
-
-
-class Lanes:
-    """Set from the event loop, and read by the thread that takes jobs."""
-
-    def __init__(self, redis: Redis) -> None:
-        self._redis = redis
-        self._lanes: Sequence[Lane] = ()
-        self._news = threading.Event()
-        self._left_since: dict[str, float] = {}
-
-    def follow(self, lanes: Sequence[Lane]) -> None:
-        before, self._lanes = self._lanes, lanes
-        if lanes != before:
-            self.wake()
-
-    def wake(self) -> None:
-        self._news.set()
-
-    def next(self, held: Counter[str]) -> Queue | None:
-        """`held` counts this worker's jobs by queue. None, after a wait, when there is nothing for it."""
-        self._news.clear()
-        lanes = sorted(self._lanes, key=lambda lane: (-lane.priority, held[lane.queue.name]))
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for lane in lanes:
-                pipeline.llen(lane.queue.key)
-                pipeline.zcard(lane.released)
-            counts = pipeline.execute()
-        now = time.monotonic()
-        offered = [(lane, out) for lane, queued, out in zip(lanes, counts[::2], counts[1::2], strict=True) if queued]
-        self._left_since = {lane.queue.name: self._left_since.get(lane.queue.name, math.inf) for lane, _ in offered}
-        for lane, out in offered:
-            name = lane.queue.name
-            if held[name] < out * lane.share or lane.share == 1 or now - self._left_since[name] >= PATIENCE_SECONDS:
-                return lane.queue
-            self._left_since[name] = min(now, self._left_since[name])
-        self._news.wait(PATIENCE_SECONDS / 3 if offered else IDLE_SECONDS)
-        return None
-
-
 log = logging.getLogger(__name__)
 
-# RQ's own heartbeats only keep `rq info` true. Lost conversations come back by their leases, much sooner.
+IDLE_SECONDS = 0.5  # between polls of the queues, in case a notification was missed
+TAKE_OVER_SECONDS = 0.3  # then it takes other workers' shares too: they may be full, frozen or dead
+# RQ's heartbeats only keep `rq info` accurate. Leases, not RQ's retries, bring back a lost conversation.
 HEARTBEAT_SECONDS = 60
 DEQUEUE_SECONDS = 1
 
 Play = Callable[[str, int, int], Future[None]]
+
+
+@dataclass(frozen=True)
+class RunQueue:
+    """One run's job queue, as a standing worker sees it."""
+
+    queue: Queue
+    released: str  # the key of the run's conversations that are queued or playing
+    priority: int
+    share: float  # this worker's fraction of the capacity that can serve the run
+
+
+class QueueSelector:
+    """Chooses the run that a standing worker takes its next job from.
+
+    Higher priorities come first. A worker takes only its share of a run's jobs, as long as the other workers take
+    theirs. The event loop updates the list of runs, and the thread that takes jobs reads it.
+    """
+
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+        self._runs: Sequence[RunQueue] = ()
+        self._changed = threading.Event()
+        self._skipped_since: dict[str, float] = {}
+
+    def update(self, runs: Sequence[RunQueue]) -> None:
+        before, self._runs = self._runs, runs
+        if runs != before:
+            self.wake()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    def choose(self, playing: Counter[str]) -> Queue | None:
+        """Return the queue to take from, or wait briefly and return None. `playing` counts our jobs by queue."""
+        self._changed.clear()
+        runs = sorted(self._runs, key=lambda run: (-run.priority, playing[run.queue.name]))
+        with self._redis.pipeline(transaction=False) as pipeline:
+            for run in runs:
+                pipeline.llen(run.queue.key)
+                pipeline.zcard(run.released)
+            counts = pipeline.execute()
+        now = time.monotonic()
+        waiting = [
+            (run, released) for run, queued, released in zip(runs, counts[::2], counts[1::2], strict=True) if queued
+        ]
+        self._skipped_since = {run.queue.name: self._skipped_since.get(run.queue.name, math.inf) for run, _ in waiting}
+        for run, released in waiting:
+            name = run.queue.name
+            if (
+                playing[name] < released * run.share
+                or run.share == 1
+                or now - self._skipped_since[name] >= TAKE_OVER_SECONDS
+            ):
+                return run.queue
+            self._skipped_since[name] = min(now, self._skipped_since[name])
+        self._changed.wait(TAKE_OVER_SECONDS / 3 if waiting else IDLE_SECONDS)
+        return None
 
 
 class PlayJob(Job):
@@ -101,20 +111,24 @@ class PlayJob(Job):
 
 
 class ThreadedWorker(BaseWorker):
-    def __init__(self, queue: Queue, name: str, capacity: int, play: Play, lanes: Lanes | None = None) -> None:
-        queue.job_class = PlayJob  # RQ's upkeep loads abandoned jobs through the queue, and calls their callbacks
+    """An RQ worker that runs many jobs at once on the event loop. One thread starts them, and another ends them."""
+
+    def __init__(
+        self, queue: Queue, name: str, capacity: int, play: Play, selector: QueueSelector | None = None
+    ) -> None:
+        queue.job_class = PlayJob  # RQ's maintenance loads abandoned jobs through the queue, and calls their callbacks
         super().__init__([queue], name, connection=queue.connection, job_class=PlayJob, serializer=JSONSerializer)
         self.log.setLevel(logging.WARNING)
-        self._play, self._lanes = play, lanes
-        self._places = threading.Semaphore(capacity)
+        self._play, self._selector = play, selector
+        self._slots = threading.Semaphore(capacity)
         self._playing: dict[str, tuple[Job, Execution]] = {}
         self._ended: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._bookkeeper = threading.Thread(target=self._keep_books, daemon=True)
-        self._beaten_at = time.monotonic()
+        self._finisher = threading.Thread(target=self._finish_jobs, daemon=True)
+        self._last_heartbeat = time.monotonic()
         self.stopping = threading.Event()
 
-    def require_a_usable_redis(self) -> None:
-        """RQ does not check, and the worker would live on and take nothing."""
+    def check_redis(self) -> None:
+        """Raise InputError if Redis lacks LMOVE. RQ does not check, and the worker would run on and take no jobs."""
         try:
             self.connection.lmove(f"{self.key}:empty", self.queues[0].key)
         except ResponseError as error:
@@ -124,11 +138,14 @@ class ThreadedWorker(BaseWorker):
             ) from None
 
     def take_jobs(self) -> None:
-        """In place of `work`, which leaves when Redis does, and starts a pub/sub thread that can hang an exit."""
-        self._bookkeeper.start()
+        """Take and start jobs until `stopping` is set.
+
+        This replaces RQ's `work`, which exits when Redis is unreachable, and whose pub/sub thread can hang an exit.
+        """
+        self._finisher.start()
         while not self.stopping.is_set():
             try:
-                self._keep_house()
+                self._heartbeat_if_due()
                 self._take_one()
             except UNREACHABLE:
                 self.stopping.wait(0.5)
@@ -138,8 +155,8 @@ class ThreadedWorker(BaseWorker):
 
     def teardown(self) -> None:
         self._ended.put(None)
-        if self._bookkeeper.is_alive():
-            self._bookkeeper.join(5)
+        if self._finisher.is_alive():
+            self._finisher.join(5)
         with suppress(*UNREACHABLE):
             self.register_death()  # type: ignore[no-untyped-call]
 
@@ -150,7 +167,7 @@ class ThreadedWorker(BaseWorker):
         job.ended_at = now()  # without RQ's last heartbeat, which buys time for callbacks
 
     def execute_job(self, job: Job, queue: Queue) -> None:
-        """The first half of RQ's `perform_job`, which would hold a thread, and its stack, for each conversation."""
+        """Start a job without waiting for it. RQ's `perform_job` would hold a thread for each conversation."""
         assert isinstance(job, PlayJob)
         job.play, job.redis_server_version = self._play, self.get_redis_server_version()  # type: ignore[no-untyped-call]
         execution = self.prepare_execution(job)
@@ -161,42 +178,44 @@ class ThreadedWorker(BaseWorker):
         except Exception as error:
             (played := Future()).set_exception(error)
         self._playing[execution.id] = job, execution
-        played.add_done_callback(lambda _: self._ended.put(lambda: self._end(job, queue, execution, played)))
+        played.add_done_callback(lambda _: self._ended.put(lambda: self._finish(job, queue, execution, played)))
 
     def _take_one(self) -> None:
-        if not self._places.acquire(timeout=DEQUEUE_SECONDS):
+        if not self._slots.acquire(timeout=DEQUEUE_SECONDS):
             return
         started = False
         try:
             if found := self._dequeue():
                 if self.stopping.is_set():
-                    self._put_back(*found)
+                    self._requeue(*found)
                 else:
                     self.execute_job(*found)
                     started = True
         finally:
             if not started:
-                self._places.release()
+                self._slots.release()
 
     def _dequeue(self) -> tuple[Job, Queue] | None:
         queue: Queue | None = self.queues[0]
-        if self._lanes:
-            queue = self._lanes.next(Counter(job.origin for job, _ in list(self._playing.values())))
+        if self._selector:
+            queue = self._selector.choose(Counter(job.origin for job, _ in list(self._playing.values())))
         if queue is None:
             return None
-        seconds = None if self._lanes else DEQUEUE_SECONDS  # the lanes do their own waiting
+        seconds = None if self._selector else DEQUEUE_SECONDS  # the selector does its own waiting
         with suppress(DequeueTimeout):
             return Queue.dequeue_any([queue], seconds, self.connection, job_class=PlayJob, serializer=JSONSerializer)
         return None
 
-    def _put_back(self, job: Job, queue: Queue) -> None:
+    def _requeue(self, job: Job, queue: Queue) -> None:
         with self.connection.pipeline() as pipeline:
             pipeline.lrem(queue.intermediate_queue_key, 1, job.id)
             queue.push_job_id(job.id, pipeline, at_front=True)
             pipeline.execute()
 
-    def _keep_books(self) -> None:
-        """One at a time: RQ holds one connection while it asks for another, so many would deadlock on the pool."""
+    def _finish_jobs(self) -> None:
+        """Record finished jobs one at a time. RQ holds one connection while it asks for another, so many would
+        deadlock.
+        """
         while end := self._ended.get():
             try:
                 with suppress(*UNREACHABLE):
@@ -204,7 +223,7 @@ class ThreadedWorker(BaseWorker):
             except Exception:
                 log.exception("Could not end a job")
 
-    def _end(self, job: Job, queue: Queue, execution: Execution, played: Future[None]) -> None:
+    def _finish(self, job: Job, queue: Queue, execution: Execution, played: Future[None]) -> None:
         try:
             played.result()
             self._finalize_success(job, queue, execution, None)
@@ -213,12 +232,12 @@ class ThreadedWorker(BaseWorker):
         finally:
             self.executions.pop(execution.id, None)
             del self._playing[execution.id]
-            self._places.release()
+            self._slots.release()
 
-    def _keep_house(self) -> None:
-        if time.monotonic() - self._beaten_at < HEARTBEAT_SECONDS:
+    def _heartbeat_if_due(self) -> None:
+        if time.monotonic() - self._last_heartbeat < HEARTBEAT_SECONDS:
             return
-        self._beaten_at = time.monotonic()
+        self._last_heartbeat = time.monotonic()
         if self.connection.exists(self.key):
             self.heartbeat()
         else:  # it expired in an outage, and a heartbeat would bring back only its time
