@@ -15,9 +15,10 @@ from tokenfloor.core.errors import Halted
 from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import scheduler
 from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane_of, open_queue
-from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim, renew
 from tokenfloor.store.connection import UNREACHABLE, Database
+from tokenfloor.store.roster import listen_for_news
+from tokenfloor.store.run import open_run_ids
 from tokenfloor_workers.jobs import OpenRun, play
 from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
 from tokenfloor_workers.process.registration import WorkerRegistration
@@ -149,20 +150,23 @@ class Worker:
 
     async def _listen(self, selector: QueueSelector) -> None:
         """Wake up when a run opens or jobs are queued. This only saves time: the next tick finds what was missed."""
+
+        def on_news(news: str) -> None:
+            if news == RUN_OPENED:
+                self._tick_now.set()
+            else:
+                selector.wake()
+
         while True:
             with suppress(*UNREACHABLE):
-                async with self._db.pubsub(ignore_subscribe_messages=True) as channel:
-                    await channel.subscribe(keys.news(self._queue.name))
-                    while True:
-                        if message := await channel.get_message(timeout=20):
-                            (self._tick_now.set if message["data"] == RUN_OPENED else selector.wake)()
+                await listen_for_news(self._db, self._queue.name, on_news)
             await asyncio.sleep(0.5)
 
     async def _tick(self) -> None:
         while True:
             self._tick_now.clear()
             started = time.monotonic()
-            open_ids = {str(run_id) for run_id in await self._db.smembers(keys.open_runs(self._queue.name))}
+            open_ids = await open_run_ids(self._db, self._queue.name)
             await self._close_all_but(open_ids)
             if not self.draining:
                 runs = [run for run_id in sorted(open_ids) if (run := await self._open(run_id))]
