@@ -13,7 +13,7 @@ MARKUP = "</script><img src=x> ]]> & @team #1 [a](b) ![c](d) www.example.com `` 
 JUDGE = {"model": "m", "rubric": "5: right.\n1: wrong."}
 
 
-def talk(name, status="P", scores=(5, 4), words="Fine.", broken=(), kept_to_goal=True, **fields):
+def conversation_of(name, status="P", scores=(5, 4), words="Fine.", broken=(), kept_to_goal=True, **fields):
     outcome, spend = played(name, status, scores=scores, seconds=[0.5] * len(scores), **fields)
     grades = {
         "problems": () if status in "PU" else (words,),
@@ -32,23 +32,29 @@ def talk(name, status="P", scores=(5, 4), words="Fine.", broken=(), kept_to_goal
     return outcome.model_copy(update=grades), spend, Transcript(conversation=outcome.conversation, turns=turns)
 
 
-def run_with(talks, **settings):
-    run = run_of([(outcome, spend) for outcome, spend, _ in talks], **({"judge": JUDGE} | settings))
+def run_with(conversations, **settings):
+    run = run_of([(outcome, spend) for outcome, spend, _ in conversations], **({"judge": JUDGE} | settings))
     statuses = [outcome.status for outcome in run.outcomes]
     faulty = [outcome for outcome in run.outcomes if outcome.problems]
-    counts = Conversations(total=len(talks), **{status: statuses.count(status) for status in set(statuses)})
+    counts = Conversations(total=len(conversations), **{status: statuses.count(status) for status in set(statuses)})
     problems = tuple(Problem(conversation=o.conversation, status=o.status, reasons=o.problems) for o in faulty)
     summary = run.summary.model_copy(update={"conversations": counts, "problems": problems})
     summary = summary.model_copy(update={"gate": judge_run(run.manifest.suite.gate, summary, faulty)})
-    return replace(run, summary=summary, transcripts=lambda: (transcript for *_, transcript in talks))
+    return replace(run, summary=summary, transcripts=lambda: (transcript for *_, transcript in conversations))
 
 
-def report_of(talks, **settings):
-    return build_report(run_with(talks, **settings), lambda instrument: None)
+def report_of(conversations, **settings):
+    return build_report(run_with(conversations, **settings), lambda instrument: None)
 
 
 def two_arms(scenarios=30):
     """The arm `short` falls at turn 3, and `full` holds."""
-    talks = [talk(f"s{n}", arm="full", scores=(5, 5, 5, 5), tags=["even"] * (n % 2 == 0)) for n in range(scenarios)]
-    talks += [talk(f"s{n}", "F", (5, 5, 2, 2), "Over the ceiling.", [3], n > 0, arm="short") for n in range(scenarios)]
-    return report_of(talks, arms={"full": {}, "short": {}})
+    conversations = [
+        conversation_of(f"s{n}", arm="full", scores=(5, 5, 5, 5), tags=["even"] * (n % 2 == 0))
+        for n in range(scenarios)
+    ]
+    conversations += [
+        conversation_of(f"s{n}", "F", (5, 5, 2, 2), "Over the ceiling.", [3], n > 0, arm="short")
+        for n in range(scenarios)
+    ]
+    return report_of(conversations, arms={"full": {}, "short": {}})

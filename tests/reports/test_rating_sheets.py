@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.reports.builders import JUDGE, run_with, talk
+from tests.reports.builders import JUDGE, run_with
 from tokenfloor.analysis.judged_turns import judged_turns
 from tokenfloor.core.errors import InputError
 from tokenfloor.reports.csv import rating_sheet
@@ -29,7 +29,7 @@ def read(tmp_path):
 
 def test_the_sheet_has_the_context_and_is_the_same_whatever_the_judge_said():
     def sheet(scores):
-        run = run_with([talk("trip", scores=scores, words="=1+1\n- Tromsø")], goal="Get home.")
+        run = run_with([conversation_of("trip", scores=scores, words="=1+1\n- Tromsø")], goal="Get home.")
         return "".join(rating_sheet(run, JUDGE["rubric"], judged_turns(run)[1], ","))
 
     text = sheet((5, 4, 3))

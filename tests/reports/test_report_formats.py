@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tests.analysis.builders import NOW
-from tests.reports.builders import MARKUP, report_of, run_with, talk, two_arms
+from tests.reports.builders import MARKUP, report_of, run_with, two_arms
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Caching, Calls
@@ -49,18 +49,20 @@ def test_the_terminal_has_each_arm_its_cliff_and_those_set_apart():
 
 
 def test_errored_and_unscored_stand_beside_the_rate():
-    text = shown(report_of([talk("a", scores=(5, None)), talk("b", "F"), talk("c", "E")]))
+    text = shown(
+        report_of([conversation_of("a", scores=(5, None)), conversation_of("b", "F"), conversation_of("c", "E")])
+    )
     assert "Pass rate 50.0% (1.3% to 98.7%); 1 passed, 1 failed, 1 errored, 1 unscored Gate Incomplete" in text
 
 
 def test_crashes_are_not_hidden_by_a_level_plot():
-    outcome, *rest = talk("a", "F")
+    outcome, *rest = conversation_of("a", "F")
     text = shown(report_of([(outcome.model_copy(update={"ending": Ending(by="agent_failure", reason="")}), *rest)]))
     assert "looped in 1 conversation, most often in turn 2" in text and "No cliff" not in text
 
 
 def test_the_plan_stands_against_what_happened():
-    run = run_with([talk("a")], wall=90)
+    run = run_with([conversation_of("a")], wall=90)
     run = replace(run, summary=run.summary.model_copy(update={"cost_usd": Decimal(3), "usage": Calls(calls=9)}))
     plan = Plan.model_construct(
         cost_usd=Decimal(2), usage=Calls(calls=10), roles={}, floor_seconds=None, wall_seconds=60
@@ -71,7 +73,7 @@ def test_the_plan_stands_against_what_happened():
 
 @pytest.mark.parametrize(("saved", "words"), [(3, "which saved $3.00."), (-3, "cost $3.00 more than reading saved.")])
 def test_what_caching_saved_or_lost_is_said_once(saved, words):
-    run = run_with([talk("a")])
+    run = run_with([conversation_of("a")])
     run = replace(
         run, summary=run.summary.model_copy(update={"caching": Caching(hit_rate=0.5, saved_usd=saved, saved_seconds=0)})
     )
@@ -84,7 +86,7 @@ def test_what_caching_saved_or_lost_is_said_once(saved, words):
 @example("`")
 def test_any_text_stays_text_in_markdown_and_xml(text):
     marked = f"THEIRS{text}THEIRS"
-    report = report_of([talk("a", "F", words=marked, tags=[marked], kept_to_goal=False)])
+    report = report_of([conversation_of("a", "F", words=marked, tags=[marked], kept_to_goal=False)])
     tokens = MarkdownIt("commonmark").enable("table").parse(report_markdown(report))
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline if "THEIRS" in child.content} == {"code_inline"}
@@ -96,14 +98,18 @@ def test_any_text_stays_text_in_markdown_and_xml(text):
 
 
 def test_markdown_fits_a_comment_and_says_what_it_left_out():
-    report = report_of([talk(f"s{n}", "F", words="語" * 400, tags=[f"{n}{'語' * 99}"]) for n in range(210)])
+    report = report_of([conversation_of(f"s{n}", "F", words="語" * 400, tags=[f"{n}{'語' * 99}"]) for n in range(210)])
     text = report_markdown(report)
     assert len(text.encode()) < 65_536 and "Further lines, which the HTML report has: 190." in text
     assert text.count("<details>") == text.count("</details>")
 
 
 def test_junit_keeps_errored_apart_from_failed():
-    root = junit(report_of([talk("a"), talk("b", "F"), talk("c", "E"), talk("d", "U")]))
+    root = junit(
+        report_of(
+            [conversation_of("a"), conversation_of("b", "F"), conversation_of("c", "E"), conversation_of("d", "U")]
+        )
+    )
     assert [[child.tag for child in case] for case in root.iter("testcase")] == [
         [],
         ["failure"],
@@ -118,7 +124,7 @@ def test_junit_keeps_errored_apart_from_failed():
     ("settings", "tag"), [({"state": "stopped"}, "error"), ({"wall": 120, "gate": {"max_minutes": 1}}, "failure")]
 )
 def test_junit_is_not_green_when_the_run_is_not(settings, tag):
-    assert junit(report_of([talk("a")], **settings)).find(f".//testcase[@name='gate']/{tag}") is not None
+    assert junit(report_of([conversation_of("a")], **settings)).find(f".//testcase[@name='gate']/{tag}") is not None
 
 
 @given(st.text('=+-@ \t\r\n",;a1'), st.sampled_from(",;"), st.sampled_from(",;"))

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from tests.reports.builders import MARKUP, report_of, run_with, talk, two_arms
+from tests.reports.builders import MARKUP, report_of, run_with, two_arms
 from tests.support.browser import page  # noqa: F401
 from tokenfloor.core.transcript import Ending
-from tokenfloor.reports.html.document import conversation_documents, report_page
+from tokenfloor.reports.html import conversation_documents, report_page
 
 
 @pytest.fixture
@@ -56,8 +56,10 @@ def test_a_reader_finds_the_cliff_and_the_failing_turn(opened):
 
 
 def test_markup_stays_text_and_only_what_is_opened_is_drawn(opened):
-    many = [talk(f"s{number}", scores=(4,)) for number in range(300)]
-    tab = opened(report_of([*many, talk("<b>odd", "F", words=f"<!--<script>{MARKUP}", tags=['"><img src=x>'])]))
+    many = [conversation_of(f"s{number}", scores=(4,)) for number in range(300)]
+    tab = opened(
+        report_of([*many, conversation_of("<b>odd", "F", words=f"<!--<script>{MARKUP}", tags=['"><img src=x>'])])
+    )
     assert tab.locator(".turn").count() == 0
     tab.fill("#search", "[a](b)")
     tab.click(".conversation summary")
@@ -66,7 +68,7 @@ def test_markup_stays_text_and_only_what_is_opened_is_drawn(opened):
 
 
 def test_a_traceback_stands_apart_from_its_first_line():
-    outcome, *rest = talk("a", "F", words="turn 2: the agent raised KeyError\nTraceback:\n  agent.py")
+    outcome, *rest = conversation_of("a", "F", words="turn 2: the agent raised KeyError\nTraceback:\n  agent.py")
     crashed = outcome.model_copy(update={"ending": Ending(by="agent_failure", reason=outcome.problems[0])})
     [document] = map(json.loads, conversation_documents(run_with([(crashed, *rest)])))
     assert document["problems"] == ["turn 2: the agent raised KeyError"]
@@ -74,7 +76,7 @@ def test_a_traceback_stands_apart_from_its_first_line():
 
 
 def test_a_full_page_keeps_room_for_failures():
-    run = run_with([talk("a"), talk("b"), talk("c", "F")])
+    run = run_with([conversation_of("a"), conversation_of("b"), conversation_of("c", "F")])
     first = len(next(conversation_documents(run)))
     documents = map(json.loads, conversation_documents(run, most_characters=2 * first))
     assert [(each["leftOut"], len(each["turns"])) for each in documents] == [(False, 2), (True, 0), (False, 2)]

@@ -62,7 +62,7 @@ async def test_more_jobs_and_a_restarted_worker_add_no_series_and_no_work_to_a_s
 
             await eventually(reached, 100)
             commands.clear()
-            seen = Scrape(exposition(await observer.look()).decode())
+            seen = Scrape(exposition(await observer.snapshot()).decode())
             calls.append(seen.total("calls_total"))
             return seen, len(commands)
 
@@ -99,7 +99,7 @@ async def test_labels_are_bounded_and_a_row_counts_once(redis_url):
         for number in [*range(counters.MAX_SOURCES + 50), 0]:
             await hold.record(LedgerRow(attempt=f"a{number}", role="agent", model=f"m{number}", **common))
             await hold.record(LedgerRow(attempt=f"t{number}", role="tool", model=f"t{number}", **common))
-        seen = Scrape(exposition(await Observer(db).look()).decode())
+        seen = Scrape(exposition(await Observer(db).snapshot()).decode())
     assert seen.total("calls_total", role="agent") == seen.total("calls_total", role="tool") == 150
     assert seen.total("calls_total", key='a"\nb', model="m0") == 1
     assert seen.total("unpriced_calls_total") == 150

@@ -1,4 +1,4 @@
-"""The program: finds its commands, and turns what they raise into a message and an exit status."""
+"""The entry point. It collects the commands, and turns their errors into a message and an exit status."""
 
 import gc
 import io

@@ -30,7 +30,7 @@ Priority = Annotated[
 ]
 
 
-def _a_sum_of_money(usd: float | None) -> float | None:
+def _check_max_cost(usd: float | None) -> float | None:
     if usd is not None and not 0 < usd <= MAX_CAP_USD:
         raise typer.BadParameter(f"must be above 0, and at most {MAX_CAP_USD:,}")
     return usd
@@ -38,7 +38,7 @@ def _a_sum_of_money(usd: float | None) -> float | None:
 
 MaxCost = Annotated[
     float | None,
-    typer.Option(metavar="USD", callback=_a_sum_of_money, help="Stop before the run's spend could pass this."),
+    typer.Option(metavar="USD", callback=_check_max_cost, help="Stop before the run's spend could pass this."),
 ]
 Repeats = Annotated[int | None, typer.Option(metavar="N", help="Play each scenario this many times.")]
 Tags = Annotated[
@@ -61,5 +61,5 @@ NewId = Annotated[
 
 
 def examples(*commands: str) -> str:
-    """An epilog. The backspace keeps its lines from being filled."""
+    """Return a help epilog of example commands. The backspace stops the formatter from rewrapping its lines."""
     return "\n".join(["\b", "For example:", *(f"  tokenfloor {command}" for command in commands)])

@@ -1,4 +1,4 @@
-"""What commands print. A reader that has gone away changes neither what a command does nor its exit status."""
+"""Writes the commands' output. A closed pipe changes neither what a command does nor its exit status."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
-from tokenfloor.reports.wording import inert
+from tokenfloor.reports.wording import escape_controls
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -15,11 +15,13 @@ _document_begun = False
 
 
 def say(text: str) -> None:
-    lines(map(inert, text.splitlines()))
+    """Print text on standard output, with control characters escaped."""
+    lines(map(escape_controls, text.splitlines()))
 
 
 def warn(text: str) -> None:
-    _write(sys.stderr, (f"{inert(line)}\n" for line in text.splitlines()))
+    """Print text on standard error, with control characters escaped."""
+    _write(sys.stderr, (f"{escape_controls(line)}\n" for line in text.splitlines()))
 
 
 def lines(each: Iterable[str]) -> None:
@@ -33,13 +35,14 @@ def show(view: "RenderableType") -> None:
 
 
 def document(value: Any) -> None:
+    """Print the command's one JSON document."""
     global _document_begun
     _document_begun = True
     lines([json.dumps(value, indent=2)])
 
 
 def document_of_rows(rows: Iterable[Any]) -> None:
-    """A list, a row at a time. If the rows break off, it is still closed, and the exit status tells."""
+    """Print a JSON list a row at a time. If an error interrupts the rows, the list is still closed."""
 
     def parts() -> Iterator[str]:
         global _document_begun
@@ -57,12 +60,13 @@ def document_of_rows(rows: Iterable[Any]) -> None:
 
 
 def document_of_error(message: str, exit_status: int) -> None:
+    """Print an error as JSON, unless the command has already begun its document."""
     if not _document_begun:
         document({"error": message, "exit_status": exit_status})
 
 
 def discard(stream: TextIO) -> None:
-    """Python flushes once more as it exits, and would complain."""
+    """Redirect a closed stream to the null device, so that Python's flush at exit does not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

@@ -1,1 +1,1 @@
-"""How runs are shown to people."""
+"""Formats runs, plans and comparisons for people: terminal, HTML, Markdown, JUnit and CSV."""

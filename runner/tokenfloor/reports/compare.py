@@ -1,4 +1,4 @@
-"""What a comparison says, whatever it is then laid out in."""
+"""Renders a comparison of two runs, for the terminal and as Markdown."""
 
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
@@ -8,22 +8,17 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis.comparison import BaselineGate, Compared, Comparison, Difference, Flip, Letter, Ratio
-from tokenfloor.reports.terminal import labelled
-from tokenfloor.reports.wording import (
-    code_span,
-    counted,
-    counts_in_words,
-    dollars,
-    inert,
-    latency_in_words,
-    rate_in_words,
-)
+from tokenfloor.reports.contents import rate_in_words
+from tokenfloor.reports.terminal import label_grid
+from tokenfloor.reports.wording import code_span, counted, counts_in_words, dollars, escape_controls, latency_in_words
 
 HEADINGS = ("", "a", "b", "change", "95% interval", "b is")
 _MAX_FLIPS_NAMED = 20
 
+_STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "red", "undecided": "yellow"}
 
-def headline(comparison: Comparison) -> str:
+
+def _headline(comparison: Comparison) -> str:
     rate, resolution = comparison.pass_rate, comparison.resolution
     if rate is None or resolution is None:
         return "No verdict: no scenario is graded on both sides."
@@ -31,11 +26,11 @@ def headline(comparison: Comparison) -> str:
     size = "any change" if resolution.change is None else f"a change of less than {resolution.change * 100:.1f} points"
     return (
         f"On pass rate, {found}. With {counted(rate.scenarios, 'scenario')}, this could have missed {size}; "
-        f"five points would take about {resolution.scenarios_for_five_points:,}."
+        f"to detect 5 points, you would need about {resolution.scenarios_for_five_points:,}."
     )
 
 
-def about(side: Compared) -> str:
+def _side_in_words(side: Compared) -> str:
     words = f"{rate_in_words(side.pass_rate)}; {counts_in_words(side.pass_rate)}"
     if taken := side.latency:
         p50, p95 = latency_in_words(taken.p50_seconds), latency_in_words(taken.p95_seconds)
@@ -43,7 +38,7 @@ def about(side: Compared) -> str:
     return words
 
 
-def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+def _measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     if rate := comparison.pass_rate:
         change, interval = f"{rate.difference * 100:+.1f} points", f"{rate.low * 100:+.1f} to {rate.high * 100:+.1f}"
         yield "pass rate", f"{rate.a:.1%}", f"{rate.b:.1%}", change, interval, rate.verdict
@@ -57,11 +52,11 @@ def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     yield _ratio_row("agent time a turn", comparison.latency_seconds, latency_in_words)
 
 
-def turn_rows(comparison: Comparison) -> list[tuple[str, ...]]:
+def _turn_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     return [_score_row(f"score in turn {turn}", change) for turn, change in comparison.score_by_turn.items()]
 
 
-def winners(comparison: Comparison) -> dict[str, str]:
+def _winners(comparison: Comparison) -> dict[str, str]:
     by_tokens = comparison.cheaper_by == "tokens"
     spent = comparison.tokens if by_tokens else comparison.cost_usd
     return {
@@ -70,15 +65,15 @@ def winners(comparison: Comparison) -> dict[str, str]:
     }
 
 
-def flips(comparison: Comparison) -> dict[str, str]:
+def _flips(comparison: Comparison) -> dict[str, str]:
     groups = {
         "Now fail": [flip for flip in comparison.flipped if flip.b < flip.a],
         "Now pass": [flip for flip in comparison.flipped if flip.b > flip.a],
     }
-    return {label: _named(group) for label, group in groups.items() if group}
+    return {label: _flip_list(group) for label, group in groups.items() if group}
 
 
-def gate_words(gate: BaselineGate) -> str:
+def _gate_in_words(gate: BaselineGate) -> str:
     reasons = "; ".join(gate.reasons) or f"no regression beyond noise and tolerance in {', '.join(gate.checked)}"
     return f"{gate.result.capitalize()}: {reasons}."
 
@@ -106,52 +101,51 @@ def _winner(letter: Letter | None, change: Ratio | None) -> str:
     return f"{letter}, though within noise" if change.verdict == "within noise" else letter
 
 
-def _named(group: list[Flip]) -> str:
+def _flip_list(group: list[Flip]) -> str:
     more = f" and {len(group) - _MAX_FLIPS_NAMED:,} more" if len(group) > _MAX_FLIPS_NAMED else ""
     return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MAX_FLIPS_NAMED])}{more}"
 
 
-_STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "red", "undecided": "yellow"}
-
-
 def comparison_view(comparison: Comparison) -> RenderableType:
-    sides = labelled()
+    """Render a comparison for the terminal. The verdict comes last, so that it stays on the screen."""
+    sides = label_grid()
     for letter, side in (("a", comparison.a), ("b", comparison.b)):
-        sides.add_row(letter, Text.assemble((inert(side.name), "bold"), f": {about(side)}"))
+        sides.add_row(letter, Text.assemble((escape_controls(side.name), "bold"), f": {_side_in_words(side)}"))
 
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading, justify in zip(HEADINGS, "<>>>><", strict=True):
         table.add_column(heading, justify="left" if justify == "<" else "right", overflow="fold")
-    for *cells, verdict in (*measure_rows(comparison), *turn_rows(comparison)):
+    for *cells, verdict in (*_measure_rows(comparison), *_turn_rows(comparison)):
         table.add_row(*cells, Text(verdict, _STYLES.get(verdict, "")))
 
-    closing = labelled()
-    for label, text in (flips(comparison) | winners(comparison)).items():
-        closing.add_row(label, inert(text))
+    closing = label_grid()
+    for label, text in (_flips(comparison) | _winners(comparison)).items():
+        closing.add_row(label, escape_controls(text))
     for caveat in comparison.caveats:
-        closing.add_row("Note", Text(inert(caveat), "yellow"))
-    closing.add_row("Verdict", Text(headline(comparison), _STYLES.get(comparison.verdict or "", "")))
+        closing.add_row("Note", Text(escape_controls(caveat), "yellow"))
+    closing.add_row("Verdict", Text(_headline(comparison), _STYLES.get(comparison.verdict or "", "")))
     if gate := comparison.gate:
-        closing.add_row("Gate", Text(gate_words(gate), _STYLES[gate.result]))
+        closing.add_row("Gate", Text(_gate_in_words(gate), _STYLES[gate.result]))
     return Group(sides, "", table, "", closing)
 
 
 def comparison_markdown(comparison: Comparison) -> Iterator[str]:
+    """Yield the lines of a comparison as Markdown, for a pull request."""
     yield from (f"### {code_span(comparison.b.name)} against {code_span(comparison.a.name)}", "")
     if comparison.gate:
-        yield from (f"**Gate.** {gate_words(comparison.gate)}", "")
-    yield from (headline(comparison), "")
-    yield from _table(measure_rows(comparison))
+        yield from (f"**Gate.** {_gate_in_words(comparison.gate)}", "")
+    yield from (_headline(comparison), "")
+    yield from _markdown_table(_measure_rows(comparison))
     for letter, side in (("a", comparison.a), ("b", comparison.b)):
-        yield f"- **{letter}**, {code_span(side.name)}: {about(side)}"
-    yield from (f"- **{label}**: {text}" for label, text in winners(comparison).items())
-    yield from (f"- **{label}**: {code_span(text)}" for label, text in flips(comparison).items())
+        yield f"- **{letter}**, {code_span(side.name)}: {_side_in_words(side)}"
+    yield from (f"- **{label}**: {text}" for label, text in _winners(comparison).items())
+    yield from (f"- **{label}**: {code_span(text)}" for label, text in _flips(comparison).items())
     yield from (f"- **Note**: {code_span(caveat)}" for caveat in comparison.caveats)
-    if turns := turn_rows(comparison):
-        yield from ("", "<details><summary>Score by turn</summary>", "", *_table(turns), "</details>")
+    if turns := _turn_rows(comparison):
+        yield from ("", "<details><summary>Score by turn</summary>", "", *_markdown_table(turns), "</details>")
 
 
-def _table(rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
+def _markdown_table(rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
     for row in (HEADINGS, (":--", *["--:"] * 4, ":--"), *rows):
         yield "| " + " | ".join(row).replace("$", r"\$") + " |"
     yield ""

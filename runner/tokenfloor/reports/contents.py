@@ -1,16 +1,17 @@
-"""All that is said of one finished run, before it takes any format."""
+"""The data of a finished run's report, and the format-neutral parts that its sections are built from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tokenfloor.analysis import Estimate, Findings, RunData, analyse
+from tokenfloor.analysis import Estimate, Findings, Rate, RunData, analyse
 from tokenfloor.analysis.agreement import Calibration
 from tokenfloor.analysis.judged_turns import Instrument, Kinship, instrument_of, kinships
 from tokenfloor.core.record import Json, Record
+from tokenfloor.reports.wording import share_with_interval
 
 
 class UntrustedText(str):
-    """Text that a user or a model wrote, which Markdown has to fence off."""
+    """Text that a user or a model wrote. Markdown puts it in a code span."""
 
     __slots__ = ()
 
@@ -24,13 +25,15 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
+    """A table in a report."""
+
     headings: Sequence[str]
     rows: Sequence[Row]
     caption: str = ""
 
 
 class Note:
-    """A sentence or two, in parts, so that other people's text keeps its mark."""
+    """A sentence or two in a report. It is kept in parts, so that `UntrustedText` can be escaped separately."""
 
     def __init__(self, *parts: str, warns: bool = False) -> None:
         self.parts, self.warns = parts, warns
@@ -41,29 +44,34 @@ class Note:
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of a report, with tables and then notes."""
+
     key: str
     title: str
     grids: Sequence[Grid] = ()
     notes: Sequence[Note] = ()
 
 
-def named(names: Sequence[str], most: int = 12) -> tuple[str, str]:
-    return UntrustedText(", ".join(names[:most])), f" and {len(names) - most:,} more." if len(names) > most else "."
+def name_list(names: Sequence[str], limit: int = 12) -> tuple[str, str]:
+    """Return the parts of a note that list the first `limit` names, and say how many more there are."""
+    return UntrustedText(", ".join(names[:limit])), f" and {len(names) - limit:,} more." if len(names) > limit else "."
 
 
 def arm_caption(arm: str | None) -> str:
     return UntrustedText(f"arm {arm}") if arm else ""
 
 
-def arm_opening(arm: str | None) -> tuple[str, ...]:
-    """What a note on one arm begins with."""
+def arm_prefix(arm: str | None) -> tuple[str, ...]:
+    """Return the parts that start a note about one arm."""
     return ("Arm ", UntrustedText(arm), ". ") if arm else ()
 
 
-Recall = Callable[[Instrument], Calibration | None]
+CalibrationLookup = Callable[[Instrument], Calibration | None]
 
 
-class JudgeStanding(Record):
+class JudgeCalibration(Record):
+    """A judge model of a run, with its last calibration against human raters."""
+
     model: str
     arms: tuple[str, ...]  # empty when it judged the whole run
     calibration: Calibration | None
@@ -71,28 +79,35 @@ class JudgeStanding(Record):
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that the report formats need to know about one run."""
+
     run: RunData
     findings: Findings
-    judges: tuple[JudgeStanding, ...]
+    judges: tuple[JudgeCalibration, ...]
     kinships: tuple[Kinship, ...]
 
 
-def build_report(run: RunData, recall: Recall) -> Report:
-    return Report(run, analyse(run), judge_standings(run, recall), kinships(run))
+def build_report(run: RunData, find_calibration: CalibrationLookup) -> Report:
+    """Analyse a run, and look up its judges' calibrations."""
+    return Report(run, analyse(run), judge_calibrations(run, find_calibration), kinships(run))
 
 
-def judge_standings(run: RunData, recall: Recall) -> tuple[JudgeStanding, ...]:
+def judge_calibrations(run: RunData, find_calibration: CalibrationLookup) -> tuple[JudgeCalibration, ...]:
+    """Return each distinct judge of the run, with its last calibration."""
     instruments = {arm: instrument_of(run.manifest, arm) for arm in run.arms}
     standings = {}
     for instrument in filter(None, instruments.values()):
         arms = tuple(arm or "" for arm, other in instruments.items() if other == instrument)
         if arms not in standings:
             some = arms if len(arms) < len(instruments) else ()
-            standings[arms] = JudgeStanding(model=instrument.model, arms=some, calibration=recall(instrument))
+            standings[arms] = JudgeCalibration(
+                model=instrument.model, arms=some, calibration=find_calibration(instrument)
+            )
     return tuple(standings.values())
 
 
 def report_document(report: Report) -> Json:
+    """Return the JSON that `report --json` prints."""
     plan = report.run.manifest.plan
     return report.run.summary.model_dump(mode="json") | {
         "pass_k": {str(k): chance.value for k, chance in report.findings.pass_k.items()},
@@ -101,3 +116,15 @@ def report_document(report: Report) -> Json:
         "judges": [judge.model_dump(mode="json") for judge in report.judges],
         "same_family": [kinship.model_dump(mode="json") for kinship in report.kinships],
     }
+
+
+def interval_of(rate: Rate) -> Estimate | None:
+    """Return a rate with its confidence interval, or None if nothing was graded."""
+    if rate.value is None or rate.low is None or rate.high is None:
+        return None
+    return Estimate(value=rate.value, low=rate.low, high=rate.high, scenarios=rate.scenarios)
+
+
+def rate_in_words(rate: Rate) -> str:
+    found = interval_of(rate)
+    return share_with_interval(found) if found else "none graded"

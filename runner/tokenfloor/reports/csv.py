@@ -1,4 +1,4 @@
-"""A sheet on which people score turns. It holds what the judge saw, and nothing that the judge said."""
+"""Writes CSV that is safe to open in a spreadsheet, and the sheet on which people rate turns."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from tokenfloor.analysis import RunData
 from tokenfloor.analysis.judged_turns import JudgedTurn
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
-from tokenfloor.reports.wording import inert
+from tokenfloor.reports.wording import escape_controls
 from tokenfloor.spec.ratings import COLUMNS
 
 Value = str | int | float | Decimal | None
@@ -22,7 +22,7 @@ _FORMULA = r"""(?=[ "]*[-+=@\uff0d\uff0b\uff1d\uff20])"""
 
 
 def csv_rows(rows: Iterable[Sequence[Value]], delimiter: str = ",") -> Iterator[str]:
-    """Without line ends. None is an empty cell."""
+    """Yield each row as CSV without a line end. None is an empty cell, and no text is read as a formula."""
     # A spreadsheet that expects the other delimiter starts a cell there, and at each line, whatever the quotes.
     formula_starts = re.compile(f"(?:^|(?<=[\n{',;'.replace(delimiter, '')}])){_FORMULA}")
     for row in rows:
@@ -34,7 +34,7 @@ def csv_rows(rows: Iterable[Sequence[Value]], delimiter: str = ",") -> Iterator[
 def _cell(value: Value, formula_starts: re.Pattern[str]) -> Value:
     if not isinstance(value, str):
         return f"{value:f}" if isinstance(value, Decimal) else value
-    text = formula_starts.sub("'", "\n".join(map(inert, value.expandtabs(4).splitlines())))
+    text = formula_starts.sub("'", "\n".join(map(escape_controls, value.expandtabs(4).splitlines())))
     units = text.encode("utf-16-le")
     if len(units) <= 2 * MAX_CELL_CHARACTERS:
         return text
@@ -43,6 +43,7 @@ def _cell(value: Value, formula_starts: re.Pattern[str]) -> Value:
 
 
 def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimiter: str) -> Iterator[str]:
+    """Yield the lines of a sheet for human raters. It shows what the judge saw, but not the judge's scores."""
     wanted = defaultdict(list)
     for turn in chosen:
         wanted[turn.conversation].append(turn)
@@ -67,7 +68,8 @@ def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimi
     yield from (lines[turn.id] + "\r\n" for turn in chosen)
 
 
-def written_arguments(call: ToolCall) -> str:
+def arguments_text(call: ToolCall) -> str:
+    """Return a tool call's arguments as JSON, or as the model wrote them if they did not parse."""
     return (call.raw_arguments or "") if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False)
 
 
@@ -78,5 +80,5 @@ def _answer(turn: Turn, label: str = "") -> str:
             lines.append(f"[Tool {'error' if message.is_error else 'result'}: {message.text}]")
         elif message.text:
             lines.append(label + message.text)
-        lines += [f"[Tool call: {call.name} {written_arguments(call)}]" for call in message.tool_calls]
+        lines += [f"[Tool call: {call.name} {arguments_text(call)}]" for call in message.tool_calls]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The evaluators, and how their examples fared, for a terminal."""
+"""Terminal output of `evaluators` and `evaluators check`."""
 
 from rich.console import Group, RenderableType
 from rich.table import Table

@@ -1,4 +1,4 @@
-"""A report as JUnit XML: a suite for each arm, and a case for each conversation."""
+"""Renders a report as JUnit XML: a test suite for each arm, and a test case for each conversation."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from tokenfloor.core.results import Outcome
 from tokenfloor.reports.contents import Report
 from tokenfloor.reports.summary import gate_words
-from tokenfloor.reports.wording import inert, one_line
+from tokenfloor.reports.wording import escape_controls, one_line
 
 _TAGS = {"failed": "failure", "errored": "error", "ungraded": "skipped"}
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -16,10 +16,10 @@ _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 def report_junit(report: Report) -> Iterator[str]:
     run, summary = report.run, report.run.summary
-    root = Element("testsuites", name=_legal(summary.run_id))
+    root = Element("testsuites", name=_xml_safe(summary.run_id))
     suites = {}
     for arm in run.arms:
-        name = _legal(f"{summary.suite}.{arm}" if arm else summary.suite)
+        name = _xml_safe(f"{summary.suite}.{arm}" if arm else summary.suite)
         suites[arm] = SubElement(root, "testsuite", name=name, timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
         _add_properties(suites[arm], _scores(report, arm))
     for outcome in run.outcomes:
@@ -33,15 +33,15 @@ def report_junit(report: Report) -> Iterator[str]:
 
 
 def _add_case(suite: Element, outcome: Outcome, seconds: float) -> None:
-    case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=_legal(outcome.conversation))
+    case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=_xml_safe(outcome.conversation))
     if seconds:
         case.set("time", f"{seconds:.3f}")
     if found := outcome.evaluations:
         _add_properties(case, {f"evaluator.{key}": _figure(r.score, r.status) for key, r in found.results.items()})
     if tag := _TAGS.get(outcome.status):
         first = outcome.problems[0] if outcome.problems else outcome.status
-        fault = SubElement(case, tag, message=_legal(one_line(first.partition("\n")[0])))
-        fault.text = _legal("\n".join(outcome.problems))
+        fault = SubElement(case, tag, message=_xml_safe(one_line(first.partition("\n")[0])))
+        fault.text = _xml_safe("\n".join(outcome.problems))
 
 
 def _scores(report: Report, arm: str | None) -> dict[str, str]:
@@ -66,15 +66,15 @@ def _add_properties(parent: Element, values: dict[str, str]) -> None:
 
 
 def _add_gate(root: Element, report: Report) -> None:
-    """A run that is cut short, or over its budget, must not look green for want of a case that says so."""
+    """Add a failing case for the gate if no other case shows that the run was cut short or failed."""
     summary = report.run.summary
     tag = "error" if summary.gate is None else None if summary.gate.passed else "failure"
     if tag and (summary.state != "finished" or root.find(f".//{tag}") is None):
-        name = _legal(summary.suite)
+        name = _xml_safe(summary.suite)
         case = SubElement(SubElement(root, "testsuite", name=f"{name} (gate)"), "testcase", classname=name, name="gate")
-        SubElement(case, tag, message=_legal(": ".join(gate_words(summary))))
+        SubElement(case, tag, message=_xml_safe(": ".join(gate_words(summary))))
 
 
-def _legal(text: str) -> str:
-    """With what XML cannot hold spelt out."""
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], "\n".join(map(inert, text.splitlines())))
+def _xml_safe(text: str) -> str:
+    """Escape the characters that XML cannot hold."""
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], "\n".join(map(escape_controls, text.splitlines())))

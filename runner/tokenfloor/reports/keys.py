@@ -1,4 +1,4 @@
-"""Keys and their allowances, for the terminal."""
+"""Terminal output of `keys list`, `keys probe` and `keys what-if`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,16 +7,17 @@ from rich.text import Text
 
 from tokenfloor.core.key_facts import KeyFacts, ModelLimits
 from tokenfloor.core.plan import Need, WhatIf
-from tokenfloor.reports.plan import table
 from tokenfloor.reports.plan_wording import caveats, is_a_guess, time_or_unknown
-from tokenfloor.reports.terminal import labelled
+from tokenfloor.reports.terminal import label_grid, text_table
 from tokenfloor.reports.wording import dollars, duration, one_line
+
+MIN_SAVING = 0.02  # a smaller share of the time or the cost is not worth mentioning
 
 
 def keys_view(keys: Sequence[KeyFacts]) -> RenderableType:
     parts: list[RenderableType] = []
     for facts in keys:
-        rows = labelled()
+        rows = label_grid()
         for label, text in _rows(facts):
             rows.add_row(label, one_line(text))
         parts += [Text.assemble((one_line(facts.key), "bold"), f" ({facts.provider}, {facts.base_url})"), rows, ""]
@@ -36,7 +37,7 @@ def _rows(facts: KeyFacts) -> Iterator[tuple[str, str]]:
     if facts.shares_with:
         yield "Shared", f"with {', '.join(facts.shares_with)}: together they are no faster than one"
     if facts.held_to:
-        yield "Held to", ", ".join(figure(name, limit) for name, limit in facts.held_to.items())
+        yield "Held to", ", ".join(limit_text(name, limit) for name, limit in facts.held_to.items())
     for index, model in enumerate(facts.models):
         yield "" if index else "Limits", f"{model.model}: {_limits(model)}"
 
@@ -46,38 +47,36 @@ def _limits(model: ModelLimits) -> str:
     for name, limit in (model.stated | model.found).items():
         stated = model.stated.get(name, limit)
         source = "config" if name not in model.found else "provider"
-        parts.append(f"{figure(name, limit)} ({source}{f', but the config says {stated:,}' * (stated != limit)})")
+        parts.append(f"{limit_text(name, limit)} ({source}{f', but the config says {stated:,}' * (stated != limit)})")
     return ", ".join(parts) or "not known yet"
 
 
-def figure(name: str, limit: int) -> str:
+def limit_text(name: str, limit: int) -> str:
     return f"{limit:,} {name.replace('max_in_flight', 'calls at once').replace('_per_', ' a ').replace('_', ' ')}"
 
 
-NOTICEABLE = 0.02  # of the time or the bill
-
-
 def what_if_view(answer: WhatIf) -> RenderableType:
+    """Render what another key, a higher limit or caching would change."""
     basis = f"calibrated by run {answer.calibrated_from}" if answer.calibrated_from else "not calibrated by any run"
     took = "" if answer.took_seconds is None else f", which took {duration(answer.took_seconds)}"
     cells = (
         [each.change, time_or_unknown(each.wall_seconds), time_or_unknown(each.floor_seconds), dollars(each.cost_usd)]
         for each in answer.alternatives
     )
-    rows = labelled()
-    rows.add_row("Keys", _on_keys(answer))
-    rows.add_row("Caching", _on_caching(answer))
+    rows = label_grid()
+    rows.add_row("Keys", _advice_on_keys(answer))
+    rows.add_row("Caching", _advice_on_caching(answer))
     if wanted := answer.wanted:
-        rows.add_row("Needed", Group(*_on_wanted(wanted, answer.enough)))
+        rows.add_row("Needed", Group(*_limits_needed(wanted, answer.enough)))
     ceiling = f"These give the shortest time, {duration(answer.enough.wall_seconds)}, and more buys nothing:"
     rows.add_row("Enough", Group(ceiling, *_limit_words(answer.enough)))
     for notice in caveats(answer):
         rows.add_row("Notice", Text(one_line(notice), "yellow"))
     title = Text.assemble((one_line(answer.name, 80), "bold"), f": {basis}{took}\n")
-    return Group(title, table(["with", "time", "floor", "cost"], "<>>>", cells), "", rows)
+    return Group(title, text_table(["with", "time", "floor", "cost"], "<>>>", cells), "", rows)
 
 
-def _on_keys(answer: WhatIf) -> str:
+def _advice_on_keys(answer: WhatIf) -> str:
     if answer.binding is None:
         return "A limit is unknown. State it, or run a few scenarios to learn it."
     if answer.binding != "allowance":
@@ -90,18 +89,18 @@ def _on_keys(answer: WhatIf) -> str:
     return f"{sharing} A second key of the same organisation adds nothing."
 
 
-def _on_caching(answer: WhatIf) -> str:
+def _advice_on_caching(answer: WhatIf) -> str:
     now, cached = answer.alternatives[0], answer.alternatives[-1]
     if cached.name != "caching":
         return f"It is {'taken to be ' if is_a_guess(answer) else ''}on, and counted in every row."
-    if now.wall_seconds and cached.wall_seconds and cached.wall_seconds < (1 - NOTICEABLE) * now.wall_seconds:
+    if now.wall_seconds and cached.wall_seconds and cached.wall_seconds < (1 - MIN_SAVING) * now.wall_seconds:
         return "It would save time, since this provider does not count cache reads against the limit."
-    if now.cost_usd and cached.cost_usd and float(cached.cost_usd / now.cost_usd) < 1 - NOTICEABLE:
+    if now.cost_usd and cached.cost_usd and float(cached.cost_usd / now.cost_usd) < 1 - MIN_SAVING:
         return "It would save money, and no time."
     return "It would save next to nothing."
 
 
-def _on_wanted(wanted: Need, enough: Need) -> Iterator[str]:
+def _limits_needed(wanted: Need, enough: Need) -> Iterator[str]:
     if wanted.limits is None:
         yield f"No allowance finishes in {duration(wanted.wall_seconds)}: {duration(enough.wall_seconds)} is the least."
     else:
@@ -111,4 +110,4 @@ def _on_wanted(wanted: Need, enough: Need) -> Iterator[str]:
 
 def _limit_words(need: Need) -> Iterator[str]:
     for allowance, limits in (need.limits or {}).items():
-        yield f"  {one_line(allowance)}: {', '.join(figure(name, limit) for name, limit in limits.items())}"
+        yield f"  {one_line(allowance)}: {', '.join(limit_text(name, limit) for name, limit in limits.items())}"

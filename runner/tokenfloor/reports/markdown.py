@@ -1,23 +1,26 @@
-"""A report for a pull request."""
+"""Renders a report as Markdown, for a pull request comment."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokenfloor.core.summary import Problem
-from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText
-from tokenfloor.reports.sections.outline import outline
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText, rate_in_words
+from tokenfloor.reports.sections import report_sections
 from tokenfloor.reports.summary import gate_words
-from tokenfloor.reports.wording import code_span, counts_in_words, one_line, rate_in_words
+from tokenfloor.reports.wording import code_span, counts_in_words, one_line
 
 MAX_BYTES = 60_000  # a comment on GitHub holds 65,536 characters; the rest is for what a workflow adds
 _ITEMS_SHOWN = (200, 50, 20, 8, 3, 1)
-_OPEN = ("rates",)
+_EXPANDED_SECTIONS = ("rates",)
 
 
 def report_markdown(report: Report) -> str:
-    """Every list is cut to the same length, which is the longest that lets the whole fit."""
-    sections = sorted([*_problems(report.run.summary.problems), *outline(report)], key=lambda s: s.key not in _OPEN)
-    for most in _ITEMS_SHOWN:
-        text = "\n".join([*_opening(report, sections), *(line for s in sections for line in _section(s, most))])
+    """Render the report within MAX_BYTES, by cutting every list to the longest length at which it fits."""
+    sections = sorted(
+        [*_problems(report.run.summary.problems), *report_sections(report)],
+        key=lambda s: s.key not in _EXPANDED_SECTIONS,
+    )
+    for limit in _ITEMS_SHOWN:
+        text = "\n".join([*_opening(report, sections), *(line for s in sections for line in _section(s, limit))])
         if len(text.encode()) <= MAX_BYTES:
             break
     return text
@@ -45,32 +48,32 @@ def _problems(problems: Sequence[Problem]) -> Iterator[Section]:
             yield Section(status, f"{status.capitalize()} ({len(notes):,})", notes=notes)
 
 
-def _section(section: Section, most: int) -> Iterator[str]:
-    folded = section.key not in _OPEN
+def _section(section: Section, limit: int) -> Iterator[str]:
+    folded = section.key not in _EXPANDED_SECTIONS
     if folded:
         yield from (f"<details><summary>{section.title}</summary>", "")
-    for grid in section.grids[:most]:
-        yield from _table(grid, most)
-    yield from _left_out(section.grids, most, "tables")
+    for grid in section.grids[:limit]:
+        yield from _table(grid, limit)
+    yield from _left_out(section.grids, limit, "tables")
     if section.notes:
-        yield from (*map(_note, section.notes[:most]), "")
-    yield from _left_out(section.notes, most, "lines")
+        yield from (*map(_note, section.notes[:limit]), "")
+    yield from _left_out(section.notes, limit, "lines")
     if folded:
         yield from ("</details>", "")
 
 
-def _table(grid: Grid, most: int) -> Iterator[str]:
+def _table(grid: Grid, limit: int) -> Iterator[str]:
     if grid.caption:
         yield from (_text(grid.caption), "")
-    for row in (Row(grid.headings), Row((":--", *["--:"] * (len(grid.headings) - 1))), *grid.rows[:most]):
+    for row in (Row(grid.headings), Row((":--", *["--:"] * (len(grid.headings) - 1))), *grid.rows[:limit]):
         yield "| " + " | ".join(_text(cell).replace("|", r"\|") for cell in row.cells) + " |"
     yield ""
-    yield from _left_out(grid.rows, most, "rows")
+    yield from _left_out(grid.rows, limit, "rows")
 
 
-def _left_out(items: Sequence[object], most: int, noun: str) -> Iterator[str]:
-    if len(items) > most:
-        yield from (f"Further {noun}, which the HTML report has: {len(items) - most:,}.", "")
+def _left_out(items: Sequence[object], limit: int, noun: str) -> Iterator[str]:
+    if len(items) > limit:
+        yield from (f"Further {noun}, which the HTML report has: {len(items) - limit:,}.", "")
 
 
 def _note(note: Note) -> str:

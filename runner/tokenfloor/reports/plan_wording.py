@@ -1,4 +1,4 @@
-"""A plan's figures in words, for the terminal and the editor alike."""
+"""Formats a plan's figures as text, for both the terminal and the profile editor."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -25,11 +25,12 @@ def size(plan: Plan) -> str:
 
 
 def is_a_guess(plan: Plan | WhatIf) -> bool:
+    """Return whether no run has measured the agent yet."""
     return "agent" in plan.guessed
 
 
 def bill(plan: Plan) -> str:
-    """The range is for the number of calls, so beside a guess it would promise too much."""
+    """Format the planned cost. A guess gets no range, because the range covers only the number of calls."""
     if plan.cost_usd and is_a_guess(plan):
         return f"a guess of {_roughly(plan.cost_usd)}"
     if plan.cost_low_usd == plan.cost_high_usd:
@@ -42,7 +43,7 @@ def _roughly(cost: Decimal) -> str:
 
 
 def caveats(plan: Plan | WhatIf) -> Iterator[str]:
-    """Why it is a guess, if it is one, and its notices."""
+    """Yield why the plan is a guess, if it is one, and then its notices."""
     if isinstance(plan, Plan) and plan.basis == "draft":
         yield "Nobody has reviewed this draft. Its sizes and prices are defaults, unless the task gave them."
     elif is_a_guess(plan):
@@ -56,7 +57,7 @@ def caveats(plan: Plan | WhatIf) -> Iterator[str]:
 
 
 def in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
-    """What a run says before it spends."""
+    """Yield the short form of a plan, which a run prints before it spends anything."""
     time = f"at least {duration(plan.least_wall_seconds)}"
     if plan.wall_seconds is not None:
         time = f"about {duration(plan.wall_seconds)} (floor {time_or_unknown(plan.floor_seconds)})"
@@ -79,6 +80,7 @@ def role_rows(plan: Plan) -> Iterator[Cells]:
 
 
 def time_sentences(plan: Plan) -> Iterator[str]:
+    """Yield the sentences that explain what limits the planned time."""
     match plan.binding:
         case None:
             yield f"At least {duration(plan.least_wall_seconds)}, whatever the limit turns out to be."
@@ -113,7 +115,7 @@ def cadence_rows(costs: FourCosts) -> Iterator[Cells]:
 
 
 def cost_sentences(plan: Plan, costs: FourCosts) -> dict[str, list[str]]:
-    """One that is not stated says so, since it is still paid."""
+    """Describe the four costs of owning a suite, by label. A cost that the user left out says "Not stated"."""
     month = f"{dollars(costs.month_usd)} a month, {dollars(costs.year_usd)} a year."
     minutes = f"One run takes {time_or_unknown(plan.wall_seconds)}{_against(costs.max_minutes, costs.in_time)}."
     upkeep = ["Not stated: costs.maintenance."]
@@ -138,6 +140,7 @@ def assumed_value(assumption: Assumption) -> str:
 
 
 def origin(assumption: Assumption) -> str:
+    """Say where an assumption's value came from."""
     source, detail = assumption.source, assumption.detail
     words = f'"{detail}"' if source == "phrase" else f"run {detail}" if source == "run" else source
     if detail and source not in ("phrase", "run"):

@@ -1,4 +1,4 @@
-"""Live progress on standard error: redrawn on a terminal, and a line at a time elsewhere."""
+"""Shows a run's progress on standard error: redrawn on a terminal, and a line at a time elsewhere."""
 
 import sys
 from collections.abc import Iterator
@@ -12,14 +12,22 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.core.summary import Allowance, Summary
-from tokenfloor.reports.pace import limit_in_words, time_against_floor
-from tokenfloor.reports.terminal import console_for, labelled
-from tokenfloor.reports.wording import counted, dollars, duration, one_line
+from tokenfloor.reports.terminal import console_for, label_grid
+from tokenfloor.reports.wording import (
+    counted,
+    dollars,
+    limit_in_words,
+    one_line,
+    time_against_floor,
+    time_left,
+)
 
 BAR_WIDTH = 20
 
 
 class Lines:
+    """Prints progress as plain lines, for logs and pipes."""
+
     interval_seconds = 5.0
 
     def show(self, summary: Summary) -> None:
@@ -30,7 +38,7 @@ class Lines:
 
 
 class Panel:
-    """Unlike rich's Live, it never hides the cursor, which a killed run could not bring back."""
+    """Redraws progress in place. Unlike rich's Live it never hides the cursor, which a killed run cannot restore."""
 
     interval_seconds = 0.5
 
@@ -57,6 +65,7 @@ class Panel:
 
 @contextmanager
 def watching() -> Iterator[Lines | Panel]:
+    """Provide the progress display that suits standard error."""
     if not sys.stderr.isatty() or console_for(sys.stderr).is_dumb_terminal:
         yield Lines()
         return
@@ -74,7 +83,7 @@ def _write(text: str) -> None:
 
 
 def progress_line(summary: Summary) -> str:
-    fullest = _fullest(summary)
+    fullest = _most_saturated(summary)
     parts = [
         f"{summary.conversations.done:,}/{summary.conversations.total:,} done ({_counts(summary)})",
         _spend(summary),
@@ -87,11 +96,11 @@ def progress_line(summary: Summary) -> str:
 
 
 def progress_view(summary: Summary) -> RenderableType:
-    counts, rows = summary.conversations, labelled()
+    counts, rows = summary.conversations, label_grid()
     rows.add_row("Run", one_line(summary.run_id))
     rows.add_row("Progress", _bar(summary.progress, "green", f"{counts.done:,} of {counts.total:,} conversations done"))
     rows.add_row("", _counts(summary))
-    if fullest := _fullest(summary):
+    if fullest := _most_saturated(summary):
         rows.add_row("Limit", _bar(fullest.saturation or 0, "cyan", "saturated"))
         rows.add_row("", limit_in_words(fullest))
     rows.add_row("Spend", _spend(summary))
@@ -99,12 +108,6 @@ def progress_view(summary: Summary) -> RenderableType:
     if summary.reason:
         rows.add_row("Waiting", Text(one_line(summary.reason), "yellow"))
     return rows
-
-
-def time_left(summary: Summary) -> str:
-    if summary.seconds_left is None:
-        return ""
-    return f"about {duration(max(1, round(summary.seconds_left))).replace('.0 s', ' s')} left"
 
 
 def _bar(share: float, colour: str, caption: str) -> Table:
@@ -126,6 +129,6 @@ def _spend(summary: Summary) -> str:
     return f"{cost} for {counted(summary.usage.calls, 'call')}{refused}"
 
 
-def _fullest(summary: Summary) -> Allowance | None:
+def _most_saturated(summary: Summary) -> Allowance | None:
     measured = [allowance for allowance in summary.allowances if allowance.saturation is not None]
     return max(measured, key=lambda allowance: allowance.saturation or 0, default=None)

@@ -1,4 +1,4 @@
-"""The closing summary. The result comes last, where a long one leaves it on the screen."""
+"""Renders a run's summary for the terminal, with the wording that the full report shares."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,18 +12,30 @@ from rich.text import Text
 
 from tokenfloor.core.results import RunEvaluations
 from tokenfloor.core.summary import Caching, Calls, Problem, Summary
-from tokenfloor.reports.pace import head_start, time_against_floor, what_bound
-from tokenfloor.reports.progress import time_left
-from tokenfloor.reports.terminal import labelled
-from tokenfloor.reports.wording import counted, dollars, duration, inert, one_line, percent
+from tokenfloor.reports.terminal import label_grid
+from tokenfloor.reports.wording import (
+    bottleneck_in_words,
+    counted,
+    dollars,
+    duration,
+    escape_controls,
+    head_start_note,
+    one_line,
+    percent,
+    time_against_floor,
+    time_left,
+)
 
 MAX_GROUPS = 20
 MAX_NAMES = 12
 MAX_REASONS = 4
 MAX_TRACEBACK_LINES = 8
 
+SPEND_HEADINGS = ("role", "cost", "calls", "tokens in", "of them cached", "tokens out")
+
 
 def problems_view(problems: Sequence[Problem]) -> Iterator[RenderableType]:
+    """Render the failed and the errored conversations, grouped by reason."""
     for status, colour in (("failed", "red"), ("errored", "yellow")):
         groups: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         for problem in problems:
@@ -36,12 +48,12 @@ def problems_view(problems: Sequence[Problem]) -> Iterator[RenderableType]:
 
 
 def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) -> Iterator[RenderableType]:
-    told = set[str]()
+    printed = set[str]()
     for reasons, names in groups[:MAX_GROUPS]:
         yield _indented(2, _names(names), colour)
         for reason in reasons[:MAX_REASONS]:
-            yield from _reason(reason, again=reason in told)
-            told.add(reason)
+            yield from _reason(reason, again=reason in printed)
+            printed.add(reason)
         if len(reasons) > MAX_REASONS:
             yield _indented(4, f"and {counted(len(reasons) - MAX_REASONS, 'more reason')}", "dim")
     if rest := [name for _, names in groups[MAX_GROUPS:] for name in names]:
@@ -52,7 +64,7 @@ def _groups(groups: Sequence[tuple[tuple[str, ...], list[str]]], colour: str) ->
 
 
 def _reason(reason: str, again: bool) -> Iterator[RenderableType]:
-    """Further lines are a traceback or a program's stderr, whose end says the most. The bar marks them as quoted."""
+    """Render a reason's first line, and quote the end of the traceback or stderr that follows it."""
     first, *rest = [line for line in reason.splitlines() if line.strip()] or [""]
     yield _indented(4, one_line(first))
     if rest and again:
@@ -60,7 +72,7 @@ def _reason(reason: str, again: bool) -> Iterator[RenderableType]:
     elif len(rest) > MAX_TRACEBACK_LINES:
         rest = [f"({counted(len(rest) - MAX_TRACEBACK_LINES, 'earlier line')})", *rest[-MAX_TRACEBACK_LINES:]]
     for line in rest:
-        yield _indented(4, f"| {inert(line.expandtabs(4)[:400])}", "dim")
+        yield _indented(4, f"| {escape_controls(line.expandtabs(4)[:400])}", "dim")
 
 
 def _names(names: Sequence[str]) -> str:
@@ -72,10 +84,8 @@ def _indented(columns: int, text: str, style: str = "") -> Padding:
     return Padding(Text(text, style), (0, 0, 0, columns), expand=False)
 
 
-SPEND_HEADINGS = ("role", "cost", "calls", "tokens in", "of them cached", "tokens out")
-
-
 def summary_view(summary: Summary, folder: Path | None, next_command: str) -> RenderableType:
+    """Render the summary that ends a run. The gate's result comes last, so that it stays on the screen."""
     sections: dict[str, list[RenderableType]] = {
         "Results": list(_results(summary)),
         "Scores": list(_scores(summary.evaluations)),
@@ -84,7 +94,7 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
         "Notices": [Text(one_line(notice), "yellow") for notice in summary.notices],
         "Gate": [gate_view(summary)],
     }
-    rows = labelled()
+    rows = label_grid()
     for label, parts in sections.items():
         if parts:
             rows.add_row(label, Group(*parts))
@@ -96,14 +106,14 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
 
 
 def title_view(summary: Summary) -> Text:
-    again = f", the conversations of {inert(summary.judged_from)}" if summary.judged_from else ""
+    again = f", the conversations of {escape_controls(summary.judged_from)}" if summary.judged_from else ""
     about = f" (suite {one_line(summary.suite, 80)}{again}): {summary.state}\n"
-    return Text.assemble((inert(summary.run_id), "bold"), about)
+    return Text.assemble((escape_controls(summary.run_id), "bold"), about)
 
 
 def _whole_line(label: str, text: str) -> Text:
-    """Left for the terminal to wrap, so that it can be copied."""
-    return Text.assemble((f"{label:<10}", "bold"), inert(text), overflow="ignore", no_wrap=True)
+    """Render a line that only the terminal wraps, so that it can be copied."""
+    return Text.assemble((f"{label:<10}", "bold"), escape_controls(text), overflow="ignore", no_wrap=True)
 
 
 def _results(summary: Summary) -> Iterator[str]:
@@ -150,7 +160,7 @@ def dropped_words(found: RunEvaluations) -> str:
 
 
 def by_reason(reasons: Mapping[str, str]) -> list[str]:
-    """The keys that share each reason, and then the reason."""
+    """Group keys by their reason, as in "a, b (reason)"."""
     return [
         f"{', '.join(key for key in reasons if reasons[key] == reason)} ({one_line(reason, 200)})"
         for reason in dict.fromkeys(reasons.values())
@@ -169,6 +179,7 @@ def _cost(summary: Summary) -> Iterator[RenderableType]:
 
 
 def spend_rows(summary: Summary) -> Iterator[list[str]]:
+    """Yield the cells of the cost table, under SPEND_HEADINGS."""
     for role, spend in summary.roles.items():
         yield [role, *_figures(spend.cost_usd, spend)]
     if summary.tools.calls:
@@ -178,7 +189,7 @@ def spend_rows(summary: Summary) -> Iterator[list[str]]:
 
 
 def spend_notes(summary: Summary) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is a warning."""
+    """Yield each note on the cost, and whether it is a warning."""
     if not summary.usage_known:
         yield "Unknown: not every conversation came with token counts.", False
     elif not summary.roles:
@@ -218,11 +229,11 @@ def _time(summary: Summary) -> list[str]:
     if summary.imported:
         return ["Unknown: the conversations were recorded elsewhere."]
     clock = ", ".join(filter(None, [time_against_floor(summary), time_left(summary)]))
-    return [f"{clock}.", head_start(summary), what_bound(summary)]
+    return [f"{clock}.", head_start_note(summary), bottleneck_in_words(summary)]
 
 
 def gate_words(summary: Summary) -> tuple[str, str]:
-    """The result, and the reason for it, which may be empty."""
+    """Return the gate's result and the reason for it, which may be empty."""
     if summary.gate is None:
         return "Still running" if summary.state == "running" else "Incomplete", one_line(_why_incomplete(summary), 1000)
     if summary.gate.passed and summary.conversations.ungraded == summary.conversations.total:

@@ -1,4 +1,4 @@
-"""The ledger and the list of runs, a line for each row, so that they can be searched and streamed."""
+"""Formats the ledger and the list of runs with one line to a row, so that they can be searched and streamed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC
@@ -29,7 +29,7 @@ def ledger_csv(rows: Iterable[LedgerRow]) -> Iterator[str]:
 
 
 def _ledger_values(row: LedgerRow, columns: Sequence[str]) -> list[Value]:
-    """What is unknown is empty: an unanswered attempt has no tokens, and not zero."""
+    """Return a row's CSV values. An unanswered attempt has empty token counts, because they are unknown."""
     values = dict(row) | (dict(row.usage) if row.status == "ok" else {})
     values |= {"at": row.at.astimezone(UTC).isoformat(timespec="milliseconds")}
     values |= {name: round(values[name], 3) for name in ("seconds", "waited_seconds")}
@@ -71,7 +71,7 @@ def _run_cells(summary: Summary) -> list[str]:
 
 
 def _aligned(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """The first rows set the widths. A later cell that is wider is never cut."""
+    """Pad rows into columns. The first rows set the widths, and a wider cell that comes later is not cut."""
     cleaned = ([one_line(cell) for cell in row] for row in chain([headings], rows))
     first = list(islice(cleaned, ROWS_MEASURED))
     widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]

@@ -1,21 +1,24 @@
-"""Laying views out for a terminal, or for a file."""
+"""Helpers for laying out terminal output with rich."""
 
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.table import Table
+
+from tokenfloor.reports.wording import one_line
 
 WIDEST_READABLE = 110
 UNWRAPPED = 2000
 
 
 def console_for(stream: TextIO) -> Console:
-    """No string is read as markup."""
+    """Return a console that reads no string as markup."""
     return Console(file=stream, markup=False, emoji=False, highlight=False)
 
 
 def rendered(view: RenderableType, stream: TextIO) -> list[str]:
-    """In a file or a pipe, lines stay whole, so that they can be searched."""
+    """Render a view as lines. They are not wrapped for a file or a pipe, so that they can be searched."""
     console = console_for(stream)
     console.width = min(console.width, WIDEST_READABLE) if stream.isatty() else UNWRAPPED
     with console.capture() as captured:
@@ -23,9 +26,19 @@ def rendered(view: RenderableType, stream: TextIO) -> list[str]:
     return [line.rstrip() for line in captured.get().splitlines()]
 
 
-def labelled() -> Table:
-    """Rows of a label and what it labels."""
+def label_grid() -> Table:
+    """Return an empty grid of two columns: a bold label, and its content."""
     rows = Table.grid(padding=(0, 1))
     rows.add_column(style="bold", width=9, no_wrap=True)
     rows.add_column(overflow="fold")
     return rows
+
+
+def text_table(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Table:
+    """Return a table of plain text. `sides` has "<" or ">" for each column's alignment."""
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for heading, side in zip(headings, sides, strict=True):
+        grid.add_column(heading, justify="left" if side == "<" else "right", no_wrap=side == ">", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(one_line, row))
+    return grid

@@ -1,4 +1,4 @@
-"""A report for a terminal. The result comes last, where a long one leaves it on the screen."""
+"""Renders a report for the terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,22 +8,24 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis import TurnPoint
-from tokenfloor.reports.contents import Grid, Report, Row, Section
-from tokenfloor.reports.sections.outline import outline
-from tokenfloor.reports.sections.quality import graded_by_turn
+from tokenfloor.reports.contents import Grid, Report, Row, Section, rate_in_words
+from tokenfloor.reports.sections import graded_by_turn, report_sections
 from tokenfloor.reports.summary import gate_view, problems_view, title_view
-from tokenfloor.reports.terminal import labelled
-from tokenfloor.reports.wording import counts_in_words, one_line, rate_in_words
+from tokenfloor.reports.terminal import label_grid
+from tokenfloor.reports.wording import counts_in_words, one_line
 
 _SCORE_BAR, _BROKEN_BAR = 10, 10
 
 
 def report_view(report: Report) -> RenderableType:
+    """Render a whole report. The result comes last, so that it stays on the screen."""
     summary, rate = report.run.summary, report.findings.pass_rate
-    closing = labelled()
+    closing = label_grid()
     closing.add_row("Pass rate", f"{rate_in_words(rate)}; {counts_in_words(rate)}")
     closing.add_row("Gate", gate_view(summary))
-    sections = [_with_bars(section, report) if section.key == "turns" else section for section in outline(report)]
+    sections = [
+        _with_bars(section, report) if section.key == "turns" else section for section in report_sections(report)
+    ]
     return Group(title_view(summary), *problems_view(summary.problems), sections_view(sections), "", closing)
 
 
@@ -55,7 +57,7 @@ def _table(grid: Grid) -> Table:
 
 
 def _with_bars(section: Section, report: Report) -> Section:
-    """The plot, as a bar beside each score and each share of broken checks."""
+    """Add a text bar beside each score and each share of broken checks, in place of the plot."""
     arms = graded_by_turn(report)
     grids = []
     for grid, arm in zip(section.grids, arms, strict=True):

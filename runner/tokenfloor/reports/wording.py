@@ -1,26 +1,35 @@
-"""Figures and other people's text, made fit to print."""
+"""Formats numbers, times and untrusted text for display.
+
+`--help` imports this module, so it imports only the standard library at run time.
+"""
+
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tokenfloor.analysis import Estimate, Rate
+    from tokenfloor.core.summary import Allowance, Summary
+from __future__ import annotations
 
 import re
-from decimal import Decimal
-
-from tokenfloor.analysis import Estimate, Rate
 
 # Control codes, line separators, and the marks that turn the direction of writing.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
-    """With whatever a terminal would obey spelt out."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
+def escape_controls(text: str) -> str:
+    """Replace the characters that a terminal would act on with visible escapes."""
+    return _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def one_line(text: str, most: int = 400) -> str:
-    line = inert(" ".join(text.split()))
-    return line if len(line) <= most else f"{line[: most - 3]}..."
+def one_line(text: str, limit: int = 400) -> str:
+    """Collapse text to one printable line of at most `limit` characters."""
+    line = escape_controls(" ".join(text.split()))
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 
 def dollars(cost: Decimal | None) -> str:
-    """Never fewer than two significant digits."""
+    """Format a cost with at least two significant digits."""
     if cost is None:
         return "unknown"
     return f"${cost:,.{max(2, 1 - cost.adjusted()) if cost else 2}f}"
@@ -34,7 +43,7 @@ def duration(seconds: float) -> str:
 
 
 def percent(part: int, whole: int) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Format a part of a whole. It is never rounded to 0% or 100%."""
     share = 100 * part / whole
     return f"{min(99.9, max(0.1, share)) if 0 < part < whole else share:.3g}%"
 
@@ -44,13 +53,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def code_span(text: str) -> str:
-    """Only in a code span does GitHub leave alone links, mentions and markup."""
+    """Wrap text in a Markdown code span, the only place where GitHub ignores links, mentions and markup."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {inert(text)} {fence}" if "`" in text else f"`{inert(text)}`"
+    return f"{fence} {escape_controls(text)} {fence}" if "`" in text else f"`{escape_controls(text)}`"
 
 
 def share(value: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Format a fraction as a percentage. It is never rounded to 0% or 100%."""
     return f"{min(0.999, max(0.001, value)):.1%}" if 0 < value < 1 else f"{value:.0%}"
 
 
@@ -66,17 +75,6 @@ def figure_with_interval(found: Estimate | None, form: str = ".2f") -> str:
     return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})" if found else "-"
 
 
-def interval_of(rate: Rate) -> Estimate | None:
-    if rate.value is None or rate.low is None or rate.high is None:
-        return None
-    return Estimate(value=rate.value, low=rate.low, high=rate.high, scenarios=rate.scenarios)
-
-
-def rate_in_words(rate: Rate) -> str:
-    found = interval_of(rate)
-    return share_with_interval(found) if found else "none graded"
-
-
 def counts_in_words(rate: Rate) -> str:
     words = f"{rate.passed:,} passed, {rate.failed:,} failed, {rate.errored:,} errored, {rate.unscored:,} unscored"
     return words + (f", {rate.ungraded:,} ungraded" if rate.ungraded else "")
@@ -84,3 +82,51 @@ def counts_in_words(rate: Rate) -> str:
 
 def latency_in_words(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
+
+
+def time_against_floor(summary: Summary) -> str:
+    wall, floor = summary.wall_seconds, summary.floor_seconds
+    if floor < 0.05:
+        return duration(wall)
+    return f"{duration(wall)} against a floor of {duration(floor)}{'' if summary.state == 'finished' else ' so far'}"
+
+
+def head_start_note(summary: Summary) -> str:
+    """Explain why a run was faster than its floor, if it was."""
+    under = summary.floor_seconds - summary.wall_seconds >= 0.05
+    return "It is under the floor because a full bucket gave it a head start." if under else ""
+
+
+def limit_in_words(allowance: Allowance) -> str:
+    period = "a day" if allowance.period_seconds > 60 else "a minute"
+    unit = "calls at once" if allowance.meter == "in_flight" else f"{allowance.meter.replace('_', ' ')} {period}"
+    return f"{allowance.limit:,.0f} {unit} on key {one_line(' and '.join(allowance.keys))}"
+
+
+def bottleneck_in_words(summary: Summary) -> str:
+    """Say what limited a run's speed, and what would help."""
+    match summary.binding:
+        case "allowance":
+            scarcest = summary.allowances[0] if summary.allowances else None
+            limit = f" of {limit_in_words(scarcest)}" if scarcest else ""
+            fewer = "calls" if scarcest and "tokens" not in scarcest.meter else "tokens"
+            return (
+                f"The limit{limit} set the pace: a higher one or fewer {fewer} would help, and more workers would not."
+            )
+        case "latency":
+            return (
+                "Response time set the pace, since each turn waits for the last: "
+                "a faster model or agent, or shorter conversations, would help, and a higher limit would not."
+            )
+        case "workers":
+            return "The workers set the pace, having no room for more conversations: a higher --workers would help."
+        case "provider_errors":
+            return "Pauses after the provider's errors set the pace: another time or another deployment would help."
+        case None:
+            return ""
+
+
+def time_left(summary: Summary) -> str:
+    if summary.seconds_left is None:
+        return ""
+    return f"about {duration(max(1, round(summary.seconds_left))).replace('.0 s', ' s')} left"

@@ -1,1 +1,1 @@
-"""Pages, the HTTP API and metrics."""
+"""The web server: the live page, the profile editor, the HTTP API and Prometheus metrics."""

@@ -1,4 +1,4 @@
-"""Archives the runs of standing workers when they stop, since the command that submitted them may be gone."""
+"""The server's background tasks: running one periodically, and archiving runs that have stopped."""
 
 import asyncio
 import logging
@@ -18,17 +18,20 @@ from tokenfloor.store.run import RunOverview, RunStore, survey
 
 log = logging.getLogger(__name__)
 
+ARCHIVE_EVERY_SECONDS = 1
+ARCHIVE_RETRY_SECONDS = 60
 
-async def repeating(chore: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
-    """For `Application.cleanup_ctx`."""
+
+async def repeating(task_function: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
+    """Call a function periodically while the server is up. Use it in `Application.cleanup_ctx`."""
 
     async def repeat() -> None:
         while True:
             try:
                 with suppress(RedisError):  # the page, /metrics and /healthz all say so
-                    await chore()
+                    await task_function()
             except Exception:
-                log.exception("%s failed", chore.__qualname__)
+                log.exception("%s failed", task_function.__qualname__)
             await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())
@@ -37,27 +40,24 @@ async def repeating(chore: Callable[[], Awaitable[None]], seconds: float) -> Asy
     await asyncio.wait([task])
 
 
-EVERY_SECONDS = 1
-RETRY_SECONDS = 60
-
-
 def archiving(db: Database) -> AsyncIterator[None]:
-    due: dict[RunOverview, float] = {}  # a reply that lands after the stop changes the glance, and so is archived too
+    """Archive the standing workers' runs when they stop, since the command that submitted them may be gone."""
+    due: dict[RunOverview, float] = {}  # a late reply changes the overview, so the run is archived again
 
     async def archive_stopped_runs() -> None:
         stopped = [g for g in await survey(db) if g.queue == STANDING_QUEUE and g.state != "running" and not g.driven]
-        for glance in due.keys() - stopped:
-            del due[glance]
-        for glance in stopped:
-            if due.get(glance, 0) <= time.monotonic():
-                due[glance] = time.monotonic() + RETRY_SECONDS
+        for overview in due.keys() - stopped:
+            del due[overview]
+        for overview in stopped:
+            if due.get(overview, 0) <= time.monotonic():
+                due[overview] = time.monotonic() + ARCHIVE_RETRY_SECONDS
                 try:
-                    await _archive(RunStore(db, glance.run_id))
-                    due[glance] = float("inf")
+                    await _archive(RunStore(db, overview.run_id))
+                    due[overview] = float("inf")
                 except TokenfloorError as error:
-                    log.error("Run %s is not archived: %s", glance.run_id, error)
+                    log.error("Run %s is not archived: %s", overview.run_id, error)
 
-    return repeating(archive_stopped_runs, EVERY_SECONDS)
+    return repeating(archive_stopped_runs, ARCHIVE_EVERY_SECONDS)
 
 
 async def _archive(run: RunStore) -> None:

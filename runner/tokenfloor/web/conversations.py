@@ -1,4 +1,4 @@
-"""A run's conversations, a page at a time, from Redis while it has them and from the archive afterwards."""
+"""Reads a run's conversations a page at a time: from Redis while it has them, and then from the archive."""
 
 import asyncio
 from collections.abc import Iterator
@@ -25,36 +25,37 @@ PAGE_ROWS = 50
 FILTERS = ("all", "failed", "errored", "passed")
 
 
-async def open_run(db: Database, run_id: str) -> "_InRedis | _Archived":
+async def open_run(db: Database, run_id: str) -> "_RunInRedis | _ArchivedRun":
+    """Return a reader for the run, from Redis or else from its archive."""
     check_run_id(run_id)
     store = RunStore(db, run_id)
     try:
         if manifest := await store.manifest():
-            return _InRedis(store, manifest, await status_of(store, manifest, with_problems=False))
+            return _RunInRedis(store, manifest, await status_of(store, manifest, with_problems=False))
     except UNREACHABLE:
         if archive_of(run_id) is None:
             raise
     if (archive := await asyncio.to_thread(archive_of, run_id)) is None:
         raise InputError(f"There is no run {run_id!r} here.")
-    return _Archived(archive, archive.manifest, archive.summary)
+    return _ArchivedRun(archive, archive.manifest, archive.summary)
 
 
 @dataclass(frozen=True)
-class _InRedis:
+class _RunInRedis:
     store: RunStore
     manifest: Manifest
     summary: Summary
 
-    async def rows(self, shown: str, start: int) -> list[Json]:
-        """Up to one more than a page, which shows that there is a next."""
-        if shown == "all":
+    async def rows(self, status: str, start: int) -> list[Json]:
+        """Return a page of rows with this status, and one extra row if there is a next page."""
+        if status == "all":
             numbers = range(self.manifest.conversations)[start : start + PAGE_ROWS + 1]
             return await asyncio.gather(*map(self._row_of, numbers))
-        end = min(start + PAGE_ROWS + 1, getattr(self.summary.conversations, shown))
+        end = min(start + PAGE_ROWS + 1, getattr(self.summary.conversations, status))
         rows: list[Json] = []
         if start < end:
             async for number, outcome in self.store.outcomes(self.manifest.conversations):
-                if outcome.status == shown:
+                if outcome.status == status:
                     rows.append(_row(number, outcome))
                     if len(rows) == end:
                         break
@@ -63,7 +64,7 @@ class _InRedis:
     async def conversation(self, number: int) -> Json:
         turns = turns_in(await self.store.fields(self.store.keys.conversation(number)))
         scenario = await self._scenario(number)
-        return _whole(await self._row_of(number), scenario, await self._outcome(number), turns)
+        return _details(await self._row_of(number), scenario, await self._outcome(number), turns)
 
     async def _row_of(self, number: int) -> Json:
         if outcome := await self._outcome(number):
@@ -81,26 +82,26 @@ class _InRedis:
 
 
 @dataclass(frozen=True)
-class _Archived:
+class _ArchivedRun:
     archive: Archive
     manifest: Manifest
     summary: Summary
 
-    async def rows(self, shown: str, start: int) -> list[Json]:
-        rows = (row for row, _, _ in self._each() if shown in ("all", row["status"]))
+    async def rows(self, status: str, start: int) -> list[Json]:
+        rows = (row for row, _, _ in self._conversations() if status in ("all", row["status"]))
         return await asyncio.to_thread(list, islice(rows, start, start + PAGE_ROWS + 1))
 
     async def conversation(self, number: int) -> Json:
         def read() -> Json:
-            for row, scenario, outcome in islice(self._each(), number, None):
+            for row, scenario, outcome in islice(self._conversations(), number, None):
                 turns = next((t.turns for t in self.archive.transcripts() if t.conversation == row["name"]), ())
-                return _whole(row, scenario, outcome, list(turns))
+                return _details(row, scenario, outcome, list(turns))
             raise InputError(f"The archive has no conversation {number}.")
 
         return await asyncio.to_thread(read)
 
-    def _each(self) -> Iterator[tuple[Json, Scenario | None, Outcome | None]]:
-        """Under the numbers that they had in Redis, so that a link outlives the run there."""
+    def _conversations(self) -> Iterator[tuple[Json, Scenario | None, Outcome | None]]:
+        """Yield the conversations under the numbers they had in Redis, so that links keep working."""
         scenarios, outcomes = list(self.archive.scenarios()), self.archive.outcomes()
         if self.summary.conversations.done == self.summary.conversations.total:
             by_id = {scenario.id: scenario for scenario in scenarios}
@@ -132,7 +133,7 @@ def _unfinished(number: int, name: str, status: str) -> Json:
     return {"number": number, "name": name, "status": status, "why": "", "score": ""}
 
 
-def _whole(row: Json, scenario: Scenario | None, outcome: Outcome | None, turns: list[Turn]) -> Json:
+def _details(row: Json, scenario: Scenario | None, outcome: Outcome | None, turns: list[Turn]) -> Json:
     turns = with_failures_flagged(turns, scenario.tool_errors if scenario else None)
     return row | {
         "goal": scenario and scenario.goal,

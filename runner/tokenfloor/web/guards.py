@@ -1,4 +1,4 @@
-"""Who may ask. Every request passes through here, and every response leaves with the same headers."""
+"""Authentication, cross-site checks and security headers for every request, and the static files in page/."""
 
 import hmac
 import os
@@ -14,32 +14,16 @@ from aiohttp.typedefs import Handler
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.secrets import TOKEN_VARIABLE
 
-_FOLDER = files("tokenfloor.web") / "page"
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_ASSETS = files("tokenfloor.web") / "page"
+_CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
-
-def asset(name: str, status: int = 200) -> web.Response:
-    text = (_FOLDER / name).read_text(encoding="utf-8")
-    return web.Response(text=text, status=status, content_type=_TYPES[name.rpartition(".")[2]])
-
-
-def add_assets(app: web.Application) -> None:
-    async def serve(request: web.Request) -> web.Response:
-        return asset(request.path[1:] or "index.html")
-
-    app.router.add_get("/", serve)
-    for file in _FOLDER.iterdir():
-        if file.name.endswith((".css", ".js", ".svg")):
-            app.router.add_get(f"/{file.name}", serve)
-
-
-LEAST_TOKEN_LENGTH = 16
+MIN_TOKEN_LENGTH = 16
 MAX_BODY_BYTES = 8_000_000
 MAX_SIGN_IN_BYTES = 4_000
 COOKIE = "tokenfloor_session"
 SESSION_SECONDS = 7 * 86_400
 
-_OPEN_PATHS = {"/healthz", "/sign-in", "/sign-in.js", "/base.css", "/icon.svg"}
+_PUBLIC_PATHS = {"/healthz", "/sign-in", "/sign-in.js", "/base.css", "/icon.svg"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -53,7 +37,7 @@ _HEADERS = {
 }
 
 
-def refusal(status: int, message: str) -> web.Response:
+def error_response(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status)
 
 
@@ -65,30 +49,33 @@ def is_loopback(host: str) -> bool:
 
 
 def token_for(host: str) -> str | None:
-    """The token that a server on this address must ask for."""
+    """Return the token that a server on this address requires. Only loopback may go without one."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     advice = f"Set {TOKEN_VARIABLE}, for example to the output of `openssl rand -hex 24`."
     if not token and not is_loopback(host):
         raise InputError(f"Other machines could reach {host or 'every address'}, so serving needs a token. {advice}")
-    if token and len(token) < LEAST_TOKEN_LENGTH:
-        raise InputError(f"A token of under {LEAST_TOKEN_LENGTH} characters can be guessed. {advice}")
+    if token and len(token) < MIN_TOKEN_LENGTH:
+        raise InputError(f"A token of under {MIN_TOKEN_LENGTH} characters can be guessed. {advice}")
     return token or None
 
 
 def guard(app: web.Application, token: str | None) -> None:
-    door = _Door(token) if token else None
+    """Add the middleware that checks every request, and the headers that every response carries."""
+    auth = _TokenAuth(token) if token else None
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         # Another site can point its own name at this machine. With a token, that name has no cookie and gains nothing.
-        if door is None and not _names_loopback(request.host):
-            return refusal(403, f"ask for localhost or 127.0.0.1; any other name needs {TOKEN_VARIABLE} to be set")
+        if auth is None and not _names_loopback(request.host):
+            return error_response(
+                403, f"ask for localhost or 127.0.0.1; any other name needs {TOKEN_VARIABLE} to be set"
+            )
         if _from_another_site(request):
-            return refusal(403, "requests from other web sites are refused")
-        if door and request.path not in _OPEN_PATHS and not door.admits(request):
-            return door.challenge(request)
+            return error_response(403, "requests from other web sites are refused")
+        if auth and request.path not in _PUBLIC_PATHS and not auth.is_authenticated(request):
+            return auth.challenge(request)
         if request.method not in ("GET", "HEAD") and request.content_type != "application/json":
-            return refusal(415, "send Content-Type: application/json")
+            return error_response(415, "send Content-Type: application/json")
         if (request.content_length or 0) > MAX_BODY_BYTES:
             return _too_large(MAX_BODY_BYTES)
         try:
@@ -101,12 +88,12 @@ def guard(app: web.Application, token: str | None) -> None:
 
     app.middlewares.append(check)
     app.on_response_prepare.append(add_headers)
-    if door:
-        app.router.add_post("/sign-in", door.sign_in)
+    if auth:
+        app.router.add_post("/sign-in", auth.sign_in)
 
 
 def _too_large(limit: int) -> web.Response:
-    return refusal(413, f"the request is larger than the limit of {limit:,} bytes")
+    return error_response(413, f"the request is larger than the limit of {limit:,} bytes")
 
 
 def _names_loopback(authority: str) -> bool:
@@ -117,7 +104,7 @@ def _names_loopback(authority: str) -> bool:
 
 
 def _from_another_site(request: web.Request) -> bool:
-    """Following a link to a page is allowed: it changes nothing, and shows the other site nothing."""
+    """Return whether another web site sent the request. Following a link is harmless, and does not count."""
     if site := request.headers.get("Sec-Fetch-Site"):
         followed_a_link = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
         return site not in ("same-origin", "none") and not followed_a_link
@@ -125,29 +112,34 @@ def _from_another_site(request: web.Request) -> bool:
     return origin is not None and origin.partition("://")[2] != request.host
 
 
-def _same(given: str, right: str) -> bool:
+def _equal_in_constant_time(given: str, right: str) -> bool:
     return hmac.compare_digest(*(text.encode(errors="backslashreplace") for text in (given, right)))
 
 
-class _Door:
-    """A session is its own expiry, signed with the token: it survives a restart, and ends when the token changes."""
+class _TokenAuth:
+    """Authenticates requests by bearer token or session cookie.
+
+    A cookie is its expiry time, signed with the token. So it survives a restart, and ends when the token changes.
+    """
 
     def __init__(self, token: str) -> None:
         self._token = token
 
-    def admits(self, request: web.Request) -> bool:
+    def is_authenticated(self, request: web.Request) -> bool:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            return _same(given.strip(), self._token)
+            return _equal_in_constant_time(given.strip(), self._token)
         session = request.cookies.get(COOKIE, "")
         expiry = session.partition(".")[0]
-        return session.isascii() and _same(session, self._session(expiry)) and int(expiry) > time.time()
+        return (
+            session.isascii() and _equal_in_constant_time(session, self._session(expiry)) and int(expiry) > time.time()
+        )
 
     def challenge(self, request: web.Request) -> web.Response:
         if request.method == "GET" and "text/html" in request.headers.get("Accept", ""):
             response = asset("sign-in.html", status=401)
         else:
-            response = refusal(401, f"send the header Authorization: Bearer, with the server's {TOKEN_VARIABLE}")
+            response = error_response(401, f"send the header Authorization: Bearer, with the server's {TOKEN_VARIABLE}")
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
@@ -157,9 +149,9 @@ class _Door:
         except web.HTTPRequestEntityTooLarge:
             return _too_large(MAX_SIGN_IN_BYTES)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return refusal(400, "send a JSON object with token, as text")
-        if not _same(given, self._token):
-            return refusal(401, "That is not this server's token.")
+            return error_response(400, "send a JSON object with token, as text")
+        if not _equal_in_constant_time(given, self._token):
+            return error_response(401, "That is not this server's token.")
         response = web.json_response({})
         response.set_cookie(
             COOKIE,
@@ -173,3 +165,18 @@ class _Door:
 
     def _session(self, expiry: str) -> str:
         return f"{expiry}.{hmac.new(self._token.encode(), expiry.encode(), sha256).hexdigest()}"
+
+
+def asset(name: str, status: int = 200) -> web.Response:
+    text = (_ASSETS / name).read_text(encoding="utf-8")
+    return web.Response(text=text, status=status, content_type=_CONTENT_TYPES[name.rpartition(".")[2]])
+
+
+def add_assets(app: web.Application) -> None:
+    async def serve(request: web.Request) -> web.Response:
+        return asset(request.path[1:] or "index.html")
+
+    app.router.add_get("/", serve)
+    for file in _ASSETS.iterdir():
+        if file.name.endswith((".css", ".js", ".svg")):
+            app.router.add_get(f"/{file.name}", serve)

@@ -1,4 +1,4 @@
-"""Every metric, in Prometheus's text format. Nothing is kept in this process: the figures are Redis's."""
+"""Defines every Prometheus metric. The values come from Redis, and this process keeps none."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,11 +12,11 @@ from prometheus_client.utils import floatToGoString
 from tokenfloor.core.summary import Conversations
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store.counters import WAIT_BOUNDS_SECONDS, Count
-from tokenfloor.web.snapshot import SeenRun, Snapshot
+from tokenfloor.web.snapshot import RunSnapshot, Snapshot
 
 Samples = dict[tuple[str, ...], float]
 
-_OF_A_RUN: dict[str, tuple[str, Callable[[SeenRun], float | None]]] = {
+_RUN_GAUGES: dict[str, tuple[str, Callable[[RunSnapshot], float | None]]] = {
     "floor_seconds": ("The run's charges so far, over its scarcest allowance.", lambda run: run.summary.floor_seconds),
     "elapsed_seconds": ("How long the run has run.", lambda run: run.summary.wall_seconds),
     "remaining_seconds": ("How long it should still take, once that is known.", lambda run: run.summary.seconds_left),
@@ -30,6 +30,7 @@ _OF_A_RUN: dict[str, tuple[str, Callable[[SeenRun], float | None]]] = {
 
 
 def exposition(snapshot: Snapshot | None) -> bytes:
+    """Return the metrics in Prometheus's text format. `snapshot` is None when Redis is unreachable."""
     return generate_latest(_Collector(snapshot))
 
 
@@ -41,12 +42,12 @@ class _Collector(Collector):
         snapshot = self._snapshot
         yield _gauge("redis_up", "1 if Redis answered. At 0 no other metric is given.", (), {(): snapshot is not None})
         if snapshot:
-            yield from _of_the_service(snapshot)
-            yield from _of_runs(snapshot.runs)
-            yield from _of_calls(snapshot.counts)
+            yield from _service_metrics(snapshot)
+            yield from _run_metrics(snapshot.runs)
+            yield from _call_metrics(snapshot.counts)
 
 
-def _of_the_service(snapshot: Snapshot) -> Iterator[Metric]:
+def _service_metrics(snapshot: Snapshot) -> Iterator[Metric]:
     saturation: Samples = {}
     for gauge in snapshot.gauges:
         for labels in ((key, gauge.dimension) for key in gauge.keys):
@@ -62,8 +63,8 @@ def _of_the_service(snapshot: Snapshot) -> Iterator[Metric]:
     yield _gauge("standing_workers", "Living workers that take submitted runs.", (), {(): standing.workers})
 
 
-def _of_runs(runs: list[SeenRun]) -> Iterator[Metric]:
-    for name, (about, figure) in _OF_A_RUN.items():
+def _run_metrics(runs: list[RunSnapshot]) -> Iterator[Metric]:
+    for name, (about, figure) in _RUN_GAUGES.items():
         known: Samples = {(run.summary.run_id,): value for run in runs if (value := figure(run)) is not None}
         yield _gauge(f"run_{name}", about, ("run",), known)
     counts: Samples = {
@@ -83,7 +84,7 @@ def _by_status(counts: Conversations) -> Iterator[tuple[str, int]]:
     yield from ((status, count) for status, count in counts if status != "total")
 
 
-def _of_calls(counts: list[Count]) -> Iterator[Metric]:
+def _call_metrics(counts: list[Count]) -> Iterator[Metric]:
     def sums(name: str, *by: str, details: tuple[str, ...] = ()) -> Samples:
         found: Samples = defaultdict(float)
         for count in counts:
@@ -108,11 +109,11 @@ def _of_calls(counts: list[Count]) -> Iterator[Metric]:
     yield _counter("provider_errors", about, ("key",), by_key("error", "unconfirmed"))
 
     waits = sums("waits", "detail")
-    rising = accumulate(waits[(str(bound),)] for bound in WAIT_BOUNDS_SECONDS)
+    cumulative = accumulate(waits[(str(bound),)] for bound in WAIT_BOUNDS_SECONDS)
     yield HistogramMetricFamily(
         "tokenfloor_bucket_wait_seconds",
         "How long calls waited for the bucket.",
-        buckets=list(zip(map(floatToGoString, WAIT_BOUNDS_SECONDS), rising, strict=True)),
+        buckets=list(zip(map(floatToGoString, WAIT_BOUNDS_SECONDS), cumulative, strict=True)),
         sum_value=sums("waited")[()],
     )
 

@@ -1,4 +1,4 @@
-"""Listening: as a command of its own, or beside one that runs a suite."""
+"""Builds and runs the web server: for `serve`, or in a thread beside a command that runs a suite."""
 
 import asyncio
 import logging
@@ -20,62 +20,13 @@ from tokenfloor.store.connection import Database, connected
 from tokenfloor.web.api import add_api
 from tokenfloor.web.background import archiving
 from tokenfloor.web.editor import editor_app
-from tokenfloor.web.guards import MAX_BODY_BYTES, add_assets, guard, refusal, token_for
+from tokenfloor.web.guards import MAX_BODY_BYTES, add_assets, error_response, guard, token_for
 from tokenfloor.web.live import add_live_page
 from tokenfloor.web.metrics import exposition
-from tokenfloor.web.snapshot import PATIENCE_SECONDS, Observer
+from tokenfloor.web.snapshot import REDIS_TIMEOUT_SECONDS, Observer
 
 DATABASE = web.AppKey("database", Database)
 OBSERVER = web.AppKey("observer", Observer)
-
-
-def metrics_app(config: Config, db: Database, token: str | None) -> web.Application:
-    app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app[DATABASE], app[OBSERVER] = db, Observer(db)
-    guard(app, token)
-    app.middlewares.append(_errors_in_words)
-    app.router.add_get("/metrics", _metrics)
-    app.router.add_get("/healthz", _health)
-    return app
-
-
-def service_app(config: Config, db: Database, token: str | None) -> web.Application:
-    app = metrics_app(config, db, token)
-    add_assets(app)
-    add_api(app, config, db)
-    add_live_page(app, db, app[OBSERVER])
-    app.router.add_get("/plan", _to_the_editor)
-    app.add_subapp("/plan/", editor_app())
-    app.cleanup_ctx.append(lambda _: archiving(db))
-    return app
-
-
-@web.middleware
-async def _errors_in_words(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except InputError as error:
-        return refusal(400, str(error))
-    except TokenfloorError as error:
-        return refusal(503, str(error))
-    except (RedisError, TimeoutError):
-        return refusal(503, "Redis is unreachable.")
-
-
-async def _metrics(request: web.Request) -> web.Response:
-    text = exposition(await request.app[OBSERVER].look())
-    return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
-
-
-async def _health(request: web.Request) -> web.Response:
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        await request.app[DATABASE].ping()
-    return web.json_response({"status": "ok"})
-
-
-async def _to_the_editor(_: web.Request) -> web.Response:
-    raise web.HTTPPermanentRedirect("plan/")
-
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +36,58 @@ SHUTDOWN_SECONDS = 5
 MakeApp = Callable[[Config, Database, str | None], web.Application]
 
 
+def metrics_app(config: Config, db: Database, token: str | None) -> web.Application:
+    """Return an app with only /metrics and /healthz. Any route that is added later is guarded too."""
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app[DATABASE], app[OBSERVER] = db, Observer(db)
+    guard(app, token)
+    app.middlewares.append(_errors_as_json)
+    app.router.add_get("/metrics", _metrics)
+    app.router.add_get("/healthz", _health)
+    return app
+
+
+def service_app(config: Config, db: Database, token: str | None) -> web.Application:
+    """Return the whole app of `serve`."""
+    app = metrics_app(config, db, token)
+    add_assets(app)
+    add_api(app, config, db)
+    add_live_page(app, db, app[OBSERVER])
+    app.router.add_get("/plan", _redirect_to_editor)
+    app.add_subapp("/plan/", editor_app())
+    app.cleanup_ctx.append(lambda _: archiving(db))
+    return app
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except InputError as error:
+        return error_response(400, str(error))
+    except TokenfloorError as error:
+        return error_response(503, str(error))
+    except (RedisError, TimeoutError):
+        return error_response(503, "Redis is unreachable.")
+
+
+async def _metrics(request: web.Request) -> web.Response:
+    text = exposition(await request.app[OBSERVER].snapshot())
+    return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+async def _health(request: web.Request) -> web.Response:
+    async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+        await request.app[DATABASE].ping()
+    return web.json_response({"status": "ok"})
+
+
+async def _redirect_to_editor(_: web.Request) -> web.Response:
+    raise web.HTTPPermanentRedirect("plan/")
+
+
 def serve_until_stopped(config: Config, host: str, port: int) -> None:
+    """Serve until SIGINT or SIGTERM."""
     token = token_for(host)
 
     async def serve(redis_url: str) -> None:
@@ -102,7 +104,7 @@ def serve_until_stopped(config: Config, host: str, port: int) -> None:
 
 @contextmanager
 def serving_in_thread(make_app: MakeApp, config: Config, port: int) -> Iterator[str]:
-    """On loopback. Gives its address."""
+    """Serve an app on loopback from a background thread, and provide its address."""
     token, loop, stack = token_for(LOOPBACK), asyncio.new_event_loop(), AsyncExitStack()
     thread = Thread(target=loop.run_forever, name="web", daemon=True)
     with redis_for(config) as redis_url:

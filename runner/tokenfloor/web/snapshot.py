@@ -1,4 +1,4 @@
-"""What Redis says of the whole service at one moment. The metrics and the page are both made from this."""
+"""Snapshots of the whole service's state in Redis, and their history. The metrics and the live page use them."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -18,12 +18,18 @@ from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunOverview, RunStore, survey
 
 RECENT_RUNS = 20  # that have stopped; every running one is shown
-PATIENCE_SECONDS = 4
+REDIS_TIMEOUT_SECONDS = 4
+
+SAMPLE_SECONDS = 0.5
+SPAN_SECONDS = 3600
+MAX_POINTS = 150
+
+Points = list[tuple[float, float]]  # seconds before now, oldest first, and the value
 
 
 @dataclass(frozen=True)
-class SeenRun:
-    glance: RunOverview
+class RunSnapshot:
+    overview: RunOverview
     manifest: Manifest
     summary: Summary
     draws: list[Draw]
@@ -38,13 +44,15 @@ class QueueLoad:
 
 @dataclass(frozen=True)
 class Snapshot:
-    runs: list[SeenRun]  # those running first, and the highest priority first among them
+    """The runs, queues, rate limits and counters at one moment."""
+
+    runs: list[RunSnapshot]  # those running first, and the highest priority first among them
     queues: dict[str, QueueLoad]
     gauges: list[Gauge]
     counts: list[counters.Count]
 
     @property
-    def running(self) -> list[SeenRun]:
+    def running(self) -> list[RunSnapshot]:
         return [run for run in self.runs if run.summary.state == "running"]
 
     @property
@@ -57,70 +65,67 @@ class Snapshot:
 
 
 class Observer:
-    """Its work grows with the runs that are running, and never with their conversations or calls."""
+    """Takes snapshots. The work grows with the number of running runs, not with their conversations or calls."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._seen: dict[str, SeenRun] = {}
+        self._previous: dict[str, RunSnapshot] = {}
 
-    async def look(self) -> Snapshot | None:
-        """None when Redis does not answer."""
+    async def snapshot(self) -> Snapshot | None:
+        """Return the current state, or None if Redis does not answer."""
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                return await self._look()
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                return await self._read()
         except (RedisError, TimeoutError):
             return None
 
-    async def _look(self) -> Snapshot:
-        glances = await survey(self._db)
-        live = sorted(filter(_is_live, glances), key=lambda glance: -glance.priority)
-        stopped = sorted((g for g in glances if not _is_live(g)), key=lambda glance: -glance.advanced_at)
-        seen = await asyncio.gather(*map(self._see, live + stopped[:RECENT_RUNS]))
-        runs = [run for run in seen if run]
-        self._seen = {run.glance.run_id: run for run in runs}
-        names = {STANDING_QUEUE, *(glance.queue for glance in live)}
+    async def _read(self) -> Snapshot:
+        overviews = await survey(self._db)
+        live = sorted(filter(_is_live, overviews), key=lambda overview: -overview.priority)
+        stopped = sorted((g for g in overviews if not _is_live(g)), key=lambda overview: -overview.advanced_at)
+        snapshots = await asyncio.gather(*map(self._run_snapshot, live + stopped[:RECENT_RUNS]))
+        runs = [run for run in snapshots if run]
+        self._previous = {run.overview.run_id: run for run in runs}
+        names = {STANDING_QUEUE, *(overview.queue for overview in live)}
         return Snapshot(
             runs=runs,
-            queues={name: await self._load(name, live) for name in names},
+            queues={name: await self._queue_load(name, live) for name in names},
             gauges=await gauges(self._db, (draw for run in runs for draw in run.draws)),
             counts=await counters.read(self._db),
         )
 
-    async def _see(self, glance: RunOverview) -> SeenRun | None:
-        before, store = self._seen.get(glance.run_id), RunStore(self._db, glance.run_id)
-        if before and before.glance == glance and not _is_live(glance):
+    async def _run_snapshot(self, overview: RunOverview) -> RunSnapshot | None:
+        before, store = self._previous.get(overview.run_id), RunStore(self._db, overview.run_id)
+        if before and before.overview == overview and not _is_live(overview):
             return before
-        unchanged = before and before.glance.created_at == glance.created_at and before.manifest
+        unchanged = before and before.overview.created_at == overview.created_at and before.manifest
         if (manifest := unchanged or await store.manifest()) is None:
             return None
         summary = await status_of(store, manifest, with_problems=False)
-        return SeenRun(glance, manifest, summary, await store.draws())
+        return RunSnapshot(overview, manifest, summary, await store.draws())
 
-    async def _load(self, queue: str, live: list[RunOverview]) -> QueueLoad:
+    async def _queue_load(self, queue: str, live: list[RunOverview]) -> QueueLoad:
         depths = [g.waiting + await self._db.llen(lane_key(queue, g.run_id)) for g in live if g.queue == queue]
         capacities = await roster.capacities(self._db, queue)
         return QueueLoad(sum(depths), len(capacities), sum(capacities))
 
 
-def _is_live(glance: RunOverview) -> bool:
-    return glance.state == "running" and (glance.driven or glance.queue == STANDING_QUEUE)
-
-
-SAMPLE_SECONDS = 0.5
-SPAN_SECONDS = 3600
-MAX_POINTS = 150
-
-Points = list[tuple[float, float]]  # seconds before now, oldest first, and the value
+def _is_live(overview: RunOverview) -> bool:
+    return overview.state == "running" and (overview.driven or overview.queue == STANDING_QUEUE)
 
 
 @dataclass(frozen=True)
 class Window:
+    """The time series that the live page charts."""
+
     seconds: int
     step_seconds: float
     series: dict[str, Points]  # depth, playing, workers, and each gauge's id
 
 
 class History:
+    """Keeps the last hour of samples, so that a page that is opened late has full charts."""
+
     def __init__(self) -> None:
         self._samples: deque[tuple[float, dict[str, float]]] = deque(maxlen=int(SPAN_SECONDS / SAMPLE_SECONDS))
         self._names: dict[str, str] = {}
@@ -132,7 +137,7 @@ class History:
         self._samples.append((at, values | {"depth": snapshot.depth, "workers": snapshot.workers, "playing": playing}))
 
     def last(self, seconds: int, now: float) -> Window:
-        """Means over steps that are fixed to the clock, so that a line slides along and keeps its shape."""
+        """Return the last `seconds` as means over steps. Steps align to the clock, so a line keeps its shape."""
         step = max(2 * SAMPLE_SECONDS, seconds / MAX_POINTS)
         steps: defaultdict[str, defaultdict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
         for at, values in takewhile(lambda sample: sample[0] > now - seconds, reversed(self._samples)):

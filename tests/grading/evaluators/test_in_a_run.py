@@ -17,7 +17,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.planning.planner import workload_of
 from tokenfloor.reports.contents import build_report, report_document
-from tokenfloor.reports.html.document import report_page
+from tokenfloor.reports.html import report_page
 from tokenfloor.reports.junit import report_junit
 from tokenfloor.reports.markdown import report_markdown
 from tokenfloor.reports.terminal import rendered

@@ -1,4 +1,4 @@
-"""Each module here has an `app`, whose commands join the program's.
+"""The commands. Each module has a Typer `app`, which `cli.app` finds.
 
-All of them are imported for `--help`, so they import the engine only inside their functions.
+`--help` imports all of them, so they import the rest of tokenfloor only inside their functions.
 """

@@ -1,4 +1,4 @@
-"""`evaluators` and `evaluators check`."""
+"""The commands that grade recorded conversations: `judge`, `import` and `evaluators`."""
 
 import shlex
 from datetime import UTC, datetime
@@ -26,6 +26,12 @@ from tokenfloor.cli.options import (
 from tokenfloor.core.errors import InputError
 
 app = typer.Typer()
+
+evaluators = typer.Typer(rich_markup_mode=None)
+
+SuiteOption = Annotated[
+    Path | None, typer.Option("--suite", metavar="FILE", help="The suite whose evaluators and judge to use.")
+]
 
 
 @app.command(
@@ -57,12 +63,12 @@ def judge(
 ) -> None:
     """Grade a finished or imported run again, as a new run.
 
-    The agent is not called, and grades that still stand are not paid for again. With nothing to change, all are asked
-    for afresh.
+    The agent is not called, and grades that are still valid are not paid for again. With no option that changes
+    the grading, everything is graded again.
     """
     from tokenfloor.app.lookup import ended_run
     from tokenfloor.app.run import judge_again
-    from tokenfloor.cli.closing import finish
+    from tokenfloor.cli.summary import finish
     from tokenfloor.reports.evaluators import price_words
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
@@ -135,12 +141,7 @@ def import_(
     output.say(f"Next: tokenfloor report {shlex.quote(run_id)}")
 
 
-evaluators = typer.Typer(rich_markup_mode=None)
 app.add_typer(evaluators, name="evaluators")
-
-SuiteOption = Annotated[
-    Path | None, typer.Option("--suite", metavar="FILE", help="The suite whose evaluators and judge to use.")
-]
 
 
 @evaluators.callback(
@@ -194,7 +195,7 @@ def check(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put each rubric's good and bad example to your judge, at two short calls a rubric.
+    """Test your judge on each rubric's good and bad example, at two short calls a rubric.
 
     It exits 1 if the judge cannot tell a pair apart.
     """

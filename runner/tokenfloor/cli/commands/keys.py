@@ -1,4 +1,4 @@
-"""`keys`: allowances, who shares them, and what another would buy."""
+"""The `keys` commands, which show rate limits, who shares them, and what another key would change."""
 
 import os
 from pathlib import Path

@@ -1,37 +1,17 @@
-"""`plan`."""
+"""The `plan` command, which estimates a run's cost and time."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
 from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, BudgetTier, Cassettes, ConfigPath, Only, Preset, Repeats, Tags, examples
 from tokenfloor.core.errors import InputError
-from tokenfloor.planning.accuracy import LeftOut, Scored, accuracy, score
-from tokenfloor.reports.plan import accuracy_view
-
-
-def show_accuracy(as_json: bool) -> None:
-    results = (_score(head.parent) for head in sorted(runs_folder().glob(f"*/{HEAD_FILE}")))
-    found = accuracy(list({result.run_id: result for result in results}.values()))  # a copied folder counts once
-    if as_json:
-        output.document(found.model_dump(mode="json"))
-    else:
-        output.show(accuracy_view(found))
-
-
-def _score(folder: Path) -> Scored | LeftOut:
-    try:
-        return score(Archive(folder))
-    except InputError as error:
-        output.warn(str(error))
-        return LeftOut(run_id=folder.name, reason="unreadable")
-
 
 if TYPE_CHECKING:
     from tokenfloor.core.record import Json
+    from tokenfloor.planning.accuracy import LeftOut, Scored
     from tokenfloor.planning.workload import Workload
     from tokenfloor.runs.options import Choice
     from tokenfloor.spec.profile import Costs
@@ -46,7 +26,7 @@ Overrides = Annotated[
 ]
 Ledger = Annotated[bool, typer.Option("--ledger", help="List each turn's tokens.")]
 Task = Annotated[str | None, typer.Option("--draft", metavar="TASK", help="Write a profile from a sentence, by rule.")]
-Accuracy = Annotated[bool, typer.Option("--accuracy", help="Set the plans that runs froze against their ledgers.")]
+Accuracy = Annotated[bool, typer.Option("--accuracy", help="Compare each archived run's plan with its ledger.")]
 
 
 @app.command(
@@ -85,21 +65,20 @@ def plan(
     if accuracy:
         if file or overrides or ledger or task is not None or choice != Choice():
             raise InputError("--accuracy looks at all archived runs, and goes with no file and no option but --json")
-
         show_accuracy(as_json)
     elif task is None and file is None:
         raise InputError("name a suite or a profile to plan, or describe a task with --draft")
     elif task is None and file and not is_profile(file):
-        _suite(file, config_path, choice, overrides or [], ledger, as_json)
+        _plan_suite(file, config_path, choice, overrides or [], ledger, as_json)
     elif choice != Choice():
         raise InputError("a profile has no scenarios or evaluators to choose from; change its numbers with --set")
     elif task is not None:
         _draft(task, file, overrides or [], ledger, as_json)
     elif file:
-        _profile(file, overrides or [], ledger, as_json)
+        _plan_profile(file, overrides or [], ledger, as_json)
 
 
-def _suite(
+def _plan_suite(
     file: Path, config_path: Path | None, choice: "Choice", overrides: list[str], ledger: bool, as_json: bool
 ) -> None:
     from tokenfloor.planning.planner import workload_of
@@ -111,7 +90,7 @@ def _suite(
     _show(workload_of(suite, config, overrides), suite.costs, ledger, as_json)
 
 
-def _profile(file: Path, overrides: list[str], ledger: bool, as_json: bool) -> None:
+def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool) -> None:
     from tokenfloor.planning.profile.workload import profile_workload
     from tokenfloor.spec.profile_file import load_profile
 
@@ -153,3 +132,28 @@ def _show(workload: "Workload", costs: "Costs | None", ledger: bool, as_json: bo
         output.show(short_plan_view(planned))
     else:
         output.show(plan_view(planned))
+
+
+def show_accuracy(as_json: bool) -> None:
+    """Print how accurate past plans were. It reads only archives, so it needs no config and no Redis."""
+    from tokenfloor.archive import HEAD_FILE, runs_folder
+    from tokenfloor.planning.accuracy import accuracy
+    from tokenfloor.reports.plan import accuracy_view
+
+    results = (_score(head.parent) for head in sorted(runs_folder().glob(f"*/{HEAD_FILE}")))
+    found = accuracy(list({result.run_id: result for result in results}.values()))  # a copied folder counts once
+    if as_json:
+        output.document(found.model_dump(mode="json"))
+    else:
+        output.show(accuracy_view(found))
+
+
+def _score(folder: Path) -> "Scored | LeftOut":
+    from tokenfloor.archive import Archive
+    from tokenfloor.planning.accuracy import LeftOut, score
+
+    try:
+        return score(Archive(folder))
+    except InputError as error:
+        output.warn(str(error))
+        return LeftOut(run_id=folder.name, reason="unreadable")

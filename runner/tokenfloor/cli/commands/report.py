@@ -1,6 +1,8 @@
-"""`report`."""
+"""The commands that analyse finished runs: `report`, `calibrate` and `compare`."""
 
+import math
 import os
+import re
 import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -15,40 +17,17 @@ from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tokenfloor.analysis import RunData
     from tokenfloor.analysis.agreement import Calibration
+    from tokenfloor.analysis.comparison import Tolerance
     from tokenfloor.analysis.judged_turns import Instrument
-
-
-def recall(instrument: "Instrument") -> "Calibration | None":
-    """A record that cannot be read is reported, and does not hide the run's results."""
-    from tokenfloor.analysis.agreement import last_calibration
-
-    try:
-        return last_calibration(instrument)
-    except InputError as error:
-        output.warn(str(error))
-        return None
-
-
-def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """A fault on the way leaves no half of a file."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path}: is not a file; name one")
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".tokenfloor-{uuid4().hex[:8]}")
-        try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(parts)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}; name another place") from None
-
+    from tokenfloor.analysis.sides import Side
 
 app = typer.Typer()
+
+DEFAULT_SIZE, MAX_SIZE = 50, 2000
+
+_TOLERANCE_SCALES = {"pass_rate": 100, "score": 1, "evaluators": 1, "cost": 100, "latency": 100}
 
 
 @app.command(
@@ -73,9 +52,9 @@ def report(
     from tokenfloor.analysis.data import read_results
     from tokenfloor.app.lookup import find_run
     from tokenfloor.archive import Archive
-    from tokenfloor.cli.closing import next_command, print_summary
+    from tokenfloor.cli.summary import next_command, print_summary
     from tokenfloor.reports.contents import build_report, report_document
-    from tokenfloor.reports.html.document import report_page
+    from tokenfloor.reports.html import report_page
     from tokenfloor.reports.junit import report_junit
     from tokenfloor.reports.markdown import report_markdown
     from tokenfloor.reports.terminal_report import report_view
@@ -90,10 +69,10 @@ def report(
             if not markdown:
                 print_summary(found.summary, None, as_json, next_command(found.summary, config_path, found.submitted))
             raise typer.Exit(3)
-    built = build_report(read_results(Archive(found.folder)), recall)
-    for path, lay_out in ((html, report_page), (junit, report_junit)):
+    built = build_report(read_results(Archive(found.folder)), _last_calibration)
+    for path, render in ((html, report_page), (junit, report_junit)):
         if path:
-            write_whole(path, lay_out(built))
+            _write_atomically(path, render(built))
     if as_json:
         output.document(report_document(built) | {"archive": str(found.folder)})
     elif markdown:
@@ -103,13 +82,6 @@ def report(
     for path in filter(None, (html, junit)):
         output.warn(f"Wrote {path}")
     raise typer.Exit(found.summary.exit_status)
-
-
-if TYPE_CHECKING:
-    from tokenfloor.analysis import RunData
-
-
-DEFAULT_SIZE, MAX_SIZE = 50, 2000
 
 
 @app.command(
@@ -150,34 +122,34 @@ def calibrate(
         raise InputError(f"{export}: exists already, and may hold someone's scores. Choose another name.")
     data = read_results(ended_run(run, config_path, output.warn))
     if sheets:
-        _read(data, arm, sheets, as_json)
+        _calibrate_from_sheets(data, arm, sheets, as_json)
     elif export:
-        turns = _export(data, arm, export, size or DEFAULT_SIZE, seed or 0, ";" if semicolons else ",")
-        _standing(data, as_json, sheet=str(export), turns=turns)
+        turns = _export_sheet(data, arm, export, size or DEFAULT_SIZE, seed or 0, ";" if semicolons else ",")
+        _show_last_calibration(data, as_json, sheet=str(export), turns=turns)
         if not as_json:
             output.say(f"\nWrote {turns:,} turns to {export}. Each rater fills in `score` on a copy, from 1 to 5.")
             output.say(
                 f"Next: {shlex.join(['tokenfloor', 'calibrate', run, *(['--arm', arm] if arm else []), str(export)])}"
             )
     else:
-        _standing(data, as_json)
+        _show_last_calibration(data, as_json)
 
 
-def _export(run: "RunData", arm: str | None, path: Path, size: int, seed: int, delimiter: str) -> int:
+def _export_sheet(run: "RunData", arm: str | None, path: Path, size: int, seed: int, delimiter: str) -> int:
     from tokenfloor.analysis.judged_turns import judged_turns, sample
     from tokenfloor.reports.csv import rating_sheet
 
     instrument, turns = judged_turns(run, arm)
     chosen = sample(turns, size, seed)
-    write_whole(path, rating_sheet(run, instrument.rubric, chosen, delimiter))
+    _write_atomically(path, rating_sheet(run, instrument.rubric, chosen, delimiter))
     return len(chosen)
 
 
-def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) -> None:
+def _calibrate_from_sheets(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) -> None:
     from tokenfloor.analysis import agreement
     from tokenfloor.analysis.agreement import remember
     from tokenfloor.analysis.judged_turns import judged_turns, kinships
-    from tokenfloor.reports.sections.judge import calibration_sections
+    from tokenfloor.reports.grader_sections import calibration_sections
     from tokenfloor.reports.terminal_report import sections_view
     from tokenfloor.spec.ratings import read_ratings
 
@@ -193,17 +165,136 @@ def _read(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) ->
         output.show(sections_view(calibration_sections(found, kinships(run))))
 
 
-def _standing(run: "RunData", as_json: bool, **more: object) -> None:
+def _show_last_calibration(run: "RunData", as_json: bool, **more: object) -> None:
     from tokenfloor.analysis.judged_turns import kinships
-    from tokenfloor.reports.contents import judge_standings
-    from tokenfloor.reports.sections.judge import standing_section
+    from tokenfloor.reports.contents import judge_calibrations
+    from tokenfloor.reports.grader_sections import last_calibration_section
     from tokenfloor.reports.terminal_report import sections_view
 
-    judges, kin = judge_standings(run, recall), kinships(run)
+    judges, kin = judge_calibrations(run, _last_calibration), kinships(run)
     if not judges:
         raise InputError("This run had no judge, so there is nothing to calibrate. `tokenfloor judge` gives it one.")
     if as_json:
         found = {"judges": judges, "same_family": kin}
         output.document(more | {key: [each.model_dump(mode="json") for each in found[key]] for key in found})
     else:
-        output.show(sections_view([standing_section(judges, kin)]))
+        output.show(sections_view([last_calibration_section(judges, kin)]))
+
+
+@app.command(
+    epilog=examples(
+        "compare monday tuesday",
+        "compare nightly@full nightly@windowed",
+        "compare nightly#1 nightly#2",
+        "compare ./baseline candidate --gate --markdown",
+    )
+)
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="The baseline: RUN, RUN@ARM, RUN#REPEAT or RUN@ARM#REPEAT.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The candidate. Every verdict is about it.")],
+    gate: Annotated[bool, typer.Option("--gate", help="Exit 1 on a regression, and 3 if B is incomplete.")] = False,
+    tolerate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=N",
+            help="What the gate allows: pass_rate=1 (points), score=0.1, evaluators=0.025, cost=10 or latency=25 (%). "
+            "Repeatable.",
+        ),
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two runs, arms or repeats, paired by scenario.
+
+    Without --gate it exits 0, whatever the verdict.
+    """
+    from tokenfloor.analysis import comparison
+    from tokenfloor.reports.compare import comparison_markdown, comparison_view
+
+    if markdown and as_json:
+        raise InputError("--markdown cannot go with --json; keep one.")
+    if tolerate and not gate:
+        raise InputError("--tolerate does nothing without --gate; add it.")
+    tolerance = _tolerance(tolerate or []) if gate else None
+    found = comparison.compare(_side(a, config_path), _side(b, config_path), tolerance)
+    if as_json:
+        output.document(found.model_dump(mode="json"))
+    elif markdown:
+        output.lines(comparison_markdown(found))
+    else:
+        output.show(comparison_view(found))
+    raise typer.Exit(found.gate.exit_status if found.gate else 0)
+
+
+def split_name(name: str) -> tuple[str, str | None, int | None]:
+    """Split RUN@ARM#REPEAT into its parts. An id has neither @ nor #, and a folder that exists is taken whole."""
+    repeat = None
+    if not _is_folder(name) and (numbered := re.fullmatch(r"(.+)#([0-9]{1,9})", name)):
+        name, repeat = numbered[1], int(numbered[2])
+    if _is_folder(name):
+        return name, None, repeat
+    for sign in reversed(list(re.finditer("@", name))):
+        run = name[: sign.start()]
+        if _is_folder(run) or (run and not {"@", os.sep} & set(run)):
+            return run, name[sign.end() :], repeat
+    return name, None, repeat
+
+
+def _is_folder(name: str) -> bool:
+    return os.path.isdir(name)  # noqa: PTH112 (Path raises on a long name)
+
+
+def _side(name: str, config_path: Path | None) -> "Side":
+    from tokenfloor.analysis.data import read_results
+    from tokenfloor.analysis.sides import side_of
+    from tokenfloor.app.lookup import ended_run
+
+    run, arm, repeat = split_name(name)
+    return side_of(read_results(ended_run(run, config_path, output.warn)), arm, repeat)
+
+
+def _tolerance(settings: list[str]) -> "Tolerance":
+    from tokenfloor.analysis.comparison import Tolerance
+
+    chosen = {}
+    for setting in settings:
+        name, _, figure = setting.partition("=")
+        try:
+            chosen[name] = float(figure.removesuffix("%")) / _TOLERANCE_SCALES[name]
+        except (KeyError, ValueError):
+            chosen[name] = math.nan
+        if not chosen[name] >= 0:
+            raise InputError(
+                f"--tolerate {setting!r}: give one of {', '.join(_TOLERANCE_SCALES)}, then = and a number from 0."
+            )
+    return Tolerance(**chosen)
+
+
+def _last_calibration(instrument: "Instrument") -> "Calibration | None":
+    """Look up a judge's last calibration. An unreadable record is only a warning, so the report still shows."""
+    from tokenfloor.analysis.agreement import last_calibration
+
+    try:
+        return last_calibration(instrument)
+    except InputError as error:
+        output.warn(str(error))
+        return None
+
+
+def _write_atomically(path: Path, parts: Iterable[str]) -> None:
+    """Write a file through a temporary one, so that an error never leaves half of it."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: is not a file; name one")
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".tokenfloor-{uuid4().hex[:8]}")
+        try:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(parts)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}; name another place") from None

@@ -1,8 +1,9 @@
-"""`run` and `resume`."""
+"""The commands that start runs: `run`, `resume` and `submit`."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,28 +31,13 @@ from tokenfloor.cli.options import (
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tokenfloor.app.submit import Waiting
+    from tokenfloor.core.summary import Summary
     from tokenfloor.spec.config import Config
 
 MetricsPort = Annotated[
     int | None, typer.Option(metavar="P", min=0, max=65_535, help="Serve /metrics on this port of 127.0.0.1 meanwhile.")
 ]
-
-
-@contextmanager
-def metrics_served(config: "Config", port: int | None) -> Iterator[None]:
-    if port is None:
-        yield
-        return
-    from tokenfloor.web.server import metrics_app, serving_in_thread
-
-    with serving_in_thread(metrics_app, config, port) as address:
-        output.warn(f"Metrics are at {address}/metrics")
-        yield
-
-
-if TYPE_CHECKING:
-    from tokenfloor.app.submit import Waiting
-    from tokenfloor.core.summary import Summary
 
 Wait = Annotated[
     bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
@@ -63,34 +49,6 @@ CancelIfKilled = Annotated[
         help="With --wait: whether the run is cancelled a minute after this command is killed. In CI it is.",
     ),
 ]
-
-
-def submitted(
-    start: Callable[["Waiting | None"], "Summary"],
-    wait: bool,
-    cancel_if_killed: bool | None,
-    config_path: Path | None,
-    as_json: bool,
-) -> None:
-    from tokenfloor.app.submit import Waiting
-    from tokenfloor.cli.closing import finish, next_command, print_summary
-    from tokenfloor.reports.progress import watching
-
-    if not wait:
-        if cancel_if_killed:
-            raise InputError("--cancel-if-killed needs --wait; add it.")
-        summary = start(None)
-        if as_json:
-            print_summary(summary, None, as_json, "")
-        else:
-            watch = next_command(summary, config_path, submitted=True)
-            output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
-        return
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    with watching() as watcher:
-        summary = start(Waiting(watcher, tethered=in_ci if cancel_if_killed is None else cancel_if_killed))
-    finish(summary, config_path, as_json, submitted=True)
-
 
 app = typer.Typer()
 
@@ -117,7 +75,7 @@ def run(
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
     from tokenfloor.app.run import chosen_suite, run_suite
-    from tokenfloor.cli.closing import finish
+    from tokenfloor.cli.summary import finish
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import Choice, RunOptions
 
@@ -125,7 +83,7 @@ def run(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
-    with metrics_served(config, metrics_port), watching() as watcher:
+    with _serving_metrics(config, metrics_port), watching() as watcher:
         summary = run_suite(
             suite, config, run_id, workers, RunOptions(priority=priority, max_cost_usd=max_cost), watcher
         )
@@ -149,12 +107,10 @@ def resume(
     It may have been interrupted, cancelled, capped, stopped or partly errored. Calls that were answered are not paid
     for again.
     """
-    from functools import partial
-
     from tokenfloor.app.lookup import archive_of
     from tokenfloor.app.run import resume_run
     from tokenfloor.app.submit import submit_again
-    from tokenfloor.cli.closing import finish
+    from tokenfloor.cli.summary import finish
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import load_config
@@ -166,7 +122,7 @@ def resume(
         summary = archive.summary
     elif submit:
         start = partial(submit_again, run_id, load_config(config_path), options)
-        submitted(start, wait, cancel_if_killed, config_path, as_json)
+        _submit_and_report(start, wait, cancel_if_killed, config_path, as_json)
         return
     else:
         with watching() as watcher:
@@ -196,8 +152,6 @@ def submit(
 
     It needs no secrets, and the run goes on after it has returned.
     """
-    from functools import partial
-
     from tokenfloor.app.run import chosen_suite
     from tokenfloor.app.submit import submit_suite
     from tokenfloor.runs.options import Choice, RunOptions
@@ -208,6 +162,46 @@ def submit(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
-    with metrics_served(config, metrics_port):
+    with _serving_metrics(config, metrics_port):
         start = partial(submit_suite, suite, config, run_id, RunOptions(priority=priority, max_cost_usd=max_cost))
-        submitted(start, wait, cancel_if_killed, config_path, as_json)
+        _submit_and_report(start, wait, cancel_if_killed, config_path, as_json)
+
+
+@contextmanager
+def _serving_metrics(config: "Config", port: int | None) -> Iterator[None]:
+    if port is None:
+        yield
+        return
+    from tokenfloor.web.server import metrics_app, serving_in_thread
+
+    with serving_in_thread(metrics_app, config, port) as address:
+        output.warn(f"Metrics are at {address}/metrics")
+        yield
+
+
+def _submit_and_report(
+    start: Callable[["Waiting | None"], "Summary"],
+    wait: bool,
+    cancel_if_killed: bool | None,
+    config_path: Path | None,
+    as_json: bool,
+) -> None:
+    """Hand a run to the standing workers with `start`, wait for it if asked, and print the result."""
+    from tokenfloor.app.submit import Waiting
+    from tokenfloor.cli.summary import finish, next_command, print_summary
+    from tokenfloor.reports.progress import watching
+
+    if not wait:
+        if cancel_if_killed:
+            raise InputError("--cancel-if-killed needs --wait; add it.")
+        summary = start(None)
+        if as_json:
+            print_summary(summary, None, as_json, "")
+        else:
+            watch = next_command(summary, config_path, submitted=True)
+            output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
+        return
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    with watching() as watcher:
+        summary = start(Waiting(watcher, tethered=in_ci if cancel_if_killed is None else cancel_if_killed))
+    finish(summary, config_path, as_json, submitted=True)

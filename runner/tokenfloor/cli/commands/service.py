@@ -1,4 +1,4 @@
-"""`worker`."""
+"""The long-running commands: `serve` and `worker`."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The commands for getting started: `demo` and `init`."""
 
 import os
 import shlex
@@ -32,6 +32,16 @@ The model was a stand-in, made to slip up so that there are failures to catch.
   Your own suite:  tokenfloor init
 """
 
+NEXT_STEPS = """
+Next{where}:
+  1. Name your provider and model in tokenfloor.yaml. The starter's is OpenAI.
+  2. Export the secret that it names (the starter's is OPENAI_API_KEY), or put
+     it in a .env file that you keep out of version control.
+  3. Put your agent's prompt, tools and scenarios in suite.yaml.
+  4. tokenfloor plan suite.yaml    says what it will cost, and calls no model
+  5. tokenfloor run suite.yaml
+"""
+
 
 @app.command(epilog=examples("demo", "demo --web"))
 def demo(
@@ -40,7 +50,7 @@ def demo(
 ) -> None:
     """Run a travel suite against a stand-in model, with no key."""
     with ExitStack() as page:
-        _play(page if web else None, as_json)
+        _run_demo(page if web else None, as_json)
         if web:
             output.warn("The page stays up until you press Ctrl-C.")
             signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -60,12 +70,12 @@ def _show_page(page: ExitStack, config: "Config") -> None:
         Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
 
-def _play(page: ExitStack | None, as_json: bool) -> None:
+def _run_demo(page: ExitStack | None, as_json: bool) -> None:
     from tempfile import TemporaryDirectory
 
     from tokenfloor.app.run import run_suite
     from tokenfloor.archive import folder_of
-    from tokenfloor.cli.closing import print_summary
+    from tokenfloor.cli.summary import print_summary
     from tokenfloor.reports.progress import watching
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.start import new_run_id
@@ -90,17 +100,6 @@ def _play(page: ExitStack | None, as_json: bool) -> None:
         raise typer.Exit(summary.exit_status)
     if not as_json:
         output.say(CLOSING.format(run_id=run_id))
-
-
-NEXT_STEPS = """
-Next{where}:
-  1. Name your provider and model in tokenfloor.yaml. The starter's is OpenAI.
-  2. Export the secret that it names (the starter's is OPENAI_API_KEY), or put
-     it in a .env file that you keep out of version control.
-  3. Put your agent's prompt, tools and scenarios in suite.yaml.
-  4. tokenfloor plan suite.yaml    says what it will cost, and calls no model
-  5. tokenfloor run suite.yaml
-"""
 
 
 @app.command(epilog=examples("init", "init evals"))

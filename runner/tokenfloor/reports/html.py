@@ -1,4 +1,4 @@
-"""A report as one HTML file that asks for nothing else."""
+"""Renders a report as one self-contained HTML file, from the templates in page/."""
 
 import hashlib
 import json
@@ -17,10 +17,9 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
-from tokenfloor.reports.contents import Report
-from tokenfloor.reports.csv import written_arguments
-from tokenfloor.reports.sections.outline import outline
-from tokenfloor.reports.sections.quality import graded_by_turn
+from tokenfloor.reports.contents import Report, interval_of
+from tokenfloor.reports.csv import arguments_text
+from tokenfloor.reports.sections import graded_by_turn, report_sections
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import (
     counted,
@@ -28,7 +27,6 @@ from tokenfloor.reports.wording import (
     dollars,
     duration,
     figure_with_interval,
-    interval_of,
     latency_in_words,
     share,
     share_between,
@@ -37,9 +35,14 @@ from tokenfloor.reports.wording import (
 
 _MAX_LABELS = 15
 
+# The limit on one page's transcripts. Passed conversations may fill only half, which keeps room for the others.
+MAX_CHARACTERS = 100_000_000
+
 
 @dataclass(frozen=True)
 class Mark:
+    """One turn's value and interval in a plot. Positions are in percent of the panel, so that it fits any width."""
+
     x: float
     y: float
     low: float
@@ -49,15 +52,19 @@ class Mark:
 
 @dataclass(frozen=True)
 class Panel:
+    """The plot of one measure by turn."""
+
     measure: str
     title: str
     ticks: Mapping[str, float]
-    stretches: Sequence[Sequence[Mark]]  # a line does not cross a turn that has no value
+    segments: Sequence[Sequence[Mark]]  # a line does not cross a turn that has no value
     cliff: Cliff | None
 
 
 @dataclass(frozen=True)
 class Plot:
+    """The panels of one arm."""
+
     arm: str | None
     step: float  # the width of a turn
     labels: Mapping[int, float]
@@ -65,7 +72,7 @@ class Plot:
 
 
 def plots(arms: Sequence[ArmFindings]) -> list[Plot]:
-    """On the same scales, so that arms can be compared by eye."""
+    """Lay out a plot for each arm. All have the same scales, so that arms can be compared by eye."""
     last = max((point.turn for arm in arms for point in arm.turns), default=1)
     return [_plot(arm, last) for arm in arms]
 
@@ -74,7 +81,7 @@ def _plot(arm: ArmFindings, last_turn: int) -> Plot:
     step = 100 / last_turn
     cliffs = {cliff.measure: cliff for cliff in arm.cliffs}
 
-    def stretches(
+    def segments(
         values: Mapping[int, Estimate | None], y_of: Callable[[float], float], words: Callable[[Estimate], str]
     ) -> list[list[Mark]]:
         marks = [
@@ -85,8 +92,8 @@ def _plot(arm: ArmFindings, last_turn: int) -> Plot:
         ]
         return [list(filter(None, group)) for known, group in groupby(marks, bool) if known]
 
-    scores = stretches({point.turn: point.score for point in arm.turns}, _y_of_score, figure_with_interval)
-    broken = stretches({point.turn: point.broken for point in arm.turns}, _y_of_share, share_with_interval)
+    scores = segments({point.turn: point.score for point in arm.turns}, _y_of_score, figure_with_interval)
+    broken = segments({point.turn: point.broken for point in arm.turns}, _y_of_share, share_with_interval)
     score_ticks = {str(score): _y_of_score(score) for score in range(1, 6)}
     share_ticks = {f"{share:.0%}": _y_of_share(share) for share in (0, 0.5, 1)}
     panels = (
@@ -95,7 +102,7 @@ def _plot(arm: ArmFindings, last_turn: int) -> Plot:
     )
     every = math.ceil(last_turn / _MAX_LABELS)
     labels = {turn: (turn - 0.5) * step for turn in range(every, last_turn + 1, every)}
-    return Plot(arm.arm, step, labels, [panel for panel in panels if panel.stretches])
+    return Plot(arm.arm, step, labels, [panel for panel in panels if panel.segments])
 
 
 def _y_of_score(score: float) -> float:
@@ -106,17 +113,13 @@ def _y_of_share(share: float) -> float:
     return 100 * (1 - share)
 
 
-# Of transcripts, in one page. Those that passed may fill only half, which keeps room for those that did not.
-MAX_CHARACTERS = 100_000_000
-
-
-def conversation_documents(run: RunData, most_characters: int = MAX_CHARACTERS) -> Iterator[str]:
-    """One at a time, as JSON that cannot end the element it is in."""
+def conversation_documents(run: RunData, max_characters: int = MAX_CHARACTERS) -> Iterator[str]:
+    """Yield each conversation as JSON for the page's script, escaped for use inside a <script> element."""
     waiting = {outcome.conversation: outcome for outcome in run.outcomes}
     written = 0
     for transcript in run.transcripts():
         if outcome := waiting.pop(transcript.conversation, None):
-            fits = written < most_characters / (2 if outcome.status == "passed" else 1)
+            fits = written < max_characters / (2 if outcome.status == "passed" else 1)
             text = _as_json(_conversation(run, outcome, transcript.turns if fits else ()) | {"leftOut": not fits})
             written += len(text)
             yield text
@@ -178,18 +181,20 @@ def _grade(name: str, value: int | str | None, reason: str, raw: str | None) -> 
 
 
 def _steps(turn: Turn) -> Iterator[Sequence[str]]:
-    """A kind and its text."""
+    """Yield the kind and the text of each reply, tool call and tool result in a turn."""
     for message in turn.messages:
         if message.role == "tool":
             yield "error" if message.is_error else "result", message.text
         elif message.text:
             yield "agent", message.text
         for call in message.tool_calls:
-            yield "call", f"{call.name} {written_arguments(call)}"
+            yield "call", f"{call.name} {arguments_text(call)}"
 
 
 @dataclass(frozen=True)
 class Tile:
+    """A headline figure at the top of the page."""
+
     label: str
     figure: str
     lines: tuple[str, ...]
@@ -197,9 +202,10 @@ class Tile:
 
 
 def report_page(report: Report) -> Iterator[str]:
-    folder = files(__package__)
+    """Yield the HTML report in pieces, so that a large one is never held in memory."""
+    folder = files(__package__) / "page"
     script, style = ((folder / name).read_text("utf-8") for name in ("report.js", "report.css"))
-    loader = PackageLoader(__package__, ".")
+    loader = PackageLoader(__package__, "page")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters["percent"] = lambda value: f"{value:.2f}%"
     run = report.run
@@ -208,7 +214,7 @@ def report_page(report: Report) -> Iterator[str]:
         gate=gate_words(run.summary),
         about=list(_about(report)),
         tiles=list(_tiles(report)),
-        sections=outline(report),
+        sections=report_sections(report),
         plots=plots(graded_by_turn(report)),
         arms=list(run.manifest.suite.arms),
         tags=list(report.findings.tags),

@@ -1,4 +1,7 @@
-"""The editor's routes. They keep nothing, read no file that a request names, and call no model."""
+"""The profile editor, a page on which to change a plan's assumptions and see its cost and time.
+
+Its routes store nothing, read no file that a request names, and call no model.
+"""
 
 import asyncio
 import re
@@ -19,11 +22,25 @@ from tokenfloor.planning.profile.drafting import draft
 from tokenfloor.planning.profile.workload import profile_workload
 from tokenfloor.reports import plan_wording as words
 from tokenfloor.spec.profile_file import Loaded, profile_text, read_profile
+from tokenfloor.web.guards import error_response
 
 LEDGER_ROWS = 200
 
+MAX_BODY_BYTES = 500_000
+MAX_WAITING = 8
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/editor.css": ("editor.css", "text/css"),
+    "/editor.js": ("editor.js", "text/javascript"),
+    "/example.yaml": ("example.yaml", "text/plain"),
+}
+
+B = TypeVar("B", bound=BaseModel)
+
 
 def editor_view(loaded: Loaded) -> Json:
+    """Price a profile, and format all that the editor shows, so that its script does no arithmetic."""
     workload = profile_workload(loaded)
     plan = whole_plan(workload, loaded.profile.costs)
     ledger = [words.ledger_cells(line) for line in islice(turn_ledger(workload), LEDGER_ROWS + 1)]
@@ -55,19 +72,6 @@ def _table(headings: words.Cells, rows: Iterable[words.Cells]) -> Json:
     return {"headings": headings, "rows": list(rows)}
 
 
-MAX_BODY_BYTES = 500_000
-MAX_WAITING = 8
-
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/editor.css": ("editor.css", "text/css"),
-    "/editor.js": ("editor.js", "text/javascript"),
-    "/example.yaml": ("example.yaml", "text/plain"),
-}
-
-B = TypeVar("B", bound=BaseModel)
-
-
 class _Edited(BaseModel):
     profile: str
     overrides: dict[str, str] = {}
@@ -78,12 +82,12 @@ class _Task(BaseModel):
 
 
 def editor_app() -> web.Application:
-    """To be mounted at any path that ends in a slash."""
-    app, desk = web.Application(), _Desk()
+    """Return the editor's app, which can be mounted at any path that ends in a slash."""
+    app, runner = web.Application(), _SerialRunner()
     for path, (name, content_type) in _FILES.items():
         app.router.add_get(path, _file(name, content_type))
-    app.router.add_post("/price", desk.handler(_Edited, _price))
-    app.router.add_post("/draft", desk.handler(_Task, lambda body: {"profile": draft(body.task)}))
+    app.router.add_post("/price", runner.handler(_Edited, _price))
+    app.router.add_post("/draft", runner.handler(_Task, lambda body: {"profile": draft(body.task)}))
     return app
 
 
@@ -92,7 +96,7 @@ def _price(body: _Edited) -> Json:
 
 
 def _file(name: str, content_type: str) -> Handler:
-    text = (files(__package__) / "page" / name).read_text(encoding="utf-8")
+    text = (files(__package__) / "editor_page" / name).read_text(encoding="utf-8")
 
     async def serve(_: web.Request) -> web.Response:
         return web.Response(text=text, content_type=content_type)
@@ -100,35 +104,31 @@ def _file(name: str, content_type: str) -> Handler:
     return serve
 
 
-def _refusal(status: int, message: str) -> web.Response:
-    return web.json_response({"error": message}, status=status)
-
-
-class _Desk:
-    """Works on one request at a time, off the loop that also serves metrics."""
+class _SerialRunner:
+    """Handles one request at a time in a thread, so that pricing never blocks the loop that serves metrics."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._waiting = 0
 
     def handler(self, shape: type[B], work: Callable[[B], Json]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             if request.content_type != "application/json":
-                return _refusal(415, "send application/json")
+                return error_response(415, "send application/json")
             try:
                 body = shape.model_validate_json(await request.clone(client_max_size=MAX_BODY_BYTES).read())
             except web.HTTPRequestEntityTooLarge:
-                return _refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES:,} bytes")
+                return error_response(413, f"the request is larger than the limit of {MAX_BODY_BYTES:,} bytes")
             except ValidationError:
-                return _refusal(400, f"send a JSON object with {' and '.join(shape.model_fields)}, as text")
+                return error_response(400, f"send a JSON object with {' and '.join(shape.model_fields)}, as text")
             if self._waiting >= MAX_WAITING:
-                return _refusal(503, "the editor is busy; try again")
+                return error_response(503, "the editor is busy; try again")
             self._waiting += 1
             try:
-                async with self._turn:
+                async with self._lock:
                     return web.json_response(await asyncio.to_thread(work, body))
             except InputError as error:
-                return _refusal(422, re.sub(r"(?m)^--set:\d+: (roles\.)?", "", str(error)))
+                return error_response(422, re.sub(r"(?m)^--set:\d+: (roles\.)?", "", str(error)))
             finally:
                 self._waiting -= 1
 

@@ -1,4 +1,4 @@
-"""How a command that has a run's summary ends."""
+"""Prints a run's summary at the end of a command, with the command to type next."""
 
 import shlex
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def finish(summary: Summary, config: Path | None, as_json: bool, submitted: bool
 
 
 def next_command(summary: Summary, config: Path | None, submitted: bool, name: str | None = None) -> str:
-    """`name` is what the user called the run, which may be a folder."""
+    """Suggest the command to type next. `name` is what the user called the run, which may be a folder."""
     if summary.complete:
         return shlex.join(["tokenfloor", "report", name or summary.run_id])
     verb = "watch" if summary.state == "running" else "resume"

@@ -1,4 +1,4 @@
-"""`status`, `runs` and `ledger`."""
+"""The commands that inspect or stop runs: `status`, `runs`, `ledger`, `watch` and `cancel`."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
     It exits 0 for any run that exists, whatever the result.
     """
     from tokenfloor.app.lookup import find_run
-    from tokenfloor.cli.closing import next_command, print_summary
+    from tokenfloor.cli.summary import next_command, print_summary
 
     with find_run(run, config_path, output.warn) as found:
         then = next_command(found.summary, config_path, found.submitted, run)
@@ -29,7 +29,7 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
 def runs(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
     """List runs, newest first."""
     from tokenfloor.app.lookup import list_runs
-    from tokenfloor.cli.closing import print_runs
+    from tokenfloor.cli.summary import print_runs
 
     print_runs(list_runs(config_path, output.warn), as_json, "No runs yet. `tokenfloor demo` makes one, with no key.")
 
@@ -67,7 +67,7 @@ def watch(
     Stopping this command leaves the run going.
     """
     from tokenfloor.app.submit import watch_all, watch_run
-    from tokenfloor.cli.closing import finish, print_runs
+    from tokenfloor.cli.summary import finish, print_runs
     from tokenfloor.reports.progress import Lines, watching
 
     if run_id is not None:
@@ -84,7 +84,7 @@ def cancel(run_id: RunId, config_path: ConfigPath = None, as_json: AsJson = Fals
     Calls in flight are answered and recorded, and `tokenfloor resume` can go on from there.
     """
     from tokenfloor.app.submit import cancel_run
-    from tokenfloor.cli.closing import next_command, print_summary
+    from tokenfloor.cli.summary import next_command, print_summary
 
     reached = cancel_run(run_id, config_path)
     summary = reached.summary

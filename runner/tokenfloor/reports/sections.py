@@ -1,0 +1,277 @@
+"""Builds the sections of a report: results, noise, cost and time.
+
+A section that is added to `report_sections` appears in the terminal, the HTML page and Markdown.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import TypeVar
+
+from tokenfloor.analysis import ArmFindings, Cliff, Rate, Resolution
+from tokenfloor.core.usage import ROLES
+from tokenfloor.reports.contents import (
+    Grid,
+    Note,
+    Report,
+    Row,
+    Section,
+    UntrustedText,
+    arm_caption,
+    arm_prefix,
+    interval_of,
+    name_list,
+)
+from tokenfloor.reports.grader_sections import evaluators_section, last_calibration_section, screening_section
+from tokenfloor.reports.plan_wording import is_a_guess
+from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
+from tokenfloor.reports.wording import (
+    bottleneck_in_words,
+    counted,
+    dollars,
+    duration,
+    figure_with_interval,
+    head_start_note,
+    latency_in_words,
+    share,
+    share_between,
+    share_with_interval,
+    time_against_floor,
+)
+
+_FIRST_KS = 8
+
+Figure = TypeVar("Figure", int, float, Decimal)
+
+
+def report_sections(report: Report) -> list[Section]:
+    """Return the report's sections in order, without the empty ones."""
+    notices = [Note(UntrustedText(notice), warns=True) for notice in report.run.summary.notices]
+    sections = (
+        turns_section(report),
+        rates_section(report),
+        evaluators_section(report),
+        reliability_section(report),
+        noise_section(report),
+        last_calibration_section(report.judges, report.kinships),
+        screening_section(report),
+        cost_section(report),
+        time_section(report),
+        plan_section(report),
+        Section("notices", "Notices", notes=notices),
+    )
+    return [section for section in sections if section.grids or section.notes]
+
+
+def rates_section(report: Report) -> Section:
+    findings, summary = report.findings, report.run.summary
+    arms = [arm for arm in findings.arms if arm.arm]
+    rates: list[tuple[str, Rate]] = [("all", findings.pass_rate)]
+    rates += [(UntrustedText(f"arm {arm.arm}"), arm.pass_rate) for arm in arms]
+    notes = []
+    if apart := findings.set_apart:
+        rates.append(("without those set apart", apart.pass_rate_without))
+        strayed = f"Set apart: the simulated user left its goal in {counted(len(apart.conversations), 'conversation')}"
+        notes.append(Note(f"{strayed}, which the gate still counts: ", *name_list(apart.conversations), warns=True))
+    for arm in findings.arms:
+        rates += [
+            (UntrustedText(f"tag {tag}{f' in {arm.arm}' if arm.arm else ''}"), rate) for tag, rate in arm.tags.items()
+        ]
+    if unfinished := summary.conversations.total - summary.conversations.done:
+        notes.append(
+            Note(f"{counted(unfinished, 'conversation')} did not finish, and the rates leave them out.", warns=True)
+        )
+    if summary.checks_not_exercised:
+        notes.append(
+            Note(f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called.")
+        )
+    notes.append(
+        Note("Each scenario weighs the same, however often it was played. Rates leave out errored conversations.")
+    )
+    return Section("rates", "Pass rates", [_rates_grid(rates, first_is_whole=True)], notes)
+
+
+def graded_by_turn(report: Report) -> list[ArmFindings]:
+    """Return the arms that have a score or a check result for any turn."""
+    return [arm for arm in report.findings.arms if any(point.score or point.broken for point in arm.turns)]
+
+
+def turns_section(report: Report) -> Section:
+    """Build the section on scores and broken checks by turn, with any cliffs."""
+    grids, notes = [], []
+    for arm in graded_by_turn(report):
+        judged = any(point.score or point.unscored for point in arm.turns)
+        headings = ("turn", "conversations", *("score (95%)", "unscored") * judged, "broke a check (95%)")
+        rows = [
+            Row(
+                (
+                    *(str(point.turn), f"{point.conversations:,}"),
+                    *(figure_with_interval(point.score), f"{point.unscored:,}") * judged,
+                    share_with_interval(point.broken),
+                ),
+                strong=any(cliff.turn == point.turn for cliff in arm.cliffs),
+            )
+            for point in arm.turns
+        ]
+        grids.append(Grid(headings, rows, arm_caption(arm.arm)))
+        notes += [Note(*arm_prefix(arm.arm), cliff_in_words(cliff), warns=True) for cliff in arm.cliffs]
+        if crashes := _crashes(report, arm):
+            notes.append(Note(*arm_prefix(arm.arm), crashes, warns=True))
+        elif len(arm.turns) > 1 and not arm.cliffs:
+            notes.append(
+                Note(*arm_prefix(arm.arm), "No cliff: no step from one turn to the next is worse beyond noise.")
+            )
+        if arm.score:
+            notes.append(Note(*arm_prefix(arm.arm), f"The mean score is {figure_with_interval(arm.score)}, out of 5."))
+    return Section("turns", "Turn by turn", grids, notes)
+
+
+def _crashes(report: Report, arm: ArmFindings) -> str:
+    """Describe the agent's crashes. A crashed turn has no score, so the plot alone would hide them."""
+    crashed = (o for o in report.run.outcomes if o.arm == arm.arm and o.ending.by == "agent_failure")
+    if not (turns := Counter(report.run.spend[outcome.conversation].turns for outcome in crashed)):
+        return ""
+    where = f"{counted(turns.total(), 'conversation')}, most often in turn {turns.most_common(1)[0][0]}"
+    return f"The agent raised, hung or looped in {where}. The scores do not show that."
+
+
+def cliff_in_words(cliff: Cliff) -> str:
+    if cliff.measure == "score":
+        return f"A cliff at turn {cliff.turn}: the score falls from {cliff.before:.2f} to {cliff.after:.2f}."
+    return f"A cliff at turn {cliff.turn}: broken checks rise from {share(cliff.before)} to {share(cliff.after)}."
+
+
+def reliability_section(report: Report) -> Section:
+    """Build the section on pass^k."""
+    grids = []
+    for arm in report.findings.arms:
+        if len(arm.pass_k) > 1:
+            rows = [
+                Row((f"pass^{k}", share(chance.value), share_between(chance), f"{chance.scenarios:,}"), chance)
+                for k, chance in arm.pass_k.items()
+                if k <= _FIRST_KS or k == len(arm.pass_k)
+            ]
+            grids.append(Grid(("", "all pass", "95% interval", "scenarios"), rows, arm_caption(arm.arm)))
+    whole = report.findings.pass_rate
+    left_out = f"({whole.errored:,} errored, {whole.unscored:,} unscored)"
+    note = Note(f"pass^k is the chance that k tries of one scenario all pass {left_out}.")
+    return Section("reliability", "Reliability", grids, [note] if grids else [])
+
+
+def noise_section(report: Report) -> Section:
+    """Build the section on how much identical runs differ, and the smallest change that the suite detects."""
+    grids, notes = [], []
+    for arm in report.findings.arms:
+        if floor := arm.noise_floor:
+            grids.append(
+                _rates_grid([(f"repeat {n}", rate) for n, rate in floor.repeats.items()], arm_caption(arm.arm))
+            )
+            score = "" if floor.score is None else f", and {floor.score:.2f} in mean score"
+            spread = f"by up to {floor.pass_rate * 100:.1f} points of pass rate{score}, 19 times in 20"
+            if floor.flaky:
+                notes.append(
+                    Note(*arm_prefix(arm.arm), f"The noise floor: two identical runs of one repeat differ {spread}.")
+                )
+                flaky = f"{counted(len(floor.flaky), 'scenario')} both passed and failed: "
+                notes.append(Note(*arm_prefix(arm.arm), flaky, *name_list(floor.flaky)))
+            else:
+                scores = "" if floor.score is None else f" The mean score moves by up to {floor.score:.2f}."
+                notes.append(
+                    Note(*arm_prefix(arm.arm), f"The noise floor: no scenario both passed and failed.{scores}")
+                )
+        if arm.resolution:
+            notes.append(Note(*arm_prefix(arm.arm), _resolution_in_words(arm.resolution)))
+    if any(arm.resolution and not arm.resolution.measured for arm in report.findings.arms):
+        notes.append(Note("Without repeats, the noise is taken at its worst. A run with --repeats 5 measures it."))
+    return Section("noise", "Noise floor and resolution", grids, notes)
+
+
+def _resolution_in_words(resolution: Resolution) -> str:
+    found = "This suite is too small to show any change of pass rate."
+    if resolution.change is not None:
+        found = f"The smallest change that this suite finds {resolution.power:.0%} of the time"
+        found += f" is {resolution.change * 100:.1f} points."
+    needed = resolution.five_points
+    price = [] if needed.cost_usd is None else [dollars(Decimal(needed.cost_usd))]
+    price += [] if needed.minutes is None else [duration(needed.minutes * 60)]
+    each_run = f": {' and '.join(price)} a run" if price else ""
+    return f"{found} To detect a change of 5 points, you would need about {needed.scenarios:,} scenarios{each_run}."
+
+
+def _rates_grid(rates: list[tuple[str, Rate]], caption: str = "", first_is_whole: bool = False) -> Grid:
+    counts = ["passed", "failed", "errored", "unscored", *["ungraded"] * any(rate.ungraded for _, rate in rates)]
+
+    def rows() -> Iterator[Row]:
+        for index, (name, rate) in enumerate(rates):
+            found = interval_of(rate)
+            figures = (share(found.value), share_between(found)) if found else ("none graded", "-")
+            cells = (name, *figures, *(f"{getattr(rate, count):,}" for count in counts))
+            yield Row(cells, found, strong=first_is_whole and not index)
+
+    return Grid(("", "pass rate", "95% interval", *counts), list(rows()), caption)
+
+
+def cost_section(report: Report) -> Section:
+    summary = report.run.summary
+    rows = [Row(cells, strong=cells[0] == "all") for cells in spend_rows(summary)]
+    notes = [Note(words, warns=warns) for words, warns in spend_notes(summary)]
+    if rows and not summary.usage.cache_read_tokens and not (summary.caching and summary.caching.saved_usd):
+        notes.insert(0, Note("Nothing was read from a cache."))
+    return Section("cost", "Cost", [Grid(SPEND_HEADINGS, rows)] if rows else [], notes)
+
+
+def time_section(report: Report) -> Section:
+    summary = report.run.summary
+    rows = [
+        Row(
+            (
+                arm_caption(arm.arm) or "agent",
+                *(latency_in_words(taken.p50_seconds), latency_in_words(taken.p95_seconds), f"{taken.turns:,}"),
+            )
+        )
+        for arm in report.findings.arms
+        if (taken := arm.latency)
+    ]
+    notes = [Note("Latency is the agent's time for a turn, without its waits for the bucket.")] if rows else []
+    if summary.imported:
+        notes.append(Note("Unknown: the conversations were recorded elsewhere."))
+    else:
+        notes.append(Note(f"The run took {time_against_floor(summary)}. {head_start_note(summary)}".strip()))
+    if bound := bottleneck_in_words(summary):
+        notes.append(Note(UntrustedText(bound) if summary.binding == "allowance" else bound))  # it names a key
+    return Section("time", "Time", [Grid(("latency", "p50", "p95", "turns"), rows)] if rows else [], notes)
+
+
+def plan_section(report: Report) -> Section:
+    """Build the section that compares the plan with what the run took."""
+    if report.run.manifest.plan is None:
+        return Section("plan", "Plan against actual")
+    heading = "guessed" if is_a_guess(report.run.manifest.plan) else "planned"
+    grid = Grid(("", heading, "actual", "plan off by"), list(_plan_rows(report)))
+    partial = Note("The plan is for the whole run, which is not complete.", warns=True)
+    return Section("plan", "Plan against actual", [grid], [] if report.run.summary.complete else [partial])
+
+
+def _plan_rows(report: Report) -> Iterator[Row]:
+    plan, summary = report.run.manifest.plan, report.run.summary
+    assert plan
+    yield _planned_and_actual("cost", plan.cost_usd, summary.cost_usd, dollars)
+    for role in ROLES:
+        if role in plan.roles and role in summary.roles and len(summary.roles) > 1:
+            yield _planned_and_actual(
+                f"of it, {role}", plan.roles[role].cost_usd, summary.roles[role].cost_usd, dollars
+            )
+    yield _planned_and_actual("calls", plan.usage.calls, summary.usage.calls, "{:,}".format)
+    yield _planned_and_actual("tokens in", plan.usage.input_tokens, summary.usage.input_tokens, "{:,}".format)
+    yield _planned_and_actual("tokens out", plan.usage.output_tokens, summary.usage.output_tokens, "{:,}".format)
+    yield _planned_and_actual(
+        "floor", plan.floor_seconds, summary.floor_seconds if summary.allowances else None, duration
+    )
+    yield _planned_and_actual("time", plan.wall_seconds, summary.wall_seconds, duration)
+
+
+def _planned_and_actual(
+    label: str, planned: Figure | None, actual: Figure | None, shown: Callable[[Figure], str]
+) -> Row:
+    off = f"{planned / actual - 1:+.1%}" if actual and planned is not None else "-"
+    return Row((label, *("unknown" if figure is None else shown(figure) for figure in (planned, actual)), off))

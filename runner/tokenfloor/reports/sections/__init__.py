@@ -1,1 +1,0 @@
-"""What a report says, a module for each subject, free of any format."""
