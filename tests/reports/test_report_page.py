@@ -78,5 +78,5 @@ def test_a_traceback_stands_apart_from_its_first_line():
 def test_a_full_page_keeps_room_for_failures():
     run = run_with([conversation_of("a"), conversation_of("b"), conversation_of("c", "F")])
     first = len(next(conversation_documents(run)))
-    documents = map(json.loads, conversation_documents(run, most_characters=2 * first))
+    documents = map(json.loads, conversation_documents(run, max_characters=2 * first))
     assert [(each["leftOut"], len(each["turns"])) for each in documents] == [(False, 2), (True, 0), (False, 2)]

@@ -95,15 +95,13 @@ def build_report(run: RunData, find_calibration: CalibrationLookup) -> Report:
 def judge_calibrations(run: RunData, find_calibration: CalibrationLookup) -> tuple[JudgeCalibration, ...]:
     """Return each distinct judge of the run, with its last calibration."""
     instruments = {arm: instrument_of(run.manifest, arm) for arm in run.arms}
-    standings = {}
+    judges = {}
     for instrument in filter(None, instruments.values()):
         arms = tuple(arm or "" for arm, other in instruments.items() if other == instrument)
-        if arms not in standings:
+        if arms not in judges:
             some = arms if len(arms) < len(instruments) else ()
-            standings[arms] = JudgeCalibration(
-                model=instrument.model, arms=some, calibration=find_calibration(instrument)
-            )
-    return tuple(standings.values())
+            judges[arms] = JudgeCalibration(model=instrument.model, arms=some, calibration=find_calibration(instrument))
+    return tuple(judges.values())
 
 
 def report_document(report: Report) -> Json:

@@ -3,15 +3,15 @@
 `--help` imports this module, so it imports only the standard library at run time.
 """
 
+from __future__ import annotations
+
+import re
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import Estimate, Rate
     from tokenfloor.core.summary import Allowance, Summary
-from __future__ import annotations
-
-import re
 
 # Control codes, line separators, and the marks that turn the direction of writing.
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

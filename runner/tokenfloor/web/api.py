@@ -26,10 +26,10 @@ from tokenfloor.core.record import Json, Record
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Summary
 from tokenfloor.core.transcript import Turn
-from tokenfloor.runs import lock, service
+from tokenfloor.runs import service
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import Choice, RunOptions
-from tokenfloor.runs.start import new_run_id
+from tokenfloor.runs.start import Conflict, new_run_id
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import Grant
 from tokenfloor.spec.suite import Suite
@@ -244,7 +244,7 @@ async def _respond(operation: Operation, request: web.Request) -> web.Response:
         result = await asyncio.shield(operation.handler(params, *request.match_info.values()))
     except _NotFound as error:
         return error_response(404, str(error))
-    except lock.Conflict as error:
+    except Conflict as error:
         return error_response(409, str(error))
     return web.json_response(text=result.model_dump_json(), status=operation.status)
 
@@ -257,7 +257,7 @@ class _Api:
     async def submit(self, params: Submission) -> Summary:
         """Hand a suite to the standing workers."""
         if not self._config.models:
-            raise lock.Conflict("This server has no models. Start it with the workers' config to take submissions.")
+            raise Conflict("This server has no models. Start it with the workers' config to take submissions.")
         async with self._parse_lock:
             suite = await asyncio.to_thread(self._suite_of, params)
             run_id = new_run_id(suite) if params.id is None else params.id
@@ -294,7 +294,7 @@ class _Api:
         if summary.complete:
             return summary
         if (manifest := await store.manifest()) is None:
-            raise lock.Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
+            raise Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
         await service.hand_over_again(store, manifest, params)
         return await service.status_of(store, manifest)
 

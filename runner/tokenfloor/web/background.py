@@ -12,7 +12,7 @@ from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import export
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.summary import summarise
+from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunOverview, RunStore, survey
 
@@ -63,6 +63,6 @@ def archiving(db: Database) -> AsyncIterator[None]:
 async def _archive(run: RunStore) -> None:
     if (manifest := await run.manifest()) is None:
         return
-    summary, before = await summarise(run, manifest), archive_of(run.run_id)
+    summary, before = await finalise(run, manifest), archive_of(run.run_id)
     if summary.state != "running" and not (before and before.summary.model_dump_json() == summary.model_dump_json()):
         log.info("Run %s is %s, and archived in %s", run.run_id, summary.state, await export(run, manifest, summary))

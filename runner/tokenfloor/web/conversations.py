@@ -62,20 +62,16 @@ class _RunInRedis:
         return rows[start:]
 
     async def conversation(self, number: int) -> Json:
-        turns = turns_in(await self.store.fields(self.store.keys.conversation(number)))
+        turns = turns_in(await self.store.conversation(number))
         scenario = await self._scenario(number)
-        return _details(await self._row_of(number), scenario, await self._outcome(number), turns)
+        return _details(await self._row_of(number), scenario, await self.store.outcome(number), turns)
 
     async def _row_of(self, number: int) -> Json:
-        if outcome := await self._outcome(number):
+        if outcome := await self.store.outcome(number):
             return _row(number, outcome)
-        held = await self.store.db.hexists(self.store.keys.conversation(number), "holder")
-        status = "unfinished" if self.summary.state != "running" else "playing" if held else "waiting"
+        claimed = await self.store.is_claimed(number)
+        status = "unfinished" if self.summary.state != "running" else "playing" if claimed else "waiting"
         return _unfinished(number, self.manifest.name_of(number, await self._scenario(number)), status)
-
-    async def _outcome(self, number: int) -> Outcome | None:
-        stored = await self.store.db.hget(self.store.keys.outcomes, str(number))
-        return Outcome.model_validate_json(stored) if stored else None
 
     async def _scenario(self, number: int) -> Scenario:
         return await self.store.scenario(self.manifest.slot(number).scenario_index)

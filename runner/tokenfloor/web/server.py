@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from redis.exceptions import RedisError
 
-from tokenfloor.app.redis_choice import redis_for
+from tokenfloor.app.redis_server import redis_for
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database, connected

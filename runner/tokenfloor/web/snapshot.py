@@ -105,7 +105,11 @@ class Observer:
         return RunSnapshot(overview, manifest, summary, await store.draws())
 
     async def _queue_load(self, queue: str, live: list[RunOverview]) -> QueueLoad:
-        depths = [g.waiting + await self._db.llen(lane_key(queue, g.run_id)) for g in live if g.queue == queue]
+        depths = [
+            run.waiting + await RunStore(self._db, run.run_id).queued_jobs(lane_key(queue, run.run_id))
+            for run in live
+            if run.queue == queue
+        ]
         capacities = await roster.capacities(self._db, queue)
         return QueueLoad(sum(depths), len(capacities), sum(capacities))
 

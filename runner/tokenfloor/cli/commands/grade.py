@@ -199,7 +199,7 @@ def check(
 
     It exits 1 if the judge cannot tell a pair apart.
     """
-    from tokenfloor.app.evaluators import check_on_the_bucket, rubrics_to_check
+    from tokenfloor.app.one_off_calls import check_on_the_bucket, rubrics_to_check
     from tokenfloor.reports.evaluators import examples_view
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
