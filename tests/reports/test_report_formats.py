@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tests.analysis.builders import NOW
-from tests.reports.builders import MARKUP, report_of, run_with, two_arms
+from tests.reports.builders import MARKUP, conversation_of, report_of, run_with, two_arms
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Caching, Calls

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.reports.builders import MARKUP, report_of, run_with, two_arms
+from tests.reports.builders import MARKUP, conversation_of, report_of, run_with, two_arms
 from tests.support.browser import page  # noqa: F401
 from tokenfloor.core.transcript import Ending
 from tokenfloor.reports.html import conversation_documents, report_page
