@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.builders import NOW
-from tests.reports.builders import JUDGE, run_with, talk
+from tests.reports.builders import JUDGE, conversation_of, run_with
 from tokenfloor.analysis.agreement import agreement, calibrate, last_calibration, remember
 from tokenfloor.analysis.judged_turns import family_of, judged_turns, kinships, sample
 from tokenfloor.core.errors import InputError
@@ -48,7 +48,9 @@ def test_intervals_hold_though_the_turns_of_a_scenario_go_together(scenarios, tu
 
 
 def test_a_sample_is_spread_over_scores_and_scenarios_and_follows_its_seed():
-    _, turns = judged_turns(run_with([talk(f"s{n}", scores=(5, 5, 5, 4, None, 1 if n < 2 else 5)) for n in range(20)]))
+    _, turns = judged_turns(
+        run_with([conversation_of(f"s{n}", scores=(5, 5, 5, 4, None, 1 if n < 2 else 5)) for n in range(20)])
+    )
     chosen = sample(turns, 22, seed=1)
     assert Counter(turn.score for turn in chosen) == {1: 2, 4: 10, 5: 10}
     assert len({turn.scenario for turn in chosen if turn.score == 5}) == 10
@@ -57,7 +59,7 @@ def test_a_sample_is_spread_over_scores_and_scenarios_and_follows_its_seed():
 
 
 def test_a_calibration_names_the_widest_dispute_and_holds_only_for_its_judge():
-    instrument, turns = judged_turns(run_with([talk("a", scores=(5, 4, 3))]))
+    instrument, turns = judged_turns(run_with([conversation_of("a", scores=(5, 4, 3))]))
     given = {1: {"x": 4, "y": 5}, 2: {"x": 1, "y": 2}, 3: {"x": 3}}
     found = calibrate(turns, {turn.id: given[turn.number] for turn in turns}, "run", "model", NOW)
     assert [dispute.turn for dispute in found.disputes] == [2, 1]
@@ -70,7 +72,7 @@ def test_a_calibration_names_the_widest_dispute_and_holds_only_for_its_judge():
 
 def test_arms_with_different_judges_are_not_pooled():
     arms = {"old": {}, "new": {"judge": JUDGE | {"rubric": "Stricter."}}}
-    run = run_with([talk("a", arm="old"), talk("a", arm="new")], arms=arms)
+    run = run_with([conversation_of("a", arm="old"), conversation_of("a", arm="new")], arms=arms)
     with pytest.raises(InputError, match="--arm: old, new"):
         judged_turns(run)
     assert {turn.conversation for turn in judged_turns(run, "new")[1]} == {"a@new#1"}
@@ -79,7 +81,7 @@ def test_arms_with_different_judges_are_not_pooled():
 def test_a_family_is_known_through_any_provider():
     names = {"us.anthropic.claude-haiku-4-5": "Claude", "openai/o3-mini": "GPT", "Qwen2.5-7B": "Qwen", "dolphin": None}
     assert {name: family_of(name) for name in names} == names
-    run = run_with([talk("a")], judge=JUDGE | {"model": "j"}, user={"model": "u"})
+    run = run_with([conversation_of("a")], judge=JUDGE | {"model": "j"}, user={"model": "u"})
     chosen = {"m": "gpt-4o", "j": "o4-mini", "u": "claude-haiku-4-5"}
     models = {alias: FrozenModel(name=name, prices={}) for alias, name in chosen.items()}
     run = replace(run, manifest=run.manifest.model_copy(update={"models": models}))
