@@ -18,8 +18,9 @@ from tests.providers.builders import (
 )
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.errors import classify_error
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.parsing import as_object, parse
-from tokenfloor.providers.wire import UnreadableReply, read_reply
+from tokenfloor.providers.wire import UnreadableReply, read_output, read_reply
 
 
 def reply_in(api, body):
@@ -109,6 +110,12 @@ def test_a_reply_that_was_stopped_needs_no_message(reason, finish):
 def test_a_refusal_in_the_models_own_words_is_speech():
     reply = chat(refusal="No.", tool_calls=[call("{}")])
     assert (reply.finish, reply.message.text, reply.message.tool_calls) == ("stop", "No.", ())
+
+
+def test_tool_calls_beside_a_refusal_are_recorded_since_an_own_agent_may_make_them():
+    document = {"choices": [{"message": {"refusal": "No.", "tool_calls": [call("{}")]}, "finish_reason": "tool_calls"}]}
+    (message,) = read_output(format_of("chat"), document).messages
+    assert (message.text, len(message.tool_calls)) == ("No.", 1)
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,8 @@ def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
     wire = format_of(api)
     parsed = read_output(wire, document, prompt.max_tokens or 0)
     finish = parsed.finish or "stop"
+    if parsed.output.declined and finish == "tool_calls":
+        finish = "stop"
     said = [] if parsed.output.void else [m for m in parsed.messages if m.role == "assistant"]
     calls = [call for message in said for call in message.tool_calls]
     message = Message(
@@ -142,7 +144,9 @@ def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
         reasoning=paragraphs(*(message.reasoning for message in said)),
         attachments=tuple(kind for message in said for kind in message.attachments),
         finish=finish,
-        tool_calls=() if finish == "refusal" else tuple(call for call in calls if not call.hosted),
+        tool_calls=()
+        if finish == "refusal" or parsed.output.declined
+        else tuple(call for call in calls if not call.hosted),
     )
     if said and finish != "refusal":
         native = bound_to(_without_hosted_calls(prompt), wire.native(parsed.output, message))

@@ -110,9 +110,8 @@ class ChatCompletions(WireFormat):
         reason = as_text(choices[0].get("finish_reason")).partition(":")[0].lower()  # Gemini adds a detail
         if reason in _FAILED or not (said or reason):
             return None
-        if said.get("refusal"):  # the model declined in words, and so asks for nothing to be done
-            said = said | {"tool_calls": None}
-        return Output([{"content": None} | said | {"role": "assistant"}], _STOPPED.get(reason))
+        item = {"content": None} | said | {"role": "assistant"}
+        return Output([item], _STOPPED.get(reason), declined=bool(said.get("refusal")))
 
     def usage(self, document: Json) -> Usage | None:
         return openai_usage(document, "prompt", "completion")

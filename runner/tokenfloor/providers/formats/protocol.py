@@ -49,6 +49,7 @@ class Output:
     items: list[Json] = field(default_factory=list)
     stopped: Finish | None = None  # "length" or "refusal", if it did not end by itself
     void: bool = False  # paid for, but the provider says not to use it
+    declined: bool = False  # the model refused in words, so the built-in agent makes none of its tool calls
 
 
 class Assembly(ABC):
