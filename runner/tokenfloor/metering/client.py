@@ -76,7 +76,7 @@ class MeteredClient:
                 await self.count_reply(replier, kind)
         if reply.unknown:
             await self.forget_last_reply(purpose.step)
-            raise CallFailed(reply.unknown)
+            raise CallFailed(reply.unknown, cause="a reply that cannot be read")
         # A reply that format 1 journalled has its finish reason beside its message only.
         return reply.model_copy(update={"message": reply.message.model_copy(update={"finish": reply.finish})})
 
