@@ -8,10 +8,9 @@ from pathlib import Path
 from warnings import warn
 
 from tokenfloor.app import lookup
-from tokenfloor.app import run as drive
-from tokenfloor.app import submit as remote
 from tokenfloor.app.follow import Unwatched
-from tokenfloor.app.run import chosen_suite
+from tokenfloor.app.run import chosen_suite, resume_run, run_suite
+from tokenfloor.app.submit import cancel_run, submit_again, submit_suite, watch_run
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.options import Choice, RunOptions
@@ -34,7 +33,7 @@ __all__ = [
 ]
 
 File = str | PathLike[str]
-_WHOLE_SUITE, _AS_THEY_WERE = Choice(), RunOptions()
+_WHOLE_SUITE, _DEFAULT_OPTIONS = Choice(), RunOptions()
 
 
 def run(
@@ -43,18 +42,18 @@ def run(
     run_id: str | None = None,
     workers: int = 2,
     choice: Choice = _WHOLE_SUITE,
-    options: RunOptions = _AS_THEY_WERE,
+    options: RunOptions = _DEFAULT_OPTIONS,
     config: File | None = None,
 ) -> Summary:
     """Play a suite to its end, on workers of its own."""
-    return drive.run_suite(*chosen_suite(Path(suite), _path(config), run_id, choice), workers, options, Unwatched())
+    return run_suite(*chosen_suite(Path(suite), _path(config), run_id, choice), workers, options, Unwatched())
 
 
 def resume(
-    run_id: str, *, workers: int = 2, options: RunOptions = _AS_THEY_WERE, config: File | None = None
+    run_id: str, *, workers: int = 2, options: RunOptions = _DEFAULT_OPTIONS, config: File | None = None
 ) -> Summary:
     """Finish a run, on workers of its own."""
-    return drive.resume_run(run_id, load_config(_path(config)), workers, options, Unwatched())
+    return resume_run(run_id, load_config(_path(config)), workers, options, Unwatched())
 
 
 def submit(
@@ -62,35 +61,36 @@ def submit(
     *,
     run_id: str | None = None,
     choice: Choice = _WHOLE_SUITE,
-    options: RunOptions = _AS_THEY_WERE,
+    options: RunOptions = _DEFAULT_OPTIONS,
     config: File | None = None,
 ) -> Summary:
     """Hand a suite to the standing workers, and return at once."""
-    return remote.submit_suite(*chosen_suite(Path(suite), _path(config), run_id, choice), options, None)
+    return submit_suite(*chosen_suite(Path(suite), _path(config), run_id, choice), options, None)
 
 
-def resubmit(run_id: str, *, options: RunOptions = _AS_THEY_WERE, config: File | None = None) -> Summary:
+def resubmit(run_id: str, *, options: RunOptions = _DEFAULT_OPTIONS, config: File | None = None) -> Summary:
     """Hand what is left of a run to the standing workers, and return at once."""
-    return remote.submit_again(run_id, load_config(_path(config)), options, None)
+    return submit_again(run_id, load_config(_path(config)), options, None)
 
 
 def wait(run_id: str, *, seconds: float | None = None, config: File | None = None) -> Summary:
-    """Until the run stops. After `seconds` it raises TimeoutError, and the run goes on."""
-    return remote.watch_run(run_id, _path(config), Unwatched(), seconds).summary
+    """Wait until the run stops. After `seconds` it raises TimeoutError, and the run goes on."""
+    return watch_run(run_id, _path(config), Unwatched(), seconds).summary
 
 
 def cancel(run_id: str, *, config: File | None = None) -> Summary:
-    return remote.cancel_run(run_id, _path(config)).summary
+    """Cancel a run. One that has stopped already is left as it is."""
+    return cancel_run(run_id, _path(config)).summary
 
 
 def status(run: File, *, config: File | None = None) -> Summary:
-    """`run` is an id, or an archive's folder."""
+    """Return a run's summary. `run` is an id, or an archive's folder."""
     with lookup.find_run(str(run), _path(config), warn) as found:
         return found.summary
 
 
 def list_runs(*, config: File | None = None) -> list[Summary]:
-    """Newest first."""
+    """List all runs, newest first."""
     return lookup.list_runs(_path(config), warn)
 
 

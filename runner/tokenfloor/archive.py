@@ -37,6 +37,8 @@ Row = TypeVar("Row", bound=BaseModel)
 
 
 class Head(Record):
+    """The contents of run.json."""
+
     format_version: int
     manifest: Manifest
     summary: Summary
@@ -56,6 +58,8 @@ def folder_of(run_id: str) -> Path:
 
 
 class Archive:
+    """Reads an archived run. Rows are streamed, and a damaged file raises InputError."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         path = folder / HEAD_FILE
@@ -80,7 +84,7 @@ class Archive:
         return self._rows(LedgerRow, 0 if self.summary.imported else self.summary.usage.calls)
 
     def _rows(self, shape: type[Row], fewest: int = 0) -> Iterator[Row]:
-        """A file that was cut between two lines would otherwise give a result of fewer conversations or calls."""
+        """Yield a file's rows. Fewer than `fewest` is damage: a file cut between two lines would give wrong results."""
         path, number = self.folder / ROW_FILES[shape], 0
         try:
             with path.open("rb") as lines:
@@ -93,7 +97,7 @@ class Archive:
 
 
 def _upgrade_transcript(transcript: Transcript) -> Transcript:
-    """Its archives have `is_error: false` on a message with no flag. In Redis the field was left out."""
+    """Read a format 1 transcript, which has `is_error: false` on a message that had no flag."""
     return transcript.model_copy(update={"turns": tuple(map(_upgrade_turn, transcript.turns))})
 
 
@@ -104,7 +108,7 @@ def _upgrade_turn(turn: Turn) -> Turn:
 
 @contextmanager
 def writing_rows(folder: Path) -> Iterator[Callable[[BaseModel], None]]:
-    """Each row goes to the file for its type, with every field: a later release may have other defaults."""
+    """Yield a function that writes a row to its type's file. Every field is written, since defaults may change."""
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
         files = {shape: stack.enter_context(replacing(folder / name)) for shape, name in ROW_FILES.items()}
@@ -112,7 +116,7 @@ def writing_rows(folder: Path) -> Iterator[Callable[[BaseModel], None]]:
 
 
 def write_head(folder: Path, manifest: Manifest, summary: Summary) -> None:
-    """After the rows, since this makes the folder an archive."""
+    """Write run.json. Do this after the rows, since it makes the folder an archive."""
     head = Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)
     with replacing(folder / HEAD_FILE) as file:
         print(head.model_dump_json(indent=2), file=file)

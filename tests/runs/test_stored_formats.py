@@ -186,7 +186,11 @@ async def test_its_redis_gives_the_same_archive_and_counters(stored_redis, redis
         usd = sum(count.amount for count in await counters.read(db) if count.name == "usd")
     for name in ROW_FILES.values():
         assert lost(rows_in(name), rows_in(name, folder, version=2), name) == []
-    assert lost(HEAD["summary"], Archive(folder).summary.model_dump(mode="json")) == []
+    reworded = json.dumps(HEAD["summary"]).replace(  # a notice is put into words when the summary is made
+        "was refused with no header to say why. By feel, it takes",
+        "got 429s with no header to say why. From those, its limit is about",
+    )
+    assert lost(json.loads(reworded), Archive(folder).summary.model_dump(mode="json")) == []
     assert usd == pytest.approx(HEAD["summary"]["cost_usd"])
 
 

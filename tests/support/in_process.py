@@ -83,7 +83,7 @@ async def playing(
             if suite:
                 await store.create(start.freeze(suite, config, run_id), suite.scenarios)
             run = Playing(store, await store.manifest(), private_queue_name())
-            await db.set(store.keys.driver, uuid4().hex, ex=600)
+            await db.set(store.keys.lock, uuid4().hex, ex=600)
             if max_cost_usd:
                 await store.set_cap(max_cost_usd)
             await start.start(store, run.manifest, run.queue, priority)
@@ -96,7 +96,7 @@ async def playing(
                     await store.stop("interrupted", "")
             await asyncio.to_thread(remove_queue, redis_url, run.queue)
             run.archive = archive.Archive(await archive.export(store, run.manifest, await run.summary()))
-            await db.delete(store.keys.driver)
+            await db.delete(store.keys.lock)
 
 
 async def play(redis_url, config, suite=None, **options):

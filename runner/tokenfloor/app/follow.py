@@ -13,16 +13,17 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
-from tokenfloor.runs.start import has_settled
 from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
+POLL_SECONDS = 0.25
+
 
 @contextmanager
 def on_signals(handlers: Mapping[signal.Signals, Callable[[], object]]) -> Iterator[None]:
-    """Under nohup, SIGHUP stays ignored. Only the main thread can hear of any."""
+    """Handle signals on the event loop during a block, if this is the main thread. An ignored SIGHUP stays so."""
     loop, in_main = asyncio.get_running_loop(), threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in handlers if in_main}
     if before.get(signal.SIGHUP) == signal.SIG_IGN:
@@ -37,10 +38,9 @@ def on_signals(handlers: Mapping[signal.Signals, Callable[[], object]]) -> Itera
             signal.signal(number, handler)
 
 
-POLL_SECONDS = 0.25
-
-
 class Watcher(Protocol):
+    """Where a command shows a run's progress and its messages."""
+
     @property
     def interval_seconds(self) -> float: ...
 
@@ -50,6 +50,8 @@ class Watcher(Protocol):
 
 
 class Unwatched:
+    """A watcher that shows nothing."""
+
     interval_seconds = float("inf")
 
     def show(self, summary: Summary) -> None: ...
@@ -58,35 +60,35 @@ class Unwatched:
 
 
 class Outages:
-    """Waits out the loss of Redis, and says so once."""
+    """Tells the user once when Redis is lost, and once when it is back."""
 
     def __init__(self, store: RunStore, watcher: Watcher) -> None:
-        self._store, self._watcher, self._away = store, watcher, False
+        self._store, self._watcher, self._unreachable = store, watcher, False
 
     def lost(self) -> None:
-        if not self._away:
+        if not self._unreachable:
             self._watcher.say("Redis is unreachable. Nothing is sent until it is back.")
-        self._away = True
+        self._unreachable = True
 
     async def reached(self) -> None:
-        if self._away:
+        if self._unreachable:
             await self._store.notice("outage", "Redis was unreachable for a while. Nothing was sent meanwhile.")
             self._watcher.say("Redis is back.")
-        self._away = False
+        self._unreachable = False
 
 
 async def follow(
-    store: RunStore, manifest: Manifest, watcher: Watcher, chore: Callable[[], Awaitable[None]] | None = None
+    store: RunStore, manifest: Manifest, watcher: Watcher, on_poll: Callable[[], Awaitable[None]] | None = None
 ) -> Summary:
-    """Waits out an outage of Redis, and the calls in flight after a stop. The run is then archived here too."""
+    """Show a run's progress until it is over, and archive it. This waits out an outage of Redis."""
     shown_at, outages = float("-inf"), Outages(store, watcher)
     while True:
         try:
             if await store.token() != manifest.token:
                 raise TokenfloorError(f"Run {store.run_id!r} is gone from Redis. Start it again, under a new id.")
             await outages.reached()
-            if chore:
-                await chore()
+            if on_poll:
+                await on_poll()
             if await is_over(store):
                 summary = await finalise(store, manifest)
                 await archive.export(store, manifest, summary)
@@ -100,13 +102,16 @@ async def follow(
 
 
 async def is_over(store: RunStore) -> bool:
-    """A run of `run` is over when that command has ended, however it did."""
-    if await store.db.exists(store.keys.driver):
+    """Whether nothing more will happen in a run. One with its own workers is over when its command has ended."""
+    if await store.is_locked():
         return False
-    return await store.queue() != STANDING_QUEUE or (await store.state() != "running" and await has_settled(store))
+    if await store.queue() != STANDING_QUEUE:
+        return True
+    return await store.state() != "running" and not await store.has_calls_in_flight()
 
 
 async def over_within(store: RunStore, seconds: float) -> None:
+    """Wait until the run is over, or for `seconds` at most."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while not await is_over(store):

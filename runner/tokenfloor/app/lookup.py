@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tokenfloor.app.redis_server import config_for_looking, holds_nothing, redis_for, redis_lost
+from tokenfloor.app.redis_server import config_for_looking, is_empty, redis_for, redis_lost
 from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
@@ -15,16 +15,17 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.config import load_config
-from tokenfloor.store import keys
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import PAGE, RunStore
+from tokenfloor.store.run import PAGE, RunStore, run_ids
 
 Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class FoundRun:
+    """A run as it was found, in Redis or in its archive."""
+
     manifest: Manifest
     summary: Summary
     folder: Path | None  # of its archive; None while it runs
@@ -34,8 +35,8 @@ class FoundRun:
 
 @contextmanager
 def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundRun]:
-    """`name` is an id or an archive's folder. The ledger can be read until the block ends."""
-    run_id, archive = _named(name)
+    """Find a run by its id or its archive's folder. The ledger can be read until the block ends."""
+    run_id, archive = _resolve(name)
     with ExitStack() as stack:
         found = None
         if run_id and not (archive and archive.summary.complete):
@@ -47,14 +48,14 @@ def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundR
                     raise
                 warn(f"{error}\nThis is the run as it was last archived.")
         if found is None and archive:
-            found = _from(archive)
+            found = _found_in(archive)
         if found is None:
             raise no_run(name)
         yield found
 
 
 def ended_run(name: str, config_path: Path | None, warn: Warn) -> Archive:
-    """For what can be done only once a run has stopped."""
+    """Find the archive of a run that has stopped. Raises TokenfloorError while it is running."""
     with find_run(name, config_path, warn) as found:
         if found.folder is None:
             raise TokenfloorError(f"Run {name!r} is still running. `tokenfloor watch {name}` waits for its end.")
@@ -66,18 +67,18 @@ def no_run(name: str) -> InputError:
 
 
 def list_runs(config_path: Path | None, warn: Warn) -> list[Summary]:
-    """Newest first. What cannot be read is reported, and does not hide the rest."""
+    """List all runs, newest first. One that cannot be read gets a warning, and does not hide the rest."""
     archives = {}
     for head in runs_folder().glob(f"*/{HEAD_FILE}"):
-        with _reported(warn):
+        with _errors_as_warnings(warn):
             archives[head.parent.name] = Archive(head.parent)
     summaries = {run_id: archive.summary for run_id, archive in archives.items()}
     if config_path:
         load_config(config_path)  # one that was asked for by name must be right
-    with _reported(warn), _redis(config_path) as redis:
+    with _errors_as_warnings(warn), _redis(config_path) as redis:
         for run_id in redis.run_ids() if redis else ():
             if redis and not (run_id in summaries and summaries[run_id].complete):
-                with _reported(warn):
+                with _errors_as_warnings(warn):
                     if found := redis.look_up(run_id, archives.get(run_id)):
                         summaries[run_id] = found.summary
     return sorted(summaries.values(), key=lambda summary: summary.created_at, reverse=True)
@@ -89,11 +90,11 @@ def archive_of(run_id: str) -> Archive | None:
 
 
 def archive_named(name: str) -> Archive | None:
-    """By a run's id or by its folder."""
-    return _named(name)[1] if RUN_ID.fullmatch(name) or os.path.isdir(name) else None  # noqa: PTH112
+    """Find an archive by its run's id or by its folder."""
+    return _resolve(name)[1] if RUN_ID.fullmatch(name) or os.path.isdir(name) else None  # noqa: PTH112
 
 
-def _named(name: str) -> tuple[str | None, Archive | None]:
+def _resolve(name: str) -> tuple[str | None, Archive | None]:
     """The id to ask Redis about, and the archive. A copy of an archive stands alone, as it was when copied."""
     folder = Path(name).absolute()
     copy = Archive(folder) if os.path.isfile(folder / HEAD_FILE) else None  # noqa: PTH113 (Path raises on a long name)
@@ -111,46 +112,39 @@ def _named(name: str) -> tuple[str | None, Archive | None]:
     return (None, copy) if copy and not own else (name, own)
 
 
-def _from(archive: Archive) -> FoundRun:
+def _found_in(archive: Archive) -> FoundRun:
     return FoundRun(archive.manifest, archive.summary, archive.folder, archive.ledger)
 
 
 @contextmanager
-def _reported(warn: Warn) -> Iterator[None]:
+def _errors_as_warnings(warn: Warn) -> Iterator[None]:
     try:
         yield
     except TokenfloorError as error:
         warn(str(error))
 
 
-class _Redis:
+class _BlockingLookup:
+    """Looks runs up in Redis for synchronous callers, and archives any stopped run whose archive is out of date."""
+
     def __init__(self, loop: asyncio.Runner, db: Database) -> None:
         self._loop, self._db = loop, db
 
     def run_ids(self) -> list[str]:
-        return self._loop.run(self._run_ids())
+        return self._loop.run(run_ids(self._db))
 
     def look_up(self, run_id: str, archive: Archive | None) -> FoundRun | None:
         return self._loop.run(self._look_up(RunStore(self._db, run_id), archive))
-
-    async def _run_ids(self) -> list[str]:
-        present = []
-        for run_id in map(str, await self._db.zrange(keys.RUNS, 0, -1)):
-            if await self._db.exists(keys.RunKeys(run_id).manifest):
-                present.append(run_id)
-            else:
-                await self._db.zrem(keys.RUNS, run_id)
-        return present
 
     async def _look_up(self, run: RunStore, archive: Archive | None) -> FoundRun | None:
         if (manifest := await run.manifest()) is None:
             return None
         summary = await status_of(run, manifest)
-        if summary.state == "running" or await self._db.exists(run.keys.driver):  # its driver will archive it
+        if summary.state == "running" or await run.is_locked():  # the lock's owner will archive it
             return FoundRun(manifest, summary, None, lambda: self._rows(run.ledger()))
         if archive is None or archive.summary.model_dump_json() != summary.model_dump_json():
             archive = Archive(await export(run, manifest, summary))
-        return replace(_from(archive), submitted=await run.queue() == STANDING_QUEUE)
+        return replace(_found_in(archive), submitted=await run.queue() == STANDING_QUEUE)
 
     def _rows(self, rows: AsyncIterator[LedgerRow]) -> Iterator[LedgerRow]:
         async def next_page() -> list[LedgerRow]:
@@ -161,14 +155,14 @@ class _Redis:
 
 
 @contextmanager
-def _redis(config_path: Path | None) -> Iterator[_Redis | None]:
-    if holds_nothing(config := config_for_looking(config_path)):
+def _redis(config_path: Path | None) -> Iterator[_BlockingLookup | None]:
+    if is_empty(config := config_for_looking(config_path)):
         yield None
         return
     with redis_for(config) as url, asyncio.Runner() as loop:
         connection = AsyncExitStack()
         try:
-            yield _Redis(loop, loop.run(connection.enter_async_context(connected(url))))
+            yield _BlockingLookup(loop, loop.run(connection.enter_async_context(connected(url))))
         except UNREACHABLE:
             raise redis_lost() from None
         finally:

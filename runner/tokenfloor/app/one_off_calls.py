@@ -1,6 +1,7 @@
-"""`keys list` and `keys probe`, on the Redis that runs would use."""
-# MERGED runs.ephemeral: A few calls outside any suite. They are metered like all others, as a run that is not kept.
-# MERGED app.evaluators: Rubrics' examples, put to the user's judge.
+"""Commands that make a few calls outside any suite: `keys probe` (with `keys list`) and `evaluators check`.
+
+Their calls are metered like all others, in a run that is deleted afterwards.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from uuid import uuid4
 
-from tokenfloor.app.redis_server import holds_nothing, redis_for
+from tokenfloor.app.redis_server import is_empty, redis_for
 from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.core.key_facts import KeyFacts, Probe
 from tokenfloor.core.prompt import Prompt, Reply
@@ -34,16 +35,20 @@ from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.secrets import headers_of, require_secrets, secret_of
 from tokenfloor.spec.suite import Agent, Suite
-from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import Database, connected
 from tokenfloor.store.run import RunStore
+
+MAX_PROBE_TOKENS = 16  # the least that OpenAI's newer models accept
+PROBE_SECONDS = 30
+RUBRICS_AT_ONCE = 8
+_PROBE_PROMPT = Prompt(system="", messages=(Message(role="user", text="Say OK."),), max_tokens=MAX_PROBE_TOKENS)
 
 
 @dataclass(frozen=True)
 class EphemeralRun:
     store: RunStore
-    callers: list[MeteredClient]
+    clients: list[MeteredClient]
 
     async def costs(self) -> list[Decimal | None]:
         return [row.cost_usd async for row in self.store.ledger() if row.status == "ok"]
@@ -53,7 +58,7 @@ class EphemeralRun:
 async def ephemeral_run(
     config: Config, db: Database, model: str, names: list[str], max_cost_usd: float | None = None
 ) -> AsyncIterator[EphemeralRun]:
-    """With a caller for each of `names`."""
+    """Open a temporary run, with a metered client for each of `names`."""
     run = RunStore(db, f"unkept-{uuid4().hex}")
     manifest = freeze(Suite(name="unkept", agent=Agent(model=model), scenarios=[]), config, run.run_id)
     check_cap(manifest, max_cost_usd)
@@ -70,45 +75,42 @@ async def ephemeral_run(
                 ],
             )
     finally:
-        await db.delete(keys.open_runs(run.run_id), *run.keys.all(len(names)))
-
-
-MAX_TOKENS = 16  # the least that OpenAI's newer models accept
-PATIENCE_SECONDS = 30
-_PROMPT = Prompt(system="", messages=(Message(role="user", text="Say OK."),), max_tokens=MAX_TOKENS)
+        await run.delete(len(names), queue=run.run_id)
 
 
 async def probe(config: Config, db: Database, key: str, model: str) -> Probe:
+    """Make one tiny call on a key, to learn its limits from the reply's headers."""
     on_one_key = config.model_copy(update={"models": {model: config.models[model].model_copy(update={"key": [key]})}})
     async with ephemeral_run(on_one_key, db, model, ["probe"]) as run:
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                await _ask(run.callers[0], model)
+            async with asyncio.timeout(PROBE_SECONDS):
+                await _ask(run.clients[0], model)
             return Probe(model=model, cost_usd=(await run.costs())[-1])
         except (CallFailed, Halted) as error:
             return Probe(model=model, error=str(error))
         except TimeoutError:
             last = [f": {row.detail}" async for row in run.store.ledger() if row.detail][-1:]
-            return Probe(model=model, error=f"no reply in {PATIENCE_SECONDS} s{''.join(last)}")
+            return Probe(model=model, error=f"no reply in {PROBE_SECONDS} s{''.join(last)}")
 
 
 async def _ask(client: MeteredClient, model: str) -> None:
-    """A reply that is cut off has its headers all the same. Only a model that makes an error of that gets more room."""
+    """Send the probe. A cut-off reply still has headers, so only a model that errors on the cap gets more room."""
     try:
-        await client.ask(model, _PROMPT, Purpose("agent", 1, "1"))
+        await client.ask(model, _PROBE_PROMPT, Purpose("agent", 1, "1"))
     except CallFailed as error:
         if not RAN_OUT.search(str(error)):
             raise
-        await client.ask(model, replace(_PROMPT, max_tokens=None), Purpose("agent", 1, "1"))
+        await client.ask(model, replace(_PROBE_PROMPT, max_tokens=None), Purpose("agent", 1, "1"))
 
 
 def list_keys(config: Config) -> list[KeyFacts]:
-    if holds_nothing(config):
+    if is_empty(config):
         return asyncio.run(key_facts(config, None))
     return _after_probing(config, {})
 
 
 def probe_keys(config: Config, names: list[str], model: str | None, announce: Callable[[str], None]) -> list[KeyFacts]:
+    """Probe the named keys, or all, and return what is known of every key."""
     for kind, asked, known in (("key", names, [*config.keys]), ("model", [model] if model else [], [*config.models])):
         for name in asked:
             if name not in known:
@@ -124,7 +126,8 @@ def probe_keys(config: Config, names: list[str], model: str | None, announce: Ca
             lack = f"Key {key!r} has no model {model!r}" if model else f"No model is on key {key!r}"
             raise InputError(f"{lack}. Give one `key: {key}` in {config.path}, or probe another key.")
     for key, name in chosen.items():
-        announce(f"Calling {config.models[name].name} once on key {key!r}, for at most {MAX_TOKENS} tokens of output.")
+        model_name = config.models[name].name
+        announce(f"Calling {model_name} once on key {key!r}, for at most {MAX_PROBE_TOKENS} tokens of output.")
     return _after_probing(config, chosen)
 
 
@@ -138,13 +141,10 @@ def _after_probing(config: Config, models: dict[str, str]) -> list[KeyFacts]:
         return asyncio.run(look(url))
 
 
-AT_ONCE = 8
-
-
 def rubrics_to_check(
     suite: Suite | None, names: Sequence[str], preset: str | None, model: str | None, config: Config
 ) -> tuple[Selection, list[Evaluator]]:
-    """Those named, or else those of the preset or the suite, or else the whole catalogue's."""
+    """Choose the rubrics: those named, or else the preset's or the suite's, or else the whole catalogue's."""
     spec = (suite and suite.evaluators) or Evaluators()
     if names or not (preset or spec.preset or spec.include or spec.own):
         own = [each for each in spec.own if each.key in names]
@@ -163,27 +163,28 @@ def rubrics_to_check(
 async def check_rubrics(
     config: Config, db: Database, selection: Selection, rubrics: Sequence[Evaluator], max_cost_usd: float | None
 ) -> ExamplesChecked:
+    """Put each rubric's examples to the user's judge."""
     assert selection.model
-    model, places = selection.model, asyncio.Semaphore(AT_ONCE)
+    model, semaphore = selection.model, asyncio.Semaphore(RUBRICS_AT_ONCE)
 
     async def check(client: MeteredClient, rubric: Evaluator) -> ExampleCheck | Halted | None:
         async def ask(name: str, prompt: Prompt) -> Reply:
             return await client.ask(model, prompt, Purpose("judge", 1, name))
 
         try:
-            async with places:
+            async with semaphore:
                 return await check_examples(selection, rubric, ask)
         except Halted as error:
             return error
 
     async with ephemeral_run(config, db, model, [rubric.key for rubric in rubrics], max_cost_usd) as run:
-        found = await asyncio.gather(*map(check, run.callers, rubrics))
+        found = await asyncio.gather(*map(check, run.clients, rubrics))
         costs = await run.costs()
         halted = next((str(each) for each in found if isinstance(each, Halted)), "")
         return ExamplesChecked(
             model=model,
             checks=tuple(each for each in found if isinstance(each, ExampleCheck)),
-            stopped=halted and (await run.store.fields(run.store.keys.run)).get("reason", halted),
+            stopped=halted and (await run.store.header()).get("reason", halted),
             calls=len(costs),
             cost_usd=None if None in costs else sum(filter(None, costs), Decimal(0)),
         )
@@ -192,6 +193,7 @@ async def check_rubrics(
 def check_on_the_bucket(
     config: Config, selection: Selection, rubrics: Sequence[Evaluator], max_cost_usd: float | None
 ) -> ExamplesChecked:
+    """Run `check_rubrics` on the Redis that runs use, so that it shares their rate limits."""
     require_secrets(config, list(filter(None, [selection.model])))
 
     async def check(url: str) -> ExamplesChecked:

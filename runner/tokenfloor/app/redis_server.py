@@ -1,11 +1,10 @@
-"""The Redis that a user's commands share when none is configured.
+"""Finds the Redis that a command uses: the configured one, or else a private server that a user's commands share.
 
-Three file locks decide who starts and stops it. The system frees each when its holder dies, so none goes stale:
+Three file locks decide who starts and stops the private one. The system frees each when its holder dies:
   door.lock    exclusive, while a command arrives or leaves
   users.lock   shared, by every command that is using the server
   server.lock  exclusive, by the server itself: it says whether one is running, with no process id to trust
 """
-# MERGED app.redis_choice: The configured Redis, or else the private one.
 
 import fcntl
 import os
@@ -20,59 +19,9 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 from pathlib import Path
 from typing import IO
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config, find_config, home, load_config, redis_override
-from tokenfloor.store.connection import UNREACHABLE, Database, connected
-
-
-def redis_for(config: Config) -> AbstractContextManager[str]:
-    return nullcontext(config.redis_url) if config.redis_url else private_redis(home())
-
-
-def standing_redis(config: Config) -> str:
-    """The one that submitters and standing workers share."""
-    if not config.redis_url:
-        raise InputError(
-            f"Standing workers need a Redis that others can reach: set redis_url in {config.path}, "
-            "or TOKENFLOOR_REDIS_URL.\n`tokenfloor run` needs neither, since it starts workers of its own."
-        )
-    return config.redis_url
-
-
-def config_for_looking(config_path: Path | None) -> Config:
-    """Looking at runs takes no keys and no models, so there need be no file."""
-    try:
-        config_path = config_path or find_config(Path.cwd())
-    except InputError:
-        return Config(keys={}, models={}).model_copy(update={"redis_url": redis_override()})
-    return load_config(config_path)
-
-
-def holds_nothing(config: Config) -> bool:
-    """Whether there is only a private Redis that was never written to, and so is not worth starting."""
-    return not config.redis_url and not has_data(home())
-
-
-@asynccontextmanager
-async def database_for_looking(config_path: Path | None) -> AsyncIterator[Database | None]:
-    if holds_nothing(config := config_for_looking(config_path)):
-        yield None
-        return
-    with redis_for(config) as url:
-        async with connected(url) as db:
-            try:
-                yield db
-            except UNREACHABLE:
-                raise redis_lost() from None
-
-
-def redis_lost(then: str = "try again") -> TokenfloorError:
-    return TokenfloorError(f"Redis has become unreachable. When it is back, {then}.")
-
+from tokenfloor.store.connection import UNREACHABLE, Database, connected, local_server_state, shut_down_local_server
 
 PATIENCE_SECONDS = 30  # for a server that says nothing; one that is loading its data may take as long as it needs
 POLL_SECONDS = 0.01
@@ -88,6 +37,53 @@ INSTALL_COMMANDS = {
 }
 
 
+def redis_for(config: Config) -> AbstractContextManager[str]:
+    """The URL of the configured Redis, or of the private one, which runs at least until the block ends."""
+    return nullcontext(config.redis_url) if config.redis_url else private_redis(home())
+
+
+def standing_redis(config: Config) -> str:
+    """The URL of the Redis that submitters and standing workers share."""
+    if not config.redis_url:
+        raise InputError(
+            f"Standing workers need a Redis that others can reach: set redis_url in {config.path}, "
+            "or TOKENFLOOR_REDIS_URL.\n`tokenfloor run` needs neither, since it starts workers of its own."
+        )
+    return config.redis_url
+
+
+def config_for_looking(config_path: Path | None) -> Config:
+    """Load the config for a command that only looks at runs. That takes no keys or models, so no file is needed."""
+    try:
+        config_path = config_path or find_config(Path.cwd())
+    except InputError:
+        return Config(keys={}, models={}).model_copy(update={"redis_url": redis_override()})
+    return load_config(config_path)
+
+
+def is_empty(config: Config) -> bool:
+    """Whether there is only a private Redis that was never written to, and so is not worth starting."""
+    return not config.redis_url and not has_data(home())
+
+
+@asynccontextmanager
+async def existing_database(config_path: Path | None) -> AsyncIterator[Database | None]:
+    """Connect to the Redis that holds the user's runs. None if there is only an empty private one."""
+    if is_empty(config := config_for_looking(config_path)):
+        yield None
+        return
+    with redis_for(config) as url:
+        async with connected(url) as db:
+            try:
+                yield db
+            except UNREACHABLE:
+                raise redis_lost() from None
+
+
+def redis_lost(then: str = "try again") -> TokenfloorError:
+    return TokenfloorError(f"Redis has become unreachable. When it is back, {then}.")
+
+
 @contextmanager
 def private_redis(home: Path) -> Iterator[str]:
     """Yields the URL of the server that keeps its data under `home`, which runs until its last user leaves."""
@@ -100,12 +96,12 @@ def private_redis(home: Path) -> Iterator[str]:
     with users:
         server = _Server(folder)
         try:
-            with _door(folder):
+            with _start_stop_lock(folder):
                 fcntl.flock(users, fcntl.LOCK_SH)
                 url = server.ready_url()
             yield url
         finally:
-            with _door(folder):
+            with _start_stop_lock(folder):
                 fcntl.flock(users, fcntl.LOCK_UN)
                 last = _try_lock(users)
                 fcntl.flock(users, fcntl.LOCK_UN)
@@ -123,7 +119,7 @@ def has_data(home: Path) -> bool:
 
 
 class _Server:
-    """To be used only with the door locked."""
+    """The private server's process. Use it only while holding door.lock."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -140,24 +136,20 @@ class _Server:
                     raise TokenfloorError("\n".join([f"Redis did not start. From {self._log}:", *last_lines]))
                 self._start()
                 started = True
-            try:
-                with self._client() as client:
-                    client.dbsize()  # refused until the data is loaded
+            state = local_server_state(self._socket())
+            if state == "ready":
                 return f"unix://{self._socket()}"
-            except redis.BusyLoadingError:
+            if state == "loading":
                 deadline = time.monotonic() + PATIENCE_SECONDS
-            except (redis.ConnectionError, redis.TimeoutError):
-                pass
             time.sleep(POLL_SECONDS)
-        raise self._silence()
+        raise self._unreachable()
 
     def stop(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._running():
             if time.monotonic() > deadline:
-                raise self._silence()
-            with suppress(redis.RedisError), self._client() as client:
-                client.shutdown()
+                raise self._unreachable()
+            shut_down_local_server(self._socket())
             time.sleep(POLL_SECONDS)
         if sockets := self._socket_folder():
             shutil.rmtree(sockets)
@@ -199,7 +191,7 @@ class _Server:
             return not _try_lock(alive)
 
     def _socket_folder(self) -> Path | None:
-        """None unless it is still ours alone: once /tmp has been emptied, anyone could take the old name."""
+        """The socket's folder, if it is still ours alone: once /tmp has been emptied, anyone could take the name."""
         with suppress(FileNotFoundError):
             folder = self._socket_link.readlink()
             found = folder.lstat()
@@ -210,13 +202,10 @@ class _Server:
 
     def _socket(self) -> Path:
         if not (folder := self._socket_folder()):
-            raise self._silence()
+            raise self._unreachable()
         return folder / "redis.sock"
 
-    def _client(self) -> redis.Redis:
-        return redis.Redis(unix_socket_path=str(self._socket()), socket_timeout=5, retry=Retry(NoBackoff(), 0))
-
-    def _silence(self) -> TokenfloorError:
+    def _unreachable(self) -> TokenfloorError:
         return TokenfloorError(
             f"The private Redis is running but cannot be reached. End the process that {self._folder / 'redis.pid'} "
             "names, and try again: its data is kept."
@@ -228,9 +217,9 @@ def _folder(home: Path) -> Path:
 
 
 @contextmanager
-def _door(folder: Path) -> Iterator[None]:
-    with (folder / "door.lock").open("ab") as door:
-        fcntl.flock(door, fcntl.LOCK_EX)
+def _start_stop_lock(folder: Path) -> Iterator[None]:
+    with (folder / "door.lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 

@@ -1,4 +1,4 @@
-"""`run` and `resume`: own a run, with workers of its own, until it stops."""
+"""`run`, `resume` and `judge`: play a run on worker processes of its own, until it stops."""
 
 import asyncio
 import signal
@@ -34,6 +34,7 @@ from tokenfloor.store.run import RunStore
 
 
 def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
+    """Load the suite and config that `run` or `submit` was given. Returns them with the run's id."""
     config = load_config(config_path)
     command = ["tokenfloor", "run", str(path), *(["--config", str(config_path)] if config_path else [])]
     suite = choice.of(load_suite(path, config), command)
@@ -51,11 +52,11 @@ def run_suite(
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
         folder = suite.folder / (suite.cassettes.folder or USUAL_CASSETTES)
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
-    return drive_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
+    return _run_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
 
 
-def drive_new(
-    store_in: Callable[[Database], RunStore],
+def _run_new(
+    make_store: Callable[[Database], RunStore],
     manifest: Manifest,
     suite: Suite,
     config: Config,
@@ -65,11 +66,11 @@ def drive_new(
 ) -> Summary:
     async def run(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
-            store = store_in(db)
-            if await store.manifest() or not await store.drive(driver := uuid4().hex):
+            store = make_store(db)
+            if await store.manifest() or not await store.lock(owner := uuid4().hex):
                 raise start.id_in_use(manifest.run_id)
-            async with holding_lock(store, driver):
-                return await LocalRun(store, manifest, config, watcher).to_the_end(workers, options, suite)
+            async with holding_lock(store, owner):
+                return await LocalRun(store, manifest, config, watcher).play(workers, options, suite)
 
     with redis_for(config) as url:
         return asyncio.run(run(url))
@@ -86,7 +87,7 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
             start.check_models(manifest, config)
             _require_secrets(config, manifest.suite)
             async with taken_over(store):
-                return await LocalRun(store, manifest, config, watcher).to_the_end(workers, options)
+                return await LocalRun(store, manifest, config, watcher).play(workers, options)
 
     with redis_for(config) as url:
         return asyncio.run(resume(url))
@@ -113,19 +114,22 @@ def _already_complete(run_id: str) -> Summary:
 
 
 class LocalRun:
+    """A run on its own workers. A first Ctrl-C waits for the calls in flight, and a second gives them up."""
+
     def __init__(self, store: RunStore, manifest: Manifest, config: Config, watcher: Watcher) -> None:
         self._store, self._manifest, self._config, self._watcher = store, manifest, config, watcher
         self._queue = private_queue_name()
-        self._interrupted, self._impatient = asyncio.Event(), asyncio.Event()
+        self._interrupted, self._stop_at_once = asyncio.Event(), asyncio.Event()
 
-    async def to_the_end(self, workers: int, options: RunOptions, new_suite: Suite | None = None) -> Summary:
+    async def play(self, workers: int, options: RunOptions, new_suite: Suite | None = None) -> Summary:
+        """Start the workers, follow the run until it stops, and archive it. With `new_suite`, store the run first."""
         store, url = self._store, self._store.db.url
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt}
         try:
             with on_signals(handlers | {signal.SIGHUP: self._interrupted.set}):
                 pool = WorkerPool(self._config.path, url, self._queue, workers)
                 try:
-                    room = await pool.assemble(store.db, self._interrupted)
+                    room = await pool.wait_until_ready(store.db, self._interrupted)
                     if new_suite:
                         await store.create(self._manifest, new_suite.scenarios)
                     await begin(store, self._manifest, self._queue, options)
@@ -134,7 +138,7 @@ class LocalRun:
                             await scheduler.advance(store, self._manifest, queue, room)
                     await self._follow(pool)
                 finally:
-                    await pool.disband(store.db, self._impatient)
+                    await pool.stop(store.db, self._stop_at_once)
                 await asyncio.to_thread(remove_queue, url, self._queue)
                 summary = await finalise(store, self._manifest)
                 await archive.export(store, self._manifest, summary)
@@ -154,7 +158,7 @@ class LocalRun:
                 if await self._store.state() != "running":
                     return
                 await outages.reached()
-                if not pool.replace_the_dead():
+                if not pool.restart_dead_workers():
                     await self._store.stop("stopped", "its workers keep dying; their messages are above")
                 if time.monotonic() - shown_at >= self._watcher.interval_seconds:
                     shown_at = time.monotonic()
@@ -166,16 +170,16 @@ class LocalRun:
         try:
             await self._store.stop("interrupted", "")
         except UNREACHABLE:
-            self._impatient.set()  # no reply can be recorded
+            self._stop_at_once.set()  # no reply can be recorded
             raise
         self._watcher.say("Stopping once the calls in flight are answered. Ctrl-C again gives them up.")
 
     def _interrupt(self) -> None:
-        (self._impatient if self._interrupted.is_set() else self._interrupted).set()
+        (self._stop_at_once if self._interrupted.is_set() else self._interrupted).set()
 
 
 class RegradingStore(RunStore):
-    """A run that is whole only with the conversations that it is to grade."""
+    """A RunStore whose `create` also stores the conversations that are to be graded."""
 
     def __init__(self, db: Database, regrading: Regrading) -> None:
         super().__init__(db, regrading.manifest.run_id)
@@ -189,8 +193,9 @@ class RegradingStore(RunStore):
 
 
 def judge_again(regrading: Regrading, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
+    """Grade an archived run again, as a new run."""
     manifest = regrading.manifest
     require_secrets(config, manifest.suite.all_model_names())
     start.check_cap(manifest, options.max_cost_usd)
-    store_in = partial(RegradingStore, regrading=regrading)
-    return drive_new(store_in, manifest, regrading.suite, config, workers, options, watcher)
+    make_store = partial(RegradingStore, regrading=regrading)
+    return _run_new(make_store, manifest, regrading.suite, config, workers, options, watcher)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, over_within
 from tokenfloor.app.lookup import archive_of, no_run
-from tokenfloor.app.redis_server import database_for_looking, redis_lost, standing_redis
+from tokenfloor.app.redis_server import existing_database, redis_lost, standing_redis
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import service
 from tokenfloor.runs.options import RunOptions
@@ -21,20 +21,20 @@ from tokenfloor.store.connection import UNREACHABLE, connected
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore, survey
 
-TETHER_LEASES = 4
-CANCEL_SECONDS = 5  # that `cancel` waits for the calls in flight, so that what it shows is final
+KEEPALIVE_LEASES = 4  # how many leases a submitter may be silent before its run is cancelled
+CANCEL_SECONDS = 5  # how long `cancel` waits for the calls in flight, so that what it shows is final
 
 
 @dataclass(frozen=True)
 class Waiting:
-    """How a submitter stays with its run."""
+    """How a submitter waits for its run."""
 
     watcher: Watcher
     tethered: bool = False  # the workers cancel the run when the submitter falls silent
 
 
 @dataclass(frozen=True)
-class Reached:
+class RunStatus:
     summary: Summary
     submitted: bool = False  # Redis has it on the standing workers' queue
 
@@ -56,8 +56,8 @@ def submit_again(run_id: str, config: Config, options: RunOptions, waiting: Wait
     return asyncio.run(_submit(config, run_id, start, waiting))
 
 
-def watch_run(run_id: str, config_path: Path | None, watcher: Watcher, seconds: float | None = None) -> Reached:
-    """Raises TimeoutError after `seconds`. However it ends, the run goes on."""
+def watch_run(run_id: str, config_path: Path | None, watcher: Watcher, seconds: float | None = None) -> RunStatus:
+    """Follow a run until it stops. Raises TimeoutError after `seconds`, and the run goes on."""
 
     async def watch(store: RunStore, manifest: Manifest) -> Summary:
         async with asyncio.timeout(seconds):
@@ -71,12 +71,12 @@ def watch_all(config_path: Path | None, watcher: Watcher) -> list[Summary]:
 
     async def watch() -> list[Summary]:
         following: dict[str, asyncio.Task[Summary]] = {}
-        async with database_for_looking(config_path) as db:
+        async with existing_database(config_path) as db:
             while db:
                 with suppress(*UNREACHABLE):
-                    for glance in await survey(db):
-                        store = RunStore(db, glance.run_id)
-                        new = glance.state == "running" and store.run_id not in following
+                    for overview in await survey(db):
+                        store = RunStore(db, overview.run_id)
+                        new = overview.state == "running" and store.run_id not in following
                         if new and (manifest := await store.manifest()):
                             following[store.run_id] = asyncio.create_task(follow(store, manifest, watcher))
                 if all(task.done() for task in following.values()):
@@ -87,8 +87,8 @@ def watch_all(config_path: Path | None, watcher: Watcher) -> list[Summary]:
     return asyncio.run(watch())
 
 
-def cancel_run(run_id: str, config_path: Path | None) -> Reached:
-    """A run that has stopped already is left as it is."""
+def cancel_run(run_id: str, config_path: Path | None) -> RunStatus:
+    """Cancel a run. One that has stopped already is left as it is."""
 
     async def cancel(store: RunStore, manifest: Manifest) -> Summary:
         if await service.cancel(store):
@@ -105,27 +105,27 @@ async def _submit(
         store = RunStore(db, run_id)
         try:
             if waiting:
-                return await _Stay(store, waiting).with_run(start)
+                return await _WaitingSubmitter(store, waiting).submit(start)
             return await finalise(store, await start(store))
         except UNREACHABLE:
             raise redis_lost(f"see `tokenfloor status {run_id}`") from None
 
 
-class _Stay:
-    """SIGINT and SIGTERM cancel the run, and a second one stops the waiting. SIGHUP only stops the waiting."""
+class _WaitingSubmitter:
+    """Submits a run and waits. SIGINT or SIGTERM cancels it; a second one, or SIGHUP, only stops the waiting."""
 
     def __init__(self, store: RunStore, waiting: Waiting) -> None:
         self._store, self._waiting = store, waiting
-        self._to_cancel = self._cancelled = False
+        self._cancel_requested = self._cancelled = False
         self._leave = asyncio.Event()
 
-    async def with_run(self, start: Callable[[RunStore], Awaitable[Manifest]]) -> Summary:
+    async def submit(self, start: Callable[[RunStore], Awaitable[Manifest]]) -> Summary:
         store, watcher = self._store, self._waiting.watcher
         with on_signals({signal.SIGINT: self._stop, signal.SIGTERM: self._stop, signal.SIGHUP: self._leave.set}):
             manifest = await start(store)
-            await self._attend()
+            await self._cancel_or_keep_alive()
             watcher.say(f"Run {store.run_id} is with the standing workers. Ctrl-C cancels it.")
-            following = asyncio.create_task(follow(store, manifest, watcher, self._attend))
+            following = asyncio.create_task(follow(store, manifest, watcher, self._cancel_or_keep_alive))
             leaving = asyncio.create_task(self._leave.wait())
             await asyncio.wait([following, leaving], return_when=asyncio.FIRST_COMPLETED)
             leaving.cancel()
@@ -133,33 +133,33 @@ class _Stay:
                 return following.result()
             following.cancel()
             await asyncio.wait([following])
-            await self._attend()
+            await self._cancel_or_keep_alive()
             await store.keepalive(None)
             return await finalise(store, manifest)
 
     def _stop(self) -> None:
-        if self._to_cancel:
+        if self._cancel_requested:
             self._leave.set()
-        self._to_cancel = True
+        self._cancel_requested = True
 
-    async def _attend(self) -> None:
-        if self._to_cancel and not self._cancelled:
+    async def _cancel_or_keep_alive(self) -> None:
+        if self._cancel_requested and not self._cancelled:
             await service.cancel(self._store, "the command that submitted it was stopped")
             self._cancelled = True
             self._waiting.watcher.say("Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again.")
         elif self._waiting.tethered:
-            await self._store.keepalive(TETHER_LEASES * self._store.db.lease_seconds)
+            await self._store.keepalive(KEEPALIVE_LEASES * self._store.db.lease_seconds)
 
 
 async def _with_run(
     run_id: str, config_path: Path | None, act: Callable[[RunStore, Manifest], Awaitable[Summary]]
-) -> Reached:
+) -> RunStatus:
     archived = archive_of(run_id)
     if archived and archived.summary.complete:
-        return Reached(archived.summary)
-    async with database_for_looking(config_path) as db:
+        return RunStatus(archived.summary)
+    async with existing_database(config_path) as db:
         if db and (manifest := await (store := RunStore(db, run_id)).manifest()):
-            return Reached(await act(store, manifest), submitted=await store.queue() == STANDING_QUEUE)
+            return RunStatus(await act(store, manifest), submitted=await store.queue() == STANDING_QUEUE)
     if archived is None:
         raise no_run(run_id)
-    return Reached(archived.summary)
+    return RunStatus(archived.summary)

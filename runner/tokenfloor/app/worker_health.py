@@ -1,4 +1,4 @@
-"""A container's health check: exits 0 if a standing worker of this machine has lately answered the roll call."""
+"""A container's health check: exits 0 if a standing worker of this machine is alive."""
 
 import asyncio
 import os
@@ -7,14 +7,14 @@ import sys
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.store import keys
+from tokenfloor.store import roster
 from tokenfloor.store.connection import connected
 
 
 async def check(redis_url: str) -> None:
     async with connected(redis_url) as db:
-        living = await db.zrangebyscore(keys.workers(STANDING_QUEUE), await db.seconds(), "+inf")
-    if not any(str(member).startswith(f"{socket.gethostname()}-") for member in living):
+        alive = await roster.has_worker_on(db, STANDING_QUEUE, socket.gethostname())
+    if not alive:
         raise TokenfloorError("No standing worker of this machine is alive.")
 
 

@@ -13,7 +13,7 @@ from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE, Database
 
 DEFAULT_CAPACITY = 500
-RESTARTS_EACH = 10
+MAX_RESTARTS_PER_WORKER = 10
 
 
 def worker_command(config: Path, queue: str, capacity: int) -> list[str]:
@@ -23,7 +23,7 @@ def worker_command(config: Path, queue: str, capacity: int) -> list[str]:
 
 
 def worker_environment(redis_url: str) -> dict[str, str]:
-    """The address may hold a password, so it does not go on the command line."""
+    """A worker's environment. The Redis URL goes here, not on the command line, since it may hold a password."""
     return os.environ | {"TOKENFLOOR_REDIS_URL": redis_url}
 
 
@@ -31,7 +31,7 @@ class WorkerPool:
     def __init__(self, config: Path, redis_url: str, queue: str, size: int) -> None:
         self._command = [*worker_command(config, queue, DEFAULT_CAPACITY), "--owned"]
         self._environment, self._queue = worker_environment(redis_url), queue
-        self._restarts = RESTARTS_EACH * size
+        self._restarts = MAX_RESTARTS_PER_WORKER * size
         self._processes = [self._start() for _ in range(size)]
 
     def _start(self) -> subprocess.Popen[bytes]:
@@ -45,8 +45,8 @@ class WorkerPool:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    async def assemble(self, db: Database, given_up: asyncio.Event) -> int:
-        """Wait for all, so that none is still loading while the others pace calls. Returns the room they have."""
+    async def wait_until_ready(self, db: Database, given_up: asyncio.Event) -> int:
+        """Wait for every worker, so that none is loading while others pace calls. Returns their total capacity."""
         while len(present := await roster.capacities(db, self._queue)) < len(self._processes):
             if given_up.is_set():
                 break
@@ -55,22 +55,22 @@ class WorkerPool:
             await asyncio.sleep(0.02)
         return sum(present)
 
-    def replace_the_dead(self) -> bool:
-        """False once they have died too often."""
+    def restart_dead_workers(self) -> bool:
+        """Replace the workers that have died. False once they have died too often."""
         for index, process in enumerate(self._processes):
             if process.poll() is not None:
                 self._restarts -= 1
                 if self._restarts < 0:
                     return False
-                _dismiss(process)
+                _ask_to_stop(process)
                 self._processes[index] = self._start()
         return True
 
-    async def disband(self, db: Database, at_once: asyncio.Event) -> None:
-        """Workers wait for their calls in flight, unless `at_once` is set. Those silent for a lease are killed."""
+    async def stop(self, db: Database, at_once: asyncio.Event) -> None:
+        """Stop the workers after their calls in flight. They are killed on `at_once`, or after a silent lease."""
         for process in self._processes:
-            _dismiss(process)
-        silence = asyncio.create_task(self._silence(db))
+            _ask_to_stop(process)
+        silence = asyncio.create_task(self._until_silent(db))
         try:
             while living := [process for process in self._processes if process.poll() is None]:
                 for process in living if at_once.is_set() or silence.done() else ():
@@ -79,7 +79,7 @@ class WorkerPool:
         finally:
             silence.cancel()
 
-    async def _silence(self, db: Database) -> None:
+    async def _until_silent(self, db: Database) -> None:
         """Returns once no worker has been on the roster for a lease. While Redis is away, nobody can tell."""
         heard_at = time.monotonic()
         while time.monotonic() - heard_at < db.lease_seconds:
@@ -91,6 +91,6 @@ class WorkerPool:
                 heard_at = time.monotonic()
 
 
-def _dismiss(process: subprocess.Popen[bytes]) -> None:
+def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
     assert process.stdin
     process.stdin.close()

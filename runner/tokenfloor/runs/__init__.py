@@ -1,1 +1,1 @@
-"""A run's life: submit, advance, summarise, archive."""
+"""A run's life: start, schedule, stop, summarise, and grade again."""

@@ -1,4 +1,8 @@
-"""The user's code that a suite names: that it can be run, and that it stays the same throughout a run."""
+"""Fingerprints the user's code that a suite names, so that a run can check that it has not changed.
+
+Files that the code may load later, such as lazy imports and prompts, are found by name in the source. Files that it
+may write, such as logs and databases, are left out: they would make every run look changed.
+"""
 
 import json
 import os
@@ -17,10 +21,11 @@ from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".sh", ".php", ".go", ".java")
-_WORDING = (".md", ".j2", ".jinja", ".jinja2", ".prompt", ".prompty", ".tmpl", ".mustache", ".hbs")
+_TEMPLATES = (".md", ".j2", ".jinja", ".jinja2", ".prompt", ".prompty", ".tmpl", ".mustache", ".hbs")
+_COMPILED = (".jar", ".dll")
 _SETTINGS = (".yaml", ".yml", ".toml")
 _OFTEN_WRITTEN = (".txt", ".json", ".xml")
-_NOT_THE_AGENTS = ("node_modules", "__pycache__", "site-packages", "cassettes", "tokenfloor.yaml")
+_IGNORED = ("node_modules", "__pycache__", "site-packages", "cassettes", "tokenfloor.yaml")
 
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+(?:[^\n#(]*\([^)]*\)|[^\n#]*)", re.MULTILINE)
 _IMPORT_BY_NAME = re.compile(r"import_module|__import__|spec_from_file_location")
@@ -30,8 +35,70 @@ _READS = re.compile(r"""read|open\([^,]*\)|encoding|["']rb?["']""")
 _WRITES = re.compile(r"""write|appendFile|dump\(|["'][wax][b+]*["']|["']r\+""")
 
 
+def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
+    """Digest each file of a suite's code, by its path from the suite's folder. Raises InputError if it cannot run."""
+    commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
+    return digests(suite.folder, suite.python_targets(), commands, config, suite.cassettes is not None)
+
+
+def digests(
+    folder: Path, targets: list[str], commands: list[list[str]], config: Config, cassettes: bool
+) -> dict[str, str]:
+    """Digest the files behind these functions and commands.
+
+    With `cassettes`, a recorded tool that is called at import is refused, and not run.
+    """
+    if not commands and not targets:
+        return {}
+    if not folder.is_dir():
+        raise InputError(f"The suite's `folder`, {folder}, is not a folder.")
+    files = _imported_files(folder, targets, config, cassettes)
+    for command in commands:
+        if not shutil.which(folder / command[0] if os.sep in command[0] else command[0]):
+            raise InputError(
+                f"agent.command: {command[0]!r} is not a program on PATH, or an executable file such as ./agent in "
+                f"{folder}. Write each word as an item of the list."
+            )
+        files += (file for word in command for file in _program_files(folder / word))
+    return {os.path.relpath(file, folder): _digest(file) for file in reached_from(files, folder)}
+
+
+def check_code(manifest: Manifest) -> None:
+    """Raise InputError if any file has changed since the run began."""
+    folder = manifest.suite.folder
+    if changed := [name for name, digest in manifest.code.items() if _digest(folder / name) != digest]:
+        more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+        raise InputError(
+            f"The agent's code has changed since run {manifest.run_id!r} began: {changed[0]}{more}, in {folder}. "
+            "Put that back, or start a new run."
+        )
+
+
+def _imported_files(folder: Path, targets: list[str], config: Config, cassettes: bool) -> list[Path]:
+    if not targets:
+        return []
+    overrides = without_secrets(config)
+    request = json.dumps({"folder": str(folder), "targets": targets, "overrides": overrides, "cassettes": cassettes})
+    probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
+    done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
+    if done.returncode:
+        raise TokenfloorError("The suite's code could not be tried; the message is above.")
+    if "fault" in (found := json.loads(done.stdout)):
+        raise InputError(found["fault"])
+    return [Path(file) for file in found["files"]]
+
+
+def _program_files(path: Path) -> list[Path]:
+    """The code that one word of a command names. A script may import those beside it; data files do not count."""
+    if not os.path.isfile(path):  # noqa: PTH113 (a word may be too long for a file's name)
+        return []
+    if path.suffix in SCRIPTS:
+        return sorted(path.parent.glob(f"*{path.suffix}"))
+    return [path] if os.access(path, os.X_OK) or path.suffix in _COMPILED else []
+
+
 def reached_from(sources: Iterable[Path], folder: Path) -> list[Path]:
-    """`sources`, and what they name beside themselves or in `folder`, and so on."""
+    """List `sources`, the files that they name (beside themselves or in `folder`), and so on."""
     found = set(sources)
     unread = [file for file in found if file.suffix in SCRIPTS]
     while unread:
@@ -60,93 +127,32 @@ def _named_in(source: Path, folder: Path) -> Iterator[Path]:
         for name in set(_QUOTED.findall(text)) - written:
             if path := _path_in(name, base, folder):
                 files = (*_files_at(path), *_files_at(Path(f"{path}{source.suffix}")))
-                yield from (file for file in files if _counts(file, folder, name in read))
+                yield from (file for file in files if _is_code_or_prompt(file, folder, name in read))
 
 
 def _path_in(name: str, base: Path, folder: Path) -> Path | None:
-    """Of `prompts/{name}.md`, the folder."""
+    """The path that a quoted string names. For a template such as `prompts/{name}.md`, that is the folder."""
     fixed = re.sub(r"[^/]*[{$*%].*", "", name)
     path = Path(os.path.normpath(base / fixed))
-    if fixed.startswith("/") or "\0" in fixed or any(part in _NOT_THE_AGENTS for part in fixed.split("/")):
+    if fixed.startswith("/") or "\0" in fixed or any(part in _IGNORED for part in fixed.split("/")):
         return None
     return None if base.is_relative_to(path) or path == folder else path
 
 
-def _counts(file: Path, folder: Path, read: bool) -> bool:
+def _is_code_or_prompt(file: Path, folder: Path, read: bool) -> bool:
     if file.suffix in _OFTEN_WRITTEN:
         return bool(_PROMPT_NAME.search(os.path.relpath(file, folder))) or (read and file.suffix == ".txt")
-    return file.suffix in (*SCRIPTS, *_WORDING, *_SETTINGS)
+    return file.suffix in (*SCRIPTS, *_TEMPLATES, *_SETTINGS)
 
 
 def _files_at(path: Path) -> Iterator[Path]:
-    if path.name.startswith(".") or path.name in _NOT_THE_AGENTS:
+    if path.name.startswith(".") or path.name in _IGNORED:
         return
     if os.path.isfile(path):  # noqa: PTH113 (a word may be too long for a file's name)
         yield path
     elif os.access(path, os.R_OK) and path.is_dir() and not path.is_symlink() and not (path / "pyvenv.cfg").exists():
         for entry in path.iterdir():
             yield from _files_at(entry)
-
-
-_BUILT = (".jar", ".dll")
-
-
-def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
-    """A digest of each file, by its path from the suite's folder. Raises InputError when the code cannot be run."""
-    commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
-    return digests(suite.folder, suite.python_targets(), commands, config, suite.cassettes is not None)
-
-
-def digests(
-    folder: Path, targets: list[str], commands: list[list[str]], config: Config, cassettes: bool
-) -> dict[str, str]:
-    """With `cassettes`, a recorded tool that is called at import is refused, and not run."""
-    if not commands and not targets:
-        return {}
-    if not folder.is_dir():
-        raise InputError(f"The suite's `folder`, {folder}, is not a folder.")
-    files = _imported_files(folder, targets, config, cassettes)
-    for command in commands:
-        if not shutil.which(folder / command[0] if os.sep in command[0] else command[0]):
-            raise InputError(
-                f"agent.command: {command[0]!r} is not a program on PATH, or an executable file such as ./agent in "
-                f"{folder}. Write each word as an item of the list."
-            )
-        files += (file for word in command for file in _program_files(folder / word))
-    return {os.path.relpath(file, folder): _digest(file) for file in reached_from(files, folder)}
-
-
-def check_code(manifest: Manifest) -> None:
-    folder = manifest.suite.folder
-    if changed := [name for name, digest in manifest.code.items() if _digest(folder / name) != digest]:
-        more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
-        raise InputError(
-            f"The agent's code has changed since run {manifest.run_id!r} began: {changed[0]}{more}, in {folder}. "
-            "Put that back, or start a new run."
-        )
-
-
-def _imported_files(folder: Path, targets: list[str], config: Config, cassettes: bool) -> list[Path]:
-    if not targets:
-        return []
-    overrides = without_secrets(config)
-    request = json.dumps({"folder": str(folder), "targets": targets, "overrides": overrides, "cassettes": cassettes})
-    probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
-    done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
-    if done.returncode:
-        raise TokenfloorError("The suite's code could not be tried; the message is above.")
-    if "fault" in (found := json.loads(done.stdout)):
-        raise InputError(found["fault"])
-    return [Path(file) for file in found["files"]]
-
-
-def _program_files(path: Path) -> list[Path]:
-    """A script may import those beside it. A word that names data, which may well change, counts for nothing."""
-    if not os.path.isfile(path):  # noqa: PTH113 (a word may be too long for a file's name)
-        return []
-    if path.suffix in SCRIPTS:
-        return sorted(path.parent.glob(f"*{path.suffix}"))
-    return [path] if os.access(path, os.X_OK) or path.suffix in _BUILT else []
 
 
 def _digest(path: Path) -> str:

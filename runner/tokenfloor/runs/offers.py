@@ -1,4 +1,4 @@
-"""What a standing worker can serve. It decides by its own copy, and submitters read the one that it advertises."""
+"""Which runs a standing worker can serve. It advertises an offer in Redis, which submitters check first."""
 
 import json
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ class Unserved(InputError):
 
 
 class Holding(Record):
+    """One `allow` entry of a worker's config, with the digests of the code that it covers."""
+
     grant: Grant
     code: dict[str, str]  # as in a manifest
 
@@ -37,15 +39,20 @@ class Holding(Record):
 
 
 class Offer(Record):
+    """A worker's version, models and allowed code."""
+
     version: str
     models: dict[str, FrozenModel]
     without_secret: tuple[str, ...]  # models that it knows and cannot call
     holdings: tuple[Holding, ...]
 
     def holding_for(self, manifest: Manifest, revision: str | None = None) -> Holding | None:
-        """None for a run that needs none. Raises Unserved. Nothing that the manifest says of itself is believed."""
-        if fault := next(self._faults(manifest), None):
-            raise Unserved(fault)
+        """Find the `allow` entry that covers a run, or None if the run needs none. Raises Unserved.
+
+        The needs are worked out from the suite, since the manifest's own flags come from the submitter.
+        """
+        if mismatch := next(self._mismatches(manifest), None):
+            raise Unserved(mismatch)
         needs = RequiredAccess.of(manifest.suite, manifest.python)
         if not needs.beyond(Grant()) and not manifest.code and not revision:
             return None
@@ -58,17 +65,18 @@ class Offer(Record):
                 return holding
         first = allowed[0]
         others = [name for name, digest in manifest.code.items() if first.code.get(name) != digest]
-        detail = f"it differs in {_some(others)}" if others else f"not {revision}"
+        detail = f"it differs in {_abridged(others)}" if others else f"not {revision}"
         raise Unserved(f"holds another revision of the agent, {first.revision}: {detail}")
 
     def refusal(self, manifest: Manifest, revision: str | None = None) -> str | None:
+        """Why the worker cannot serve this run, or None if it can."""
         try:
             self.holding_for(manifest, revision)
         except Unserved as error:
             return str(error)
         return None
 
-    def _faults(self, manifest: Manifest) -> Iterator[str]:
+    def _mismatches(self, manifest: Manifest) -> Iterator[str]:
         if self.version != _version():
             yield f"has tokenfloor {self.version}, and this is {_version()}"
         if manifest.suite.recorded:  # such a suite leaves its agent's models and its checks out of what it names
@@ -81,7 +89,7 @@ class Offer(Record):
             elif ours.name != theirs.name:
                 yield f"has model {name!r} as {ours.name!r}, not {theirs.name!r}"
             elif ours.prices.keys() != theirs.prices.keys():
-                yield f"has model {name!r} on key {_some(list(ours.prices))}, not {_some(list(theirs.prices))}"
+                yield f"has model {name!r} on key {_abridged([*ours.prices])}, not {_abridged([*theirs.prices])}"
             elif ours.prices != theirs.prices:
                 yield f"has another price for model {name!r}"
             elif name in called and name in self.without_secret:
@@ -89,7 +97,7 @@ class Offer(Record):
 
 
 def offer_of(config: Config) -> Offer:
-    """Imports the code that the config allows, in a child process. Raises InputError when that fails."""
+    """Build a worker's offer. It imports the allowed code in a child process, and raises InputError if that fails."""
     models, without_secret = {name: FrozenModel.of(config, name) for name in config.models}, []
     for name in models:
         try:
@@ -107,28 +115,30 @@ def offer_of(config: Config) -> Offer:
 
 
 async def advertised(db: Database, digest: str) -> Offer | None:
+    """Read an offer from Redis. None if it has expired or cannot be read."""
     with suppress(ValidationError):
         return Offer.model_validate_json(await roster.offer(db, digest) or "")
     return None
 
 
 async def standing_workers(db: Database) -> list[tuple[roster.Member, Offer]]:
+    """List the standing workers that take new conversations, each with its offer."""
     members = [member for member in await roster.members(db, STANDING_QUEUE) if member.capacity]
     offers = {digest: await advertised(db, digest) for digest in {member.offer for member in members}}
     return [(member, offer) for member in members if (offer := offers[member.offer])]
 
 
 def why_unserved(workers: list[tuple[roster.Member, Offer]], manifest: Manifest, revision: str | None = None) -> str:
-    """Empty when some worker can serve the run."""
-    refusing: dict[str, list[str]] = {}
+    """Why none of these workers can serve the run. Empty when one can."""
+    names_by_reason: dict[str, list[str]] = {}
     for member, offer in workers:
-        if (refusal := offer.refusal(manifest, revision)) is None:
+        if (reason := offer.refusal(manifest, revision)) is None:
             return ""
-        refusing.setdefault(refusal, []).append(member.name)
-    return "; ".join(f"worker {_some(names)} {refusal}" for refusal, names in refusing.items()) or NO_WORKER
+        names_by_reason.setdefault(reason, []).append(member.name)
+    return "; ".join(f"worker {_abridged(names)} {reason}" for reason, names in names_by_reason.items()) or NO_WORKER
 
 
-def _some(names: list[str]) -> str:
+def _abridged(names: list[str]) -> str:
     return ", ".join(names[:1]) + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
 
 

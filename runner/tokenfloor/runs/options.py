@@ -40,5 +40,6 @@ class Choice(Record):
     """Drops the evaluators above it: trivial, low, medium, high or all."""
 
     def of(self, suite: Suite, started_by: Sequence[str] = ("tokenfloor", "run", "SUITE")) -> Suite:
+        """Apply this choice to a suite."""
         suite = with_flags(select(suite, self.tags, self.only, self.repeats), self.preset, self.budget_tier)
         return suite.model_copy(update={"cassettes": as_run(suite.cassettes, self.cassettes, started_by)})

@@ -17,7 +17,7 @@ _DAY_SECONDS = 86_400
 
 
 def private_queue_name() -> str:
-    """`run` has a queue of its own, so that no other checkout's workers play its conversations."""
+    """Name a new queue for one `run`, so that no other checkout's workers play its conversations."""
     return f"{STANDING_QUEUE}-{uuid4().hex[:12]}"
 
 
@@ -27,7 +27,7 @@ def open_queue(redis_url: str, name: str) -> Queue:
 
 
 def lane_of(queue: Queue, run_id: str) -> Queue:
-    """Each run has an RQ queue to itself, so that a worker can choose between runs. A private queue has only one."""
+    """The RQ queue that holds one run's jobs. Each run has its own, so that a worker can choose between runs."""
     return Queue.from_queue_key(lane_key(queue.name, run_id), queue.connection, serializer=JSONSerializer)
 
 
@@ -40,6 +40,7 @@ def job_prefix(manifest: Manifest) -> str:
 
 
 def enqueue(queue: Queue, manifest: Manifest, released: Iterable[tuple[int, int]]) -> None:
+    """Queue a job for each conversation and epoch."""
     # No Retry: `advance` brings back a lost conversation, also when its worker died holding one of RQ's locks.
     lane_of(queue, manifest.run_id).enqueue_many(
         Queue.prepare_data(
@@ -59,7 +60,7 @@ def enqueue(queue: Queue, manifest: Manifest, released: Iterable[tuple[int, int]
 
 
 def clear_queue(redis_url: str, run_id: str) -> None:
-    """Of a run that standing workers have stopped playing. Jobs that one may still hold are left to expire."""
+    """Empty a stopped run's queue on the standing workers. Jobs that a worker may still hold are left to expire."""
     with (standing := open_queue(redis_url, STANDING_QUEUE)).connection as redis:
         lane = lane_of(standing, run_id)
         for key in _left_by_workers(lane):

@@ -31,11 +31,16 @@ from tokenfloor.spec.suite import Agent, Judge, Scenario, Suite
 from tokenfloor.spec.tools import Tool
 from tokenfloor.store.manifest import ConversationSlot, Manifest, RecordedConversation, Source
 
+_SHOWN_TO_A_JUDGE = {"goal", "criteria", "reference", "tool_errors"}
+_SHOWN_TO_AN_EVALUATOR = _SHOWN_TO_A_JUDGE | {"context"}
+
 _FOR_GRADING = ("checks", "criteria", "reference", "context", "tool_path", "tool_errors")
 
 
 @dataclass(frozen=True)
 class Changes:
+    """What `tokenfloor judge` was asked to grade differently."""
+
     suite: Suite | None = None  # for its judge, evaluators and gate, and what its scenarios are graded by
     model: str | None = None
     rubric: str | None = None
@@ -45,12 +50,12 @@ class Changes:
 
 
 def regrading_suite(archive: Archive, changes: Changes, config: Config) -> tuple[Suite, list[str]]:
-    """With what the user should be told of it."""
+    """Build the suite that grades an archived run again. Returns it with notices for the user."""
     old, new = archive.manifest.suite, changes.suite or archive.manifest.suite
     scenarios, notices = _scenarios(archive, changes.suite)
     arms = {
         name: Arm(
-            agent=_idle(old.arm(name).agent, new.agent),
+            agent=_description_only(old.arm(name).agent, new.agent),
             user=arm.user,
             judge=_judge(new.arm(name if name in new.arms else None).judge, changes),
         )
@@ -59,7 +64,7 @@ def regrading_suite(archive: Archive, changes: Changes, config: Config) -> tuple
     # What the agent's run cost and took is not measured again.
     gate = new.gate and new.gate.model_copy(update={"max_cost_usd": None, "max_minutes": None})
     grading = {"judge": _judge(new.judge, changes), "evaluators": new.evaluators, "gate": gate, "folder": new.folder}
-    played = {"agent": _idle(old.agent, new.agent), "arms": arms, "scenarios": scenarios, "cassettes": None}
+    played = {"agent": _description_only(old.agent, new.agent), "arms": arms, "scenarios": scenarios, "cassettes": None}
     suite = old.model_copy(update=grading | played | {"recorded": True})
     if changes.model and (suite.evaluators or changes.preset):
         evaluators = suite.evaluators or Evaluators()
@@ -84,10 +89,10 @@ def _judge(judge: Judge | None, changes: Changes) -> Judge | None:
     return Judge.model_validate(stated) if changes.rubric else None
 
 
-def _idle(agent: Agent, described: Agent) -> Agent:
-    """What graders are told of it, and nothing that could be run. A recording may lack what a suite describes."""
-    told = {"name", "description", "parameters", "read_only"}
-    tools = [Tool(**tool.model_dump(include=told)) for tool in agent.tools or described.tools]
+def _description_only(agent: Agent, described: Agent) -> Agent:
+    """Keep what graders are shown of an agent, and nothing that could run. `described` fills a recording's gaps."""
+    described_by = {"name", "description", "parameters", "read_only"}
+    tools = [Tool(**tool.model_dump(include=described_by)) for tool in agent.tools or described.tools]
     return Agent(model=agent.model, system=agent.system or described.system, tools=tools)
 
 
@@ -117,12 +122,8 @@ def _scenarios(archive: Archive, stated: Suite | None) -> tuple[list[Scenario], 
     return scenarios, [notice] if unmatched else []
 
 
-_SHOWN_TO_A_JUDGE = {"goal", "criteria", "reference", "tool_errors"}
-_SHOWN_TO_AN_EVALUATOR = _SHOWN_TO_A_JUDGE | {"context"}
-
-
 class Regrading:
-    """Raises InputError before anything is stored."""
+    """The suite, manifest and conversations of a run that grades again. Bad input raises InputError at once."""
 
     def __init__(self, archive: Archive, changes: Changes, config: Config, run_id: str) -> None:
         old = archive.manifest
@@ -133,13 +134,13 @@ class Regrading:
         self._accepts_cut_off = bool(changes.suite and changes.suite.agent.accept_cut_off)
         scenarios = self.suite.scenarios
         index = {scenario.id: number for number, scenario in enumerate(scenarios)}
-        seats = tuple(ConversationSlot(index[o.scenario], o.repeat, o.arm, o.conversation) for o in archive.outcomes())
+        slots = tuple(ConversationSlot(index[o.scenario], o.repeat, o.arm, o.conversation) for o in archive.outcomes())
         frozen = freeze(self.suite, config, run_id)
         self.manifest = frozen.model_copy(
             update={
-                "source": Source(run_id=old.run_id, seats=seats),
+                "source": Source(run_id=old.run_id, seats=slots),
                 "models": old.models | frozen.models,
-                "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in seats),
+                "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in slots),
             }
         )
         arms: list[str | None] = [*old.suite.arms] or [None]
@@ -150,7 +151,7 @@ class Regrading:
         self._calibrations = {arm: last_calibration(judge) for arm, judge in judges.items() if judge}
 
     def conversations(self) -> Iterator[RecordedConversation]:
-        """In the order of their seats."""
+        """Yield the conversations to grade, in the order of their numbers."""
         telemetry, before = self._telemetry(), {scenario.id: scenario for scenario in self._archive.scenarios()}
         now = {scenario.id: scenario for scenario in self.suite.scenarios}
         for outcome, turns in self._with_turns():
@@ -177,19 +178,19 @@ class Regrading:
         else:
             earlier = earlier.model_copy(update={"scores": scores, "verdict": judged})
             scores, verdict = (), None
-        coded = {check.describe() for check in now.checks if isinstance(check, PythonCheck)}
+        python_checks = {check.describe() for check in now.checks if isinstance(check, PythonCheck)}
         return RecordedConversation(
             turns=turns,
             ending=self._ending(old, turns, now),
             earlier=earlier,
-            end_state=tuple(result for result in old.checks if result.check in coded),
+            end_state=tuple(result for result in old.checks if result.check in python_checks),
             scores=scores,
             verdict=verdict,
             evaluations=self._evaluations(old) if unchanged(_SHOWN_TO_AN_EVALUATOR) else {},
         )
 
     def _ending(self, old: Outcome, turns: tuple[Turn, ...], scenario: Scenario) -> Ending:
-        """An import, or a run of an earlier release, may hold an answer that is cut off or empty."""
+        """Work out the ending again: an import or an older run may hold an answer that is cut off or empty."""
         if old.ending.by in ("error", "agent_failure"):
             return old.ending
         accepted = self._accepts_cut_off or self._archive.manifest.suite.arm(old.arm).agent.accept_cut_off
@@ -200,13 +201,13 @@ class Regrading:
         return {key: r for key, r in results.items() if key in same and r.by == "model" and r.status != "unscored"}
 
     def _with_turns(self) -> Iterator[tuple[Outcome, tuple[Turn, ...]]]:
-        """The two files are in the same order, and a conversation with no turn may have no transcript."""
+        """Pair outcomes with their turns. The files share one order; a conversation with no turn may be missing."""
         transcripts = self._archive.transcripts()
-        waiting = next(transcripts, None)
+        transcript = next(transcripts, None)
         for outcome in self._archive.outcomes():
-            if waiting and waiting.conversation == outcome.conversation:
-                yield outcome, waiting.turns
-                waiting = next(transcripts, None)
+            if transcript and transcript.conversation == outcome.conversation:
+                yield outcome, transcript.turns
+                transcript = next(transcripts, None)
             elif outcome.ending.by in ("error", "agent_failure", "user"):
                 yield outcome, ()
             else:
@@ -240,20 +241,23 @@ def _judge_of(manifest: Manifest, arm: str | None) -> object:
 
 
 def _same_evaluators(old: Manifest, new: Manifest, arm: str | None) -> set[str]:
-    """Those whose questions, and the model that answers them, are as they were."""
+    """The keys of the evaluators whose questions and model have not changed."""
 
-    def asking(manifest: Manifest) -> object:
+    def inputs(manifest: Manifest) -> object:
         chosen, agent = manifest.evaluators, manifest.suite.arm(arm).agent
-        told = agent.system, [(tool.name, tool.description, tool.parameters) for tool in agent.tools]
-        return chosen and (_provider_name(manifest, chosen.model), chosen.temperature, chosen.params, told)
+        described_by = agent.system, [(tool.name, tool.description, tool.parameters) for tool in agent.tools]
+        return chosen and (_provider_name(manifest, chosen.model), chosen.temperature, chosen.params, described_by)
 
-    if not old.evaluators or not new.evaluators or asking(old) != asking(new):
+    if not old.evaluators or not new.evaluators or inputs(old) != inputs(new):
         return set()
     return {key for key, each in new.evaluators.evaluators.items() if old.evaluators.evaluators.get(key) == each}
 
 
 def price_of(regrading: Regrading) -> Price:
-    """With no cache, every screened turn going on to the judge, and no reply asked for again."""
+    """Estimate what grading will cost, from the real prompts.
+
+    It assumes no caching and no retries, and that every screened turn goes on to the judge.
+    """
     manifest, costs = regrading.manifest, list[Decimal | None]()
     for number, recorded in enumerate(regrading.conversations()):
         for model, prompt in _prompts(regrading, manifest.slot(number), recorded):

@@ -1,4 +1,4 @@
-"""Whether an own agent's calls reach the gateway. Until they are seen to, it may be spending production's allowance."""
+"""Checks that an own agent's calls reach the gateway. If they do not, it may be spending production's allowance."""
 
 from collections import Counter
 
@@ -29,7 +29,7 @@ def called_model(arm: str | None, own: bool) -> str:
 
 
 def silent(arm: str | None) -> str:
-    """The total that counts turns that were answered with none."""
+    """The total that counts turns that were answered with no call."""
     return f"silent:{arm or ''}"
 
 
@@ -41,17 +41,17 @@ def unproven(suite: Suite, totals: Counter[str]) -> list[str | None]:
 
 
 def bypassed(totals: Counter[str], arm: str | None) -> str | None:
-    """Why the run must stop, if it must."""
-    return _words(totals, arm) if not _proven(totals, arm) and totals[silent(arm)] >= MAX_SILENT_TURNS else None
+    """Why the run must stop, if this arm has answered too many turns with no call through the gateway."""
+    return _explain(totals, arm) if not _proven(totals, arm) and totals[silent(arm)] >= MAX_SILENT_TURNS else None
 
 
 def unmetered(suite: Suite, totals: Counter[str]) -> str:
-    """Why a run that ended before it could be stopped must not count. Empty when it may."""
-    return " ".join(_words(totals, arm) for arm in unproven(suite, totals) if totals[silent(arm)])
+    """Why a finished run must not count: an arm's calls never reached the gateway. Empty when all did."""
+    return " ".join(_explain(totals, arm) for arm in unproven(suite, totals) if totals[silent(arm)])
 
 
 def unused_models(suite: Suite, totals: Counter[str]) -> list[str]:
-    """Where arms name different models and the agent ignores that, they seem to do equally well."""
+    """Notices for arms whose agent ignored the arm's model. Such arms would only seem to do equally well."""
     models = {arm: suite.arm(arm).agent.model for arm in suite.arms}
     return [
         f"The agent of arm {arm!r} called other models, and never its own, {model!r}. Have it use the turn's `model`."
@@ -64,7 +64,7 @@ def _proven(totals: Counter[str], arm: str | None) -> bool:
     return bool(totals[routed(arm)] or (arm is None and totals["agent:calls"]))
 
 
-def _words(totals: Counter[str], arm: str | None) -> str:
+def _explain(totals: Counter[str], arm: str | None) -> str:
     whose = f" of arm {arm!r}" if arm else ""
     turns = "1 turn" if totals[silent(arm)] == 1 else f"{totals[silent(arm)]} turns"
     return f"The agent{whose} answered {turns}, and no call of its reached the gateway. {_ADVICE}"

@@ -1,4 +1,4 @@
-"""Runs on standing workers: handing one over, again if need be, and cancelling any run."""
+"""Runs on standing workers: submitting, resubmitting, status and cancelling."""
 
 import asyncio
 from uuid import uuid4
@@ -28,7 +28,10 @@ async def hand_over(
     code_at_hand: bool,
     revision: str | None = None,
 ) -> Manifest:
-    """With the agent's code at hand, the run is held to that. Without, to `revision`, or else to a worker's."""
+    """Submit a new run to the standing workers. Raises Conflict if none can serve it, or its id is in use.
+
+    With `code_at_hand`, workers must have this machine's code. Otherwise they must have `revision`, or the first's.
+    """
     manifest = await asyncio.to_thread(start.freeze, suite, config, run_id, with_code=False)
     start.check_cap(manifest, options.max_cost_usd)
     workers = await standing_workers(db)
@@ -42,9 +45,9 @@ async def hand_over(
         manifest = manifest.model_copy(update={"code": holding.code if holding else {}})
 
     store = RunStore(db, run_id)
-    if not await store.drive(driver := uuid4().hex):
+    if not await store.lock(owner := uuid4().hex):
         raise Conflict(str(start.id_in_use(run_id)))
-    async with holding_lock(store, driver):
+    async with holding_lock(store, owner):
         if await store.manifest():
             raise Conflict(str(start.id_in_use(run_id)))
         await store.create(manifest, suite.scenarios)
@@ -53,13 +56,14 @@ async def hand_over(
 
 
 async def hand_over_again(store: RunStore, manifest: Manifest, options: RunOptions) -> None:
+    """Resume a stopped run on the standing workers."""
     _require_served(why_unserved(await standing_workers(store.db), manifest))
     async with taken_over(store):
         await begin(store, manifest, STANDING_QUEUE, options)
 
 
 async def status_of(store: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
-    """Its summary, which says why when no standing worker is left that can serve it."""
+    """Finalise or summarise a run, and say why it waits if no standing worker can serve it."""
     summary = await finalise(store, manifest, with_problems)
     if summary.state != "running" or await store.queue() != STANDING_QUEUE:
         return summary
@@ -69,7 +73,7 @@ async def status_of(store: RunStore, manifest: Manifest, with_problems: bool = T
 
 
 async def cancel(store: RunStore, reason: str = "") -> bool:
-    """False when it had stopped already. Calls in flight go on, and get their ledger rows."""
+    """Cancel a run. False if it had stopped already. Calls in flight go on, and get their ledger rows."""
     if not await store.stop("cancelled", reason):
         return False
     if await store.queue() == STANDING_QUEUE:

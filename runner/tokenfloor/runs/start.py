@@ -1,5 +1,7 @@
-"""Starting a run, and starting it again."""
-# MERGED runs.lock: One command at a time starts a run or starts it again, on any queue: the one that holds its lock.
+"""Starts and resumes runs: freezes the manifest, takes the run's lock, and opens the run on a queue.
+
+Only the command that holds a run's lock may start or resume it.
+"""
 
 import asyncio
 import re
@@ -13,6 +15,7 @@ from uuid import uuid4
 from tokenfloor.archive import check_run_id, folder_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.output_caps import first_cap
+from tokenfloor.core.tokens import BYTES_PER_TOKEN
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.grading.gate import check_gate
 from tokenfloor.planning.planner import plan_to_freeze
@@ -22,10 +25,16 @@ from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, remove_queue
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess, prompted_speakers
 from tokenfloor.spec.suite import Suite
-from tokenfloor.store import keys
+from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import FrozenModel, Manifest
-from tokenfloor.store.run import DRIVER_SECONDS, RunStore
+from tokenfloor.store.run import LOCK_SECONDS, RunStore
+
+IN_FLIGHT_SECONDS = 20  # how long a resume waits for the calls that were in flight when the run stopped
+
+
+class Conflict(InputError):
+    """The request is valid, but cannot be done in the present state of the run or the workers."""
 
 
 def new_run_id(suite: Suite) -> str:
@@ -38,7 +47,10 @@ def id_in_use(run_id: str) -> InputError:
 
 
 def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) -> Manifest:
-    """With the code, the suite's functions are imported, to be tried and fingerprinted."""
+    """Check a suite against the config, and build a new run's manifest.
+
+    `with_code` imports the suite's functions, to try them and fingerprint their files.
+    """
     check_run_id(run_id)
     if folder_of(run_id).exists():
         raise id_in_use(run_id)
@@ -62,7 +74,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         scenario_count=len(suite.scenarios),
         total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.conversations_each,
         models=models,
-        opening=scheduler.held_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
+        opening=scheduler.limit_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
         plan=plan,
         evaluators=evaluators,
         runs_code=RequiredAccess.of(suite).reach_code,
@@ -72,18 +84,18 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
 
 
 def _check_tiers(suite: Suite, config: Config) -> None:
-    """Caps and the gate would hold a dearer tier to the listed price."""
+    """Refuse a costlier service tier with no stated price: caps and the gate would count it at the listed one."""
     for speaker in prompted_speakers(suite) if not suite.recorded else ():
-        dearer = [name for name in ("service_tier", "speed") if speaker.params.get(name) in ("priority", "fast")]
-        if dearer and config.models[speaker.model].price is None:
+        costlier = [name for name in ("service_tier", "speed") if speaker.params.get(name) in ("priority", "fast")]
+        if costlier and config.models[speaker.model].price is None:
             raise InputError(
-                f"`{dearer[0]}` in params costs more than the listed price. "
+                f"`{costlier[0]}` in params costs more than the listed price. "
                 f"Give model {speaker.model!r} that tier's `price` in {config.path}."
             )
 
 
 def check_models(manifest: Manifest, config: Config) -> None:
-    """A run must not go on with another model than it began with, or with other code around it."""
+    """Raise InputError if the models or the code have changed since the run began."""
     code.check_code(manifest)
     for name in manifest.suite.all_model_names() if manifest.source else manifest.models:
         frozen = manifest.models[name]
@@ -95,6 +107,7 @@ def check_models(manifest: Manifest, config: Config) -> None:
 
 
 def check_cap(manifest: Manifest, max_cost_usd: float | None) -> None:
+    """Raise InputError if there is a spending cap and a model has no price."""
     for name in manifest.suite.all_model_names() if max_cost_usd is not None else ():
         if None in manifest.models[name].prices.values():
             raise InputError(f"--max-cost needs a price for model {name!r}. Give it one in the config, for a new run.")
@@ -123,47 +136,32 @@ def _opening(suite: Suite, config: Config) -> int:
             return scheduler.OVERSUBSCRIPTION * limits.max_in_flight
         rates.append(limits.tokens_per_minute or limits.input_tokens_per_minute)
     cap = suite.agent.max_tokens or first_cap("agent", suite.agent.params)
-    first_call_tokens = max(cap, len(suite.agent.model_dump_json()) // 4)
+    first_call_tokens = max(cap, len(suite.agent.model_dump_json()) // BYTES_PER_TOKEN)
     if budget := suite.agent.budget:
         first_call_tokens = budget.input_tokens // budget.calls + 1
     return scheduler.opening(sum(filter(None, rates)) or None, first_call_tokens)
 
 
-SETTLING_SECONDS = 20  # that a resume waits for the calls that were in flight when the run stopped
-
-
-class Conflict(InputError):
-    """What was asked is well formed, and cannot be done as things stand."""
-
-
 async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOptions) -> None:
-    """Every start and every resume comes through here, on any queue."""
-    earlier = await store.fields(store.keys.run)
+    """Apply the options, open the run and tell the workers. Every start and every resume comes through here."""
+    earlier = await store.header()
     priority = int(earlier.get("priority", 0)) if options.priority is None else options.priority
     if options.max_cost_usd is not None:
         check_cap(manifest, options.max_cost_usd)
         await store.set_cap(Decimal(str(options.max_cost_usd)))
     await start(store, manifest, queue, priority)
-    await store.db.publish(keys.news(queue), RUN_OPENED)
-
-
-async def has_settled(store: RunStore) -> bool:
-    """Of a run that has stopped: whether no living worker still waits for a reply."""
-    db = store.db
-    if not await db.hlen(store.keys.unanswered):
-        return True
-    return not await db.zcount(store.keys.released, await db.seconds(), "+inf")
+    await roster.publish_news(store.db, queue, RUN_OPENED)
 
 
 @asynccontextmanager
 async def taken_over(store: RunStore) -> AsyncIterator[None]:
-    """For a resume. A command that was killed leaves its lock to expire."""
-    driver, deadline = uuid4().hex, time.monotonic() + DRIVER_SECONDS + 1
-    while not await store.drive(driver):
+    """Hold the lock of a run that is to be resumed, and clear up its last start. A dead command's lock expires."""
+    owner, deadline = uuid4().hex, time.monotonic() + LOCK_SECONDS + 1
+    while not await store.lock(owner):
         if time.monotonic() > deadline:
             raise Conflict(f"Run {store.run_id!r} is still running. `tokenfloor status {store.run_id}` shows it.")
         await asyncio.sleep(0.1)
-    async with holding_lock(store, driver):
+    async with holding_lock(store, owner):
         if (queue := await store.queue()) == STANDING_QUEUE:
             if await store.state() == "running":
                 raise Conflict(f"Run {store.run_id!r} is still running, on standing workers.")
@@ -175,29 +173,28 @@ async def taken_over(store: RunStore) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def holding_lock(store: RunStore, driver: str) -> AsyncIterator[None]:
-    """Keeps the lock that `driver` has taken, and gives it up."""
+async def holding_lock(store: RunStore, owner: str) -> AsyncIterator[None]:
+    """Keep renewing the lock that `owner` has taken, and release it at the end."""
 
-    async def keep() -> None:
+    async def renew() -> None:
         while True:
-            await asyncio.sleep(DRIVER_SECONDS / 5)
+            await asyncio.sleep(LOCK_SECONDS / 5)
             with suppress(*UNREACHABLE):
-                await store.drive(driver)
+                await store.lock(owner)
 
-    keeper = asyncio.create_task(keep())
+    renewing = asyncio.create_task(renew())
     try:
         yield
     finally:
-        keeper.cancel()
+        renewing.cancel()
         with suppress(*UNREACHABLE):
-            if await store.drive(driver):
-                await store.db.delete(store.keys.driver)
+            await store.unlock(owner)
 
 
 async def _wait_for_replies(store: RunStore) -> None:
-    """One that came after the resume could not be journalled, and would be paid for again."""
-    deadline = time.monotonic() + SETTLING_SECONDS
-    while not await has_settled(store):
+    """Wait for calls in flight. A reply after the resume could not be journalled, and would be paid for again."""
+    deadline = time.monotonic() + IN_FLIGHT_SECONDS
+    while await store.has_calls_in_flight():
         if time.monotonic() > deadline:
             raise Conflict(f"Run {store.run_id!r} still has calls in flight. Resume it once they are answered.")
         await asyncio.sleep(0.1)

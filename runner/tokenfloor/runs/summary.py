@@ -1,5 +1,4 @@
-"""A run's summary, from Redis."""
-# MERGED runs.notices: What the owner of a run should know beside its figures.
+"""Builds a run's summary from Redis: its figures, the time left, and notices for the user."""
 
 import shlex
 from collections import Counter
@@ -30,36 +29,23 @@ from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.routing import unused_models
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
 
-LEAST_PROGRESS = 0.05  # before which the pace says nothing
+# Who replied, and the part of the suite that states its cap.
+_REPLIERS: dict[Replier, tuple[str, str]] = {
+    "agent": ("the agent", "agent"),
+    "summary": ("the model that summarises", "agent"),
+    "user": ("the simulated user", "user"),
+    "judge": ("the judge", "judge"),
+    "screen": ("the screening model", "judge.screen"),
+    "evaluators": ("the evaluators' model", "evaluators"),
+}
 
-
-def seconds_left(summary: Summary, plan: Plan | None) -> float | None:
-    """The pace alone says too little, since later turns take more of the allowance. The plan knows that."""
-    by_pace = _at_the_pace_so_far(summary)
-    if not (plan and plan.wall_seconds):
-        return by_pace
-    if by_pace is None:
-        return plan.wall_seconds - summary.wall_seconds if plan.wall_seconds > summary.wall_seconds else None
-    shared = any(allowance.other_traffic for allowance in summary.allowances)  # then the two floors are not alike
-    if shared or not plan.calibrated_from or plan.binding != "allowance":
-        return by_pace
-    unspent = (plan.floor_seconds or 0) - summary.floor_seconds
-    return round(max(by_pace, min(unspent, plan.wall_seconds)), 1)
-
-
-def _at_the_pace_so_far(summary: Summary) -> float | None:
-    """Leaving out the head start that the full bucket gave."""
-    if summary.progress < LEAST_PROGRESS:
-        return None
-    drawn_down = bool(summary.allowances) and summary.floor_seconds > summary.allowances[0].burst_seconds
-    so_far = max(summary.wall_seconds, summary.floor_seconds) if drawn_down else summary.wall_seconds
-    return round(so_far * (1 - summary.progress) / summary.progress, 1)
+_CASSETTE_TOPIC = "cassette:"  # a conversation that missed its cassette leaves its scenario's id as a notice
+MIN_PROGRESS = 0.05  # before which the pace says nothing
 
 
 async def finalise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
@@ -76,8 +62,8 @@ async def finalise(run: RunStore, manifest: Manifest, with_problems: bool = True
 
 
 async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
-    """Without the problems and the gate, the work does not grow with the run."""
-    fields = await run.fields(run.keys.run)
+    """Read a run's summary, changing nothing. Without problems and the gate, the work does not grow with the run."""
+    fields = await run.header()
     totals = await run.totals()
     state, reason = await _state(run, fields)
     if state == "finished" and (unmetered := routing.unmetered(manifest.suite, totals)):
@@ -104,7 +90,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         created_at=manifest.created_at,
         conversations=Conversations(
             total=manifest.conversations,
-            playing=await run.db.zcard(run.keys.released) if live else 0,
+            playing=await run.count_released() if live else 0,
             **{status: totals[status] for status in STATUSES},
         ),
         arms={arm: _of_arm(manifest, totals, arm) for arm in manifest.suite.arms},
@@ -120,7 +106,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         attempts=Attempts(
             refused=totals["status:refused"],
             errors=totals["status:error"],
-            unconfirmed=totals["status:unconfirmed"] + (0 if live else await run.db.hlen(run.keys.unanswered)),
+            unconfirmed=totals["status:unconfirmed"] + (0 if live else await run.count_unanswered()),
         ),
         scores=Scores(
             scored=totals["scored"],
@@ -130,7 +116,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         incomplete_replies=incomplete_replies(totals),
         checks_not_exercised=totals["not_exercised"],
         allowances=tuple(allowances),
-        notices=notices_of(await run.fields(run.keys.notices), manifest.suite, totals, allowances),
+        notices=_notices(await run.notices(), manifest.suite, totals, allowances),
     )
     if live:
         plan = None if reason else manifest.plan  # it knows nothing of pauses
@@ -155,15 +141,38 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     return summary.model_copy(update={"problems": problems, "gate": gate, "reason": reason})
 
 
+def seconds_left(summary: Summary, plan: Plan | None) -> float | None:
+    """Estimate when a live run will end. Later turns use more allowance, so the plan corrects the pace so far."""
+    by_pace = _at_the_pace_so_far(summary)
+    if not (plan and plan.wall_seconds):
+        return by_pace
+    if by_pace is None:
+        return plan.wall_seconds - summary.wall_seconds if plan.wall_seconds > summary.wall_seconds else None
+    shared = any(allowance.other_traffic for allowance in summary.allowances)  # then the two floors are not alike
+    if shared or not plan.calibrated_from or plan.binding != "allowance":
+        return by_pace
+    unspent = (plan.floor_seconds or 0) - summary.floor_seconds
+    return round(max(by_pace, min(unspent, plan.wall_seconds)), 1)
+
+
+def _at_the_pace_so_far(summary: Summary) -> float | None:
+    """The seconds left at the pace so far, leaving out the head start that the full bucket gave."""
+    if summary.progress < MIN_PROGRESS:
+        return None
+    drawn_down = bool(summary.allowances) and summary.floor_seconds > summary.allowances[0].burst_seconds
+    so_far = max(summary.wall_seconds, summary.floor_seconds) if drawn_down else summary.wall_seconds
+    return round(so_far * (1 - summary.progress) / summary.progress, 1)
+
+
 async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     state = cast(RunState, fields.get("state", "running"))
-    if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.db.exists(run.keys.driver):
+    if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.is_locked():
         return "interrupted", "the command that ran it is gone"
     return state, fields.get("reason", "")
 
 
 def _progress(manifest: Manifest, totals: Counter[str]) -> float:
-    """Evaluators come after a conversation's last turn, so with them the graders' calls count beside the turns."""
+    """The part of the run that is done. Evaluators come after the last turn, so their calls count beside turns."""
     graders = manifest.plan.roles.get("judge") if manifest.plan and manifest.evaluators else None
     planned = graders.calls if graders else 0
     return min(1, (totals["turns"] + min(totals["judge:calls"], planned)) / (manifest.total_turns + planned))
@@ -192,6 +201,7 @@ def _caching(totals: Counter[str], allowances: Sequence[Allowance], priced: bool
 
 
 def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance]) -> Binding | None:
+    """What limited the run's speed."""
     if not wall or not totals["status:ok"]:
         return None
     floor = allowances[0].floor_seconds if allowances else 0
@@ -206,17 +216,15 @@ def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance])
     return "workers" if totals["short_of_workers_ms"] / 1000 > 0.5 * wall else "latency"
 
 
-_TOPIC = "cassette:"
-
-
 def topic_of(conversation: int) -> str:
-    return f"{_TOPIC}{conversation}"
+    """The topic of the notice that this conversation missed its cassette."""
+    return f"{_CASSETTE_TOPIC}{conversation}"
 
 
-def gathered(notices: Mapping[str, str], suite: Suite) -> list[str]:
+def _stored_notices(notices: Mapping[str, str], suite: Suite) -> list[str]:
     """A run's notices, with those about cassettes made into one."""
-    texts = sorted(text for topic, text in notices.items() if not topic.startswith(_TOPIC))
-    stale = sorted({scenario for topic, scenario in notices.items() if topic.startswith(_TOPIC)})
+    texts = sorted(text for topic, text in notices.items() if not topic.startswith(_CASSETTE_TOPIC))
+    stale = sorted({scenario for topic, scenario in notices.items() if topic.startswith(_CASSETTE_TOPIC)})
     if stale and suite.cassettes:
         command = [*suite.cassettes.started_by, "--cassettes", "record", *(f"--only={name}" for name in stale)]
         count = "1 scenario" if len(stale) == 1 else f"{len(stale):,} scenarios"
@@ -224,23 +232,12 @@ def gathered(notices: Mapping[str, str], suite: Suite) -> list[str]:
     return texts
 
 
-# Who replied, and the part of the suite that states its cap.
-_REPLIERS: dict[Replier, tuple[str, str]] = {
-    "agent": ("the agent", "agent"),
-    "summary": ("the model that summarises", "agent"),
-    "user": ("the simulated user", "user"),
-    "judge": ("the judge", "judge"),
-    "screen": ("the screening model", "judge.screen"),
-    "evaluators": ("the evaluators' model", "evaluators"),
-}
-
-
-def notices_of(
+def _notices(
     stored: Mapping[str, str], suite: Suite, totals: Counter[str], allowances: Sequence[Allowance]
 ) -> tuple[str, ...]:
-    about_allowances = dict.fromkeys(notice for allowance in allowances for notice in _about(allowance))
-    about_agents = (*unused_models(suite, totals), *_about_replies(totals, suite))
-    return (*gathered(stored, suite), *about_agents, *_about_usage(totals), *about_allowances)
+    about_allowances = dict.fromkeys(notice for allowance in allowances for notice in _about_allowance(allowance))
+    about_agents = (*routing.unused_models(suite, totals), *_about_replies(totals, suite))
+    return (*_stored_notices(stored, suite), *about_agents, *_about_usage(totals), *about_allowances)
 
 
 def _about_replies(totals: Counter[str], suite: Suite) -> Iterator[str]:
@@ -272,7 +269,7 @@ def _about_usage(totals: Counter[str]) -> Iterator[str]:
         yield f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in."
 
 
-def _about(allowance: Allowance) -> Iterator[str]:
+def _about_allowance(allowance: Allowance) -> Iterator[str]:
     keys = " and ".join(map(repr, allowance.keys))
     unit = f"{allowance.meter.replace('_', ' ')} a {'day' if allowance.period_seconds > 60 else 'minute'}"
     if len(allowance.keys) > 1:
@@ -284,6 +281,9 @@ def _about(allowance: Allowance) -> Iterator[str]:
             f"{allowance.limit:,.0f}, and the run went by that.{advice}"
         )
     if allowance.source == "feel":
-        yield f"Key {keys} was refused with no header to say why. By feel, it takes {allowance.limit:,.0f} {unit}."
+        yield (
+            f"Key {keys} got 429s with no header to say why. From those, its limit is about "
+            f"{allowance.limit:,.0f} {unit}."
+        )
     if allowance.other_traffic:
         yield f"Other traffic draws on the allowance of key {keys}. The run left it headroom."

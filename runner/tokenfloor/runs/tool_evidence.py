@@ -12,12 +12,8 @@ from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.runs import routing
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.suite import Scenario
-from tokenfloor.store import totals as sums
-from tokenfloor.store.connection import Script
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
-
-_REPLACE = Script("tokenfloor.store", "replace_outcome")
 
 # Prefixes of the run's totals. The first two end with a tool's name, and the others with an arm's.
 _KNOWN, _CHECKED = "tool_known:", "tool_checked:"
@@ -51,17 +47,19 @@ def why_unseen(manifest: Manifest, totals: Counter[str], arm: str | None, scenar
 
 def doubtful_arms(totals: Counter[str]) -> set[str | None]:
     """The arms whose tool calls were graded but never seen, or whose checks may name a tool that does not exist."""
-    unknown = _after(_CHECKED, totals) - _after(_KNOWN, totals)
+    unknown = _names_under(_CHECKED, totals) - _names_under(_KNOWN, totals)
     return {
-        arm or None for arm in _after(_GRADED, totals) if _is_blind(totals, arm) or (unknown and _lists(totals, arm))
+        arm or None
+        for arm in _names_under(_GRADED, totals)
+        if _is_blind(totals, arm) or (unknown and _lists_all_tools(totals, arm))
     }
 
 
 async def error_unsupported_grades(run: RunStore, manifest: Manifest, doubtful: set[str | None]) -> None:
     """Turn the grades that a stopped run's evidence does not support into errors. `resume` grades those again."""
     totals = await run.totals()
-    known = _after(_KNOWN, totals)
-    unknown = _after(_CHECKED, totals) - known
+    known = _names_under(_KNOWN, totals)
+    unknown = _names_under(_CHECKED, totals) - known
     scenarios = [scenario async for scenario in run.scenarios(manifest.scenario_count)]
     async for number, outcome in run.outcomes(manifest.conversations):
         if outcome.arm not in doubtful or outcome.status == "errored" or outcome.ending.by == "agent_failure":
@@ -79,33 +77,23 @@ async def error_unsupported_grades(run: RunStore, manifest: Manifest, doubtful: 
 async def _make_errored(run: RunStore, number: int, graded: Outcome, problems: list[str]) -> None:
     ending = Ending(by="error", reason=problems[0])
     changes = {"status": "errored", "problems": tuple(problems), "ending": ending, "checks": (), "evaluations": None}
-    errored = graded.model_copy(update=changes)
-    difference = sums.of_outcome(errored)
-    difference.subtract(sums.of_outcome(graded))
-    await _REPLACE(
-        run.db,
-        keys=run.keys.for_scripts,
-        conversation=number,
-        status=graded.status,
-        outcome=errored.compact_json(),
-        totals=sums.as_arguments(difference),
-    )
+    await run.replace_outcome(number, graded, graded.model_copy(update=changes))
 
 
 def _is_blind(totals: Counter[str], arm: str | None) -> bool:
     return not totals[routing.routed(arm)] and not totals[_REPORTED + (arm or "")]
 
 
-def _lists(totals: Counter[str], arm: str) -> bool:
+def _lists_all_tools(totals: Counter[str], arm: str) -> bool:
     return bool(totals[_LISTED + arm]) and not totals[_UNLISTED + arm]
 
 
-def _after(prefix: str, totals: Counter[str]) -> set[str]:
+def _names_under(prefix: str, totals: Counter[str]) -> set[str]:
     return {name.removeprefix(prefix) for name in totals if name.startswith(prefix)}
 
 
 def _checked_names(scenario: Scenario) -> set[str]:
-    """Without those that `exactly` ignores, which no grade can rest on."""
+    """The tools that a scenario's checks name, without those that `exactly` ignores."""
     return {
         name for check in scenario.checks for name in check.tool_names() if name not in getattr(check, "ignore", ())
     }

@@ -5,13 +5,17 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, Literal, cast
 from urllib.parse import urlsplit
 
+import redis
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
 from pydantic_core import from_json, to_json
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.config import Config
@@ -22,13 +26,16 @@ log = logging.getLogger(__name__)
 
 UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
 MAX_CONNECTIONS = 12
-SILENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 POLL_SECONDS = 0.25
 LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
 
 
 class Database(Redis):
-    """A patient one waits out an outage and then repeats the command, so every write must be safe to repeat."""
+    """An async Redis client with a time limit on each command.
+
+    With `patient`, it waits out an outage and then repeats the command, so every write must be safe to repeat.
+    """
 
     def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
         pool = BlockingConnectionPool.from_url(
@@ -51,12 +58,12 @@ class Database(Redis):
                 await self._wait_until_back()
 
     async def _execute_once(self, *args: Any, **options: Any) -> Any:
-        """Not redis-py's own time limit: that makes a task for each write, and on 3.11 can swallow a cancellation."""
+        """Run a command with a time limit. redis-py's own makes a task per write, and can swallow a cancellation."""
         try:
-            async with asyncio.timeout(SILENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
         except TimeoutError:
-            raise exceptions.TimeoutError(f"no answer in {SILENCE_SECONDS} s") from None
+            raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
 
     async def _wait_until_back(self) -> None:
         first = not self._reconnecting.locked()
@@ -71,6 +78,7 @@ class Database(Redis):
                         return
 
     async def seconds(self) -> float:
+        """The time on Redis's clock, which all processes share."""
         whole, micro = await self.time()
         return float(whole + micro / 1e6)
 
@@ -82,15 +90,16 @@ def without_password(url: str) -> str:
 
 @asynccontextmanager
 async def connected(url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> AsyncIterator[Database]:
+    """Connect to Redis and check its format version. Raises InputError if it cannot be used."""
     try:
         db = Database(url, lease_seconds=lease_seconds)
     except ValueError as error:
         raise InputError("redis_url is not a redis://, rediss:// or unix:// address") from error
     try:
         try:
-            if playing := await _format_1_runs(db, wait_seconds=lease_seconds + 1):
+            if running := await _format_1_runs(db, wait_seconds=lease_seconds + 1):
                 raise InputError(
-                    f"Cannot use Redis at {without_password(url)} yet: tokenfloor 0.1 is running {', '.join(playing)} "
+                    f"Cannot use Redis at {without_password(url)} yet: tokenfloor 0.1 is running {', '.join(running)} "
                     "there. Let that finish, or stop the old workers, and try again."
                 )
             await Script("tokenfloor.store", "check_format")(db)
@@ -106,16 +115,16 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
 
 
 async def _format_1_runs(db: Redis, wait_seconds: float) -> list[str]:
-    """The runs that format 1 workers are playing. Raising the version now would lose their calls in flight.
+    """The runs that format 1 workers are running. Raising the version now would lose their calls in flight.
 
     A worker that was killed counts as alive until its lease ends, so this waits before it names any run.
     """
     deadline = time.monotonic() + wait_seconds
     while await db.get(keys.FORMAT) == "1":
         run_ids = cast(list[str], await db.zrange(keys.RUNS, 0, -1))
-        playing = [run_id for run_id in run_ids if await _has_live_worker(db, run_id)]
-        if not playing or time.monotonic() > deadline:
-            return playing
+        running = [run_id for run_id in run_ids if await _has_live_worker(db, run_id)]
+        if not running or time.monotonic() > deadline:
+            return running
         await asyncio.sleep(POLL_SECONDS)
     return []
 
@@ -126,6 +135,27 @@ async def _has_live_worker(db: Redis, run_id: str) -> bool:
         return False
     now, _ = await db.time()
     return bool(await db.zcount(keys.workers(str(queue)), now + 1, "+inf"))
+
+
+def local_server_state(socket: Path) -> Literal["ready", "loading", "unreachable"]:
+    """Ask the Redis on a Unix socket whether it takes commands yet."""
+    try:
+        with _local_client(socket) as client:
+            client.dbsize()  # refused until the data is loaded
+    except exceptions.BusyLoadingError:
+        return "loading"
+    except UNREACHABLE:
+        return "unreachable"
+    return "ready"
+
+
+def shut_down_local_server(socket: Path) -> None:
+    with suppress(exceptions.RedisError), _local_client(socket) as client:
+        client.shutdown()
+
+
+def _local_client(socket: Path) -> redis.Redis:
+    return redis.Redis(unix_socket_path=str(socket), socket_timeout=5, retry=Retry(NoBackoff(), 0))
 
 
 class Script:

@@ -2,7 +2,6 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenfloor.core.ledger import LedgerRow
@@ -15,6 +14,8 @@ MAX_SOURCES = 100  # pairs of key and model; later ones are counted together, as
 
 
 class Count(NamedTuple):
+    """One counter's labels and value."""
+
     key: str
     model: str
     role: str
@@ -24,7 +25,7 @@ class Count(NamedTuple):
 
 
 def of_row(row: LedgerRow) -> Json:
-    """The argument of `counters.add` in lua/lib/counters.lua."""
+    """What a ledger row adds to the counters, as the argument of `counters.add` in lua/lib/counters.lua."""
     sums: dict[str, object] = {f"attempts:{row.status}": 1}
     if row.status == "ok":
         usage = row.usage
@@ -49,11 +50,10 @@ def of_row(row: LedgerRow) -> Json:
 
 
 async def read(db: Database) -> list[Count]:
-    def counts(stored: Json) -> Iterator[Count]:
-        for field, amount in sorted(stored.items()):
-            source, _, what = field.partition("\n")
-            if what:
-                (key, model), (role, name, detail) = json.loads(source), what.split(":")
-                yield Count(key, model, role, name, detail, float(amount))
-
-    return list(counts({str(field): amount for field, amount in (await db.hgetall(keys.COUNTERS)).items()}))
+    counts = []
+    for field, amount in sorted((await db.hgetall(keys.COUNTERS)).items()):
+        source, _, what = str(field).partition("\n")
+        if what:
+            (key, model), (role, name, detail) = json.loads(source), what.split(":")
+            counts.append(Count(key, model, role, name, detail, float(amount)))
+    return counts

@@ -1,4 +1,4 @@
-"""Files that outlive a release. Each has a format version, and is replaced whole."""
+"""Reads and writes files that outlive a release. Each has a format version, and is replaced atomically."""
 
 import json
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ from tokenfloor.core.record import Json
 
 
 class NewerFormat(InputError):
-    """A later release wrote it. It is not damaged, and must not be replaced."""
+    """The data was written by a later release. It is not damaged, and must not be replaced."""
 
 
 def read_versioned(path: Path, newest: int) -> Json:
-    """Raises NewerFormat, or for a file that is damaged, OSError or ValueError."""
+    """Read a JSON file of format `newest` or older. Raises NewerFormat, or OSError or ValueError if it is damaged."""
     document = json.loads(path.read_bytes())
     version = document.get("format_version") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
@@ -32,6 +32,7 @@ def read_versioned(path: Path, newest: int) -> Json:
 
 
 def damage_in(error: OSError | ValueError) -> str:
+    """Say briefly why a file could not be read."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
@@ -40,7 +41,7 @@ def damage_in(error: OSError | ValueError) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """A reader finds the old file or the new one, and a fault leaves the old."""
+    """Write a file atomically: a reader finds the old file or the new one, and an error leaves the old."""
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     try:
         with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:

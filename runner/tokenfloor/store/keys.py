@@ -48,7 +48,7 @@ def workers(queue: str) -> str:
 
 @dataclass(frozen=True)
 class RunKeys:
-    """None of these expires until the run has been archived."""
+    """The Redis keys of one run. Apart from the lock, none expires until the run has been archived."""
 
     run_id: str
 
@@ -94,7 +94,7 @@ class RunKeys:
 
     @property
     def stakes(self) -> str:
-        """Hash: the worst cost of each attempt that was granted and has not ended."""
+        """Hash: the cost reserved for each attempt that was granted and has not ended."""
         return f"{self.run}:stakes"
 
     @property
@@ -114,7 +114,7 @@ class RunKeys:
 
     @property
     def draws(self) -> str:
-        """Hash: what each meter was charged, and with "?" or "~" before its name, what it is and was spared."""
+        """Hash: what the run was charged on each meter. "?NAME" describes the meter; "~NAME" is what caching saved."""
         return f"{self.run}:draws"
 
     @property
@@ -133,8 +133,8 @@ class RunKeys:
         return f"{self.run}:output_caps"
 
     @property
-    def driver(self) -> str:
-        """String: the `run` or `resume` that owns the run now. Expires in seconds unless renewed."""
+    def lock(self) -> str:
+        """String: the id of the command that is starting or running the run. Expires in seconds unless renewed."""
         return f"{self.run}:driver"
 
     def conversation(self, number: int | str) -> str:
@@ -143,6 +143,7 @@ class RunKeys:
 
     @cached_property
     def for_scripts(self) -> dict[str, str]:
+        """The keys that Lua scripts get as `args.keys`. They add a number to `conversation`."""
         return {part: getattr(self, part) for part in _PARTS} | {"conversation": self.conversation("")}
 
     def all(self, conversations: int) -> list[str]:

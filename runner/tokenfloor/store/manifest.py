@@ -1,5 +1,4 @@
-"""What a run was asked to do, frozen when it was submitted."""
-# MERGED store.recorded: The conversations that a run is given to grade, in place of playing them.
+"""What a run was asked to do, frozen when it was submitted: its manifest, and any conversations to grade."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,7 +20,9 @@ ApiChoice = Literal["auto", "chat", "responses"]
 
 
 class FrozenModel(Record):
-    name: str  # the provider's
+    """A model's name and prices, as they were when the run began."""
+
+    name: str  # as the provider knows it
     prices: dict[str, Price | None]  # by key
     api: ApiChoice | None = None  # None in a run of format 1
 
@@ -39,7 +40,7 @@ class ConversationSlot:
     scenario_index: int
     repeat: int
     arm: str | None = None
-    name: str | None = None  # one that it already has
+    name: str | None = None  # its name in the source run, if it is graded again
 
 
 class Source(Record):
@@ -50,6 +51,8 @@ class Source(Record):
 
 
 class Manifest(Record):
+    """A run's suite, models, plan and code digests. It never changes once stored."""
+
     run_id: str
     token: str  # tells this run from any other that had, or will have, its id
     created_at: datetime
@@ -70,7 +73,10 @@ class Manifest(Record):
         return len(self.source.seats) if self.source else self.scenario_count * self.suite.conversations_each
 
     def slot(self, number: int) -> ConversationSlot:
-        """A scenario's arms sit side by side, and take turns to go first, so that none gets the quiet hour."""
+        """Find a conversation's scenario, repeat and arm.
+
+        A scenario's arms are numbered side by side, and take turns to go first, so that all meet the same load.
+        """
         if self.source:
             return self.source.seats[number]
         arms: list[str | None] = [*self.suite.arms] or [None]
@@ -79,6 +85,7 @@ class Manifest(Record):
         return ConversationSlot(index, repeat + 1, arms[(place + index + repeat) % len(arms)])
 
     def name_of(self, number: int, scenario: Scenario) -> str:
+        """A conversation's name, such as `refund@baseline#2`."""
         slot = self.slot(number)
         return slot.name or (
             scenario.id + (f"@{slot.arm}" if slot.arm else "") + (f"#{slot.repeat}" if self.suite.repeats > 1 else "")
@@ -86,7 +93,7 @@ class Manifest(Record):
 
 
 class RecordedConversation(Record):
-    """With those of its grades that still stand, and so are not paid for again."""
+    """A conversation to grade without playing it, with the grades that are still valid and so cost nothing."""
 
     turns: tuple[Turn, ...]
     ending: Ending

@@ -1,4 +1,4 @@
-"""Which workers serve a queue, how many conversations they can hold, and what they offer."""
+"""The list of a queue's living workers, what they offer, and the channel that brings them news."""
 
 import math
 from collections.abc import Callable
@@ -12,8 +12,10 @@ _LIST_WORKERS = Script("tokenfloor.store", "list_workers")
 
 
 class Member(NamedTuple):
+    """One worker on the list."""
+
     name: str
-    offer: str  # a digest of it; empty for the workers of a `run`, which serve that one run
+    offer: str  # the offer's digest; empty for the workers of a `run`, which serve that one run
     capacity: int  # 0 while it drains
 
     def __str__(self) -> str:
@@ -21,10 +23,16 @@ class Member(NamedTuple):
 
 
 async def members(db: Database, queue: str, present: Member | None = None) -> list[Member]:
-    """The living workers. A worker passes itself, to be counted among them."""
+    """List the living workers. A worker passes itself as `present`, to join the list or stay on it."""
     stored = await _LIST_WORKERS(db, key=keys.workers(queue), member=present and str(present), seconds=db.lease_seconds)
     parts = (member.rsplit(":", 2) for member in stored)
     return [Member(name, offer, int(capacity)) for name, offer, capacity in parts]
+
+
+async def has_worker_on(db: Database, queue: str, host: str) -> bool:
+    """Whether a living worker of the queue is on this host."""
+    living = await db.zrangebyscore(keys.workers(queue), await db.seconds(), "+inf")
+    return any(str(member).startswith(f"{host}-") for member in living)
 
 
 async def capacities(db: Database, queue: str) -> list[int]:
@@ -40,7 +48,7 @@ def digest_of(offer: str) -> str:
 
 
 async def advertise(db: Database, offer: str) -> None:
-    """Workers that are alike have one between them."""
+    """Store a worker's offer, or renew it. Workers with equal offers share one key."""
     key, seconds = keys.offer(digest_of(offer)), math.ceil(2 * db.lease_seconds)
     if not await db.expire(key, seconds):
         await db.set(key, offer, ex=seconds)

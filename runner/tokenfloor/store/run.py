@@ -1,4 +1,4 @@
-"""One run in Redis."""
+"""Reads and writes runs in Redis. keys.py says what each key holds."""
 
 import asyncio
 import json
@@ -16,10 +16,10 @@ from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
-from tokenfloor.store.connection import SILENCE_SECONDS, Database, Script
+from tokenfloor.store.connection import TIMEOUT_SECONDS, Database, Script
 from tokenfloor.store.manifest import Manifest, RecordedConversation
 
-DRIVER_SECONDS = 5
+LOCK_SECONDS = 5  # a run's lock expires after this, unless renewed
 PAGE = 500
 CONVERSATIONS_AT_ONCE = 50
 
@@ -27,14 +27,34 @@ _OPEN, _ADVANCE, _STOP, _LOCK_RUN, _SET_EXPIRY, _REGISTER_RUN, _BACKLOG = (
     Script("tokenfloor.store", name)
     for name in ("open", "advance", "stop", "lock_run", "set_expiry", "register_run", "backlog")
 )
+_LIST_RUNS, _COUNT_ERROR, _REPLACE_OUTCOME = (
+    Script("tokenfloor.store", name) for name in ("list_runs", "count_error", "replace_outcome")
+)
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Advance:
+    """The result of one scheduler step."""
+
     state: RunState | Literal["expired"]
     closing: bool  # every conversation has been started
     released: list[tuple[int, int]]  # conversation and epoch, for the RQ queue
+
+
+@dataclass(frozen=True)
+class RunOverview:
+    """A few cheap facts about a run. If a stopped run's overview is unchanged, so is the run."""
+
+    run_id: str
+    created_at: str  # tells it from an earlier run of the same id
+    state: str
+    queue: str
+    priority: int
+    advanced_at: float
+    waiting: int  # conversations that are not on the queue yet
+    rows: int  # of the ledger
+    driven: bool  # a command holds its lock
 
 
 def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
@@ -42,6 +62,8 @@ def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
 
 
 class RunStore:
+    """One run's data in Redis."""
+
     def __init__(self, db: Database, run_id: str) -> None:
         self.db = db
         self.run_id = run_id
@@ -51,7 +73,7 @@ class RunStore:
         return cast(dict[str, str], await self.db.hgetall(key))
 
     async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
-        """The manifest goes last, so that a run which exists is whole. Only its driver may call this."""
+        """Store a new run, under its lock. The manifest goes last, so that a run which exists is whole."""
         for page in pages(range(len(scenarios))):
             await self.db.hset(self.keys.manifest, mapping={str(n): scenarios[n].model_dump_json() for n in page})
         await _REGISTER_RUN(
@@ -77,7 +99,7 @@ class RunStore:
         return RecordedConversation.model_validate_json(stored or "")
 
     async def token(self) -> str | None:
-        """The manifest's, for telling cheaply whether this is still the same run."""
+        """The manifest's token, which tells cheaply whether this is still the same run."""
         return cast(str | None, await self.db.hget(self.keys.manifest, "token"))
 
     async def manifest(self) -> Manifest | None:
@@ -114,21 +136,21 @@ class RunStore:
                     yield number, stored
 
     async def conversations(self, manifest: Manifest) -> AsyncIterator[tuple[str, dict[str, str]]]:
-        """The name and the fields of each."""
+        """Yield each conversation's name and stored fields."""
         for page in pages(range(manifest.conversations), CONVERSATIONS_AT_ONCE):
-            try:  # a pipeline goes round the time limit that Database gives each command
-                async with asyncio.timeout(SILENCE_SECONDS), self.db.pipeline(transaction=False) as pipeline:
+            try:  # a pipeline bypasses the time limit that Database gives each command
+                async with asyncio.timeout(TIMEOUT_SECONDS), self.db.pipeline(transaction=False) as pipeline:
                     for number in page:
                         pipeline.hget(self.keys.manifest, str(manifest.slot(number).scenario_index))
                         pipeline.hgetall(self.keys.conversation(number))
                     replies = await pipeline.execute()
             except TimeoutError:
-                raise exceptions.TimeoutError(f"no answer in {SILENCE_SECONDS} s") from None
+                raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
             for number, scenario, fields in zip(page, replies[::2], replies[1::2], strict=True):
                 yield manifest.name_of(number, Scenario.model_validate_json(scenario)), fields
 
     async def ledger(self) -> AsyncIterator[LedgerRow]:
-        """In the order in which they ended; then those that have not."""
+        """Yield the ledger's rows in the order in which they ended, and then those that have not ended."""
         unanswered, start = await self.fields(self.keys.unanswered), 0
         while page := await self.ledger_page(start):
             start += len(page)
@@ -161,27 +183,28 @@ class RunStore:
             if f"?{name}" in stored
         ]
 
-    async def open(self, queue: str, priority: int, order: Sequence[int], again: dict[int, Outcome]) -> None:
-        """Start the run, or start it again without the outcomes in `again`. Every epoch is raised."""
+    async def open(self, queue: str, priority: int, order: Sequence[int], reopened: dict[int, Outcome]) -> None:
+        """Start the run, or start it again without the outcomes in `reopened`. Every epoch is raised."""
         counted: Counter[str] = Counter()
-        for outcome in again.values():
+        for outcome in reopened.values():
             counted.subtract(totals.of_outcome(outcome))
         await _OPEN(
             self.db,
-            **self._naming(queue),
+            **self._run_arguments(queue),
             queue=queue,
             priority=priority,
             order=list(order),
-            reopen=list(again),
+            reopen=list(reopened),
             uncount=totals.as_arguments(counted),
         )
 
     async def advance(
         self, queue: str, rq_queue: str, job_prefix: str, wanted: int, room: int, most: int | None = None
     ) -> Advance:
+        """Take one scheduler step. lua/advance.lua explains the arguments."""
         reply = await _ADVANCE(
             self.db,
-            **self._naming(queue),
+            **self._run_arguments(queue),
             rq_queue=rq_queue,
             job_prefix=job_prefix,
             wanted=wanted,
@@ -192,7 +215,7 @@ class RunStore:
         return Advance(reply["state"], reply["closing"], [(number, epoch) for number, epoch in reply["released"]])
 
     async def backlog(self) -> tuple[int, int, int]:
-        """Its priority, the conversations that are queued or playing, and those that are not on the queue yet."""
+        """The run's priority, how many conversations are queued or playing, and how many are not queued yet."""
         priority, out, waiting = await _BACKLOG(self.db, keys=self.keys.for_scripts)
         return priority, out, waiting
 
@@ -201,17 +224,20 @@ class RunStore:
         return await self.db.llen(rq_queue)
 
     async def stop(self, state: RunState, reason: str) -> bool:
+        """Stop the run. False if it was not running."""
         queue = await self.queue() or ""
         return bool(
-            await _STOP(self.db, **self._naming(queue), state=state, reason=reason, wake_channel=keys.WAKE_CHANNEL)
+            await _STOP(
+                self.db, **self._run_arguments(queue), state=state, reason=reason, wake_channel=keys.WAKE_CHANNEL
+            )
         )
 
     async def set_cap(self, usd: Decimal) -> None:
-        """The most that the run may spend, over all its starts."""
+        """Set the most that the run may spend, over all its starts."""
         await self.db.hset(self.keys.run, "max_cost_pico", totals.pico(usd))
 
     async def keepalive(self, seconds: float | None) -> None:
-        """The run is cancelled unless this is called again in time. None lets it go on alone."""
+        """Have the run cancelled unless this is called again within `seconds`. None removes the deadline."""
         if seconds is None:
             await self.db.hdel(self.keys.run, "tethered_until")
         else:
@@ -223,11 +249,57 @@ class RunStore:
     async def queue(self) -> str | None:
         return cast(str | None, await self.db.hget(self.keys.run, "queue"))
 
-    async def drive(self, driver: str) -> bool:
-        """Take or renew the lock. False while another command has it."""
-        return bool(await _LOCK_RUN(self.db, key=self.keys.driver, driver=driver, seconds=DRIVER_SECONDS))
+    async def lock(self, owner: str) -> bool:
+        """Take or renew the run's lock. False while another command has it."""
+        return bool(await _LOCK_RUN(self.db, key=self.keys.lock, driver=owner, seconds=LOCK_SECONDS))
+
+    async def unlock(self, owner: str) -> None:
+        if await self.lock(owner):
+            await self.db.delete(self.keys.lock)
+
+    async def is_locked(self) -> bool:
+        return bool(await self.db.exists(self.keys.lock))
+
+    async def header(self) -> dict[str, str]:
+        """The run's own fields: its state, reason, queue, priority and clock."""
+        return await self.fields(self.keys.run)
+
+    async def count_released(self) -> int:
+        """How many conversations are queued or playing."""
+        return await self.db.zcard(self.keys.released)
+
+    async def count_unanswered(self) -> int:
+        """How many attempts were granted and have not ended."""
+        return await self.db.hlen(self.keys.unanswered)
+
+    async def has_calls_in_flight(self) -> bool:
+        """Whether a living worker still waits for a reply."""
+        if not await self.count_unanswered():
+            return False
+        return bool(await self.db.zcount(self.keys.released, await self.db.seconds(), "+inf"))
+
+    async def count_error(self, cause: str, reset_by: Sequence[str]) -> int:
+        """Count an error, and return its cause's count. A rise in any total in `reset_by` starts the count again."""
+        return int(await _COUNT_ERROR(self.db, keys=self.keys.for_scripts, cause=cause, successes=reset_by))
+
+    async def replace_outcome(self, number: int, old: Outcome, new: Outcome) -> None:
+        """Replace an outcome and correct the totals, unless the run is running or its status is no longer `old`'s."""
+        difference = totals.of_outcome(new)
+        difference.subtract(totals.of_outcome(old))
+        await _REPLACE_OUTCOME(
+            self.db,
+            keys=self.keys.for_scripts,
+            conversation=number,
+            status=old.status,
+            outcome=new.compact_json(),
+            totals=totals.as_arguments(difference),
+        )
+
+    async def notices(self) -> dict[str, str]:
+        return await self.fields(self.keys.notices)
 
     async def notice(self, topic: str, text: str) -> None:
+        """Leave the user a notice, unless the topic has one already."""
         await self.db.hsetnx(self.keys.notices, topic, text)
 
     async def replace_notice(self, topic: str, text: str) -> None:
@@ -237,11 +309,27 @@ class RunStore:
         await self.db.hdel(self.keys.notices, topic)
 
     async def set_lifetime(self, conversations: int, seconds: int | None) -> None:
+        """Set when the run's keys expire. None keeps them."""
         for page in pages(self.keys.all(conversations)):
             await _SET_EXPIRY(self.db, keys=page, seconds=seconds)
 
-    def _naming(self, queue: str) -> dict[str, Any]:
+    async def delete(self, conversations: int, queue: str) -> None:
+        """Delete a run that is alone on its queue."""
+        await self.db.delete(keys.open_runs(queue), *self.keys.all(conversations))
+
+    def _run_arguments(self, queue: str) -> dict[str, Any]:
         return {"keys": self.keys.for_scripts, "id": self.run_id, "open_runs": keys.open_runs(queue)}
+
+
+async def run_ids(db: Database) -> list[str]:
+    """The id of every run in Redis, oldest first. Those that have expired are dropped from the index."""
+    present = []
+    for run_id in map(str, await db.zrange(keys.RUNS, 0, -1)):
+        if await db.exists(keys.RunKeys(run_id).manifest):
+            present.append(run_id)
+        else:
+            await db.zrem(keys.RUNS, run_id)
+    return present
 
 
 async def open_run_ids(db: Database, queue: str) -> set[str]:
@@ -249,28 +337,10 @@ async def open_run_ids(db: Database, queue: str) -> set[str]:
     return set(map(str, await db.smembers(keys.open_runs(queue))))
 
 
-_LIST_RUNS = Script("tokenfloor.store", "list_runs")
-
-
-@dataclass(frozen=True)
-class RunOverview:
-    """Two equal glances at a run that has stopped mean that nothing in it has changed."""
-
-    run_id: str
-    created_at: str  # tells it from an earlier run of the same id
-    state: str
-    queue: str
-    priority: int
-    advanced_at: float
-    waiting: int  # conversations that are not on the queue yet
-    rows: int  # of the ledger
-    driven: bool  # a `run` or `resume` owns it
-
-
 async def survey(db: Database) -> list[RunOverview]:
-    """Newest first."""
+    """An overview of every run in Redis, newest first, in one round trip."""
     any_run = keys.RunKeys("%s")
     return [
         RunOverview(**row)
-        for row in await _LIST_RUNS(db, runs=keys.RUNS, keys=any_run.for_scripts, driver=any_run.driver)
+        for row in await _LIST_RUNS(db, runs=keys.RUNS, keys=any_run.for_scripts, driver=any_run.lock)
     ]

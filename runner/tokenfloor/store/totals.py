@@ -13,6 +13,7 @@ PICO = 10**12  # money is summed in whole picodollars
 
 
 def of_row(row: LedgerRow) -> Counter[str]:
+    """What a ledger row adds to the totals."""
     if row.role == "tool":  # its time keeps a conversation from the allowance, as a call's does
         answered = {
             "busy_ms": round(row.seconds * 1000),
@@ -38,6 +39,7 @@ def of_row(row: LedgerRow) -> Counter[str]:
 
 
 def of_outcome(outcome: Outcome) -> Counter[str]:
+    """What an outcome adds to the totals."""
     scores = [score.score for score in outcome.scores if score.score is not None]
     return Counter(
         {
@@ -52,11 +54,12 @@ def of_outcome(outcome: Outcome) -> Counter[str]:
 
 
 def of_arm(arm: str, status: str) -> str:
+    """The name of the total that counts an arm's conversations with this status."""
     return f"arm:{status}:{arm}"
 
 
 def of_replies(replier: Replier, kind: str) -> str:
-    """`kind` is a field of IncompleteReplies."""
+    """The name of the total that counts incomplete replies. `kind` is a field of IncompleteReplies."""
     return f"replies:{replier}:{kind}"
 
 
