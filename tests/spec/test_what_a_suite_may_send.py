@@ -14,7 +14,7 @@ def needs(**fields):
     return RequiredAccess.of(load(CONFIG, suite_of(**fields))[1])
 
 
-def test_params_that_change_the_price_or_the_address_need_the_workers_leave():
+def test_params_that_change_the_price_or_the_address_need_the_workers_permission():
     screen = {"model": "agent", "params": {"api_base": URL}}
     judge = {"model": "agent", "rubric": "Be fair.", "screen": screen}
     asked = needs(agent={"params": {"seed": 1}}, judge=judge, arms={"a": {"agent": {"params": {"speed": "fast"}}}})

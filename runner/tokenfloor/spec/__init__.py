@@ -1,1 +1,5 @@
-"""Config and suite files: what they may hold, and how they are read."""
+"""The pydantic models of config, suite and profile files, and the code that reads them.
+
+Field docstrings become the descriptions in schemas/. After changing one, run `python -m tokenfloor.spec.starter
+schemas`.
+"""

@@ -1,4 +1,4 @@
-"""tokenfloor.yaml: keys, their allowances, and the models on them. It holds no secrets."""
+"""The models of tokenfloor.yaml (keys, their rate limits, and models), and how it is found and read."""
 
 import io
 import os
@@ -33,9 +33,10 @@ _SECRET_HEADER = re.compile(
     r"auth|(api|subscription|access|virtual|functions)[-_]?key|token$|secret|passw|cookie", re.I
 )
 _SECRET_VALUE = re.compile(r"\s*(bearer |basic |sk-)", re.I)
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
-def _variable(name: str) -> str:
+def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("must be the name of a variable, such as OPENAI_API_KEY; the secret itself goes in .env")
     return name
@@ -53,7 +54,7 @@ def _base_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def redis_address(url: str) -> str:
+def check_redis_url(url: str) -> str:
     if not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError("must start with redis://, rediss:// or unix://")
     if re.match(r"rediss?://[^/?#]*[/?#][^=]*@", url):  # its start would pass for the host, and be shown in errors
@@ -65,11 +66,11 @@ def redis_address(url: str) -> str:
     return url
 
 
-Variable = Annotated[str, AfterValidator(_variable)]
+Variable = Annotated[str, AfterValidator(_variable_name)]
 
 
 class Limits(Spec):
-    """An allowance. What is left out is learned from the provider."""
+    """Rate limits. Those that are left out are learned from the provider."""
 
     tokens_per_minute: Count | None = None
     input_tokens_per_minute: Count | None = None
@@ -79,7 +80,7 @@ class Limits(Spec):
     requests_per_day: Count | None = None
     max_in_flight: Count | None = None
     burst_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
-    """The size of the provider's bucket, or its window."""
+    """How many seconds' worth of a limit the provider lets you use at once."""
 
 
 class FromEnv(Spec):
@@ -109,10 +110,12 @@ Headers = Annotated[
 
 
 class Key(Spec):
+    """An API key: its provider, where its secret is kept, and its rate limits."""
+
     provider: Literal["openai", "anthropic", "azure"]
-    """openai is also for any compatible server."""
+    """Use openai for any OpenAI-compatible server too."""
     base_url: Annotated[str, AfterValidator(_base_url)] = ""
-    """By default, OpenAI's or Anthropic's own."""
+    """The API's address. By default, OpenAI's or Anthropic's."""
     env: Variable | None = None
     """The variable that holds the secret."""
     token_command: Annotated[list[Text], Field(min_length=1)] | None = None
@@ -122,11 +125,11 @@ class Key(Spec):
     """Selects Azure's dated URL form."""
     limits: Limits = Limits()
     hold_to: Limits | None = None
-    """A share that this key never passes, whatever the provider offers."""
+    """Limits that tokenfloor keeps this key below, even if the provider allows more."""
     shares: Name | None = None
-    """Another key, whose allowance this one draws on."""
+    """The name of another key that has the same rate limits, so that both use one allowance."""
     headroom: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The part of the bucket that is left for other traffic, once that shows."""
+    """The fraction of the bucket to leave unused once other traffic is seen on the key."""
     monthly_cap_usd: Annotated[Decimal, Field(gt=0, le=1_000_000)] | None = None
     """The most that all runs on this Redis may spend on this key in a calendar month (UTC)."""
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
@@ -172,18 +175,20 @@ def _strict_price(price: Any) -> Any:
 
 
 class Model(Spec):
+    """A model that suites can name, and the keys that it is called with."""
+
     key: Annotated[Names, Field(min_length=1)]
     """A key's name, or a list of them to spread the calls over."""
     name: Name
     """The provider's name for the model; on Azure, the deployment."""
     price: Annotated[Price, BeforeValidator(_strict_price, json_schema_input_type=StatedPrice)] | None = None
     limits: Limits | None = None
-    """An allowance that this model has to itself."""
+    """Rate limits that apply to this model alone."""
     api: Literal["chat", "responses"] | None = None
     """For the built-in roles: Chat Completions or Responses. Left out, it follows from the host and its replies."""
     cache: bool = True
     max_output_tokens: Count = 128_000
-    """The most that it can write. A spend cap holds this much for a call that sets no limit of its own."""
+    """The longest reply that it can write. A spend cap reserves this for a call that sets no limit."""
 
     @property
     def keys(self) -> list[str]:
@@ -195,13 +200,13 @@ class GatewayAddress(Spec):
 
     host: Name = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 0
-    """0 takes any free one. A stated port serves one worker to a machine."""
+    """0 picks any free port. With a fixed port, a machine can run only one worker."""
     url: Annotated[str, AfterValidator(_base_url)] | None = None
-    """The address as the agent must write it, when that differs."""
+    """The address that agents must use, if it differs from the host and port."""
 
 
 class Config(Spec):
-    redis_url: Annotated[str, AfterValidator(redis_address)] | None = Field(default=None, repr=False)
+    redis_url: Annotated[str, AfterValidator(check_redis_url)] | None = Field(default=None, repr=False)
     """Left out, a private Redis is started. TOKENFLOOR_REDIS_URL overrides it."""
     lease_seconds: Annotated[float, Field(ge=1, le=3_600)] = 15
     """A conversation or a call whose worker has been silent this long is taken back."""
@@ -218,17 +223,11 @@ def require_model(config: Config, name: str) -> None:
         raise InputError(f"{config.path} has no model {name!r}{suggestion(name, config.models)}")
 
 
-def load_config(path: Path | None = None) -> Config:
-    """Read the config at `path`, or else the nearest one, and the .env beside it."""
-
-    return read_config(path or find_config(Path.cwd()))
-
-
-_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-
-
 def find_config(folder: Path) -> Path:
-    # A config says where secrets are sent, so one above the repository, or above a loose folder, is not trusted.
+    """Find the nearest config, in `folder` or above it within the same Git repository.
+
+    A config says where secrets are sent, so one that is further up is not trusted.
+    """
     upward = [folder, *folder.parents]
     root = next((n for n, above in enumerate(upward) if (above / ".git").exists()), 0)
     for above in upward[: root + 1]:
@@ -239,7 +238,9 @@ def find_config(folder: Path) -> Path:
     )
 
 
-def read_config(path: Path) -> Config:
+def load_config(path: Path | None = None) -> Config:
+    """Read the config at `path`, or else the nearest one, and load the .env beside it."""
+    path = path or find_config(Path.cwd())
     problems, top = Problems(), Location(str(path), 1)
     fields = read_yaml(read_text(path), top, problems, SizeBudget())
     if not isinstance(fields, Fields):
@@ -272,9 +273,10 @@ def _load_env(path: Path) -> None:
 
 
 def redis_override() -> str | None:
+    """Return TOKENFLOOR_REDIS_URL, if it is set."""
     url = os.environ.get("TOKENFLOOR_REDIS_URL", "").strip()
     try:
-        return redis_address(url) if url else None
+        return check_redis_url(url) if url else None
     except ValueError as error:
         raise InputError(f"TOKENFLOOR_REDIS_URL {error}") from None
 
@@ -285,7 +287,7 @@ def _section(fields: Fields, name: str) -> dict[str, Fields]:
 
 
 def _check_references(fields: Fields, problems: Problems) -> None:
-    """Works on the file as written, so that these faults show along with those in single fields."""
+    """Check the names that refer to keys. It reads the raw fields, so these errors show along with all others."""
     keys = _section(fields, "keys")
     for name, key in keys.items():
         if isinstance(other := key.get("shares"), str):
@@ -312,5 +314,6 @@ def _check_references(fields: Fields, problems: Problems) -> None:
 
 
 def home() -> Path:
+    """Return the folder where tokenfloor keeps runs and its private Redis."""
     chosen = os.environ.get("TOKENFLOOR_HOME")
     return Path(chosen).expanduser().absolute() if chosen else user_data_path("tokenfloor")

@@ -1,4 +1,4 @@
-"""What is read from a file: plain lists and dicts that remember the line of each entry."""
+"""Lists and dicts that remember the line of each entry, and the size limits on the files that they come from."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ class Location(NamedTuple):
 
 
 class Fields(dict[str, Any]):
+    """A mapping from a file. `place` is where it starts, and `places` has the location of each key."""
+
     __slots__ = ("place", "places")
 
     def __init__(self, place: Location) -> None:
@@ -30,7 +32,8 @@ class Fields(dict[str, Any]):
         self[name] = value
         self.places[name] = place
 
-    def overlaid(self, other: "Fields") -> "Fields":
+    def merged_with(self, other: "Fields") -> "Fields":
+        """Return a copy with `other`'s entries added, replacing those with the same key."""
         both = Fields(other.place)
         both.update(self | other)
         both.places = self.places | other.places
@@ -38,6 +41,8 @@ class Fields(dict[str, Any]):
 
 
 class Items(list[Any]):
+    """A list from a file. `places` has the location of each item."""
+
     __slots__ = ("places",)
 
     def __init__(self) -> None:
@@ -49,7 +54,7 @@ class Items(list[Any]):
 
 
 def location_of(fields: Fields, *path: str | int) -> Location:
-    """The line of the entry at `path`, or of the nearest one around it that the file has."""
+    """Return the location of the entry at `path`, or of its nearest parent that the file has."""
     place = fields.place
     node: Any = fields
     for step in path:
@@ -63,11 +68,11 @@ def location_of(fields: Fields, *path: str | int) -> Location:
 
 
 class OverLimit(InputError):
-    """Reading stops at once, without looking for further problems."""
+    """A file is over a size limit. Reading stops at once, without looking for further problems."""
 
 
 class SizeBudget:
-    """Bounds what a small file can grow into."""
+    """Counts values and characters as they are read, to limit how far aliases and defaults can expand a file."""
 
     def __init__(self) -> None:
         self.values = self.characters = 0
@@ -82,6 +87,7 @@ class SizeBudget:
             )
 
     def spend_on(self, place: Location, value: Any, times: int = 1, depth: int = 0) -> None:
+        """Count a whole value, `times` over."""
         if depth > MAX_NESTING:
             raise too_deep(place)
         self.spend(place, times, times * len(value) if isinstance(value, str) else 0)
@@ -95,6 +101,7 @@ def too_deep(place: Location) -> InputError:
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark. Raises InputError."""
     try:
         if not path.is_file():
             raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")

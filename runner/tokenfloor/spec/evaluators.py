@@ -1,4 +1,4 @@
-"""Which evaluators a suite wants, and how one is written down."""
+"""The models of a suite's `evaluators` section, and of rubric files."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,19 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.spec.documents import Fields, Items, Location, SizeBudget, read_text
 from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.tools import Tool
-from tokenfloor.spec.values import Count, FieldError, Fraction, JsonObject, JsonValue, Name, Names, Spec, Target, Text
+from tokenfloor.spec.values import (
+    Count,
+    FieldError,
+    Fraction,
+    JsonObject,
+    JsonValue,
+    Name,
+    Names,
+    Spec,
+    Target,
+    Text,
+    as_list,
+)
 from tokenfloor.spec.yaml_reader import read_yaml
 
 MAX_OWN = 200
@@ -32,22 +44,18 @@ Need = Literal[
 ]
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _key(key: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", key):
         raise ValueError("must start with a letter, and have at most 64 letters, digits, _ and -")
     return key
 
 
-def _said(value: Any) -> Any:
+def _text_as_answer(value: Any) -> Any:
     return {"agent": value} if isinstance(value, str) else value
 
 
-Needs = Annotated[list[Need], BeforeValidator(_listed, json_schema_input_type=list[Need] | Need)]
-Passages = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+Needs = Annotated[list[Need], BeforeValidator(as_list, json_schema_input_type=list[Need] | Need)]
+Passages = Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 Weight = Annotated[float, Field(ge=0, le=1_000_000)]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -68,11 +76,11 @@ class ExampleTurn(ExampleAnswer):
     user: Text
 
 
-WrittenAnswer = Annotated[ExampleAnswer, BeforeValidator(_said, json_schema_input_type=ExampleAnswer | str)]
+WrittenAnswer = Annotated[ExampleAnswer, BeforeValidator(_text_as_answer, json_schema_input_type=ExampleAnswer | str)]
 
 
 class Examples(Spec):
-    """One conversation with two endings."""
+    """An example conversation with a good and a bad ending, for checking a rubric."""
 
     labelled_by: Name = "its author"
     instructions: str = ""
@@ -83,21 +91,21 @@ class Examples(Spec):
     before: list[ExampleTurn] = Field(default=[])
     user: Text
     calls: list[ExampleCall] = Field(default=[])
-    """Those that both endings begin with."""
+    """The tool calls that both endings begin with."""
     good: WrittenAnswer
     bad: WrittenAnswer
 
 
 class Definition(Spec):
-    """A rubric, or a function of the user's."""
+    """An evaluator: a rubric for a model to answer, or a Python function."""
 
     key: Annotated[str, AfterValidator(_key)]
-    """In a suite's file, the name of the rubric's file or of the function will do."""
+    """The evaluator's name. By default, the name of the rubric's file or of the function."""
     about: str = ""
     tier: Tier = "medium"
     per: Literal["turn", "conversation"] = "conversation"
     needs: Needs = Field(default=[])
-    """Without any of these it is not applicable. The judge is shown them."""
+    """What the judge is shown. If any of these is missing, the evaluator is not applicable."""
     sees: Needs = Field(default=[])
     """The judge is shown these too, where they exist."""
     question: Text | None = None
@@ -125,7 +133,7 @@ class Definition(Spec):
 
 
 class Targets(Spec):
-    """What telemetry is held to. Within its target a measure scores 1, and at twice that, 0.5."""
+    """Targets for speed and cost. A measure scores 1 within its target, and 0.5 at twice the target."""
 
     turn_seconds: Positive = 10
     tool_seconds: Positive = 2
@@ -134,13 +142,15 @@ class Targets(Spec):
 
 
 class Evaluators(Spec):
+    """The evaluators that score a suite's conversations, and their weights."""
+
     preset: Name | None = None
     include: Names = Field(default=[])
     """Further evaluators from the catalogue."""
     own: Annotated[list[Definition], Field(max_length=MAX_OWN)] = Field(default=[])
     """Paths of rubric files, rubrics, and functions."""
     weights: dict[Name, Weight] = Field(default={})
-    """In place of the preset's, or of 1. A weight of 0 drops an evaluator."""
+    """Weights by key, in place of the preset's or the default of 1. A weight of 0 drops an evaluator."""
     budget_tier: BudgetTier = "all"
     pass_score: Fraction | None = None
     """A conversation whose weighted score is lower has failed."""
@@ -167,7 +177,7 @@ def read_rubric_fields(path: Path, problems: Problems, budget: SizeBudget) -> Fi
     return fields
 
 
-def read_own(evaluators: Any, problems: Problems, budget: SizeBudget, reads_files: bool) -> None:
+def inline_rubric_files(evaluators: Any, problems: Problems, budget: SizeBudget, reads_files: bool) -> None:
     """Put each rubric file's fields in place of its path, so that the suite needs no other file."""
     stated = evaluators.get("own") if isinstance(evaluators, Fields) else None
     if not isinstance(stated, Items) or len(stated) > MAX_OWN:

@@ -1,4 +1,4 @@
-"""What a submitted suite would have a standing worker do, and what that worker's own config allows."""
+"""The access that a submitted suite needs on a standing worker, and the access that the worker's config grants."""
 
 import posixpath
 import shlex
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tokenfloor.spec.tools import Tool
 
 USUAL_CASSETTES = "cassettes"  # a suite that names no folder has one in this
-# These shape a reply at the listed price. Others can buy a dearer tier or another model, or name an address.
+# These shape a reply at the listed price. Others can select a more expensive tier or another model, or name an address.
 PLAIN_PARAMS = frozenset(
     {"top_p", "top_k", "min_p", "seed", "stop", "stop_sequences", "frequency_penalty", "presence_penalty", "logit_bias"}
     | {"reasoning", "reasoning_effort", "thinking", "verbosity", "output_config", "response_format"}
@@ -40,7 +40,7 @@ class Grant(Spec):
     """What standing workers may do for the suites of one agent. Each thing is listed in full."""
 
     folder: Path = Path()
-    """Where the workers hold the agent's code, as a path from the config. It stands in for a suite's own."""
+    """Where the workers hold the agent's code, as a path from the config. It replaces a suite's `folder`."""
     python: list[Target] = Field(default=[])
     """Functions that a suite may name, as its agent, setup, teardown, tool, check or evaluator."""
     commands: list[Annotated[list[Text], Field(min_length=1)]] = Field(default=[])
@@ -57,7 +57,7 @@ class Grant(Spec):
 
 
 def prompted_speakers(suite: "Suite") -> Iterator["ModelRole"]:
-    """Those whose requests tokenfloor writes, `params` included."""
+    """Yield the roles whose requests tokenfloor itself writes, including their `params`."""
     for arm in suite.played():
         yield from filter(None, (arm.user, arm.judge, arm.judge and arm.judge.screen))
         if not arm.agent.is_own:
@@ -66,6 +66,8 @@ def prompted_speakers(suite: "Suite") -> Iterator["ModelRole"]:
 
 @dataclass(frozen=True)
 class RequiredAccess:
+    """The code, addresses, variables, request fields and cassettes that a suite would use."""
+
     python: tuple[str, ...]
     commands: tuple[list[str], ...]
     urls: tuple[str, ...]
@@ -80,7 +82,7 @@ class RequiredAccess:
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
         callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
         headers = [value for caller in callers for value in caller.headers.values()]
-        params = (name for speaker in prompted_speakers(suite) for name in speaker.params)
+        params = (name for settings in prompted_speakers(suite) for name in settings.params)
         mode = cassettes.mode if cassettes else "live"
         folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
         return cls(
@@ -96,10 +98,11 @@ class RequiredAccess:
 
     @property
     def reach_code(self) -> bool:
+        """Whether the suite runs a user's code, or calls it over HTTP."""
         return bool(self.python or self.commands or self.urls)
 
     def beyond(self, grant: Grant) -> list[str]:
-        """What the grant leaves out, each in words that follow "may not"."""
+        """List what the grant does not allow, each in words that follow "may not"."""
         return list(dict.fromkeys(self._beyond(grant)))
 
     def _beyond(self, grant: Grant) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Gathers everything that is wrong with a file, so that one try shows it all."""
+"""Collects all the errors in a file, each with its line and a suggested fix, to report them together."""
 
 import difflib
 import re
@@ -35,18 +35,22 @@ _WORDING = {
 
 
 def nearest(name: str, known: Collection[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that is most like `name`, if any is close."""
     folded = {candidate.casefold(): candidate for candidate in known}
     close = difflib.get_close_matches(name[:200].casefold(), folded, n=1, cutoff=cutoff)
     return folded[close[0]] if close else None
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
+    """Return an ending for an error message: "; did you mean …?", the few choices, or nothing."""
     if close := nearest(name, known):
         return f"; did you mean {close!r}?"
     return f"; choose from {', '.join(sorted(known))}" if 0 < len(known) <= 20 else ""
 
 
 class Problems:
+    """The errors found so far. `raise_any` raises them as one InputError."""
+
     def __init__(self) -> None:
         self._found: dict[tuple[Location, str], None] = {}  # a fault in the defaults is found once for each scenario
 
@@ -57,7 +61,7 @@ class Problems:
 
     @contextmanager
     def reading(self, place: Location) -> Iterator[None]:
-        """Note that a file named at `place` cannot be read, and go on with the rest."""
+        """Record an InputError from the block, such as for an included file, and carry on."""
         try:
             yield
         except OverLimit:
@@ -70,6 +74,7 @@ class Problems:
                 self.add(place, str(error))
 
     def validate(self, model: type[M], fields: Fields, *prefix: str) -> M | None:
+        """Build `model` from `fields`, or record pydantic's errors in plain words and return None."""
         try:
             return model.model_validate(fields)
         except ValidationError as invalid:
@@ -130,7 +135,7 @@ def _likely_fix(name: str, value: Any, known: list[str], model: type[BaseModel],
 
 
 def _names_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
-    """The keys that are allowed at `path`, by any member of a union."""
+    """Return the keys that are allowed at `path`, by any member of a union."""
     kinds: list[Any] = [model]
     for step in path:
         inner = [kind.model_fields[step].annotation for kind in kinds if step in getattr(kind, "model_fields", ())]

@@ -1,4 +1,4 @@
-"""A profile: a suite described by numbers alone, for planning."""
+"""The models of a profile, which describes a suite by numbers alone for planning, and of the `costs` section."""
 
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -6,13 +6,16 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tokenfloor.spec.config import Limits, StatedPrice
-from tokenfloor.spec.values import Count, FieldError, Name, Spec, TurnNumber, _whole
+from tokenfloor.spec.values import Count, FieldError, Name, Spec, TurnNumber, whole_number
 
 MAX_CADENCES = 12
+MAX_STEP_CALLS = 2_000  # in one conversation
 
 Amount = Annotated[Decimal, Field(ge=0, le=10**9, max_digits=30)]
 Minutes = Annotated[float, Field(gt=0, le=10**6)]
 Many = Annotated[Count, Field(le=1_000_000)]
+Tokens = Annotated[Amount, BeforeValidator(whole_number)]
+Seconds = Annotated[float, Field(ge=0, le=10**6)]
 
 
 class Cadence(Spec):
@@ -20,7 +23,7 @@ class Cadence(Spec):
 
     runs_per_month: Amount
     scenarios: Many | None = None
-    """By default, all."""
+    """How many scenarios such a run plays. By default, all."""
     repeats: Many | None = None
     """By default, as many as one run has."""
     run_usd: Amount | None = None
@@ -45,22 +48,18 @@ class Maintenance(Spec):
 
 
 class Costs(Spec):
+    """How often a suite runs, what it takes to maintain, and what it does not cover."""
+
     cadence: Annotated[dict[Name, Cadence], Field(max_length=MAX_CADENCES)] = Field(default={})
     max_minutes: Minutes | None = None
     """How long one run may take."""
     maintenance: Maintenance | None = None
     not_covered: Annotated[list[Name], Field(max_length=100)] = Field(default=[])
-    """Shapes of failure that no scenario would catch."""
-
-
-MAX_STEP_CALLS = 2_000  # in one conversation
-
-Tokens = Annotated[Amount, BeforeValidator(_whole)]
-Seconds = Annotated[float, Field(ge=0, le=10**6)]
+    """Kinds of failure that no scenario would catch."""
 
 
 class ProfileRole(Spec):
-    """Tokens are the mean for one call."""
+    """The mean token counts of one of a role's calls, with its price and limits."""
 
     input_tokens: Tokens
     output_tokens: Tokens
@@ -73,7 +72,7 @@ class ProfileRole(Spec):
     max_tokens: Count | None = None
     price: StatedPrice | None = None
     limits: Limits | None = None
-    """An allowance that this role has to itself."""
+    """Rate limits that apply to this role alone."""
 
     def stated_parts(self) -> Decimal:
         return (self.instruction_tokens or Decimal(0)) + (self.query_tokens or 0)
@@ -92,21 +91,21 @@ class ProfileTool(Spec):
     definition_tokens: Tokens = Decimal(150)
     result_tokens: Tokens = Decimal(500)
     fee_usd: Amount = Decimal(0)
-    """For each call."""
+    """The fee for each call."""
     seconds: Seconds = 0
 
 
 class Step(Spec):
-    """One model call and the tool that it asks for; or, with `steps`, a stage."""
+    """One model call and the tool that it asks for; or, with `steps`, a group of them."""
 
     tool: Name | None = None
     steps: Annotated[list["Step"], Field(min_length=1)] | None = None
     repeat: Annotated[Count, Field(le=MAX_STEP_CALLS)] = 1
     output_tokens: Tokens = Decimal(80)
     result_tokens: Tokens | None = None
-    """By default, the tool's."""
+    """The size of the tool's result. By default, the tool's `result_tokens`."""
     bounded_decision: bool = False
-    """The cheaper model takes this step. That it does as well is a hypothesis."""
+    """The cheaper model takes this step. The plan assumes, without evidence, that it does as well."""
     fallback: bool = False
     """The first answer is thrown away, and the agent's own model is asked. The tool runs once."""
 
@@ -124,7 +123,7 @@ class Step(Spec):
 
 
 class ProfileAgent(ProfileRole):
-    """By its means, with `input_tokens`; or spelt out, with `steps`."""
+    """The agent, described either by mean token counts (`input_tokens`) or call by call (`steps`)."""
 
     input_tokens: Tokens | None = None  # type: ignore[assignment]
     calls_per_turn: Annotated[Amount, Field(gt=0, le=1_000)] = Decimal(1)
@@ -135,7 +134,7 @@ class ProfileAgent(ProfileRole):
     steps: list[Step] | None = None
     """What happens in each turn before the answer, whose length is `output_tokens`."""
     cheaper_price: StatedPrice | None = None
-    """Of the model that takes bounded decisions."""
+    """The price of the model that takes bounded decisions."""
 
     def stated_parts(self) -> Decimal:
         return super().stated_parts() + self.tool_tokens
@@ -164,7 +163,7 @@ class ProfileAgent(ProfileRole):
 
 
 class ProfileJudge(ProfileRole):
-    """One call for each judged turn, and one for each conversation."""
+    """The judge, which makes one call for each judged turn and one for each conversation."""
 
     from_turn: TurnNumber = 1
     per_turn: bool = True
@@ -178,7 +177,7 @@ class Roles(Spec):
 
 
 class ProfileContext(Spec):
-    """What holds the agent's history. With nothing stated, it grows with each turn."""
+    """How the agent's history is limited. By default, it grows with each turn."""
 
     window: TurnNumber | None = None
     """Only this many of the latest turns. The rest is discarded."""
@@ -229,12 +228,12 @@ class Profile(Spec):
     repeats: Annotated[Count, Field(le=1_000)] = 1
     arms: Annotated[Count, Field(le=100)] = 1
     provider: Literal["openai", "anthropic", "azure"] = "openai"
-    """Whose rules say what a call takes from the limits."""
+    """The provider whose rules decide how a call counts against the limits."""
     limits: Limits = Limits()
     conversation_seconds: Seconds | None = None
     """How long one conversation waits for models."""
     workers: Many = 8
-    """For the naive figure, serial time / workers."""
+    """Used only for the naive estimate: serial time divided by workers."""
     context: ProfileContext = ProfileContext()
     roles: Roles
     costs: Costs | None = None

@@ -24,8 +24,10 @@ MAX_NAME_PARTS = 40
 
 @dataclass(frozen=True)
 class Loaded:
+    """A profile, and which of its fields the overrides changed."""
+
     profile: Profile
-    overridden: frozenset[str] = frozenset()  # whole dotted names
+    overridden: frozenset[str] = frozenset()  # full dotted names
     pinned: frozenset[str] = frozenset()  # defaults that were written out because of an override
 
 
@@ -37,7 +39,7 @@ class _ProfileBudget(SizeBudget):
 
 
 def is_profile(path: Path) -> bool:
-    """Otherwise it is taken for a suite."""
+    """Whether a file holds a profile rather than a suite."""
     if len(text := read_text(path)) > 10 * MAX_PROFILE_CHARACTERS:
         return False
     fields = read_yaml(text, Location(str(path), 1), Problems(), SizeBudget())
@@ -51,7 +53,7 @@ def load_profile(path: Path, overrides: Sequence[str] = ()) -> Loaded:
 
 
 def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> Loaded:
-    """Each override is `name=value`, with dots between the parts of the name."""
+    """Parse a profile and apply overrides, each written as `name=value` with dots between the parts of the name."""
     problems, budget, top = Problems(), _ProfileBudget(), Location(file, 1)
     if len(text) > MAX_PROFILE_CHARACTERS:
         raise _too_large(top)
@@ -64,14 +66,14 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> Loaded:
     for number, override in enumerate(overrides, 1):
         place = Location("--set", number)
         name, equals, value = override.partition("=")
-        path = _whole_path(name.strip().split("."))
+        path = _full_path(name.strip().split("."))
         if not equals or not all(path) or len(path) > MAX_NAME_PARTS:
             raise InputError(f"{place}: write name=value, such as turns=24 or agent.cached_tokens=2400")
-        fields = _with(fields, path, read_yaml(value, place, problems, budget), place)
+        fields = _with_value(fields, path, read_yaml(value, place, problems, budget), place)
         names.add(".".join(path))
     pinned = set()
-    for path, value in _measured_at(written, fields):
-        fields = _with(fields, path, value, top)
+    for path, value in _pinned_sizes(written, fields):
+        fields = _with_value(fields, path, value, top)
         pinned.add(".".join(path))
     profile = problems.validate(Profile, fields)
     problems.raise_any()
@@ -99,7 +101,8 @@ def _too_large(place: Location) -> InputError:
     )
 
 
-def _whole_path(path: list[str]) -> list[str]:
+def _full_path(path: list[str]) -> list[str]:
+    """Expand a short name, such as agent.cached_tokens, to its path from the top of the profile."""
     if path[0] in Profile.model_fields:
         return path
     for known, above in (
@@ -113,8 +116,8 @@ def _whole_path(path: list[str]) -> list[str]:
     return path
 
 
-def _with(node: Any, path: list[str], value: Any, place: Location) -> Any:
-    """A copy, since an alias makes two places share one mapping. With no value, the entry is removed."""
+def _with_value(node: Any, path: list[str], value: Any, place: Location) -> Any:
+    """Return a copy with `value` at `path`; None removes the entry. It copies since YAML aliases share mappings."""
     if not path:
         return value
     step, *rest = path
@@ -123,24 +126,26 @@ def _with(node: Any, path: list[str], value: Any, place: Location) -> Any:
             raise InputError(f"{place}: a list's items are numbered from 1 to {len(node)}")
         items = Items()
         for number, (item, at) in enumerate(zip(node, node.places, strict=True), 1):
-            items.put(_with(item, rest, value, place) if str(number) == step else item, at)
+            items.put(_with_value(item, rest, value, place) if str(number) == step else item, at)
         return items
     if value is None and not (isinstance(node, Fields) and step in node):
         return node
-    fields = Fields(place).overlaid(node) if isinstance(node, Fields) else Fields(place)
-    fields.put(step, _with(fields.get(step), rest, value, place), fields.places.get(step, place) if rest else place)
+    fields = Fields(place).merged_with(node) if isinstance(node, Fields) else Fields(place)
+    fields.put(
+        step, _with_value(fields.get(step), rest, value, place), fields.places.get(step, place) if rest else place
+    )
     if fields[step] is None:
         del fields[step]
     return fields
 
 
-def _measured_at(written: Fields, changed: Fields) -> list[tuple[list[str], Any]]:
-    """What was measured at the file's size stays tied to that size when an override changes it."""
+def _pinned_sizes(written: Fields, changed: Fields) -> list[tuple[list[str], Any]]:
+    """Return the fields to add so that measurements stay tied to the file's size when an override changes that."""
     pins = []
     if "measured_at_turns" not in changed and written.get("turns") not in (None, changed.get("turns")):
         pins.append((["measured_at_turns"], written["turns"]))
-    upkeep = costs.get("maintenance") if isinstance(costs := changed.get("costs"), Fields) else None
+    maintenance = costs.get("maintenance") if isinstance(costs := changed.get("costs"), Fields) else None
     resized = written.get("scenarios") not in (None, changed.get("scenarios"))
-    if resized and isinstance(upkeep, Fields) and "at_scenarios" not in upkeep:
+    if resized and isinstance(maintenance, Fields) and "at_scenarios" not in maintenance:
         pins.append((["costs", "maintenance", "at_scenarios"], written["scenarios"]))
     return pins

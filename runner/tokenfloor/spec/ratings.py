@@ -1,4 +1,4 @@
-"""People's scores for turns, from sheets that were saved as CSV or TSV."""
+"""Reads people's scores for turns from CSV or TSV rating sheets."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.documents import Location, read_text
+from tokenfloor.spec.includes import MAX_COLUMNS, sheet_rows
 from tokenfloor.spec.problems import Problems
-from tokenfloor.spec.scenario_files import MAX_COLUMNS, sheet_rows
 
 CONTEXT_COLUMNS = ("scenario", "earlier turns", "user", "agent", "rubric")
 COLUMNS = ("id", *CONTEXT_COLUMNS, "score", "notes")
@@ -27,15 +27,16 @@ Row = tuple[Location, list[str]]
 @dataclass
 class Ratings:
     scores: dict[str, dict[str, int]] = field(default_factory=dict)  # by a turn's id, and then by rater
-    notices: list[str] = field(default_factory=list)  # what was passed over
+    notices: list[str] = field(default_factory=list)  # about rows and columns that were skipped
 
 
 def turn_id(digest: bytes) -> str:
+    """Build a turn's id in a rating sheet, from letters that a spreadsheet will leave alone."""
     return _PREFIX + "".join(_LETTERS[byte % len(_LETTERS)] for byte in digest[:12])
 
 
 def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
-    """A rater is named by a `rater` column, or else by the heading over the scores, or else by the file."""
+    """Read and combine sheets. A rater's name comes from a `rater` column, the scores' heading, or the file's name."""
     ratings, problems = Ratings(), Problems()
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("A sheet is named twice, which would count its rater as two who agree. Name each once.")
@@ -69,7 +70,7 @@ class _Sheet:
         self._names = [" ".join(heading.casefold().replace("_", " ").split()) for heading in self._header]
         if "id" not in self._names:
             raise InputError(f"{self._place}: has no `id` column")
-        self._rows = list(self._of_turns(rows))
+        self._rows = list(self._turn_rows(rows))
 
     def ratings(self, file_rater: str) -> Iterator[tuple[Location, str, str, int]]:
         columns = self._score_columns()
@@ -92,17 +93,17 @@ class _Sheet:
                 else:
                     yield place, cells[id_column].casefold(), (named or file_rater) if plain else heading, int(score[1])
 
-    def _of_turns(self, rows: Iterator[Row]) -> Iterator[Row]:
-        column, passed_over = self._names.index("id"), []
+    def _turn_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
+        column, skipped = self._names.index("id"), []
         for place, cells in rows:
             if column < len(cells) and cells[column].casefold().startswith(_PREFIX):
                 if any(cell and (n >= len(self._names) or not self._names[n]) for n, cell in enumerate(cells)):
                     self._problems.add(place, "a cell has no heading; name its column")
                 yield place, cells
             elif cells != self._header:  # repeated, where sheets were joined
-                passed_over.append(place.line)
-        if passed_over:
-            lines = ", ".join(map(str, passed_over[:10])) + (" and more" if passed_over[10:] else "")
+                skipped.append(place.line)
+        if skipped:
+            lines = ", ".join(map(str, skipped[:10])) + (" and more" if skipped[10:] else "")
             self._notices.append(f"{self._place.file}: passed over what has no turn's id, on line {lines}")
 
     def _score_columns(self) -> set[int]:

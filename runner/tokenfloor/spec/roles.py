@@ -1,4 +1,4 @@
-"""Who takes part in a suite's conversations: the agent, the simulated user and the judge."""
+"""The models of a suite's roles (the agent, the simulated user and the judge), and of arms, which override them."""
 
 from collections.abc import Iterator
 from typing import Annotated, Self
@@ -22,9 +22,19 @@ from tokenfloor.spec.values import (
     WebAddress,
 )
 
+OWN_KINDS = ("python", "command", "url")
+BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
+_STORED_BY_FORMAT_1 = {"max_tokens": 1024}  # its manifests spell out the default of the time, for own agents too
+
+# Fields of the request body that tokenfloor writes, or that would make a call cost more than was reserved for it.
+_RESERVED_PARAMS = frozenset(
+    {"model", "messages", "system", "tools", "functions", "stream", "stream_options", "n", "best_of"}
+    | {"max_tokens", "max_completion_tokens", "temperature"}
+)
+
 
 class Context(Spec):
-    """With nothing stated, the agent sees everything."""
+    """How much of the conversation the built-in agent is shown. By default, all of it."""
 
     window: TurnNumber | None = None
     """Only this many of the latest turns, counting the one under way."""
@@ -47,39 +57,28 @@ class Context(Spec):
         return self
 
 
-OWN_KINDS = ("python", "command", "url")
-BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
-_STORED_BY_FORMAT_1 = {"max_tokens": 1024}  # its manifests spell out the default of the time, for own agents too
-
-# Fields of the request body that tokenfloor writes, or that would make a call cost more than was reserved for it.
-_OWN_FIELDS = frozenset(
-    {"model", "messages", "system", "tools", "functions", "stream", "stream_options", "n", "best_of"}
-    | {"max_tokens", "max_completion_tokens", "temperature"}
-)
-
-
-def _taken_fields(params: Json) -> Iterator[tuple[str, str]]:
+def _reserved_param_errors(params: Json) -> Iterator[tuple[str, str]]:
     for name in params:
-        if name in _OWN_FIELDS:
+        if name in _RESERVED_PARAMS:
             beside = {"max_tokens": name, "max_completion_tokens": "max_tokens", "temperature": name}.get(name)
             yield name, "is set by tokenfloor; " + (f"put `{beside}` beside params" if beside else "remove it")
 
 
-def _extra_fields(params: Json) -> Json:
-    if fault := next(_taken_fields(params), None):
+def _no_reserved_params(params: Json) -> Json:
+    if fault := next(_reserved_param_errors(params), None):
         raise FieldError(*fault)
     return params
 
 
 class ModelRole(Spec):
-    """What every role that calls a model states."""
+    """The settings of any role that calls a model."""
 
     model: Name
     """A name under `models` in the config."""
     max_tokens: Count | None = None
     """The cap on one reply, reasoning included. Left out, it starts low and rises when a reply is cut off."""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    params: Annotated[JsonObject, AfterValidator(_extra_fields)] = Field(default={})
+    params: Annotated[JsonObject, AfterValidator(_no_reserved_params)] = Field(default={})
     """Further fields of the request body."""
 
     @property
@@ -88,7 +87,7 @@ class ModelRole(Spec):
 
     @model_validator(mode="after")
     def _has_no_cap_in_params(self) -> Self:
-        """Beside `max_tokens` it is let through, as in a stored run of format 1, which always states that."""
+        """Refuse `max_output_tokens` in params, except beside `max_tokens`, which runs of format 1 always store."""
         if "max_output_tokens" in self.params and self.max_tokens is None and not self.is_own:
             raise FieldError(("params", "max_output_tokens"), "is set by tokenfloor; put `max_tokens` beside params")
         return self
@@ -150,7 +149,7 @@ class Agent(Party):
 
     @property
     def has_world(self) -> bool:
-        """Whether its conversations change something that a checkpoint cannot hold."""
+        """Whether it has a setup or teardown, and so state outside the conversation that a checkpoint cannot hold."""
         return bool(self.setup or self.teardown)
 
     @model_validator(mode="after")
@@ -165,7 +164,7 @@ class Agent(Party):
                 raise FieldError("idempotent", "is only for an agent with `python`, `command` or `url`")
             if self.budget:
                 raise FieldError("budget", "is only for an agent with `python`, `command` or `url`")
-            if fault := next(_taken_fields(self.params), None):
+            if fault := next(_reserved_param_errors(self.params), None):
                 raise FieldError(("params", fault[0]), fault[1])
             self._require_a_stated_cap()
             return self
@@ -176,6 +175,8 @@ class Agent(Party):
 
 
 class SimulatedUser(Party):
+    """The model that plays the user in turns that are not scripted."""
+
     instructions: str = ""
 
     @model_validator(mode="after")
@@ -194,6 +195,8 @@ class Screen(ModelRole):
 
 
 class Judge(ModelRole):
+    """The model that scores turns and gives each conversation a verdict, by a rubric."""
+
     rubric: Text
     from_turn: TurnNumber = 1
     per_turn: bool = True
@@ -203,8 +206,8 @@ class Judge(ModelRole):
     @property
     def screening(self) -> "Judge | None":
         """The judge with the screening model in its place."""
-        speaker = self.screen and {name: getattr(self.screen, name) for name in ModelRole.model_fields}
-        return self.model_copy(update=speaker | {"screen": None}) if speaker else None
+        settings = self.screen and {name: getattr(self.screen, name) for name in ModelRole.model_fields}
+        return self.model_copy(update=settings | {"screen": None}) if settings else None
 
     @model_validator(mode="after")
     def _has_turns_to_screen(self) -> Self:
@@ -214,7 +217,7 @@ class Judge(ModelRole):
 
 
 class Arm(Spec):
-    """In a file, the fields that differ from the suite's. Once read, each speaker that differs, whole."""
+    """A variant of the suite. A file lists only the fields that differ; once read, each role that differs is whole."""
 
     agent: Agent | None = None
     user: SimulatedUser | None = None

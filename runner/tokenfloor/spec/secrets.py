@@ -1,4 +1,4 @@
-"""Reads secrets from the environment, at the moment they are needed. No message here holds a value."""
+"""Reads the secrets of keys and headers from the environment when they are needed. No message here shows one."""
 
 import os
 import re
@@ -12,21 +12,22 @@ from tokenfloor.spec.problems import suggestion
 NO_KEY = "tokenfloor-no-conversation"
 TOKEN_VARIABLE = "TOKENFLOOR_TOKEN"
 SERVICE_VARIABLES = ("TOKENFLOOR_REDIS_URL", TOKEN_VARIABLE)
-_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
-_OTHER_WAYS_IN = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", *SERVICE_VARIABLES)
+_PROVIDER_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
+_OTHER_SECRET_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", *SERVICE_VARIABLES)
 
 # Some secrets are valid names of variables, so only what looks like words is ever repeated.
-_PLAINLY_A_NAME = re.compile(r"(?=.{1,64}$)[A-Z]{1,15}[0-9]{0,3}(_+([A-Z0-9]{1,15}))*")
+_LOOKS_LIKE_A_NAME = re.compile(r"(?=.{1,64}$)[A-Z]{1,15}[0-9]{0,3}(_+([A-Z0-9]{1,15}))*")
 
 
 def secret_of(name: str, key: Key) -> str | None:
-    """None for a key with no `env`: it has a token command, or needs no secret."""
-    return _read(name, key, "env", key.env) if key.env else None
+    """Return a key's secret, or None if it has no `env`: then it has a token command, or needs no secret."""
+    return _read_variable(name, key, "env", key.env) if key.env else None
 
 
 def headers_of(name: str, key: Key) -> dict[str, str]:
+    """Return a key's extra headers, with their variables read."""
     return {
-        header: value if isinstance(value, str) else _read(name, key, f"headers.{header}", value.env)
+        header: value if isinstance(value, str) else _read_variable(name, key, f"headers.{header}", value.env)
         for header, value in key.headers.items()
     }
 
@@ -49,23 +50,28 @@ def require_secrets(config: Config, model_names: Iterable[str]) -> None:
 
 
 def without_secrets(config: Config) -> dict[str, str | None]:
-    """What to change in the environment for users' code. None removes a variable."""
+    """Return the changes that take our secrets out of the environment of users' code. None removes a variable."""
     names = {key.env for key in config.keys.values() if key.env}
     names |= {value.env for key in config.keys.values() for value in key.headers.values() if isinstance(value, FromEnv)}
-    values = [config.redis_url or "", *(os.environ.get(name, "") for name in (*names, *_KEYS, *_OTHER_WAYS_IN))]
+    values = [
+        config.redis_url or "",
+        *(os.environ.get(name, "") for name in (*names, *_PROVIDER_KEY_VARIABLES, *_OTHER_SECRET_VARIABLES)),
+    ]
     secrets = {secret for secret in map(secret_in, values) if len(secret) >= WHOLE_WORD_BELOW}
-    copies = [name for name, value in os.environ.items() if _holds(value, secrets)]
+    copies = [name for name, value in os.environ.items() if _contains_secret(value, secrets)]
     # A key's variable stays set, since users' code reads it at import.
-    return dict.fromkeys((*copies, *_OTHER_WAYS_IN)) | dict.fromkeys((*names, *_KEYS), NO_KEY)
+    return dict.fromkeys((*copies, *_OTHER_SECRET_VARIABLES)) | dict.fromkeys(
+        (*names, *_PROVIDER_KEY_VARIABLES), NO_KEY
+    )
 
 
-def _holds(value: str, secrets: set[str]) -> bool:
-    """A short secret counts only as the whole value: `lm-studio` is a stand-in secret, and also a folder on PATH."""
+def _contains_secret(value: str, secrets: set[str]) -> bool:
+    """Whether a value holds a secret. A short one must be the whole value: `lm-studio` is also a folder on PATH."""
     written = os.fsencode(value)
     return secret_in(value) in secrets or hide(written, secrets) != written
 
 
-def _read(name: str, key: Key, field: str, variable: str) -> str:
+def _read_variable(name: str, key: Key, field: str, variable: str) -> str:
     value = os.environ.get(variable, "").strip()
     if value and HEADER_VALUE.fullmatch(value):
         return value
@@ -73,7 +79,7 @@ def _read(name: str, key: Key, field: str, variable: str) -> str:
         fault = "has a line break or a character outside ASCII, which cannot go in a header; copy it again"
     else:
         fault = f"is {'empty' if variable in os.environ else 'not set'}; export it, or put it in .env beside the config"
-    if variable in os.environ or _PLAINLY_A_NAME.fullmatch(variable):
+    if variable in os.environ or _LOOKS_LIKE_A_NAME.fullmatch(variable):
         fault = f"needs {variable}, which {fault}"
     else:
         fault = f"names a variable that {fault}. `env` takes the variable's name, never the secret itself"
@@ -82,7 +88,10 @@ def _read(name: str, key: Key, field: str, variable: str) -> str:
 
 
 def check_headers(headers: Headers, config: Config) -> None:
-    """Raises InputError. The message holds no variable's name, in case the secret itself was put there."""
+    """Raise InputError if a `url`'s header names a variable that is unset, or that holds one of our own secrets.
+
+    The message does not name the variable, in case the secret itself was written there.
+    """
     for name, value in headers.items():
         if not isinstance(value, FromEnv):
             continue
@@ -99,11 +108,12 @@ def check_headers(headers: Headers, config: Config) -> None:
 
 
 def as_sent(headers: Headers) -> dict[str, str]:
+    """Return the headers of a `url` agent or tool, with their variables read."""
     return {name: value if isinstance(value, str) else _secret(value) for name, value in headers.items()}
 
 
 def without_echoes(body: bytes, headers: Headers) -> bytes:
-    """A server that refuses a token often quotes it, with or without its scheme."""
+    """Remove the headers' secrets from a response. A server that refuses a token often quotes it."""
     sent = [_secret(value) for value in headers.values() if isinstance(value, FromEnv)]
     return hide(body, [secret_in(value) or value for value in sent], shortest=WHOLE_WORD_BELOW)
 

@@ -1,4 +1,7 @@
-"""The files that `tokenfloor init` writes."""
+"""Writes the files of `tokenfloor init`: a starter config and suite, and JSON Schemas for editors.
+
+`python -m tokenfloor.spec.starter FOLDER` writes only the schemas.
+"""
 
 import json
 import os
@@ -21,6 +24,7 @@ _TEXT = {"anyOf": [_SCALAR, _FILE]}
 
 
 def suite_schema() -> Json:
+    """Build the schema of a suite as people write it, with the shorthands that are expanded before validation."""
     schema = SuiteFile.model_json_schema()
     models = schema["$defs"]
     for model in models.values():
@@ -61,11 +65,6 @@ def schema_files() -> dict[str, str]:
     return {name: json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
 
 
-if __name__ == "__main__":
-    for file_name, text in schema_files().items():
-        Path(sys.argv[1], file_name).write_text(text, encoding="utf-8")
-
-
 def write_starter(folder: Path) -> list[Path]:
     """Write whichever of the config, the suite and their schemas are not there yet, and return those."""
     templates = files("tokenfloor.spec") / "starter_files"
@@ -82,3 +81,8 @@ def write_starter(folder: Path) -> list[Path]:
         except OSError as error:
             raise InputError(f"{path}: cannot be written: {error.strerror}. Name another folder.") from None
     return list(missing)
+
+
+if __name__ == "__main__":
+    for file_name, text in schema_files().items():
+        Path(sys.argv[1], file_name).write_text(text, encoding="utf-8")

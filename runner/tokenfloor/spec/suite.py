@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import PythonCheck, ToolErrors, WrittenCheck
+from tokenfloor.spec.documents import read_text
 from tokenfloor.spec.evaluators import Evaluators, Passages
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile import Costs, Profile
@@ -67,6 +68,8 @@ ArmName = Annotated[Name, AfterValidator(_arm_name)]
 
 
 class Scenario(Spec):
+    """One test case: what the user says or wants, how long it goes on, and what must hold."""
+
     id: Name
     goal: str = ""
     """What the simulated user wants."""
@@ -89,7 +92,7 @@ class Scenario(Spec):
     reference: str = ""
     """A right answer, shown to the judge."""
     context: Passages = Field(default=[])
-    """What the agent retrieves, for evaluators to hold its claims against. The agent is not given it."""
+    """What the agent retrieves, for evaluators to check its claims against. The agent is not given it."""
     tool_path: Names = Field(default=[])
     """The shortest right sequence of tools, for task_navigation_efficiency."""
     data: JsonObject = Field(default={})
@@ -110,6 +113,8 @@ class Scenario(Spec):
 
 
 class Gate(Spec):
+    """The thresholds that a run must meet to pass."""
+
     pass_rate: Fraction | None = None
     must_pass: Names = Field(default=[])
     """Tags or ids whose every conversation must pass."""
@@ -117,9 +122,9 @@ class Gate(Spec):
     max_cost_usd: Annotated[float, Field(gt=0)] | None = None
     max_minutes: Annotated[float, Field(gt=0)] | None = None
     score: Fraction | None = None
-    """The least weighted score of the run's evaluators."""
+    """The lowest acceptable weighted score of the run's evaluators."""
     evaluators: dict[Name, Fraction] = Field(default={})
-    """The least score of single evaluators, by key."""
+    """The lowest acceptable score of single evaluators, by key."""
 
 
 class Suite(Spec):
@@ -146,13 +151,13 @@ class Suite(Spec):
     """Its conversations have been played, so neither its agent nor its user is called. No file can say this."""
 
     def arm(self, name: str | None) -> "Suite":
-        """The suite as this arm plays it."""
+        """Return the suite with this arm's overrides applied."""
         if name is None:
             return self
-        return self.model_copy(update={role: speaker for role, speaker in self.arms[name] if speaker} | {"arms": {}})
+        return self.model_copy(update={role: settings for role, settings in self.arms[name] if settings} | {"arms": {}})
 
     def played(self) -> list["Suite"]:
-        """Each arm's suite, or with no arms, this one."""
+        """Return the suite of each arm, or just this one if it has no arms."""
         return [self.arm(name) for name in self.arms] or [self]
 
     @property
@@ -161,7 +166,7 @@ class Suite(Spec):
         return self.repeats * max(1, len(self.arms))
 
     def all_model_names(self) -> list[str]:
-        """Those that any arm names."""
+        """Return every model that a run may call, in any arm."""
         named = [name for arm in self.played() for name in (*arm.model_names().values(), arm.agent.context.model)]
         if self.recorded:
             named = [arm.judge.model for arm in self.played() if arm.judge]
@@ -178,16 +183,16 @@ class Suite(Spec):
         return list(dict.fromkeys(filter(None, named)))
 
     def model_names(self) -> dict[Role, str]:
-        speakers: dict[Role, ModelRole | None] = {"agent": self.agent, "user": self.user, "judge": self.judge}
-        return {role: speaker.model for role, speaker in speakers.items() if speaker}
+        roles: dict[Role, ModelRole | None] = {"agent": self.agent, "user": self.user, "judge": self.judge}
+        return {role: settings.model for role, settings in roles.items() if settings}
 
 
 def load_suite(path: Path, config: "Config | None" = None) -> Suite:
     """Read a suite and the files that it names. With a config, its models and tool names are checked too."""
-    from tokenfloor.spec.suite_file import read_suite  # which builds the models above
-    from tokenfloor.spec.vendor_rules import refused_tool_names
+    from tokenfloor.spec.suite_file import suite_from_text  # these two import this module
+    from tokenfloor.spec.suite_rules import refused_tool_names
 
-    suite = read_suite(path, None if config is None else list(config.models))
+    suite = suite_from_text(read_text(path), None if config is None else list(config.models), path)
     if config and (faults := dict.fromkeys(refused_tool_names(suite, config))):
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
     return suite

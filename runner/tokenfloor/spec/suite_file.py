@@ -1,4 +1,4 @@
-"""Reads a suite file into a suite that needs no other file."""
+"""Parses a suite file, resolving its includes, defaults and arms, into a `Suite` that needs no other file."""
 
 import gc
 import re
@@ -11,15 +11,15 @@ from pydantic import Field
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.checks import ExactlyCheck
-from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, location_of, read_text
-from tokenfloor.spec.evaluators import read_own
+from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, location_of
+from tokenfloor.spec.evaluators import inline_rubric_files
 from tokenfloor.spec.includes import Includes
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, Arm
-from tokenfloor.spec.scenario_rules import Setting, faults, misplaced
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
+from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import JsonObject
 from tokenfloor.spec.yaml_reader import read_yaml
@@ -34,13 +34,9 @@ class SuiteFile(Suite):
     """Scenario fields that apply to each. Checks and tags add to a scenario's own."""
 
 
-def read_suite(path: Path, models: Collection[str] | None) -> Suite:
-    return suite_from_text(read_text(path), models, path)
-
-
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Nearly all that is read is kept, and walking it over and over would double the time that a large suite takes."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection, which would double the time to read a large suite and free almost nothing."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -50,9 +46,9 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@_gc_paused()
 def suite_from_text(text: str, models: Collection[str] | None, path: Path | None = None) -> Suite:
-    """A suite with no `path` comes from someone else, and can name nothing on this machine."""
+    """Parse and validate a suite. One with no `path` was sent by someone else, and may name no file here."""
     problems, budget, top = Problems(), SizeBudget(), Location(str(path or "suite"), 1)
     fields = read_yaml(text, top, problems, budget)
     if not isinstance(fields, Fields):
@@ -68,7 +64,7 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
         includes.read_texts(fields.get(role))
     if fields.get("cassettes", ...) is None:  # a bare `cassettes:` must not mean live calls
         fields["cassettes"] = {}
-    read_own(fields.get("evaluators"), problems, budget, reads_files=path is not None)
+    inline_rubric_files(fields.get("evaluators"), problems, budget, reads_files=path is not None)
     profile = _take_profile(fields, problems, path)
     tools = _tools(fields, includes, problems)
     written_arms = _take_arms(fields, includes, problems)
@@ -81,8 +77,8 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
             problems.add(fields.places["scenarios"], "scenarios is empty")
     head = problems.validate(SuiteFile, fields)
     if models is not None:
-        for speakers in (fields, *written_arms.values()):
-            _check_models(speakers, models, problems)
+        for roles in (fields, *written_arms.values()):
+            _check_models(roles, models, problems)
     # An arm would only repeat the faults of the suite that it is laid over.
     arms = {name: _arm(name, arm, fields, problems) for name, arm in written_arms.items()} if head else {}
 
@@ -92,7 +88,7 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
     any_tool = any(not agent.get("tools") and any(map(agent.get, OWN_KINDS)) for agent in agents)
     has_user, has_judge = fields.get("user") is not None, fields.get("judge") is not None
     has_pass_score = isinstance(chosen := fields.get("evaluators"), Fields) and chosen.get("pass_score") is not None
-    setting = Setting(has_user, has_judge, tools, default_checks, any_tool, has_pass_score)
+    facts = SuiteFacts(has_user, has_judge, tools, default_checks, any_tool, has_pass_score)
     written: list[Fields] = []
     for entry in includes.scenarios(stated or Items(), location_of(fields, "scenarios")):
         if len(written) == MAX_SCENARIOS:
@@ -100,9 +96,9 @@ def suite_from_text(text: str, models: Collection[str] | None, path: Path | None
         includes.read_texts(entry)
         written.append(entry)
     budget.spend_on(defaults.place, defaults, times=len(written))
-    scenarios = _scenarios(written, defaults, setting, problems)
+    scenarios = _scenarios(written, defaults, facts, problems)
     if head and len(scenarios) == len(written):
-        _check_whole(head, scenarios, fields, problems)
+        _check_totals_and_gate(head, scenarios, fields, problems)
     problems.raise_any()
     assert head is not None
     folder = (path.parent / head.folder).resolve() if path else Path()
@@ -128,7 +124,7 @@ def _take_profile(fields: Fields, problems: Problems, path: Path | None) -> Prof
 
 
 def _take_arms(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Fields]:
-    """Leaves each arm empty in `fields`, since its overrides are not whole speakers."""
+    """Return each arm's overrides and leave it empty in `fields`, since overrides alone would not validate."""
     stated = fields.get("arms")
     if not isinstance(stated, Fields) or len(stated) > MAX_ARMS:
         return {}
@@ -145,19 +141,19 @@ def _take_arms(fields: Fields, includes: Includes, problems: Problems) -> dict[s
 
 
 def _arm(name: str, overrides: Fields, suite: Fields, problems: Problems) -> Arm | None:
-    whole = Fields(overrides.place).overlaid(overrides)
+    whole = Fields(overrides.place).merged_with(overrides)
     for role in ROLES:
         base, own = suite.get(role), overrides.get(role)
         if role in overrides and (base is None or own is None):
             problems.add(overrides.places[role], f"an arm can change the suite's {role}, but not add or remove one")
             del whole[role]
         elif isinstance(base, Fields) and isinstance(own, Fields):
-            whole[role] = speaker = base.overlaid(own)
+            whole[role] = settings = base.merged_with(own)
             if isinstance(base.get("params"), Fields) and isinstance(own.get("params"), Fields):
-                speaker["params"] = base["params"].overlaid(own["params"])
+                settings["params"] = base["params"].merged_with(own["params"])
             if any(map(own.get, OWN_KINDS)):  # another agent altogether
                 for field in {*OWN_KINDS, *BUILT_IN_ONLY} - own.keys():
-                    speaker.pop(field, None)
+                    settings.pop(field, None)
     return problems.validate(Arm, whole, "arms", name)
 
 
@@ -176,9 +172,9 @@ def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, 
 
 def _check_models(fields: Fields, models: Collection[str], problems: Problems) -> None:
     for role in (*ROLES, "evaluators"):
-        speaker = fields.get(role)
-        for within in ((), ("context",), ("screen",)) if isinstance(speaker, Fields) else ():
-            holder = fields[role].get(within[0]) if within else speaker
+        settings = fields.get(role)
+        for within in ((), ("context",), ("screen",)) if isinstance(settings, Fields) else ():
+            holder = fields[role].get(within[0]) if within else settings
             name = holder.get("model") if isinstance(holder, Fields) else None
             if isinstance(name, str) and name.strip() not in models:
                 problems.add(
@@ -202,7 +198,7 @@ def _with_script(fields: Fields, problems: Problems) -> Fields:
     stated = fields.get("script", Fields(fields.place))
     if not isinstance(stated, Fields):
         return fields
-    moved, script = Fields(fields.place), Fields(fields.place).overlaid(stated)
+    moved, script = Fields(fields.place), Fields(fields.place).merged_with(stated)
     for name, value in fields.items():
         place = fields.places[name]
         if not (turn := _TURN_KEY.fullmatch(name)):
@@ -217,13 +213,13 @@ def _with_script(fields: Fields, problems: Problems) -> Fields:
 
 
 def _with_defaults(own: Fields, defaults: Fields) -> Fields:
-    fields = defaults.overlaid(own)
+    fields = defaults.merged_with(own)
     for length, other in (("turns", "max_turns"), ("max_turns", "turns")):
         if length in own and other not in own:
             fields.pop(other, None)
     for name in own.keys() & defaults.keys():
         if name in ("script", "data") and isinstance(own[name], Fields) and isinstance(defaults[name], Fields):
-            fields[name] = defaults[name].overlaid(own[name])
+            fields[name] = defaults[name].merged_with(own[name])
         elif name in ("checks", "tags"):
             fields[name] = both = Items()
             for source in (defaults, own):
@@ -232,13 +228,13 @@ def _with_defaults(own: Fields, defaults: Fields) -> Fields:
     return fields
 
 
-def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, problems: Problems) -> list[Scenario]:
-    lookups = [name for name, tool in setting.tools.items() if tool and tool.read_only]
+def _scenarios(written: list[Fields], defaults: Fields, facts: SuiteFacts, problems: Problems) -> list[Scenario]:
+    read_only_tools = [name for name, tool in facts.tools.items() if tool and tool.read_only]
     scenarios: list[Scenario] = []
     seen: dict[str, Location] = {}
     for own in written:
         fields = _with_defaults(_with_script(own, problems), defaults)
-        for fault in misplaced(fields):
+        for fault in misplaced_fields(fields):
             problems.add(*fault)
         if isinstance(name := fields.get("id"), str):
             if name.strip() in seen:
@@ -246,10 +242,10 @@ def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, proble
             seen.setdefault(name.strip(), fields.places["id"])
         if (scenario := problems.validate(Scenario, fields)) is None:
             continue
-        for fault in faults(scenario, fields, setting):
+        for fault in scenario_faults(scenario, fields, facts):
             problems.add(*fault)
         checks = [
-            check.model_copy(update={"ignore": sorted({*check.ignore, *lookups})})
+            check.model_copy(update={"ignore": sorted({*check.ignore, *read_only_tools})})
             if isinstance(check, ExactlyCheck)
             else check
             for check in scenario.checks
@@ -258,7 +254,7 @@ def _scenarios(written: list[Fields], defaults: Fields, setting: Setting, proble
     return scenarios
 
 
-def _check_whole(head: Suite, scenarios: list[Scenario], fields: Fields, problems: Problems) -> None:
+def _check_totals_and_gate(head: Suite, scenarios: list[Scenario], fields: Fields, problems: Problems) -> None:
     if (total := len(scenarios) * head.conversations_each) > MAX_CONVERSATIONS:
         problems.add(
             location_of(fields, "repeats"), f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}"

@@ -1,4 +1,4 @@
-"""An agent's tools, and the cassettes that stand in for live ones."""
+"""The models of an agent's tools, and of the cassettes that record and replay live ones."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -39,19 +39,23 @@ def _for_every_tool(ignore: object) -> object:
 
 
 class Row(Spec):
+    """A canned answer to the calls whose arguments match `when`."""
+
     when: JsonObject
     """Arguments that must be equal. Others, at any depth, may be anything."""
     result: JsonValue = None
     error: Text | None = None
 
     @model_validator(mode="after")
-    def _one_answer(self) -> Self:
+    def _has_one_answer(self) -> Self:
         if (self.result is None) == (self.error is None):
             raise ValueError("needs a `result` or an `error`, and not both")
         return self
 
 
 class Tool(Spec):
+    """A tool of the agent's. It gives canned answers, or is live: a function or an address."""
+
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
     description: str = ""
     parameters: Annotated[JsonObject, AfterValidator(_object_schema)] = Field(
@@ -86,12 +90,12 @@ class Tool(Spec):
         return bool(self.python or self.url)
 
     @property
-    def only_arguments(self) -> list[str]:
-        """Empty when its schema may take others than it lists."""
+    def allowed_arguments(self) -> list[str]:
+        """The only arguments that it takes. Empty when its schema allows others than those it lists."""
         return [] if any(map(self.parameters.get, _OPEN_SCHEMA)) else list(self.parameters.get("properties", ()))
 
     @model_validator(mode="after")
-    def _one_answer(self) -> Self:
+    def _has_one_answer(self) -> Self:
         answers = [name for name in ("result", "error", "python", "url") if getattr(self, name) is not None]
         if len(answers) > 1:
             raise FieldError(answers[1], f"cannot go with `{answers[0]}`; keep one")
@@ -102,13 +106,15 @@ class Tool(Spec):
                 raise FieldError(name, "would do nothing without `python` or `url`")
         if self.headers and not self.url:
             raise FieldError("headers", "would do nothing without `url`")
-        if known := self.only_arguments:
+        if known := self.allowed_arguments:
             for name in (name for row in self.results for name in row.when if name not in known):
                 raise FieldError("results", f"names {name!r}, which is no parameter{suggestion(name, known)}")
         return self
 
 
 class Cassettes(Spec):
+    """Where live tools' calls are recorded, and whether a run records or replays them."""
+
     folder: Text | None = None
     """A path from the suite's folder. By default, cassettes/ and the suite's name."""
     mode: Mode = "replay"
@@ -125,7 +131,7 @@ class Cassettes(Spec):
 
 
 def as_run(cassettes: Cassettes | None, mode: str | None, command: Sequence[str]) -> Cassettes | None:
-    """The suite's cassettes under `--cassettes MODE`, which `command` leaves out."""
+    """Apply `--cassettes MODE` to a suite's settings. `command` is the command line without that option."""
     if mode is None:
         return cassettes and cassettes.model_copy(update={"started_by": tuple(command)})
     if (name := mode.replace("-", "_")) not in get_args(Mode):

@@ -1,4 +1,4 @@
-"""The kinds of value that configs and suites are made of."""
+"""The base class of config and suite models, and the field types that they share."""
 
 import ast
 import inspect
@@ -25,11 +25,12 @@ _SECRET_PARAMETER = re.compile(r"(?i)(.*[-_]|api|access)?(key|token|secret|passw
 
 
 class Unquoted(str):
-    """A value as it was typed. Its field decides whether `1.10` is that text or a number."""
+    """A scalar that was written without quotes. Its field decides whether `1.10` is that text or a number."""
 
     __slots__ = ()
 
     def meaning(self) -> bool | int | float | str:
+        """Return the boolean, number or text that YAML 1.2 would read."""
         if self in _BOOLEANS:
             return _BOOLEANS[self]
         if _INTEGER.fullmatch(self):
@@ -70,7 +71,7 @@ class Spec(BaseModel):
 
 
 class FieldError(ValueError):
-    """A fault that takes several fields to see, and that belongs on the line of one of them."""
+    """An error from a check across several fields, to be reported on the line of one of them."""
 
     def __init__(self, field: str | tuple[str, ...], message: str) -> None:
         super().__init__(message)
@@ -78,6 +79,7 @@ class FieldError(ValueError):
 
 
 def as_json(value: Any) -> Any:
+    """Convert what was read from a file to plain JSON values, resolving unquoted scalars."""
     if isinstance(value, Unquoted):
         value = value.meaning()
     if isinstance(value, dict):
@@ -91,7 +93,7 @@ def as_json(value: Any) -> Any:
     return value
 
 
-def _filled(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty")
     return text
@@ -100,14 +102,15 @@ def _filled(text: str) -> str:
 def _name(text: str) -> str:
     if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text):
         raise ValueError("must be one line, with no control characters")
-    return _filled(text).strip()
+    return _not_blank(text).strip()
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """Accept one string where a list is expected."""
     return [value] if isinstance(value, str) else value
 
 
-def _whole(value: Any) -> Any:
+def whole_number(value: Any) -> Any:
     # pydantic would read 400.000, which is how much of the world writes 400,000, as 400.
     if isinstance(value, str) and re.search(r"\.[0-9]{3}", value):
         raise ValueError("must be a whole number, in digits alone")
@@ -122,6 +125,7 @@ def _target(text: str) -> str:
 
 
 def check_address(url: str, example: str, advice: str) -> SplitResult:
+    """Parse an HTTP address. Raises ValueError if it is invalid or holds credentials."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -142,10 +146,10 @@ def _web_address(url: str) -> str:
 
 Target = Annotated[str, AfterValidator(_target)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
-Text = Annotated[str, AfterValidator(_filled)]
+Text = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_name)]
-Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
-Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
+Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(whole_number)]
 TurnNumber = Annotated[int, Field(ge=1, le=MAX_TURNS)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 JsonValue = Annotated[Any, BeforeValidator(as_json)]

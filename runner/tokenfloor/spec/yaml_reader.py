@@ -1,4 +1,4 @@
-"""YAML 1.2 with line numbers.
+"""Reads YAML 1.2, keeping line numbers.
 
 Only libyaml's parser is used, for its speed. What a value means is settled here and in `Unquoted`, so none of
 YAML 1.1's surprises (`no`, `12:30`, dates) can arise, and nothing in a file can name a Python object.
@@ -22,6 +22,7 @@ _TAGS = {None, *_TEXT_TAGS, *(f"tag:yaml.org,2002:{name}" for name in ("int", "f
 
 
 def read_yaml(text: str, start: Location, problems: Problems, budget: SizeBudget) -> Any:
+    """Parse one document into Fields, Items and scalars. `start` is the location of its first line."""
     try:
         return _Reader(text, start, problems, budget).document()
     except yaml.MarkedYAMLError as error:

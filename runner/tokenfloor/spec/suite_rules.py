@@ -1,4 +1,4 @@
-"""Whether a scenario can be played and graded as its author meant, given the rest of its suite."""
+"""Checks that span the parts of a suite: can each scenario be played and graded, and will providers take its tools?"""
 
 import re
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenfloor.spec.checks import CHECK_FIELDS, CHECK_KINDS, ArgumentCheck, Check, ExactlyCheck, path_steps
+from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Location, location_of
 from tokenfloor.spec.problems import nearest, suggestion
-from tokenfloor.spec.suite import Scenario
+from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.spec.tools import Tool
+from tokenfloor.vendors import vendor_of
 
 Fault = tuple[Location, str]
 
@@ -18,7 +20,7 @@ _SWALLOWED_CHECKS = re.compile(r"\n *checks: *(\[|\n *- )")
 
 
 @dataclass(frozen=True)
-class Setting:
+class SuiteFacts:
     """What the rest of a suite provides, against which each scenario is validated."""
 
     has_user: bool
@@ -32,7 +34,7 @@ class Setting:
         return not self.any_tool and tool not in self.tools
 
 
-def misplaced(fields: Fields) -> Iterator[Fault]:
+def misplaced_fields(fields: Fields) -> Iterator[Fault]:
     """Find fields that were indented too far, and so became data or text."""
     if isinstance(data := fields.get("data"), Fields):
         for name in data:
@@ -58,46 +60,59 @@ def _checks_within(name: str, value: Any, place: Location) -> Iterator[Fault]:
                 yield from _checks_within(inner, item[inner], item.places[inner])
 
 
-def faults(scenario: Scenario, fields: Fields, setting: Setting) -> Iterator[Fault]:
+def scenario_faults(scenario: Scenario, fields: Fields, facts: SuiteFacts) -> Iterator[Fault]:
     """Find what would keep a scenario from being played or graded."""
     name = f"scenario {scenario.id!r}"
-    if not scenario.checks and not setting.has_judge and not setting.has_pass_score:
+    if not scenario.checks and not facts.has_judge and not facts.has_pass_score:
         yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`"
-    if scenario.criteria and not setting.has_judge:
+    if scenario.criteria and not facts.has_judge:
         yield location_of(fields, "criteria"), "criteria are for a judge, and the suite has none; add `judge`"
     if len(scenario.script) < scenario.last_turn:
         turn = next(n for n in range(1, scenario.last_turn + 1) if n not in scenario.script)
-        if not setting.has_user:
+        if not facts.has_user:
             yield fields.place, f"{name} has no words for turn {turn}; script it, or give the suite a `user`"
         elif not scenario.goal.strip():
             yield fields.place, f"{name} leaves turn {turn} to the simulated user, who needs a `goal`"
     for tool in scenario.end_on_tool:
-        if setting.lacks(tool):
-            yield location_of(fields, "end_on_tool"), _no_tool(tool, setting)
-    for tool in filter(setting.lacks, scenario.tool_path):
-        yield location_of(fields, "tool_path"), _no_tool(tool, setting)
-    for tool in filter(setting.lacks, scenario.tool_errors.ignore if scenario.tool_errors else ()):
-        yield location_of(fields, "tool_errors", "ignore"), _no_tool(tool, setting)
+        if facts.lacks(tool):
+            yield location_of(fields, "end_on_tool"), _no_tool(tool, facts)
+    for tool in filter(facts.lacks, scenario.tool_path):
+        yield location_of(fields, "tool_path"), _no_tool(tool, facts)
+    for tool in filter(facts.lacks, scenario.tool_errors.ignore if scenario.tool_errors else ()):
+        yield location_of(fields, "tool_errors", "ignore"), _no_tool(tool, facts)
     for index, check in enumerate(scenario.checks):
-        for fault in _tool_faults(check, setting):
+        for fault in _tool_faults(check, facts):
             yield location_of(fields, "checks", index), fault
         # A default's range may run past the end of a short scenario, as long as it starts inside it.
-        reach = check.from_turn if index < setting.default_checks else check.to_turn or check.from_turn
+        reach = check.from_turn if index < facts.default_checks else check.to_turn or check.from_turn
         if reach > scenario.last_turn:
             fault = f"this check names turn {reach}, but {name} ends at turn {scenario.last_turn}"
             yield location_of(fields, "checks", index), fault
 
 
-def _no_tool(name: str, setting: Setting) -> str:
-    return f"the agent has no tool {name!r}{suggestion(name, setting.tools) or '; add it under agent.tools'}"
+def _no_tool(name: str, facts: SuiteFacts) -> str:
+    return f"the agent has no tool {name!r}{suggestion(name, facts.tools) or '; add it under agent.tools'}"
 
 
-def _tool_faults(check: Check, setting: Setting) -> Iterator[str]:
-    yield from (_no_tool(name, setting) for name in check.tool_names() if setting.lacks(name))
-    if isinstance(check, ArgumentCheck) and (tool := setting.tools.get(check.tool)):
-        known, first = tool.only_arguments, path_steps(check.argument)[0]
+def _tool_faults(check: Check, facts: SuiteFacts) -> Iterator[str]:
+    yield from (_no_tool(name, facts) for name in check.tool_names() if facts.lacks(name))
+    if isinstance(check, ArgumentCheck) and (tool := facts.tools.get(check.tool)):
+        known, first = tool.allowed_arguments, path_steps(check.argument)[0]
         if known and first not in known and check.argument not in known:
             yield f"{tool.name} has no argument {first!r}{suggestion(first, known)}"
     for call in check.exactly if isinstance(check, ExactlyCheck) else ():
-        if (tool := setting.tools.get(call.tool)) and tool.error and not tool.read_only:
+        if (tool := facts.tools.get(call.tool)) and tool.error and not tool.read_only:
             yield f"`exactly` wants {tool.name} to succeed, but that tool always gives an error; use `called`"
+
+
+def refused_tool_names(suite: Suite, config: Config) -> Iterator[str]:
+    """Find tool names that are too long for a provider. Own agents are skipped: they name their tools themselves."""
+    for agent in (played.agent for played in suite.played() if not played.agent.is_own):
+        for key in config.models[agent.model].keys:
+            vendor = vendor_of(config.keys[key])
+            for tool in agent.tools:
+                if vendor.longest_tool_name and len(tool.name) > vendor.longest_tool_name:
+                    yield (
+                        f"the tool name {tool.name!r} has {len(tool.name)} characters, and {vendor.name} "
+                        f"(model {agent.model!r}) takes at most {vendor.longest_tool_name}; shorten it"
+                    )
