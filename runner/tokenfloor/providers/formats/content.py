@@ -127,7 +127,7 @@ def _flag(holder: Json) -> bool | None:
 
 
 def _result_text(content: object, attachments: list[str]) -> str:
-    """A tool may return any JSON, so what is not a known part is kept as JSON."""
+    """Read a result as text. A tool may return any JSON, so what is not a known part is kept as JSON."""
     if content is None or isinstance(content, str):
         return content or ""
     parts = [content] if isinstance(content, dict) and attachment_of(content) else content
@@ -147,7 +147,7 @@ def _is_words(part: object) -> bool:
 
 
 def _is_media(part: object) -> bool:
-    """A row such as {"type": "file", "name": "a.txt"} in a tool's own JSON holds no media, and neither does text."""
+    """Whether a part holds media. A row such as {"type": "file", "name": "a.txt"} in a tool's JSON does not."""
     if not isinstance(part, dict) or not attachment_of(part) or kind_of(as_object(part.get("source"))) == "text":
         return False
     holders = ("source", "data", "base64", "image_url", "file_id", "file_data", "file_url", kind_of(part))

@@ -287,7 +287,7 @@ def _recorded_finish(message: Json) -> Finish | None:
 
 
 def _reasoning_fields(message: Json) -> str:
-    """Servers repeat the same words under several names, so the first that has any stands."""
+    """Read the first field that has any reasoning, since servers repeat it under several names."""
     for name in ("reasoning_content", "reasoning", "thinking", "reasoning_details", "thinking_blocks"):
         value = message.get(name)
         if words := as_text(value) or paragraphs(*map(reasoning_of, as_objects(value))):

@@ -50,7 +50,7 @@ class Messages(WireFormat):
         return prompt.params | body
 
     def native(self, output: Output, message: Message) -> Json | None:
-        """Thinking, hosted tools and compaction must come back unchanged, each in its place among the other blocks."""
+        """Keep thinking, hosted tools and compaction, which must go back unchanged and in their places."""
         blocks = [
             block
             for block in as_objects(output.items[0]["content"])
@@ -112,7 +112,7 @@ def _usage_of(counts: Json) -> Usage:
 
 
 def _outside_the_totals(counts: Json) -> list[Json]:
-    """The totals cover the answering model's own sampling, and neither compaction nor an advisor."""
+    """Return the iterations, such as compaction or an advisor, that the total counts leave out."""
     steps = as_objects(counts.get("iterations"))
     return [step for step in steps if kind_of(step) not in ("message", "fallback_message")]
 

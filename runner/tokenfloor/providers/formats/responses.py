@@ -114,7 +114,7 @@ class Responses(WireFormat):
         return Output(as_objects(document["output"]), stopped if status == "incomplete" else None)
 
     def ran_into_cap(self, document: Json, cap: int) -> bool:
-        """llama.cpp calls every response completed, and has no `incomplete_details` at all."""
+        """Detect a cut-off reply from llama.cpp, which calls every response completed."""
         return "incomplete_details" not in document and 0 < cap <= count_of(counts_in(document), "output_tokens")
 
     def usage(self, document: Json) -> Usage | None:
@@ -190,7 +190,7 @@ def _function_call(call: ToolCall) -> Json:
 
 
 class _ResponsesAssembly(Assembly):
-    """The closing event repeats the whole output. The items are followed for a stream in which it does not."""
+    """Assembles a stream from its closing event, or from its items where that event does not repeat them."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -60,7 +60,7 @@ def usage_in(holder: Json) -> Json:
 
 
 def _parts(message: Json) -> list[Json]:
-    """Version 4 repeats a UI message's parts in `content` and `toolInvocations`, or has only those."""
+    """List a message's parts. Version 4 repeats them in `content` and `toolInvocations`, or has only those."""
     if message.get("parts"):
         return parts_of(message["parts"])
     invocations = as_objects(message.get("toolInvocations"))
@@ -93,7 +93,7 @@ def _call(part: Json) -> Json:
 
 
 def _add_invocation(translated: items.ItemList, part: Json) -> None:
-    """A UI message holds a call and its result in one part."""
+    """Add a tool call and its result, which a UI message holds in one part."""
     translated.add_part(_call(part))
     call_id, state = part.get("toolCallId"), part.get("state")
     if state in ("result", "output-available"):
