@@ -12,7 +12,7 @@ async def notices_after(redis_url, system, tools=lambda number: (), **settings):
     async with rigged(redis_url, **settings) as rig:
         for number in range(14):
             prompt = Prompt(system(number), (Message(role="user", text=f"Case {number}"),), 50, tools(number))
-            await rig.client.ask("agent", prompt, PURPOSE)
+            await rig.metered.ask("agent", prompt, PURPOSE)
         return await rig.notices()
 
 

@@ -17,7 +17,7 @@ PROMPT = Prompt("You help.", (Message(role="user", text="Hello"),), max_tokens=5
 
 
 def ask(rig):
-    return rig.client.ask("agent", PROMPT, PURPOSE)
+    return rig.metered.ask("agent", PROMPT, PURPOSE)
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ class Rig:
     async def admit(self):
         """As a worker that takes the conversation up would, with the journal as it stands."""
         claim = ConversationClaim(self.store, 0, 1, await self.store.fields(self.store.keys.conversation(0)))
-        self.client = MeteredClient(self._providers, claim, self._manifest, "case-0")
-        self.session = self._stack.enter_context(self.gateway.admit(self.client))
+        self.metered = MeteredClient(self._providers, claim, self._manifest, "case-0")
+        self.session = self._stack.enter_context(self.gateway.admit(self.metered))
 
     def turn(self):
         return self.session.turn(PURPOSE)

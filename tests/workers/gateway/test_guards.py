@@ -15,7 +15,7 @@ from tokenfloor_workers.gateway.request import MAX_BODY_BYTES
 async def test_only_a_live_token_in_a_turn_gets_through(redis_url):
     async with rigged(redis_url) as rig:
         assert rig.gateway.url.startswith("http://127.0.0.1:")
-        with rig.gateway.admit(rig.client) as over:
+        with rig.gateway.admit(rig.metered) as over:
             pass
         with pytest.raises(openai.PermissionDeniedError, match="only while"):
             await say(rig.client())

@@ -21,7 +21,7 @@ async def hold_the_only_place(rig, seconds):
     taken = asyncio.Event()
 
     async def claim():
-        async with rig.client.report("user", PURPOSE, Usage(input_tokens=1)):
+        async with rig.metered.report("user", PURPOSE, Usage(input_tokens=1)):
             taken.set()
             await asyncio.sleep(seconds)
 
