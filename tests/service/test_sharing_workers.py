@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support import eventually
 from tests.support.books import opening
 from tests.support.project import config_for, scripted, suite_of
-from tests.support.service import ended, hand_over, standing
+from tests.support.service import ended, standing, submit
 from tokenfloor.runs import scheduler
 from tokenfloor_workers.jobs import OpenRun
 
@@ -48,16 +48,16 @@ async def playing_now(store):
 async def test_an_urgent_run_finds_room_beside_one_that_would_fill_the_workers(provider, redis_url, db):
     config = config_for(provider)
     async with standing(redis_url, config, capacity=10):
-        nightly = await hand_over(db, config, suite_of(30, turns=200), "nightly")
+        nightly = await submit(db, config, suite_of(30, turns=200), "nightly")
         await eventually(lambda: len(provider.books.calls) >= 8)
-        assert (await ended(await hand_over(db, config, suite_of(2), "urgent", priority=5))).complete
+        assert (await ended(await submit(db, config, suite_of(2), "urgent", priority=5))).complete
         assert (await playing_now(nightly), await db.hlen(nightly.keys.outcomes)) == (8, 0)
 
 
 async def test_workers_take_jobs_by_their_capacity(provider, redis_url, db):
     config = config_for(provider)
     async with standing(redis_url, config, capacity=100), standing(redis_url, config, capacity=300):
-        await hand_over(db, config, suite_of(16, turns=200))
+        await submit(db, config, suite_of(16, turns=200))
 
         async def by_worker():
             names = [await db.hget(job, "worker_name") for job in await db.keys("rq:job:*")]
@@ -77,10 +77,10 @@ async def test_an_urgent_run_overtakes_at_the_bucket_and_equals_share_it_evenly(
         return [opening(call.body).split()[0] for call in provider.books.calls]
 
     async with standing(redis_url, config):
-        await hand_over(db, config, suite("wide", 8, 200), "wide")
-        await hand_over(db, config, suite("narrow", 4, 200), "narrow")
+        await submit(db, config, suite("wide", 8, 200), "wide")
+        await submit(db, config, suite("narrow", 4, 200), "narrow")
         await eventually(lambda: callers().count("narrow") >= 20)
-        await ended(await hand_over(db, config, suite("urgent", 4, 5), "urgent", priority=1))
+        await ended(await submit(db, config, suite("urgent", 4, 5), "urgent", priority=1))
     order = callers()
     opened = order.index("urgent")
     assert Counter(order[opened : opened + 15])["urgent"] >= 11  # an even share would be 5
@@ -99,6 +99,6 @@ async def test_a_run_is_not_forgotten_before_it_has_been_closed(provider, pace, 
 
     monkeypatch.setattr(OpenRun, "close", close)
     async with standing(redis_url, config_for(provider)):
-        await hand_over(db, config_for(provider), suite_of())
+        await submit(db, config_for(provider), suite_of())
         await eventually(lambda: closings)
     assert closings == ["trial", "trial"]

@@ -5,7 +5,7 @@ import pytest
 from tests.support import eventually
 from tests.support.in_process import load
 from tests.support.project import config_for, scripted, suite_of
-from tests.support.service import ended, hand_over, standing
+from tests.support.service import ended, standing, submit
 from tokenfloor.core.errors import InputError
 from tokenfloor.runs import start
 from tokenfloor.runs.queue import STANDING_QUEUE
@@ -95,7 +95,7 @@ async def test_submitting_names_what_the_workers_lack(provider, redis_url, db):
             (config | {"allow": [{"urls": [URL]}]}, own(url=URL), f"may not post to {URL}"),
         ]:
             with pytest.raises(InputError, match=cause):
-                await hand_over(db, theirs, suite)
+                await submit(db, theirs, suite)
     assert not await RunStore(db, "trial").manifest()
 
 
@@ -117,7 +117,7 @@ async def test_a_run_that_is_written_straight_into_redis_runs_no_code(provider, 
             await store.create(manifest, suite.scenarios)
             await start.start(store, manifest, STANDING_QUEUE, 0)
         assert "names trap:f" in (await ended(stores["check"])).reason
-        assert (await ended(await hand_over(db, config, suite_of()))).complete
+        assert (await ended(await submit(db, config, suite_of()))).complete
 
         for run_id, why in {"agent": "call trap:f", "evaluator": "call trap:f", "recorded": "not grade"}.items():
             assert why in (await status_of(stores[run_id], await stores[run_id].manifest())).reason
@@ -129,7 +129,7 @@ async def test_a_worker_that_cannot_serve_a_run_leaves_it_to_one_that_can(provid
     unable = able | {"models": {"user": able["models"]["user"]}}
     async with standing(redis_url, unable):
         async with standing(redis_url, able):
-            store = await hand_over(db, able, suite_of(6, turns=20))
+            store = await submit(db, able, suite_of(6, turns=20))
             await eventually(lambda: provider.books.answered)
         summary = await status_of(store, await store.manifest())
         assert (summary.state, summary.binding) == ("running", "workers") and "has no model 'agent'" in summary.reason
@@ -142,11 +142,11 @@ async def test_a_worker_that_cannot_serve_a_run_leaves_it_to_one_that_can(provid
 async def test_a_worker_tells_a_run_from_an_earlier_one_of_the_same_id(provider, pace, redis_url, db):
     config = config_for(provider)
     async with standing(redis_url, config):
-        old = await hand_over(db, config, suite_of(1, turns=100, agent={"system": "You are old."}))
+        old = await submit(db, config, suite_of(1, turns=100, agent={"system": "You are old."}))
         await eventually(lambda: provider.books.answered)
         await db.delete(*old.keys.all(1))
         pace.hurry.set()
-        summary = await ended(await hand_over(db, config, suite_of([scripted("new", 3)], agent={"system": "Be new."})))
+        summary = await ended(await submit(db, config, suite_of([scripted("new", 3)], agent={"system": "Be new."})))
     bodies = [str(call.body) for call in provider.books.calls]
     assert [("Be new." in body) for body in bodies if "new says" in body] == [True] * 3
     assert summary.conversations.passed == 1

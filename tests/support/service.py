@@ -12,7 +12,7 @@ from tokenfloor.app.follow import Unwatched, follow
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.queue import STANDING_QUEUE
-from tokenfloor.runs.service import hand_over as submit_to_workers
+from tokenfloor.runs.service import submit_run
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
 
@@ -52,9 +52,9 @@ async def standing(redis_url, config, capacity=500):
                 yield worker
 
 
-async def hand_over(db, config, suite, run_id="trial", priority=0):
+async def submit(db, config, suite, run_id="trial", priority=0):
     config, suite = load(config, suite)
-    await submit_to_workers(db, suite, config, run_id, RunOptions(priority=priority), code_at_hand=False)
+    await submit_run(db, suite, config, run_id, RunOptions(priority=priority), code_at_hand=False)
     return RunStore(db, run_id)
 
 

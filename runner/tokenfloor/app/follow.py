@@ -110,7 +110,7 @@ async def is_over(store: RunStore) -> bool:
     return await store.state() != "running" and not await store.has_calls_in_flight()
 
 
-async def over_within(store: RunStore, seconds: float) -> None:
+async def wait_until_over(store: RunStore, seconds: float) -> None:
     """Wait until the run is over, or for `seconds` at most."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tokenfloor.app.redis_server import config_for_looking, is_empty, redis_for, redis_lost
+from tokenfloor.app.redis_server import config_or_default, is_empty, redis_for, redis_lost
 from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
@@ -156,7 +156,7 @@ class _BlockingLookup:
 
 @contextmanager
 def _redis(config_path: Path | None) -> Iterator[_BlockingLookup | None]:
-    if is_empty(config := config_for_looking(config_path)):
+    if is_empty(config := config_or_default(config_path)):
         yield None
         return
     with redis_for(config) as url, asyncio.Runner() as loop:

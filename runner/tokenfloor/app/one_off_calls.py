@@ -190,7 +190,7 @@ async def check_rubrics(
         )
 
 
-def check_on_the_bucket(
+def check_rubrics_blocking(
     config: Config, selection: Selection, rubrics: Sequence[Evaluator], max_cost_usd: float | None
 ) -> ExamplesChecked:
     """Run `check_rubrics` on the Redis that runs use, so that it shares their rate limits."""

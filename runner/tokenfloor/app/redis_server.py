@@ -52,7 +52,7 @@ def standing_redis(config: Config) -> str:
     return config.redis_url
 
 
-def config_for_looking(config_path: Path | None) -> Config:
+def config_or_default(config_path: Path | None) -> Config:
     """Load the config for a command that only looks at runs. That takes no keys or models, so no file is needed."""
     try:
         config_path = config_path or find_config(Path.cwd())
@@ -69,7 +69,7 @@ def is_empty(config: Config) -> bool:
 @asynccontextmanager
 async def existing_database(config_path: Path | None) -> AsyncIterator[Database | None]:
     """Connect to the Redis that holds the user's runs. None if there is only an empty private one."""
-    if is_empty(config := config_for_looking(config_path)):
+    if is_empty(config := config_or_default(config_path)):
         yield None
         return
     with redis_for(config) as url:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, over_within
+from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, wait_until_over
 from tokenfloor.app.lookup import archive_of, no_run
 from tokenfloor.app.redis_server import existing_database, redis_lost, standing_redis
 from tokenfloor.core.summary import Summary
@@ -19,7 +19,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, connected
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunStore, survey
+from tokenfloor.store.run import RunStore, run_overviews
 
 KEEPALIVE_LEASES = 4  # how many leases a submitter may be silent before its run is cancelled
 CANCEL_SECONDS = 5  # how long `cancel` waits for the calls in flight, so that what it shows is final
@@ -30,7 +30,7 @@ class Waiting:
     """How a submitter waits for its run."""
 
     watcher: Watcher
-    tethered: bool = False  # the workers cancel the run when the submitter falls silent
+    cancel_if_killed: bool = False  # the workers cancel the run when the submitter falls silent
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class RunStatus:
 
 def submit_suite(suite: Suite, config: Config, run_id: str, options: RunOptions, waiting: Waiting | None) -> Summary:
     async def start(store: RunStore) -> Manifest:
-        return await service.hand_over(store.db, suite, config, run_id, options, code_at_hand=True)
+        return await service.submit_run(store.db, suite, config, run_id, options, code_at_hand=True)
 
     return asyncio.run(_submit(config, run_id, start, waiting))
 
@@ -50,7 +50,7 @@ def submit_again(run_id: str, config: Config, options: RunOptions, waiting: Wait
     async def start(store: RunStore) -> Manifest:
         if (manifest := await store.manifest()) is None:
             raise no_run(run_id)
-        await service.hand_over_again(store, manifest, options)
+        await service.resubmit_run(store, manifest, options)
         return manifest
 
     return asyncio.run(_submit(config, run_id, start, waiting))
@@ -74,7 +74,7 @@ def watch_all(config_path: Path | None, watcher: Watcher) -> list[Summary]:
         async with existing_database(config_path) as db:
             while db:
                 with suppress(*UNREACHABLE):
-                    for overview in await survey(db):
+                    for overview in await run_overviews(db):
                         store = RunStore(db, overview.run_id)
                         new = overview.state == "running" and store.run_id not in following
                         if new and (manifest := await store.manifest()):
@@ -92,7 +92,7 @@ def cancel_run(run_id: str, config_path: Path | None) -> RunStatus:
 
     async def cancel(store: RunStore, manifest: Manifest) -> Summary:
         if await service.cancel(store):
-            await over_within(store, CANCEL_SECONDS)
+            await wait_until_over(store, CANCEL_SECONDS)
         return await finalise(store, manifest)
 
     return asyncio.run(_with_run(run_id, config_path, cancel))
@@ -147,7 +147,7 @@ class _WaitingSubmitter:
             await service.cancel(self._store, "the command that submitted it was stopped")
             self._cancelled = True
             self._waiting.watcher.say("Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again.")
-        elif self._waiting.tethered:
+        elif self._waiting.cancel_if_killed:
             await self._store.keepalive(KEEPALIVE_LEASES * self._store.db.lease_seconds)
 
 

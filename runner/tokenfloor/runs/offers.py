@@ -27,7 +27,7 @@ class Unserved(InputError):
     """A worker cannot play a run. The message reads on from the worker's name."""
 
 
-class Holding(Record):
+class AllowedCode(Record):
     """One `allow` entry of a worker's config, with the digests of the code that it covers."""
 
     grant: Grant
@@ -44,9 +44,9 @@ class Offer(Record):
     version: str
     models: dict[str, FrozenModel]
     without_secret: tuple[str, ...]  # models that it knows and cannot call
-    holdings: tuple[Holding, ...]
+    holdings: tuple[AllowedCode, ...]
 
-    def holding_for(self, manifest: Manifest, revision: str | None = None) -> Holding | None:
+    def allowed_code_for(self, manifest: Manifest, revision: str | None = None) -> AllowedCode | None:
         """Find the `allow` entry that covers a run, or None if the run needs none. Raises Unserved.
 
         The needs are worked out from the suite, since the manifest's own flags come from the submitter.
@@ -56,22 +56,22 @@ class Offer(Record):
         needs = RequiredAccess.of(manifest.suite, manifest.python)
         if not needs.beyond(Grant()) and not manifest.code and not revision:
             return None
-        if not (allowed := [holding for holding in self.holdings if not needs.beyond(holding.grant)]):
-            lacking = min((needs.beyond(holding.grant) for holding in self.holdings), key=len, default=None)
+        if not (allowed := [entry for entry in self.holdings if not needs.beyond(entry.grant)]):
+            lacking = min((needs.beyond(entry.grant) for entry in self.holdings), key=len, default=None)
             words = ", ".join(lacking or needs.beyond(Grant())) or "run any code"
             raise Unserved(f"may not {words}: that is not under `allow` in its config")
-        for holding in allowed:
-            if manifest.code.items() <= holding.code.items() and revision in (None, holding.revision):
-                return holding
+        for entry in allowed:
+            if manifest.code.items() <= entry.code.items() and revision in (None, entry.revision):
+                return entry
         first = allowed[0]
         others = [name for name, digest in manifest.code.items() if first.code.get(name) != digest]
         detail = f"it differs in {_abridged(others)}" if others else f"not {revision}"
         raise Unserved(f"holds another revision of the agent, {first.revision}: {detail}")
 
-    def refusal(self, manifest: Manifest, revision: str | None = None) -> str | None:
+    def why_cannot_serve(self, manifest: Manifest, revision: str | None = None) -> str | None:
         """Why the worker cannot serve this run, or None if it can."""
         try:
-            self.holding_for(manifest, revision)
+            self.allowed_code_for(manifest, revision)
         except Unserved as error:
             return str(error)
         return None
@@ -110,7 +110,7 @@ def offer_of(config: Config) -> Offer:
         if not grant.folder.is_dir():
             raise InputError(f"{config.path}: `allow` names {grant.folder}, which is not a folder.")
         digests = code.digests(grant.folder, grant.python, grant.commands, config, bool(grant.replay or grant.record))
-        holdings.append(Holding(grant=grant, code=digests))
+        holdings.append(AllowedCode(grant=grant, code=digests))
     return Offer(version=_version(), models=models, without_secret=tuple(without_secret), holdings=tuple(holdings))
 
 
@@ -132,7 +132,7 @@ def why_unserved(workers: list[tuple[roster.Member, Offer]], manifest: Manifest,
     """Why none of these workers can serve the run. Empty when one can."""
     names_by_reason: dict[str, list[str]] = {}
     for member, offer in workers:
-        if (reason := offer.refusal(manifest, revision)) is None:
+        if (reason := offer.why_cannot_serve(manifest, revision)) is None:
             return ""
         names_by_reason.setdefault(reason, []).append(member.name)
     return "; ".join(f"worker {_abridged(names)} {reason}" for reason, names in names_by_reason.items()) or NO_WORKER

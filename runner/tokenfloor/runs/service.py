@@ -18,7 +18,7 @@ from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
 
-async def hand_over(
+async def submit_run(
     db: Database,
     suite: Suite,
     config: Config,
@@ -40,9 +40,9 @@ async def hand_over(
         manifest = manifest.model_copy(update={"code": await asyncio.to_thread(code.fingerprint, suite, config)})
         _require_served(why_unserved(workers, manifest))
     elif RequiredAccess.of(suite).reach_code:
-        offer = next(offer for _, offer in workers if not offer.refusal(manifest, revision))
-        holding = offer.holding_for(manifest, revision)
-        manifest = manifest.model_copy(update={"code": holding.code if holding else {}})
+        offer = next(offer for _, offer in workers if not offer.why_cannot_serve(manifest, revision))
+        entry = offer.allowed_code_for(manifest, revision)
+        manifest = manifest.model_copy(update={"code": entry.code if entry else {}})
 
     store = RunStore(db, run_id)
     if not await store.lock(owner := uuid4().hex):
@@ -55,7 +55,7 @@ async def hand_over(
     return manifest
 
 
-async def hand_over_again(store: RunStore, manifest: Manifest, options: RunOptions) -> None:
+async def resubmit_run(store: RunStore, manifest: Manifest, options: RunOptions) -> None:
     """Resume a stopped run on the standing workers."""
     _require_served(why_unserved(await standing_workers(store.db), manifest))
     async with taken_over(store):

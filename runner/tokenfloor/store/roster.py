@@ -39,7 +39,7 @@ async def capacities(db: Database, queue: str) -> list[int]:
     return [member.capacity for member in await members(db, queue)]
 
 
-async def sign_off(db: Database, queue: str, member: Member) -> None:
+async def remove(db: Database, queue: str, member: Member) -> None:
     await db.zrem(keys.workers(queue), str(member))
 
 

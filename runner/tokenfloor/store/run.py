@@ -54,7 +54,7 @@ class RunOverview:
     advanced_at: float
     waiting: int  # conversations that are not on the queue yet
     rows: int  # of the ledger
-    driven: bool  # a command holds its lock
+    locked: bool  # by a command that is starting or running it
 
 
 def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
@@ -251,7 +251,7 @@ class RunStore:
 
     async def lock(self, owner: str) -> bool:
         """Take or renew the run's lock. False while another command has it."""
-        return bool(await _LOCK_RUN(self.db, key=self.keys.lock, driver=owner, seconds=LOCK_SECONDS))
+        return bool(await _LOCK_RUN(self.db, key=self.keys.lock, owner=owner, seconds=LOCK_SECONDS))
 
     async def unlock(self, owner: str) -> None:
         if await self.lock(owner):
@@ -337,10 +337,9 @@ async def open_run_ids(db: Database, queue: str) -> set[str]:
     return set(map(str, await db.smembers(keys.open_runs(queue))))
 
 
-async def survey(db: Database) -> list[RunOverview]:
+async def run_overviews(db: Database) -> list[RunOverview]:
     """An overview of every run in Redis, newest first, in one round trip."""
     any_run = keys.RunKeys("%s")
     return [
-        RunOverview(**row)
-        for row in await _LIST_RUNS(db, runs=keys.RUNS, keys=any_run.for_scripts, driver=any_run.lock)
+        RunOverview(**row) for row in await _LIST_RUNS(db, runs=keys.RUNS, keys=any_run.for_scripts, lock=any_run.lock)
     ]

@@ -18,7 +18,7 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.json_schema import models_json_schema
 
-from tokenfloor.app.follow import over_within
+from tokenfloor.app.follow import wait_until_over
 from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError
@@ -35,7 +35,7 @@ from tokenfloor.spec.policy import Grant
 from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
 from tokenfloor.store.connection import Database
-from tokenfloor.store.run import RunStore, survey
+from tokenfloor.store.run import RunStore, run_overviews
 from tokenfloor.web.conversations import PAGE_ROWS, open_run
 from tokenfloor.web.guards import MAX_BODY_BYTES, error_response
 
@@ -261,14 +261,14 @@ class _Api:
         async with self._parse_lock:
             suite = await asyncio.to_thread(self._suite_of, params)
             run_id = new_run_id(suite) if params.id is None else params.id
-            manifest = await service.hand_over(
+            manifest = await service.submit_run(
                 self._db, suite, self._config, run_id, params, code_at_hand=False, revision=params.revision
             )
         return await service.status_of(RunStore(self._db, run_id), manifest)
 
     async def runs(self, params: PageQuery) -> RunList:
         """List runs."""
-        overviews, summaries = (await survey(self._db))[params.start :], []
+        overviews, summaries = (await run_overviews(self._db))[params.start :], []
         for store in (RunStore(self._db, overview.run_id) for overview in overviews[:PAGE_ROWS]):
             if manifest := await store.manifest():
                 summaries.append(await service.status_of(store, manifest, with_problems=False))
@@ -278,7 +278,7 @@ class _Api:
         """Show where a run stands, or wait for it to stop."""
         store = await self._existing_run(run_id)
         if params.wait:
-            await over_within(store, params.wait)
+            await wait_until_over(store, params.wait)
         if manifest := await store.manifest():
             return await service.status_of(store, manifest)
         return (await open_run(self._db, run_id)).summary
@@ -295,7 +295,7 @@ class _Api:
             return summary
         if (manifest := await store.manifest()) is None:
             raise Conflict(f"Run {run_id!r} is archived, but is no longer in Redis.")
-        await service.hand_over_again(store, manifest, params)
+        await service.resubmit_run(store, manifest, params)
         return await service.status_of(store, manifest)
 
     async def conversations(self, params: ConversationQuery, run_id: str) -> ConversationList:

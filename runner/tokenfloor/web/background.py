@@ -14,7 +14,7 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import Database
-from tokenfloor.store.run import RunOverview, RunStore, survey
+from tokenfloor.store.run import RunOverview, RunStore, run_overviews
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,9 @@ def archiving(db: Database) -> AsyncIterator[None]:
     due: dict[RunOverview, float] = {}  # a late reply changes the overview, so the run is archived again
 
     async def archive_stopped_runs() -> None:
-        stopped = [g for g in await survey(db) if g.queue == STANDING_QUEUE and g.state != "running" and not g.driven]
+        stopped = [
+            g for g in await run_overviews(db) if g.queue == STANDING_QUEUE and g.state != "running" and not g.locked
+        ]
         for overview in due.keys() - stopped:
             del due[overview]
         for overview in stopped:

@@ -15,7 +15,7 @@ from tokenfloor.runs.service import status_of
 from tokenfloor.store import counters, roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunOverview, RunStore, survey
+from tokenfloor.store.run import RunOverview, RunStore, run_overviews
 
 RECENT_RUNS = 20  # that have stopped; every running one is shown
 REDIS_TIMEOUT_SECONDS = 4
@@ -80,7 +80,7 @@ class Observer:
             return None
 
     async def _read(self) -> Snapshot:
-        overviews = await survey(self._db)
+        overviews = await run_overviews(self._db)
         live = sorted(filter(_is_live, overviews), key=lambda overview: -overview.priority)
         stopped = sorted((g for g in overviews if not _is_live(g)), key=lambda overview: -overview.advanced_at)
         snapshots = await asyncio.gather(*map(self._run_snapshot, live + stopped[:RECENT_RUNS]))
@@ -115,7 +115,7 @@ class Observer:
 
 
 def _is_live(overview: RunOverview) -> bool:
-    return overview.state == "running" and (overview.driven or overview.queue == STANDING_QUEUE)
+    return overview.state == "running" and (overview.locked or overview.queue == STANDING_QUEUE)
 
 
 @dataclass(frozen=True)

@@ -74,13 +74,13 @@ class WorkerRegistration:
             before, self._member = self._member, member
             self._peers = self._without_self(await roster.members(self._db, self._queue, member))
             if before and before != member:
-                await roster.sign_off(self._db, self._queue, before)
+                await roster.remove(self._db, self._queue, before)
         self._can_serve_cache.clear()
         self._rejected_runs.clear()
 
     async def deregister(self) -> None:
         if self._member:
-            await roster.sign_off(self._db, self._queue, self._member)
+            await roster.remove(self._db, self._queue, self._member)
 
     async def refresh_peers(self) -> None:
         self._peers = self._without_self(await roster.members(self._db, self._queue))
@@ -104,7 +104,7 @@ class WorkerRegistration:
         try:
             if (manifest := await store.manifest()) is None or manifest.run_id != run_id:
                 return None
-            holding = self.offer.holding_for(manifest)
+            holding = self.offer.allowed_code_for(manifest)
         except (Unserved, ValidationError):  # another version may have written it
             self._rejected_runs.add(token)
             return None
@@ -120,7 +120,7 @@ class WorkerRegistration:
         if (offer := self.offer if digest == self._digest else self._offers.get(digest)) is None:
             return False
         if (pair := (digest, manifest.token)) not in self._can_serve_cache:
-            self._can_serve_cache[pair] = not offer.refusal(manifest)
+            self._can_serve_cache[pair] = not offer.why_cannot_serve(manifest)
         return self._can_serve_cache[pair]
 
     def _without_self(self, members: list[roster.Member]) -> list[roster.Member]:

@@ -199,7 +199,7 @@ def check(
 
     It exits 1 if the judge cannot tell a pair apart.
     """
-    from tokenfloor.app.one_off_calls import check_on_the_bucket, rubrics_to_check
+    from tokenfloor.app.one_off_calls import check_rubrics_blocking, rubrics_to_check
     from tokenfloor.reports.evaluators import examples_view
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.suite import load_suite
@@ -210,7 +210,7 @@ def check(
     suite = load_suite(suite_path, config) if suite_path else None
     selection, rubrics = rubrics_to_check(suite, names or [], preset, model, config)
     output.warn(f"Putting {2 * len(rubrics)} examples to {selection.model}.")
-    checked = check_on_the_bucket(config, selection, rubrics, max_cost)
+    checked = check_rubrics_blocking(config, selection, rubrics, max_cost)
     if as_json:
         output.document(checked.model_dump(mode="json"))
     else:

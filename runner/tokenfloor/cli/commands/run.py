@@ -203,5 +203,5 @@ def _submit_and_report(
         return
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     with watching() as watcher:
-        summary = start(Waiting(watcher, tethered=in_ci if cancel_if_killed is None else cancel_if_killed))
+        summary = start(Waiting(watcher, cancel_if_killed=in_ci if cancel_if_killed is None else cancel_if_killed))
     finish(summary, config_path, as_json, submitted=True)

@@ -23,12 +23,12 @@ def serve(
 
     It shows every run on its Redis, and archives those of standing workers when they stop.
     """
-    from tokenfloor.app.redis_server import config_for_looking
+    from tokenfloor.app.redis_server import config_or_default
     from tokenfloor.core.logs import start_logging
     from tokenfloor.web.server import serve_until_stopped
 
     start_logging(logging.INFO)
-    serve_until_stopped(config_for_looking(config_path), host, port)
+    serve_until_stopped(config_or_default(config_path), host, port)
 
 
 @app.command(epilog=examples("worker", "worker --config /etc/tokenfloor.yaml --capacity 200"))

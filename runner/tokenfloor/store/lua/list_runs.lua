@@ -1,7 +1,7 @@
 -- Lists the runs that are in Redis, newest first. It changes nothing.
 --
--- args: runs (the list's key), keys (a run's, with %s for its id), driver (the key of its lock, likewise)
--- reply: [{run_id, created_at, state, queue, priority, advanced_at, waiting, rows, driven}], with times in Unix seconds
+-- args: runs (the list's key), keys (a run's, with %s for its id), lock (the key of its lock, likewise)
+-- reply: [{run_id, created_at, state, queue, priority, advanced_at, waiting, rows, locked}], with times in Unix seconds
 local args = require('store.args')
 
 local listed, found = redis.call('ZREVRANGE', args.runs, 0, -1, 'WITHSCORES'), {}
@@ -13,7 +13,7 @@ for index = 1, #listed, 2 do
       priority = tonumber(run[3]), advanced_at = tonumber(run[4]),
       waiting = redis.call('LLEN', args.keys.waiting:format(id)),
       rows = redis.call('LLEN', args.keys.ledger:format(id)),
-      driven = redis.call('EXISTS', args.driver:format(id)) == 1}
+      locked = redis.call('EXISTS', args.lock:format(id)) == 1}
   end
 end
 return cjson.encode(found)
