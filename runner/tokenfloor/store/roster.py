@@ -1,9 +1,11 @@
 """The list of a queue's living workers, what they offer, and the channel that brings them news."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
+
+from redis import Redis
 
 from tokenfloor.store import keys
 from tokenfloor.store.connection import Database, Script
@@ -69,3 +71,13 @@ async def listen_for_news(db: Database, queue: str, on_news: Callable[[str], obj
         while True:
             if message := await channel.get_message(timeout=20):
                 on_news(message["data"])
+
+
+def queue_counts(redis: Redis, runs: Sequence[tuple[str, str]]) -> list[tuple[int, int]]:
+    """Count each run's queued jobs and released conversations, given those two keys. It blocks, for RQ's thread."""
+    with redis.pipeline(transaction=False) as pipeline:
+        for queue_key, released_key in runs:
+            pipeline.llen(queue_key)
+            pipeline.zcard(released_key)
+        counts = pipeline.execute()
+    return list(zip(counts[::2], counts[1::2], strict=True))

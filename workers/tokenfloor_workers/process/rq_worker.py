@@ -25,6 +25,7 @@ from rq.worker import BaseWorker
 from tokenfloor.core.errors import InputError
 from tokenfloor.runs.queue import JOB_FUNCTION
 from tokenfloor.store.connection import UNREACHABLE
+from tokenfloor.store.roster import queue_counts
 
 log = logging.getLogger(__name__)
 
@@ -72,15 +73,9 @@ class QueueSelector:
         """Return the queue to take from, or wait briefly and return None. `playing` counts our jobs by queue."""
         self._changed.clear()
         runs = sorted(self._runs, key=lambda run: (-run.priority, playing[run.queue.name]))
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for run in runs:
-                pipeline.llen(run.queue.key)
-                pipeline.zcard(run.released)
-            counts = pipeline.execute()
+        counts = queue_counts(self._redis, [(run.queue.key, run.released) for run in runs])
         now = time.monotonic()
-        waiting = [
-            (run, released) for run, queued, released in zip(runs, counts[::2], counts[1::2], strict=True) if queued
-        ]
+        waiting = [(run, released) for run, (queued, released) in zip(runs, counts, strict=True) if queued]
         self._skipped_since = {run.queue.name: self._skipped_since.get(run.queue.name, math.inf) for run, _ in waiting}
         for run, released in waiting:
             name = run.queue.name
