@@ -1,6 +1,7 @@
 """Grades recorded conversations, by their own grades and by a suite's checks."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome, Verdict
@@ -8,10 +9,26 @@ from tokenfloor.core.transcript import Ending
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.status import status_from_checks_and_verdict
-from tokenfloor.importing.matching import Matcher
 from tokenfloor.importing.recordings import Recording
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.suite import MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
+
+
+class Matcher:
+    """Matches a recorded conversation to a suite's scenario, by its id or its opening."""
+
+    def __init__(self, stated: Sequence[Scenario]) -> None:
+        self._by_id = {scenario.id: scenario for scenario in stated}
+        openings = Counter(scenario.script.get(1) for scenario in stated)
+        self._by_opening = {s.script[1]: s for s in stated if 1 in s.script and openings[s.script[1]] == 1}
+        self.shared_checks = list(stated[0].checks) if stated else []
+        for scenario in stated:
+            self.shared_checks = [check for check in self.shared_checks if check in scenario.checks]
+        alike = stated and all(scenario.tool_errors == stated[0].tool_errors for scenario in stated)
+        self.shared_tool_errors = stated[0].tool_errors if alike else None
+
+    def find(self, scenario_id: str, opening: str) -> Scenario | None:
+        return self._by_id.get(scenario_id) or self._by_opening.get(opening)
 
 
 class Grader:

@@ -1,5 +1,6 @@
-"""Imports recorded conversations as an archived run."""
+"""Imports recorded conversations as an archived run, measures their lengths, and drafts scenarios from them."""
 
+import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,28 +9,93 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TextIO
 from uuid import uuid4
 
+import yaml
 from pydantic import BaseModel
 
 from tokenfloor.archive import check_run_id, folder_of, runs_folder, write_head, writing_rows
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.record import Json, Record
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Attempts, Calls, Conversations, Problem, RoleSpend, Scores, Summary
 from tokenfloor.core.usage import Usage
 from tokenfloor.grading.gate import judge_run
-from tokenfloor.importing.drafts import Drafts
 from tokenfloor.importing.exports.detection import exports_in
 from tokenfloor.importing.files import files_in
 from tokenfloor.importing.grading import Grader
-from tokenfloor.importing.lengths import Lengths, lengths_of
 from tokenfloor.importing.recordings import Recording, read_recording
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import MAX_REPEATS, Agent, Suite
 from tokenfloor.store.manifest import Manifest
 
+SHORT_TURNS = 3  # too few for anything said early to be forgotten
+_DRAFTS_HEADER = """\
+# Drafted from recorded conversations. Take out personal details, sharpen each goal, and add checks.
+# A suite reads them with `scenarios: {file: this file}`.
+"""
+_MAX_GOAL_CHARACTERS = 2000
 UNKNOWN = "unknown"
+
+
+class Lengths(Record):
+    """Percentiles of the number of turns in a conversation."""
+
+    p50: int
+    p90: int
+    longest: int
+    too_short: bool
+
+    @property
+    def description(self) -> str:
+        found = f"Length in turns: p50 {self.p50}, p90 {self.p90}, longest {self.longest}."
+        if not self.too_short:
+            return found
+        return (
+            f"{found} These conversations are too short for a multi-turn suite to be worth its cost: "
+            "the same money buys far more single-turn cases."
+        )
+
+
+def lengths_of(counts: Counter[int]) -> Lengths:
+    ordered = sorted(counts.elements())
+    p50, p90 = (ordered[(len(ordered) * percent + 99) // 100 - 1] for percent in (50, 90))
+    return Lengths(p50=p50, p90=p90, longest=ordered[-1], too_short=p90 <= SHORT_TURNS)
+
+
+class Drafts:
+    """Writes scenarios drafted from recordings. The opening is the user's own, word for word."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.written: set[str] = set()
+        file.write(_DRAFTS_HEADER)
+
+    def add(self, recording: Recording) -> None:
+        """Draft the recording's scenario, unless it has been drafted or the recording has no opening."""
+        if recording.scenario not in self.written and recording.turns and recording.turns[0].user.strip():
+            self.written.add(recording.scenario)
+            self._file.write("\n")
+            yaml.dump([_draft(recording)], self._file, _Dumper, allow_unicode=True, sort_keys=False, width=math.inf)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text with double quotes, since single ones would change some kinds of line break."""
+
+    def choose_scalar_style(self) -> str:
+        return '"' if super().choose_scalar_style() else ""
+
+
+def _draft(recording: Recording) -> Json:
+    opening, *later = (turn.user for turn in recording.turns)
+    draft: Json = {"id": recording.scenario, "script": {1: opening}}
+    if later or recording.goal:
+        went_on = " / ".join(later)[:_MAX_GOAL_CHARACTERS]
+        goal = recording.goal or f"Get what your opening asks for. The real user went on to say: {went_on}"
+        draft |= {"goal": goal, "max_turns": len(recording.turns)}
+    return draft | ({"tags": recording.tags} if recording.tags else {})
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.grading.evaluators import EvaluatedConversation, planned_calls, with_flags
 from tokenfloor.grading.evaluators.listing import Price
 from tokenfloor.grading.judge import turn_prompt, verdict_prompt
-from tokenfloor.importing.matching import Matcher
+from tokenfloor.importing.grading import Matcher
 from tokenfloor.planning.sizes.prompts import scored_turns
 from tokenfloor.planning.suite.role import OUTPUT_TOKENS
 from tokenfloor.runs.start import freeze

@@ -3,7 +3,7 @@
 from tokenfloor.grading.evaluators.catalogue import Evaluator, catalogue, listed, presets
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
 from tokenfloor.grading.evaluators.examples import ExampleCheck, check_examples, example_questions, examples_of
-from tokenfloor.grading.evaluators.questions import PlannedCalls, Question, planned_calls
+from tokenfloor.grading.evaluators.prompts import PlannedCalls, Question, planned_calls
 from tokenfloor.grading.evaluators.run_scores import EvaluatedRun, evaluate_run
 from tokenfloor.grading.evaluators.scoring import Ask, CallPython, evaluate
 from tokenfloor.grading.evaluators.selection import Dropped, Selection, choose, choose_for, with_flags

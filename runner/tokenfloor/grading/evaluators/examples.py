@@ -9,7 +9,7 @@ from tokenfloor.core.results import Evaluation
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.evaluators.catalogue import Evaluator
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
-from tokenfloor.grading.evaluators.questions import Question, plan_questions
+from tokenfloor.grading.evaluators.prompts import Question, plan_questions
 from tokenfloor.grading.evaluators.scoring import Ask, answer
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.spec.evaluators import ExampleCall

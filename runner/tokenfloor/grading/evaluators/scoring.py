@@ -12,8 +12,7 @@ from tokenfloor.core.results import Evaluation, Evaluations, not_applicable, sco
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.evaluators.code_evaluators import CODE_EVALUATORS
 from tokenfloor.grading.evaluators.conversation import EvaluatedConversation
-from tokenfloor.grading.evaluators.prompts import read_evaluation
-from tokenfloor.grading.evaluators.questions import Question, plan_questions
+from tokenfloor.grading.evaluators.prompts import Question, plan_questions, read_evaluation
 from tokenfloor.grading.evaluators.selection import Selection
 from tokenfloor.grading.judge import ask_again
 from tokenfloor.grading.tool_calls import steps_in
