@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from tokenfloor import archive
@@ -21,7 +22,6 @@ from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import scheduler, start
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
-from tokenfloor.runs.regrade import Regrading
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
 from tokenfloor.spec.config import Config, load_config
@@ -31,6 +31,9 @@ from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
+
+if TYPE_CHECKING:  # it loads numpy, which `run` does not need
+    from tokenfloor.runs.regrade import Regrading
 
 
 def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
@@ -181,7 +184,7 @@ class LocalRun:
 class RegradingStore(RunStore):
     """A RunStore whose `create` also stores the conversations that are to be graded."""
 
-    def __init__(self, db: Database, regrading: Regrading) -> None:
+    def __init__(self, db: Database, regrading: "Regrading") -> None:
         super().__init__(db, regrading.manifest.run_id)
         self._regrading = regrading
 
@@ -192,7 +195,7 @@ class RegradingStore(RunStore):
             await self.notice(f"regrading:{number}", notice)
 
 
-def judge_again(regrading: Regrading, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
+def judge_again(regrading: "Regrading", config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
     """Grade an archived run again, as a new run."""
     manifest = regrading.manifest
     require_secrets(config, manifest.suite.all_model_names())
