@@ -12,7 +12,7 @@ from uuid import uuid4
 import redis
 
 from tokenfloor.core.ledger import LedgerRow
-from tokenfloor.core.limits import LimitReport, Reading
+from tokenfloor.core.limits import LimitReading, LimitReport
 from tokenfloor.ratelimit.limiter import RateLimiter
 from tokenfloor.ratelimit.route import route_of
 from tokenfloor.ratelimit.ticket import Settlement, Ticket
@@ -34,7 +34,7 @@ async def draw(url: str, tokens_per_minute: int, seconds: float) -> int:
     limits = {"tokens_per_minute": tokens_per_minute, "requests_per_minute": UNBOUND, "burst_seconds": 1}
     key = {"provider": "openai", "base_url": "http://127.0.0.1:9/v1", "limits": limits}
     route = route_of(Config(keys={"k": key}, models={"m": {"key": "k", "name": "m"}}), "k", "m")
-    headers = LimitReport(readings=(Reading("requests", limit=UNBOUND, remaining=UNBOUND),))
+    headers = LimitReport(readings=(LimitReading("requests", limit=UNBOUND, remaining=UNBOUND),))
     async with connected(url) as db, RateLimiter(db) as bucket:
         hold, deadline = ConversationClaim(RunStore(db, "bench"), 0, 1, {}), time.monotonic() + seconds
 

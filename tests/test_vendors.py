@@ -14,7 +14,7 @@ from tests.providers.builders import LOCAL, key
 from tests.support.in_process import load
 from tests.support.project import suite_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
@@ -48,12 +48,12 @@ def test_a_keys_vendor_and_its_default_api(provider, url, name, api):
 @pytest.mark.parametrize(
     ("headers", "reading"),
     [
-        ({"x-ratelimit-limit-req-minute": "100"}, Reading("requests", limit=100, coarseness=1)),
-        ({"x-ratelimit-limit-tokens-day": "900"}, Reading("tokens", "day", limit=900, coarseness=1)),
-        ({"anthropic-ratelimit-requests-limit": "50"}, Reading("requests", limit=50, coarseness=1)),
+        ({"x-ratelimit-limit-req-minute": "100"}, LimitReading("requests", limit=100, coarseness=1)),
+        ({"x-ratelimit-limit-tokens-day": "900"}, LimitReading("tokens", "day", limit=900, coarseness=1)),
+        ({"anthropic-ratelimit-requests-limit": "50"}, LimitReading("requests", limit=50, coarseness=1)),
         (
             {"x-ratelimit-limit-requests": "10", "x-ratelimit-renewalperiod-requests": "10"},
-            Reading("requests", limit=60, coarseness=1),
+            LimitReading("requests", limit=60, coarseness=1),
         ),
     ],
 )

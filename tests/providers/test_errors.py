@@ -1,7 +1,7 @@
 import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI, encoded, error
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 from tokenfloor.core.redaction import scrub
 from tokenfloor.providers.errors import classify_error
 
@@ -135,10 +135,10 @@ def test_a_wait_of_hours_stops_the_run_and_says_when_it_ends():
 
 
 def test_the_limit_that_a_refusal_names():
-    assert classify_error(OPENAI, 429, {}, error(THROTTLED)).reading == Reading("tokens", "minute", 450000)
-    assert classify_error(GROQ, 429, {}, error(DAILY)).reading == Reading("tokens", "day", 100000)
+    assert classify_error(OPENAI, 429, {}, error(THROTTLED)).reading == LimitReading("tokens", "minute", 450000)
+    assert classify_error(GROQ, 429, {}, error(DAILY)).reading == LimitReading("tokens", "day", 100000)
     refusal = classify_error(GEMINI, 429, {}, gemini("GenerateContentInputTokensPerModelPerMinute", "250000"))
-    assert (refusal.reading, refusal.retry_after_seconds) == (Reading("tokens", "minute", 250000), 48)
+    assert (refusal.reading, refusal.retry_after_seconds) == (LimitReading("tokens", "minute", 250000), 48)
 
 
 def test_a_reason_is_one_short_line_that_holds_no_half_of_a_secret():

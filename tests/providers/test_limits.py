@@ -1,7 +1,7 @@
 import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 from tokenfloor.core.request import Size
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
@@ -73,7 +73,7 @@ def test_daily_meters(key, values, period):
 def test_organisation_and_project_limit():
     report = read_limits(OPENAI, meter("project-tokens", 100, 90) | {"OpenAI-Organization": "acme"}, 60)
     assert report.organisation == "acme"
-    assert report.readings == (Reading("tokens", limit=100, remaining=90, coarseness=1, for_key=True),)
+    assert report.readings == (LimitReading("tokens", limit=100, remaining=90, coarseness=1, for_key=True),)
 
 
 @pytest.mark.parametrize(("tokens", "kept"), [((480, 478), []), ((400, 399), []), ((100, 99), [(100, True)])])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, OPENAI, model, read_usage, streamed_usage
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.errors import classify_error
 from tokenfloor.providers.headers import read_limits
@@ -81,13 +81,13 @@ def test_a_stream_without_usage_is_unknown_and_not_free():
 
 def test_openai_too_large():
     refusal = decision(OPENAI, "openai-too-large")
-    assert (refusal.action, refusal.reading) == ("fail", Reading("tokens", limit=2000000))
+    assert (refusal.action, refusal.reading) == ("fail", LimitReading("tokens", limit=2000000))
     assert "Limit 2000000, Requested 2500013" in refusal.reason
 
 
 def test_anthropic_too_large():
     refusal = decision(ANTHROPIC, "anthropic-too-large")
-    assert (refusal.action, refusal.reading) == ("fail", Reading("input_tokens", limit=450000))
+    assert (refusal.action, refusal.reading) == ("fail", LimitReading("input_tokens", limit=450000))
 
 
 def test_azure_retry_after_ms_zero():

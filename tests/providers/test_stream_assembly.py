@@ -64,7 +64,7 @@ def test_a_tag_across_chunks_and_a_chunk_after_the_finish():
     events = [chunk(content="<thi"), chunk(content="nk>Hm.</th"), chunk("length", content="ink>Hi"), chunk()]
     (message,) = read("chat", events).messages
     assert (message.text, message.reasoning, message.finish) == ("Hi", "Hm.", "length")
-    assert assembled("chat", events).said_all
+    assert assembled("chat", events).model_finished
 
 
 def test_a_response_whose_closing_event_repeats_no_output():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.bucket import amounts, client, config_with
-from tokenfloor.core.limits import LimitReport, Reading
+from tokenfloor.core.limits import LimitReading, LimitReport
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.ratelimit.ticket import KeyUnusable, Settlement
 
@@ -12,7 +12,7 @@ LIMITS = {"tokens_per_minute": 100, "burst_seconds": 60_000}
 
 
 def left(tokens, limit=100):
-    return Reading("tokens", limit=limit, remaining=tokens)
+    return LimitReading("tokens", limit=limit, remaining=tokens)
 
 
 async def level(worker, pool="all"):
@@ -77,6 +77,8 @@ async def test_a_spent_day_is_an_error_and_not_a_wait(redis_url):
 async def test_a_fixed_window_gives_nothing_back_until_its_end(redis_url):
     config = config_with({"tokens_per_minute": 6_000, "burst_seconds": 30}, "azure")
     async with client(redis_url, config) as worker:
-        shown_at = await worker.call(2_900, Reading("tokens", limit=6_000, remaining=100, window_ends_in_seconds=0.4))
+        shown_at = await worker.call(
+            2_900, LimitReading("tokens", limit=6_000, remaining=100, window_ends_in_seconds=0.4)
+        )
         granted_at = await worker.call(2_900)
     assert 0.4 <= granted_at - shown_at < 20  # a bucket would have taken 28 s

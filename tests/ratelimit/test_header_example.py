@@ -6,7 +6,7 @@ import pytest
 
 from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 
 
 @pytest.mark.parametrize(
@@ -15,8 +15,10 @@ from tokenfloor.core.limits import Reading
 @on_a_skipping_clock
 async def test_the_level_moves_by_as_much_as_the_header_is_out_of_range(redis_url, header, level):
     async with client(redis_url, config_with({"tokens_per_minute": 60_000})) as worker:
-        await worker.call(0, Reading("tokens", limit=60_000, remaining=50_000))
-        call_a = asyncio.create_task(worker.call(10_000, Reading("tokens", limit=60_000, remaining=header), seconds=1))
+        await worker.call(0, LimitReading("tokens", limit=60_000, remaining=50_000))
+        call_a = asyncio.create_task(
+            worker.call(10_000, LimitReading("tokens", limit=60_000, remaining=header), seconds=1)
+        )
         await asyncio.sleep(0)
         async with worker.reserve(5_000):
             await call_a

@@ -12,7 +12,7 @@ from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.mock_provider import Hang
 from tokenfloor.core.errors import CallFailed, Halted
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 from tokenfloor.providers import errors
 from tokenfloor.ratelimit.ticket import KeyUnusable
 
@@ -74,9 +74,9 @@ async def test_a_model_that_is_too_large_for_a_shared_limit_goes_on_sharing_it(r
 @pytest.mark.parametrize(
     "shown",
     [
-        Reading("tokens", limit=30_000, remaining=30_000),
-        Reading("requests", "day", limit=200, remaining=0),
-        Reading("requests", limit=1),  # as a refusal's text names it, with no header ever to correct it
+        LimitReading("tokens", limit=30_000, remaining=30_000),
+        LimitReading("requests", "day", limit=200, remaining=0),
+        LimitReading("requests", limit=1),  # as a refusal's text names it, with no header ever to correct it
     ],
 )
 @on_a_skipping_clock
@@ -113,7 +113,7 @@ async def test_a_day_that_is_nearly_spent_is_no_silent_wait(redis_url):
 async def test_the_headroom_of_a_day_is_no_silent_wait(redis_url):
     async with client(redis_url, config_with({})) as worker:
         for left in (900, 100):
-            await worker.call(1, Reading("requests", "day", limit=1_000, remaining=left))
+            await worker.call(1, LimitReading("requests", "day", limit=1_000, remaining=left))
         with pytest.raises(KeyUnusable, match="daily limit"):
             await asyncio.wait_for(worker.call(1), 5)
 

@@ -8,7 +8,7 @@ Period = Literal["minute", "day"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class LimitReading:
     """What a reply's headers, or an error's text, say of one rate limit."""
 
     dimension: Dimension
@@ -27,4 +27,4 @@ class LimitReport:
     """All that one reply says of the rate limits."""
 
     organisation: str | None = None
-    readings: tuple[Reading, ...] = ()
+    readings: tuple[LimitReading, ...] = ()

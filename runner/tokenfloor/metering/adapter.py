@@ -117,7 +117,7 @@ class CallAdapter(ABC, Generic[Result]):
     """Writes the request of one call and reads its reply. MeteredClient does everything in between."""
 
     def __init__(self) -> None:
-        self.watch = CancelScope()
+        self.cancel_scope = CancelScope()
 
     @abstractmethod
     def request(self, route: Route, workarounds: frozenset[str]) -> Request: ...

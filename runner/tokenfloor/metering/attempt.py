@@ -84,7 +84,7 @@ class Attempt(Generic[Result]):
         await self._credentials.headers()  # a key that cannot be used should not wait its turn first
         asked_at = time.monotonic()
         async with AsyncExitStack() as stack:
-            async with self._adapter.watch.stage(sending=False):
+            async with self._adapter.cancel_scope.stage(sending=False):
                 lease = await stack.enter_async_context(self._providers.limiter.reserve(self._ticket()))
             self._update_row(at=datetime.now(UTC), waited_seconds=round(time.monotonic() - asked_at, 4))
             exchange, headers = Exchange(), await self._fresh_headers(lease)
@@ -117,7 +117,7 @@ class Attempt(Generic[Result]):
         key, request, adapter = self._route.key, self._request, self._adapter
         url, chunk_handler = url_of(key, request.api, request.model), adapter.chunk_handler(request, self._credentials)
         try:
-            async with adapter.watch.stage(sending=True):
+            async with adapter.cancel_scope.stage(sending=True):
                 headers = adapter.headers(ours)
                 await self._providers.transport.post(
                     url, headers, request.body, key.timeout_seconds, exchange, chunk_handler

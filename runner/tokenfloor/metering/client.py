@@ -45,7 +45,7 @@ class MeteredClient:
 
     def __init__(self, providers: Providers, claim: ConversationClaim, manifest: Manifest, conversation: str) -> None:
         self.providers, self.claim, self.manifest, self.conversation = providers, claim, manifest, conversation
-        self.placement = KeySelector(claim, providers.routes)
+        self.key_selector = KeySelector(claim, providers.routes)
         self._previous: PreviousCalls = {}
         self._last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
         self._workarounds = providers.workarounds(manifest.token, claim.run)
@@ -92,7 +92,7 @@ class MeteredClient:
         limiter, asked_at = self.providers.limiter, time.monotonic()
         async with AsyncExitStack() as stack:
             while True:
-                route = await self.placement.route(model)
+                route = await self.key_selector.route(model)
                 row = self._new_row(route, purpose).model_copy(update={"reported": True})
                 amounts, price = _turn_charge(route, budget, requests), self._price(route)
                 least = {dimension: amount // requests for dimension, amount in amounts.items()}  # one call must fit
@@ -111,7 +111,7 @@ class MeteredClient:
                     lease = await stack.enter_async_context(limiter.reserve(ticket))
                     break
                 except KeyUnusable as error:
-                    await self.placement.retire(route, str(error))
+                    await self.key_selector.retire(route, str(error))
             at, started = datetime.now(UTC), time.monotonic()
             report = UsageReport(requests, round(started - asked_at, 4))
             try:
@@ -156,7 +156,7 @@ class MeteredClient:
             self.providers, self.claim, self.manifest.token, self._workarounds, self._previous, adapter, purpose
         )
         while True:
-            route = await self.placement.route(model)
+            route = await self.key_selector.route(model)
             history = await self._workaround_history(route)
             # A reply in the journal may answer the request as it was written before a workaround.
             for workarounds in history if self.claim.has_replies else history[-1:]:
@@ -170,13 +170,13 @@ class MeteredClient:
             try:
                 outcome = await attempt.make()
             except KeyUnusable as error:
-                await self.placement.retire(route, str(error))
+                await self.key_selector.retire(route, str(error))
                 continue
             match outcome:
                 case Receipt():
                     return outcome.result
                 case RetryAfter(seconds):
-                    async with adapter.watch.stage(sending=False):
+                    async with adapter.cancel_scope.stage(sending=False):
                         with suppress(TimeoutError):
                             await asyncio.wait_for(self.providers.stopping.wait(), seconds)
 

@@ -180,8 +180,8 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
         return bool(self._relay and self._relay.streaming_began)
 
     @property
-    def said_all(self) -> bool:
-        return bool(self._relay and self._relay.assembly.said_all)
+    def model_finished(self) -> bool:
+        return bool(self._relay and self._relay.assembly.model_finished)
 
     def request(self, route: Route, workarounds: frozenset[str]) -> Request:
         if self._wire.api not in vendor_of(route.key).apis:
@@ -228,13 +228,13 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
                 exchange.body = assembly.error
                 raise UnreadableReply
             cut = read_provider_error(assembly.error).message or "the provider sent an error"
-        elif not assembly.closed and (exchange.broken or not assembly.said_all or assembly.needs_closing_event):
+        elif not assembly.closed and (exchange.broken or not assembly.model_finished or assembly.needs_closing_event):
             cut = exchange.broken or "the provider closed it early"
             if not relay.streaming_began:
                 raise NoAnswer(cut, exchange.sent_at, timed_out=False)
         document = assembly.document
         result = self._reply(document, bytes(relay.unsent), True, exchange.seconds, credentials.scrub(cut))
-        if cut and not assembly.said_all:
+        if cut and not assembly.model_finished:
             result = replace(result, messages=tuple(map(_unfinished, result.messages)), finish=None)
         if assembly.error is not None and is_malformed_output(read_provider_error(assembly.error)):
             result = replace(result, model_error=credentials.scrub_error(assembly.error))

@@ -10,7 +10,7 @@ from typing import Literal, cast
 
 from pydantic_core import from_json
 
-from tokenfloor.core.limits import Dimension, Reading
+from tokenfloor.core.limits import Dimension, LimitReading
 from tokenfloor.core.record import Json
 from tokenfloor.providers.parsing import (
     DURATION,
@@ -158,7 +158,7 @@ class ErrorDecision:
     action: Action
     reason: str  # the provider's words, which may echo a secret: `scrub` them before they are kept or shown
     retry_after_seconds: float | None = None
-    reading: Reading | None = None  # the limit that the text names
+    reading: LimitReading | None = None  # the limit that the text names
     malformed_output: bool = False  # the fault is in what the model wrote, and not in the request
 
 
@@ -276,15 +276,17 @@ def _violations(error: ProviderError) -> list[Mapping[str, object]]:
     return [violation for detail in error.details for violation in as_objects(detail.get("violations"))]
 
 
-def _named_limit(error: ProviderError) -> Reading | None:
+def _named_limit(error: ProviderError) -> LimitReading | None:
     for pattern in _NAMED_LIMITS:
         if (found := pattern.search(error.message.lower())) and (limit := parse_count(found["limit"].replace(",", ""))):
             dimension = cast(Dimension, found["what"].replace(" ", "_"))
-            return Reading(dimension, "day" if found["period"] == "day" else "minute", limit)
+            return LimitReading(dimension, "day" if found["period"] == "day" else "minute", limit)
     quotas = [(as_text(v.get("quotaId")), parse_count(str(v.get("quotaValue"))) or None) for v in _violations(error)]
     for name, limit in sorted(quotas, key=lambda quota: "PerDay" not in quota[0]):
         if "PerDay" in name or "PerMinute" in name:
-            return Reading("tokens" if "Token" in name else "requests", "day" if "PerDay" in name else "minute", limit)
+            return LimitReading(
+                "tokens" if "Token" in name else "requests", "day" if "PerDay" in name else "minute", limit
+            )
     return None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokenfloor.core.limits import Dimension, LimitReport, Reading
+from tokenfloor.core.limits import Dimension, LimitReading, LimitReport
 from tokenfloor.providers.parsing import duration_seconds, number, parse_count
 from tokenfloor.spec.config import Key
 from tokenfloor.vendors import HeaderDialect, Vendor, vendor_of
@@ -43,19 +43,21 @@ def _dialect_in(lowered: Mapping[str, str]) -> HeaderDialect:
     return "per_period" if any(_PER_PERIOD.fullmatch(name) for name in lowered) else "per_meter"
 
 
-def _reading(dimension: Dimension, limit: str | None, remaining: str | None, coarseness: int = 1) -> Reading | None:
+def _reading(
+    dimension: Dimension, limit: str | None, remaining: str | None, coarseness: int = 1
+) -> LimitReading | None:
     most, left = parse_count(limit), parse_count(remaining)
     if (limit is not None and not most) or (most is None and left is None):  # a level beside a bad limit is no better
         return None
-    return Reading(dimension, limit=most, remaining=left, coarseness=coarseness)
+    return LimitReading(dimension, limit=most, remaining=left, coarseness=coarseness)
 
 
-def _openai_reading(lowered: Mapping[str, str], dimension: Dimension, scope: str = "") -> Reading | None:
+def _openai_reading(lowered: Mapping[str, str], dimension: Dimension, scope: str = "") -> LimitReading | None:
     meter = scope + dimension
     return _reading(dimension, lowered.get(f"x-ratelimit-limit-{meter}"), lowered.get(f"x-ratelimit-remaining-{meter}"))
 
 
-def _per_meter(lowered: Mapping[str, str], vendor: Vendor, window_seconds: float) -> list[Reading]:
+def _per_meter(lowered: Mapping[str, str], vendor: Vendor, window_seconds: float) -> list[LimitReading]:
     """OpenAI's headers, which most compatible servers copy."""
     readings = []
     for dimension in _OPENAI_DIMENSIONS:
@@ -72,7 +74,7 @@ def _per_meter(lowered: Mapping[str, str], vendor: Vendor, window_seconds: float
     return readings
 
 
-def _is_daily(reading: Reading, reset: float | None, vendor: Vendor, window_seconds: float) -> bool:
+def _is_daily(reading: LimitReading, reset: float | None, vendor: Vendor, window_seconds: float) -> bool:
     if vendor.request_headers_are_daily:
         return reading.dimension == "requests"
     if not reset or reading.limit is None or reading.remaining is None or reading.remaining >= reading.limit:
@@ -84,7 +86,7 @@ def _is_daily(reading: Reading, reset: float | None, vendor: Vendor, window_seco
     return 0.4 <= seconds_to_refill_all / _DAY_SECONDS <= 1.1
 
 
-def _per_period(lowered: Mapping[str, str]) -> list[Reading]:
+def _per_period(lowered: Mapping[str, str]) -> list[LimitReading]:
     """Mistral's and Cerebras's headers, which end with their period."""
     readings = []
     for what, period in sorted({found.groups() for name in lowered if (found := _PER_PERIOD.fullmatch(name))}):
@@ -94,9 +96,9 @@ def _per_period(lowered: Mapping[str, str]) -> list[Reading]:
     return readings
 
 
-def _prefixed(lowered: Mapping[str, str]) -> list[Reading]:
+def _prefixed(lowered: Mapping[str, str]) -> list[LimitReading]:
     """Anthropic's headers."""
-    readings: dict[Dimension, Reading] = {}
+    readings: dict[Dimension, LimitReading] = {}
     for dimension in _ANTHROPIC_DIMENSIONS:
         stem = f"anthropic-ratelimit-{dimension.replace('_', '-')}"
         coarseness = 1 if dimension == "requests" else _ANTHROPIC_ROUNDING
@@ -111,7 +113,7 @@ def _prefixed(lowered: Mapping[str, str]) -> list[Reading]:
     return list(readings.values())
 
 
-def _with_windows(lowered: Mapping[str, str], window_seconds: float) -> list[Reading]:
+def _with_windows(lowered: Mapping[str, str], window_seconds: float) -> list[LimitReading]:
     """Azure's headers: OpenAI's names, for what may be a bucket or a fixed window."""
     readings = []
     for dimension in _OPENAI_DIMENSIONS:
@@ -122,14 +124,14 @@ def _with_windows(lowered: Mapping[str, str], window_seconds: float) -> list[Rea
         if period == 60:
             readings.append(_with_shape(reading, lowered.get(f"x-ratelimit-reset-{dimension}"), window_seconds))
         elif reading.limit and period < 60:
-            readings.append(Reading(dimension, limit=reading.limit * 60 // period, coarseness=1))
+            readings.append(LimitReading(dimension, limit=reading.limit * 60 // period, coarseness=1))
     # A window passes for a bucket whenever the part used equals the part left, but not on two meters at once.
     if any(reading.window_ends_in_seconds is not None for reading in readings):
         return [replace(reading, refills=False) for reading in readings]
     return readings
 
 
-def _with_shape(reading: Reading, reset: str | None, window_seconds: float) -> Reading:
+def _with_shape(reading: LimitReading, reset: str | None, window_seconds: float) -> LimitReading:
     """Tell a bucket from a fixed window: a bucket's reset is the time to refill what was used."""
     if reading.limit is None or reading.remaining is None:
         return reading

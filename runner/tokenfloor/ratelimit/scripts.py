@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from tokenfloor.core.ledger import LedgerRow
-from tokenfloor.core.limits import Reading
+from tokenfloor.core.limits import LimitReading
 from tokenfloor.core.record import Json
 from tokenfloor.ratelimit.route import DAY_SECONDS, Route
 from tokenfloor.ratelimit.ticket import Amounts, Lease, PoolHealth, Settlement, Ticket
@@ -180,7 +180,7 @@ def _waiter(ticket: Ticket) -> Json:
     }
 
 
-def _reading(reading: Reading) -> Json:
+def _reading(reading: LimitReading) -> Json:
     ends_in = reading.window_ends_in_seconds
     fields = {
         "dimension": reading.dimension,

@@ -37,14 +37,14 @@ class InFlightCall:
         self._abandon_timer: asyncio.TimerHandle | None = None
         adapter = ProxiedCall(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
         self._adapter: ProxiedCall | None = adapter
-        self.watch = adapter.watch
+        self.cancel_scope = adapter.cancel_scope
         self.task = asyncio.create_task(self._run(client, incoming.model, adapter, purpose))
 
     @property
     def joinable(self) -> bool:
         """Whether a retry can be given this call's reply."""
         if self.outcome is None:
-            return self.watch.may_send
+            return self.cancel_scope.may_send
         return not isinstance(self.outcome, Abandoned) and not (
             isinstance(self.outcome, ProxiedReply) and self.outcome.cut
         )
@@ -79,11 +79,11 @@ class InFlightCall:
             self._listeners.remove(listener)
             if self._adapter and not self._listeners:
                 # No SDK retries a stream that it has begun to read. But once the model has stopped, its usage is near.
-                if listener.got_events and not self._adapter.said_all:
-                    self.watch.abandon()
+                if listener.got_events and not self._adapter.model_finished:
+                    self.cancel_scope.abandon()
                 else:
                     seconds = LINGER_SECONDS + min(8, 0.5 * 2**retries)
-                    self._abandon_timer = asyncio.get_running_loop().call_later(seconds, self.watch.abandon)
+                    self._abandon_timer = asyncio.get_running_loop().call_later(seconds, self.cancel_scope.abandon)
 
     async def _run(self, client: MeteredClient, model: str, adapter: ProxiedCall, purpose: Purpose) -> None:
         try:
@@ -96,7 +96,7 @@ class InFlightCall:
         finally:
             self.outcome = self.outcome or Halted("the worker is stopping")
             self._adapter = None  # a turn's requests together grow with the square of its calls
-            self.watch.end_wait()
+            self.cancel_scope.end_wait()
             for listener in self._listeners:
                 listener.changed.set()
 

@@ -41,7 +41,7 @@ class TurnCalls:
     def waited_seconds(self) -> float:
         """The time during which at least one call was waiting, for the rate limit or for our retries."""
         total = reached = 0.0
-        for start, end in (sent.watch.wait for sent in self._calls):
+        for start, end in (sent.cancel_scope.wait for sent in self._calls):
             total += max(0, end - max(start, reached))
             reached = max(reached, end)
         return total
@@ -111,20 +111,20 @@ class TurnCalls:
         self._note_request(incoming)
         same_request.append(InFlightCall(self._client, self._purpose, incoming))
         if self._replay:
-            same_request[-1].watch.send_no_more()
+            same_request[-1].cancel_scope.send_no_more()
         self._calls.append(same_request[-1])
         return same_request[-1]
 
     async def close(self, at_once: bool) -> None:
         """Send nothing more, and wait until each call in flight has its ledger row."""
         for sent in self._calls:
-            sent.watch.send_no_more()
+            sent.cancel_scope.send_no_more()
         try:
             if not at_once:
                 await self._wait_for_calls()
         finally:
             for sent in self._calls:
-                sent.watch.abandon()
+                sent.cancel_scope.abandon()
             await self._wait_for_calls()
 
     async def _wait_for_calls(self) -> None:

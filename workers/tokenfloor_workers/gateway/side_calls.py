@@ -66,5 +66,5 @@ async def _route(session: GatewaySession, call: SideCall, models: list[str]) -> 
     """The route of the first of these models whose provider takes the call."""
     for model in models:
         if all(call.api in vendor_of(route.key).apis for route in session.client.providers.routes[model].values()):
-            return await session.client.placement.route(model)
+            return await session.client.key_selector.route(model)
     raise Rejected.by_us(call.api, f"model {models[0]!r} is on a provider that has no {call.path} for this SDK")

@@ -213,7 +213,7 @@ class ChatAssembly(Assembly):
                 self.error = event.payload
             self.begun = True
             self._finish_reasons[index] = reason or self._finish_reasons.get(index)
-            self.said_all = all(self._finish_reasons.values())
+            self.model_finished = all(self._finish_reasons.values())
             if index == 0:
                 self._delta(as_object(choice.get("delta")))
 

@@ -171,7 +171,7 @@ class _MessagesAssembly(Assembly):
     def _take(self, event: Event) -> None:
         data, kind = event.data, event.data.get("type")
         if kind == "message_stop":
-            self.closed = self.said_all = True
+            self.closed = self.model_finished = True
         elif kind == "message_start":  # a call from inside hosted code comes whole in the opening
             message = as_object(data.get("message"))
             self._blocks += [(block, defaultdict(list)) for block in as_objects(message.get("content"))]
@@ -186,7 +186,7 @@ class _MessagesAssembly(Assembly):
             self._start(index, started)
         elif delta.get("stop_reason"):
             self._fields |= delta
-            self.said_all = True
+            self.model_finished = True
         for name in delta.keys() & _DELTA_FIELDS:
             if index not in self._open:
                 self._start(index, {"type": "thinking" if name == "thinking" else "text", "text": ""})

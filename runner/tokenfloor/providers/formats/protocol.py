@@ -61,7 +61,7 @@ class Assembly(ABC):
         self._usage = StreamUsage()
         self.written_bytes = 0
         self.begun = False  # something has come that is more than an opening
-        self.said_all = False  # the model has stopped, though its usage may be still to come
+        self.model_finished = False  # the model has stopped, though its usage may be still to come
         self.closed = False
         self.error: bytes | None = None
 
@@ -72,7 +72,7 @@ class Assembly(ABC):
         if event.data.get("error") or event.data.get("type") == "error":
             self.error = event.payload
         elif event.payload.startswith(b"[DONE]"):
-            self.closed = self.said_all = True
+            self.closed = self.model_finished = True
         elif event.data:
             self._take(event)
 

@@ -204,7 +204,7 @@ class _ResponsesAssembly(Assembly):
         if kind == "response.failed":
             self.error = event.payload
         elif kind in _CLOSING:
-            self.closed = self.said_all = True
+            self.closed = self.model_finished = True
             self._response = {"status": kind.removeprefix("response.")} | as_object(data.get("response"))
         elif kind not in _OPENING:
             self.begun, index = True, count_of(data, "output_index")
