@@ -1,4 +1,4 @@
-"""The faults that a test's `intercept` function may return. It may also return a `Raw` response, free of charge."""
+"""The faults that a test's `intercept` function may return. It may also return a raw response, free of charge."""
 
 from dataclasses import dataclass
 

@@ -34,7 +34,7 @@ class CallContext:
     call: int
     conversation: str
     api_key: str
-    context: dict[str, Any]  # Scope.context
+    context: dict[str, Any]  # what cassettes.current() returns
     ended: bool = False  # tasks and threads that the call started may outlive it
 
 
