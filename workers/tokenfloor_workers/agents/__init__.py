@@ -1,5 +1,1 @@
-"""The agents under test."""
-
-from tokenfloor_workers.agents.answer import Answer
-
-__all__ = ["Answer"]
+"""The agents under test: the built-in one that a suite describes, and the user's own."""

@@ -1,42 +1,42 @@
-"""The agent that a suite spells out: a system prompt, a model, tools and a context policy."""
+"""The built-in agent, which a suite describes with a system prompt, a model, tools and a context policy."""
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
 from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
-from tokenfloor_workers.agents.answer import Answer
-from tokenfloor_workers.jobs.conversation import Conversation
+from tokenfloor.store.checkpoint import Checkpoint
+from tokenfloor_workers.conversation import Answer, Conversation
+from tokenfloor_workers.tools import Toolbox
 
 
-async def answer(conversation: Conversation, number: int, words: str, into: Answer) -> None:
+async def answer(conversation: Conversation, toolbox: Toolbox, number: int, words: str, into: Answer) -> None:
+    """Answer the user's words in turn `number`: call the model and its tools until it asks for no more."""
     agent, clock = conversation.suite.agent, conversation.suite.clock
     before = shown(agent.context, conversation.turns, await _recap(conversation, number, into), words)
     for _ in range(agent.max_steps):
         prompt = step_prompt(agent, clock, before + into.messages, number, conversation.scenario.last_turn)
         reply = await conversation.ask("agent", prompt, number)
-        await conversation.require_whole(reply.message, "agent", number)  # before any of its tools is called
+        await conversation.require_complete(reply.message, "agent", number)  # before any of its tools is called
         into.messages += [*reply.hosted, reply.message]
         into.seconds += reply.seconds
         if not reply.message.tool_calls:
             return
         for call in reply.message.tool_calls:
-            result, seconds = await conversation.toolbox.result_of(call)
+            result, seconds = await toolbox.result_of(call)
             into.messages.append(result)
             into.seconds += seconds
     raise AgentFailed(f"the agent was still calling tools after {agent.max_steps} steps (agent.max_steps)")
 
 
 async def _recap(conversation: Conversation, number: int, into: Answer) -> Recap:
-    """The summary that this turn starts from. If the turn is played again, the journal has its call."""
+    """Return the summary that this turn starts from, and write a new one if the history has grown too long."""
     context, claim = conversation.suite.agent.context, conversation.claim
     if context.summarise_after_tokens is None:
         return Recap()
-    earlier = (claim.found.get(f"recap:{turn}") for turn in range(number - 1, 0, -1))
-    recap = Recap.model_validate_json(next(filter(None, earlier), "{}"))
+    earlier = (claim.checkpoint.summaries.get(turn) for turn in range(number - 1, 0, -1))
+    recap = Recap.model_validate(next(filter(None, earlier), {}))
     if through := turns_to_summarise(context, conversation.turns, recap):
         recap = Recap(text=await _summary(conversation, number, through, recap, into), through_turn=through)
-        keep = {f"recap:{number}": recap.compact_json()}
-        await claim.checkpoint(keep, [])
-        claim.found.update(keep)
+        await claim.save(Checkpoint(summaries={number: recap.model_dump()}))
     return recap
 
 
@@ -57,5 +57,5 @@ async def _summary(conversation: Conversation, number: int, through: int, recap:
             raise CallFailed(f"turn {number}: {why}", "an incomplete summary")
         if reply.message.text.strip() and not reply.message.tool_calls:
             return reply.message.text.strip()
-    await conversation.claim.checkpoint({}, [step])  # so that `resume` asks again
+    await conversation.claim.drop_replies([step])  # so that `resume` asks again
     raise CallFailed(f"turn {number}: the model wrote no summary of the earlier turns", "an incomplete summary")

@@ -16,15 +16,18 @@ CONNECT_SECONDS = 10
 
 
 class Unavailable(CallFailed):
-    """A rate limit or a proxy's error is not the agent's fault. The agent may have acted before it."""
+    """A deployed agent's address answered 429, 502 or 503. That is an error, and the agent may have acted first."""
 
 
 class Declined(CodeFailed):
-    """A status that says the request was wrong, as it does when the address is another service's."""
+    """A deployed agent's address answered with a 4xx status, as it would if it were another service's."""
 
 
 async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> bytes:
-    """Raises CodeFailed, Unavailable, or another CallFailed when the turn never reached the agent."""
+    """POST a turn to a deployed agent, and return the body of its answer.
+
+    Raises CodeFailed, Unavailable, or another CallFailed when the turn never reached the agent.
+    """
     posting = asyncio.create_task(_post(url, headers, turn))
     try:
         if not await scope.in_time(posting):
@@ -55,9 +58,9 @@ async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
                 raise CodeFailed(f"answered with more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB")
     answer = without_echoes(bytes(body), headers)
     if response.status in (401, 403):
-        raise miswired(f"the agent's address answered HTTP {response.status}; see to `agent.headers`")
+        raise miswired(f"the agent's address answered HTTP {response.status}; check `agent.headers`")
     if 300 <= response.status < 400 or response.status == 405:
-        raise miswired(f"the agent's address answered HTTP {response.status} to a POST; see to `agent.url`")
+        raise miswired(f"the agent's address answered HTTP {response.status} to a POST; check `agent.url`")
     if response.status == 429:
         raise Unavailable("the agent's address answered HTTP 429; lower `agent.max_at_once`, or raise its `budget`")
     if response.status in (502, 503):

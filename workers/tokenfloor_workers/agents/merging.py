@@ -13,31 +13,34 @@ def merge(returned: Sequence[Message], seen: Sequence[Message]) -> list[Message]
     """
     unmatched = [call for message in returned for call in message.tool_calls]
     calls = [(call, _result_of(call, seen[n + 1 :])) for n, message in enumerate(seen) for call in message.tool_calls]
-    twins = [_take_twin(call, unmatched) for call, _ in calls]
+    matches = [_take_match(call, unmatched) for call, _ in calls]
     for n, (call, result) in enumerate(calls):  # an agent may have rewritten both the id and the arguments
-        if result and not twins[n]:
-            twins[n] = _take_same_result(call, result, unmatched, returned)
-    own_tools = [*unmatched, *(twin for (call, _), twin in zip(calls, twins, strict=True) if twin and not call.hosted)]
+        if result and not matches[n]:
+            matches[n] = _take_same_result(call, result, unmatched, returned)
+    own_tools = [
+        *unmatched,
+        *(match for (call, _), match in zip(calls, matches, strict=True) if match and not call.hosted),
+    ]
     reports_its_calls = any(not call.hosted for call in own_tools)
-    if not any(twins) and not reports_its_calls:
+    if not any(matches) and not reports_its_calls:
         return [*seen, *returned]
 
     merged = list(returned)
     place = len(merged) - (not merged[-1].tool_calls and merged[-1].role == "assistant")
-    for (call, result), twin in reversed([*zip(calls, twins, strict=True)]):  # each goes before the next one seen
-        if twin:
-            place = next(n for n, message in enumerate(merged) if any(each is twin for each in message.tool_calls))
-            if result and not _result_of(twin, merged[place + 1 :]):
-                merged.insert(place + 1, result.model_copy(update={"tool_call_id": twin.id}))
+    for (call, result), match in reversed([*zip(calls, matches, strict=True)]):  # each goes before the next one seen
+        if match:
+            place = next(n for n, message in enumerate(merged) if any(each is match for each in message.tool_calls))
+            if result and not _result_of(match, merged[place + 1 :]):
+                merged.insert(place + 1, result.model_copy(update={"tool_call_id": match.id}))
         elif call.hosted or result or not reports_its_calls:
             merged[place:place] = filter(None, [Message(role="assistant", tool_calls=(call,)), result])
     return merged
 
 
 def with_finish(messages: list[Message], replies: Sequence[tuple[str, Finish | None]]) -> list[Message]:
-    """With why the model stopped on the last assistant message. `replies` are the model's texts and endings.
+    """Set the last assistant message's finish reason. `replies` are the model's texts and finish reasons.
 
-    That is the last reply's, unless the answer was made from an earlier one: a guard may have been asked after it.
+    It is the last reply's, unless the answer was made from an earlier one, as when a guardrail is asked afterwards.
     """
     last = max(n for n, message in enumerate(messages) if message.role == "assistant")
     answer = messages[last].text.strip()
@@ -49,7 +52,7 @@ def with_finish(messages: list[Message], replies: Sequence[tuple[str, Finish | N
 
 
 def _sources_of(answer: str, replies: list[tuple[str, Finish | None]]) -> list[Finish | None]:
-    """The endings of the replies that the answer was made from. The last is that of its last words."""
+    """Return the finish reasons of the replies that the answer was made from, in the order of the answer."""
     if same := [finish for text, finish in replies if text == answer]:
         return same
     if longer := [finish for text, finish in replies if answer in text]:  # the agent took a part, such as a field
@@ -61,7 +64,7 @@ def _sources_of(answer: str, replies: list[tuple[str, Finish | None]]) -> list[F
     return [finish for _, finish in parts]
 
 
-def _take_twin(call: ToolCall, returned: list[ToolCall]) -> ToolCall | None:
+def _take_match(call: ToolCall, returned: list[ToolCall]) -> ToolCall | None:
     """Remove and return the same call. An agent may have given it an id of its own."""
     by_id = (n for n, other in enumerate(returned) if other.id == call.id)
     alike = (n for n, other in enumerate(returned) if (other.name, other.arguments) == (call.name, call.arguments))

@@ -1,4 +1,7 @@
-"""The user's own agent: a Python function, a program or an address, whose calls come back through the gateway."""
+"""Plays a turn of the user's own agent: a Python function, a program or an address.
+
+Its model calls come back through the gateway. Its own faults fail the conversation, and mistakes in wiring error it.
+"""
 
 import time
 from collections import Counter
@@ -16,25 +19,26 @@ from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
-from tokenfloor_workers.agents.answer import Answer
 from tokenfloor_workers.agents.deployed import Declined, Unavailable, post_turn
 from tokenfloor_workers.agents.memory import Memory, ReplayGuard
 from tokenfloor_workers.agents.merging import merge, with_finish
 from tokenfloor_workers.agents.returned import InvalidAgentReply, Returned, read_returned
 from tokenfloor_workers.agents.wiring import miswired, wiring_error
+from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.gateway import GatewaySession, TurnCalls
 from tokenfloor_workers.host import CodeFailed, NotStarted, Scope
-from tokenfloor_workers.jobs.conversation import Conversation
-from tokenfloor_workers.tools.toolbox import NEVER_OPENED, Seal
+from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
 
 
 class OwnAgent:
-    def __init__(self, conversation: Conversation, session: GatewaySession) -> None:
+    """The user's own agent, in one conversation."""
+
+    def __init__(self, conversation: Conversation, toolbox: Toolbox, session: GatewaySession) -> None:
         self._conversation, self._session, self._agent = conversation, session, conversation.suite.agent
-        self._memory = Memory(conversation)
+        self._toolbox, self._memory = toolbox, Memory(conversation)
 
     async def restore_memory(self) -> None:
-        """Before a conversation that has finished turns goes on."""
+        """Rebuild what the agent kept in its process, before an interrupted conversation goes on."""
         conversation = self._conversation
         replayed: Json = {"messages": [], "state": {}}
 
@@ -43,24 +47,24 @@ class OwnAgent:
             cassettes = conversation.suite.cassettes
             async with AsyncExitStack() as entered:
                 if cassettes and cassettes.mode == "replay":  # in the other modes, the route refuses a recorded tool
-                    await entered.enter_async_context(conversation.toolbox.turn(turn.number))
+                    await entered.enter_async_context(self._toolbox.turn(turn.number))
                 return await self._replay(turn, replayed)
 
         await self._memory.restore(replay)
 
     async def answer(self, number: int, words: str, into: Answer, sums: Counter[str]) -> None:
-        """`sums` are added to the run's totals with the turn's checkpoint."""
+        """Answer the user's words in turn `number`. `sums` go to the run's totals with the turn's checkpoint."""
         conversation = self._conversation
-        await self._may_go_on()
+        await self._require_running()
         ReplayGuard(conversation, number).refuse_a_repeat()
         try:
             await self._load()  # first, so that no turn's time includes the import
-            returned = await self._metered(number, words, into, sums)
+            returned = await self._play_metered(number, words, into, sums)
         except (CodeFailed, InvalidAgentReply) as error:
-            raise await self._blame(error, number) from None
+            raise await self._classify(error, number) from None
         finally:
             conversation.run.note_reply()
-        conversation.state, conversation.written[number] = returned.state, returned.written
+        conversation.state, conversation.returned[number] = returned.state, returned.written
 
     async def require_complete(self, number: int, reply: Message, accept_cut_off: bool) -> None:
         """Count a reply of the agent's model that was cut off or filtered, and raise CallFailed unless it may stand."""
@@ -80,13 +84,13 @@ class OwnAgent:
             except CodeFailed as error:
                 raise miswired(f"{target} cannot be loaded: importing it {error}") from None
 
-    async def _blame(self, error: CodeFailed | InvalidAgentReply, number: int) -> CallFailed | AgentFailed:
-        """An answer of the wrong shape is a mistake in the wiring, until the agent has given one of the right shape."""
+    async def _classify(self, error: CodeFailed | InvalidAgentReply, number: int) -> CallFailed | AgentFailed:
+        """Decide whose fault an error is. An unreadable answer is the wiring's until the agent has given a good one."""
         conversation = self._conversation
         if isinstance(error, CodeFailed) and (mistake := wiring_error(error)):
             return mistake
         if isinstance(error, InvalidAgentReply | Declined) and number == 1:
-            totals = await conversation.run.store.totals()
+            totals = await conversation.store.totals()
             if not totals[routing.answered(conversation.slot.arm)]:
                 return miswired(f"the agent has given no answer that could be read: it {error}")
         return AgentFailed(f"the agent {error}")
@@ -95,20 +99,20 @@ class OwnAgent:
         """Play a finished turn again, and add it to `replayed`. Says whether it came out as it did before."""
         conversation = self._conversation
         assert self._agent.python
-        told = self._turn(turn.number, turn.user, conversation.told() | replayed)
-        async with self._session.turn(conversation.purpose("agent", turn.number), replay=True) as seen:
+        argument = self._turn_argument(turn.number, turn.user, conversation.code_argument() | replayed)
+        async with self._session.turn(conversation.purpose("agent", turn.number), replay=True) as calls:
             try:
                 scope = replace(conversation.scope(), api_key=self._session.api_key)
-                answer = await conversation.host.call(self._agent.python, told, scope)
-                returned = _read(answer["value"], answer["state"], seen)
+                answer = await conversation.host.call(self._agent.python, argument, scope)
+                returned = _read(answer["value"], answer["state"], calls)
             except (CodeFailed, InvalidAgentReply):
                 return False
-        written = conversation.written[turn.number]
-        replayed.update(messages=told["messages"] + written, state=returned.state)
+        written = conversation.returned[turn.number]
+        replayed.update(messages=argument["messages"] + written, state=returned.state)
         before = read_returned(written, {})
-        return seen.all_answered and [m.text for m in returned.messages] == [m.text for m in before.messages]
+        return calls.all_answered and [m.text for m in returned.messages] == [m.text for m in before.messages]
 
-    async def _metered(self, number: int, words: str, into: Answer, sums: Counter[str]) -> Returned:
+    async def _play_metered(self, number: int, words: str, into: Answer, sums: Counter[str]) -> Returned:
         conversation, agent, budget = self._conversation, self._agent, self._agent.budget
         purpose, report = conversation.purpose("agent", number), None
         earlier_words = conversation.turns[-1].user if agent.python and conversation.turns else ""
@@ -117,77 +121,79 @@ class OwnAgent:
                 expected = Usage(input_tokens=budget.input_tokens, output_tokens=budget.output_tokens)
                 reporting = conversation.client.report(agent.model, purpose, expected, budget.calls)
                 report = await meters.enter_async_context(reporting)
-            seen = await meters.enter_async_context(self._session.turn(purpose, earlier_words))
+            calls = await meters.enter_async_context(self._session.turn(purpose, earlier_words))
             scope = replace(
-                conversation.scope(), api_key=self._session.api_key, waited_seconds=lambda: seen.waited_seconds
+                conversation.scope(), api_key=self._session.api_key, waited_seconds=lambda: calls.waited_seconds
             )
             started = time.monotonic()
             try:
-                value, state = await self._reach(self._turn(number, words, conversation.told()), scope)
-                returned = _read(value, state, seen)
+                value, state = await self._invoke(
+                    self._turn_argument(number, words, conversation.code_argument()), scope
+                )
+                returned = _read(value, state, calls)
             except (CodeFailed, InvalidAgentReply) as error:
-                if not seen.fault and seen.not_found:
-                    raise miswired(f"the provider does not have what the agent called: {seen.not_found}") from None
-                if not seen.fault and seen.replies:  # an incomplete reply may be what broke the agent
-                    text, finish = seen.replies[-1]
+                if not calls.fault and calls.not_found:
+                    raise miswired(f"the provider does not have what the agent called: {calls.not_found}") from None
+                if not calls.fault and calls.replies:  # an incomplete reply may be what broke the agent
+                    text, finish = calls.replies[-1]
                     last = Message(role="assistant", text=text, finish=finish)
                     await self.require_complete(number, last, accept_cut_off=False)
-                raise seen.fault or error from None
+                raise calls.fault or error from None
             finally:
-                into.messages += seen.tool_messages
-                into.seconds = max(0, time.monotonic() - started - seen.waited_seconds)
-                if seen.calls:
+                into.messages += calls.tool_messages
+                into.seconds = max(0, time.monotonic() - started - calls.waited_seconds)
+                if calls.calls:
                     sums[routing.routed(conversation.slot.arm)] = 1
                 if not report:  # a reported turn's ledger row has all of its time
-                    sums["busy_ms"] = round(max(0, into.seconds - seen.model_seconds) * 1000)
-            if seen.fault:  # whatever the agent made of it, this is not the turn that it would have played
-                raise seen.fault
+                    sums["busy_ms"] = round(max(0, into.seconds - calls.model_seconds) * 1000)
+            if calls.fault:  # whatever the agent made of it, this is not the turn that it would have played
+                raise calls.fault
             arm = conversation.slot.arm
             sums[routing.answered(arm)] = 1
-            sums.update(tool_evidence.of_turn(arm, seen.offered_tools, seen.all_tools_listed, _is_list(value)))
-            if seen.models:
-                sums[routing.called_model(arm, own=agent.model in seen.models)] = 1
-            into.messages = with_finish(merge(returned.messages, into.messages), seen.replies)
-            await self._memory.note_turn(number, seen.carried_history)
+            sums.update(tool_evidence.of_turn(arm, calls.offered_tools, calls.all_tools_listed, _is_list(value)))
+            if calls.models:
+                sums[routing.called_model(arm, own=agent.model in calls.models)] = 1
+            into.messages = with_finish(merge(returned.messages, into.messages), calls.replies)
+            await self._memory.note_turn(number, calls.carried_history)
             if report:
                 report.usage = returned.usage
-            elif not seen.calls:
+            elif not calls.calls:
                 sums[routing.silent(conversation.slot.arm)] = 1
             return returned
 
-    async def _may_go_on(self) -> None:
-        """An agent that makes no call would never hear from the bucket that the run has stopped."""
+    async def _require_running(self) -> None:
+        """Raise Halted if the run has stopped. An agent that makes no call would not learn it from the rate limiter."""
         run = self._conversation.run
         if not self._agent.budget and (why := routing.bypassed(await run.store.totals(), self._conversation.slot.arm)):
             await run.store.stop("stopped", why)
-        if self._conversation.client.providers.limiter.closed.is_set() or await run.store.state() != "running":
+        if self._conversation.worker_stopping.is_set() or await run.store.state() != "running":
             raise Halted("the run has stopped")
 
-    def _turn(self, number: int, words: str, told: Json) -> Json:
-        config = self._conversation.client.providers.config
+    def _turn_argument(self, number: int, words: str, argument: Json) -> Json:
+        config = self._conversation.config
         model = config.models[self._agent.model]
-        return told | {
-            "messages": [*told["messages"], {"role": "user", "content": words}],
+        return argument | {
+            "messages": [*argument["messages"], {"role": "user", "content": words}],
             "number": number,
             "model": model.name,
             "base_url": self._session.base_url(vendor_of(config.keys[model.keys[0]])),
             "api_key": self._session.api_key,
         }
 
-    async def _reach(self, turn: Json, scope: Scope) -> tuple[Any, Any]:
-        """What the agent returned, and its state."""
+    async def _invoke(self, turn: Json, scope: Scope) -> tuple[Any, Any]:
+        """Call the agent, and return its value and its state."""
         agent, host = self._agent, self._conversation.host
-        once = ReplayGuard(self._conversation, turn["number"])
+        guard = ReplayGuard(self._conversation, turn["number"])
         if agent.python:
-            answer = await host.call(agent.python, turn, replace(scope, before_acting=once.may_act))
+            answer = await host.call(agent.python, turn, replace(scope, before_acting=guard.may_act))
             return answer["value"], answer["state"]
-        await once.may_act("runs where tokenfloor cannot watch it")
+        await guard.may_act("runs where tokenfloor cannot watch it")
         try:
-            written = await (self._send_sealed if self._conversation.toolbox.on_cassettes else self._send)(turn, scope)
+            written = await (self._send_sealed if self._toolbox.on_cassettes else self._send)(turn, scope)
         except Unavailable:
             raise
         except (CallFailed, NotStarted, Declined):  # the user's words never reached it
-            await once.did_not_act()
+            await guard.did_not_act()
             raise
         try:
             return from_json(written, allow_inf_nan=False), turn["state"]
@@ -196,9 +202,9 @@ class OwnAgent:
             raise InvalidAgentReply(written[:1_000].decode(errors="replace"), wanted) from None
 
     async def _send_sealed(self, turn: Json, scope: Scope) -> bytes:
-        seal = self._conversation.toolbox.seal = Seal(turn)
+        seal = self._toolbox.sealed_turn = SealedTurn(turn)
         try:
-            written = await self._send(seal.sealed, scope)
+            written = await self._send(seal.without_content, scope)
         except CodeFailed as error:
             if seal.opened:
                 raise
@@ -215,9 +221,9 @@ class OwnAgent:
         return printed.rstrip().rpartition(b"\n")[2]
 
 
-def _read(value: Any, state: Any, seen: TurnCalls) -> Returned:
-    """An SDK gives None for a reply with no words, and an agent that passes that on has said nothing."""
-    if seen.replies and not seen.replies[-1][0].strip():
+def _read(value: Any, state: Any, calls: TurnCalls) -> Returned:
+    """Parse what the agent returned. An SDK gives None for an empty reply, so None after one counts as silence."""
+    if calls.replies and not calls.replies[-1][0].strip():
         whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
         value = whole | {"reply": whole["reply"] or ""}
     return read_returned(value, state)

@@ -19,6 +19,8 @@ _MAX_TOKENS = 10**9
 
 
 class InvalidAgentReply(Exception):
+    """An own agent returned something other than text or messages. The message continues from "the agent"."""
+
     def __init__(self, value: Any, wanted: str) -> None:
         text = serialise(value).decode()
         shown = text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
@@ -27,6 +29,8 @@ class InvalidAgentReply(Exception):
 
 @dataclass(frozen=True)
 class Returned:
+    """What an own agent returned for one turn."""
+
     written: list[Json]  # as the agent gave them, and as it gets them back in later turns
     messages: list[Message]
     state: Json
@@ -34,7 +38,10 @@ class Returned:
 
 
 def read_returned(value: Any, state: Any) -> Returned:
-    """`state` stands unless the value has one. Raises InvalidAgentReply, or CallFailed for an unknown part."""
+    """Parse an agent's return value, whose own `state` replaces the given one.
+
+    Raises InvalidAgentReply, or CallFailed for a kind of content that tokenfloor does not know.
+    """
     whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
     if unknown := whole.keys() - {"reply", "state", "usage"}:
         raise InvalidAgentReply(sorted(unknown), "only `state` and `usage` may stand beside `reply`")

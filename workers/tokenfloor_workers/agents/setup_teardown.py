@@ -1,4 +1,4 @@
-"""What lies outside a conversation's transcript: its setup, the checks of its end state, and its teardown."""
+"""Runs users' setup, teardown and `python` checks. What setup builds, such as a database, is called a world."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -7,19 +7,21 @@ from typing import Any
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.spec.checks import PythonCheck
+from tokenfloor.store.checkpoint import Checkpoint
+from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
 from tokenfloor_workers.host.calls import MAX_DETAIL
 from tokenfloor_workers.host.host import ROOM
-from tokenfloor_workers.jobs.conversation import Conversation
 
 
 @asynccontextmanager
 async def world_of(conversation: Conversation) -> AsyncIterator[None]:
+    """Run setup on entering, and teardown on leaving."""
     agent = conversation.suite.agent
     if not agent.has_world:
         yield
         return
-    await conversation.claim.checkpoint({"world": conversation.id}, [])  # so that a successor can tear it down
+    await conversation.claim.save(Checkpoint(world=conversation.id))  # so that a job that takes over can tear it down
     try:
         if agent.setup:
             await _set_up(conversation, agent.setup)
@@ -31,15 +33,16 @@ async def world_of(conversation: Conversation) -> AsyncIterator[None]:
 async def tear_down(conversation: Conversation) -> None:
     if target := conversation.suite.agent.teardown:
         try:
-            await _call_to_its_end(conversation, target)
+            await _call_with_retries(conversation, target)
         except CodeFailed as error:
-            await conversation.claim.run.notice(
+            await conversation.store.notice(
                 "teardown", f"Teardown may have left something behind. For {conversation.name}, {target} {error}"
             )
-    await conversation.claim.forget(["world"])
+    await conversation.claim.forget_world()
 
 
 async def check_end_state(conversation: Conversation, check: PythonCheck) -> CheckResult:
+    """Run a `python` check. Raises CallFailed when the check itself is broken."""
     try:
         value = (await _call(conversation, check.python))["value"]
     except CodeFailed as error:
@@ -64,11 +67,11 @@ async def _set_up(conversation: Conversation, target: str) -> None:
     if not isinstance(state, dict):
         raise CallFailed(f"the setup {target} must leave `state` a JSON object", target)
     conversation.state = state
-    await conversation.claim.checkpoint(conversation.to_keep(), [])
+    await conversation.claim.save(conversation.code_checkpoint())
 
 
-async def _call_to_its_end(conversation: Conversation, target: str) -> None:
-    for _ in ROOM:  # after that many losses it has a child to itself
+async def _call_with_retries(conversation: Conversation, target: str) -> None:
+    for _ in ROOM:  # after that many losses it has a process to itself
         with suppress(Displaced, CodeLost):
             await _call(conversation, target)
             return
@@ -79,4 +82,4 @@ async def _call_to_its_end(conversation: Conversation, target: str) -> None:
 
 
 async def _call(conversation: Conversation, target: str) -> dict[str, Any]:
-    return await conversation.host.call(target, conversation.told(), conversation.scope())
+    return await conversation.host.call(target, conversation.code_argument(), conversation.scope())

@@ -1,4 +1,4 @@
-"""What a job does: play one conversation, and grade it."""
+"""The jobs that a worker runs. Each plays one conversation and grades it."""
 
 from tokenfloor_workers.jobs.open_run import OpenRun
 from tokenfloor_workers.jobs.play import play

@@ -7,39 +7,44 @@ from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.dialogue.replies import SAID_NOTHING, is_silent, last_reply
 from tokenfloor.dialogue.user import UserWords, ask_user_again, read_user_reply, user_prompt
+from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.totals import of_replies
-from tokenfloor_workers.agents import Answer, built_in
+from tokenfloor_workers.agents import built_in
 from tokenfloor_workers.agents.own import OwnAgent
-from tokenfloor_workers.jobs.conversation import Conversation
+from tokenfloor_workers.conversation import Answer, Conversation
+from tokenfloor_workers.tools import Toolbox
 
 
 class Dialogue:
-    def __init__(self, conversation: Conversation, own: OwnAgent | None, on_turn: Callable[[], None]) -> None:
-        self._conversation, self._own, self._on_turn = conversation, own, on_turn
+    """Plays a conversation's remaining turns. `on_turn` is called after each is saved."""
+
+    def __init__(
+        self, conversation: Conversation, toolbox: Toolbox, own: OwnAgent | None, on_turn: Callable[[], None]
+    ) -> None:
+        self._conversation, self._toolbox, self._own, self._on_turn = conversation, toolbox, own, on_turn
         self._scenario, self._claim = conversation.scenario, conversation.claim
 
     async def play(self) -> Ending:
-        if stored := self._claim.found.get("ending"):
-            return Ending.model_validate_json(stored)
-        while True:
-            if ending := await self._turn(len(self._conversation.turns) + 1):
-                return ending
+        ending = self._claim.checkpoint.ending
+        while not ending:
+            ending = await self._turn(len(self._conversation.turns) + 1)
+        return ending
 
     async def _turn(self, number: int) -> Ending | None:
         words = await self._user_words(number)
         stopped = Ending(by="user", reason=f"the user ended it at turn {number}") if words.stops else None
         if stopped and not words.text:
-            await self._claim.checkpoint({"ending": stopped.compact_json()}, [f"user:{number}"])
+            await self._claim.save(Checkpoint(ending=stopped), [f"user:{number}"])
             return stopped
 
         answer, failure, sums = Answer(), None, Counter(turns=1)
         try:
-            async with self._conversation.toolbox.turn(number):
+            async with self._toolbox.turn(number):
                 if self._own:
                     await self._own.answer(number, words.text, answer, sums)
                 else:
-                    await built_in.answer(self._conversation, number, words.text, answer)
-            await self._require_an_answer(number, answer, sums)
+                    await built_in.answer(self._conversation, self._toolbox, number, words.text, answer)
+            await self._require_answer(number, answer, sums)
         except AgentFailed as error:
             failure = Ending(by="agent_failure", reason=f"turn {number}: {error}")
         turn = Turn(
@@ -51,14 +56,14 @@ class Dialogue:
             broken=failure is not None,
         )
         ending = failure or stopped or self._ending_after(turn)
-        keep = {f"turn:{number}": turn.compact_json()} | ({"ending": ending.compact_json()} if ending else {})
-        keep |= self._conversation.to_keep(number)
-        await self._claim.checkpoint(keep, [f"user:{number}", f"agent:{number}"], sums)
+        finished = Checkpoint(turns={number: turn}, ending=ending)
+        finished.update(self._conversation.code_checkpoint(number))
+        await self._claim.save(finished, [f"user:{number}", f"agent:{number}"], sums)
         self._conversation.turns.append(turn)
         self._on_turn()
         return ending
 
-    async def _require_an_answer(self, number: int, answer: Answer, sums: Counter[str]) -> None:
+    async def _require_answer(self, number: int, answer: Answer, sums: Counter[str]) -> None:
         # The built-in agent's replies have each been counted and checked as they came.
         if self._own and (reply := last_reply(answer.messages)):
             await self._own.require_complete(number, reply, self._conversation.suite.agent.accept_cut_off)
@@ -75,11 +80,11 @@ class Dialogue:
         may_stop = scenario.max_turns is not None and number > max(scenario.script, default=1)
         for asked in (prompt, ask_user_again(prompt)):
             reply = (await conversation.ask("user", asked, number)).message
-            await conversation.require_whole(reply, "user", number)
+            await conversation.require_complete(reply, "user", number)
             words = read_user_reply(reply.text)
             if words.text or (words.stops and may_stop):
                 return UserWords(words.text, words.stops and may_stop)
-        await self._claim.checkpoint({}, [f"user:{number}"])  # so that `resume` asks again
+        await self._claim.drop_replies([f"user:{number}"])  # so that `resume` asks again
         raise CallFailed(f"turn {number}: the simulated user said nothing, though it was asked twice", "a silent user")
 
     def _ending_after(self, turn: Turn) -> Ending | None:

@@ -1,4 +1,4 @@
-"""The evaluators, once a conversation has been played and judged. Their calls are the judge's on the bill."""
+"""Runs the evaluators on a conversation that has been played and judged. Their calls are billed to the judge."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,15 +10,16 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.results import Evaluations
 from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, evaluate
 from tokenfloor.metering.client import Purpose
+from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import CodeFailed
-from tokenfloor_workers.jobs.conversation import Conversation
+from tokenfloor_workers.jobs.open_run import LedgerReader
 
 
-class Evaluating:
-    """Replies stay in the journal until the outcome is kept, so a successor pays for none of them again."""
+class EvaluatorRunner:
+    """Evaluates one conversation. Replies stay in the journal until its outcome is stored, so none is paid twice."""
 
-    def __init__(self, conversation: Conversation, selection: Selection) -> None:
-        self._conversation, self._selection = conversation, selection
+    def __init__(self, conversation: Conversation, selection: Selection, ledger: LedgerReader) -> None:
+        self._conversation, self._selection, self._ledger = conversation, selection, ledger
         self._known = conversation.recorded.evaluations if conversation.recorded else {}
         self._questions = selection.most_calls(len(conversation.turns), self._known)
         self._asked: set[str] = set()  # one that is asked again brings the end no nearer
@@ -29,7 +30,7 @@ class Evaluating:
         evaluated = evaluated.with_telemetry(await self._telemetry())
         found = await evaluate(self._selection, evaluated, self._ask, self._call_python, self._known)
         if unread := [evaluator_step(name) for name in _unscored_questions(found)]:
-            await conversation.claim.checkpoint({}, unread)  # so that `resume` asks again
+            await conversation.claim.drop_replies(unread)  # so that `resume` asks again
         return found
 
     async def _telemetry(self) -> Telemetry:
@@ -38,7 +39,7 @@ class Evaluating:
             return conversation.recorded.earlier.telemetry
         if not any(each.kind in ("code", "python") for each in self._selection.evaluators.values()):
             return Telemetry()
-        return await conversation.run.ledger.telemetry_of(conversation.run.store, conversation.name)
+        return await self._ledger.telemetry_of(conversation.store, conversation.name)
 
     async def _ask(self, name: str, prompt: Prompt) -> Reply:
         conversation, model = self._conversation, self._selection.model

@@ -1,4 +1,4 @@
-"""The judge. It scores turns beside the dialogue, one after another so that each call finds the last one's cache."""
+"""Calls the judge, for each turn's score and for the conversation's verdict."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -17,22 +17,22 @@ from tokenfloor.grading.judge import (
     verdict_prompt,
 )
 from tokenfloor.spec.suite import Judge
-from tokenfloor_workers.jobs.conversation import Conversation
+from tokenfloor.store.checkpoint import Checkpoint
+from tokenfloor_workers.conversation import Conversation
 
 _VERDICT_STEP = "judge:verdict"
 
 
 class Grader:
+    """Judges one conversation."""
+
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._claim = conversation, conversation.claim
         self._judge = conversation.suite.judge
         self._recorded = conversation.recorded
-        self._scores = {score.turn: score for score in (self._recorded.scores if self._recorded else ())} | {
-            score.turn: score
-            for field, stored in self._claim.found.items()
-            if field.startswith("score:") and (score := TurnScore.model_validate_json(stored))
-        }
-        self._news = asyncio.Event()
+        self._scores = {score.turn: score for score in (self._recorded.scores if self._recorded else ())}
+        self._scores |= self._claim.checkpoint.scores
+        self._wake = asyncio.Event()
         self._dialogue_over = False
 
     @property
@@ -40,26 +40,28 @@ class Grader:
         return tuple(self._scores[turn] for turn in sorted(self._scores))
 
     def turn_finished(self) -> None:
-        self._news.set()
+        self._wake.set()
 
     def no_more_turns(self) -> None:
         self._dialogue_over = True
-        self._news.set()
+        self._wake.set()
 
     async def score_turns(self) -> None:
+        """Score turns while the dialogue goes on. One at a time, so that each call finds the last one's prompt cache."""
         if not self._judge or not self._judge.per_turn or self._verdict_gives_the_score:
             return
         turns, number = self._conversation.turns, self._judge.from_turn
         while number <= len(turns) or not self._dialogue_over:
             if number > len(turns):
-                self._news.clear()
-                await self._news.wait()
+                self._wake.clear()
+                await self._wake.wait()
                 continue
             if number not in self._scores and not turns[number - 1].broken:
                 await self._score(self._judge, number)
             number += 1
 
     async def verdict(self) -> Verdict | None:
+        """Ask for the verdict on the whole conversation. Its `passed` is None when the judge gave none."""
         if self._recorded and self._recorded.verdict:
             return self._recorded.verdict
         if not self._judge:
@@ -81,7 +83,7 @@ class Grader:
             if verdict.passed is None:
                 verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw)
         if verdict.passed is None:
-            await self._claim.checkpoint({}, [_VERDICT_STEP])  # so that `resume` asks again
+            await self._claim.drop_replies([_VERDICT_STEP])  # so that `resume` asks again
         return verdict
 
     @property
@@ -92,19 +94,19 @@ class Grader:
     async def _score(self, judge: Judge, number: int) -> None:
         if judge.screen and judge.screening:
             conversation = self._conversation
-            first = await self._read(judge.screening, number, f"screen:{number}")
+            first = await self._ask_score(judge.screening, number, f"screen:{number}")
             sampled = in_sample(judge.screen, conversation.scenario.id, conversation.slot.repeat, number)
             if sampled or escalates(judge.screen, first.score):
-                score = await self._read(judge, number, f"judge:{number}")
+                score = await self._ask_score(judge, number, f"judge:{number}")
             else:
                 score = first.model_copy(update={"by": "screen"})
             score = score.model_copy(update={"screened": first.score, "sampled": sampled})
         else:
-            score = await self._read(judge, number, f"judge:{number}")
-        await self._claim.checkpoint({f"score:{number}": score.compact_json()}, [f"screen:{number}", f"judge:{number}"])
+            score = await self._ask_score(judge, number, f"judge:{number}")
+        await self._claim.save(Checkpoint(scores={number: score}), [f"screen:{number}", f"judge:{number}"])
         self._scores[number] = score
 
-    async def _read(self, judge: Judge, number: int, step: str) -> TurnScore:
+    async def _ask_score(self, judge: Judge, number: int, step: str) -> TurnScore:
         prompt = turn_prompt(judge, self._conversation.scenario, self._conversation.turns[:number])
         try:
             async with aclosing(self._replies(prompt, number, step, judge.model)) as replies:
@@ -118,6 +120,6 @@ class Grader:
     async def _replies(
         self, prompt: Prompt, turn: int, step: str, model: str | None = None
     ) -> AsyncGenerator[Reply, None]:
-        """The reply, and one more if that cannot be read."""
+        """Yield the judge's reply, and a second one if the caller could not read the first."""
         yield await self._conversation.ask("judge", prompt, turn, step, model)
         yield await self._conversation.ask("judge", ask_again(prompt), turn, step, model)

@@ -1,30 +1,24 @@
 """A run, as the conversations on one worker share it."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tokenfloor.runs.start import check_models
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.secrets import check_headers, without_secrets
-from tokenfloor.store.manifest import FrozenModel, Manifest
-from tokenfloor.store.run import RunStore
+from tokenfloor.store.manifest import FrozenModel
+from tokenfloor_workers.conversation import RunContext
 from tokenfloor_workers.host import Host
 from tokenfloor_workers.host.environment import towards
 from tokenfloor_workers.jobs.telemetry import LedgerReader
 from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
 
-_IN_ORDER_OF_ARRIVAL = -1e6
-
 
 @dataclass
-class OpenRun:
-    store: RunStore
-    manifest: Manifest
-    advance_soon: Callable[[], None]
+class OpenRun(RunContext):
+    """A run that a worker is playing, with the child processes that hold its users' code."""
+
     gateway: WorkerGateway
-    closing: bool = False  # every conversation has been started
-    replies: int = 0
     ledger: LedgerReader = field(default_factory=LedgerReader)
     matching: asyncio.Lock = field(default_factory=asyncio.Lock)  # one conversation's patterns at a time
     _host: Host | None = None
@@ -36,7 +30,7 @@ class OpenRun:
         return self._host
 
     async def prepare(self, config: Config) -> None:
-        """Raises InputError when this worker must not play the run. Each run has its own children, with its code."""
+        """Check the run against this worker's config, and make its host. Raises InputError if it cannot play it."""
         async with self._preparing:
             if self._host:
                 return
@@ -55,13 +49,3 @@ class OpenRun:
     async def close(self) -> None:
         if self._host:
             await self._host.close()
-
-    def rank(self, turns_left: float) -> float:
-        """Taking turns keeps caches warm. At the close, those with most left go first, so that all end together."""
-        return -turns_left if self.closing else _IN_ORDER_OF_ARRIVAL
-
-    def note_reply(self) -> None:
-        """The first replies tell the scheduler most, so it hears of those at once."""
-        self.replies += 1
-        if self.replies.bit_count() == 1:
-            self.advance_soon()

@@ -1,11 +1,9 @@
-"""One job: a conversation from wherever it stands to its outcome."""
+"""A worker's job: play one conversation from its last checkpoint, grade it, and store its outcome."""
 
 import asyncio
 import logging
 from collections import Counter
 from contextlib import ExitStack
-
-from pydantic import TypeAdapter
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.core.results import CheckResult, Outcome, Status
@@ -16,54 +14,60 @@ from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import tool_evidence
 from tokenfloor.runs.repeated_errors import count_error
 from tokenfloor.spec.checks import MatchesCheck, PythonCheck
+from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.claim import ConversationClaim
-from tokenfloor.store.recorded import RecordedConversation, recorded
-from tokenfloor_workers.agents.memory import unless_forgotten
+from tokenfloor.store.manifest import RecordedConversation
+from tokenfloor_workers.agents.memory import excuse_lost_memory
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.agents.setup_teardown import check_end_state, tear_down, world_of
+from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import Displaced
-from tokenfloor_workers.jobs.conversation import Conversation
 from tokenfloor_workers.jobs.dialogue import Dialogue
-from tokenfloor_workers.jobs.evaluate import Evaluating
+from tokenfloor_workers.jobs.evaluate import EvaluatorRunner
 from tokenfloor_workers.jobs.grade import Grader
 from tokenfloor_workers.jobs.open_run import OpenRun
+from tokenfloor_workers.tools import Toolbox
 
 log = logging.getLogger(__name__)
 
-MAX_FRUITLESS_DELIVERIES = 5
+MAX_STALLED_DELIVERIES = 5
 
-_END_STATE = "end_state"  # once this is kept, the world is no longer needed
-_Results = TypeAdapter(list[CheckResult])
 _PASSED = {"passed": True, "failed": False}
 
 
 async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> None:
-    """Raises Halted when it must be left unfinished."""
+    """Play the claimed conversation to its outcome. Raises Halted when it must be left unfinished."""
     try:
         await run.prepare(providers.config)
     except InputError as error:
         await run.store.stop("stopped", str(error))
         raise Halted(str(error)) from None
     scenario = await run.store.scenario(run.manifest.slot(claim.number).scenario_index)
-    given = await _take_recorded(run, claim) if run.manifest.source else None
-    conversation = Conversation(run, claim, providers, scenario, given)
+    recorded = await _load_recorded(run, claim) if run.manifest.source else None
+    conversation = Conversation(run, run.host, claim, providers, scenario, recorded)
+
+    def from_checkpoint(before: Conversation) -> Conversation:
+        after = Conversation(run, run.host, claim, providers, scenario, recorded)
+        run.host.leave(before.id, successor=after.id)
+        return after
+
     try:
         while True:
             if conversation.suite.agent.has_world:
-                conversation = await _in_a_new_world(conversation)
-            if outcome := await _outcome_of(conversation):
+                await _discard_world(conversation)
+                conversation = from_checkpoint(conversation)
+            if outcome := await _outcome_of(run, conversation):
                 break
             await claim.reread()
-            conversation = _successor(conversation)
+            conversation = from_checkpoint(conversation)
     finally:
         run.host.leave(conversation.id)
-    counted = conversation.progress.counted if conversation.progress else len(conversation.turns)
-    outcome, evidence = unless_forgotten(conversation, outcome), await _tool_evidence(conversation, outcome)
-    await claim.finish(outcome, scenario.last_turn - counted, evidence)
+    outcome, evidence = excuse_lost_memory(conversation, outcome), await _tool_evidence(conversation, outcome)
+    await claim.finish(outcome, scenario.last_turn - conversation.counted_turns, evidence)
 
 
 async def _tool_evidence(conversation: Conversation, outcome: Outcome) -> Counter[str]:
-    """Its part of the run's. One whose tool calls could not be seen will be errored, so it counts towards a stop."""
+    """Return what it adds to the run's evidence of tool use. Calls that could not be seen count as an error."""
     run, arm, scenario = conversation.run, conversation.slot.arm, conversation.scenario
     if not conversation.suite.agent.is_own or conversation.recorded:
         return Counter()
@@ -75,41 +79,33 @@ async def _tool_evidence(conversation: Conversation, outcome: Outcome) -> Counte
     return evidence
 
 
-async def _take_recorded(run: OpenRun, claim: ConversationClaim) -> RecordedConversation:
-    """Its turns are kept as if they had been played here, which is where the archive looks for them."""
-    given = await recorded(run.store, claim.number)
-    await claim.checkpoint({f"turn:{number}": turn.compact_json() for number, turn in enumerate(given.turns, 1)}, [])
-    await claim.reread()
-    return given
+async def _load_recorded(run: OpenRun, claim: ConversationClaim) -> RecordedConversation:
+    """Load a conversation that is only to be graded, and save its turns where the archive looks for played ones."""
+    recorded = await run.store.recorded(claim.number)
+    await claim.save(Checkpoint(turns=dict(enumerate(recorded.turns, 1))))
+    return recorded
 
 
-async def _in_a_new_world(conversation: Conversation) -> Conversation:
-    """A world cannot be put back to a checkpoint, so an unfinished dialogue starts again, from the journal."""
+async def _discard_world(conversation: Conversation) -> None:
+    """Tear down what an earlier setup built. It cannot be rolled back, so an unfinished dialogue starts again."""
     claim = conversation.claim
     claim.kept_steps = ""
-    if "world" in claim.found:
+    if claim.checkpoint.world:
         await tear_down(conversation)
-    if _END_STATE not in claim.found:
+    if claim.checkpoint.end_state is None:
         await claim.restart()
-    return _successor(conversation)
 
 
-def _successor(before: Conversation) -> Conversation:
-    after = Conversation(before.run, before.claim, before.client.providers, before.scenario, before.recorded)
-    before.host.leave(before.id, successor=after.id)
-    return after
-
-
-async def _outcome_of(conversation: Conversation) -> Outcome | None:
-    """None when it lost its child process, and must be played on in another."""
-    run, claim, grader = conversation.run, conversation.claim, Grader(conversation)
+async def _outcome_of(run: OpenRun, conversation: Conversation) -> Outcome | None:
+    """Play and grade, with any error as the outcome. None means that it lost its child process and must go on."""
+    claim, grader = conversation.claim, Grader(conversation)
     try:
-        if claim.fruitless_deliveries >= MAX_FRUITLESS_DELIVERIES:
-            raise CallFailed(f"{claim.fruitless_deliveries} workers in a row died while playing it")
+        if claim.stalled_deliveries >= MAX_STALLED_DELIVERIES:
+            raise CallFailed(f"{claim.stalled_deliveries} workers in a row died while playing it")
         if conversation.recorded and conversation.recorded.ending.by == "error":
             ending = conversation.recorded.ending
             return _outcome(conversation, grader, "errored", [f"it was not played to its end: {ending.reason}"], ending)
-        return await _play_and_grade(conversation, grader)
+        return await _play_and_grade(run, conversation, grader)
     except Displaced:
         return None
     except Halted:
@@ -124,35 +120,33 @@ async def _outcome_of(conversation: Conversation) -> Outcome | None:
         return _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason))
 
 
-async def _play(conversation: Conversation, grader: Grader) -> tuple[Ending, list[CheckResult]]:
-    """How the dialogue ended, and what the `python` checks made of the end state."""
+async def _play(run: OpenRun, conversation: Conversation, grader: Grader) -> tuple[Ending, list[CheckResult]]:
+    """Play the dialogue. Returns how it ended, and the results of the `python` checks."""
     claim = conversation.claim
-    if given := conversation.recorded:
-        return given.ending, list(given.end_state)
-    if stored := claim.found.get(_END_STATE):
-        return Ending.model_validate_json(claim.found["ending"]), _Results.validate_json(stored)
-    with ExitStack() as admission:
-        own = None
+    if recorded := conversation.recorded:
+        return recorded.ending, list(recorded.end_state)
+    if claim.checkpoint.ending and claim.checkpoint.end_state is not None:
+        return claim.checkpoint.ending, claim.checkpoint.end_state
+    python_checks = [check for check in conversation.scenario.checks if isinstance(check, PythonCheck)]
+    toolbox, own = Toolbox(conversation), None
+    with ExitStack() as exits:
         if conversation.suite.agent.is_own:
-            session = admission.enter_context(conversation.run.gateway.admit(conversation.client, conversation.toolbox))
-            own = OwnAgent(conversation, session)
-            if "ending" not in claim.found or any(
-                isinstance(check, PythonCheck) for check in conversation.scenario.checks
-            ):
+            own = OwnAgent(conversation, toolbox, exits.enter_context(run.gateway.admit(conversation.client, toolbox)))
+            if not claim.checkpoint.ending or python_checks:
                 await own.restore_memory()
         async with world_of(conversation):
-            ending = await Dialogue(conversation, own, on_turn=grader.turn_finished).play()
-            checks = [] if ending.by == "agent_failure" else conversation.scenario.checks
-            results = [await check_end_state(conversation, check) for check in checks if isinstance(check, PythonCheck)]
+            ending = await Dialogue(conversation, toolbox, own, on_turn=grader.turn_finished).play()
+            checks = [] if ending.by == "agent_failure" else python_checks
+            results = [await check_end_state(conversation, check) for check in checks]
             if results or conversation.suite.agent.has_world:
-                await claim.checkpoint({_END_STATE: _Results.dump_json(results).decode()}, [])
+                await claim.save(Checkpoint(end_state=results))
     return ending, results
 
 
-async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome:
+async def _play_and_grade(run: OpenRun, conversation: Conversation, grader: Grader) -> Outcome:
     scoring = asyncio.create_task(grader.score_turns())
     try:
-        ending, end_state = await _play(conversation, grader)
+        ending, end_state = await _play(run, conversation, grader)
     except asyncio.CancelledError:
         scoring.cancel()
         raise
@@ -161,24 +155,24 @@ async def _play_and_grade(conversation: Conversation, grader: Grader) -> Outcome
         grader.no_more_turns()
         await scoring
 
-    checks = await _checked(conversation) + end_state
+    checks = await _run_checks(run, conversation) + end_state
     verdict = None if ending.by == "agent_failure" else await grader.verdict()
     graded, evaluations = status_from_checks_and_verdict(ending, checks, verdict), None
     if verdict and verdict.passed is None and graded[0] == "errored":
-        await count_error(conversation.run.store, conversation.slot.arm, "no verdict", graded[1][0])
-    if selection := conversation.run.manifest.evaluators:
-        evaluations = await Evaluating(conversation, selection).results(_PASSED.get(graded[0]))
+        await count_error(conversation.store, conversation.slot.arm, "no verdict", graded[1][0])
+    if selection := conversation.manifest.evaluators:
+        evaluations = await EvaluatorRunner(conversation, selection, run.ledger).results(_PASSED.get(graded[0]))
         graded = apply_pass_score(graded, selection, evaluations)
     outcome = _outcome(conversation, grader, *graded, ending)
     return outcome.model_copy(update={"checks": tuple(checks), "verdict": verdict, "evaluations": evaluations})
 
 
-async def _checked(conversation: Conversation) -> list[CheckResult]:
-    """A slow pattern holds the event loop. Several in a row would cost the worker its leases, on every run."""
+async def _run_checks(run: OpenRun, conversation: Conversation) -> list[CheckResult]:
+    """Run the transcript's checks, yielding between patterns: several slow ones would cost the worker its leases."""
     checks, results = conversation.scenario.checks, []
     if not any(isinstance(check, MatchesCheck) for check in checks):
         return run_checks(checks, conversation.turns, conversation.scenario.tool_errors)
-    async with conversation.run.matching:
+    async with run.matching:
         for check in checks:
             results += run_checks([check], conversation.turns, conversation.scenario.tool_errors)
             await asyncio.sleep(0)

@@ -14,6 +14,8 @@ from tokenfloor_workers.tools import Toolbox, serve_cassette
 
 
 class WorkerGateway:
+    """A worker's one gateway, with the cassette route. It starts when a run first needs it."""
+
     def __init__(self, address: GatewayAddress) -> None:
         self._gateway = Gateway(address.host, address.port, address.url)
         self._gateway.add_route(ROUTE, self._serve_cassette)
@@ -22,7 +24,7 @@ class WorkerGateway:
         self._exits = AsyncExitStack()
 
     async def start(self) -> str:
-        """Its address. Raises InputError when it cannot listen."""
+        """Start listening, once, and return the address. Raises InputError when it cannot listen."""
         async with self._starting:
             if not self._started:
                 await self._exits.enter_async_context(self._gateway)

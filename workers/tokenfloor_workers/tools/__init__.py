@@ -1,12 +1,7 @@
 """The tools of the agent under test: canned, live, or played back from a cassette.
 
-A conversation has one `Toolbox(conversation)`, as `conversation.toolbox`, which reads its `host` and its `id`. Every
-agent's turn is played inside `async with conversation.toolbox.turn(number)`, before that turn's checkpoint: leaving
-the block saves what was recorded, and raises CallFailed after a miss, whatever the agent made of it.
-
-The built-in agent asks `toolbox.result_of(call)`. An own agent reaches the same toolbox through the gateway, where
-`serve_cassette(toolbox, request)` answers at `tokenfloor.cassettes.ROUTE`. When the suite has cassettes, users' code
-is given that route's address in the variable `tokenfloor.cassettes.ROUTE_VARIABLE`.
+A conversation has one `Toolbox`. The built-in agent asks it for results directly. An own agent runs its tools itself,
+and reaches the toolbox's cassette through the gateway, where `serve_cassette` answers.
 """
 
 from tokenfloor_workers.tools.route import serve_cassette

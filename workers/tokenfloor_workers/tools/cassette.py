@@ -1,4 +1,7 @@
-"""A scenario's cassette: the pool of every recording of its tool calls, and the file that holds it."""
+"""Cassette files. Each holds every recording of one scenario's tool calls.
+
+A take is one conversation's recording, named by its arm and repeat. Takes that had the same result share an entry.
+"""
 
 import fcntl
 import json
@@ -23,7 +26,7 @@ _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
 
 
 class Result(Record):
-    """What a call came to: `error`, or else `result`."""
+    """The result of a tool call: `error` if it failed, and otherwise `result`."""
 
     result: Any = None
     error: Any = None
@@ -34,6 +37,8 @@ class Result(Record):
 
 
 class Entry(Result):
+    """One recorded call."""
+
     model_config = ConfigDict(extra="forbid")
 
     arguments: Json
@@ -56,6 +61,8 @@ class Track(Record):
 
 
 class Cassette(Record):
+    """The contents of a cassette file."""
+
     model_config = ConfigDict(extra="forbid")
 
     format_version: int = FORMAT_VERSION
@@ -68,7 +75,7 @@ def canonical(value: Any) -> str:
 
 
 def comparable(arguments: Json, ignore: Iterable[str] = ()) -> Json:
-    """With sorted keys, 2.0 as 2, and without the ignored paths. `legs.note` reaches into each item of a list."""
+    """Normalise arguments: sort keys, write 2.0 as 2, and drop the ignored paths, in each item of a list too."""
 
     def tidy(value: Any, paths: list[list[str]]) -> Any:
         if isinstance(value, dict):
@@ -85,7 +92,7 @@ def comparable(arguments: Json, ignore: Iterable[str] = ()) -> Json:
 
 
 def safe_name(name: str) -> str:
-    """No two names get the same, even where the file system ignores case: only a changed one has a dot."""
+    """Make a file name that no other name gets, even where case is ignored. Only a changed name has a dot."""
     if _PLAIN_ID.fullmatch(name) and not _WINDOWS_DEVICE.fullmatch(name):
         return name
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
@@ -98,6 +105,7 @@ def file_of(folder: Path, scenario: str) -> Path:
 
 
 def read(folder: Path, scenario: str) -> dict[str, Track]:
+    """Read a scenario's recordings, by tool. A missing file has none."""
     path = file_of(folder, scenario)
     try:
         return Cassette.model_validate(read_versioned(path, FORMAT_VERSION)).tools
@@ -110,7 +118,7 @@ def read(folder: Path, scenario: str) -> dict[str, Track]:
 
 
 def pooled(tracks: Mapping[str, Track], recorded: Mapping[str, Track]) -> dict[str, Track]:
-    """A take's new result replaces its own old one, and no other's. A new signature empties that tool's track."""
+    """Merge new recordings into old ones. A take replaces only its own results, and a new signature all of a tool's."""
     merged = dict(tracks)
     for tool, new in recorded.items():
         old = tracks.get(tool)
@@ -134,7 +142,7 @@ def _pooled_calls(old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
 
 
 def add(folder: Path, scenario: str, recorded: Mapping[str, Track]) -> None:
-    """Safe beside other workers. The lock is on the folder itself, so that it leaves no file for git to see."""
+    """Add recordings to a cassette file. Workers lock the folder itself, which leaves no file for git to see."""
     path = file_of(folder, scenario)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -151,7 +159,7 @@ def add(folder: Path, scenario: str, recorded: Mapping[str, Track]) -> None:
 
 
 def _text(cassette: Cassette) -> str:
-    """A result keeps the order of its keys, since the agent is shown it as text."""
+    """Serialise a cassette. A result keeps the order of its keys, since the agent is shown it as text."""
 
     def written(entry: Entry) -> Json:
         place = ({"after": entry.after} if entry.after else {}) | ({"nth": entry.nth} if entry.nth > 1 else {})

@@ -1,4 +1,4 @@
-"""A live call of the built-in agent's: look in the journal, wait for the cap, send, write the ledger row."""
+"""Makes the built-in agent's live tool calls, to a Python function or an address, each with a ledger row."""
 
 import json
 import time
@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from hashlib import sha256
 from secrets import token_hex
-from typing import TYPE_CHECKING
 
 import aiohttp
 
@@ -18,6 +17,7 @@ from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, pr
 from tokenfloor.ratelimit.tool_rate import ToolRate
 from tokenfloor.spec.secrets import as_sent, check_headers, without_echoes
 from tokenfloor.spec.tools import Tool
+from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import CodeFailed, CodeRaised, Displaced, Host, Scope
 from tokenfloor_workers.tools.cassette import Result, canonical
 
@@ -26,8 +26,8 @@ CONNECT_SECONDS = 10
 _TOOL_RAISED = (400, 409, 410, 422, 500)  # any other refusal comes from what stands in front of the tool
 
 
-class Unreached(TokenfloorError):
-    """The tool gave neither a result nor an error of its own. The message reads on from its name."""
+class ToolUnavailable(TokenfloorError):
+    """The tool gave neither a result nor an error of its own. The message continues from its name."""
 
     def __init__(self, message: str, may_have_run: bool) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ async def load_function(host: Host, target: str, conversation: str) -> None:
     try:
         await host.load(target, conversation)
     except CodeFailed as error:
-        raise Unreached(f"cannot be imported: {error}", may_have_run=False) from None
+        raise ToolUnavailable(f"cannot be imported: {error}", may_have_run=False) from None
 
 
 async def call_function(host: Host, tool: Tool, arguments: Json, scope: Scope) -> Result:
@@ -48,15 +48,15 @@ async def call_function(host: Host, tool: Tool, arguments: Json, scope: Scope) -
     except CodeRaised as error:
         return Result(error=f"{error.kind}: {error.message}" if error.message else error.kind)
     except CodeFailed as error:
-        raise Unreached(str(error), may_have_run=True) from None
+        raise ToolUnavailable(str(error), may_have_run=True) from None
 
 
-async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
-    """On a connection of its own: a write that met a stale one could not be told from one that was received."""
+async def post(tool: Tool, arguments: Json, context: Json) -> Result:
+    """POST a call to the tool, on a new connection: after an error on a stale one, a write may or may not have run."""
     assert tool.url
     limit = aiohttp.ClientTimeout(total=tool.timeout_seconds, connect=CONNECT_SECONDS)
-    body = {"tool": tool.name, "arguments": arguments, **setting}
-    headers = as_sent(tool.headers) | {"Idempotency-Key": setting["call_id"]}
+    body = {"tool": tool.name, "arguments": arguments, **context}
+    headers = as_sent(tool.headers) | {"Idempotency-Key": context["call_id"]}
     try:
         async with (
             new_session() as session,
@@ -68,59 +68,58 @@ async def post(tool: Tool, arguments: Json, setting: Json) -> Result:
             async for piece in response.content.iter_any():
                 content += piece
                 if len(content) > MAX_RESULT_BYTES:
-                    raise Unreached(f"sent more than the limit of {MAX_RESULT_BYTES // 10**6} MB", may_have_run=True)
+                    raise ToolUnavailable(
+                        f"sent more than the limit of {MAX_RESULT_BYTES // 10**6} MB", may_have_run=True
+                    )
     except NOT_CONNECTED as error:
-        raise Unreached(f"cannot be reached: {describe(error)}", may_have_run=False) from None
+        raise ToolUnavailable(f"cannot be reached: {describe(error)}", may_have_run=False) from None
     except TimeoutError:
-        raise Unreached(f"gave no answer in {tool.timeout_seconds:g} s", may_have_run=True) from None
+        raise ToolUnavailable(f"gave no answer in {tool.timeout_seconds:g} s", may_have_run=True) from None
     except aiohttp.ClientError as error:
-        raise Unreached(f"broke off its answer: {error}", may_have_run=True) from None
+        raise ToolUnavailable(f"broke off its answer: {error}", may_have_run=True) from None
 
     status, text = response.status, without_echoes(bytes(content), tool.headers).decode(errors="replace")
     if status in _TOOL_RAISED:
         return Result(error=text or f"HTTP {status}")
     if status >= 300:
-        raise Unreached(f"answered HTTP {status}: {text[:200]}", may_have_run=status >= 500 and status != 503)
+        raise ToolUnavailable(f"answered HTTP {status}: {text[:200]}", may_have_run=status >= 500 and status != 503)
     if response.content_type.endswith("json"):
         with suppress(ValueError, RecursionError):
             return Result(result=json.loads(text, parse_constant=str))
     return Result(result=text)
 
 
-if TYPE_CHECKING:
-    from tokenfloor_workers.jobs.conversation import Conversation
-
-
 class LiveCall:
-    """Its journal field holds the attempt's id from when it is sent, and the result once that is known."""
+    """One live tool call. Its journal field holds the attempt's id once it is sent, and then its result."""
 
-    def __init__(self, conversation: "Conversation", turn: int, tool: Tool, arguments: Json) -> None:
+    def __init__(self, conversation: Conversation, turn: int, tool: Tool, arguments: Json) -> None:
         self._conversation, self._claim, self._turn = conversation, conversation.claim, turn
         self._tool, self._arguments = tool, arguments
         self._field = self._claim.journal_field(f"agent:{turn}", canonical(["tool", tool.name, arguments]).encode())
         # An agent with a world starts again in a new one, where nothing has been done yet.
-        self._found = "" if conversation.suite.agent.has_world else self._claim.found.get(self._field, "")
+        self._earlier = "" if conversation.suite.agent.has_world else self._claim.journalled(self._field) or ""
         self.seconds = 0.0
 
     @property
     def journalled(self) -> Result | None:
-        return Result.model_validate_json(self._found) if self._found.startswith("{") else None
+        return Result.model_validate_json(self._earlier) if self._earlier.startswith("{") else None
 
     async def make(self) -> Result:
+        """Send the call. Raises CallFailed if the tool is unavailable, or if an earlier attempt may have run."""
         try:
-            if self._found and not self._repeatable:
-                raise Unreached(
+            if self._earlier and not self._repeatable:
+                raise ToolUnavailable(
                     "was sent before and never answered. It may have taken effect, so it is not sent again "
                     "(`idempotent: true` allows that); run this scenario anew",
                     may_have_run=True,
                 )
             if self._tool.python:  # first, or calls that the cap had spaced would leave together once it was done
                 await load_function(self._conversation.host, self._tool.python, self._conversation.id)
-            check_headers(self._tool.headers, self._conversation.client.providers.config)
+            check_headers(self._tool.headers, self._conversation.config)
             return await self._attempt()
         except InputError as error:
             raise CallFailed(f"turn {self._turn}, the tool {self._tool.name}: {error}") from None
-        except Unreached as error:
+        except ToolUnavailable as error:
             raise CallFailed(f"turn {self._turn}: the tool {self._tool.name} {error}") from None
 
     @property
@@ -140,39 +139,38 @@ class LiveCall:
             status="unconfirmed",
         )
         rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second, tool.fee_usd)
-        await rate.admit(self._claim, row, self._field, conversation.client.providers.limiter.closed)
+        await rate.admit(self._claim, row, self._field, conversation.worker_stopping)
         sent_at, at = time.monotonic(), datetime.now(UTC)
 
-        async def enter(journal: str, **fields: object) -> None:
+        async def record(journal: str, **fields: object) -> None:
             self.seconds = round(time.monotonic() - sent_at, 4)
             times = {"at": at, "seconds": self.seconds, "waited_seconds": round(sent_at - asked_at, 4)}
             await self._claim.record(row.model_copy(update=times | fields), self._field, journal)
-            self._claim.found[self._field] = journal
 
         try:
             result = await self._send()
         except Displaced:
-            await enter(row.attempt, detail="its process ended")
+            await record(row.attempt, detail="its process ended")
             raise
-        except Unreached as error:
+        except ToolUnavailable as error:
             if error.may_have_run:
-                await enter(row.attempt, detail=str(error))
+                await record(row.attempt, detail=str(error))
             else:
-                await enter(self._found, detail=str(error), status="error", cost_usd=Decimal(0))
+                await record(self._earlier, detail=str(error), status="error", cost_usd=Decimal(0))
             raise
-        await enter(result.model_dump_json(), status="ok", cost_usd=tool.fee_usd)
+        await record(result.model_dump_json(), status="ok", cost_usd=tool.fee_usd)
         return result
 
     async def _send(self) -> Result:
         conversation, clock = self._conversation, self._conversation.suite.clock
-        call = f"{conversation.run.manifest.token} {conversation.id} {self._field}"
-        setting = {
+        call = f"{conversation.manifest.token} {conversation.id} {self._field}"
+        context = {
             "clock": clock and clock.isoformat(),
             "data": conversation.scenario.data,
             "conversation_id": conversation.id,
             "call_id": sha256(call.encode()).hexdigest()[:32],
         }
         if self._tool.url:
-            return await post(self._tool, self._arguments, setting)
-        scope = Scope(conversation.id, self._tool.timeout_seconds, keywords=True, context=setting)
+            return await post(self._tool, self._arguments, context)
+        scope = Scope(conversation.id, self._tool.timeout_seconds, keywords=True, context=context)
         return await call_function(conversation.host, self._tool, self._arguments, scope)

@@ -1,4 +1,4 @@
-"""What a suite's cassette mode makes of each tool call in one conversation: play it back, make it, or refuse it."""
+"""Decides each tool call of a conversation by the suite's cassette mode: play it back, make it live, or refuse it."""
 
 import asyncio
 import itertools
@@ -11,6 +11,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.redaction import hide, secrets_in_environment
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.spec.tools import Cassettes
+from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor_workers.tools import cassette
 from tokenfloor_workers.tools.cassette import Result, comparable
@@ -20,65 +21,79 @@ _SHOWN_CHARACTERS = 300
 
 
 class CassettePlayer:
+    """Records and replays one conversation's tool calls."""
+
     def __init__(
         self, settings: Cassettes, folder: Path, scenario: str, claim: ConversationClaim, tape: ReplayCursor
     ) -> None:
         self._settings, self._folder, self._scenario, self._claim, self._tape = settings, folder, scenario, claim, tape
         self.stale: str | None = None  # why the scenario must be recorded again
         self.fault: str | None = None  # why a call could not be put on the cassette at all
-        self._lent: dict[int, Use] = {}
-        self._loans = itertools.count(1)
+        self._pending: dict[int, Use] = {}
+        self._ids = itertools.count(1)
 
     @classmethod
     async def open(
         cls, settings: Cassettes, folder: Path, scenario: str, take: str, claim: ConversationClaim, turn: int
     ) -> "CassettePlayer":
-        """At the start of `turn`, which is not the first when the conversation has been taken over."""
+        """Read the cassette, and move to the start of `turn`, which is past 1 after an interruption."""
         tracks = await asyncio.to_thread(cassette.read, folder, scenario)
-        past = [Mark(*mark) for n in range(1, turn) for mark in json.loads(claim.found.get(f"tape:{n}", "[]"))]
+        past = [Mark(*mark) for n in range(1, turn) for mark in claim.checkpoint.cassette_calls.get(n, ())]
         return cls(settings, folder, scenario, claim, ReplayCursor(tracks, take, settings.ignored, past))
 
-    def use(self, tool: str, arguments: Json, read_only: bool, signature: Any) -> Use:
+    def new_call(self, tool: str, arguments: Json, read_only: bool, signature: Any) -> Use:
         kind: Kind = "steady" if tool in self._settings.steady else "lookup" if read_only else "write"
         return Use(tool, comparable(arguments, self._settings.ignored(tool)), kind, signature)
 
     def start(self, use: Use) -> Result | None:
-        """The recorded result, or None when the call is to be made. Raises CallFailed when it may be neither."""
+        """Return the recorded result, or None if the call is to be made live. Raises CallFailed if it may not be."""
         if refusal := self.stale or self.fault:
             raise CallFailed(refusal)
         mode = self._settings.mode
         if mode != "record" and use.outcome is None:
-            use.outcome = self._tape.find(use, stretch=mode == "replay")
+            use.outcome = self._tape.find(use, reuse_last=mode == "replay")
             use.replayed = use.outcome is not None
             if not use.replayed and mode == "replay":
                 self._refuse(use, self._why_missing(use))
-            if not use.replayed and use.kind == "lookup" and (write := self._tape.place.replayed_write):
+            if not use.replayed and use.kind == "lookup" and (write := self._tape.position.replayed_write):
                 self._refuse(use, f"is not recorded, and made now it would not see {write}, which was only played back")
         self._tape.begin(use)
         return use.outcome
 
-    def lend(self, use: Use) -> int:
-        """For a call that an own agent makes: the number under which it reports the outcome."""
-        self._lent[number := next(self._loans)] = use
+    def expect_result(self, use: Use) -> int:
+        """Return the id under which an own agent will report the result of a call that it makes itself."""
+        self._pending[number := next(self._ids)] = use
         return number
 
     def finish(self, number: int, outcome: Result) -> None:
-        if number not in self._lent:
+        if number not in self._pending:
             raise ValueError(f"no call with the id {number} is under way")
-        self._lent.pop(number).outcome = outcome
+        self._pending.pop(number).outcome = outcome
 
     async def end_turn(self, number: int) -> None:
-        self._lent.clear()
-        recorded, marks = self._tape.cut()
+        """Write the turn's recordings to the cassette, and save its calls in the checkpoint."""
+        self._pending.clear()
+        recorded, marks = self._tape.drain()
         if recorded:
             await asyncio.to_thread(cassette.add, self._folder, self._scenario, recorded)
-        if marks or f"tape:{number}" in self._claim.found:
-            before = [Mark(*mark) for mark in json.loads(self._claim.found.get(f"tape:{number}", "[]"))]
-            replayed, counted = (sum(mark.replayed for mark in each) for each in (marks, before))
-            # Sums are taken only with a new field, and a turn that was broken off has left its own.
-            keep = {f"tape:{number}": json.dumps(marks)} | ({f"taped:{number}:{replayed}": ""} if before else {})
-            await self._claim.checkpoint(keep, [], {"tool:replayed": replayed - counted})
-            self._claim.found.update(keep)
+        before = self._claim.checkpoint.cassette_calls.get(number, ())  # if the turn was interrupted
+        if marks or before:
+            replayed = sum(mark.replayed for mark in marks) - sum(Mark(*mark).replayed for mark in before)
+            await self._claim.save(Checkpoint(cassette_calls={number: marks}), sums={"tool:replayed": replayed})
+
+    def check_arguments(self, use: Use) -> None:
+        """Raise CallFailed if an argument holds a secret, which must not reach a cassette."""
+        if variable := _variable_in(use.arguments):
+            self._refuse_secret(f"an argument of {use.tool} holds the value of {variable}; name it in `ignore`")
+
+    def check_result(self, outcome: Result) -> None:
+        """Raise CallFailed if a result holds a secret."""
+        if variable := _variable_in(outcome):
+            self._refuse_secret(f"what a tool gave back holds the value of {variable}; have the tool leave it out")
+
+    def _refuse_secret(self, why: str) -> NoReturn:
+        self.fault = self.fault or f"a cassette takes no secret, and {why}"
+        raise CallFailed(self.fault)
 
     def _why_missing(self, use: Use) -> str:
         if self._tape.signature_changed(use):
@@ -96,21 +111,6 @@ class CassettePlayer:
         raise CallFailed(self.stale)
 
 
-def screen_arguments(player: CassettePlayer, use: Use) -> None:
-    if variable := _variable_in(use.arguments):
-        _refuse(player, f"an argument of {use.tool} holds the value of {variable}; name it in `ignore`")
-
-
-def screen_outcome(player: CassettePlayer, outcome: Result) -> None:
-    if variable := _variable_in(outcome):
-        _refuse(player, f"what a tool gave back holds the value of {variable}; have the tool leave it out")
-
-
 def _variable_in(value: object) -> str | None:
     written = serialise(value)
     return next((name for name, secret in secrets_in_environment().items() if hide(written, [secret]) != written), None)
-
-
-def _refuse(player: CassettePlayer, why: str) -> None:
-    player.fault = player.fault or f"a cassette takes no secret, and {why}"
-    raise CallFailed(player.fault)

@@ -1,4 +1,4 @@
-"""One conversation's place among a cassette's recordings. It reads no file and calls no tool.
+"""Finds the recording that answers a tool call. It reads no file and calls no tool.
 
 A lookup's result belongs to the writes that came before it, in whatever order those were made. A write's belongs to
 its arguments and to how often it has been made. So calls may come in any order, and yet no lookup is answered from
@@ -22,7 +22,7 @@ _FINGERPRINTS = 16**12
 
 @dataclass
 class Use:
-    """One call of a tool."""
+    """One call of a tool, as a cassette matches it."""
 
     tool: str
     arguments: Json  # as `comparable` gives them
@@ -33,7 +33,7 @@ class Use:
 
 
 class Mark(NamedTuple):
-    """What a finished call means for later ones."""
+    """What later calls need to know of a finished one. It is saved in the checkpoint."""
 
     tool: str
     call: str
@@ -41,7 +41,9 @@ class Mark(NamedTuple):
     replayed: bool
 
 
-class Place:
+class Position:
+    """Where a conversation stands: the writes that it has made, and how often it has made each call."""
+
     def __init__(self) -> None:
         self.writes: Counter[str] = Counter()  # by tool; a sum, so that order does not matter
         self.calls: Counter[str] = Counter()
@@ -72,7 +74,10 @@ class Place:
 
 
 class ReplayCursor:
-    """Calls count in the order in which they began, so that parallel ones fall the same way live and replayed."""
+    """One conversation's position in a cassette.
+
+    Calls count in the order in which they began, so that parallel ones have the same order live and replayed.
+    """
 
     def __init__(
         self, tracks: Mapping[str, Track], take: str, ignored: Callable[[str], list[str]], past: Sequence[Mark] = ()
@@ -82,9 +87,9 @@ class ReplayCursor:
         for tool, track in tracks.items():
             for entry in track.calls:
                 self._entries[tool, canonical(comparable(entry.arguments, ignored(tool)))].append(entry)
-        self.place = Place()
+        self.position = Position()
         for mark in past:
-            self.place.move(mark)
+            self.position.move(mark)
         self._open: deque[Use] = deque()
         self._marks: list[Mark] = []
         self._recorded: dict[str, Track] = {}
@@ -95,20 +100,23 @@ class ReplayCursor:
     def knows_arguments(self, use: Use) -> bool:
         return bool(self._entries.get((use.tool, canonical(use.arguments))))
 
-    def find(self, use: Use, stretch: bool) -> Result | None:
-        """With `stretch`, a lookup or a failed write that is made more often than was recorded gets its last result."""
+    def find(self, use: Use, reuse_last: bool) -> Result | None:
+        """Return the call's recorded result, if there is one.
+
+        With `reuse_last`, a lookup or a failed write that is made more often than was recorded gets its last result.
+        """
         self._settle()
         writing = any(other.kind == "write" and not other.outcome for other in self._open)
         if self.signature_changed(use) or (writing and use.kind == "lookup"):
             return None
-        place = self._place_after_open_calls()
-        after = place.after(use)
-        nth = place.nth(use) + sum(not other.outcome and other == use for other in self._open)
+        position = self._position_after_open_calls()
+        after = position.after(use)
+        nth = position.nth(use) + sum(not other.outcome and other == use for other in self._open)
 
         def fits(entry: Entry) -> bool:
             if use.kind == "lookup" and entry.after != after:
                 return False
-            return entry.nth == nth or (stretch and entry.nth < nth and (use.kind != "write" or entry.failed))
+            return entry.nth == nth or (reuse_last and entry.nth < nth and (use.kind != "write" or entry.failed))
 
         def distance(entry: Entry) -> tuple[int, int, bool]:
             return nth - entry.nth, len(entry.after.items() ^ after.items()), self._take not in entry.seen_in
@@ -121,11 +129,11 @@ class ReplayCursor:
         return nearest.outcome if nearest else None
 
     def begin(self, use: Use) -> None:
-        """Give the use its `outcome` when that is known."""
+        """Note that a call has begun. The caller sets its `outcome` when that is known."""
         self._open.append(use)
 
-    def cut(self) -> tuple[dict[str, Track], list[Mark]]:
-        """What was recorded, and what was done, since the last cut. A call that never ended is forgotten."""
+    def drain(self) -> tuple[dict[str, Track], list[Mark]]:
+        """Return the recordings and the finished calls since the last drain. A call that never ended is dropped."""
         self._open = deque(use for use in self._open if use.outcome)
         self._settle()
         recorded, marks, self._recorded, self._marks = self._recorded, self._marks, {}, []
@@ -135,21 +143,21 @@ class ReplayCursor:
         while self._open and (outcome := self._open[0].outcome):
             use = self._open.popleft()
             if not use.replayed:
-                where = {"after": self.place.after(use), "nth": self.place.nth(use), "seen_in": (self._take,)}
+                where = {"after": self.position.after(use), "nth": self.position.nth(use), "seen_in": (self._take,)}
                 entry = Entry(arguments=use.arguments, **dict(outcome), **where)
                 self._recorded.setdefault(use.tool, Track(signature=use.signature, calls=[])).calls.append(entry)
-            self._marks.append(self.place.mark(use))
-            self.place.move(self._marks[-1])
+            self._marks.append(self.position.mark(use))
+            self.position.move(self._marks[-1])
 
-    def _place_after_open_calls(self) -> Place:
+    def _position_after_open_calls(self) -> Position:
         if not self._open:
-            return self.place
-        place = copy(self.place)
-        place.writes, place.calls = place.writes.copy(), place.calls.copy()
+            return self.position
+        position = copy(self.position)
+        position.writes, position.calls = position.writes.copy(), position.calls.copy()
         for use in self._open:
             if use.outcome:
-                place.move(place.mark(use))
-        return place
+                position.move(position.mark(use))
+        return position
 
 
 def _digest(value: Any) -> str:

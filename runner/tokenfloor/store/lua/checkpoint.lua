@@ -1,5 +1,5 @@
 -- Saves a finished step of a conversation, such as a turn or its score, and drops the replies that went into it.
--- It is safe to repeat.
+-- It is safe to repeat: the totals are added only if a value changes.
 --
 -- args:
 --   keys                   the run's Redis keys
@@ -14,11 +14,14 @@ local runs = require('store.run')
 local keys, key = args.keys, args.keys.conversation .. args.conversation
 if not runs.is_current(keys, args.conversation, args.epoch) then return 'false' end
 
-local added = 0
+local changed = false
 for field, value in pairs(args.keep) do
-  added = added + redis.call('HSET', key, field, value)
+  if redis.call('HGET', key, field) ~= value then
+    redis.call('HSET', key, field, value)
+    changed = true
+  end
 end
-if added > 0 then
+if changed then
   redis.call('HSET', key, 'stalls', 0)
   runs.add_to_totals(keys, args.totals)
 end
