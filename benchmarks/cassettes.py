@@ -39,23 +39,23 @@ def uses_in(trial, ignore):
 def record(trials, ignore):
     tracks = {}
     for trial in trials:
-        tape = ReplayCursor({}, str(trial["trial"]), ignore)
+        cursor = ReplayCursor({}, str(trial["trial"]), ignore)
         for use, outcome in uses_in(trial, ignore):
             use.outcome = outcome
-            tape.begin(use)
-        tracks = pooled(tracks, tape.cut()[0])
+            cursor.begin(use)
+        tracks = pooled(tracks, cursor.drain()[0])
     return tracks
 
 
 def replay(trial, tracks, ignore):
     """Counts up to the first miss, where a run would stop. `wrong` is a result that the trial did not really get."""
-    tape, counts = ReplayCursor(tracks, str(trial["trial"]), ignore), Counter(replays=1)
+    cursor, counts = ReplayCursor(tracks, str(trial["trial"]), ignore), Counter(replays=1)
     for use, really in uses_in(trial, ignore):
-        use.outcome, use.replayed = tape.find(use, stretch=True), True
+        use.outcome, use.replayed = cursor.find(use, reuse_last=True), True
         if use.outcome is None:
             return counts + Counter(missed=1)
         counts.update(served=1, wrong=int(use.outcome != really))
-        tape.begin(use)
+        cursor.begin(use)
     return counts
 
 

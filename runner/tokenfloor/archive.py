@@ -16,7 +16,7 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
-from tokenfloor.store.claim import turns_in
+from tokenfloor.store.checkpoint import turns_in
 from tokenfloor.store.files import damage_in, read_versioned, replacing
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore

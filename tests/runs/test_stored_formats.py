@@ -166,13 +166,13 @@ def test_it_calibrates_a_plan(home, sandbox):
 def test_the_cassettes_play_back_and_are_written_again_as_they_were(tmp_path):
     for transcript in Archive(ARCHIVE).transcripts():
         tracks = cassette.read(FIXTURE / "cassettes", scenario := transcript.conversation.partition("@")[0])
-        tape, turn = ReplayCursor(tracks, "1", lambda tool: []), transcript.turns[0]
+        cursor, turn = ReplayCursor(tracks, "1", lambda tool: []), transcript.turns[0]
         for call in (call for call in turn.tool_calls if scenario != "refund"):
             kind = "lookup" if call.name == "fare" else "write"
             use = Use(call.name, comparable(call.arguments), kind, tracks[call.name].signature)
-            use.outcome = tape.find(use, stretch=False)
+            use.outcome = cursor.find(use, reuse_last=False)
             assert use.outcome == Result(result=json.loads(turn.result_of(call).text))
-            tape.begin(use)
+            cursor.begin(use)
     for scenario in ("cheap", "dear"):
         cassette.add(tmp_path, scenario, cassette.read(FIXTURE / "cassettes", scenario))
         stored, again = (cassette.file_of(folder, scenario) for folder in (FIXTURE / "cassettes", tmp_path))

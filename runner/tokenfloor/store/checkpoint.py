@@ -51,7 +51,7 @@ class Checkpoint:
         return checkpoint
 
     def to_fields(self) -> dict[str, str]:
-        fields = {}
+        fields: dict[str, str] = {}
         for attribute, stored in _STORED_AS.items():
             value = getattr(self, attribute)
             if stored.per_turn:

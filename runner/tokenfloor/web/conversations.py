@@ -16,7 +16,7 @@ from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.suite import Scenario
-from tokenfloor.store.claim import turns_in
+from tokenfloor.store.checkpoint import turns_in
 from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore

@@ -1,7 +1,7 @@
 import pytest
 
 from tokenfloor.core.transcript import Message, ToolCall
-from tokenfloor_workers.agents.merging import merge, with_finish
+from tokenfloor_workers.agents.returned import merge, with_finish
 
 DONE = Message(role="assistant", text="Done.")
 

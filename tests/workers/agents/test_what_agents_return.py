@@ -48,7 +48,7 @@ def test_each_api_s_messages_tell_the_same_story(written):
         {"reply": "text", "usage": {"input_tokens": -1, "output_tokens": 1}},
     ],
 )
-def test_anything_else_is_rubbish(value):
+def test_anything_else_is_invalid(value):
     with pytest.raises(InvalidAgentReply, match=r"^returned "):
         read_returned(value, {})
 

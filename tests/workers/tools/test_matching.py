@@ -22,21 +22,21 @@ def use_of(tool, argument):
 
 
 def recording(*calls, take="1"):
-    tape = ReplayCursor({}, take, NOTHING)
+    cursor = ReplayCursor({}, take, NOTHING)
     for tool, argument, result in calls:
-        tape.begin(use := use_of(tool, argument))
+        cursor.begin(use := use_of(tool, argument))
         use.outcome = result if isinstance(result, Result) else Result(result=result)
-    return tape.cut()[0]
+    return cursor.drain()[0]
 
 
 def replayed(tracks, *calls, take="1"):
-    tape, results = ReplayCursor(tracks, take, NOTHING), []
+    cursor, results = ReplayCursor(tracks, take, NOTHING), []
     for tool, argument, *_ in calls:
         use = use_of(tool, argument)
-        use.outcome, use.replayed = tape.find(use, stretch=True), True
+        use.outcome, use.replayed = cursor.find(use, reuse_last=True), True
         if use.outcome is None:
             return [*results, "miss"]
-        tape.begin(use)
+        cursor.begin(use)
         results.append(use.outcome.error or use.outcome.result)
     return results
 
@@ -75,12 +75,12 @@ def test_each_take_in_a_pool_replays_as_it_was_recorded_whichever_came_first(tak
 
 
 def test_parallel_calls_count_in_the_order_in_which_they_began():
-    tape = ReplayCursor({}, "1", NOTHING)
-    tape.begin(write := use_of("book", 1))
-    tape.begin(read := use_of("get", 1))
+    cursor = ReplayCursor({}, "1", NOTHING)
+    cursor.begin(write := use_of("book", 1))
+    cursor.begin(read := use_of("get", 1))
     read.outcome = Result(result="seen")
     write.outcome = Result(result="booked")
-    assert replayed(tape.cut()[0], ("book", 1), ("get", 1)) == ["booked", "seen"]
+    assert replayed(cursor.drain()[0], ("book", 1), ("get", 1)) == ["booked", "seen"]
 
 
 def test_ignored_arguments_may_be_nested():

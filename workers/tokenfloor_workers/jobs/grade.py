@@ -47,7 +47,7 @@ class Grader:
         self._wake.set()
 
     async def score_turns(self) -> None:
-        """Score turns while the dialogue goes on. One at a time, so that each call finds the last one's prompt cache."""
+        """Score turns beside the dialogue. One at a time, so that each call finds the last one's prompt cache."""
         if not self._judge or not self._judge.per_turn or self._verdict_gives_the_score:
             return
         turns, number = self._conversation.turns, self._judge.from_turn

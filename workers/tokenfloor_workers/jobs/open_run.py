@@ -1,17 +1,79 @@
-"""A run, as the conversations on one worker share it."""
+"""What a worker keeps open between jobs: its gateway, and each run that it is playing."""
+# MERGED jobs.worker_gateway: A worker's one gateway, which starts when a run first needs it.
+# MERGED jobs.telemetry: Each conversation's telemetry, from the run's ledger, which has the calls of its earlier holders too.  # noqa: E501
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 
+from aiohttp import web
+
+from tokenfloor.cassettes import ROUTE
+from tokenfloor.core.ledger import Telemetry
+from tokenfloor.metering.client import MeteredClient
 from tokenfloor.runs.start import check_models
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, GatewayAddress
 from tokenfloor.spec.secrets import check_headers, without_secrets
 from tokenfloor.store.manifest import FrozenModel
+from tokenfloor.store.run import RunStore
 from tokenfloor_workers.conversation import RunContext
+from tokenfloor_workers.gateway import Gateway, GatewaySession
 from tokenfloor_workers.host import Host
 from tokenfloor_workers.host.environment import towards
-from tokenfloor_workers.jobs.telemetry import LedgerReader
-from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
+from tokenfloor_workers.tools import Toolbox, serve_cassette
+
+
+class WorkerGateway:
+    """A worker's one gateway, with the cassette route. It starts when a run first needs it."""
+
+    def __init__(self, address: GatewayAddress) -> None:
+        self._gateway = Gateway(address.host, address.port, address.url)
+        self._gateway.add_route(ROUTE, self._serve_cassette)
+        self._toolboxes: dict[GatewaySession, Toolbox] = {}
+        self._starting, self._started = asyncio.Lock(), False
+        self._exits = AsyncExitStack()
+
+    async def start(self) -> str:
+        """Start listening, once, and return the address. Raises InputError when it cannot listen."""
+        async with self._starting:
+            if not self._started:
+                await self._exits.enter_async_context(self._gateway)
+                self._started = True
+        return self._gateway.url
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+
+    @contextmanager
+    def admit(self, client: MeteredClient, toolbox: Toolbox) -> Iterator[GatewaySession]:
+        with self._gateway.admit(client) as session:
+            self._toolboxes[session] = toolbox
+            try:
+                yield session
+            finally:
+                del self._toolboxes[session]
+
+    async def _serve_cassette(self, session: GatewaySession, request: web.Request) -> web.StreamResponse:
+        return await serve_cassette(self._toolboxes[session], request)
+
+
+class LedgerReader:
+    """Sums each conversation's calls from the run's ledger, which has those of earlier jobs too. Reads no row twice."""
+
+    def __init__(self) -> None:
+        self._telemetry: defaultdict[str, Telemetry] = defaultdict(Telemetry)
+        self._rows_read = 0
+        self._reading = asyncio.Lock()
+
+    async def telemetry_of(self, run: RunStore, conversation: str) -> Telemetry:
+        async with self._reading:
+            while page := await run.ledger_page(self._rows_read):
+                self._rows_read += len(page)
+                for row in page:
+                    self._telemetry[row.conversation] = self._telemetry[row.conversation].plus(row)
+        return self._telemetry[conversation]
 
 
 @dataclass

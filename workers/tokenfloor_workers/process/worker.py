@@ -20,7 +20,7 @@ from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.roster import listen_for_news
 from tokenfloor.store.run import open_run_ids
 from tokenfloor_workers.jobs import OpenRun, play
-from tokenfloor_workers.jobs.worker_gateway import WorkerGateway
+from tokenfloor_workers.jobs.open_run import WorkerGateway
 from tokenfloor_workers.process.registration import WorkerRegistration
 from tokenfloor_workers.process.rq_worker import QueueSelector, RunQueue, ThreadedWorker
 

@@ -24,9 +24,15 @@ class CassettePlayer:
     """Records and replays one conversation's tool calls."""
 
     def __init__(
-        self, settings: Cassettes, folder: Path, scenario: str, claim: ConversationClaim, tape: ReplayCursor
+        self, settings: Cassettes, folder: Path, scenario: str, claim: ConversationClaim, cursor: ReplayCursor
     ) -> None:
-        self._settings, self._folder, self._scenario, self._claim, self._tape = settings, folder, scenario, claim, tape
+        self._settings, self._folder, self._scenario, self._claim, self._cursor = (
+            settings,
+            folder,
+            scenario,
+            claim,
+            cursor,
+        )
         self.stale: str | None = None  # why the scenario must be recorded again
         self.fault: str | None = None  # why a call could not be put on the cassette at all
         self._pending: dict[int, Use] = {}
@@ -51,13 +57,13 @@ class CassettePlayer:
             raise CallFailed(refusal)
         mode = self._settings.mode
         if mode != "record" and use.outcome is None:
-            use.outcome = self._tape.find(use, reuse_last=mode == "replay")
+            use.outcome = self._cursor.find(use, reuse_last=mode == "replay")
             use.replayed = use.outcome is not None
             if not use.replayed and mode == "replay":
                 self._refuse(use, self._why_missing(use))
-            if not use.replayed and use.kind == "lookup" and (write := self._tape.position.replayed_write):
+            if not use.replayed and use.kind == "lookup" and (write := self._cursor.position.replayed_write):
                 self._refuse(use, f"is not recorded, and made now it would not see {write}, which was only played back")
-        self._tape.begin(use)
+        self._cursor.begin(use)
         return use.outcome
 
     def expect_result(self, use: Use) -> int:
@@ -73,7 +79,7 @@ class CassettePlayer:
     async def end_turn(self, number: int) -> None:
         """Write the turn's recordings to the cassette, and save its calls in the checkpoint."""
         self._pending.clear()
-        recorded, marks = self._tape.drain()
+        recorded, marks = self._cursor.drain()
         if recorded:
             await asyncio.to_thread(cassette.add, self._folder, self._scenario, recorded)
         before = self._claim.checkpoint.cassette_calls.get(number, ())  # if the turn was interrupted
@@ -96,9 +102,9 @@ class CassettePlayer:
         raise CallFailed(self.fault)
 
     def _why_missing(self, use: Use) -> str:
-        if self._tape.signature_changed(use):
+        if self._cursor.signature_changed(use):
             return "has another signature than when it was recorded"
-        if not self._tape.knows_arguments(use):
+        if not self._cursor.knows_arguments(use):
             return "is not recorded"
         if use.kind == "lookup":
             return "is recorded only after other writes (if no write changes it, list it in cassettes.steady)"
