@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.fork_server import run_command
+
 CONFIG = """\
 keys:
   local: {{provider: openai, base_url: "{url}/v1"}}
@@ -34,8 +36,8 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, encoding="utf-8", **options)
 
     def text(self, *arguments, status=0):
-        with self.start(*arguments) as process:
-            out, err = process.communicate()
+        process = run_command(arguments, self.folder)
+        out, err = process.stdout, process.stderr
         assert process.returncode == status, out + err
         assert "Traceback" not in err
         self.stderr = err

@@ -1,7 +1,5 @@
 import json
 import re
-import subprocess
-import sys
 
 import jsonschema
 import pytest
@@ -9,6 +7,7 @@ import yaml
 from rich.console import Console
 
 from tests.planning.profiles import MEANS, ROOT, named, plan_of
+from tests.support.fork_server import run_command
 from tokenfloor.core.errors import InputError
 from tokenfloor.reports.plan import plan_view
 from tokenfloor.spec.profile_file import profile_text, read_profile
@@ -18,8 +17,7 @@ STEPS = "agent={output_tokens: 1, steps: [%s]}"
 
 
 def tokenfloor_plan(folder, *arguments, status=0):
-    command = [sys.executable, "-m", "tokenfloor", "plan", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    done = run_command(["plan", *arguments], folder)
     assert done.returncode == status, done.stderr
     return done.stdout
 

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 import yaml
 
+from tests.support.fork_server import ForkedCommand
 from tokenfloor.archive import Archive, folder_of
 
 SECRET = "sk-test-4f9c2b7e81d6a035c7e2"
@@ -47,15 +48,9 @@ class Command:
 
     def __init__(self, folder, arguments):
         self._out, self._err = (folder / f"{name}-{uuid4().hex[:8]}.txt" for name in ("stdout", "stderr"))
-        with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = subprocess.Popen(
-                [*TOKENFLOOR, *map(str, arguments)],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                process_group=0,
-            )
+        self._out.touch()
+        self._err.touch()
+        self.process = ForkedCommand(arguments, folder, self._out, self._err)
 
     @property
     def status(self):
