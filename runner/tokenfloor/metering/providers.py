@@ -1,5 +1,6 @@
 """What a process needs in order to call providers, shared by all its conversations."""
 
+import asyncio
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -61,7 +62,7 @@ class Providers:
 
     def __init__(self, config: Config, limiter: RateLimiter, transport: Transport) -> None:
         self.config, self.limiter, self.transport = config, limiter, transport
-        self.stopping = limiter.closed
+        self.stopping = asyncio.Event()  # set by `stop`, when the worker shuts down
         self.routes = {
             name: {key: route_of(config, key, name) for key in model.keys} for name, model in config.models.items()
         }
@@ -90,4 +91,8 @@ class Providers:
 @asynccontextmanager
 async def open_providers(config: Config, db: Database) -> AsyncIterator[Providers]:
     async with Transport() as transport, RateLimiter(db) as limiter:
-        yield Providers(config, limiter, transport)
+        providers = Providers(config, limiter, transport)
+        try:
+            yield providers
+        finally:
+            providers.stop()

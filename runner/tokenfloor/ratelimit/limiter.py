@@ -37,7 +37,7 @@ class RateLimiter:
         self._queues: dict[tuple[str, Route], WaitQueue] = {}
         self._leases: dict[str, Lease] = {}
         self._settling: set[asyncio.Task[PoolHealth]] = set()
-        self.closed = asyncio.Event()
+        self._closed = False
 
     async def __aenter__(self) -> Self:
         subscribed = asyncio.Event()
@@ -58,7 +58,7 @@ class RateLimiter:
 
     def close(self) -> None:
         """Grant nothing more. Calls in flight go on, and settle."""
-        self.closed.set()
+        self._closed = True
         for queue in self._queues.values():
             queue.fail_all(Halted("the worker is stopping"))
 
@@ -79,7 +79,7 @@ class RateLimiter:
 
     async def _wait(self, ticket: Ticket) -> Lease:
         while True:
-            if self.closed.is_set():
+            if self._closed:
                 raise Halted("the worker is stopping")
             name = (ticket.claim.run.run_id, ticket.route)
             if name not in self._queues:
