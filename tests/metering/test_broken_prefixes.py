@@ -51,7 +51,7 @@ async def test_a_cache_that_never_hits_is_pointed_out(redis_url):
     assert "never reported a cache hit" in notice
 
 
-async def test_an_agent_that_marks_nothing_for_anthropic_is_told(redis_url):
+async def test_an_agent_that_marks_nothing_for_anthropic_gets_a_notice(redis_url):
     async with rigged(redis_url, "messages") as rig, rig.turn():
         client = rig.client("messages")
         for _ in range(10):

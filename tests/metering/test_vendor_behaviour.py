@@ -20,7 +20,7 @@ BAD_CALL = Raw(400, {}, {"error": {"message": "Failed to call a function.", "cod
 FIND = {"name": "find", "result": "x"}
 
 
-async def test_a_workaround_is_told_and_kept_on_resume_but_not_for_another_run(sandbox, redis_url):
+async def test_a_workaround_gets_a_notice_and_is_kept_on_resume_but_not_for_another_run(sandbox, redis_url):
     broken = Raw(400, {}, {"error": {"message": "No."}})
     provider = sandbox(intercept=lambda _, body: OLD_NAME if "max_tokens" in body else broken)
     config = config_for(provider)

@@ -89,7 +89,7 @@ async def test_a_limit_that_was_raised_between_runs_does_not_bind_the_next(redis
 
 
 @on_a_skipping_clock
-async def test_an_earlier_runs_trouble_is_not_held_against_the_next(redis_url):
+async def test_an_earlier_runs_outage_is_not_held_against_the_next(redis_url):
     async with workers_and_provider(redis_url, intercept=lambda *_: throttled({"retry-after": "200"})) as rig:
         with pytest.raises(Halted, match="no call has been answered for 17 minutes"):
             await rig.ask()
@@ -120,7 +120,7 @@ async def test_the_headroom_of_a_day_is_no_silent_wait(redis_url):
 
 @pytest.mark.parametrize("named", [True, False])
 @on_a_skipping_clock
-async def test_with_no_limit_and_no_headers_the_pace_is_found_by_feel(redis_url, monkeypatch, named):
+async def test_with_no_limit_and_no_headers_the_rate_is_found_from_429s(redis_url, monkeypatch, named):
     if not named:  # in the refusal's text
         monkeypatch.setattr(errors, "_NAMED_LIMITS", ())
     async with workers_and_provider(redis_url, tokens_per_minute=60_000, headers=False, latency_seconds=2) as rig:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from tokenfloor.core.prompt import Prompt, ToolDefinition
 from tokenfloor.core.transcript import Message
-from tokenfloor.spec.suite import Agent
+from tokenfloor.spec.roles import Agent
 
 
 def agent_prompt(agent: Agent, clock: datetime | None, messages: Sequence[Message], last_turn: bool = False) -> Prompt:
