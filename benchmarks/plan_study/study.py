@@ -22,8 +22,8 @@ from tokenfloor.app.redis_server import private_redis
 from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command
 from tokenfloor.archive import Archive, folder_of, runs_folder
 from tokenfloor.planning.accuracy import Measure, Pair, errors_of, score
-from tokenfloor.planning.calibration.earlier_run import calibration_from, sample_of
-from tokenfloor.planning.calibration.roles import rebuilt
+from tokenfloor.planning.planner import calibration_from, sample_of
+from tokenfloor.planning.role_calibration import rebuilt
 from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.reports.plan import error_cells
@@ -117,12 +117,12 @@ def given_the_text(run: Archive, config: Config) -> Pair:
     """The planner's count of the very prompts that were sent, by the rates that the run's plan had."""
     earlier = run.manifest.plan.calibrated_from
     past = earlier and calibration_from(Archive(run.folder.with_name(earlier)), config)
-    cast = ArmEstimate(None, run.manifest.suite, config, past, Assumptions((), earlier), None)
+    arm = ArmEstimate(None, run.manifest.suite, config, past, Assumptions((), earlier), None)
     pairs = [
-        (voice.prefix_tokens + bulk.at(voice.rates).tokens, counted)
+        (estimate.prefix_tokens + size.at(estimate.rates).tokens, counted)
         for played in sample_of(run)
-        for caller, voice in cast.voices.items()
-        for bulk, counted in rebuilt(caller, cast.prompts, played)
+        for caller, estimate in arm.roles.items()
+        for size, counted in rebuilt(caller, arm.prompts, played)
     ]
     assert len(pairs) == run.summary.usage.calls
     return Pair(planned=sum(planned for planned, _ in pairs), actual=sum(counted for _, counted in pairs))

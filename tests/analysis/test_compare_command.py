@@ -26,7 +26,7 @@ def test_a_folder_that_exists_is_taken_whole(name, parts, tmp_path, monkeypatch)
     assert split_name(name) == parts
 
 
-async def test_a_longer_prompt_fails_the_gate_against_a_kept_baseline(tmp_path, sandbox, redis_url):
+async def test_a_longer_prompt_fails_the_gate_against_a_saved_baseline(tmp_path, sandbox, redis_url):
     config = config_for(sandbox())
     archive = await play(redis_url, config, suite_of(8, turns=2), run_id="before")
     run = read_results(archive)

@@ -52,7 +52,7 @@ def test_an_improvement_is_better_and_passes():
 
 
 @pytest.mark.parametrize(("change", "word"), [({"cost": 1.7}, "cost rose"), ({"seconds": 2}, "latency rose")])
-def test_the_gate_fails_a_right_answer_that_is_dear_or_slow(change, word):
+def test_the_gate_fails_a_right_answer_that_is_costly_or_slow(change, word):
     gate = compared(spending(0), spending(1, **change)).gate
     assert gate.result == "failed" and word in gate.reasons[0]
 
@@ -63,7 +63,7 @@ def test_the_gate_fails_on_scores_alone_and_the_turn_is_shown():
     assert [change.verdict for change in found.score_by_turn.values()] == ["within noise", "worse"]
 
 
-def test_the_gate_lets_by_what_is_certain_but_trivial():
+def test_the_gate_lets_through_what_is_certain_but_trivial():
     found = compared(spending(0, seconds=0.002, noise=0.001), spending(1, cost=1.02, seconds=0.01, noise=0.001))
     assert (found.cost_usd.verdict, found.latency_seconds.verdict, found.gate.result) == ("worse", "worse", "passed")
 

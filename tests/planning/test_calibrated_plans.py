@@ -14,7 +14,7 @@ from tests.support.mock_provider import Settings, serve_in_thread
 from tests.support.project import Project
 from tokenfloor.archive import Archive, folder_of
 from tokenfloor.cli.commands.keys import what_if
-from tokenfloor.planning.calibration import earlier_run
+from tokenfloor.planning import planner
 from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs.summary import seconds_left
@@ -71,7 +71,7 @@ def test_the_newest_run_gives_sizes_limits_and_the_caches_record(archived):
 
 
 @pytest.mark.parametrize("name", ["run.json", "outcomes.jsonl", "scenarios.jsonl", "transcripts.jsonl", "ledger.jsonl"])
-def test_a_damaged_archive_is_passed_over(archived, name):
+def test_a_damaged_archive_is_skipped(archived, name):
     archived("sound", 2001)
     damaged = archived("damaged", 2002) / name
     damaged.write_bytes(damaged.read_bytes()[:-20])
@@ -82,7 +82,7 @@ def test_a_damaged_archive_is_passed_over(archived, name):
     assert plan.notices == ("Run damaged does not calibrate this plan: its archive is damaged.",)
 
 
-def test_figures_that_no_run_could_give_are_passed_over(archived):
+def test_figures_that_no_run_could_give_are_skipped(archived):
     ledger = archived("edited", 2001) / "ledger.jsonl"
     ledger.write_text(re.sub(r'"seconds":[^,]+', '"seconds":NaN', ledger.read_text()))
     plan = plan_of(desk())
@@ -124,7 +124,7 @@ def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):
 
     assert plan_of(namesake).calibrated_from is None
     assert plan_of(desk(), config=moved).calibrated_from is None
-    monkeypatch.setattr(earlier_run, "Archive", lambda folder: pytest.fail("another suite's archive was read whole"))
+    monkeypatch.setattr(planner, "Archive", lambda folder: pytest.fail("another suite's archive was read whole"))
     assert plan_of(desk(name="other")).calibrated_from is None
 
 

@@ -134,7 +134,7 @@ def test_a_large_suite_is_planned_from_a_sample_that_keeps_its_calls_and_its_bil
     varied = [{"id": f"s{n}", "turns": 2 + n % 3, "script": {1: "word " * (7 * n)}} for n in range(150)]
     suite = suite.model_copy(update={"scenarios": [first.model_copy(update=fields) for fields in varied]})
     whole = plan_to_freeze(suite, config)
-    monkeypatch.setattr(suite_workload, "WALKED_TURNS", 20)
+    monkeypatch.setattr(suite_workload, "MAX_WALKED_TURNS", 20)
     sampled = plan_to_freeze(suite, config)
 
     assert sampled.usage.calls == whole.usage.calls

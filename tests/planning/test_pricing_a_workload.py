@@ -10,7 +10,7 @@ from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price, Tier
 from tokenfloor.planning.levers import compacted
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.workload import CallGroup, Pool, Workload
+from tokenfloor.planning.workload import AllowanceLimits, CallGroup, Workload
 from tokenfloor.spec.config import Limits
 from tokenfloor.vendors import Rules
 
@@ -31,7 +31,7 @@ CALLS = CallGroup(
 
 
 def planned(limits, max_at_once=None, **changes):
-    parts = {"groups": (replace(CALLS, **changes),), "allowances": (Pool("key", Limits(**limits)),)}
+    parts = {"groups": (replace(CALLS, **changes),), "allowances": (AllowanceLimits("key", Limits(**limits)),)}
     return price(Workload(name="w", basis="suite", scenarios=100, conversations=100, max_at_once=max_at_once, **parts))
 
 

@@ -66,7 +66,7 @@ async def test_a_run_shows_whether_the_agent_fetches_what_is_named(redis_url, sa
 def test_a_sample_of_a_large_suite_keeps_what_its_scripts_name(monkeypatch):
     config, many = load(config_of(), about(*["small-1", "large-2", "lost-3"] * 10))
     whole = plan_to_freeze(many, config)
-    monkeypatch.setattr(workload, "WALKED_TURNS", 12)
+    monkeypatch.setattr(workload, "MAX_WALKED_TURNS", 12)
     sampled = plan_to_freeze(many, config)
 
     assert sampled.usage.calls == whole.usage.calls

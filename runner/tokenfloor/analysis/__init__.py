@@ -1,9 +1,9 @@
 """What a run's results mean, with their uncertainty."""
 
 from tokenfloor.analysis.data import RunData, Spend
-from tokenfloor.analysis.findings import ArmFindings, Findings, SetApart, analyse
+from tokenfloor.analysis.findings import ArmFindings, Findings, OffGoal, analyse
 from tokenfloor.analysis.intervals import Estimate
-from tokenfloor.analysis.noise import NoiseFloor, Purchase, Resolution
+from tokenfloor.analysis.noise import NoiseFloor, RequiredRun, Resolution
 from tokenfloor.analysis.rates import Rate
 from tokenfloor.analysis.turns import Cliff, Latency, TurnPoint
 
@@ -14,11 +14,11 @@ __all__ = [
     "Findings",
     "Latency",
     "NoiseFloor",
-    "Purchase",
+    "OffGoal",
     "Rate",
+    "RequiredRun",
     "Resolution",
     "RunData",
-    "SetApart",
     "Spend",
     "TurnPoint",
     "analyse",

@@ -1,4 +1,4 @@
-"""How far people agree with each other, and with the judge, about the same turns."""
+"""Calibrates a judge: samples its scored turns for people to rate, measures their agreement, and stores the result."""
 
 import hashlib
 import json
@@ -22,6 +22,7 @@ from tokenfloor.store.files import read_versioned, replacing
 
 Pair = tuple[str, int, int]  # a scenario, and two scores for one of its turns
 
+FORMAT_VERSION = 1
 MAX_DISPUTES = 10
 _BATCHES, _DRAWS = 16, 250
 _SCORES = np.arange(1, 6)
@@ -52,6 +53,8 @@ class AtScore(Record):
 
 
 class Calibration(Record):
+    """How a judge's scores compare with people's ratings of the same turns."""
+
     at: datetime
     run_id: str
     judge_model: str
@@ -64,7 +67,7 @@ class Calibration(Record):
     ratings: dict[str, tuple[int, ...]]  # by a turn's id, so that another judge can be held to them
 
     def ratings_of(self, rubric: str, conversation: str, turns: Sequence[Turn]) -> dict[int, tuple[int, ...]]:
-        """By turn. There are none if people saw other words, or another rubric."""
+        """People's ratings of a conversation, by turn. Empty if they saw other words or another rubric."""
         ids = turn_ids(rubric, conversation, turns)
         return {number: self.ratings[name] for number, name in ids.items() if name in self.ratings}
 
@@ -72,7 +75,7 @@ class Calibration(Record):
 def calibrate(
     turns: Iterable[JudgedTurn], ratings: Mapping[str, Mapping[str, int]], run_id: str, judge_model: str, at: datetime
 ) -> Calibration:
-    """`ratings` is by a turn's id, and then by rater. It is not empty."""
+    """Compares the judge with `ratings`, which are keyed by turn id and then by rater, and are not empty."""
     rated = [(turn, dict(sorted(ratings[turn.id].items()))) for turn in turns if turn.id in ratings]
     by_rater: dict[str, list[Pair]] = defaultdict(list)
     by_score: dict[int, list[float]] = defaultdict(list)
@@ -98,7 +101,7 @@ def calibrate(
 
 
 def agreement(pairs: Sequence[Pair]) -> Agreement:
-    """Intervals are by the Bayesian bootstrap over scenarios, since the turns of one are not independent.
+    """Measures agreement. Intervals are by Bayesian bootstrap over scenarios, whose turns are not independent.
 
     As for a pass rate, each end allows for one more scenario that pulls its way: otherwise a few turns in full
     agreement would have an interval of no width.
@@ -107,10 +110,10 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
     for (scenario, first, second), count in Counter(pairs).items():
         counted[scenario][5 * (first - 1) + second - 1] = count
     tables = np.array([counted[scenario] for scenario in sorted(counted)])
-    seen, random = tables.sum(0), np.random.default_rng(0)
+    observed, random = tables.sum(0), np.random.default_rng(0)
     drawn = np.concatenate([random.exponential(size=(_DRAWS, len(tables))) @ tables for _ in range(_BATCHES)])
     extra = random.exponential(size=(len(drawn), 1)) * len(pairs) / len(tables)
-    reach = max(2, np.abs(_GAP[seen > 0]).max())
+    reach = max(2, np.abs(_GAP[observed > 0]).max())
 
     def with_one_more(*gaps: int) -> Values:
         cells = np.isin(_GAP, gaps)
@@ -121,13 +124,13 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
         return Estimate(value=middle, low=min(least, middle), high=max(most, middle), scenarios=len(tables))
 
     def mean(of: Values, lowering: Values, raising: Values) -> Estimate:
-        return bounded(_mean(seen, of), _mean(lowering, of), _mean(raising, of))
+        return bounded(_mean(observed, of), _mean(lowering, of), _mean(raising, of))
 
     apart, alike = with_one_more(-reach, reach), with_one_more(0)
     varied = len({score for _, *scores in pairs for score in scores}) > 1
     return Agreement(
         pairs=len(pairs),
-        kappa=bounded(_kappa(seen), _kappa(apart), _kappa(alike)) if varied else None,
+        kappa=bounded(_kappa(observed), _kappa(apart), _kappa(alike)) if varied else None,
         exact=mean(1.0 * (_GAP == 0), apart, alike),
         within_one=mean(1.0 * (np.abs(_GAP) <= 1), apart, alike),
         lean=mean(1.0 * _GAP, with_one_more(-reach), with_one_more(reach)),
@@ -158,30 +161,27 @@ def _disputes(rated: Sequence[tuple[JudgedTurn, dict[str, int]]]) -> tuple[Dispu
     )
 
 
-FORMAT_VERSION = 1
-
-
-class _Kept(Record):
+class _StoredCalibration(Record):
     format_version: int
     instrument: Instrument
     calibration: Calibration
 
 
 def remember(instrument: Instrument, calibration: Calibration) -> None:
-    """Raises NewerFormat, in place of replacing a later release's record."""
+    """Stores a judge's calibration. Raises NewerFormat rather than replace a later release's."""
     path = _path_of(instrument)
     with suppress(OSError, ValueError):
         read_versioned(path, FORMAT_VERSION)
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    kept = _Kept(format_version=FORMAT_VERSION, instrument=instrument, calibration=calibration)
+    stored = _StoredCalibration(format_version=FORMAT_VERSION, instrument=instrument, calibration=calibration)
     with replacing(path) as file:
-        print(kept.model_dump_json(indent=2), file=file)
+        print(stored.model_dump_json(indent=2), file=file)
 
 
 def last_calibration(instrument: Instrument) -> Calibration | None:
     path = _path_of(instrument)
     try:
-        return _Kept.model_validate(read_versioned(path, FORMAT_VERSION)).calibration
+        return _StoredCalibration.model_validate(read_versioned(path, FORMAT_VERSION)).calibration
     except FileNotFoundError:
         return None
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Two runs, arms or repeats, paired by scenario. Every verdict is said of b."""
+"""Compares two runs, arms or repeats, paired by scenario, and gates one against a baseline. Verdicts are about b."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -9,8 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from tokenfloor.analysis.data import Spend, mean_score, passed, scenario_means
-from tokenfloor.analysis.graders import evaluator_score
+from tokenfloor.analysis.data import Spend, evaluator_score, mean_score, passed, scenario_means
 from tokenfloor.analysis.intervals import TAIL, Values, mean_difference, ratio_of_totals
 from tokenfloor.analysis.noise import FIVE_POINTS, POWER, noise_of_pairs, scenarios_to_resolve, smallest_change
 from tokenfloor.analysis.rates import Rate, pass_rate
@@ -20,11 +19,17 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 
+Letter = Literal["a", "b"]
 Judgement = Literal["better", "worse", "within noise"]
+# Of a 5% chance to fail on noise, pass rate takes half, so that the gate agrees with the verdict.
+# Score, cost and latency share the rest, and with evaluators, the two scores halve their part.
+OTHERS_TAIL = TAIL / 3
+MIN_LATENCY_RISE_SECONDS = 0.05  # against a local model, a busy machine can double a turn of a few milliseconds
+_SPEND_INPUTS = frozenset({"timings", "tool_timings", "usage", "cost"})  # these have wider tolerances of their own
 
 
 class Difference(Record):
-    """Of a measure in which more is better. `low` and `high` bound `difference`, which is b - a."""
+    """The change in a measure where more is better. `low` and `high` bound `difference`, which is b - a."""
 
     a: float
     b: float
@@ -36,7 +41,7 @@ class Difference(Record):
 
 
 class Ratio(Record):
-    """Of a measure in which less is better. `low` and `high` bound `ratio`, which is b / a."""
+    """The change in a measure where less is better. `low` and `high` bound `ratio`, which is b / a."""
 
     a: float
     b: float
@@ -49,6 +54,8 @@ class Ratio(Record):
 
 @dataclass(frozen=True)
 class Pairs:
+    """One measure on both sides, with a value for each scenario that both have."""
+
     scenarios: list[str]
     a: Values
     b: Values
@@ -84,7 +91,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Measures:
-    """Tokens and cost are the agent's, for a conversation: the judge and the simulated user are not on trial."""
+    """Every paired measure. Tokens and cost are the agent's alone, for one conversation."""
 
     pass_rate: Pairs
     score: Pairs
@@ -122,15 +129,10 @@ def measures(a: Side, b: Side) -> Measures:
     )
 
 
-# Of a 5% chance to fail on noise, pass rate takes half, so that the gate agrees with the verdict.
-# Score, cost and latency share the rest, and with evaluators, the two scores halve their part.
-OTHERS_TAIL = TAIL / 3
-UNFELT_SECONDS = 0.05  # against a local model, a busy machine can double a turn of a few milliseconds
-_OF_SPEND = frozenset({"timings", "tool_timings", "usage", "cost"})  # time and money have wider tolerances of their own
-
-
 @dataclass(frozen=True)
 class Tolerance:
+    """How large a regression the baseline gate lets through."""
+
     pass_rate: float = 0.01
     score: float = 0.1
     evaluators: float = 0.025  # as much of its scale as the score's
@@ -148,7 +150,8 @@ class BaselineGate(Record):
         return {"passed": 0, "failed": 1, "undecided": 3}[self.result]
 
 
-def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, tolerance: Tolerance) -> BaselineGate:
+def baseline_gate(a: Side, b: Side, found: Measures, by_tokens: bool, tolerance: Tolerance) -> BaselineGate:
+    """The baseline gate: fails b on a regression that is both beyond noise and beyond the tolerance."""
     spending, spent = ("tokens", found.tokens) if by_tokens else ("cost", found.cost)
     every = {
         "pass rate": found.pass_rate,
@@ -169,7 +172,7 @@ def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, toleranc
     regressions += _evaluators_fallen(a, found, scores_tail, tolerance.evaluators)
     if rise := _rise(spent.ratio(OTHERS_TAIL), tolerance.cost):
         regressions.append(f"the agent's {spending} rose {rise}")
-    if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, UNFELT_SECONDS):
+    if rise := _rise(found.latency.ratio(OTHERS_TAIL), tolerance.latency, MIN_LATENCY_RISE_SECONDS):
         regressions.append(f"the agent's latency rose {rise}")
 
     gaps = [*_gaps(a, b, found), *_lost_scores(a, b, found)]
@@ -178,9 +181,9 @@ def judge_candidate(a: Side, b: Side, found: Measures, by_tokens: bool, toleranc
 
 
 def _evaluators_fallen(a: Side, found: Measures, tail: float, tolerance: float) -> Iterator[str]:
-    """One evaluator's fall can vanish in the weighted score, so each is held too. They share half of `tail`."""
+    """Names the evaluator scores that fell. Each is tested alone too, and they share half of `tail`."""
     chosen = a.run.manifest.evaluators.evaluators if a.run.manifest.evaluators else {}
-    singles = {key: pairs for key, pairs in found.evaluators.items() if _OF_SPEND.isdisjoint(chosen[key].needs)}
+    singles = {key: pairs for key, pairs in found.evaluators.items() if _SPEND_INPUTS.isdisjoint(chosen[key].needs)}
     changes = {"the evaluators' score": found.evaluated.difference(tail / 2 if len(found.evaluators) > 1 else tail)}
     if len(found.evaluators) > 1:
         changes |= {key: pairs.difference(tail / 2 / len(singles)) for key, pairs in singles.items()}
@@ -196,7 +199,7 @@ def _rise(change: Ratio | None, share: float, least: float = 0) -> str | None:
 
 
 def _gaps(a: Side, b: Side, found: Measures) -> Iterator[str]:
-    """What is missing may be the regression itself."""
+    """Says what the candidate lacks, since what is missing may be the regression itself."""
     gate, total = b.suite.gate, len(b.outcomes)
     errored = sum(outcome.status == "errored" for outcome in b.outcomes)
     if b.run.summary.state != "finished":
@@ -209,7 +212,7 @@ def _gaps(a: Side, b: Side, found: Measures) -> Iterator[str]:
 
 
 def _lost_scores(a: Side, b: Side, found: Measures) -> Iterator[str]:
-    """A judge that cannot be read must not let by what its scores would have stopped."""
+    """Says where most scores are missing, so that an unreadable grader cannot let a regression through."""
 
     def unscored_turns(outcome: Outcome) -> float | None:
         return fmean(score.score is None for score in outcome.scores) if outcome.scores else None
@@ -222,9 +225,6 @@ def _lost_scores(a: Side, b: Side, found: Measures) -> Iterator[str]:
         yield "the judge left half or more of the candidate's turns unscored"
     if found.evaluators and (lost := b.means(unscored_evaluators)) and fmean(lost.values()) >= 0.5:
         yield "an evaluator is unscored in half or more of the candidate's conversations"
-
-
-Letter = Literal["a", "b"]
 
 
 class Compared(Record):
@@ -241,7 +241,7 @@ class Flip(Record):
     b: float
 
 
-class CouldHaveMissed(Record):
+class DetectableChange(Record):
     change: float | None  # a smaller change of pass rate may not show; None when none could have
     power: float
     scenarios_for_five_points: int
@@ -252,7 +252,7 @@ class Comparison(Record):
     b: Compared
     verdict: Judgement | None  # on the pass rate; None when no scenario is graded on both sides
     pass_rate: Difference | None
-    resolution: CouldHaveMissed | None
+    resolution: DetectableChange | None
     score: Difference | None
     score_by_turn: dict[int, Difference]  # the intervals hold for all the turns at once
     evaluators_score: Difference | None  # of each conversation's weighted score
@@ -280,7 +280,7 @@ def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
         b=_compared(b),
         verdict=rate.verdict if rate else None,
         pass_rate=rate,
-        resolution=_could_have_missed(found.pass_rate) if rate else None,
+        resolution=_detectable_change(found.pass_rate) if rate else None,
         score=found.score.difference(),
         score_by_turn=_score_by_turn(a, b),
         evaluators_score=found.evaluated.difference(),
@@ -297,7 +297,7 @@ def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
         faster=_lower(seconds),
         flipped=_flips(found.pass_rate),
         caveats=tuple(caveats(a, b)),
-        gate=judge_candidate(a, b, found, by_tokens, gate) if gate else None,
+        gate=baseline_gate(a, b, found, by_tokens, gate) if gate else None,
     )
 
 
@@ -305,10 +305,10 @@ def _compared(side: Side) -> Compared:
     return Compared(name=side.name, pass_rate=pass_rate(side.outcomes), latency=latency(side.outcomes, side.run.spend))
 
 
-def _could_have_missed(rates: Pairs) -> CouldHaveMissed:
+def _detectable_change(rates: Pairs) -> DetectableChange:
     noise, rate = float(noise_of_pairs(rates.b - rates.a)), float(rates.a.mean())
     change = float(smallest_change(len(rates.scenarios), noise, rate))
-    return CouldHaveMissed(
+    return DetectableChange(
         change=None if math.isnan(change) else change,
         power=POWER,
         scenarios_for_five_points=scenarios_to_resolve(FIVE_POINTS, noise, rate),

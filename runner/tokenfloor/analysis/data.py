@@ -1,4 +1,4 @@
-"""A finished run as plain values, wherever they were read from."""
+"""Reads an archived run into plain values for analysis, and takes single measures from its outcomes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -43,7 +43,7 @@ class RunData:
 
 
 def scenario_means(values: Iterable[tuple[str, float | None]]) -> dict[str, float]:
-    """One value for each scenario, since its repeats are not independent of each other. None is left out."""
+    """Averages each scenario's values, since its repeats are not independent. None is left out."""
     grouped = defaultdict(list)
     for scenario, value in values:
         if value is not None:
@@ -56,14 +56,22 @@ def passed(outcome: Outcome) -> float | None:
 
 
 def scores_of(outcome: Outcome) -> dict[int, int]:
-    """By turn, without the turns that are unscored."""
+    """A conversation's scores by turn, without the unscored turns."""
     return {score.turn: score.score for score in outcome.scores if score.score is not None}
 
 
 def mean_score(outcome: Outcome) -> float | None:
-    """None for an errored conversation, which lacks its later and harder turns."""
+    """A conversation's mean score. None if it errored, since it then lacks its later and harder turns."""
     scores = scores_of(outcome)
     return fmean(scores.values()) if scores and outcome.status != "errored" else None
+
+
+def evaluator_score(outcome: Outcome, key: str | None = None) -> float | None:
+    """One evaluator's score for a conversation or, with no key, the weighted score."""
+    if outcome.evaluations is None:
+        return None
+    found = outcome.evaluations if key is None else outcome.evaluations.results.get(key)
+    return found.score if found else None
 
 
 @dataclass(slots=True)

@@ -36,7 +36,7 @@ def estimate(values: Collection[float], least: float = 0, most: float = 1) -> Es
 
 
 def bounded_mean(values: Values, least: Any, most: Any, tail: float = TAIL) -> Bounds:
-    """Gaffke's interval, by a beta of the same mean and variance. For zeros and ones it is Clopper and Pearson's.
+    """Gaffke's interval for a bounded mean, by a matching beta. For zeros and ones it is Clopper-Pearson.
 
     Each end allows for one more scenario that is as extreme as can be, which a small suite may well have missed.
     """
@@ -49,7 +49,7 @@ def bounded_mean(values: Values, least: Any, most: Any, tail: float = TAIL) -> B
 
 
 def lower_bound(count: Any, mean: Any, mean_square: Any, tail: float = TAIL) -> Values:
-    """Of the mean of `count` values between 0 and 1."""
+    """The lower confidence bound on the mean of `count` values between 0 and 1."""
     from scipy.special import betaincinv  # slow to import
 
     empty = mean < 1e-12
@@ -60,7 +60,7 @@ def lower_bound(count: Any, mean: Any, mean_square: Any, tail: float = TAIL) -> 
 
 
 def mean_difference(differences: Values, tail: float = TAIL) -> Bounds:
-    """For paired differences of rates or of scores.
+    """The interval for the mean of paired differences of rates or of scores.
 
     The scenario allowed for has moved as far as any that was seen, and by at least 1: a whole flip, or a point.
     """
@@ -69,14 +69,14 @@ def mean_difference(differences: Values, tail: float = TAIL) -> Bounds:
 
 
 def ratio_of_totals(a: Values, b: Values, tail: float = TAIL) -> Bounds:
-    """Of b over a, by the jackknife on its logarithm. Each side needs two scenarios that are above zero."""
+    """The interval for b's total over a's, by jackknife on its log. Each side needs two values above zero."""
     from scipy.special import stdtrit
 
     count = a.shape[-1]
     total_a, total_b = a.sum(-1, keepdims=True), b.sum(-1, keepdims=True)
     without_each = np.log((total_b - b) / (total_a - a))
     error = np.sqrt((count - 1) * without_each.var(-1))
-    # A few dear scenarios can make up most of a bill, and then the total rests on fewer than were run.
+    # A few costly scenarios can make up most of a bill, and then the total rests on fewer than were run.
     shares = (a / total_a + b / total_b) / 2
     freedom = np.maximum(1, 1 / (shares**2).sum(-1) - 1)
     quantile = stdtrit(freedom, 1 - 0.8 * tail)  # a little wider than t, for costs are skewed

@@ -17,9 +17,25 @@ from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.ratings import turn_id
 from tokenfloor.store.manifest import Manifest
 
+_FAMILIES = {
+    "Claude": "claude|opus|sonnet|haiku",
+    "GPT": "gpt|chatgpt|codex|o[1-9](?![0-9])",
+    "Gemini": "gemini|gemma",
+    "DeepSeek": "deepseek",
+    "Llama": "llama|codellama",
+    "Mistral": "mi[sx]tral|ministral|magistral|codestral|devstral",
+    "Qwen": "qwen|qwq",
+    "Grok": "grok",
+    "Command": "command",
+    "Nova": "nova",
+    "Phi": "phi",
+    "Kimi": "kimi",
+    "GLM": "glm",
+}
+
 
 class Instrument(Record):
-    """What a calibration holds for. A change to any of it makes another judge."""
+    """The settings that identify a judge. A calibration holds only while none of them changes."""
 
     model: str  # the provider's name
     rubric: str
@@ -46,7 +62,7 @@ def instrument_of(manifest: Manifest, arm: str | None) -> Instrument | None:
 
 
 def judged_turns(run: RunData, arm: str | None = None) -> tuple[Instrument, list[JudgedTurn]]:
-    """Of one arm, or of all that have a judge, if it is the same one."""
+    """The judge and the turns it scored, in one arm or in all, which must then have the same judge."""
     if arm is not None and arm not in run.arms:
         raise InputError(f"This run has no arm {arm!r}{suggestion(arm, run.manifest.suite.arms)}")
     judges = {name: found for name in ([arm] if arm else run.arms) if (found := instrument_of(run.manifest, name))}
@@ -61,27 +77,27 @@ def judged_turns(run: RunData, arm: str | None = None) -> tuple[Instrument, list
 
 
 def sample(turns: Sequence[JudgedTurn], size: int, seed: int) -> list[JudgedTurn]:
-    """As many of each score as there can be, from as many scenarios as there can be, in no order."""
+    """Picks turns spread evenly over the scores and the scenarios, in random order."""
     random = Random(seed)
     groups: dict[int, dict[str, list[JudgedTurn]]] = defaultdict(lambda: defaultdict(list))
     for turn in random.sample(turns, len(turns)):
         groups[turn.score][turn.scenario].append(turn)
-    chosen = _dealt([_dealt([*of_score.values()]) for of_score in groups.values()])[:size]
+    chosen = _interleaved([_interleaved([*of_score.values()]) for of_score in groups.values()])[:size]
     random.shuffle(chosen)
     return chosen
 
 
-def _dealt(piles: Sequence[Sequence[JudgedTurn]]) -> list[JudgedTurn]:
-    return [turn for one_of_each in zip_longest(*piles) for turn in one_of_each if turn]
+def _interleaved(groups: Sequence[Sequence[JudgedTurn]]) -> list[JudgedTurn]:
+    return [turn for one_of_each in zip_longest(*groups) for turn in one_of_each if turn]
 
 
 def turn_ids(rubric: str, conversation: str, turns: Sequence[Turn]) -> dict[int, str]:
-    """An id stands for what the rater saw, so a sheet fits no run in which the words or the rubric differ."""
-    seen, ids = hashlib.sha256(f"{rubric}\0{conversation}".encode()), {}
+    """Hashes what a rater sees at each turn, so that a sheet fits no run with other words or another rubric."""
+    digest, ids = hashlib.sha256(f"{rubric}\0{conversation}".encode()), {}
     for turn in turns:
         calls = [(call.name, call.arguments) for call in turn.tool_calls]
-        seen.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
-        ids[turn.number] = turn_id(seen.digest())
+        digest.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
+        ids[turn.number] = turn_id(digest.digest())
     return ids
 
 
@@ -95,24 +111,9 @@ def _scored(run: RunData, arms: Sequence[str | None], rubric: str) -> Iterator[J
                     yield JudgedTurn(ids[given.turn], name, outcome.scenario, given.turn, given.score, given.reason)
 
 
-_FAMILIES = {
-    "Claude": "claude|opus|sonnet|haiku",
-    "GPT": "gpt|chatgpt|codex|o[1-9](?![0-9])",
-    "Gemini": "gemini|gemma",
-    "DeepSeek": "deepseek",
-    "Llama": "llama|codellama",
-    "Mistral": "mi[sx]tral|ministral|magistral|codestral|devstral",
-    "Qwen": "qwen|qwq",
-    "Grok": "grok",
-    "Command": "command",
-    "Nova": "nova",
-    "Phi": "phi",
-    "Kimi": "kimi",
-    "GLM": "glm",
-}
-
-
 class Kinship(Record):
+    """A role whose model is of the agent's family. They share blind spots, so their agreement proves less."""
+
     role: Literal["user", "judge"]
     model: str
     agent_model: str

@@ -1,4 +1,4 @@
-"""What a suite does against itself, and what that lets it tell apart."""
+"""How much a suite's results vary between identical runs, and the smallest change that it can therefore detect."""
 
 import math
 from bisect import bisect_left
@@ -16,7 +16,8 @@ from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 
 POWER = 0.8
-_AIM = NormalDist().inv_cdf(0.85)  # above the power that is promised, since the noise is itself an estimate
+_POWER_Z = NormalDist().inv_cdf(0.85)  # above the power that is promised, since the noise is itself an estimate
+_Z = 1.96
 FIVE_POINTS = 0.05
 _MAX_SCENARIOS = 100_000  # five points never take more than a few thousand
 
@@ -41,22 +42,22 @@ def noise_of_pairs(differences: Values) -> Values:
 
 
 def smallest_change(scenarios: int, pair_variance: Any, rate: Any) -> Values:
-    """NaN where there are too few scenarios to show any change at all."""
+    """The smallest change of pass rate that is usually detected. NaN with too few scenarios to show any."""
     too_small = np.zeros(np.shape(pair_variance))
     enough = too_small + 1
     for _ in range(14):
         middle = (too_small + enough) / 2
-        found = _is_found(middle, scenarios, pair_variance, rate)
+        found = _is_detected(middle, scenarios, pair_variance, rate)
         too_small, enough = np.where(found, too_small, middle), np.where(found, middle, enough)
-    return np.where(_is_found(enough, scenarios, pair_variance, rate), enough, np.nan)
+    return np.where(_is_detected(enough, scenarios, pair_variance, rate), enough, np.nan)
 
 
 def scenarios_to_resolve(change: float, pair_variance: float, rate: float) -> int:
     sizes = range(1, _MAX_SCENARIOS)
-    return sizes[bisect_left(sizes, True, key=lambda size: bool(_is_found(change, size, pair_variance, rate)))]
+    return sizes[bisect_left(sizes, True, key=lambda size: bool(_is_detected(change, size, pair_variance, rate)))]
 
 
-def _is_found(change: Any, scenarios: int, pair_variance: Any, rate: Any) -> Any:
+def _is_detected(change: Any, scenarios: int, pair_variance: Any, rate: Any) -> Any:
     """Whether the interval excludes zero even on a run that is as unlucky as `POWER` allows.
 
     The change is taken in the form that is hardest to see: some scenarios turn wholly, and the rest are as before.
@@ -64,11 +65,8 @@ def _is_found(change: Any, scenarios: int, pair_variance: Any, rate: Any) -> Any
     untouched = np.maximum(0, 1 - change / np.maximum(rate, 1 - rate))
     noise = np.minimum(untouched * pair_variance, 1 - change)
     spread = np.sqrt((noise + change * (1 - change)) / scenarios)
-    seen = np.maximum(0, change - _AIM * spread - 0.5 / scenarios)  # flips come whole
-    return lower_bound(scenarios, (1 + seen) / 2, (1 + 3 * seen + noise) / 4) > 0.5
-
-
-_Z = 1.96
+    observed = np.maximum(0, change - _POWER_Z * spread - 0.5 / scenarios)  # flips come whole
+    return lower_bound(scenarios, (1 + observed) / 2, (1 + 3 * observed + noise) / 4) > 0.5
 
 
 class NoiseFloor(Record):
@@ -78,8 +76,8 @@ class NoiseFloor(Record):
     flaky: tuple[str, ...]  # scenarios that both passed and failed
 
 
-class Purchase(Record):
-    """One run of one arm that is large enough, at the same number of repeats."""
+class RequiredRun(Record):
+    """The size, cost and time of a large enough run of one arm, at the same number of repeats."""
 
     scenarios: int
     cost_usd: float | None
@@ -90,11 +88,11 @@ class Resolution(Record):
     change: float | None  # of pass rate, from 0 to 1; None when the suite is too small to show any
     power: float  # how often a change of that size is found
     measured: bool  # False without repeats: the noise is then taken at its worst
-    five_points: Purchase
+    five_points: RequiredRun
 
 
 def noise_floor(outcomes: Sequence[Outcome]) -> NoiseFloor | None:
-    """Of one arm. None without repeats."""
+    """How much one arm's repeats differ. None without repeats."""
     grades = grades_by_scenario(outcomes)
     if not (repeated := [tries for tries in grades.values() if len(tries) > 1]):
         return None
@@ -113,7 +111,7 @@ def noise_floor(outcomes: Sequence[Outcome]) -> NoiseFloor | None:
 
 
 def resolution(run: RunData, outcomes: Sequence[Outcome]) -> Resolution | None:
-    """Of one arm, against another run like it. None when nothing was graded."""
+    """The smallest change that one arm can show against another run like it. None when nothing was graded."""
     if not (grades := grades_by_scenario(outcomes).values()):
         return None
     passes, tries = np.array([sum(g) for g in grades]), np.array([len(g) for g in grades], float)
@@ -127,7 +125,7 @@ def resolution(run: RunData, outcomes: Sequence[Outcome]) -> Resolution | None:
         change=None if math.isnan(change) else change,
         power=POWER,
         measured=measured,
-        five_points=_purchase(run, outcomes, needed, needed * float(tries.mean())),
+        five_points=_required_run(run, outcomes, needed, needed * float(tries.mean())),
     )
 
 
@@ -135,9 +133,9 @@ def _spread(repeated: Sequence[Sequence[float]], scenarios: int) -> float:
     return _Z * math.sqrt(2 * fmean(map(variance, repeated)) / scenarios)
 
 
-def _purchase(run: RunData, outcomes: Sequence[Outcome], scenarios: int, conversations: float) -> Purchase:
+def _required_run(run: RunData, outcomes: Sequence[Outcome], scenarios: int, conversations: float) -> RequiredRun:
     if run.manifest.source:  # its cost and time are the grading's alone
-        return Purchase(scenarios=scenarios, cost_usd=None, minutes=None)
+        return RequiredRun(scenarios=scenarios, cost_usd=None, minutes=None)
     costs = [run.spend[outcome.conversation].cost_usd for outcome in outcomes if outcome.status != "errored"]
     known = [float(cost) for cost in costs if cost is not None]
     summary, growth = run.summary, conversations / len(run.outcomes)
@@ -146,7 +144,7 @@ def _purchase(run: RunData, outcomes: Sequence[Outcome], scenarios: int, convers
     seconds = summary.wall_seconds * growth
     if paced:
         seconds = max(summary.floor_seconds * growth, min(seconds, summary.wall_seconds))
-    return Purchase(
+    return RequiredRun(
         scenarios=scenarios,
         cost_usd=fmean(known) * conversations if len(known) == len(costs) else None,
         minutes=None if summary.imported else seconds / 60,

@@ -54,7 +54,7 @@ def pass_k(outcomes: Sequence[Outcome]) -> dict[int, Estimate]:
 
 
 def grades_by_scenario(outcomes: Sequence[Outcome]) -> dict[tuple[str, str | None], list[float]]:
-    """Keyed by arm too: another arm is another agent, not another try."""
+    """Each scenario's grades over its repeats, keyed by arm too, since each arm is another agent."""
     grades = defaultdict(list)
     for outcome in outcomes:
         if (grade := passed(outcome)) is not None:

@@ -26,7 +26,7 @@ class Side:
         return {outcome.scenario for outcome in self.outcomes}
 
     def means(self, measure: Callable[[Outcome], float | None]) -> dict[str, float]:
-        """An errored conversation was cut short, so it would look cheap."""
+        """A measure's mean by scenario, without errored conversations, which were cut short and look cheap."""
         return scenario_means((o.scenario, measure(o)) for o in self.outcomes if o.status != "errored")
 
     def model(self, speaker: ModelRole | None) -> FrozenModel | None:
@@ -48,13 +48,13 @@ def side_of(run: RunData, arm: str | None = None, repeat: int | None = None) -> 
 
 
 def agent_was_repriced(a: Side, b: Side) -> bool:
-    """Then a change of cost is the price list's doing, and only tokens speak of the agent."""
+    """Whether the agent's model is the same at other prices, so that only tokens can be compared."""
     first, second = (side.model(side.suite.agent) for side in (a, b))
     return bool(first and second and first.name == second.name and _prices(first) != _prices(second))
 
 
 def same_evaluators(a: Side, b: Side) -> bool:
-    """Scores under other rubrics, weights or targets, or from another model, measure something else."""
+    """Whether both sides had the same evaluators, rubrics, weights, targets and evaluating model."""
 
     def instrument(side: Side) -> object:
         chosen, models = side.run.manifest.evaluators, side.run.manifest.models
@@ -66,7 +66,7 @@ def same_evaluators(a: Side, b: Side) -> bool:
 
 
 def caveats(a: Side, b: Side) -> Iterator[str]:
-    """What differs besides the agent."""
+    """Says what differs between the sides besides the agent."""
     yield from _of_scenarios(a, b)
     yield from _of_roles(a, b)
     if not same_evaluators(a, b):
@@ -76,8 +76,8 @@ def caveats(a: Side, b: Side) -> Iterator[str]:
         if summary.state != "finished":
             counts = summary.conversations
             yield f"Run {letter} is {summary.state}, with {counts.done:,} of {counts.total:,} conversations done."
-        if strayed := sum(map(user_left_goal, side.outcomes)):
-            yield f"In {letter}, the simulated user left its goal in {strayed:,} of the conversations compared."
+        if off_goal := sum(map(user_left_goal, side.outcomes)):
+            yield f"In {letter}, the simulated user left its goal in {off_goal:,} of the conversations compared."
     if a.run.summary.imported != b.run.summary.imported:
         yield "One run was imported and the other played, so they may not have been graded alike."
     same_run = a.run.manifest.token == b.run.manifest.token
@@ -115,7 +115,7 @@ def _of_roles(a: Side, b: Side) -> Iterator[str]:
 
 
 def _settings(side: Side, speaker: ModelRole | None) -> object:
-    """With the provider's name for the model: the config's may be another for the same, or the same for another."""
+    """A role's settings for comparison, with the provider's name for its model rather than the config's."""
     model = side.model(speaker)
     # A cap changes no reply that is whole, so it matters only where cut-off ones are used.
     ignored = {"model", "rubric"} | (set() if getattr(speaker, "accept_cut_off", False) else {"max_tokens"})

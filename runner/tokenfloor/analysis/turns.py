@@ -1,4 +1,4 @@
-"""How an agent holds up as its conversations grow longer."""
+"""Scores, broken checks and latency turn by turn, and the turns at which an agent gets sharply worse."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,12 @@ from tokenfloor.analysis.data import Spend, scenario_means, scores_of
 from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate, mean_difference
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+
+Measure = Literal["score", "broken"]
+Series = list[tuple[str, Mapping[int, float]]]  # for each conversation, its scenario and a value by turn
+
+FALSE_CLIFF_RATE = 0.05  # shared among all the steps of an arm that are looked at
+SMALLEST_CLIFF: dict[Measure, float] = {"score": 0.5, "broken": 0.1}
 
 
 class Latency(Record):
@@ -24,13 +30,6 @@ def latency(outcomes: Sequence[Outcome], spend: Mapping[str, Spend]) -> Latency 
         return None
     p50, p95 = np.quantile(seconds, [0.5, 0.95])
     return Latency(p50_seconds=p50, p95_seconds=p95, turns=len(seconds))
-
-
-Measure = Literal["score", "broken"]
-Series = list[tuple[str, Mapping[int, float]]]  # for each conversation, its scenario and a value by turn
-
-FALSE_CLIFFS = 0.05  # shared among all the steps of an arm that are looked at
-SMALLEST_CLIFF: dict[Measure, float] = {"score": 0.5, "broken": 0.1}
 
 
 class TurnPoint(Record):
@@ -69,12 +68,12 @@ def by_turn(outcomes: Sequence[Outcome], spend: Mapping[str, Spend]) -> tuple[Tu
 
 
 def cliffs(outcomes: Sequence[Outcome], spend: Mapping[str, Spend]) -> tuple[Cliff, ...]:
-    """At most one for each measure."""
+    """Finds the sharpest worsening between turns, at most one for each measure."""
     steps = [*_steps("score", score_series(outcomes)), *_steps("broken", _broken_series(outcomes, spend))]
     found: dict[Measure, Cliff] = {}
     for step, worsening in sorted(steps, key=lambda step: -float(np.mean(step[1]))):
         if step.measure not in found and np.mean(worsening) >= SMALLEST_CLIFF[step.measure]:
-            low, _ = mean_difference(np.array(worsening), FALSE_CLIFFS / len(steps))
+            low, _ = mean_difference(np.array(worsening), FALSE_CLIFF_RATE / len(steps))
             if low > 0:
                 found[step.measure] = step
     return tuple(found.values())
@@ -103,7 +102,7 @@ def _broken_series(outcomes: Sequence[Outcome], spend: Mapping[str, Spend]) -> S
 
 
 def _steps(measure: Measure, series: Series) -> Iterator[tuple[Cliff, list[float]]]:
-    """Only conversations that have both turns count, or easy ones that end early would look like a fall."""
+    """Yields each turn's change, in conversations that have both turns: early endings would look like a fall."""
     earlier = by_turn_values([(name, {t: v[t - 1] for t in v if t - 1 in v}) for name, v in series])
     later = by_turn_values([(name, {t: v[t] for t in v if t - 1 in v}) for name, v in series])
     for turn in sorted(later):

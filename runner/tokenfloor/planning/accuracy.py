@@ -1,4 +1,4 @@
-"""How wrong frozen plans were. This is what `plan --accuracy --json` prints."""
+"""Compares frozen plans with what their runs really used, for `plan --accuracy`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -45,6 +45,8 @@ Pairs = dict[Measure, Pair]  # a measure is missing where either side is unknown
 
 
 class Scored(Record):
+    """One run's planned and actual figures."""
+
     run_id: str
     basis: Basis
     calibrated_from: str | None
@@ -60,7 +62,7 @@ class LeftOut(Record):
 
 
 class Errors(Record):
-    """An error is (planned - actual) / actual, so a plan that was too low is below zero."""
+    """How far plans were off. An error is (planned - actual) / actual, so a low plan's is negative."""
 
     runs: int
     median: float  # of the errors' sizes
@@ -90,12 +92,13 @@ class Accuracy(Record):
     left_out: tuple[LeftOut, ...]
 
 
-class _Miss(NamedTuple):
+class _RunError(NamedTuple):
     error: float
     run_id: str
 
 
 def score(run: ArchivedRun) -> Scored | LeftOut:
+    """Sets a run's plan beside its results, or says why they cannot be compared."""
     manifest, summary = run.manifest, run.summary
     if (plan := manifest.plan) is None or summary.imported:
         return LeftOut(run_id=manifest.run_id, reason="no_plan")
@@ -118,6 +121,7 @@ def score(run: ArchivedRun) -> Scored | LeftOut:
 
 
 def accuracy(results: Sequence[Scored | LeftOut]) -> Accuracy:
+    """Groups scored runs by how their plans were made, and sums up each group's errors."""
     scored = tuple(result for result in results if isinstance(result, Scored))
     cohorts = [
         _cohort(basis, calibrated, runs)
@@ -130,8 +134,8 @@ def accuracy(results: Sequence[Scored | LeftOut]) -> Accuracy:
 
 
 def errors_of(pairs: Mapping[str, Pair]) -> Errors | None:
-    """By run. What was planned and never used has no error of its own, and counts in the aggregate."""
-    misses = [_Miss(pair.planned / pair.actual - 1, run_id) for run_id, pair in pairs.items() if pair.actual]
+    """Sums up the errors of pairs keyed by run. What was planned and never used counts only in the aggregate."""
+    misses = [_RunError(pair.planned / pair.actual - 1, run_id) for run_id, pair in pairs.items() if pair.actual]
     if not misses:
         return None
     worst = max(misses, key=lambda miss: abs(miss.error))

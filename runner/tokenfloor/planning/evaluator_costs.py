@@ -1,11 +1,11 @@
-"""The catalogue, with what each evaluator would add to the bill of one suite."""
+"""Lists the evaluators, with what each would add to the cost of a suite."""
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import Selection, choose, listed, presets
 from tokenfloor.grading.evaluators.catalogue import defined
 from tokenfloor.grading.evaluators.listing import Entry, Listing, Price
 from tokenfloor.grading.evaluators.selection import BUDGET_TIERS
-from tokenfloor.planning.calibration.earlier_run import last_calibration
+from tokenfloor.planning.planner import last_calibration
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.spec.config import Config, require_model
@@ -15,7 +15,7 @@ from tokenfloor.spec.suite import Suite
 
 
 class Pricer:
-    """By the planner, for the suite with no other grader than the evaluators in question."""
+    """Prices evaluators by planning the suite with them as its only graders."""
 
     def __init__(self, suite: Suite, config: Config, model: str | None) -> None:
         self.suite, self._config = suite, config
@@ -39,7 +39,7 @@ class Pricer:
 
 
 def listing(pricer: Pricer | None, preset: str | None, budget_tier: str | None) -> Listing:
-    """With a preset or a budget tier, only what those keep."""
+    """Lists every evaluator, or only those that a preset or a budget tier keeps."""
     spec = pricer.suite.evaluators if pricer else None
     every = [*listed(), *map(defined, spec.own if spec else ())]
     chosen: Selection | None = choose(spec, preset, budget_tier) if spec or preset else None

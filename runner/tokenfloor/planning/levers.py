@@ -1,4 +1,4 @@
-"""What could be changed, and what each change would save."""
+"""Levers: the changes that could be made to a workload, and the money and time that each would save."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,15 +13,15 @@ from tokenfloor.planning.workload import (
     SUMMARY,
     SUMMARY_TOKENS,
     ZERO,
+    AllowanceLimits,
     CallGroup,
-    Pool,
     Workload,
-    side_by_side,
+    sum_limits,
 )
 
 
 def resized(workload: Workload, scenarios: int, repeats: int | None = None) -> Workload:
-    """The scenarios that come or go are taken to be like the mean of the others."""
+    """Scales a workload to another number of scenarios, all taken to be like the mean one."""
     repeats = repeats or workload.repeats
     factor = Decimal(scenarios * repeats) / (workload.scenarios * workload.repeats)
     return replace(
@@ -35,7 +35,7 @@ def resized(workload: Workload, scenarios: int, repeats: int | None = None) -> W
 
 
 def cached(workload: Workload) -> Workload:
-    """Instructions and tool definitions are read from the cache, where nothing is cached yet."""
+    """Reads instructions and tool definitions from the cache, in calls that cache nothing yet."""
 
     def with_cache(group: CallGroup) -> CallGroup:
         if group.cache_read_tokens or group.cache_write_tokens or group.prefix_tokens < group.least_cached:
@@ -54,7 +54,7 @@ def judged_from(workload: Workload, turn: int) -> Workload:
 
 
 def screened(workload: Workload, like: CallGroup, escalated: Decimal) -> Workload:
-    """The model of `like` scores every turn, and the judge looks again at a part of them."""
+    """Has the model of `like` score every turn, and the judge rescore the `escalated` share."""
     groups = []
     for group in workload.groups:
         if scores_a_turn(group):
@@ -65,7 +65,7 @@ def screened(workload: Workload, like: CallGroup, escalated: Decimal) -> Workloa
 
 
 def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Workload:
-    """A summary is a call of its own, which reads the history that it replaces."""
+    """Summarises the agent's history above a size. Each summary is a call that reads the history it replaces."""
 
     def groups() -> Iterator[CallGroup]:
         answering = {(g.arm, g.track): g for g in workload.groups if g.role == "agent"}  # the last, so no cheaper step
@@ -88,7 +88,7 @@ def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Wor
 
 
 def doubled_allowance(workload: Workload, name: str) -> Workload:
-    pools = (Pool(name, side_by_side([p.limits] * 2)) if p.name == name else p for p in workload.allowances)
+    pools = (AllowanceLimits(name, sum_limits([p.limits] * 2)) if p.name == name else p for p in workload.allowances)
     return replace(workload, allowances=tuple(pools))
 
 
@@ -106,7 +106,7 @@ def _times(group: CallGroup, factor: Decimal) -> CallGroup:
 
 
 def _without_history(group: CallGroup, tokens: Decimal) -> CallGroup:
-    """The oldest goes, and that is the part which a cache holds."""
+    """Drops the oldest `tokens` of history, which are the part that a cache holds."""
     if not (gone := min(tokens, group.history_tokens)):
         return group
     left = group.input_tokens - gone
@@ -128,7 +128,7 @@ class _Option(NamedTuple):
 
 
 def levers(workload: Workload, plan: Plan) -> tuple[Lever, ...]:
-    """Ranked by the part of the bill that each saves, plus the part of the time."""
+    """Prices each lever, and ranks them by the share of the cost saved plus the share of the time."""
 
     def worth(lever: Lever) -> float:
         of_bill = float((lever.saves_usd or 0) / plan.cost_usd) if plan.cost_usd else 0

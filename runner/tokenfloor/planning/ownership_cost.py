@@ -1,16 +1,16 @@
-"""A month's bill, minutes against a budget, maintenance, and what is not covered."""
+"""The cost of owning a suite: a month's bill, minutes against a budget, maintenance, and what is not covered."""
 
 from decimal import ROUND_HALF_UP, Decimal
 
 from tokenfloor.core.plan import CadenceLine, FourCosts, Plan, Upkeep
 from tokenfloor.planning.levers import levers, resized
-from tokenfloor.planning.pricing import price, tidy
+from tokenfloor.planning.pricing import price, round_usd
 from tokenfloor.planning.workload import ONE, ZERO, Workload
 from tokenfloor.spec.profile import Cadence, Costs, Maintenance
 
 
 def whole_plan(workload: Workload, costs: Costs | None) -> Plan:
-    """With its levers and the four costs."""
+    """Prices a workload, and adds its levers and its four costs of ownership."""
     plan = price(workload)
     return plan.model_copy(
         update={"levers": levers(workload, plan), "costs": four_costs(workload, plan, costs) if costs else None}
@@ -75,5 +75,5 @@ def _upkeep(stated: Maintenance, scenarios: int) -> Upkeep:
         fixed_hours=round(float(fixed), 3),
         route=route,
         currency=stated.currency,
-        year_cost=None if stated.day_rate is None else tidy(days * stated.day_rate),
+        year_cost=None if stated.day_rate is None else round_usd(days * stated.day_rate),
     )

@@ -1,4 +1,4 @@
-"""Turns a workload into a plan."""
+"""Turns a workload into a plan: its tokens, its cost and its duration."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -30,7 +30,7 @@ def price(workload: Workload) -> Plan:
         cost_usd=cost,
         cost_low_usd=_total(((_or(g.fewest_calls, g.calls), each) for g, each in priced), fees),
         cost_high_usd=_total(((_or(g.most_calls, g.calls), each) for g, each in priced), fees),
-        tool_fees_usd=tidy(fees),
+        tool_fees_usd=round_usd(fees),
         roles={role: _role([pair for pair in priced if pair[0].role == role], cost) for role in ROLES},
         floor_seconds=None if time.unpaced else time.floor_seconds,
         wall_seconds=None if time.unpaced else time.wall_seconds,
@@ -47,7 +47,7 @@ def price(workload: Workload) -> Plan:
 
 
 def turn_ledger(workload: Workload) -> Iterator[TurnLine]:
-    """One conversation of each kind, turn by turn."""
+    """Lists the calls of one conversation of each kind, turn by turn."""
     tracks = {track: n for n, track in enumerate(dict.fromkeys((g.arm, g.track) for g in workload.groups))}
     for group in sorted(workload.groups, key=lambda g: (tracks[g.arm, g.track], g.turn)):
         if group.calls:
@@ -60,8 +60,8 @@ def turn_ledger(workload: Workload) -> Iterator[TurnLine]:
             )
 
 
-def tidy(amount: Decimal) -> Decimal:
-    """Without the dust that a mean such as 1/3 leaves, far below the price of any token."""
+def round_usd(amount: Decimal) -> Decimal:
+    """Rounds away the digits that a mean such as 1/3 leaves, far below the price of any token."""
     return Decimal(f"{amount:.12f}".rstrip("0").rstrip("."))
 
 
@@ -75,7 +75,7 @@ def _total(counted: Iterable[tuple[Decimal, Decimal | None]], total: Decimal = Z
             if each is None:
                 return None
             total += calls * each
-    return tidy(total)
+    return round_usd(total)
 
 
 def _usage(groups: Sequence[CallGroup]) -> Calls:

@@ -1,4 +1,4 @@
-"""How long a workload takes, and what sets that."""
+"""Works out how long a workload takes under its rate limits, and which limit or latency decides that."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from tokenfloor.core.plan import MeterPlan
 from tokenfloor.core.summary import Binding
-from tokenfloor.planning.workload import CallGroup, Pool, ToolUse, Workload, exact
+from tokenfloor.planning.workload import AllowanceLimits, CallGroup, ToolUse, Workload, exact
 from tokenfloor.spec.config import Limits
 
 MINUTE, DAY = 60, 86_400
@@ -35,7 +35,7 @@ class Timing:
 
 
 def timing(workload: Workload) -> Timing:
-    """By the limits that are known."""
+    """Times a workload under the limits that are known."""
     groups = [group for group in workload.groups if group.calls]
     meters = sorted(_meters(workload, groups), key=lambda meter: (-meter.paced_seconds, -meter.floor_seconds))
     longest, serial = _serial_seconds(workload)
@@ -60,7 +60,7 @@ def timing(workload: Workload) -> Timing:
 
 
 def _last_call_seconds(groups: list[CallGroup]) -> float:
-    """It begins only when the bucket allows."""
+    """The time added by the last call, which starts only when the bucket admits it."""
     return max((group.seconds for group in groups), default=0)
 
 
@@ -69,7 +69,7 @@ def _has_pace(limits: Limits) -> bool:
 
 
 def _serial_seconds(workload: Workload) -> tuple[float, float]:
-    """Of the longest conversation, and of all of them."""
+    """The seconds spent waiting for calls in the longest conversation, and in all of them."""
     waits: list[CallGroup | ToolUse] = [*(group for group in workload.groups if group.serial), *workload.tools]
     tracks: defaultdict[tuple[str | None, str], float] = defaultdict(float)
     for wait in waits:
@@ -79,7 +79,7 @@ def _serial_seconds(workload: Workload) -> tuple[float, float]:
 
 
 def limits_for(workload: Workload, seconds: float) -> dict[str, dict[str, int]]:
-    """By allowance, the least limits that end the run in `seconds`, which must be what its conversations allow."""
+    """The lowest limits, by allowance, that end the run in `seconds`. Latency alone must allow that time."""
     groups = [group for group in workload.groups if group.calls]
     spare, draws = seconds - workload.overhead_seconds - _last_call_seconds(groups), _draws(groups)
     return {
@@ -89,7 +89,7 @@ def limits_for(workload: Workload, seconds: float) -> dict[str, dict[str, int]]:
     }
 
 
-def _least_limits(pool: Pool, draws: list[_Draw], seconds: float) -> Iterator[tuple[str, float]]:
+def _least_limits(pool: AllowanceLimits, draws: list[_Draw], seconds: float) -> Iterator[tuple[str, float]]:
     burst, rules = pool.limits.burst_seconds, draws[0].group.rules
     meters = [name for name in DIMENSIONS if getattr(pool.limits, f"{name}_per_minute")]
     if not meters and not pool.limits.max_in_flight:
@@ -107,7 +107,7 @@ def _least_limits(pool: Pool, draws: list[_Draw], seconds: float) -> Iterator[tu
 
 
 def _draws(groups: list[CallGroup]) -> dict[str, list[_Draw]]:
-    """By allowance, the latest first."""
+    """What the calls take from each allowance, the latest first."""
     draws, clocks = defaultdict[str, list[_Draw]](list), defaultdict[tuple[str | None, str], float](float)
     for group in sorted(groups, key=lambda group: group.turn):
         charges = {**{str(name): n for name, n in group.charge_each().items()}, IN_FLIGHT: exact(group.seconds)}
@@ -119,7 +119,7 @@ def _draws(groups: list[CallGroup]) -> dict[str, list[_Draw]]:
 
 
 def _backlogs(draws: list[_Draw], meter: str) -> Iterator[tuple[float, float]]:
-    """Each moment, with the charges that cannot come before it.
+    """Yields each start time, with the total of the charges that cannot come before it.
 
     Prompts grow with the turn, so a run can leave its allowance idle at first and still be held by it later.
     """
@@ -136,7 +136,7 @@ def _meters(workload: Workload, groups: list[CallGroup]) -> Iterator[MeterPlan]:
             yield from _meters_of(pool, draws[pool.name])
 
 
-def _meters_of(pool: Pool, draws: list[_Draw]) -> Iterator[MeterPlan]:
+def _meters_of(pool: AllowanceLimits, draws: list[_Draw]) -> Iterator[MeterPlan]:
     def meter(name: str, limit: int, period: int, burst: float, in_windows: bool) -> MeterPlan:
         paced = charged = needed = 0.0
         for start, charged in _backlogs(draws, name):

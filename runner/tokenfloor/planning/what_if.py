@@ -1,4 +1,4 @@
-"""What another key, a higher limit or a cache would buy, and the allowance that finishes in a given time."""
+"""`keys what-if`: what another key, a higher limit or a cache would save, and the limits that a deadline needs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,22 +6,25 @@ from dataclasses import replace
 from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import Alternative, Need, WhatIf
-from tokenfloor.planning.calibration.earlier_run import DAMAGE, calibration_from
-from tokenfloor.planning.calibration.facts import Calibration
-from tokenfloor.planning.planner import calibrated
+from tokenfloor.planning.calibration import Calibration
+from tokenfloor.planning.planner import ARCHIVE_ERRORS, calibrated, calibration_from
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.suite.role import BEST_EFFORT_HITS, CACHE_HIT_RATE
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
-from tokenfloor.planning.workload import Pool, Workload, side_by_side
+from tokenfloor.planning.workload import AllowanceLimits, Workload, sum_limits
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 
+WORKING_HITS = 0.75  # with fewer, caching is taken to be off or broken
 HIGHER_LIMITS = (2, 5)
 
 
 def compare_options(workload: Workload, alone: Workload, cached: Workload | None, minutes: float | None) -> WhatIf:
-    """`alone` has allowances of the same size all to itself. `cached` is None when caching is on already."""
+    """Prices each alternative to a workload.
+
+    `alone` has allowances of the same size all to itself. `cached` is None when caching is on already.
+    """
     plan = price(workload)
     fastest = timing(replace(workload, allowances=())).wall_seconds
     return WhatIf(
@@ -48,18 +51,20 @@ def _alternatives(workload: Workload, alone: Workload, cached: Workload | None) 
 
 
 def _with_both(workload: Workload, alone: Workload) -> Workload:
-    """A pool that `alone` lacks is a share that one key is held to, beside which the new key is whole."""
+    """Adds a second key. A limit that `alone` lacks is one key's `hold_to`, which does not bind the new key."""
     whole = {pool.name: pool.limits for pool in alone.allowances}
     beside = {name: whole.get(name) or whole.get(g.allowances[0]) for g in workload.groups for name in g.allowances}
-    pools = (Pool(p.name, side_by_side([p.limits, beside.get(p.name) or p.limits])) for p in workload.allowances)
+    pools = (
+        AllowanceLimits(p.name, sum_limits([p.limits, beside.get(p.name) or p.limits])) for p in workload.allowances
+    )
     return replace(workload, allowances=tuple(pools))
 
 
 def _raised(workload: Workload, alone: Workload, factor: int) -> Workload:
-    """Other traffic stays as it is, so the run gets all that is added."""
+    """Multiplies the limits. Other traffic stays as it is, so the run gets all that is added."""
     whole = {pool.name: pool.limits for pool in alone.allowances}
     added = (
-        Pool(p.name, side_by_side([p.limits, *[whole.get(p.name, p.limits)] * (factor - 1)]))
+        AllowanceLimits(p.name, sum_limits([p.limits, *[whole.get(p.name, p.limits)] * (factor - 1)]))
         for p in workload.allowances
     )
     return replace(workload, allowances=tuple(added))
@@ -80,9 +85,6 @@ def _need(workload: Workload, seconds: float, fastest: float) -> Need:
     return Need(wall_seconds=seconds, limits=limits_for(workload, seconds) if seconds >= fastest else None)
 
 
-WORKING_HITS = 0.75  # with fewer, caching is taken to be off or broken
-
-
 def what_if_for_suite(suite: Suite, config: Config, minutes: float | None) -> WhatIf:
     answer, notices = calibrated(suite, config, lambda past: _answer(suite, config, past, minutes))
     return answer.model_copy(update={"notices": (*notices, *answer.notices)})
@@ -101,7 +103,7 @@ def what_if_for_run(archive: Archive, config: Config, minutes: float | None) -> 
     suite = manifest.suite.model_copy(update={"scenarios": list(archive.scenarios())})
     try:
         answer = _answer(suite, config, calibration_from(archive, config), minutes)
-    except DAMAGE:
+    except ARCHIVE_ERRORS:
         raise InputError(f"The archive in {archive.folder} is damaged. Name another run, or a suite.") from None
     return answer.model_copy(update={"took_seconds": summary.wall_seconds if summary.complete else None})
 

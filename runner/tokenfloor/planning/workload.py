@@ -1,4 +1,4 @@
-"""What a run will do, whether that came from a suite or from a profile."""
+"""A workload: the calls that a run will make, whether estimated from a suite or from a profile."""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ ESCALATED = Decimal("0.2")  # the part of turns that a screening model is taken 
 NAIVE_WORKERS = 8
 OVERHEAD_SECONDS = 0.5
 SUMMARY_TOKENS = 400
-FIGURES = tuple(name for name in Limits.model_fields if name != "burst_seconds")
+LIMIT_FIELDS = tuple(name for name in Limits.model_fields if name != "burst_seconds")
 VERDICT, SUMMARY, SCREENING = "verdict", "summary", "screening"  # steps that levers know by name
 
 # Means are not whole numbers, and prices and charging rules take whole ones: they are given parts of a token.
@@ -27,13 +27,13 @@ _PARTS = 10**12
 
 
 def exact(number: float | Decimal) -> Decimal:
-    """As it was written: 2.4, and not the float nearest to that."""
+    """Converts a number as it was written: 2.4, and not the float nearest to that."""
     return Decimal(str(number))
 
 
 @dataclass(frozen=True, kw_only=True)
 class CallGroup:
-    """Like calls. Counts are for the whole run; tokens and seconds are the mean for one call."""
+    """A group of similar calls. Counts are for the whole run; tokens and seconds are the mean for one call."""
 
     role: Role
     turn: int
@@ -98,17 +98,17 @@ class ToolUse:
 
 
 @dataclass(frozen=True)
-class Pool:
-    """An allowance. With no limit for a minute, its pace is unknown."""
+class AllowanceLimits:
+    """An allowance's name and limits. With no per-minute limit, its pace is unknown."""
 
     name: str
     limits: Limits
 
 
-def side_by_side(each: Iterable[Limits]) -> Limits:
-    """What one of them does not limit is not limited."""
+def sum_limits(each: Iterable[Limits]) -> Limits:
+    """Adds up the limits of allowances used in parallel. What any one leaves unlimited stays unlimited."""
     each = list(each)
-    columns = {name: [getattr(limits, name) for limits in each] for name in FIGURES}
+    columns = {name: [getattr(limits, name) for limits in each] for name in LIMIT_FIELDS}
     summed: dict[str, Any] = {name: sum(column) for name, column in columns.items() if all(column)}
     return Limits(**summed, burst_seconds=min(limits.burst_seconds for limits in each))
 
@@ -124,7 +124,7 @@ class Workload:
     conversations: int  # scenarios, times arms, times repeats
     groups: tuple[CallGroup, ...]
     tools: tuple[ToolUse, ...] = ()
-    allowances: tuple[Pool, ...] = ()
+    allowances: tuple[AllowanceLimits, ...] = ()
     context_held: bool = False  # a window or summaries already bound the agent's history
     max_at_once: int | None = None  # conversations
     workers: int = NAIVE_WORKERS  # for the naive figure alone

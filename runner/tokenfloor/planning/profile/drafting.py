@@ -69,7 +69,7 @@ class _Notes:
 
 
 def draft(task: str) -> str:
-    """The text of a profile."""
+    """Returns the text of a profile for a task described in a sentence."""
     if len(task) > MAX_TASK_CHARACTERS:
         raise InputError(f"the task is longer than the limit of {MAX_TASK_CHARACTERS:,} characters")
     if not (task := " ".join("".join(c if c.isprintable() else " " for c in task).split())):

@@ -1,4 +1,4 @@
-"""Turns a profile into a workload."""
+"""Turns a profile into a workload: fills in its defaults, says where each value came from, and lists its calls."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,13 @@ from tokenfloor.core.plan import Assumption, Source
 from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Role
 from tokenfloor.planning.levers import compacted
-from tokenfloor.planning.workload import VERDICT, ZERO, CallGroup, Pool, ToolUse, Workload
+from tokenfloor.planning.workload import VERDICT, ZERO, AllowanceLimits, CallGroup, ToolUse, Workload
 from tokenfloor.spec.config import Key, StatedPrice
 from tokenfloor.spec.profile import Profile, ProfileAgent, ProfileContext, ProfileRole, Step
 from tokenfloor.spec.profile_file import Loaded
 from tokenfloor.vendors import rules_for
 
+SHARED = "the key"
 CALL_SECONDS = 2.5
 QUERY_TOKENS = Decimal(50)
 INSTRUCTION_TOKENS = Decimal(800)
@@ -34,7 +35,8 @@ _SHOWN_WHEN_DEFAULT = ("cached_tokens",)  # other defaults of zero or false say 
 _NOT_ASSUMED = ("name", "draft", "costs.not_covered")
 
 
-def settled(profile: Profile) -> Profile:
+def with_defaults(profile: Profile) -> Profile:
+    """Fills in the values that a profile leaves out."""
     agent, turns = profile.roles.agent, profile.measured_at_turns or profile.turns
     seconds = profile.conversation_seconds
     return profile.model_copy(
@@ -43,20 +45,21 @@ def settled(profile: Profile) -> Profile:
             "conversation_seconds": CALL_SECONDS * turns * serial_calls(profile) if seconds is None else seconds,
             "roles": profile.roles.model_copy(
                 update={role: _split(caller, turns) for role, caller in profile.roles if caller}
-                | ({} if agent.steps is None else {"agent": _spelt_out(agent)})
+                | ({} if agent.steps is None else {"agent": _with_default_tokens(agent)})
             ),
         }
     )
 
 
 def serial_calls(profile: Profile) -> float:
-    """Those of one turn that the conversation waits for."""
+    """How many calls of one turn the conversation waits for."""
     agent = profile.roles.agent
     own = agent.calls_per_turn if agent.steps is None else 1 + sum(step.calls for step in agent.steps)
     return float(own) + bool(profile.roles.user)
 
 
 def _split(caller: C, turns: int) -> C:
+    """Divides a role's stated input tokens into instructions and query."""
     if caller.input_tokens is None:
         return caller
     room, instructions, query = (
@@ -73,14 +76,15 @@ def _split(caller: C, turns: int) -> C:
     return caller.model_copy(update={"instruction_tokens": instructions, "query_tokens": query})
 
 
-def _spelt_out(agent: ProfileAgent) -> ProfileAgent:
+def _with_default_tokens(agent: ProfileAgent) -> ProfileAgent:
     usual = {"instruction_tokens": INSTRUCTION_TOKENS, "query_tokens": QUERY_TOKENS}
     return agent.model_copy(update={name: value for name, value in usual.items() if getattr(agent, name) is None})
 
 
 def assumptions(loaded: Loaded) -> Iterator[Assumption]:
+    """Lists the values that the plan rests on, each with its source."""
     profile, drafted = loaded.profile, loaded.profile.draft.quantities if loaded.profile.draft else {}
-    for name, value, is_stated in _leaves("", settled(profile), profile):
+    for name, value, is_stated in _leaves("", with_defaults(profile), profile):
         last = name.rpartition(".")[2]
         source: Source
         detail = ""
@@ -150,13 +154,14 @@ def _plain(value: Any) -> int | float | str | None:
     return None if value is None else str(value)
 
 
-SHARED = "the key"
-
-
 def profile_workload(loaded: Loaded) -> Workload:
-    profile = settled(loaded.profile)
+    profile = with_defaults(loaded.profile)
     agent, context, draft = profile.roles.agent, profile.context, profile.draft
-    own = [Pool(_allowance(role, caller), caller.limits) for role, caller in profile.roles if caller and caller.limits]
+    own = [
+        AllowanceLimits(_allowance(role, caller), caller.limits)
+        for role, caller in profile.roles
+        if caller and caller.limits
+    ]
     assumed = tuple(assumptions(loaded))
     notices = [f'No rule read "{words}", so it is not in the plan.' for words in draft.unread] if draft else []
     if any(assumption.hypothesis for assumption in assumed):
@@ -171,7 +176,7 @@ def profile_workload(loaded: Loaded) -> Workload:
         conversations=int(_conversations(profile)),
         groups=(*_user(profile), *(_agent(profile) if agent.steps is None else _steps(profile)), *_judge(profile)),
         tools=tuple(_tools(profile)),
-        allowances=(Pool(SHARED, profile.limits), *own),
+        allowances=(AllowanceLimits(SHARED, profile.limits), *own),
         context_held=bool(context.policies),
         workers=profile.workers,
         assumptions=assumed,
@@ -195,7 +200,7 @@ def _price(stated: StatedPrice | None) -> Price | None:
 
 
 def _first_call(profile: Profile, role: Role, caller: ProfileRole) -> CallGroup:
-    """One in each conversation, with no history."""
+    """A role's first call in each conversation, which has no history."""
     return CallGroup(
         role=role,
         turn=1,
@@ -216,7 +221,7 @@ def _first_call(profile: Profile, role: Role, caller: ProfileRole) -> CallGroup:
 
 
 def _history(profile: Profile, caller: ProfileRole, turns_before: Decimal | int) -> Decimal:
-    """It grows evenly from nothing, and has the stated mean over the turns that were measured."""
+    """The tokens of history at a turn. It grows evenly from zero, with the stated mean over the measured turns."""
     mean, measured = caller.input_tokens - caller.stated_parts(), profile.measured_at_turns or 1
     if profile.context.flat:
         return mean
@@ -227,7 +232,7 @@ def _history(profile: Profile, caller: ProfileRole, turns_before: Decimal | int)
 
 
 def _at(first: CallGroup, caller: ProfileRole, turn: int, history: Decimal) -> CallGroup:
-    """What is cached beyond the fixed prefix is a steady part of the rest."""
+    """The first call, moved to a later turn. Beyond the prefix, a constant share of the prompt is cached."""
     read = min(caller.cached_tokens, first.prefix_tokens)
     if beyond := caller.cached_tokens - read:
         read += (history + first.query_tokens) * beyond / (caller.input_tokens - first.prefix_tokens)
@@ -251,7 +256,7 @@ def _user(profile: Profile) -> Iterator[CallGroup]:
 
 
 def _judge(profile: Profile) -> Iterator[CallGroup]:
-    """Every call has the mean size, which follows the conversation's length."""
+    """The judge's calls. All have the mean size, which follows the conversation's length."""
     if judge := profile.roles.judge:
         history = _history(profile, judge, Decimal(profile.turns - 1) / 2)
         mean = _at(_first_call(profile, "judge", judge), judge, profile.turns, history)

@@ -1,4 +1,4 @@
-"""What a scenario's script shows of its turns before they are played."""
+"""Cues: what a scenario's script tells of its turns before they are played, such as the tool results they ask for."""
 
 import json
 import re
@@ -17,43 +17,47 @@ MAX_NAMED = 20  # a turn whose words fit more rows than this singles none out
 _WORD = re.compile(r"[a-z0-9]+|\w")  # outside ASCII, no space need part two words
 
 
-class Named(NamedTuple):
-    """A canned answer whose arguments a turn's words spell out, as "Where is order 1041?" does `when: {id: 1041}`."""
+class NamedResult(NamedTuple):
+    """A canned result whose arguments a turn spells out, as "Where is order 1041?" does `when: {id: 1041}`."""
 
     tool: str
     text: str
     fails: bool
 
 
-# From the widest likeness to the narrowest: a turn's number, whether it names a result and an error, and its content.
-Likeness = tuple[int | tuple[bool, bool] | Content, ...]
+# Groups similar turns, widest part first: a turn's number, whether it names a result and an error, and its content.
+TurnKey = tuple[int | tuple[bool, bool] | Content, ...]
 
 
 @dataclass(frozen=True)
 class Cues:
     content: Content
-    named: dict[int, tuple[Named, ...]]  # by turn
+    named: dict[int, tuple[NamedResult, ...]]  # by turn
 
     @cached_property
     def tools(self) -> frozenset[str]:
-        """Those whose results any turn names."""
+        """The tools whose results any turn names."""
         return frozenset(row.tool for rows in self.named.values() for row in rows)
 
-    def likeness(self, number: int) -> Likeness:
+    def turn_key(self, number: int) -> TurnKey:
         fails = {row.fails for row in self.named.get(number, ())}
         return number, (False in fails, True in fails), self.content
 
 
 class CueReader:
+    """Matches the words of a script with the canned results of the agent's tools."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
-        rows = [(words, tool.name, row) for tool in tools for row in tool.results if (words := _telling(tool, row))]
+        rows = [
+            (words, tool.name, row) for tool in tools for row in tool.results if (words := _selecting_words(tool, row))
+        ]
         uses = Counter(word for words, _, _ in rows for word in words)
-        self._by_rarest_word = defaultdict[str, list[tuple[set[str], Named]]](list)
+        self._by_rarest_word = defaultdict[str, list[tuple[set[str], NamedResult]]](list)
         for words, name, row in rows:
             rarest = min(sorted(words), key=uses.__getitem__)
-            self._by_rarest_word[rarest].append((words, Named(name, _text(row), bool(row.error))))
+            self._by_rarest_word[rarest].append((words, NamedResult(name, _text(row), bool(row.error))))
 
-    def named(self, scenario: Scenario) -> dict[int, tuple[Named, ...]]:
+    def named(self, scenario: Scenario) -> dict[int, tuple[NamedResult, ...]]:
         script = scenario.script if self._by_rarest_word else {}
         return {number: rows for number, words in script.items() if (rows := self._named_by(_words(words)))}
 
@@ -62,14 +66,14 @@ class CueReader:
         texts = [*scenario.script.values(), *(row.text for rows in named.values() for row in rows if not row.fails)]
         return Cues(content_of_texts(text[:PIECE_CHARACTERS] for text in texts or [scenario.goal]), named)
 
-    def _named_by(self, said: set[str]) -> tuple[Named, ...]:
+    def _named_by(self, said: set[str]) -> tuple[NamedResult, ...]:
         near = (pair for word in sorted(said) for pair in self._by_rarest_word.get(word, ()))
         rows = tuple(row for words, row in near if words <= said)
         return rows if len(rows) <= MAX_NAMED else ()
 
 
 def canned_results(tool: Tool) -> list[str]:
-    """Without its errors, which are part of the agent's habit, unless it has nothing else."""
+    """A tool's canned results. Errors count in the turn profile, and here only if there is nothing else."""
     answers: list[Row | Tool] = [*tool.results]
     if tool.result is not None or tool.error or not (answers or tool.is_live):
         answers.append(tool)
@@ -85,10 +89,10 @@ def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.casefold()))
 
 
-def _telling(tool: Tool, row: Row) -> set[str]:
-    """A value that the schema lists is one that the agent can choose without being told."""
+def _selecting_words(tool: Tool, row: Row) -> set[str]:
+    """The words that a turn must say to select this row. The agent can choose an enum's value unprompted."""
     listed = {
         name for name, of in tool.parameters.get("properties", {}).items() if of is not True and "enum" in (of or ())
     }
-    told = (str(value) for name, value in row.when.items() if name not in listed and type(value) in (str, int))
-    return _words(" ".join(told))
+    values = (str(value) for name, value in row.when.items() if name not in listed and type(value) in (str, int))
+    return _words(" ".join(values))

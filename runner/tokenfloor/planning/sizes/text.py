@@ -1,4 +1,4 @@
-"""The size of text, by kind of content."""
+"""Measures text without a tokenizer, by counting kinds of character, and tells what kind of content it is."""
 
 import json
 import re
@@ -17,7 +17,7 @@ Rates = tuple[float, ...]  # tokens for one of each kind
 
 # A run of symbols is mostly one token. A wide character is any outside ASCII. The last three are
 # what a provider wraps text in.
-USUAL_RATES = {
+_RATE_BY_KIND = {
     "prose_byte": 0.21,
     "capital": 0.45,
     "digit": 0.55,
@@ -30,8 +30,8 @@ USUAL_RATES = {
     "tool_call": 12.0,
     "request": 3.0,
 }
-KINDS = tuple(USUAL_RATES)
-USUAL: Rates = tuple(USUAL_RATES.values())
+KINDS = tuple(_RATE_BY_KIND)
+DEFAULT_RATES: Rates = tuple(_RATE_BY_KIND.values())
 
 _CLASSES = {
     b"a": string.ascii_lowercase.encode(),
@@ -45,26 +45,36 @@ _CLASSES = {
 }
 _CLASS_OF = b"".join(next((c for c, members in _CLASSES.items() if n in members), b".") for n in range(256))
 _SYMBOL_OR_NOT = bytes(n if n == ord(".") else ord(" ") for n in range(256))
+Content = Literal["English", "CJK", "other language", "JSON", "code", "mixed"]
+
+PIECE_CHARACTERS = 2_000  # one message may hold a question and then a file
+
+_CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff00-\uffef]")
+_FOREIGN_LETTER = re.compile(r"[^\W\d_a-zA-Z]")
+_JSON_MARK = re.compile(r'":|", ?"|\d, ?\d+, ?\d')
+_CODE_MARK = re.compile(r"[=_{}]|\w[(\[]|;$", re.MULTILINE)
 
 
 @dataclass(slots=True)
-class Amount:
+class TokenSize:
+    """A size in tokens and in bytes."""
+
     tokens: float = 0
     text_bytes: float = 0  # of message text, which some limiters go by
 
-    def __add__(self, other: "Amount") -> "Amount":
-        return Amount(self.tokens + other.tokens, self.text_bytes + other.text_bytes)
+    def __add__(self, other: "TokenSize") -> "TokenSize":
+        return TokenSize(self.tokens + other.tokens, self.text_bytes + other.text_bytes)
 
-    def __mul__(self, factor: float) -> "Amount":
-        return Amount(self.tokens * factor, self.text_bytes * factor)
+    def __mul__(self, factor: float) -> "TokenSize":
+        return TokenSize(self.tokens * factor, self.text_bytes * factor)
 
-    def __sub__(self, other: "Amount") -> "Amount":
+    def __sub__(self, other: "TokenSize") -> "TokenSize":
         return self + other * -1
 
 
 @dataclass(slots=True)
 class TextSize:
-    """Text, before any tokenizer has been assumed."""
+    """The size of text as a count of each of `KINDS`. `at` turns it into tokens at a tokenizer's rates."""
 
     counts: tuple[float, ...] = (0,) * len(KINDS)
     text_bytes: float = 0
@@ -78,15 +88,15 @@ class TextSize:
     def __sub__(self, other: "TextSize") -> "TextSize":
         return self + other * -1
 
-    def at(self, rates: Rates) -> Amount:
-        return Amount(sum(map(mul, self.counts, rates)), self.text_bytes)
+    def at(self, rates: Rates) -> TokenSize:
+        return TokenSize(sum(map(mul, self.counts, rates)), self.text_bytes)
 
 
 NOTHING = TextSize()
 REQUEST = TextSize(tuple(float(kind == "request") for kind in KINDS))
 
 
-def bulk_of(text: str, messages: int = 0, tool_calls: int = 0) -> TextSize:
+def size_of(text: str, messages: int = 0, tool_calls: int = 0) -> TextSize:
     classes = text.encode(errors="replace").translate(_CLASS_OF)
     count, indent = classes.count, 2 * classes.count(b"  ")
     prose, runs = count(b"a") + count(b" ") - indent, (b" " + classes.translate(_SYMBOL_OR_NOT)).count(b" .")
@@ -94,36 +104,26 @@ def bulk_of(text: str, messages: int = 0, tool_calls: int = 0) -> TextSize:
     return TextSize((prose, count(b"A"), count(b"0"), *marks, count(b"w"), messages, tool_calls, 0), len(classes))
 
 
-def mean_of(bulks: Sequence[TextSize]) -> TextSize:
-    return sum(bulks, NOTHING) * (1 / max(1, len(bulks)))
+def mean_size(sizes: Sequence[TextSize]) -> TextSize:
+    return sum(sizes, NOTHING) * (1 / max(1, len(sizes)))
 
 
-def prose_of(tokens: float, rates: Rates) -> TextSize:
-    """Stands for text that nobody has written yet."""
-    return bulk_of("a") * (tokens / rates[0])
+def size_of_prose(tokens: float, rates: Rates) -> TextSize:
+    """The size of `tokens` of prose that has not been written yet."""
+    return size_of("a") * (tokens / rates[0])
 
 
-def messages_bulk(messages: Sequence[Message]) -> TextSize:
+def size_of_messages(messages: Sequence[Message]) -> TextSize:
     calls = [call for message in messages for call in message.tool_calls]
-    bulk = bulk_of("".join([message.text for message in messages]), len(messages), len(calls))
+    size = size_of("".join([message.text for message in messages]), len(messages), len(calls))
     if not calls:
-        return bulk
+        return size
     written = "".join(call.name + json.dumps(arguments_to_send(call), ensure_ascii=False) for call in calls)
-    return bulk + TextSize(bulk_of(written).counts)
-
-
-Content = Literal["English", "CJK", "other language", "JSON", "code", "mixed"]
-
-PIECE_CHARACTERS = 2_000  # one message may hold a question and then a file
-
-_CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff00-\uffef]")
-_FOREIGN_LETTER = re.compile(r"[^\W\d_a-zA-Z]")
-_JSON_MARK = re.compile(r'":|", ?"|\d, ?\d+, ?\d')
-_CODE_MARK = re.compile(r"[=_{}]|\w[(\[]|;$", re.MULTILINE)
+    return size + TextSize(size_of(written).counts)
 
 
 def content_of(transcripts: Iterable[Transcript], instructions: str = "") -> Content:
-    """The kind that has more than half of the bytes. The agent's instructions count once for each conversation."""
+    """The kind of content that has over half of the bytes. Instructions count once for each conversation."""
     sizes, instructed = Counter[Content](), _sizes([instructions])
     for transcript in transcripts:
         sizes.update(instructed + _sizes(message.text for message in history(transcript.turns)))

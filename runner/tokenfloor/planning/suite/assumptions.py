@@ -7,12 +7,14 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import Assumption, Source
 from tokenfloor.spec.problems import suggestion
 
-MOST = 10**12
+MAX_VALUE = 10**12
 UNTIL_A_RUN = "until a run measures it"
-_MOVE_THE_BILL = (".output_tokens", ".calls_per_turn", ".prefix_tokens")
+_COST_DRIVERS = (".output_tokens", ".calls_per_turn", ".prefix_tokens")
 
 
 class Assumptions:
+    """Records each figure as the plan takes it, and replaces those that `--set` names."""
+
     def __init__(self, overrides: Sequence[str], run_id: str | None) -> None:
         self._overrides = dict(map(_read, overrides))
         self._run_id = run_id or ""
@@ -23,8 +25,9 @@ class Assumptions:
         return name in self._overrides
 
     def take(
-        self, name: str, value: float, source: Source, detail: str = "", least: float = 0, most: float = MOST
+        self, name: str, value: float, source: Source, detail: str = "", least: float = 0, most: float = MAX_VALUE
     ) -> float:
+        """Records a figure and returns it, or its override, which must be from `least` to `most`."""
         if self.is_set(name):
             value, source, detail = self._overrides[name], "override", ""
             if not least <= value <= most:
@@ -34,13 +37,13 @@ class Assumptions:
         self._taken.setdefault(name, {})[self.arm] = Assumption(name=name, value=shown, source=source, detail=detail)
         return value
 
-    def whole(self, name: str, value: int, source: Source, most: int = MOST, detail: str = "") -> int:
+    def take_int(self, name: str, value: int, source: Source, most: int = MAX_VALUE, detail: str = "") -> int:
         if (taken := self.take(name, value, source, detail, 1, most)) != int(taken):
             raise InputError(f"--set {name}: must be a whole number")
         return int(taken)
 
     def measured(
-        self, name: str, found: float | None, default: float, why: str, least: float = 0, most: float = MOST
+        self, name: str, found: float | None, default: float, why: str, least: float = 0, most: float = MAX_VALUE
     ) -> float:
         """The earlier run's figure, or else the default."""
         if found is None:
@@ -53,7 +56,7 @@ class Assumptions:
         unmeasured = (
             name.partition(".")[0]
             for name, by_arm in self._taken.items()
-            if name.endswith(_MOVE_THE_BILL) and any(one.source == "default" for one in by_arm.values())
+            if name.endswith(_COST_DRIVERS) and any(one.source == "default" for one in by_arm.values())
         )
         return tuple(dict.fromkeys(unmeasured))
 

@@ -1,13 +1,13 @@
-"""One caller on one model, in numbers: its tokenizer, its prefix, its replies and its cache."""
+"""Estimates one role on one model: its tokenizer, its prefix, its replies and its cache."""
 
 import math
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.output_caps import cap_to_hold, first_cap, highest_cap
 from tokenfloor.core.price import Price
-from tokenfloor.planning.calibration.roles import RoleFacts
+from tokenfloor.planning.role_calibration import RoleFacts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
-from tokenfloor.planning.sizes.text import KINDS, USUAL, Amount, Rates
+from tokenfloor.planning.sizes.text import DEFAULT_RATES, KINDS, Rates, TokenSize
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
 from tokenfloor.providers.prices import price_of
@@ -33,7 +33,7 @@ class RoleEstimate:
     rules: Rules
     max_tokens: int | None
     rates: Rates
-    instructions: Amount
+    instructions: TokenSize
     definition_tokens: float
     output_tokens: float
     seconds: float
@@ -57,40 +57,40 @@ class RoleEstimate:
 def estimate_role(
     caller: Caller, prompts: Prompts, config: Config, assumed: Assumptions, facts: RoleFacts | None, behaves: bool
 ) -> RoleEstimate:
-    """Unless it `behaves` as it did in the earlier run, `facts` tell only of its model's tokenizer and cache."""
+    """Estimates a role. Unless it `behaves` as before, `facts` give only its model's tokenizer and cache."""
     speaker = prompts.speakers[caller]
     model = config.models[speaker.model]
     own = speaker if isinstance(speaker, Agent) and speaker.is_own else None
-    habits = facts if behaves else None
+    behaviour = facts if behaves else None
     rates = _rates(caller, assumed, facts)
 
-    instructions, definitions = (bulk.at(rates) for bulk in prompts.fixed(caller))
+    instructions, definitions = (size.at(rates) for size in prompts.fixed(caller))
     stated = prefix = instructions.tokens + definitions.tokens
     if not own:
         error = facts.prefix_error * min(1, prefix / facts.prefix_tokens) if facts else 0
         stated = assumed.take(f"{caller}.prefix_tokens", max(0, prefix + error), "suite")
-    elif not (habits or own.budget):
+    elif not (behaviour or own.budget):
         stated = assumed.take("agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "an own agent's prompt is unseen")
 
     first = first_cap(caller, speaker.params)
     most = MAX_OUTPUT_TOKENS if own else speaker.max_tokens or highest_cap(first, model.max_output_tokens)
     output: float = min(OUTPUT_TOKENS[caller], math.ceil(most / HEADROOM))
-    if habits or not (own and own.budget):
-        found = min(habits.output_tokens, most) if habits else None
+    if behaviour or not (own and own.budget):
+        found = min(behaviour.output_tokens, most) if behaviour else None
         output = assumed.measured(f"{caller}.output_tokens", found, output, UNTIL_A_RUN, most=most)
     usual_seconds = FIRST_TOKEN_SECONDS + output / TOKENS_PER_SECOND
-    timed = habits.seconds if habits else None
+    timed = behaviour.seconds if behaviour else None
     seconds = assumed.measured(f"{caller}.seconds_per_call", timed, usual_seconds, UNTIL_A_RUN)
 
     key = config.keys[model.keys[0]]
     prefix_hits, history_hits, stores = 0.0, 0.0, False
-    if not (own and (habits or own.budget)):  # of whose prompts only the totals are known
+    if not (own and (behaviour or own.budget)):  # of whose prompts only the totals are known
         marked = bills_cache_writes(key, model.name)
         prefix_hits, history_hits, stores = _cache(caller, model, marked, assumed, None if own else facts)
     return RoleEstimate(
         caller=caller,
         model=speaker.model,
-        price=dearest_price(config, model),
+        price=highest_price(config, model),
         rules=rules_for(key, model.name, None if own else api_for(key, model, speaker.params)),
         max_tokens=None if own else speaker.max_tokens or min(most, cap_to_hold(output, first)),
         rates=rates,
@@ -106,7 +106,7 @@ def estimate_role(
     )
 
 
-def dearest_price(config: Config, model: Model) -> Price | None:
+def highest_price(config: Config, model: Model) -> Price | None:
     prices = [price_of(config.keys[name], model) for name in model.keys]
     return None if None in prices else max(filter(None, prices), key=lambda price: price.input)
 
@@ -115,8 +115,8 @@ def _rates(caller: Caller, assumed: Assumptions, facts: RoleFacts | None) -> Rat
     if facts and facts.rates:
         scale = assumed.take(f"{caller}.tokenizer", 1, "run", _described(facts.rates), 0.01, 100)
         return tuple(rate * scale for rate in facts.rates)
-    scale = assumed.take("tokenizer", 1, "default", _described(USUAL), 0.01, 100)
-    return tuple(rate * scale for rate in USUAL)
+    scale = assumed.take("tokenizer", 1, "default", _described(DEFAULT_RATES), 0.01, 100)
+    return tuple(rate * scale for rate in DEFAULT_RATES)
 
 
 def _described(rates: Rates) -> str:

@@ -1,33 +1,182 @@
-"""A suite as a workload."""
+"""Turns a suite into a workload: finds its allowances, samples its scenarios, and adds up their calls."""
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
+from tokenfloor.core.plan import Source
+from tokenfloor.core.summary import Allowance
 from tokenfloor.grading.evaluators import choose_for
-from tokenfloor.planning.calibration.facts import Calibration
+from tokenfloor.planning.calibration import Calibration
 from tokenfloor.planning.levers import resized
 from tokenfloor.planning.sizes.cues import CueReader
 from tokenfloor.planning.sizes.prompts import ROLE_OF
-from tokenfloor.planning.suite.allowances import Allowances
 from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
-from tokenfloor.planning.suite.calls import Calls, Evaluating, Judging, Part, moments, talkers
+from tokenfloor.planning.suite.calls import (
+    CallEstimate,
+    CallSource,
+    EvaluatorCalls,
+    JudgeCalls,
+    expected_turns,
+    user_and_agent,
+)
 from tokenfloor.planning.suite.role import RoleEstimate
-from tokenfloor.planning.workload import OVERHEAD_SECONDS, CallGroup, ToolUse, Workload
-from tokenfloor.spec.config import Config
+from tokenfloor.planning.timing import DIMENSIONS, IN_FLIGHT, MINUTE
+from tokenfloor.planning.workload import (
+    LIMIT_FIELDS,
+    OVERHEAD_SECONDS,
+    AllowanceLimits,
+    CallGroup,
+    ToolUse,
+    Workload,
+    sum_limits,
+)
+from tokenfloor.spec.config import Config, Limits
 from tokenfloor.spec.suite import MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.values import MAX_TURNS
+from tokenfloor.vendors import rules_for
 
-Standing = tuple[Scenario, int]  # with how many scenarios it stands for
+WeightedScenario = tuple[Scenario, int]  # with how many scenarios it stands for
 
+MAX_WALKED_TURNS = 3_000  # past this, scenarios stand for others like them
 _SHORT_BITS = 11  # scenarios of fewer than 2 ** this bytes are priced together
 
 
+def _tightest(each: list[Limits]) -> Limits:
+    least = {name: min(filter(None, (getattr(one, name) for one in each)), default=None) for name in LIMIT_FIELDS}
+    return each[0].model_copy(update=least)
+
+
+class Allowances:
+    """The allowances that a suite's models draw on, as the config states them or an earlier run found them."""
+
+    def __init__(self, config: Config, models: list[str], past: Calibration | None, assumed: Assumptions) -> None:
+        self._config, self._past, self._assumed = config, past, assumed
+        self._limits: dict[str, Limits] = {}
+        self.of_model: dict[str, tuple[str, ...]] = {}
+        by_allowance = {model: self._routes_by_allowance(model) for model in models}
+        for model, own in by_allowance.items():
+            if len(own) == 1 and len(routes := next(iter(own.values()))) == 1:
+                self.of_model[model] = tuple(routes[0])
+        # Conversations go where there is room, so allowances side by side act as one, which also carries every model
+        # that has no others to go to.
+        for model in [model for model in models if model not in self.of_model]:
+            own = by_allowance[model]
+            name = " + ".join(sorted(own)) if len(own) > 1 else f"{next(iter(own))}, by {len(self._keys(model))} keys"
+            limits = sum_limits(map(self._through, own.values()))
+            if len(own) == 1 and limits == self._limits[next(iter(own))]:
+                name = next(iter(own))
+            self._limits[name] = limits
+            for other in models:
+                if by_allowance[other].keys() <= own.keys():
+                    self.of_model[other] = tuple(dict.fromkeys((*self.of_model.get(other, ()), name)))
+
+    @property
+    def pools(self) -> tuple[AllowanceLimits, ...]:
+        return tuple(AllowanceLimits(name, limits) for name, limits in self._limits.items())
+
+    def _keys(self, model: str) -> list[str]:
+        return self._config.models[model].keys
+
+    def _through(self, routes: list[list[str]]) -> Limits:
+        """What several keys can draw from the one allowance that they share."""
+        each = [_tightest([self._limits[name] for name in route]) for route in routes]
+        return _tightest([self._limits[routes[0][0]], sum_limits(each)])
+
+    def _routes_by_allowance(self, model: str) -> dict[str, list[list[str]]]:
+        """By allowance, the pools that each of its keys goes through."""
+        by_allowance: dict[str, list[list[str]]] = {}
+        for key in self._keys(model):
+            route = self._route(key, model)
+            by_allowance.setdefault(route[0], []).append(route)
+        return by_allowance
+
+    def _route(self, key_name: str, model_name: str) -> list[str]:
+        key, model, owner = self._config.keys[key_name], self._config.models[model_name], self._owner(key_name)
+        whole = self._config.keys[owner].limits
+        stated = _with_burst(model.limits, whole) if model.limits else whole
+        name, shown = f"{owner} ({model.name})" if model.limits else owner, self._shown(key_name, model_name, stated)
+        if shown and self._past:
+            name = self._owner(shown[0].keys[0]) if shown[0].keys[0] in self._config.keys else owner
+            others = {m for found in self._past.allowances if key_name in found.keys for m in found.models}
+            if model.limits or others != set(shown[0].models):
+                name += f" ({', '.join(shown[0].models)})"
+        route = [self._pool(name, stated, shown)]
+        if model.limits:
+            route.append(self._pool(owner, whole, []))
+        if key.hold_to:
+            route.append(self._pool(f"{key_name}.hold_to", _with_burst(key.hold_to, stated), []))
+        return route
+
+    def _owner(self, key_name: str) -> str:
+        """The first key in the config that is known to draw on the same allowance."""
+        keys = self._config.keys
+        key = keys[keys[key_name].shares or key_name]
+        by_address = rules_for(key).allowance_is_endpoint
+        return next(
+            name
+            for name, other in keys.items()
+            if not other.shares
+            and other.base_url == key.base_url
+            and (by_address or (other.env, other.token_command) == (key.env, key.token_command))
+        )
+
+    def _shown(self, key: str, model: str, stated: Limits) -> list[Allowance]:
+        """The limits that the provider reported in the earlier run, unless the config has changed since."""
+        if not self._past or self._past.models.get(model) != self._config.models[model].name:
+            return []
+        return [
+            found
+            for found in self._past.allowances
+            if key in found.keys
+            and model in found.models
+            and found.source == "provider"
+            and getattr(stated, _figure(found), False) in (found.stated, found.limit, None)
+        ]
+
+    def _pool(self, name: str, stated: Limits, shown: list[Allowance]) -> str:
+        if name in self._limits:
+            return name
+        figures: dict[str, tuple[float, Source, str]] = {
+            f: (n, "config", "") for f, n in stated if n and f in LIMIT_FIELDS
+        }
+        burst = stated.burst_seconds
+        for found in shown:
+            figures[_figure(found)] = found.limit, "run", ""
+            if self._past and found is self._past.allowances[0] and found.period_seconds == MINUTE:
+                burst = found.burst_seconds
+                if (left := self._past.left_by_others) < 1:
+                    figures[_figure(found)] = found.limit * left, "run", f"what others left of {found.limit:,.0f}"
+                    burst *= (1 - self._config.keys[found.keys[0]].headroom) / left
+        limits: dict[str, Any] = {}
+        for figure in LIMIT_FIELDS:
+            label = f"limits.{figure}"  # for every allowance at once
+            if self._assumed.is_set(label) and not name.endswith(".hold_to"):
+                limits[figure] = self._assumed.take_int(label, 1, "override")
+            elif figure in figures:
+                value, source, detail = figures[figure]
+                limits[figure] = self._assumed.take_int(f"{name}.{figure}", max(1, round(value)), source, detail=detail)
+        self._limits[name] = stated.model_copy(update=limits | {"burst_seconds": burst})
+        return name
+
+
+def _with_burst(limits: Limits, outer: Limits) -> Limits:
+    stated = "burst_seconds" in limits.model_fields_set
+    return limits if stated else limits.model_copy(update={"burst_seconds": outer.burst_seconds})
+
+
+def _figure(found: Allowance) -> str:
+    if found.meter not in DIMENSIONS:
+        return f"max_{IN_FLIGHT}"
+    return f"{found.meter}_per_{'minute' if found.period_seconds == MINUTE else 'day'}"
+
+
 def tracks_of(scenarios: Sequence[Scenario]) -> dict[str, list[Scenario]]:
-    """Within a factor of two in turns and in text, since price tiers and charges turn on one call's size."""
+    """Groups scenarios within a factor of two in turns and text, since price tiers depend on a call's size."""
     bands = defaultdict[tuple[int, int], list[Scenario]](list)
     for scenario in scenarios:
         bands[scenario.last_turn.bit_length(), max(_SHORT_BITS, _bytes(scenario).bit_length())].append(scenario)
@@ -36,8 +185,8 @@ def tracks_of(scenarios: Sequence[Scenario]) -> dict[str, list[Scenario]]:
     return {alike[0].id + (f" and {len(alike) - 1:,} like it" if alike[1:] else ""): alike for alike in bands.values()}
 
 
-def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> list[Standing]:
-    """Each stands only for those that make the same calls, so the count of calls stays exact."""
+def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> list[WeightedScenario]:
+    """Picks about `part` of the scenarios. Each stands for others with the same calls, so call counts stay exact."""
     shapes = defaultdict[Hashable, list[tuple[int, Scenario]]](list)
     for s in scenarios:
         given = map(bool, (s.max_turns, s.end_on_tool, s.goal or s.criteria, s.reference, s.context, s.tool_path))
@@ -45,7 +194,7 @@ def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> li
         steps = frozenset((number, row.tool, row.fails) for number, row in named)
         size = _bytes(s) + sum(len(row.text) for _, row in named)
         shapes[s.last_turn, tuple(s.script), steps, *given].append((size, s))
-    standing, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
+    weighted, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
     for alike in shapes.values():
         sized = sorted(alike, key=lambda pair: pair[0])
         width = math.ceil(len(sized) / math.ceil(len(sized) * min(1, part)))
@@ -53,8 +202,8 @@ def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> li
             left_out += sum(size for size, _ in some)
             size, typical = _nearest(some, left_out / len(some))
             left_out -= size * len(some)
-            standing.append((typical, len(some)))
-    return standing
+            weighted.append((typical, len(some)))
+    return weighted
 
 
 def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scenario]:
@@ -64,9 +213,6 @@ def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scena
 def _bytes(scenario: Scenario) -> int:
     texts = (*scenario.script.values(), scenario.goal, scenario.criteria, scenario.reference, *scenario.context)
     return len("".join(texts).encode(errors="replace"))
-
-
-WALKED_TURNS = 3_000  # past this, scenarios stand for others like them
 
 
 @dataclass(slots=True)
@@ -84,7 +230,7 @@ class _Tally:
     output: float = 0
     text_bytes: float = 0
 
-    def add(self, calls: Calls, cold: float, scenarios: int) -> None:
+    def add(self, calls: CallEstimate, cold: float, scenarios: int) -> None:
         likely, fewest, most = (odds * scenarios for odds in calls.odds)
         read, written = calls.cached(cold)
         self.scenarios += scenarios
@@ -103,26 +249,29 @@ def suite_workload(
     suite: Suite, config: Config, past: Calibration | None = None, overrides: Sequence[str] = ()
 ) -> Workload:
     assumed = Assumptions(overrides, past.run_id if past else None)
-    scenarios = assumed.whole("scenarios", len(suite.scenarios), "suite", MAX_SCENARIOS)
+    scenarios = assumed.take_int("scenarios", len(suite.scenarios), "suite", MAX_SCENARIOS)
     suite = _with_turns(suite, assumed)
     allowances = Allowances(config, suite.all_model_names(), past, assumed)
     found = past.overhead_seconds if past else None
     overhead = assumed.measured("overhead_seconds", found, OVERHEAD_SECONDS, "starting, and the last calls' tail")
-    groups, tools, casts = list[CallGroup](), list[ToolUse](), []
+    groups, tools, estimates = list[CallGroup](), list[ToolUse](), []
     selection = choose_for(suite)
     rubrics = sum(each.calls_a_model for each in selection.evaluators.values()) if selection else 0
     work = sum(scenario.last_turn for scenario in suite.scenarios) * max(1, len(suite.arms)) * (1 + rubrics)
     reader = CueReader(suite.agent.tools)
-    tracks = {name: sampled(alike, WALKED_TURNS / work, reader) for name, alike in tracks_of(suite.scenarios).items()}
+    tracks = {
+        name: sampled(alike, MAX_WALKED_TURNS / work, reader) for name, alike in tracks_of(suite.scenarios).items()
+    }
     arms: list[str | None] = [*suite.arms] or [None]
     for arm in arms:
         assumed.arm = arm
-        casts.append(cast := ArmEstimate(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection))
+        estimate = ArmEstimate(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection)
+        estimates.append(estimate)
         for track, alike in tracks.items():
-            played = _Track(cast, track, alike, config)
+            played = _Track(estimate, track, alike, config)
             groups += played.groups(allowances)
             tools += played.tools()
-    agents = [cast.suite.agent for cast in casts]
+    agents = [estimate.suite.agent for estimate in estimates]
     workload = Workload(
         name=suite.name,
         basis="suite",
@@ -139,18 +288,18 @@ def suite_workload(
         overhead_seconds=overhead,
         assumptions=assumed.listed(),
     )
-    workload = replace(workload, notices=tuple(dict.fromkeys(_notices(casts, workload))))
+    workload = replace(workload, notices=tuple(dict.fromkeys(_notices(estimates, workload))))
     return workload if scenarios == workload.scenarios else resized(workload, scenarios)
 
 
 def _with_turns(suite: Suite, assumed: Assumptions) -> Suite:
     longest = max(scenario.last_turn for scenario in suite.scenarios)
-    turns = assumed.whole("turns", longest, "suite", MAX_TURNS, "of the longest scenario")
+    turns = assumed.take_int("turns", longest, "suite", MAX_TURNS, "of the longest scenario")
     if not assumed.is_set("turns"):
         return suite
 
     def of_length(scenario: Scenario) -> Scenario:
-        """With no simulated user to go on, the script starts again."""
+        """Gives a scenario that many turns. With no simulated user, its script repeats."""
         script, said = {n: words for n, words in scenario.script.items() if n <= turns}, [*scenario.script.values()]
         if not all(arm.user for arm in suite.played()):
             script = {n: said[(n - 1) % len(said)] for n in range(1, turns + 1)}
@@ -162,76 +311,76 @@ def _with_turns(suite: Suite, assumed: Assumptions) -> Suite:
 def _with_judge(suite: Suite, assumed: Assumptions) -> Suite:
     if not suite.judge or not suite.judge.per_turn:
         return suite
-    first = assumed.whole("judge.from_turn", suite.judge.from_turn, "suite", MAX_TURNS)
+    first = assumed.take_int("judge.from_turn", suite.judge.from_turn, "suite", MAX_TURNS)
     return suite.model_copy(update={"judge": suite.judge.model_copy(update={"from_turn": first})})
 
 
-def _parts(cast: ArmEstimate, scenario: Scenario) -> list[Part]:
-    parts = talkers(cast, scenario)
-    parts += [Judging(cast, scenario, caller) for caller in cast.voices if caller in ("judge", "screen")]
-    return [*parts, Evaluating(cast, scenario)] if "evaluators" in cast.voices else parts
+def _call_sources(estimate: ArmEstimate, scenario: Scenario) -> list[CallSource]:
+    sources = user_and_agent(estimate, scenario)
+    sources += [JudgeCalls(estimate, scenario, caller) for caller in estimate.roles if caller in ("judge", "screen")]
+    return [*sources, EvaluatorCalls(estimate, scenario)] if "evaluators" in estimate.roles else sources
 
 
 class _Track:
-    """Like scenarios, in one arm."""
+    """The summed calls of a group of similar scenarios, in one arm."""
 
-    def __init__(self, cast: ArmEstimate, name: str, scenarios: list[Standing], config: Config) -> None:
-        self._cast, self._name, self._repeats = cast, name, cast.suite.repeats
+    def __init__(self, estimate: ArmEstimate, name: str, scenarios: list[WeightedScenario], config: Config) -> None:
+        self._estimate, self._name, self._repeats = estimate, name, estimate.suite.repeats
         self._count = sum(count for _, count in scenarios)
         self._tallies = defaultdict[tuple[int, RoleEstimate, str, bool], _Tally](_Tally)
         self._tool_calls = defaultdict[str, float](float)
-        conversations = len(cast.suite.scenarios) * self._repeats
+        conversations = len(estimate.suite.scenarios) * self._repeats
         # One conversation on each key warms a prefix for the rest.
-        cold = {v: min(1, len(config.models[v.model].keys) / conversations) for v in cast.voices.values()}
+        cold = {v: min(1, len(config.models[v.model].keys) / conversations) for v in estimate.roles.values()}
         for scenario, count in scenarios:
-            parts, unwarmed = _parts(cast, scenario), cold.copy()
-            for moment in moments(cast, scenario, cast.cue_reader.cues(scenario)):
-                for tool, times in moment.answer.tool_calls.items():
-                    self._tool_calls[tool] += times * moment.played.likely * count
-                for part in parts:
-                    for calls in part.calls(moment):
-                        tally = self._tallies[moment.number, calls.voice, calls.step, calls.serial]
-                        tally.add(calls, unwarmed.pop(calls.voice, 0), count)
+            sources, unwarmed = _call_sources(estimate, scenario), cold.copy()
+            for turn in expected_turns(estimate, scenario, estimate.cue_reader.cues(scenario)):
+                for tool, times in turn.answer.tool_calls.items():
+                    self._tool_calls[tool] += times * turn.played.likely * count
+                for source in sources:
+                    for calls in source.calls(turn):
+                        tally = self._tallies[turn.number, calls.role, calls.step, calls.serial]
+                        tally.add(calls, unwarmed.pop(calls.role, 0), count)
 
     def groups(self, allowances: Allowances) -> Iterator[CallGroup]:
-        for (number, voice, step, serial), tally in self._tallies.items():
+        for (number, role, step, serial), tally in self._tallies.items():
             if not (calls := tally.calls):
                 continue
             # A conversation waits for one verdict, not for one at each turn where a scenario of the track ends.
-            closing = ROLE_OF[voice.caller] == "judge" and serial
+            closing = ROLE_OF[role.caller] == "judge" and serial
             yield CallGroup(
-                role=ROLE_OF[voice.caller],
+                role=ROLE_OF[role.caller],
                 turn=number,
                 step=step,
-                arm=self._cast.arm,
+                arm=self._estimate.arm,
                 track=self._name,
                 conversations=Decimal((self._count if closing else tally.scenarios) * self._repeats),
                 calls=_decimal(calls * self._repeats),
                 fewest_calls=_decimal(tally.fewest * self._repeats),
                 most_calls=_decimal(tally.most * self._repeats),
-                model=voice.model,
-                price=voice.price,
-                allowances=allowances.of_model[voice.model],
-                rules=voice.rules,
+                model=role.model,
+                price=role.price,
+                allowances=allowances.of_model[role.model],
+                rules=role.rules,
                 query_tokens=_decimal(tally.query / calls),
-                instruction_tokens=_decimal(voice.instructions.tokens),
-                tool_tokens=_decimal(voice.definition_tokens),
+                instruction_tokens=_decimal(role.instructions.tokens),
+                tool_tokens=_decimal(role.definition_tokens),
                 history_tokens=_decimal(tally.history / calls),
                 cache_read_tokens=_decimal(tally.read / calls),
                 cache_write_tokens=_decimal(tally.written / calls),
                 output_tokens=_decimal(tally.output / calls),
-                max_tokens=voice.max_tokens,
-                least_cached=voice.least_cached,
-                text_bytes=_decimal(tally.text_bytes / calls + voice.instructions.text_bytes),
-                seconds=voice.seconds,
+                max_tokens=role.max_tokens,
+                least_cached=role.least_cached,
+                text_bytes=_decimal(tally.text_bytes / calls + role.instructions.text_bytes),
+                seconds=role.seconds,
                 serial=serial,
             )
 
     def tools(self) -> Iterator[ToolUse]:
-        for name, (fee, seconds) in self._cast.live_tools().items():
+        for name, (fee, seconds) in self._estimate.live_tools().items():
             yield ToolUse(
                 name=name,
-                arm=self._cast.arm,
+                arm=self._estimate.arm,
                 track=self._name,
                 conversations=Decimal(self._count * self._repeats),
                 calls=_decimal(self._tool_calls[name] * self._repeats),
@@ -244,9 +393,9 @@ def _decimal(number: float) -> Decimal:
     return Decimal(f"{max(0, number):.6f}")
 
 
-def _notices(casts: list[ArmEstimate], workload: Workload) -> Iterator[str]:
-    for cast in casts:
-        for tool in cast.suite.agent.tools:
+def _notices(estimates: list[ArmEstimate], workload: Workload) -> Iterator[str]:
+    for estimate in estimates:
+        for tool in estimate.suite.agent.tools:
             calls = float(sum(use.calls for use in workload.tools if use.name == tool.name))
             if tool.calls_per_second and (minutes := calls / tool.calls_per_second / 60) >= 1:
                 yield f"At its calls_per_second, {tool.name} alone takes {minutes:,.0f} minutes."

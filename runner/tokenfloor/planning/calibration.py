@@ -1,4 +1,4 @@
-"""All that is taken from an earlier run, arm by arm."""
+"""What an earlier run tells the next plan: each arm's behaviour and endings, and the allowance that the run got."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,24 +8,25 @@ from statistics import fmean, linear_regression
 
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
-from tokenfloor.planning.calibration.roles import Played, RoleFacts, role_facts
-from tokenfloor.planning.sizes.cues import CueReader, Cues, Likeness
-from tokenfloor.planning.sizes.prompts import Caller, Prompts, fewest_turns
-from tokenfloor.planning.sizes.text import Content, TextSize, bulk_of, mean_of
-from tokenfloor.planning.sizes.turn_profile import TurnProfile, blend, habit_of
+from tokenfloor.planning.role_calibration import PlayedConversation, RoleFacts, role_facts
+from tokenfloor.planning.sizes.cues import CueReader, Cues, TurnKey
+from tokenfloor.planning.sizes.prompts import Caller, Prompts, TurnProfile, blend, fewest_turns, profile_of_turn
+from tokenfloor.planning.sizes.text import Content, TextSize, mean_size, size_of
 from tokenfloor.planning.workload import OVERHEAD_SECONDS
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.vendors import least_cached_tokens, rules_for
 
-FEWEST_ALIKE = 4  # conversations; with fewer, a turn is taken to be like a wider set of turns
-MOSTLY = 0.9
+MIN_SIMILAR_TURNS = 4  # conversations; with fewer, a turn is taken to be like a wider set of turns
+MIN_CUES_FOLLOWED = 0.9
 
 
 @dataclass(frozen=True)
-class Habits:
-    by_likeness: dict[Likeness, TurnProfile]
+class Behaviour:
+    """How the agent, its tools and the simulated user behaved in the earlier run."""
+
+    by_turn_key: dict[TurnKey, TurnProfile]
     later: TurnProfile  # for a turn that few conversations reached, or none
     usual: TurnProfile
     results: dict[str, TextSize]  # by tool
@@ -33,46 +34,46 @@ class Habits:
     takes_cues: bool  # the agent got the canned results that the script named
     user_words: dict[Content | None, TextSize]  # under None, of all the scenarios
 
-    def of(self, likeness: Likeness) -> TurnProfile:
-        wider = (likeness[:length] for length in range(len(likeness), 0, -1))
-        return next((self.by_likeness[each] for each in wider if each in self.by_likeness), self.later)
+    def of(self, turn_key: TurnKey) -> TurnProfile:
+        wider = (turn_key[:length] for length in range(len(turn_key), 0, -1))
+        return next((self.by_turn_key[each] for each in wider if each in self.by_turn_key), self.later)
 
 
-def habits_of(played: Sequence[Played], prompts: Prompts) -> Habits:
+def behaviour_of(played: Sequence[PlayedConversation], prompts: Prompts) -> Behaviour:
     agent = played[0].suite.agent
-    reader, fewest = CueReader(agent.tools), min(FEWEST_ALIKE, len(played))
+    reader, fewest = CueReader(agent.tools), min(MIN_SIMILAR_TURNS, len(played))
     cued = [(one, reader.cues(one.scenario)) for one in played]
-    alike, words = defaultdict[Likeness, list[TurnProfile]](list), defaultdict[Content | None, list[TextSize]](list)
+    alike, words = defaultdict[TurnKey, list[TurnProfile]](list), defaultdict[Content | None, list[TextSize]](list)
     for one, cues in cued:
         for turn in one.turns:
             rows = one.split(turn)[1]
-            habit = habit_of(turn, sum(row.usage.output_tokens for row in rows), prompts)
-            alike[cues.likeness(turn.number)].append(replace(habit, calls=len(rows)) if agent.is_own else habit)
+            profile = profile_of_turn(turn, sum(row.usage.output_tokens for row in rows), prompts)
+            alike[cues.turn_key(turn.number)].append(replace(profile, calls=len(rows)) if agent.is_own else profile)
             if not turn.scripted:
-                words[cues.content].append(bulk_of(turn.user))
-    means = {likeness: blend(habits) for likeness, habits in alike.items()}
+                words[cues.content].append(size_of(turn.user))
+    means = {turn_key: blend(profiles) for turn_key, profiles in alike.items()}
 
-    def pooled(some: list[Likeness]) -> TurnProfile:
+    def pooled(some: list[TurnKey]) -> TurnProfile:
         total = sum(len(alike[each]) for each in some)
         return blend([means[each] for each in some], [len(alike[each]) / total for each in some])
 
-    within = defaultdict[Likeness, list[Likeness]](list)
-    for likeness in alike:
-        for length in range(len(likeness)):
-            within[likeness[: length + 1]].append(likeness)
+    within = defaultdict[TurnKey, list[TurnKey]](list)
+    for turn_key in alike:
+        for length in range(len(turn_key)):
+            within[turn_key[: length + 1]].append(turn_key)
     opening = [(number + 1,) for number in range(round(fmean(len(one.turns) for one in played)) // 4)]
     if words:
-        words[None] = [bulk for bulks in words.values() for bulk in bulks]
-    return Habits(
+        words[None] = [size for sizes in words.values() for size in sizes]
+    return Behaviour(
         {wider: pooled(some) for wider, some in within.items() if sum(len(alike[each]) for each in some) >= fewest},
         pooled([each for each in alike if each[:1] not in opening]),  # which is unlike the rest
         pooled(list(alike)),
         *_results(cued),
-        {content: mean_of(bulks) for content, bulks in words.items() if content is None or len(bulks) >= fewest},
+        {content: mean_size(sizes) for content, sizes in words.items() if content is None or len(sizes) >= fewest},
     )
 
 
-def _results(cued: Sequence[tuple[Played, Cues]]) -> tuple[dict[str, TextSize], dict[str, TextSize], bool]:
+def _results(cued: Sequence[tuple[PlayedConversation, Cues]]) -> tuple[dict[str, TextSize], dict[str, TextSize], bool]:
     every, unnamed, as_named = (
         defaultdict[str, list[TextSize]](list),
         defaultdict[str, list[TextSize]](list),
@@ -81,15 +82,15 @@ def _results(cued: Sequence[tuple[Played, Cues]]) -> tuple[dict[str, TextSize], 
     for turn, rows in ((turn, cues.named.get(turn.number, ())) for one, cues in cued for turn in one.turns):
         for call in turn.tool_calls:
             if (result := turn.result_of(call)) and not result.is_error:
-                every[call.name].append(bulk := bulk_of(result.text))
+                every[call.name].append(size := size_of(result.text))
                 if texts := [row.text for row in rows if row.tool == call.name and not row.fails]:
                     as_named.append(result.text in texts)
                 else:
-                    unnamed[call.name].append(bulk)
+                    unnamed[call.name].append(size)
     return (
-        {name: mean_of(bulks) for name, bulks in every.items()},
-        {name: mean_of(bulks) for name, bulks in unnamed.items()},
-        sum(as_named) >= MOSTLY * len(as_named),
+        {name: mean_size(sizes) for name, sizes in every.items()},
+        {name: mean_size(sizes) for name, sizes in unnamed.items()},
+        sum(as_named) >= MIN_CUES_FOLLOWED * len(as_named),
     )
 
 
@@ -112,7 +113,7 @@ class HiddenPrompts:
 class ArmFacts:
     suite: Suite  # as the arm played it
     roles: dict[Caller, RoleFacts]
-    habits: Habits
+    behaviour: Behaviour
     tool_seconds: dict[str, float]
     summary_tokens: float | None
     endings: dict[int, float]  # the chance of ending, by turns past the fewest
@@ -125,6 +126,8 @@ class ArmFacts:
 
 @dataclass(frozen=True)
 class Calibration:
+    """All that a plan takes from an earlier run."""
+
     run_id: str
     arms: dict[str | None, ArmFacts]
     models: Mapping[str, str]  # the provider's names, by the config's
@@ -134,10 +137,10 @@ class Calibration:
 
 
 def calibrate(
-    suite: Suite, models: Mapping[str, str], summary: Summary, played: Sequence[Played], config: Config
+    suite: Suite, models: Mapping[str, str], summary: Summary, played: Sequence[PlayedConversation], config: Config
 ) -> Calibration:
-    """`suite`, `models` and `summary` are the earlier run's. Its conversations may be a sample."""
-    by_arm = defaultdict[str | None, list[Played]](list)
+    """Measures an earlier run from its suite, models and summary, and a sample of its conversations."""
+    by_arm = defaultdict[str | None, list[PlayedConversation]](list)
     for one in played:
         by_arm[one.outcome.arm].append(one)
     selection = choose_for(suite)
@@ -147,7 +150,7 @@ def calibrate(
 
 
 def _arm_facts(
-    models: Mapping[str, str], played: Sequence[Played], config: Config, selection: Selection | None
+    models: Mapping[str, str], played: Sequence[PlayedConversation], config: Config, selection: Selection | None
 ) -> ArmFacts:
     suite = played[0].suite
     prompts, roles = Prompts(suite, config, selection), {}
@@ -163,7 +166,7 @@ def _arm_facts(
     return ArmFacts(
         suite,
         {caller: facts for caller, facts in roles.items() if facts},
-        habits_of(played, prompts),
+        behaviour_of(played, prompts),
         {name: fmean(seconds) for name, seconds in tool_seconds.items()},
         fmean(summaries) if summaries else None,
         *_endings(played),
@@ -173,12 +176,12 @@ def _arm_facts(
     )
 
 
-def _escalated(played: Sequence[Played]) -> float | None:
+def _escalated(played: Sequence[PlayedConversation]) -> float | None:
     scored = sum(len(one.scored) for one in played)
     return min(1, sum(len(one.rows_of["judge"][:-1]) for one in played) / scored) if scored else None
 
 
-def _chances_of_asking(prompts: Prompts, played: Sequence[Played]) -> dict[str, float]:
+def _chances_of_asking(prompts: Prompts, played: Sequence[PlayedConversation]) -> dict[str, float]:
     could, did = Counter[str](), Counter[str]()
     for one in (one for one in played if one.outcome.evaluations):
         as_long = one.scenario.model_copy(update={"turns": len(one.turns)})
@@ -188,8 +191,8 @@ def _chances_of_asking(prompts: Prompts, played: Sequence[Played]) -> dict[str, 
     return {key: min(1, did[key] / count) for key, count in could.items()}
 
 
-def _endings(played: Sequence[Played]) -> tuple[dict[int, float], float | None, float]:
-    """A conversation that its limit cut short says only that it had not ended sooner."""
+def _endings(played: Sequence[PlayedConversation]) -> tuple[dict[int, float], float | None, float]:
+    """Measures when conversations end. One cut short by its limit shows only that it had not ended sooner."""
     could, did, silent = Counter[int](), Counter[int](), 0
     for one in played:
         fewest, count = fewest_turns(one.scenario), len(one.turns)
@@ -201,7 +204,7 @@ def _endings(played: Sequence[Played]) -> tuple[dict[int, float], float | None, 
     return by_turn, did.total() / could.total() if could else None, silent / max(1, did.total())
 
 
-def _hidden_prompts(played: Sequence[Played], config: Config) -> HiddenPrompts | None:
+def _hidden_prompts(played: Sequence[PlayedConversation], config: Config) -> HiddenPrompts | None:
     usages = [(row.turn, row.usage) for one in played for row in one.rows_of["agent"]]
     if not (total := sum(usage.input_tokens for _, usage in usages)):
         return None
@@ -216,7 +219,7 @@ def _hidden_prompts(played: Sequence[Played], config: Config) -> HiddenPrompts |
     return HiddenPrompts(means, max(0, growth), read / total, written / total, _price_factor(played, config))
 
 
-def _price_factor(played: Sequence[Played], config: Config) -> float:
+def _price_factor(played: Sequence[PlayedConversation], config: Config) -> float:
     named = played[0].suite.agent.model
     prices = {name: price_of(config.keys[model.keys[0]], model) for name, model in config.models.items()}
     if not (usual := prices.get(named)):
@@ -226,7 +229,7 @@ def _price_factor(played: Sequence[Played], config: Config) -> float:
     return float(sum((prices.get(row.model) or usual).cost(row.usage) for row in rows) / at_usual) if at_usual else 1
 
 
-def _pace(summary: Summary, played: Sequence[Played], config: Config) -> tuple[float, float | None]:
+def _pace(summary: Summary, played: Sequence[PlayedConversation], config: Config) -> tuple[float, float | None]:
     """The part of the allowance that the run got, and the seconds that neither that nor latency explains."""
     longest = max(len(one.turns) for one in played)
     held = fmean(

@@ -12,8 +12,10 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, scored_turns
-from tokenfloor.planning.sizes.text import KINDS, NOTHING, USUAL, Rates, TextSize, mean_of, messages_bulk
+from tokenfloor.planning.sizes.text import DEFAULT_RATES, KINDS, NOTHING, Rates, TextSize, mean_size, size_of_messages
 from tokenfloor.spec.suite import Scenario, Suite
+
+MAX_FITTED_CALLS = 600
 
 # How far from the usual rates a tokenizer may be, as parts of them: all together, and each kind by itself.
 _SPREAD_OF_ALL = 0.25
@@ -21,44 +23,30 @@ _SPREADS = tuple({"prose_byte": 0.15, "message": 1, "tool_call": 1.5, "request":
 _LEAST_PART = 0.02  # no text is free
 
 
-class Counted(NamedTuple):
-    """The difference between two prompts, and between their counts."""
+class Observation(NamedTuple):
+    """The difference between two prompts, and between the provider's token counts for them."""
 
-    bulk: TextSize
+    size: TextSize
     tokens: float
-    size: float  # in tokens, of the text that chance could have worked on
+    length: float  # in tokens, of the text that differs; longer text gives a noisier count
 
 
-def fit(counted: Iterable[Counted]) -> Rates:
-    """Least squares, drawn towards the usual rates, so that a kind which the run lacked keeps a sensible one."""
-    spreads = (*_SPREADS, _SPREAD_OF_ALL)
-    rows = [[(i == j) / spread**2 for j in range(len(spreads) + 1)] for i, spread in enumerate(spreads)]
-    for bulk, tokens, size in counted:
-        parts = [count * rate for count, rate in zip(bulk.counts, USUAL, strict=True)]
-        terms = [*parts, sum(parts), tokens - sum(parts)]
-        variance = 1 + 0.2 * size + (0.02 * size) ** 2
-        for row, term in zip(rows, terms, strict=False):
-            if weight := term / variance:
-                row[:] = [so_far + weight * other for so_far, other in zip(row, terms, strict=True)]
-    *each, common = _solved(rows)
-    return tuple(rate * max(_LEAST_PART, 1 + common + own) for rate, own in zip(USUAL, each, strict=True))
+def fit(counted: Iterable[Observation]) -> Rates:
+    """Fits token rates by least squares, pulled towards the usual ones so that an absent kind keeps a sensible rate."""
+    import numpy as np  # slow to import, and a suite's first plan fits nothing
 
-
-def _solved(rows: list[list[float]]) -> list[float]:
-    """The matrix is positive definite, so no pivot is zero. It is too small to be worth importing numpy at each run."""
-    for at, pivot in enumerate(rows):
-        pivot[:] = [value / pivot[at] for value in pivot]
-        for row in rows:
-            if row is not pivot:
-                row[:] = [value - row[at] * other for value, other in zip(row, pivot, strict=True)]
-    return [row[-1] for row in rows]
-
-
-MAX_FITTED_CALLS = 600
+    counts, tokens, lengths = map(np.array, zip(*((o.size.counts, o.tokens, o.length) for o in counted), strict=True))
+    by_kind = counts * DEFAULT_RATES
+    expected = by_kind.sum(1)
+    terms = np.column_stack([by_kind, expected])
+    weighted = terms.T / (1 + 0.2 * lengths + (0.02 * lengths) ** 2)  # by the inverse of each count's variance
+    prior = np.diag([spread**-2 for spread in (*_SPREADS, _SPREAD_OF_ALL)])
+    *each, common = np.linalg.solve(prior + weighted @ terms, weighted @ (tokens - expected)).tolist()
+    return tuple(rate * max(_LEAST_PART, 1 + common + own) for rate, own in zip(DEFAULT_RATES, each, strict=True))
 
 
 @dataclass(frozen=True)
-class Played:
+class PlayedConversation:
     """A conversation that reached its end, and the rows of its answered calls, in order."""
 
     suite: Suite  # as its arm played it
@@ -107,6 +95,8 @@ class Played:
 
 @dataclass(frozen=True)
 class RoleFacts:
+    """What was measured of one role in the earlier run."""
+
     model: str  # the provider's name
     rates: Rates | None  # None when no prompt could be rebuilt
     prefix_tokens: float  # by those rates
@@ -121,16 +111,16 @@ class RoleFacts:
 
 
 def role_facts(
-    caller: Caller, model: str, prompts: Prompts, played: Sequence[Played], least_cached: int
+    caller: Caller, model: str, prompts: Prompts, played: Sequence[PlayedConversation], least_cached: int
 ) -> RoleFacts | None:
     if not (rows := [row for one in played for row in one.rows_of[caller]]):
         return None
     prefix = sum(prompts.fixed(caller), NOTHING)
     rates, error = _tokenizer(prefix, (rebuilt(caller, prompts, one) for one in played))
-    prefix_tokens = prefix.at(rates or USUAL).tokens
+    prefix_tokens = prefix.at(rates or DEFAULT_RATES).tokens
     least = min([least_cached, *(row.usage.cache_read_tokens for row in rows if row.usage.cache_read_tokens)])
     counted = prefix_tokens + error
-    stored = [tokens for one in played for tokens in _stored(caller, prompts, one, rates or USUAL, counted)]
+    stored = [tokens for one in played for tokens in _stored(caller, prompts, one, rates or DEFAULT_RATES, counted)]
     questions = sum(_questions(caller, one) for one in played)
     return RoleFacts(
         model,
@@ -146,20 +136,20 @@ def role_facts(
     )
 
 
-def _questions(caller: Caller, one: Played) -> int:
-    """0 where the ledger cannot tell a question that was asked again from a further one."""
+def _questions(caller: Caller, one: PlayedConversation) -> int:
+    """How many questions a grader was asked, or 0 where the ledger cannot tell a retry from a new one."""
     if caller == "screen":
         return len(one.scored)
     return len(one.scored) + 1 if caller == "judge" and one.suite.judge and not one.suite.judge.screen else 0
 
 
-def rebuilt(caller: Caller, prompts: Prompts, one: Played) -> list[tuple[TextSize, int]]:
-    """Each prompt past its prefix, with its count, for as long as the transcript tells what the prompt was."""
+def rebuilt(caller: Caller, prompts: Prompts, one: PlayedConversation) -> list[tuple[TextSize, int]]:
+    """Each prompt's size past its prefix, with the provider's count, as far as the transcript can rebuild it."""
     build = {"agent": _agent_prompts, "user": _user_prompts, "evaluators": _rubric_prompts}.get(caller, _judge_prompts)
-    return [(bulk, row.usage.input_tokens) for bulk, row in build(caller, prompts, one) if not row.estimated]
+    return [(size, row.usage.input_tokens) for size, row in build(caller, prompts, one) if not row.estimated]
 
 
-def _agent_prompts(_: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
+def _agent_prompts(_: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown, agent = NOTHING, one.suite.agent
     for turn in () if agent.is_own else one.turns[: agent.context.window]:
         rows = one.agent_rows[turn.number]
@@ -169,16 +159,16 @@ def _agent_prompts(_: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[T
         for message in (Message(role="user", text=turn.user), *turn.messages):
             if message.role == "assistant":
                 yield shown, next(remaining)
-            shown += messages_bulk([message])
+            shown += size_of_messages([message])
 
 
-def _user_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
-    shown = _so_far(prompts.opening(caller, one.scenario), [prompts.shown("user", turn) for turn in one.turns])
+def _user_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
+    shown = _running_totals(prompts.opening(caller, one.scenario), [prompts.shown("user", turn) for turn in one.turns])
     return ((shown[row.turn - 1], row) for row in one.rows_of[caller] if 0 < row.turn <= len(shown))
 
 
-def _judge_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
-    shown = _so_far(prompts.opening(caller, one.scenario), [prompts.shown("judge", turn) for turn in one.turns])
+def _judge_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
+    shown = _running_totals(prompts.opening(caller, one.scenario), [prompts.shown("judge", turn) for turn in one.turns])
     rows, on_a_turn, seen = one.rows_of[caller], prompts.question(False), set[int]()
     for row in rows:
         if caller == "judge" and row is rows[-1]:
@@ -188,37 +178,39 @@ def _judge_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tu
         seen.add(row.turn)
 
 
-def _rubric_prompts(caller: Caller, prompts: Prompts, one: Played) -> Iterator[tuple[TextSize, LedgerRow]]:
-    shown = _so_far(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
+def _rubric_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
+    shown = _running_totals(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
     rubrics, rows = list(prompts.rubrics(one.scenario, one.turns)), one.rows_of[caller]
     for rubric, row in zip(rubrics, rows if len(rows) == len(rubrics) else (), strict=False):
         yield shown[rubric.stop] - shown[rubric.start] + rubric.closing, row
 
 
-def _so_far(opening: TextSize, turns: Sequence[TextSize]) -> list[TextSize]:
+def _running_totals(opening: TextSize, turns: Sequence[TextSize]) -> list[TextSize]:
     return list(accumulate(turns, initial=opening))
 
 
 def _tokenizer(prefix: TextSize, threads: Iterator[list[tuple[TextSize, int]]]) -> tuple[Rates | None, float]:
-    """Each text counts once, however many prompts repeated it."""
-    firsts, counted = [], list[Counted]()
+    """Fits the rates, and the prefix's error. Each text counts once, however many prompts repeated it."""
+    firsts, counted = [], list[Observation]()
     for thread in islice(filter(None, threads), MAX_FITTED_CALLS):
         firsts.append(thread[0])
-        counted += [Counted(b - a, n - m, abs(n - m)) for (a, m), (b, n) in pairwise(thread)]
+        counted += [Observation(b - a, n - m, abs(n - m)) for (a, m), (b, n) in pairwise(thread)]
         if len(counted) > MAX_FITTED_CALLS:
             break
     if not firsts:
         return None, 0
-    opening, tokens = mean_of([bulk for bulk, _ in firsts]), fmean(count for _, count in firsts)
-    counted += [Counted(bulk - opening, count - tokens, bulk.at(USUAL).tokens) for bulk, count in firsts]
-    rates = fit([*counted, Counted(prefix + opening, tokens, tokens)])
+    opening, tokens = mean_size([size for size, _ in firsts]), fmean(count for _, count in firsts)
+    counted += [Observation(size - opening, count - tokens, size.at(DEFAULT_RATES).tokens) for size, count in firsts]
+    rates = fit([*counted, Observation(prefix + opening, tokens, tokens)])
     return rates, tokens - (prefix + opening).at(rates).tokens
 
 
-def _stored(caller: Caller, prompts: Prompts, one: Played, rates: Rates, prefix_tokens: float) -> Iterator[float]:
+def _stored(
+    caller: Caller, prompts: Prompts, one: PlayedConversation, rates: Rates, prefix_tokens: float
+) -> Iterator[float]:
     """For each call, how much of its prompt earlier calls of the conversation had left in the cache."""
     if caller == "evaluators":
-        shown = _so_far(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
+        shown = _running_totals(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
         for rubric in prompts.rubrics(one.scenario, one.turns):
             if rubric.stored > rubric.start:
                 yield prefix_tokens + (shown[rubric.stored] - shown[rubric.start]).at(rates).tokens
@@ -236,7 +228,7 @@ def _stored(caller: Caller, prompts: Prompts, one: Played, rates: Rates, prefix_
 def _hits(
     rows: list[LedgerRow], stored: list[float], prefix_tokens: float, least: int
 ) -> tuple[float | None, float | None]:
-    """Reads count for the prefix first: it is shared, and so the last to go cold."""
+    """The cache hit rates on prefix and history. Reads count for the prefix first, since it expires last."""
     shared = prefix_tokens if prefix_tokens >= least else 0
     of_prefix, of_history = shared * (len(rows) - 1), sum(max(0, n - shared) for n in stored if n >= least)
     reads = [row.usage.cache_read_tokens for row in rows]

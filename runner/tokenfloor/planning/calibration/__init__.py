@@ -1,1 +1,0 @@
-"""What an earlier run of a suite teaches the next plan."""
