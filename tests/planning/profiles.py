@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.pricing import turn_ledger
-from tokenfloor.planning.profile.workload import profile_workload
+from tokenfloor.planning.profile import profile_workload
 from tokenfloor.spec.profile_file import read_profile
 
 ROOT = Path(__file__).parents[2]

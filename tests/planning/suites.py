@@ -21,7 +21,7 @@ def config_of(sandbox=NEVER_CALLED, provider="openai", **key):
     return config
 
 
-def desk(scenarios=4, turns=3, agent=None, **fields):
+def small_suite(scenarios=4, turns=3, agent=None, **fields):
     cases = [
         {"id": f"trip-{n}", "goal": f"Book trip {n}.", "turns": turns, "script": {1: f"This is about trip {n}."}}
         for n in range(scenarios)

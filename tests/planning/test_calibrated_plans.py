@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.planning.suites import JUDGE, assumed, config_of, desk, plan_of, respond
+from tests.planning.suites import JUDGE, assumed, config_of, plan_of, respond, small_suite
 from tests.support import RedisServer
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Settings, serve_in_thread
@@ -27,8 +27,8 @@ async def test_one_run_plans_a_larger_and_longer_one_within_three_percent(redis_
     def config():
         return config_of(sandbox(respond=respond, bytes_per_token=3), provider)
 
-    first = await play(redis_url, config(), desk(2, 3, **fields), run_id="first")
-    second = await play(redis_url, config(), desk(3, 6, **fields), run_id="second")
+    first = await play(redis_url, config(), small_suite(2, 3, **fields), run_id="first")
+    second = await play(redis_url, config(), small_suite(3, 6, **fields), run_id="second")
 
     plan, spent = second.manifest.plan, second.summary
     assert (first.manifest.plan.calibrated_from, plan.calibrated_from) == (None, "first")
@@ -46,7 +46,7 @@ def played(tmp_path_factory):
         serve_in_thread(Settings(respond=respond, tokens_per_minute=900_000, caching=False)) as sandbox,
     ):
         patch.setenv("TOKENFLOOR_HOME", str(tmp_path_factory.mktemp("played")))
-        return asyncio.run(play(redis.url, config_of(sandbox), desk(2, 2), run_id="old"))
+        return asyncio.run(play(redis.url, config_of(sandbox), small_suite(2, 2), run_id="old"))
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def archived(played):
 def test_the_newest_run_gives_sizes_limits_and_the_caches_record(archived):
     archived("newer", 2002)
     archived("older", 2001)
-    plan = plan_of(desk(), config=config_of())
+    plan = plan_of(small_suite(), config=config_of())
 
     found = [assumed(plan, name) for name in ("agent.calls_per_turn", "main.tokens_per_minute", "agent.cache_hit_rate")]
     assert [(each.value, each.source, each.detail) for each in found] == [(n, "run", "newer") for n in (2, 900_000, 0)]
@@ -76,7 +76,7 @@ def test_a_damaged_archive_is_skipped(archived, name):
     damaged = archived("damaged", 2002) / name
     damaged.write_bytes(damaged.read_bytes()[:-20])
     (archived("empty", 2003) / "run.json").write_bytes(b"")
-    plan = plan_of(desk())
+    plan = plan_of(small_suite())
 
     assert plan.calibrated_from == "sound"
     assert plan.notices == ("Run damaged does not calibrate this plan: its archive is damaged.",)
@@ -85,11 +85,11 @@ def test_a_damaged_archive_is_skipped(archived, name):
 def test_figures_that_no_run_could_give_are_skipped(archived):
     ledger = archived("edited", 2001) / "ledger.jsonl"
     ledger.write_text(re.sub(r'"seconds":[^,]+', '"seconds":NaN', ledger.read_text()))
-    plan = plan_of(desk())
+    plan = plan_of(small_suite())
 
     assert plan.calibrated_from is None
     assert plan.notices == ("Run edited does not calibrate this plan: its archive is damaged.",)
-    config, suite = load(config_of(), desk())
+    config, suite = load(config_of(), small_suite())
     assert plan.notices[0] in what_if_for_suite(suite, config, None).notices
 
 
@@ -100,47 +100,49 @@ def test_an_own_agent_is_priced_by_the_models_that_it_called(archived):
     head["manifest"]["suite"]["agent"] |= own
     (folder / "run.json").write_text(json.dumps(head))
     config["models"]["dear"] = {"key": "main", "name": "dear", "price": {"input": 20, "output": 80}}
-    as_named = plan_of(desk(2, 2, own), config=config).roles["agent"]
+    as_named = plan_of(small_suite(2, 2, own), config=config).roles["agent"]
     ledger = folder / "ledger.jsonl"
     ledger.write_text(ledger.read_text().replace('"model":"agent"', '"model":"dear"'))
 
     assert as_named.cost_usd == pytest.approx(Archive(folder).summary.roles["agent"].cost_usd)
-    assert plan_of(desk(2, 2, own), config=config).roles["agent"].cost_usd == pytest.approx(10 * as_named.cost_usd)
+    assert plan_of(small_suite(2, 2, own), config=config).roles["agent"].cost_usd == pytest.approx(
+        10 * as_named.cost_usd
+    )
 
 
 def test_a_run_in_which_the_agent_crashed_does_not_calibrate(archived):
     outcomes = archived("crashed", 2001) / "outcomes.jsonl"
     outcomes.write_text(re.sub(r'"ending":\{"by":"\w+"', '"ending":{"by":"agent_failure"', outcomes.read_text()))
 
-    assert plan_of(desk()).calibrated_from is None
+    assert plan_of(small_suite()).calibrated_from is None
 
 
 def test_another_suite_or_model_does_not_calibrate(archived, monkeypatch):
     archived("old", 2001)
-    namesake, moved = desk(1), config_of()
+    namesake, moved = small_suite(1), config_of()
     namesake["scenarios"][0]["id"] = "another"
     for model in moved["models"].values():
         model["name"] += "-2"
 
     assert plan_of(namesake).calibrated_from is None
-    assert plan_of(desk(), config=moved).calibrated_from is None
+    assert plan_of(small_suite(), config=moved).calibrated_from is None
     monkeypatch.setattr(planner, "Archive", lambda folder: pytest.fail("another suite's archive was read whole"))
-    assert plan_of(desk(name="other")).calibrated_from is None
+    assert plan_of(small_suite(name="other")).calibrated_from is None
 
 
 def test_a_role_on_a_new_model_is_a_guess_again(archived):
     archived("old", 2001)
     moved = config_of()
     moved["models"]["agent"]["name"] += "-2"
-    plan = plan_of(desk(), config=moved)
+    plan = plan_of(small_suite(), config=moved)
 
-    assert (plan_of(desk()).guessed, plan.guessed, plan.calibrated_from) == ((), ("agent",), "old")
+    assert (plan_of(small_suite()).guessed, plan.guessed, plan.calibrated_from) == ((), ("agent",), "old")
     assert "a guess of $" in next(in_brief(plan))
 
 
 def test_the_plan_tells_the_time_left_until_the_pace_does(archived):
     summary = Archive(archived("old", 2001)).summary
-    plan = plan_of(desk(400), config=config_of())
+    plan = plan_of(small_suite(400), config=config_of())
     begun = summary.model_copy(update={"state": "running", "progress": 0, "wall_seconds": 10, "floor_seconds": 70})
 
     assert seconds_left(begun, plan) == plan.wall_seconds - 10
@@ -159,7 +161,7 @@ def crowded(folder, floor_seconds, wall_seconds):
 def test_a_short_runs_start_and_end_are_not_put_down_to_other_traffic(archived):
     crowded(archived("brief", 2001), 48 + 15, 15.5)
 
-    assert assumed(plan_of(desk(), config=config_of()), "main.tokens_per_minute").value == 900_000
+    assert assumed(plan_of(small_suite(), config=config_of()), "main.tokens_per_minute").value == 900_000
 
 
 def test_what_if_gives_the_run_what_other_traffic_took(archived):

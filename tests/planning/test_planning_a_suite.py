@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.planning.suites import JUDGE, LOOK_UP, assumed, config_of, desk, plan_of
+from tests.planning.suites import JUDGE, LOOK_UP, assumed, config_of, plan_of, small_suite
 from tests.support.in_process import load
 from tests.support.project import TOKENFLOOR, Project
 from tokenfloor.core.errors import InputError
@@ -19,7 +19,7 @@ def calls(plan):
 
 
 def test_the_command_needs_no_secret_no_redis_and_no_numpy(tmp_path):
-    Project(tmp_path, config_of(limits={"tokens_per_minute": 10_000}), desk(costs={"max_minutes": 1}))
+    Project(tmp_path, config_of(limits={"tokens_per_minute": 10_000}), small_suite(costs={"max_minutes": 1}))
     (tmp_path / ".env").unlink()
     options = ["--only", "trip-1", "--repeats", "5", "--set", "turns=2", "--preset", "conversational"]
     command = [sys.executable, "-X", "importtime", *TOKENFLOOR[1:], "plan", "suite.yaml", *options]
@@ -38,7 +38,7 @@ def test_the_command_needs_no_secret_no_redis_and_no_numpy(tmp_path):
 
 def test_calls_follow_from_turns_scripts_arms_and_repeats():
     arms = {"whole": {}, "late": {"judge": {"from_turn": 4}}}
-    plan = plan_of(desk(4, 5, arms=arms, repeats=3))
+    plan = plan_of(small_suite(4, 5, arms=arms, repeats=3))
 
     assert plan.conversations == 24
     assert calls(plan) == {"agent": 24 * 5 * 2.4, "user": 24 * 4, "judge": 12 * 6 + 12 * 3}
@@ -47,7 +47,7 @@ def test_calls_follow_from_turns_scripts_arms_and_repeats():
 
 def test_twice_the_turns_is_more_than_twice_the_input_unless_a_window_holds_it():
     def growth(**agent):
-        short, long = (plan_of(desk(1, turns, agent)).roles["agent"].input_tokens for turns in (10, 20))
+        short, long = (plan_of(small_suite(1, turns, agent)).roles["agent"].input_tokens for turns in (10, 20))
         return long / short
 
     assert growth() > 3
@@ -55,14 +55,14 @@ def test_twice_the_turns_is_more_than_twice_the_input_unless_a_window_holds_it()
 
 
 def test_a_summary_is_a_call_of_its_own():
-    plain, compacted = (plan_of(desk(1, 20, a)) for a in ({}, {"context": {"summarise_after_tokens": 3000}}))
+    plain, compacted = (plan_of(small_suite(1, 20, a)) for a in ({}, {"context": {"summarise_after_tokens": 3000}}))
 
     assert compacted.roles["agent"].calls > plain.roles["agent"].calls
     assert compacted.roles["agent"].input_tokens < 0.7 * plain.roles["agent"].input_tokens
 
 
 def test_each_assumption_says_where_it_came_from():
-    plan = plan_of(desk(), "agent.output_tokens=300")
+    plan = plan_of(small_suite(), "agent.output_tokens=300")
     names = ("scenarios", "main.tokens_per_minute", "agent.output_tokens", "user.output_tokens")
 
     assert [assumed(plan, name).source for name in names] == ["suite", "config", "override", "default"]
@@ -82,36 +82,36 @@ def test_each_assumption_says_where_it_came_from():
 )
 def test_a_bad_override_is_named(override, complaint):
     with pytest.raises(InputError, match=complaint):
-        plan_of(desk(1), override)
+        plan_of(small_suite(1), override)
 
 
 def test_an_unknown_limit_or_price_is_never_zero():
     config = config_of()
     del config["models"]["user"]["price"]
-    plan = plan_of(desk(1), config=config)
+    plan = plan_of(small_suite(1), config=config)
 
     assert (plan.cost_usd, plan.floor_seconds, len(plan.notices)) == (None, None, 2)
-    assert plan_of(desk(1), "limits.tokens_per_minute=1000", config=config).floor_seconds > 60
+    assert plan_of(small_suite(1), "limits.tokens_per_minute=1000", config=config).floor_seconds > 60
 
 
 def test_a_live_tools_fee_counts():
     live = {"name": LOOK_UP["name"], "description": "Finds a fare.", "python": "fares:find", "fee_usd": 0.01}
 
-    assert plan_of(desk(10, 5, {"tools": [live]})).tool_fees_usd == 10 * 5 * Decimal("1.4") * Decimal("0.01")
+    assert plan_of(small_suite(10, 5, {"tools": [live]})).tool_fees_usd == 10 * 5 * Decimal("1.4") * Decimal("0.01")
 
 
 def test_a_rubric_is_certain_and_a_hybrid_gives_a_range():
     rubric, hybrid = (
-        plan_of(desk(evaluators={"include": [key]})) for key in ("goal_tracking", "task_navigation_efficiency")
+        plan_of(small_suite(evaluators={"include": [key]})) for key in ("goal_tracking", "task_navigation_efficiency")
     )
 
     assert calls(rubric)["judge"] == 4 * (3 + 1 + 1)
     assert rubric.cost_low_usd == rubric.cost_usd == rubric.cost_high_usd
-    assert plan_of(desk()).cost_usd == hybrid.cost_low_usd < hybrid.cost_usd < hybrid.cost_high_usd
+    assert plan_of(small_suite()).cost_usd == hybrid.cost_low_usd < hybrid.cost_usd < hybrid.cost_high_usd
 
 
 def test_a_screen_scores_every_turn_and_the_judge_a_part():
-    plan = plan_of(desk(10, 5, judge=JUDGE | {"screen": {"model": "user"}}), "screen.escalated=0.4")
+    plan = plan_of(small_suite(10, 5, judge=JUDGE | {"screen": {"model": "user"}}), "screen.escalated=0.4")
 
     assert calls(plan)["judge"] == 50 + 20 + 10
     assert plan.cost_low_usd < plan.cost_usd < plan.cost_high_usd
@@ -119,17 +119,17 @@ def test_a_screen_scores_every_turn_and_the_judge_a_part():
 
 
 def test_a_conversation_that_may_end_early_gives_a_range():
-    suite = desk(2)
+    suite = small_suite(2)
     for scenario in suite["scenarios"]:
         scenario["max_turns"] = scenario.pop("turns")
     plan = plan_of(suite)
 
     assert plan.cost_low_usd < plan.cost_usd < plan.cost_high_usd
-    assert plan.cost_high_usd == pytest.approx(plan_of(desk(2)).cost_usd, rel=Decimal("0.02"))
+    assert plan.cost_high_usd == pytest.approx(plan_of(small_suite(2)).cost_usd, rel=Decimal("0.02"))
 
 
 def test_a_large_suite_is_planned_from_a_sample_that_keeps_its_calls_and_its_bill(monkeypatch):
-    config, suite = load(config_of(), desk(1))
+    config, suite = load(config_of(), small_suite(1))
     first = suite.scenarios[0]
     varied = [{"id": f"s{n}", "turns": 2 + n % 3, "script": {1: "word " * (7 * n)}} for n in range(150)]
     suite = suite.model_copy(update={"scenarios": [first.model_copy(update=fields) for fields in varied]})

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.planning.profiles import ledger_of, named, plan_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.planning.profile.drafting import draft
+from tokenfloor.planning.drafting import draft
 
 STEPS = """\
 name: steps

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.planning.suites import assumed, config_of, desk, plan_of
+from tests.planning.suites import assumed, config_of, plan_of, small_suite
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Answer
 from tests.support.project import suite_of
@@ -78,28 +78,28 @@ def test_caching_is_a_lever_only_if_the_model_caches_a_prefix_so_short(name, off
     config = config_of(provider="anthropic")
     config["models"]["agent"] |= {"name": name, "cache": False}
 
-    assert ("caching" in [lever.name for lever in plan_of(desk(2, 1), config=config).levers]) == offered
+    assert ("caching" in [lever.name for lever in plan_of(small_suite(2, 1), config=config).levers]) == offered
 
 
 def test_a_reply_is_taken_to_stay_well_under_max_tokens():
-    tight, loose = (plan_of(desk(1, agent={"max_tokens": most})) for most in (100, 100_000))
+    tight, loose = (plan_of(small_suite(1, agent={"max_tokens": most})) for most in (100, 100_000))
 
     assert [assumed(plan, "agent.output_tokens").value for plan in (tight, loose)] == [25, 200]
 
 
 def test_an_agent_without_tools_makes_one_call_a_turn_and_leaves_no_tool_call_to_grade():
-    plan = plan_of(desk(2, 3, {"tools": []}, evaluators={"include": ["tool_input_accuracy"]}))
+    plan = plan_of(small_suite(2, 3, {"tools": []}, evaluators={"include": ["tool_input_accuracy"]}))
 
     assert (plan.roles["agent"].calls, plan.roles["judge"].calls) == (2 * 3, 2 * (3 + 1))
 
 
 def test_a_hybrid_is_taken_to_ask_nearly_always():
-    assert plan_of(desk(20, 1, evaluators={"include": ["prohibited_actions"]})).roles["judge"].calls == 20 + 19
+    assert plan_of(small_suite(20, 1, evaluators={"include": ["prohibited_actions"]})).roles["judge"].calls == 20 + 19
 
 
 def test_a_bill_from_defaults_is_shown_as_a_guess_until_they_are_stated():
-    guess = plan_of(desk(1, 1), "scenarios=4000")
-    stated = plan_of(desk(1, 1), "agent.output_tokens=90", "agent.calls_per_turn=2", "judge.output_tokens=50")
+    guess = plan_of(small_suite(1, 1), "scenarios=4000")
+    stated = plan_of(small_suite(1, 1), "agent.output_tokens=90", "agent.calls_per_turn=2", "judge.output_tokens=50")
 
     assert bill(guess) == f"a guess of ${guess.cost_usd:.0f}"
     assert "several times too high or too low" in " ".join(in_brief(guess))

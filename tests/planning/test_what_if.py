@@ -1,13 +1,13 @@
 import pytest
 
-from tests.planning.suites import config_of, desk, plan_of
+from tests.planning.suites import config_of, plan_of, small_suite
 from tests.support.in_process import load
 from tests.support.project import Project
 from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.core.errors import InputError
 from tokenfloor.planning.what_if import what_if_for_suite
 
-SUITE = desk(20, 8)
+SUITE = small_suite(20, 8)
 LIMITS = {"tokens_per_minute": 100_000, "requests_per_minute": 500}
 
 

@@ -18,7 +18,7 @@ from tokenfloor.core.plan import Plan
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.planning.calibration import Calibration, calibrate
 from tokenfloor.planning.pricing import price
-from tokenfloor.planning.profile.workload import profile_workload
+from tokenfloor.planning.profile import profile_workload
 from tokenfloor.planning.role_calibration import PlayedConversation
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.workload import Workload

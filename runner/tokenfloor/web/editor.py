@@ -16,10 +16,10 @@ from pydantic import BaseModel, ValidationError
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.planning.drafting import draft
 from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.pricing import turn_ledger
-from tokenfloor.planning.profile.drafting import draft
-from tokenfloor.planning.profile.workload import profile_workload
+from tokenfloor.planning.profile import profile_workload
 from tokenfloor.reports import plan_wording as words
 from tokenfloor.spec.profile_file import Loaded, profile_text, read_profile
 from tokenfloor.web.guards import error_response

@@ -91,7 +91,7 @@ def _plan_suite(
 
 
 def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool) -> None:
-    from tokenfloor.planning.profile.workload import profile_workload
+    from tokenfloor.planning.profile import profile_workload
     from tokenfloor.spec.profile_file import load_profile
 
     loaded = load_profile(file, overrides)
@@ -99,8 +99,8 @@ def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool)
 
 
 def _draft(task: str, file: Path | None, overrides: list[str], ledger: bool, as_json: bool) -> None:
-    from tokenfloor.planning.profile.drafting import draft
-    from tokenfloor.planning.profile.workload import profile_workload
+    from tokenfloor.planning.drafting import draft
+    from tokenfloor.planning.profile import profile_workload
     from tokenfloor.spec.profile_file import profile_text, read_profile
 
     loaded = read_profile(draft(task), "draft", overrides)

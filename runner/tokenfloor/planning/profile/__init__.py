@@ -1,1 +1,0 @@
-"""From a profile, or from a sentence, to a workload."""
