@@ -8,8 +8,16 @@ import pytest
 
 from tests.analysis.builders import NOW
 from tests.reports.builders import JUDGE, conversation_of, run_with
-from tokenfloor.analysis.agreement import agreement, calibrate, last_calibration, remember
-from tokenfloor.analysis.judged_turns import family_of, judged_turns, kinships, sample
+from tokenfloor.analysis.agreement import (
+    agreement,
+    calibrate,
+    family_of,
+    judged_turns,
+    last_calibration,
+    sample,
+    save_calibration,
+    shared_families,
+)
 from tokenfloor.core.errors import InputError
 from tokenfloor.store.manifest import FrozenModel
 
@@ -64,7 +72,7 @@ def test_a_calibration_names_the_widest_dispute_and_holds_only_for_its_judge():
     found = calibrate(turns, {turn.id: given[turn.number] for turn in turns}, "run", "model", NOW)
     assert [dispute.turn for dispute in found.disputes] == [2, 1]
     assert (found.among_raters.pairs, found.among_raters.exact.value, found.with_judge.lean.value) == (2, 0, 1.2)
-    remember(instrument, found)
+    save_calibration(instrument, found)
     assert last_calibration(instrument) == found
     for change in ({"rubric": "Another."}, {"model": "another"}):
         assert last_calibration(instrument.model_copy(update=change)) is None
@@ -85,4 +93,4 @@ def test_a_family_is_known_through_any_provider():
     chosen = {"m": "gpt-4o", "j": "o4-mini", "u": "claude-haiku-4-5"}
     models = {alias: FrozenModel(name=name, prices={}) for alias, name in chosen.items()}
     run = replace(run, manifest=run.manifest.model_copy(update={"models": models}))
-    assert [(kin.role, kin.family) for kin in kinships(run)] == [("judge", "GPT")]
+    assert [(kin.role, kin.family) for kin in shared_families(run)] == [("judge", "GPT")]

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.reports.builders import JUDGE, conversation_of, run_with
-from tokenfloor.analysis.judged_turns import judged_turns
+from tokenfloor.analysis.agreement import judged_turns
 from tokenfloor.core.errors import InputError
 from tokenfloor.reports.csv import rating_sheet
 from tokenfloor.spec.ratings import read_ratings

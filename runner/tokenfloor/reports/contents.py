@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tokenfloor.analysis import Estimate, Findings, Rate, RunData, analyse
-from tokenfloor.analysis.agreement import Calibration
-from tokenfloor.analysis.judged_turns import Instrument, Kinship, instrument_of, kinships
+from tokenfloor.analysis.agreement import Calibration, JudgeIdentity, SharedFamily, judge_identity, shared_families
 from tokenfloor.core.record import Json, Record
 from tokenfloor.reports.wording import share_with_interval
 
@@ -66,7 +65,7 @@ def arm_prefix(arm: str | None) -> tuple[str, ...]:
     return ("Arm ", UntrustedText(arm), ". ") if arm else ()
 
 
-CalibrationLookup = Callable[[Instrument], Calibration | None]
+CalibrationLookup = Callable[[JudgeIdentity], Calibration | None]
 
 
 class JudgeCalibration(Record):
@@ -84,17 +83,17 @@ class Report:
     run: RunData
     findings: Findings
     judges: tuple[JudgeCalibration, ...]
-    kinships: tuple[Kinship, ...]
+    shared_families: tuple[SharedFamily, ...]
 
 
 def build_report(run: RunData, find_calibration: CalibrationLookup) -> Report:
     """Analyse a run, and look up its judges' calibrations."""
-    return Report(run, analyse(run), judge_calibrations(run, find_calibration), kinships(run))
+    return Report(run, analyse(run), judge_calibrations(run, find_calibration), shared_families(run))
 
 
 def judge_calibrations(run: RunData, find_calibration: CalibrationLookup) -> tuple[JudgeCalibration, ...]:
     """Return each distinct judge of the run, with its last calibration."""
-    instruments = {arm: instrument_of(run.manifest, arm) for arm in run.arms}
+    instruments = {arm: judge_identity(run.manifest, arm) for arm in run.arms}
     judges = {}
     for instrument in filter(None, instruments.values()):
         arms = tuple(arm or "" for arm, other in instruments.items() if other == instrument)
@@ -112,7 +111,7 @@ def report_document(report: Report) -> Json:
         "analysis": report.findings.model_dump(mode="json"),
         "plan": plan and plan.model_dump(mode="json"),
         "judges": [judge.model_dump(mode="json") for judge in report.judges],
-        "same_family": [kinship.model_dump(mode="json") for kinship in report.kinships],
+        "same_family": [kinship.model_dump(mode="json") for kinship in report.shared_families],
     }
 
 

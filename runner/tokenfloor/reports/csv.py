@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
 from tokenfloor.analysis import RunData
-from tokenfloor.analysis.judged_turns import JudgedTurn
+from tokenfloor.analysis.agreement import JudgedTurn
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.wording import escape_controls

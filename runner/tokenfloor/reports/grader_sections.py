@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tokenfloor.analysis import ArmFindings, Findings
-from tokenfloor.analysis.agreement import Agreement, Calibration
-from tokenfloor.analysis.judged_turns import Kinship
+from tokenfloor.analysis.agreement import Agreement, Calibration, SharedFamily
 from tokenfloor.core.results import EvaluatorTotal
 from tokenfloor.reports.contents import (
     Grid,
@@ -87,13 +86,13 @@ def screening_section(report: Report) -> Section:
     return Section("screening", "Screening", notes=notes)
 
 
-def last_calibration_section(judges: Sequence[JudgeCalibration], kinships: Sequence[Kinship]) -> Section:
+def last_calibration_section(judges: Sequence[JudgeCalibration], shared_families: Sequence[SharedFamily]) -> Section:
     """Build the section that says when each judge was last calibrated, and how well it did."""
-    notes = [*map(_calibration_note, judges), *map(_same_family_note, kinships)]
+    notes = [*map(_calibration_note, judges), *map(_same_family_note, shared_families)]
     return Section("judge", "Calibration", notes=notes)
 
 
-def calibration_sections(found: Calibration, kinships: Sequence[Kinship]) -> list[Section]:
+def calibration_sections(found: Calibration, shared_families: Sequence[SharedFamily]) -> list[Section]:
     """Build the sections that `calibrate` prints after it has read the raters' sheets."""
     rows = [_agreement_row("judge and raters", found.with_judge)]
     if found.among_raters:
@@ -115,7 +114,7 @@ def calibration_sections(found: Calibration, kinships: Sequence[Kinship]) -> lis
     ]
     return [
         Section("disputes", "Where they differ most", notes=disputes),
-        Section("agreement", "Agreement", grids, [*_agreement_notes(found), *map(_same_family_note, kinships)]),
+        Section("agreement", "Agreement", grids, [*_agreement_notes(found), *map(_same_family_note, shared_families)]),
     ]
 
 
@@ -171,7 +170,7 @@ def _calibration_note(judge: JudgeCalibration) -> Note:
     return Note(*who, words, warns=not _is_good(agreement))
 
 
-def _same_family_note(kin: Kinship) -> Note:
+def _same_family_note(kin: SharedFamily) -> Note:
     who = "The judge, " if kin.role == "judge" else "The simulated user, "
     relation = "the agent's own model" if kin.model == kin.agent_model else f"of the agent's own family, {kin.family}"
     return Note(who, UntrustedText(kin.model), f", is {relation}, and may share its blind spots.", warns=True)

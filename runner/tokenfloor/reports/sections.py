@@ -53,7 +53,7 @@ def report_sections(report: Report) -> list[Section]:
         evaluators_section(report),
         reliability_section(report),
         noise_section(report),
-        last_calibration_section(report.judges, report.kinships),
+        last_calibration_section(report.judges, report.shared_families),
         screening_section(report),
         cost_section(report),
         time_section(report),

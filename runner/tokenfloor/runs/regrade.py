@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from tokenfloor.analysis.agreement import last_calibration
-from tokenfloor.analysis.judged_turns import instrument_of
+from tokenfloor.analysis.agreement import judge_identity, last_calibration
 from tokenfloor.archive import Archive
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import Telemetry
@@ -147,7 +146,7 @@ class Regrading:
         self._same_judge = {arm: _judge_of(old, arm) == _judge_of(self.manifest, arm) for arm in arms}
         self._same_evaluators = {arm: _same_evaluators(old, self.manifest, arm) for arm in arms}
         chosen = frozen.evaluators.evaluators.values() if frozen.evaluators else ()
-        judges = {arm: instrument_of(old, arm) for arm in arms if any("labels" in each.needs for each in chosen)}
+        judges = {arm: judge_identity(old, arm) for arm in arms if any("labels" in each.needs for each in chosen)}
         self._calibrations = {arm: last_calibration(judge) for arm, judge in judges.items() if judge}
 
     def conversations(self) -> Iterator[RecordedConversation]:

@@ -9,9 +9,8 @@ from tests.grading.evaluators.test_in_a_run import answer, scoring
 from tests.support.books import calls_by
 from tests.support.in_process import load, play
 from tests.support.project import SECRET, Project, config_for, scripted, suite_of
-from tokenfloor.analysis.agreement import calibrate, remember
+from tokenfloor.analysis.agreement import calibrate, judged_turns, save_calibration
 from tokenfloor.analysis.data import read_results
-from tokenfloor.analysis.judged_turns import judged_turns
 from tokenfloor.app.run import RegradingStore
 from tokenfloor.archive import Archive
 from tokenfloor.cli.app import build_app
@@ -86,7 +85,7 @@ async def test_a_judge_is_held_to_peoples_ratings_under_the_same_rubric(sandbox,
     first = await play(redis_url, config, suite_of(2, 2, judge=JUDGE))
     instrument, turns = judged_turns(read_results(first))
     ratings = {turn.id: {"rater": score} for turn, score in zip(turns, (5, 5, 5, 2), strict=True)}
-    remember(instrument, calibrate(turns, ratings, "trial", "judge", first.summary.created_at))
+    save_calibration(instrument, calibrate(turns, ratings, "trial", "judge", first.summary.created_at))
     for name, rubric, matched in (("same", None, 0.75), ("other", "5: brief.", None)):
         graded = await again(redis_url, config, first, name, Changes(preset="judge-quality", rubric=rubric))
         assert graded.summary.evaluations.evaluators["calibration_accuracy"].score == matched

@@ -18,9 +18,8 @@ from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import RunData
-    from tokenfloor.analysis.agreement import Calibration
+    from tokenfloor.analysis.agreement import Calibration, JudgeIdentity
     from tokenfloor.analysis.comparison import Tolerance
-    from tokenfloor.analysis.judged_turns import Instrument
     from tokenfloor.analysis.sides import Side
 
 app = typer.Typer()
@@ -136,7 +135,7 @@ def calibrate(
 
 
 def _export_sheet(run: "RunData", arm: str | None, path: Path, size: int, seed: int, delimiter: str) -> int:
-    from tokenfloor.analysis.judged_turns import judged_turns, sample
+    from tokenfloor.analysis.agreement import judged_turns, sample
     from tokenfloor.reports.csv import rating_sheet
 
     instrument, turns = judged_turns(run, arm)
@@ -147,8 +146,7 @@ def _export_sheet(run: "RunData", arm: str | None, path: Path, size: int, seed: 
 
 def _calibrate_from_sheets(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) -> None:
     from tokenfloor.analysis import agreement
-    from tokenfloor.analysis.agreement import remember
-    from tokenfloor.analysis.judged_turns import judged_turns, kinships
+    from tokenfloor.analysis.agreement import judged_turns, save_calibration, shared_families
     from tokenfloor.reports.grader_sections import calibration_sections
     from tokenfloor.reports.terminal_report import sections_view
     from tokenfloor.spec.ratings import read_ratings
@@ -156,22 +154,22 @@ def _calibrate_from_sheets(run: "RunData", arm: str | None, sheets: list[Path], 
     instrument, turns = judged_turns(run, arm)
     ratings = read_ratings(sheets, {turn.id for turn in turns})
     found = agreement.calibrate(turns, ratings.scores, run.manifest.run_id, instrument.model, datetime.now(UTC))
-    remember(instrument, found)
+    save_calibration(instrument, found)
     output.warn("\n".join(ratings.notices))
     if as_json:
-        same_family = [kinship.model_dump(mode="json") for kinship in kinships(run)]
+        same_family = [kinship.model_dump(mode="json") for kinship in shared_families(run)]
         output.document(found.model_dump(mode="json") | {"same_family": same_family, "notices": ratings.notices})
     else:
-        output.show(sections_view(calibration_sections(found, kinships(run))))
+        output.show(sections_view(calibration_sections(found, shared_families(run))))
 
 
 def _show_last_calibration(run: "RunData", as_json: bool, **more: object) -> None:
-    from tokenfloor.analysis.judged_turns import kinships
+    from tokenfloor.analysis.agreement import shared_families
     from tokenfloor.reports.contents import judge_calibrations
     from tokenfloor.reports.grader_sections import last_calibration_section
     from tokenfloor.reports.terminal_report import sections_view
 
-    judges, kin = judge_calibrations(run, _last_calibration), kinships(run)
+    judges, kin = judge_calibrations(run, _last_calibration), shared_families(run)
     if not judges:
         raise InputError("This run had no judge, so there is nothing to calibrate. `tokenfloor judge` gives it one.")
     if as_json:
@@ -271,7 +269,7 @@ def _tolerance(settings: list[str]) -> "Tolerance":
     return Tolerance(**chosen)
 
 
-def _last_calibration(instrument: "Instrument") -> "Calibration | None":
+def _last_calibration(instrument: "JudgeIdentity") -> "Calibration | None":
     """Look up a judge's last calibration. An unreadable record is only a warning, so the report still shows."""
     from tokenfloor.analysis.agreement import last_calibration
 
