@@ -29,8 +29,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tokenfloor.archive import Archive
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store import keys
+from tokenfloor.store.queue import STANDING_QUEUE
 
 RUN = keys.RunKeys("faults")
 TOKENFLOOR = [sys.executable, "-m", "tokenfloor"]

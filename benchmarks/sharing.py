@@ -17,8 +17,8 @@ import redis
 import yaml
 from measure import TOKENFLOOR, Json, race
 
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store import keys
+from tokenfloor.store.queue import STANDING_QUEUE
 
 MAX_OVER_BOUND, MAX_OVER_ALONE = 1.02, 1.15
 WAYS = ("run", "standing")

@@ -28,9 +28,9 @@ from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.reports.plan import error_cells
 from tokenfloor.runs.offers import standing_workers
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config, load_config
 from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import STANDING_QUEUE
 
 PRICE = {"input": 3, "output": 15}
 RUN_SECONDS = 60

@@ -17,7 +17,7 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.checkpoint import turns_in
-from tokenfloor.store.files import damage_in, read_versioned, replacing
+from tokenfloor.store.files import describe_damage, read_versioned, replacing
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
@@ -66,7 +66,7 @@ class Archive:
         try:
             head = Head.model_validate(read_versioned(path, FORMAT_VERSION))
         except (OSError, ValueError) as error:
-            raise InputError(f"{path} is not a run's archive: {damage_in(error)}") from None
+            raise InputError(f"{path} is not a run's archive: {describe_damage(error)}") from None
         self.manifest, self.summary = head.manifest, head.summary
         self._format_version = head.format_version
 
@@ -91,7 +91,7 @@ class Archive:
                 for number, line in enumerate(lines, 1):  # noqa: B007
                     yield shape.model_validate_json(line)
         except (OSError, ValidationError) as error:
-            raise InputError(f"{path}:{number}: the archive is damaged: {damage_in(error)}") from None
+            raise InputError(f"{path}:{number}: the archive is damaged: {describe_damage(error)}") from None
         if number < fewest:
             raise InputError(f"{path}: the archive is damaged: it has {number:,} of {fewest:,} rows; copy it again")
 

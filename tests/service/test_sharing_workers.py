@@ -30,14 +30,14 @@ def run(priority=0, need=200, out=0):
     ],
 )
 def test_a_runs_part_of_a_hundred_places(rivals, places):
-    assert scheduler.of_room(100, run(), rivals) == places
+    assert scheduler.share_of_room(100, run(), rivals) == places
 
 
 @given(st.integers(1, 500), st.lists(st.tuples(st.integers(-2, 2), st.integers(1, 400)), min_size=1, max_size=8))
 def test_runs_that_arrive_in_any_order_fit_the_room(room, arrivals):
     present = []
     for priority, size in arrivals:
-        present.append(run(priority, size, min(size, scheduler.of_room(room, run(priority, size), present))))
+        present.append(run(priority, size, min(size, scheduler.share_of_room(room, run(priority, size), present))))
     assert 0 < sum(each.out for each in present) <= room
 
 

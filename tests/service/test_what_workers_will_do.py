@@ -8,10 +8,10 @@ from tests.support.project import config_for, scripted, suite_of
 from tests.support.service import ended, standing, submit
 from tokenfloor.core.errors import InputError
 from tokenfloor.runs import start
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.policy import Grant, RequiredAccess
 from tokenfloor.spec.suite import Suite
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 
 CONFIG = {"keys": {"main": {"provider": "openai", "env": "KEY"}}, "models": {"agent": {"key": "main", "name": "agent"}}}

@@ -13,11 +13,11 @@ from tests.support.waiting import eventually
 from tokenfloor import archive
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs import start
-from tokenfloor.runs.queue import private_queue_name, remove_queue
 from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import private_queue_name, remove_queue
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.process.worker import Worker
 

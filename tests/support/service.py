@@ -11,9 +11,9 @@ from tests.support.waiting import eventually, wait_until
 from tokenfloor.app.follow import Unwatched, follow
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import submit_run
 from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 
 

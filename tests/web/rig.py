@@ -7,9 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.in_process import load
 from tokenfloor.runs import start
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 from tokenfloor.web.server import service_app
 

@@ -13,10 +13,10 @@ from tests.support.waiting import eventually
 from tests.web.rig import Scrape, leave_waiting, read, scrape, served
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.runs import scheduler
-from tokenfloor.runs.queue import STANDING_QUEUE, open_queue
 from tokenfloor.store import counters, keys
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import STANDING_QUEUE, open_queue
 from tokenfloor.store.roster import Member
 from tokenfloor.store.run import RunStore
 from tokenfloor.web.metrics import exposition

@@ -11,11 +11,11 @@ from typing import Protocol
 from tokenfloor import archive
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
 from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 
 POLL_SECONDS = 0.25

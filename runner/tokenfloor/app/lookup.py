@@ -12,11 +12,11 @@ from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export,
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.config import load_config
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import PAGE, RunStore, run_ids
 
 Warn = Callable[[str], None]

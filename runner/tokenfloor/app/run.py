@@ -21,7 +21,6 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import in_brief
 from tokenfloor.runs import scheduler, start
 from tokenfloor.runs.options import Choice, RunOptions
-from tokenfloor.runs.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
 from tokenfloor.spec.config import Config, load_config
@@ -30,6 +29,7 @@ from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.store.run import RunStore
 
 if TYPE_CHECKING:  # it loads numpy, which `run` does not need

@@ -13,12 +13,12 @@ from tokenfloor.app.redis_server import existing_database, redis_lost, standing_
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import service
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import UNREACHABLE, connected
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore, run_overviews
 
 KEEPALIVE_LEASES = 4  # how many leases a submitter may be silent before its run is cancelled

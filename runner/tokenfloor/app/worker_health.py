@@ -6,9 +6,9 @@ import socket
 import sys
 
 from tokenfloor.core.errors import TokenfloorError
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store import roster
 from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import STANDING_QUEUE
 
 
 async def check(redis_url: str) -> None:

@@ -12,13 +12,13 @@ from pydantic import ValidationError
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
 from tokenfloor.runs import code
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import Grant, RequiredAccess
 from tokenfloor.spec.secrets import require_secrets
 from tokenfloor.store import roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import FrozenModel, Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 
 NO_WORKER = "no standing worker is alive on this Redis. Start one with `tokenfloor worker`"
 

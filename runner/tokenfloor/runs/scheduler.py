@@ -13,9 +13,9 @@ from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Allowance
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing
-from tokenfloor.runs.queue import enqueue, job_prefix, lane_key
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import enqueue, job_prefix, lane_key
 from tokenfloor.store.run import Advance, RunStore
 
 # Twice what would just keep the allowance busy: enough to draw the bucket down and to end without a tail, and few
@@ -37,7 +37,7 @@ class Demand:
     out: int  # those that are queued or playing
 
 
-def of_room(room: int, own: Demand, others: Sequence[Demand]) -> int:
+def share_of_room(room: int, own: Demand, others: Sequence[Demand]) -> int:
     """A run's share of the `room` that the standing workers have. Higher priorities come first.
 
     Nothing is taken from a run that has more than its share: it starts no more until enough have ended.

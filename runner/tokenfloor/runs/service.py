@@ -7,7 +7,6 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.runs import code, start
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.queue import STANDING_QUEUE, clear_queue
 from tokenfloor.runs.start import Conflict, begin, holding_lock, taken_over
 from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
@@ -15,6 +14,7 @@ from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE, clear_queue
 from tokenfloor.store.run import RunStore
 
 

@@ -21,13 +21,13 @@ from tokenfloor.grading.gate import check_gate
 from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, remove_queue
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess, prompted_speakers
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import FrozenModel, Manifest
+from tokenfloor.store.queue import RUN_OPENED, STANDING_QUEUE, remove_queue
 from tokenfloor.store.run import LOCK_SECONDS, RunStore
 
 IN_FLIGHT_SECONDS = 20  # how long a resume waits for the calls that were in flight when the run stopped

@@ -28,9 +28,9 @@ from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
 

@@ -31,7 +31,7 @@ def read_versioned(path: Path, newest: int) -> Json:
     return dict(document)
 
 
-def damage_in(error: OSError | ValueError) -> str:
+def describe_damage(error: OSError | ValueError) -> str:
     """Say briefly why a file could not be read."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]

@@ -11,9 +11,9 @@ from redis.exceptions import RedisError
 from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import export
 from tokenfloor.core.errors import TokenfloorError
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import Database
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunOverview, RunStore, run_overviews
 
 log = logging.getLogger(__name__)

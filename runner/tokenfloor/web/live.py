@@ -18,9 +18,9 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.ratelimit.status import Gauge
 from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.wording import bottleneck_in_words, counted, dollars, duration, head_start_note, limit_in_words
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.web.background import repeating
 from tokenfloor.web.conversations import FILTERS, PAGE_ROWS, open_run
 from tokenfloor.web.snapshot import (

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from tokenfloor.core.summary import Conversations
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.store.counters import WAIT_BOUNDS_SECONDS, Count
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.web.snapshot import RunSnapshot, Snapshot
 
 Samples = dict[tuple[str, ...], float]

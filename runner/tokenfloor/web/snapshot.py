@@ -10,11 +10,11 @@ from redis.exceptions import RedisError
 
 from tokenfloor.core.summary import Summary
 from tokenfloor.ratelimit.status import Draw, Gauge, gauges
-from tokenfloor.runs.queue import STANDING_QUEUE, lane_key
 from tokenfloor.runs.service import status_of
 from tokenfloor.store import counters, roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE, lane_key
 from tokenfloor.store.run import RunOverview, RunStore, run_overviews
 
 RECENT_RUNS = 20  # that have stopped; every running one is shown

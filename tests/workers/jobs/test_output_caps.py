@@ -7,7 +7,7 @@ import pytest
 from tests.support.in_process import load, play
 from tests.support.mock_provider import Hang, Raw
 from tests.support.project import config_for, scripted, suite_of
-from tokenfloor.app.keys import probe
+from tokenfloor.app.one_off_calls import probe
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.output_caps import first_cap
 from tokenfloor.core.transcript import Message, ToolCall, Turn

@@ -17,7 +17,7 @@ from tests.support.in_process import playing
 from tests.support.mock_provider import Hang
 from tests.support.project import config_for, suite_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.queue import JOB_FUNCTION, open_queue
+from tokenfloor.store.queue import JOB_FUNCTION, open_queue
 from tokenfloor_workers.process import rq_worker
 
 TRAP = f"{__name__}.trap"

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from tokenfloor.core.errors import Halted, TokenfloorError
 from tokenfloor.runs.offers import Offer, Unserved, advertised, offer_of
-from tokenfloor.runs.queue import STANDING_QUEUE
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 
 log = logging.getLogger(__name__)

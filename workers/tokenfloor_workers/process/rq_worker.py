@@ -23,8 +23,8 @@ from rq.utils import now
 from rq.worker import BaseWorker
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.runs.queue import JOB_FUNCTION
 from tokenfloor.store.connection import UNREACHABLE
+from tokenfloor.store.queue import JOB_FUNCTION
 from tokenfloor.store.roster import queue_counts
 
 log = logging.getLogger(__name__)

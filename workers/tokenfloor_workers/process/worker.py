@@ -14,9 +14,9 @@ from uuid import uuid4
 from tokenfloor.core.errors import Halted
 from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import scheduler
-from tokenfloor.runs.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane_of, open_queue
 from tokenfloor.store.claim import ConversationClaim, renew
 from tokenfloor.store.connection import UNREACHABLE, Database
+from tokenfloor.store.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane_of, open_queue
 from tokenfloor.store.roster import listen_for_news
 from tokenfloor.store.run import open_run_ids
 from tokenfloor_workers.jobs import OpenRun, play
@@ -207,7 +207,7 @@ class Worker:
         )
         for n in sorted(range(len(runs)), key=lambda n: (-demands[n].priority, demands[n].out)):
             released = await self._advance(
-                runs[n], scheduler.of_room(capacities[n], demands[n], demands[:n] + demands[n + 1 :])
+                runs[n], scheduler.share_of_room(capacities[n], demands[n], demands[:n] + demands[n + 1 :])
             )
             demands[n] = replace(demands[n], out=demands[n].out + released)
 

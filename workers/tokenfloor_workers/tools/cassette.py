@@ -17,7 +17,7 @@ from pydantic import ConfigDict, Field
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json, Record
-from tokenfloor.store.files import NewerFormat, damage_in, read_versioned, replacing
+from tokenfloor.store.files import NewerFormat, describe_damage, read_versioned, replacing
 
 FORMAT_VERSION = 1
 
@@ -114,7 +114,7 @@ def read(folder: Path, scenario: str) -> dict[str, Track]:
     except NewerFormat as error:
         raise CallFailed(str(error)) from None
     except (OSError, ValueError) as error:
-        raise CallFailed(f"{path} cannot be read as a cassette; mend or delete it: {damage_in(error)}") from None
+        raise CallFailed(f"{path} cannot be read as a cassette; mend or delete it: {describe_damage(error)}") from None
 
 
 def pooled(tracks: Mapping[str, Track], recorded: Mapping[str, Track]) -> dict[str, Track]:

@@ -44,8 +44,8 @@ def worker(
     """
     from tokenfloor.app.redis_server import standing_redis
     from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command, worker_environment
-    from tokenfloor.runs.queue import STANDING_QUEUE
     from tokenfloor.spec.config import load_config
+    from tokenfloor.store.queue import STANDING_QUEUE
 
     config = load_config(config_path)
     command = worker_command(config.path, STANDING_QUEUE, capacity or DEFAULT_CAPACITY)
