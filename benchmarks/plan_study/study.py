@@ -26,7 +26,7 @@ from tokenfloor.planning.planner import calibration_from, sample_of
 from tokenfloor.planning.role_calibration import rebuilt
 from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
-from tokenfloor.reports.plan import error_cells
+from tokenfloor.reports.plan_accuracy import error_cells
 from tokenfloor.runs.offers import standing_workers
 from tokenfloor.spec.config import Config, load_config
 from tokenfloor.store.connection import connected
