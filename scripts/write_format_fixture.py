@@ -24,7 +24,7 @@ from tempfile import TemporaryDirectory
 import redis
 import yaml
 
-from tests.support.mock_provider import Answer, Raw, Settings, read_request, serve_in_thread
+from tests.support.mock_provider import Answer, RawResponse, Settings, read_request, serve_in_thread
 from tokenfloor.app.redis_server import private_redis
 from tokenfloor.store import keys
 
@@ -115,7 +115,7 @@ def respond(body: dict) -> Answer | None:
 
 
 @contextmanager
-def configured(project: Path, intercept: Callable[[int, dict], Raw | None]) -> Iterator[None]:
+def configured(project: Path, intercept: Callable[[int, dict], RawResponse | None]) -> Iterator[None]:
     """Starts a sandbox, and writes the config that points to it."""
     settings = Settings(**LIMITS, cache_minimum_tokens=50, respond=respond, intercept=intercept)
     with serve_in_thread(settings) as provider:
@@ -141,11 +141,11 @@ def tokenfloor(project: Path, redis_url: str, command: str, status: int) -> None
 def run_judge_and_import(project: Path) -> dict:
     """Returns Redis's keys after the run. One of its calls is refused for the moment, and one for good."""
     faults = [
-        Raw(400, body={"error": {"message": "Not today."}}),
-        Raw(429, {"retry-after-ms": "10"}, {"error": {"message": "Slow down."}}),
+        RawResponse(400, body={"error": {"message": "Not today."}}),
+        RawResponse(429, {"retry-after-ms": "10"}, {"error": {"message": "Slow down."}}),
     ]
 
-    def intercept(_: int, body: dict) -> Raw | None:
+    def intercept(_: int, body: dict) -> RawResponse | None:
         return faults.pop() if faults and read_request(body).messages[-1].text == "Refund me" else None
 
     (project / "rubric.txt").write_text("5: brief and right. 1: neither.")
@@ -160,9 +160,9 @@ def run_judge_and_import(project: Path) -> dict:
 def leave_unfinished(project: Path) -> dict:
     """Returns the keys of another Redis. In each arm, the third call of the second turn is refused."""
 
-    def intercept(_: int, body: dict) -> Raw | None:
+    def intercept(_: int, body: dict) -> RawResponse | None:
         booked = "reference" in read_request(body).messages[-1].text
-        return Raw(400, body={"error": {"message": "Not today."}}) if booked else None
+        return RawResponse(400, body={"error": {"message": "Not today."}}) if booked else None
 
     (project / "unfinished.yaml").write_text(yaml.safe_dump(UNFINISHED, sort_keys=False))
     with configured(project, intercept), private_redis(project / "other-home") as url:

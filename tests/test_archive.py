@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.books import leaked_keys
 from tests.support.in_process import load, play, playing
-from tests.support.mock_provider import Hang, Raw
+from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import config_for, suite_of
 from tokenfloor.archive import COMPLETE_SECONDS, RESUMABLE_SECONDS, Archive, check_run_id, export
 from tokenfloor.core.errors import InputError, TokenfloorError
@@ -46,7 +46,7 @@ async def test_a_damaged_archive_is_refused_by_name(archive):
 
 
 async def test_a_run_expires_only_once_archived_and_later_if_it_can_be_resumed(sandbox, redis_url):
-    provider = sandbox(intercept=lambda number, body: Raw(400) if number == 1 else Hang(0.3))
+    provider = sandbox(intercept=lambda number, body: RawResponse(400) if number == 1 else Hang(0.3))
     outcomes = keys.RunKeys("trial").manifest
     async with connected(redis_url) as db:
         await play(redis_url, config_for(provider), suite_of())

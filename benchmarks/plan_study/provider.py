@@ -8,7 +8,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from tasks import TOOL, Task
 from tokenizers import Tokenizer
 
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tokenfloor.core.record import Json
 
 VERDICT = {"reason": "Each answer follows from the document that the agent read.", "score": 5, "verdict": "pass"}
@@ -22,13 +22,15 @@ class CountingProvider:
         self._end = settings["eos_token"]
         self._by_opening = {task.questions[0]: task for task in tasks}
 
-    def answer(self, number: int, body: Json) -> Raw:
+    def answer(self, number: int, body: Json) -> RawResponse:
         message = {"role": "assistant", **self._message(number, body)}
         prompt = self._template.render(messages=_as_plain_chat(body), add_generation_prompt=True)
         read, written = self._count(prompt), self._count(_text(message) + self._end)
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-        return Raw(200, body={"object": "chat.completion", "model": body["model"], "choices": [choice], "usage": usage})
+        return RawResponse(
+            200, body={"object": "chat.completion", "model": body["model"], "choices": [choice], "usage": usage}
+        )
 
     def _count(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False).ids)

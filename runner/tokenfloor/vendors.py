@@ -14,7 +14,7 @@ from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
 from tokenfloor.core.limits import Dimension
-from tokenfloor.core.request import Api, Size
+from tokenfloor.core.prompt import Api, Size
 from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Usage
 

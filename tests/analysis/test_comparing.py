@@ -11,7 +11,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Evaluations, scored
 from tokenfloor.grading.evaluators import choose
 from tokenfloor.reports.compare import comparison_markdown, comparison_view
-from tokenfloor.reports.terminal import rendered
+from tokenfloor.reports.terminal import render_lines
 from tokenfloor.spec.evaluators import Evaluators
 
 JUDGE = {"model": "m", "rubric": "Be fair."}
@@ -145,4 +145,4 @@ def test_a_scenarios_name_stays_text():
     name = "`<b>[red]@all\u202e"
     found = compared([played(name)], [played(name, "F")])
     assert "- **Now fail**: `` 1 scenario: `<b>[red]@all\\u202e ``" in list(comparison_markdown(found))
-    assert "`<b>[red]@all\\u202e" in "".join(rendered(comparison_view(found), io.StringIO()))
+    assert "`<b>[red]@all\\u202e" in "".join(render_lines(comparison_view(found), io.StringIO()))

@@ -6,12 +6,12 @@ import threading
 import pytest
 import redis
 
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tokenfloor import api
 from tokenfloor.store import keys
 
 RUN = ("run", "suite.yaml", "--id", "first", "--workers", "1")
-BAD_REQUEST = Raw(400, body={"error": {"message": "No \x1b[2J such luck"}})
+BAD_REQUEST = RawResponse(400, body={"error": {"message": "No \x1b[2J such luck"}})
 
 
 def test_a_failed_run_exits_1_and_its_archive_needs_neither_redis_nor_config(project, home, monkeypatch):

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.in_process import play
-from tests.support.mock_provider import Answer, Raw
+from tests.support.mock_provider import Answer, RawResponse
 from tests.support.project import config_for, suite_of
 from tokenfloor.core.transcript import Message, ToolCall, Turn
-from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
+from tokenfloor.dialogue.agent import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
 from tokenfloor.spec.roles import Agent, Context
 
 
@@ -57,7 +57,7 @@ async def test_a_summary_is_billed_to_the_agent_once_however_often_the_run_is_re
         bodies.append(body)
         return "The gist." if asks_for_summary(body) else "x" * 400
 
-    refusal = Raw(400, body={"error": {"message": "not now"}})
+    refusal = RawResponse(400, body={"error": {"message": "not now"}})
     config = config_for(sandbox(respond=respond, intercept=lambda number, _: refusal if number in (5, 7) else None))
     suite = suite_of(turns=5, agent={"context": {"summarise_after_tokens": 300, "keep_turns": 1}})
     runs = [await play(redis_url, config, suite), await play(redis_url, config), await play(redis_url, config)]

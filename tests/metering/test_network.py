@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import Project, config_for, suite_of
 from tokenfloor.metering.network import Exchange, NoAnswer, Transport, UnusableProxy, new_session, proxy_for
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.agents.own import post_turn
-from tokenfloor_workers.host import Scope
+from tokenfloor_workers.host import CallScope
 from tokenfloor_workers.tools import live
 
 HOST = "models.company.test"  # only the proxy knows it
@@ -151,9 +151,9 @@ async def test_a_connection_that_waits_for_its_reply_has_tcp_keep_alive():
 
 async def test_a_deployed_agent_and_a_live_tool_go_through_the_proxy_too(proxy, tmp_path, monkeypatch):
     address, provider = proxy
-    provider.intercept = lambda *_: Raw(200, {}, {"said": "Hello."})
+    provider.intercept = lambda *_: RawResponse(200, {}, {"said": "Hello."})
     monkeypatch.setenv("HTTPS_PROXY", address)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company.pem"))
     url = f"https://{HOST}/v1/chat/completions"
-    assert b"Hello." in await post_turn(url, {}, b"{}", Scope("one", 30))
+    assert b"Hello." in await post_turn(url, {}, b"{}", CallScope("one", 30))
     assert (await live.post(Tool(name="find", url=url), {}, {"call_id": "1"})).result == {"said": "Hello."}

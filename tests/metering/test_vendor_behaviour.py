@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Answer, Raw
+from tests.support.mock_provider import Answer, RawResponse
 from tests.support.project import config_for, scripted, suite_of
 from tests.workers.gateway.rig import rigged, say
 from tokenfloor.metering.providers import open_providers
@@ -15,13 +15,13 @@ from tokenfloor.providers.workarounds import NO_SCHEMA
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
 
-OLD_NAME = Raw(400, {}, {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}})
-BAD_CALL = Raw(400, {}, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}})
+OLD_NAME = RawResponse(400, {}, {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}})
+BAD_CALL = RawResponse(400, {}, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}})
 FIND = {"name": "find", "result": "x"}
 
 
 async def test_a_workaround_gets_a_notice_and_is_kept_on_resume_but_not_for_another_run(sandbox, redis_url):
-    broken = Raw(400, {}, {"error": {"message": "No."}})
+    broken = RawResponse(400, {}, {"error": {"message": "No."}})
     provider = sandbox(intercept=lambda _, body: OLD_NAME if "max_tokens" in body else broken)
     config = config_for(provider)
     first = (await play(redis_url, config, suite_of())).summary
@@ -55,7 +55,7 @@ async def test_a_reply_from_before_a_workaround_is_not_paid_for_again(sandbox, r
     def answer(body):
         return "Found." if body["messages"][-1]["role"] == "tool" else Answer(tool_calls=[("find", {})])
 
-    refusals = {2: OLD_NAME, 3: Raw(400, {}, {"error": {"message": "No."}})}
+    refusals = {2: OLD_NAME, 3: RawResponse(400, {}, {"error": {"message": "No."}})}
     provider = sandbox(respond=answer, intercept=lambda number, _: refusals.get(number))
     config = config_for(provider)
     assert (await play(redis_url, config, suite_of(agent={"tools": [FIND]}))).summary.conversations.errored == 1
@@ -72,9 +72,11 @@ async def test_a_malformed_tool_call_fails_the_agent_and_is_an_error_in_the_user
 
 
 async def test_a_402_that_passes_is_waited_out_and_a_stated_cost_needs_no_price(sandbox, redis_url):
-    held = Raw(402, {"retry-after": "0.05"}, {"error": {"message": "Too much in flight."}})
+    held = RawResponse(402, {"retry-after": "0.05"}, {"error": {"message": "Too much in flight."}})
     choice = {"message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
-    reply = Raw(200, {}, {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 2, "cost": 0.25}})
+    reply = RawResponse(
+        200, {}, {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 2, "cost": 0.25}}
+    )
     config = config_for(sandbox(intercept=lambda number, _: held if number == 1 else reply))
     del config["models"]["agent"]["price"]
     archive = await play(redis_url, config, suite_of(2))
@@ -85,7 +87,9 @@ async def test_a_402_that_passes_is_waited_out_and_a_stated_cost_needs_no_price(
 @pytest.mark.parametrize("when", ["at once", "in mid-stream"])
 async def test_an_own_agent_is_handed_its_models_malformed_call_and_no_error_is_ours(redis_url, when):
     events = ({"choices": [{"index": 0, "delta": {"content": "Let me look."}}]}, BAD_CALL.body)
-    stream = Raw(200, {"content-type": "text/event-stream"}, "".join(f"data: {json.dumps(e)}\n\n" for e in events))
+    stream = RawResponse(
+        200, {"content-type": "text/event-stream"}, "".join(f"data: {json.dumps(e)}\n\n" for e in events)
+    )
     async with rigged(redis_url, intercept=lambda *_: BAD_CALL if when == "at once" else stream) as rig:
         async with rig.turn() as seen:
             with pytest.raises(openai.APIError) as raised:

@@ -16,7 +16,7 @@ from tokenfloor.archive import Archive, folder_of
 from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.planning import planner
 from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
-from tokenfloor.reports.plan_wording import in_brief
+from tokenfloor.reports.plan_wording import plan_in_brief
 from tokenfloor.runs.summary import seconds_left
 
 GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
@@ -67,7 +67,7 @@ def test_the_newest_run_gives_sizes_limits_and_the_caches_record(archived):
 
     found = [assumed(plan, name) for name in ("agent.calls_per_turn", "main.tokens_per_minute", "agent.cache_hit_rate")]
     assert [(each.value, each.source, each.detail) for each in found] == [(n, "run", "newer") for n in (2, 900_000, 0)]
-    assert "calibrated by run newer" in next(in_brief(plan))
+    assert "calibrated by run newer" in next(plan_in_brief(plan))
 
 
 @pytest.mark.parametrize("name", ["run.json", "outcomes.jsonl", "scenarios.jsonl", "transcripts.jsonl", "ledger.jsonl"])
@@ -137,7 +137,7 @@ def test_a_role_on_a_new_model_is_a_guess_again(archived):
     plan = plan_of(small_suite(), config=moved)
 
     assert (plan_of(small_suite()).guessed, plan.guessed, plan.calibrated_from) == ((), ("agent",), "old")
-    assert "a guess of $" in next(in_brief(plan))
+    assert "a guess of $" in next(plan_in_brief(plan))
 
 
 def test_the_plan_tells_the_time_left_until_the_pace_does(archived):

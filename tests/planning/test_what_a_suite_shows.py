@@ -8,7 +8,7 @@ from tests.support.mock_provider import Answer
 from tests.support.project import suite_of
 from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.planning.suite import workload
-from tokenfloor.reports.plan_wording import bill, in_brief
+from tokenfloor.reports.plan_wording import cost_in_words, plan_in_brief
 from tokenfloor.sandbox.request import read_request
 
 ORDERS = {
@@ -101,6 +101,6 @@ def test_a_bill_from_defaults_is_shown_as_a_guess_until_they_are_stated():
     guess = plan_of(small_suite(1, 1), "scenarios=4000")
     stated = plan_of(small_suite(1, 1), "agent.output_tokens=90", "agent.calls_per_turn=2", "judge.output_tokens=50")
 
-    assert bill(guess) == f"a guess of ${guess.cost_usd:.0f}"
-    assert "several times too high or too low" in " ".join(in_brief(guess))
-    assert "guess of" not in " ".join(in_brief(stated))
+    assert cost_in_words(guess) == f"a guess of ${guess.cost_usd:.0f}"
+    assert "several times too high or too low" in " ".join(plan_in_brief(guess))
+    assert "guess of" not in " ".join(plan_in_brief(stated))

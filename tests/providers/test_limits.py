@@ -2,7 +2,7 @@ import pytest
 
 from tests.providers.builders import ANTHROPIC, AZURE, GEMINI, GROQ, LOCAL, OPENAI
 from tokenfloor.core.limits import LimitReading
-from tokenfloor.core.request import Size
+from tokenfloor.core.prompt import Size
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.vendors import rules_for

@@ -8,7 +8,7 @@ from itertools import count
 from unittest.mock import patch
 
 from tests.support.in_process import load
-from tests.support.mock_provider import MockProvider, Raw, Settings
+from tests.support.mock_provider import MockProvider, RawResponse, Settings
 from tests.support.project import SECRET, config_for, suite_of
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message
@@ -25,7 +25,7 @@ CONVERSATIONS = 100
 
 
 def throttled(headers=None, message="Rate limit reached"):
-    return Raw(429, headers or {}, {"error": {"message": message, "code": "rate_limit_exceeded"}})
+    return RawResponse(429, headers or {}, {"error": {"message": message, "code": "rate_limit_exceeded"}})
 
 
 class MeteredWorkers:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.ratelimit.metered_workers import throttled, workers_and_provider, workers_for
 from tests.ratelimit.skipping_clock import on_a_skipping_clock
-from tests.support.mock_provider import Cut, Hang, MockProvider, Raw, Settings
+from tests.support.mock_provider import Cut, Hang, MockProvider, RawResponse, Settings
 from tests.support.project import SECRET
 from tests.workers.gateway.rig import create, rigged, say
 from tokenfloor.ratelimit.scripts import read_levels
@@ -52,7 +52,7 @@ async def test_workers_and_the_gateway_share_one_limit(redis_url):
 @on_a_skipping_clock
 async def test_a_502_a_timeout_and_a_hang_up_each_give_their_place_back(redis_url):
     """Field report 4, but for the killed worker."""
-    faults = {2: Raw(502), 3: Hang(), 5: Cut(4, hang=True)}
+    faults = {2: RawResponse(502), 3: Hang(), 5: Cut(4, hang=True)}
     key = {"limits": {"max_in_flight": 4}, "timeout_seconds": 5}
     async with rigged(redis_url, key=key, latency_seconds=1, intercept=lambda n, _: faults.get(n)) as rig:
         client = rig.client()

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.support.in_process import play, playing
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import SECRET, config_for, scripted, suite_of
 
 THROTTLED = {"error": {"message": "Rate limit reached", "code": "rate_limit_exceeded"}}
@@ -52,7 +52,7 @@ async def test_cache_reads_are_charged_only_where_the_provider_charges_them(redi
 
 async def test_a_long_string_of_429s_is_shown_outlived_and_forgotten(redis_url, sandbox):
     """Field report 7, as the run's status tells it."""
-    provider = sandbox(headers=False, intercept=lambda n, _: Raw(429, {}, THROTTLED) if 3 <= n < 28 else None)
+    provider = sandbox(headers=False, intercept=lambda n, _: RawResponse(429, {}, THROTTLED) if 3 <= n < 28 else None)
     reasons = set()
     async with playing(redis_url, config_for(provider, key={"limits": limits(20_000, 0.1)}), cases(40)) as run:
         while (summary := await run.summary()).state == "running":
@@ -113,7 +113,7 @@ async def test_conversations_move_when_their_key_dies(redis_url, sandbox, monkey
 
 
 async def test_one_early_429_sets_no_pace(redis_url, sandbox):
-    refusal = Raw(429, {"retry-after-ms": "20"}, THROTTLED)
+    refusal = RawResponse(429, {"retry-after-ms": "20"}, THROTTLED)
     provider = sandbox(headers=False, intercept=lambda number, _: refusal if number == 2 else None)
     run = await play(redis_url, config_for(provider), cases(20))
     assert (run.summary.conversations.passed, run.summary.allowances) == (20, ())

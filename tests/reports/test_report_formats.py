@@ -21,12 +21,12 @@ from tokenfloor.reports.csv import csv_rows
 from tokenfloor.reports.junit import report_junit
 from tokenfloor.reports.markdown import report_markdown
 from tokenfloor.reports.tables import ledger_csv
-from tokenfloor.reports.terminal import rendered
+from tokenfloor.reports.terminal import render_lines
 from tokenfloor.reports.terminal_report import report_view
 
 
 def shown(report):
-    return " ".join(" ".join(rendered(report_view(report), io.StringIO())).split())
+    return " ".join(" ".join(render_lines(report_view(report), io.StringIO())).split())
 
 
 def junit(report):

@@ -9,7 +9,7 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.reports.progress import progress_line, progress_view
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import ledger_table, runs_table
-from tokenfloor.reports.terminal import rendered
+from tokenfloor.reports.terminal import render_lines
 from tokenfloor.reports.wording import dollars, duration, percent
 
 TRICK = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nGate Passed"
@@ -37,7 +37,7 @@ def summary(**changes):
 
 def shown(stream=None, **changes):
     view = summary_view(summary(**changes), FOLDER, "tokenfloor resume nightly")
-    return "\n".join(rendered(view, stream or io.StringIO()))
+    return "\n".join(render_lines(view, stream or io.StringIO()))
 
 
 def problem(name, reason, status="failed"):
@@ -109,7 +109,7 @@ def test_a_narrow_terminal_wraps_all_but_what_is_to_be_copied(monkeypatch):
 
 def test_progress_shows_the_pace_and_why_it_waits():
     live = summary(state="running", progress=0.5, seconds_left=20, reason="paused for 9 s more: 429", gate=None)
-    for text in (progress_line(live), "\n".join(rendered(progress_view(live), io.StringIO()))):
+    for text in (progress_line(live), "\n".join(render_lines(progress_view(live), io.StringIO()))):
         assert all(part in text for part in ("$1.50", "97%", "floor of 1 min 30 s", "20 s left", "paused for 9 s"))
 
 
@@ -119,7 +119,7 @@ def test_other_peoples_text_stays_text():
     row = {"attempt": "a", "at": FINISHED["created_at"], "turn": 1, "role": "agent", "key": "k", "status": "error"}
     for lines in (
         shown(**tricky).split("\n"),
-        rendered(progress_view(summary(**tricky)), io.StringIO()),
+        render_lines(progress_view(summary(**tricky)), io.StringIO()),
         list(ledger_table([LedgerRow(**row, conversation=TRICK, model=TRICK, detail=TRICK)])),
         list(runs_table([summary(run_id=TRICK)])),
     ):

@@ -8,14 +8,14 @@ import pytest
 
 from tests.support.books import assert_books_agree, leaked_keys, opening, said
 from tests.support.in_process import play
-from tests.support.mock_provider import Answer, Hang, Raw
+from tests.support.mock_provider import Answer, Hang, RawResponse
 from tests.support.project import SECRET, config_for, scripted, suite_of
 from tests.web.rig import scrape, served
-from tokenfloor.metering import retries
+from tokenfloor.metering import attempt
 
 
 def error(status, message, code=None, headers=None):
-    return Raw(status, headers or {}, {"error": {"message": message, "code": code}})
+    return RawResponse(status, headers or {}, {"error": {"message": message, "code": code}})
 
 
 @pytest.mark.parametrize("wire", ["openai", "anthropic"])
@@ -66,7 +66,7 @@ async def test_passing_faults_are_retried_and_each_attempt_has_a_row(sandbox, re
 
 @pytest.mark.parametrize(("fault", "most"), [(error(500, "Oops."), 8), (Hang(), 3)])
 async def test_a_call_that_always_breaks_is_given_up(sandbox, redis_url, monkeypatch, fault, most):
-    monkeypatch.setattr(retries, "MAX_BACKOFF_SECONDS", 0.02)
+    monkeypatch.setattr(attempt, "MAX_BACKOFF_SECONDS", 0.02)
     provider = sandbox(intercept=lambda number, body: fault if said(body).text == "case-0 says 2" else None)
     archive = await play(redis_url, config_for(provider, key={"timeout_seconds": 0.3}), suite_of(3, 2))
     assert (archive.summary.conversations.passed, archive.summary.conversations.errored) == (2, 1)
@@ -111,7 +111,7 @@ MESSAGES_USAGE = {"input_tokens": 3000, "cache_read_input_tokens": 9000, "output
 )
 async def test_cached_tokens_are_charged_once(sandbox, redis_url, wire, reply):
     """Field report 10. Streams and the gateway are in tests/workers/gateway/test_passing_through.py."""
-    provider = sandbox(intercept=lambda number, body: Raw(200, body=reply))
+    provider = sandbox(intercept=lambda number, body: RawResponse(200, body=reply))
     archive = await play(redis_url, config_for(provider, wire), suite_of())
     assert [(row.cost_usd, row.usage.input_tokens) for row in archive.ledger()] == [(Decimal("0.0118"), 12000)]
     assert archive.summary.cost_usd == Decimal("0.0118")
@@ -124,7 +124,7 @@ async def test_a_secret_that_the_provider_echoes_is_kept_nowhere(sandbox, own_re
     echoes = {
         2: error(500, f"Upstream saw Bearer {SECRET}"),
         3: error(429, f"{SECRET} is too fast", headers={"retry-after-ms": "10"}),
-        4: Raw(200, body=f"<html>{SECRET}</html>"),
+        4: RawResponse(200, body=f"<html>{SECRET}</html>"),
         6: error(400, "x" * 285 + SECRET),
         9: error(401, f"Incorrect API key provided: {SECRET}."),
     }

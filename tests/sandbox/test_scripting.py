@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from tests.support import eventually
-from tests.support.mock_provider import Hang, MockProvider, Raw, Settings, serve_in_thread
+from tests.support.mock_provider import Hang, MockProvider, RawResponse, Settings, serve_in_thread
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -18,7 +18,9 @@ async def post(provider, body=BODY):
 
 async def test_an_intercepted_call_gets_the_raw_response_and_costs_nothing():
     async with MockProvider() as provider:
-        provider.intercept = lambda number, body: Raw(503, {"retry-after": "2"}, "busy") if number == 1 else None
+        provider.intercept = lambda number, body: (
+            RawResponse(503, {"retry-after": "2"}, "busy") if number == 1 else None
+        )
         status, headers, text = await post(provider)
         assert (status, headers["retry-after"], text) == (503, "2", "busy")
         provider.respond = lambda body: "Scripted."

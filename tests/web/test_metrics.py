@@ -7,7 +7,7 @@ import pytest
 from redis import Redis
 
 from tests.support.in_process import load, play, playing, working
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import Project, config_for, suite_of
 from tests.support.waiting import eventually
 from tests.web.rig import Scrape, leave_waiting, read, scrape, served
@@ -26,7 +26,7 @@ LIMITS = {"limits": {"tokens_per_minute": 10**9}}
 
 
 async def test_the_counters_agree_with_the_ledger_and_outlive_the_run(redis_url, sandbox):
-    throttled = Raw(429, {"retry-after-ms": "10"}, {"error": {"code": "rate_limit_exceeded"}})
+    throttled = RawResponse(429, {"retry-after-ms": "10"}, {"error": {"code": "rate_limit_exceeded"}})
     provider = sandbox(intercept=lambda number, _: throttled if number == 2 else None)
     summary = (await play(redis_url, config_for(provider, key=LIMITS), suite_of(3, turns=2))).summary
     async with served(redis_url) as client:

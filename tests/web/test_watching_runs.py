@@ -2,7 +2,7 @@ import pytest
 from redis import Redis
 
 from tests.support.in_process import playing
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, scripted, suite_of
 from tests.support.service import standing
 from tests.support.waiting import eventually
@@ -13,7 +13,7 @@ from tokenfloor.web import snapshot
 from tokenfloor.web.snapshot import QueueLoad, Snapshot
 
 TIGHT = {"tokens_per_minute": 60_000, "burst_seconds": 0.3}
-THROTTLED = Raw(429, {"retry-after": "20"}, {"error": {"code": "rate_limit_exceeded"}})
+THROTTLED = RawResponse(429, {"retry-after": "20"}, {"error": {"code": "rate_limit_exceeded"}})
 
 
 async def headline_when(client, binding):

@@ -19,7 +19,7 @@ from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.manifest import Manifest, RecordedConversation
 from tokenfloor.store.run import RunStore
-from tokenfloor_workers.host import Host, Scope
+from tokenfloor_workers.host import CallScope, Host
 
 _IN_ORDER_OF_ARRIVAL = -1e6
 
@@ -81,7 +81,7 @@ class Conversation:
         self.state: Json = saved.state or {}
         self.returned = dict(saved.returned)  # by turn, an own agent's messages as it gave them
         # Users' code knows the conversation by this id. Each world that setup builds for it has a new one.
-        suffix = f"-{token_hex(4)}" if self.suite.agent.has_world else ""
+        suffix = f"-{token_hex(4)}" if self.suite.agent.has_setup_or_teardown else ""
         self.id = saved.world or f"{run.manifest.token[:12]}-{claim.number}{suffix}"
         self._graded_calls = 0
         self._expected_calls = max(1, self._calls_to_grade(recorded)) if recorded else 0
@@ -109,8 +109,8 @@ class Conversation:
         returned = {turn: self.returned[turn]} if turn in self.returned else {}
         return Checkpoint(returned=returned, state=self.state if self.manifest.runs_code else None)
 
-    def scope(self) -> Scope:
-        return Scope(self.id, self.suite.agent.turn_timeout_seconds, context=self.code_context())
+    def scope(self) -> CallScope:
+        return CallScope(self.id, self.suite.agent.turn_timeout_seconds, context=self.code_context())
 
     def purpose(self, role: Role, turn: int, step: str | None = None) -> Purpose:
         # A turn's judge runs beside the next turn, so it ranks with that one.

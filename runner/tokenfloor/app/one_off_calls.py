@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from tokenfloor.app.redis_server import is_empty, redis_for
 from tokenfloor.core.errors import CallFailed, Halted, InputError
-from tokenfloor.core.key_facts import KeyFacts, Probe
+from tokenfloor.core.limits import KeyFacts, Probe
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.transcript import Message
 from tokenfloor.grading.evaluators import (

@@ -18,13 +18,13 @@ from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
-from tokenfloor.reports.plan_wording import in_brief
+from tokenfloor.reports.plan_wording import plan_in_brief
 from tokenfloor.runs import scheduler, start
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
 from tokenfloor.spec.config import Config, load_config
-from tokenfloor.spec.policy import USUAL_CASSETTES
+from tokenfloor.spec.policy import DEFAULT_CASSETTES_FOLDER
 from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
@@ -50,10 +50,10 @@ def run_suite(
     _require_secrets(config, suite)
     manifest = start.freeze(suite, config, run_id)
     start.check_cap(manifest, options.max_cost_usd)
-    for line in in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
+    for line in plan_in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
         watcher.say(line)
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
-        folder = suite.folder / (suite.cassettes.folder or USUAL_CASSETTES)
+        folder = suite.folder / (suite.cassettes.folder or DEFAULT_CASSETTES_FOLDER)
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
     return _run_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
 

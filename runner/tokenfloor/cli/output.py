@@ -29,9 +29,9 @@ def lines(each: Iterable[str]) -> None:
 
 
 def show(view: "RenderableType") -> None:
-    from tokenfloor.reports.terminal import rendered
+    from tokenfloor.reports.terminal import render_lines
 
-    lines(rendered(view, sys.stdout))
+    lines(render_lines(view, sys.stdout))
 
 
 def document(value: Any) -> None:

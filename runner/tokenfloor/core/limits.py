@@ -1,7 +1,10 @@
-"""The things that a provider rate limits, and what it says about them in a reply."""
+"""The things that a provider rate limits, what a reply says of them, and what `keys list --json` prints."""
 
 from dataclasses import dataclass
 from typing import Literal
+
+from tokenfloor.core.record import Record
+from tokenfloor.core.summary import Dollars
 
 Dimension = Literal["requests", "tokens", "input_tokens", "output_tokens"]
 Period = Literal["minute", "day"]
@@ -28,3 +31,31 @@ class LimitReport:
 
     organisation: str | None = None
     readings: tuple[LimitReading, ...] = ()
+
+
+class ModelLimits(Record):
+    """The rate limits of one model on a key."""
+
+    model: str
+    stated: dict[str, int]  # by the config's names, such as tokens_per_minute
+    found: dict[str, int]  # from the provider, in the last day
+
+
+class Probe(Record):
+    """The result of one small call that tests a key."""
+
+    model: str
+    error: str | None = None
+    cost_usd: Dollars | None = None
+
+
+class KeyFacts(Record):
+    key: str
+    provider: str
+    base_url: str
+    secret: str  # where it comes from, and whether it is there; never the secret
+    organisation: str | None = None
+    shares_with: tuple[str, ...] = ()
+    held_to: dict[str, int]
+    models: tuple[ModelLimits, ...] = ()
+    probe: Probe | None = None

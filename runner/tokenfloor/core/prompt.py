@@ -1,6 +1,7 @@
-"""A request to a model and its reply, free of any provider's wire format."""
+"""A prompt and its reply, free of any wire format, and a request as it goes on the wire."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.transcript import Finish, Message
@@ -33,3 +34,28 @@ class Reply(Record):
     hosted: tuple[Message, ...] = ()  # the calls that the provider ran before `message`, and their results
     unknown: str = ""  # what the reply holds that cannot be read
     seconds: float = 0  # how long the provider took
+
+
+Api = Literal["chat", "messages", "responses", "compact", "embeddings"]
+
+
+@dataclass(frozen=True)
+class Size:
+    prompt_bytes: int  # all that is billed as input: text, tool calls, tool definitions, the schema
+    text_bytes: int  # message text alone, which is what OpenAI's limiter looks at
+    max_tokens: int | None  # of all its choices together
+    wide_characters: int  # outside ASCII; they cost about a token each
+    choices: int = 1
+    media_tokens: int = 0  # a guess for its images, files and sound, which the bytes above leave out
+    continues: bool = False  # it follows a history that the provider keeps
+
+
+@dataclass(frozen=True)
+class Request:
+    api: Api
+    model: str
+    body: bytes
+    size: Size
+    prefix: str  # the fixed prefix as sent, in cache order: tools, schema, system
+    streamed: bool = False
+    asks_for_cache: bool = True  # False when the provider caches only what is marked, and nothing is

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokenfloor.core.output_caps import HIGHEST_CAP
+from tokenfloor.core.tokens import HIGHEST_CAP
 from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.spec.checks import ExactlyCheck, NeverCalledCheck
 from tokenfloor.spec.suite import Scenario

@@ -10,8 +10,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from tokenfloor.core.errors import CallFailed, TokenfloorError
-from tokenfloor.core.prompt import Prompt, Reply
-from tokenfloor.core.request import Request
+from tokenfloor.core.prompt import Prompt, Reply, Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.network import ChunkHandler, Exchange

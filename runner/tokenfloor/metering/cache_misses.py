@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 
-from tokenfloor.core.request import Request
+from tokenfloor.core.prompt import Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.estimates import CACHE_WARM_SECONDS
 from tokenfloor.providers.parsing import as_objects, parse, serialise

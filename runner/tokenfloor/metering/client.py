@@ -11,8 +11,7 @@ from secrets import token_hex
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
-from tokenfloor.core.prompt import Prompt, Reply
-from tokenfloor.core.request import Size
+from tokenfloor.core.prompt import Prompt, Reply, Size
 from tokenfloor.core.summary import Replier
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.adapter import CallAdapter, PromptCall, Purpose, Receipt, Result

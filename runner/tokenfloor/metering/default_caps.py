@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
 from tokenfloor.core.errors import CallFailed, Halted
-from tokenfloor.core.output_caps import RISE_WHILE_SPEAKING, RISE_WHILE_THINKING, first_cap, highest_cap
 from tokenfloor.core.prompt import Reply
 from tokenfloor.core.record import Json
+from tokenfloor.core.tokens import RISE_WHILE_SPEAKING, RISE_WHILE_THINKING, first_cap, highest_cap
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.providers import Providers

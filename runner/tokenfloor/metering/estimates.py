@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from tokenfloor.core.price import MILLION, Price
+from tokenfloor.core.prompt import Request, Size
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Request, Size
 from tokenfloor.core.tokens import BYTES_PER_TOKEN, HIGH_TOKENS_PER_BYTE, LOW_TOKENS_PER_BYTE
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats import format_of

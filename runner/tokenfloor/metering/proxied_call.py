@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.errors import CallFailed, TokenfloorError
+from tokenfloor.core.prompt import Api, Request
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.redaction import HIDDEN
-from tokenfloor.core.request import Api, Request
 from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.metering.adapter import CallAdapter, Receipt
 from tokenfloor.metering.credentials import Credentials

@@ -23,7 +23,7 @@ from tokenfloor.planning.role_calibration import PlayedConversation
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.workload import Workload
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.profile_file import Loaded
+from tokenfloor.spec.profile_file import LoadedProfile
 from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.store.files import NewerFormat
 
@@ -58,7 +58,7 @@ def plan_to_freeze(suite: Suite, config: Config) -> Plan | None:
     """The plan that is stored with a run, without levers. A key's probe has no scenarios, and so no plan."""
     if suite.profile:
         size = {"scenarios": len(suite.scenarios), "repeats": suite.repeats, "arms": max(1, len(suite.arms))}
-        return price(profile_workload(Loaded(suite.profile.model_copy(update=size), frozenset(size))))
+        return price(profile_workload(LoadedProfile(suite.profile.model_copy(update=size), frozenset(size))))
     return price(workload_of(suite, config)) if suite.scenarios else None
 
 

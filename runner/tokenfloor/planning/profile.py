@@ -15,7 +15,7 @@ from tokenfloor.planning.levers import compacted
 from tokenfloor.planning.workload import VERDICT, ZERO, AllowanceLimits, CallGroup, ToolUse, Workload
 from tokenfloor.spec.config import Key, StatedPrice
 from tokenfloor.spec.profile import Profile, ProfileAgent, ProfileContext, ProfileRole, Step
-from tokenfloor.spec.profile_file import Loaded
+from tokenfloor.spec.profile_file import LoadedProfile
 from tokenfloor.vendors import rules_for
 
 SHARED = "the key"
@@ -81,7 +81,7 @@ def _with_default_tokens(agent: ProfileAgent) -> ProfileAgent:
     return agent.model_copy(update={name: value for name, value in usual.items() if getattr(agent, name) is None})
 
 
-def assumptions(loaded: Loaded) -> Iterator[Assumption]:
+def assumptions(loaded: LoadedProfile) -> Iterator[Assumption]:
     """Lists the values that the plan rests on, each with its source."""
     profile, drafted = loaded.profile, loaded.profile.draft.quantities if loaded.profile.draft else {}
     for name, value, is_stated in _leaves("", with_defaults(profile), profile):
@@ -154,7 +154,7 @@ def _plain(value: Any) -> int | float | str | None:
     return None if value is None else str(value)
 
 
-def profile_workload(loaded: Loaded) -> Workload:
+def profile_workload(loaded: LoadedProfile) -> Workload:
     profile = with_defaults(loaded.profile)
     agent, context, draft = profile.roles.agent, profile.context, profile.draft
     own = [

@@ -9,7 +9,7 @@ from typing import Any
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.plan import Assumption, Basis
 from tokenfloor.core.price import Price
-from tokenfloor.core.request import Size
+from tokenfloor.core.prompt import Size
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.spec.config import Limits
 from tokenfloor.vendors import Rules, least_cached_tokens

@@ -7,9 +7,8 @@ from itertools import takewhile
 from urllib.parse import quote, urlencode
 
 from tokenfloor.core.errors import TokenfloorError
-from tokenfloor.core.prompt import Prompt, Reply
+from tokenfloor.core.prompt import Api, Prompt, Reply, Request, Size
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api, Request, Size
 from tokenfloor.core.tokens import wide_characters
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage

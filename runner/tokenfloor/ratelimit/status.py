@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tokenfloor.core.key_facts import KeyFacts, ModelLimits
+from tokenfloor.core.limits import KeyFacts, ModelLimits
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Allowance
 from tokenfloor.ratelimit.route import route_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenfloor.core.key_facts import KeyFacts, ModelLimits
+from tokenfloor.core.limits import KeyFacts, ModelLimits
 from tokenfloor.core.plan import Need, WhatIf
 from tokenfloor.reports.plan_wording import caveats, is_a_guess, time_or_unknown
 from tokenfloor.reports.terminal import label_grid, text_table

@@ -58,7 +58,10 @@ def _headline(plan: Plan) -> Sections:
     wall, floor = map(words.time_or_unknown, (plan.wall_seconds, plan.floor_seconds))
     time = f"a guess of {wall}; floor {floor}" if words.is_a_guess(plan) else f"{wall} expected; floor {floor}"
     return {
-        "Cost": [Text(words.bill(plan), "bold"), text_table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan))],
+        "Cost": [
+            Text(words.cost_in_words(plan), "bold"),
+            text_table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan)),
+        ],
         "Time": [Text("unknown" if plan.binding is None else time, "bold"), *map(one_line, words.time_sentences(plan))],
         "Notices": [Text(one_line(notice), "yellow") for notice in words.caveats(plan)],
     }

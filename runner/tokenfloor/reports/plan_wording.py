@@ -29,7 +29,7 @@ def is_a_guess(plan: Plan | WhatIf) -> bool:
     return "agent" in plan.guessed
 
 
-def bill(plan: Plan) -> str:
+def cost_in_words(plan: Plan) -> str:
     """Format the planned cost. A guess gets no range, because the range covers only the number of calls."""
     if plan.cost_usd and is_a_guess(plan):
         return f"a guess of {_roughly(plan.cost_usd)}"
@@ -56,12 +56,18 @@ def caveats(plan: Plan | WhatIf) -> Iterator[str]:
     yield from plan.notices
 
 
-def in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
+def plan_in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
     """Yield the short form of a plan, which a run prints before it spends anything."""
     time = f"at least {duration(plan.least_wall_seconds)}"
     if plan.wall_seconds is not None:
         time = f"about {duration(plan.wall_seconds)} (floor {time_or_unknown(plan.floor_seconds)})"
-    cost = "cost unknown" if plan.cost_usd is None else bill(plan) if is_a_guess(plan) else f"about {bill(plan)}"
+    cost = (
+        "cost unknown"
+        if plan.cost_usd is None
+        else cost_in_words(plan)
+        if is_a_guess(plan)
+        else f"about {cost_in_words(plan)}"
+    )
     source = "" if plan.basis == "suite" else f", from the profile {plan.name!r}"
     yield f"Plan{source}: {size(plan)}; {cost}; {time}."
     if max_cost_usd and plan.cost_usd and plan.cost_usd > max_cost_usd:

@@ -25,7 +25,7 @@ from tokenfloor.reports.wording import (
 BAR_WIDTH = 20
 
 
-class Lines:
+class LineProgress:
     """Prints progress as plain lines, for logs and pipes."""
 
     interval_seconds = 5.0
@@ -37,7 +37,7 @@ class Lines:
         _write(f"{one_line(text, 1000)}\n")
 
 
-class Panel:
+class TerminalProgress:
     """Redraws progress in place. Unlike rich's Live it never hides the cursor, which a killed run cannot restore."""
 
     interval_seconds = 0.5
@@ -64,12 +64,12 @@ class Panel:
 
 
 @contextmanager
-def watching() -> Iterator[Lines | Panel]:
+def progress_display() -> Iterator[LineProgress | TerminalProgress]:
     """Provide the progress display that suits standard error."""
     if not sys.stderr.isatty() or console_for(sys.stderr).is_dumb_terminal:
-        yield Lines()
+        yield LineProgress()
         return
-    panel = Panel()
+    panel = TerminalProgress()
     try:
         yield panel
     finally:

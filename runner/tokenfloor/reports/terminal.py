@@ -17,7 +17,7 @@ def console_for(stream: TextIO) -> Console:
     return Console(file=stream, markup=False, emoji=False, highlight=False)
 
 
-def rendered(view: RenderableType, stream: TextIO) -> list[str]:
+def render_lines(view: RenderableType, stream: TextIO) -> list[str]:
     """Render a view as lines. They are not wrapped for a file or a pipe, so that they can be searched."""
     console = console_for(stream)
     console.width = min(console.width, WIDEST_READABLE) if stream.isatty() else UNWRAPPED

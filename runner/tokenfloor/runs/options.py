@@ -8,7 +8,7 @@ from tokenfloor.core.bounds import MAX_CAP_USD, MAX_PRIORITY
 from tokenfloor.core.record import Record
 from tokenfloor.grading.evaluators import with_flags
 from tokenfloor.spec.suite import Suite, select
-from tokenfloor.spec.tools import as_run
+from tokenfloor.spec.tools import with_cassette_mode
 
 
 class RunOptions(Record):
@@ -42,4 +42,4 @@ class Choice(Record):
     def of(self, suite: Suite, started_by: Sequence[str] = ("tokenfloor", "run", "SUITE")) -> Suite:
         """Apply this choice to a suite."""
         suite = with_flags(select(suite, self.tags, self.only, self.repeats), self.preset, self.budget_tier)
-        return suite.model_copy(update={"cassettes": as_run(suite.cassettes, self.cassettes, started_by)})
+        return suite.model_copy(update={"cassettes": with_cassette_mode(suite.cassettes, self.cassettes, started_by)})

@@ -39,7 +39,7 @@ async def submit_run(
     if code_at_hand:
         manifest = manifest.model_copy(update={"code": await asyncio.to_thread(code.fingerprint, suite, config)})
         _require_served(why_unserved(workers, manifest))
-    elif RequiredAccess.of(suite).reach_code:
+    elif RequiredAccess.of(suite).uses_code:
         offer = next(offer for _, offer in workers if not offer.why_cannot_serve(manifest, revision))
         entry = offer.allowed_code_for(manifest, revision)
         manifest = manifest.model_copy(update={"code": entry.code if entry else {}})

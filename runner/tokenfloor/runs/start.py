@@ -14,15 +14,14 @@ from uuid import uuid4
 
 from tokenfloor.archive import check_run_id, folder_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.output_caps import first_cap
-from tokenfloor.core.tokens import BYTES_PER_TOKEN
+from tokenfloor.core.tokens import BYTES_PER_TOKEN, first_cap
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.grading.gate import check_gate
 from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.runs import code, scheduler
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.spec.config import Config
-from tokenfloor.spec.policy import RequiredAccess, prompted_speakers
+from tokenfloor.spec.policy import RequiredAccess, prompted_roles
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE
@@ -77,7 +76,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         opening=scheduler.limit_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
         plan=plan,
         evaluators=evaluators,
-        runs_code=RequiredAccess.of(suite).reach_code,
+        runs_code=RequiredAccess.of(suite).uses_code,
         python=tuple(suite.python_targets()),
         code=code.fingerprint(suite, config) if with_code else {},
     )
@@ -85,7 +84,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
 
 def _check_tiers(suite: Suite, config: Config) -> None:
     """Refuse a costlier service tier with no stated price: caps and the gate would count it at the listed one."""
-    for speaker in prompted_speakers(suite) if not suite.recorded else ():
+    for speaker in prompted_roles(suite) if not suite.recorded else ():
         costlier = [name for name in ("service_tier", "speed") if speaker.params.get(name) in ("priority", "fast")]
         if costlier and config.models[speaker.model].price is None:
             raise InputError(

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.request import Request
-from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, Raw
+from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, RawResponse
 
 MAX_CACHE_MARKERS = 4
 
@@ -45,13 +45,13 @@ class MessagesWire:
             headers[f"{name}-reset"] = f"{datetime.now(UTC) + timedelta(seconds=full_in_seconds):%Y-%m-%dT%H:%M:%SZ}"
         return headers
 
-    def wrong_secret(self, secret: str) -> Raw:
-        return Raw(401, {"x-should-retry": "false"}, _error("authentication_error", "invalid x-api-key"))
+    def wrong_secret(self, secret: str) -> RawResponse:
+        return RawResponse(401, {"x-should-retry": "false"}, _error("authentication_error", "invalid x-api-key"))
 
-    def bad_request(self, reason: str) -> Raw:
-        return Raw(400, {"x-should-retry": "false"}, _error("invalid_request_error", reason))
+    def bad_request(self, reason: str) -> RawResponse:
+        return RawResponse(400, {"x-should-retry": "false"}, _error("invalid_request_error", reason))
 
-    def rate_limit_error(self, exceeded: ExceededLimit) -> Raw:
+    def rate_limit_error(self, exceeded: ExceededLimit) -> RawResponse:
         """Build a 429. A request that can never fit gets the usual message, and only its headers differ."""
         message = (
             f"This request would exceed your organization's rate limit of {exceeded.bucket.per_minute:,} "
@@ -60,7 +60,7 @@ class MessagesWire:
         headers = {"x-should-retry": "false"}
         if exceeded.wait_seconds is not None:
             headers = {"x-should-retry": "true", "retry-after": str(math.ceil(exceeded.wait_seconds))}
-        return Raw(429, headers, _error("rate_limit_error", message))
+        return RawResponse(429, headers, _error("rate_limit_error", message))
 
     def response_body(self, completion: Completion) -> Json:
         content: list[Json] = [{"type": "text", "text": completion.text}] if completion.text else []

@@ -1,4 +1,4 @@
-"""The server's side of OpenAI's two APIs: Chat Completions and Responses."""
+"""The server's side of OpenAI's Chat Completions API."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.request import Request
-from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, Raw
+from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, RawResponse
 
 LIMIT_NAMES = {
     "requests": "requests per min (RPM)",
@@ -41,19 +41,19 @@ class ChatWire:
                 headers[f"x-ratelimit-reset-{dimension}"] = _duration(bucket.seconds_until(bucket.capacity))
         return headers
 
-    def wrong_secret(self, secret: str) -> Raw:
-        return Raw(401, body=_error(f"Incorrect API key provided: {secret}.", code="invalid_api_key"))
+    def wrong_secret(self, secret: str) -> RawResponse:
+        return RawResponse(401, body=_error(f"Incorrect API key provided: {secret}.", code="invalid_api_key"))
 
-    def bad_request(self, reason: str) -> Raw:
-        return Raw(400, body=_error(reason))
+    def bad_request(self, reason: str) -> RawResponse:
+        return RawResponse(400, body=_error(reason))
 
-    def rate_limit_error(self, exceeded: ExceededLimit) -> Raw:
+    def rate_limit_error(self, exceeded: ExceededLimit) -> RawResponse:
         bucket, wait = exceeded.bucket, exceeded.wait_seconds
         kind = "requests" if exceeded.dimension == "requests" else "tokens"
         where = f"for {exceeded.model} in organization {exceeded.account} on {LIMIT_NAMES[exceeded.dimension]}"
         if wait is None:
             message = f"Request too large {where}: Limit {int(bucket.capacity)}, Requested {exceeded.requested}."
-            return Raw(429, body=_error(message, kind, "rate_limit_exceeded"))
+            return RawResponse(429, body=_error(message, kind, "rate_limit_exceeded"))
         wait_ms = math.ceil(wait * 1000)
         message = (
             f"Rate limit reached {where}: Limit {bucket.per_minute}, "
@@ -61,7 +61,7 @@ class ChatWire:
             f"Requested {exceeded.requested}. Please try again in {_duration(wait_ms / 1000)}."
         )
         headers = {"retry-after": str(math.ceil(wait)), "retry-after-ms": str(wait_ms)}
-        return Raw(429, headers, _error(message, kind, "rate_limit_exceeded"))
+        return RawResponse(429, headers, _error(message, kind, "rate_limit_exceeded"))
 
     def response_body(self, completion: Completion) -> Json:
         message: Json = {"role": "assistant", "content": completion.text, "refusal": None}
@@ -127,65 +127,3 @@ def _usage(usage: Usage) -> Json:
         "total_tokens": usage.input_tokens + usage.output_tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cache_read_tokens},
     }
-
-
-class ResponsesWire(ChatWire):
-    """Responses, with the limits and errors of Chat Completions. It stores no response."""
-
-    def response_body(self, completion: Completion) -> Json:
-        usage = completion.usage
-        return {
-            "id": f"resp_{completion.number}",
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": completion.model,
-            "status": "incomplete" if completion.cut_off else "completed",
-            "error": None,
-            "incomplete_details": {"reason": "max_output_tokens"} if completion.cut_off else None,
-            "output": _response_output(completion),
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": completion.body.get("tools") or [],
-            "usage": {
-                "input_tokens": usage.input_tokens,
-                "input_tokens_details": {"cached_tokens": usage.cache_read_tokens},
-                "output_tokens": usage.output_tokens,
-                "output_tokens_details": {"reasoning_tokens": 0},
-                "total_tokens": usage.input_tokens + usage.output_tokens,
-            },
-        }
-
-    def events(self, completion: Completion, body: Json) -> Iterator[str]:
-        for number, (kind, fields) in enumerate(_response_events(completion, self.response_body(completion))):
-            data = {"type": f"response.{kind}", "sequence_number": number, **fields}
-            yield f"event: response.{kind}\ndata: {json.dumps(data)}\n\n"
-
-
-def _response_output(completion: Completion) -> list[Json]:
-    text = {"type": "output_text", "text": completion.text, "annotations": []}
-    said: Json = {"type": "message", "id": f"msg_{completion.number}", "role": "assistant", "content": [text]}
-    calls: list[Json] = [
-        {"type": "function_call", "id": f"fc_{call.id}", "call_id": f"call_{call.id}", "name": call.name}
-        | {"arguments": json.dumps(call.arguments)}
-        for call in completion.tool_calls
-    ]
-    return [item | {"status": "completed"} for item in ([said, *calls] if completion.text else calls)]
-
-
-def _response_events(completion: Completion, response: Json) -> Iterator[tuple[str, Json]]:
-    yield "created", {"response": response | {"status": "in_progress", "output": [], "usage": None}}
-    for index, item in enumerate(response["output"]):
-        place = {"output_index": index, "item_id": item["id"]}
-        if item["type"] == "message":
-            part, place = item["content"][0], place | {"content_index": 0}
-            yield "output_item.added", {"output_index": index, "item": item | {"content": []}}
-            yield "content_part.added", place | {"part": part | {"text": ""}}
-            yield from (("output_text.delta", place | {"delta": word, "logprobs": []}) for word in completion.words)
-            yield "output_text.done", place | {"text": part["text"], "logprobs": []}
-            yield "content_part.done", place | {"part": part}
-        else:
-            yield "output_item.added", {"output_index": index, "item": item | {"arguments": ""}}
-            yield "function_call_arguments.delta", place | {"delta": item["arguments"]}
-            yield "function_call_arguments.done", place | {"name": item["name"], "arguments": item["arguments"]}
-        yield "output_item.done", {"output_index": index, "item": item}
-    yield response["status"], {"response": response}

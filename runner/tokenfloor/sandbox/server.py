@@ -22,10 +22,10 @@ from tokenfloor.core.transcript import ToolCall
 from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.anthropic_wire import MessagesWire
 from tokenfloor.sandbox.cache import CacheLookup, Prefix, PromptCache, extend_prefix
-from tokenfloor.sandbox.openai_wire import ChatWire, ResponsesWire
+from tokenfloor.sandbox.openai_wire import ChatWire
 from tokenfloor.sandbox.request import Request, read_request
 from tokenfloor.sandbox.stand_ins import plain_answer
-from tokenfloor.sandbox.wire import Answer, Buckets, Completion, ExceededLimit, Raw, TokenBucket, Wire
+from tokenfloor.sandbox.wire import Answer, Buckets, Completion, ExceededLimit, RawResponse, TokenBucket, Wire
 
 OPEN_ACCOUNT = "org-sandbox"
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
@@ -96,7 +96,7 @@ class Call:
 
 
 class Sandbox:
-    """Serves Chat Completions, Responses and Messages under `url`/v1. Use it with `async with`, or `in_thread()`."""
+    """Serves Chat Completions and Messages under `url`/v1. Use it with `async with`, or `in_thread()`."""
 
     url: str
 
@@ -145,7 +145,7 @@ class Sandbox:
 
     def routes(self) -> dict[str, Wire]:
         """The API that each path serves."""
-        return {"/v1/chat/completions": ChatWire(), "/v1/responses": ResponsesWire(), "/v1/messages": MessagesWire()}
+        return {"/v1/chat/completions": ChatWire(), "/v1/messages": MessagesWire()}
 
     async def _handle(self, wire: Wire, http: web.Request) -> web.StreamResponse:
         written = await http.read()
@@ -162,12 +162,12 @@ class Sandbox:
             body_hash=hashlib.sha256(written).hexdigest(),
         )
         outcome = await self.answer(wire, http, call)
-        if not isinstance(outcome, Raw):
+        if not isinstance(outcome, RawResponse):
             return outcome
         call.status = outcome.status
         return _response(outcome)
 
-    async def answer(self, wire: Wire, http: web.Request, call: Call) -> web.StreamResponse | Raw:
+    async def answer(self, wire: Wire, http: web.Request, call: Call) -> web.StreamResponse | RawResponse:
         """Check a request, charge it to the rate limits or refuse it with a 429, and write the reply."""
         if call.account is None:
             return wire.wrong_secret(call.secret)
@@ -185,7 +185,7 @@ class Sandbox:
         buckets = self._buckets_of(call.account, request.model)
         if exceeded := _exceeded_limit(call.account, request.model, buckets, first):
             rate_limit_error = wire.rate_limit_error(exceeded)
-            return Raw(
+            return RawResponse(
                 rate_limit_error.status,
                 {**self._headers(wire, call.account, buckets), **rate_limit_error.headers},
                 rate_limit_error.body,
@@ -202,7 +202,7 @@ class Sandbox:
                 events = list(wire.events(completion, call.body))
                 return await self.stream(http, call, headers, events, writing_seconds / len(events))
             await asyncio.sleep(writing_seconds)
-            return Raw(200, headers, wire.response_body(completion))
+            return RawResponse(200, headers, wire.response_body(completion))
         finally:
             await _charge(call, buckets, last)
 
@@ -291,7 +291,7 @@ async def _charge(call: Call, buckets: Buckets, charges: dict[Dimension, int]) -
             await buckets[dimension].take(amount)
 
 
-def _response(raw: Raw) -> web.Response:
+def _response(raw: RawResponse) -> web.Response:
     text = raw.body if isinstance(raw.body, str) else json.dumps(raw.body)
     response = web.Response(status=raw.status, text=text, content_type="application/json")
     response.headers.update(raw.headers)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tokenfloor.spec.suite import Suite
     from tokenfloor.spec.tools import Tool
 
-USUAL_CASSETTES = "cassettes"  # a suite that names no folder has one in this
+DEFAULT_CASSETTES_FOLDER = "cassettes"  # a suite that names no folder has one in this
 # These shape a reply at the listed price. Others can select a more expensive tier or another model, or name an address.
 PLAIN_PARAMS = frozenset(
     {"top_p", "top_k", "min_p", "seed", "stop", "stop_sequences", "frequency_penalty", "presence_penalty", "logit_bias"}
@@ -56,7 +56,7 @@ class Grant(Spec):
     """Folders in `folder` that cassettes may also be written to."""
 
 
-def prompted_speakers(suite: "Suite") -> Iterator["ModelRole"]:
+def prompted_roles(suite: "Suite") -> Iterator["ModelRole"]:
     """Yield the roles whose requests tokenfloor itself writes, including their `params`."""
     for arm in suite.played():
         yield from filter(None, (arm.user, arm.judge, arm.judge and arm.judge.screen))
@@ -82,9 +82,9 @@ class RequiredAccess:
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
         callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
         headers = [value for caller in callers for value in caller.headers.values()]
-        params = (name for settings in prompted_speakers(suite) for name in settings.params)
+        params = (name for settings in prompted_roles(suite) for name in settings.params)
         mode = cassettes.mode if cassettes else "live"
-        folder = (cassettes and cassettes.folder) or USUAL_CASSETTES
+        folder = (cassettes and cassettes.folder) or DEFAULT_CASSETTES_FOLDER
         return cls(
             python=tuple(dict.fromkeys([*suite.python_targets(), *more_python])),
             commands=tuple(agent.command for agent in agents if agent.command),
@@ -97,7 +97,7 @@ class RequiredAccess:
         )
 
     @property
-    def reach_code(self) -> bool:
+    def uses_code(self) -> bool:
         """Whether the suite runs a user's code, or calls it over HTTP."""
         return bool(self.python or self.commands or self.urls)
 

@@ -23,7 +23,7 @@ MAX_NAME_PARTS = 40
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedProfile:
     """A profile, and which of its fields the overrides changed."""
 
     profile: Profile
@@ -48,11 +48,11 @@ def is_profile(path: Path) -> bool:
     return "roles" in fields or (isinstance(count := fields.get("scenarios"), str) and count.isdigit())
 
 
-def load_profile(path: Path, overrides: Sequence[str] = ()) -> Loaded:
+def load_profile(path: Path, overrides: Sequence[str] = ()) -> LoadedProfile:
     return read_profile(read_text(path), str(path), overrides)
 
 
-def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> Loaded:
+def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedProfile:
     """Parse a profile and apply overrides, each written as `name=value` with dots between the parts of the name."""
     problems, budget, top = Problems(), _ProfileBudget(), Location(file, 1)
     if len(text) > MAX_PROFILE_CHARACTERS:
@@ -78,7 +78,7 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> Loaded:
     profile = problems.validate(Profile, fields)
     problems.raise_any()
     assert profile is not None
-    return Loaded(profile, frozenset(names), frozenset(pinned))
+    return LoadedProfile(profile, frozenset(names), frozenset(pinned))
 
 
 def profile_text(profile: Profile) -> str:

@@ -148,7 +148,7 @@ class Agent(Party):
         return any(getattr(self, kind) for kind in OWN_KINDS)
 
     @property
-    def has_world(self) -> bool:
+    def has_setup_or_teardown(self) -> bool:
         """Whether it has a setup or teardown, and so state outside the conversation that a checkpoint cannot hold."""
         return bool(self.setup or self.teardown)
 

@@ -107,12 +107,12 @@ def check_headers(headers: Headers, config: Config) -> None:
             )
 
 
-def as_sent(headers: Headers) -> dict[str, str]:
+def resolve_headers(headers: Headers) -> dict[str, str]:
     """Return the headers of a `url` agent or tool, with their variables read."""
     return {name: value if isinstance(value, str) else _secret(value) for name, value in headers.items()}
 
 
-def without_echoes(body: bytes, headers: Headers) -> bytes:
+def redact_header_secrets(body: bytes, headers: Headers) -> bytes:
     """Remove the headers' secrets from a response. A server that refuses a token often quotes it."""
     sent = [_secret(value) for value in headers.values() if isinstance(value, FromEnv)]
     return hide(body, [secret_in(value) or value for value in sent], shortest=WHOLE_WORD_BELOW)

@@ -130,7 +130,7 @@ class Cassettes(Spec):
         return [*self.ignore.get(EVERY_TOOL, ()), *self.ignore.get(tool, ())]
 
 
-def as_run(cassettes: Cassettes | None, mode: str | None, command: Sequence[str]) -> Cassettes | None:
+def with_cassette_mode(cassettes: Cassettes | None, mode: str | None, command: Sequence[str]) -> Cassettes | None:
     """Apply `--cassettes MODE` to a suite's settings. `command` is the command line without that option."""
     if mode is None:
         return cassettes and cassettes.model_copy(update={"started_by": tuple(command)})

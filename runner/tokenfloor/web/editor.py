@@ -21,7 +21,7 @@ from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.pricing import turn_ledger
 from tokenfloor.planning.profile import profile_workload
 from tokenfloor.reports import plan_wording as words
-from tokenfloor.spec.profile_file import Loaded, profile_text, read_profile
+from tokenfloor.spec.profile_file import LoadedProfile, profile_text, read_profile
 from tokenfloor.web.guards import error_response
 
 LEDGER_ROWS = 200
@@ -39,7 +39,7 @@ _FILES = {
 B = TypeVar("B", bound=BaseModel)
 
 
-def editor_view(loaded: Loaded) -> Json:
+def editor_view(loaded: LoadedProfile) -> Json:
     """Price a profile, and format all that the editor shows, so that its script does no arithmetic."""
     workload = profile_workload(loaded)
     plan = whole_plan(workload, loaded.profile.costs)
@@ -49,7 +49,7 @@ def editor_view(loaded: Loaded) -> Json:
         "profile": profile_text(loaded.profile),
         "size": words.size(plan),
         "figures": {
-            "bill": words.bill(plan),
+            "bill": words.cost_in_words(plan),
             "floor": words.time_or_unknown(plan.floor_seconds),
             "wall": words.time_or_unknown(plan.wall_seconds),
         },

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.books import assert_books_agree, calls_by, said
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Answer, Raw
+from tests.support.mock_provider import Answer, RawResponse
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.analysis.comparison import Tolerance, compare
 from tokenfloor.analysis.data import read_results
@@ -20,7 +20,7 @@ from tokenfloor.reports.contents import build_report, report_document
 from tokenfloor.reports.html import report_page
 from tokenfloor.reports.junit import report_junit
 from tokenfloor.reports.markdown import report_markdown
-from tokenfloor.reports.terminal import rendered
+from tokenfloor.reports.terminal import render_lines
 from tokenfloor.reports.terminal_report import report_view
 from tokenfloor.runs.options import Choice
 from tokenfloor.runs.start import freeze
@@ -46,7 +46,7 @@ def scoring(reply, asked=None):
 
 def in_terminal(archive):
     report = build_report(read_results(archive), lambda _: None)
-    return " ".join(" ".join(rendered(report_view(report), io.StringIO())).split())
+    return " ".join(" ".join(render_lines(report_view(report), io.StringIO())).split())
 
 
 @pytest.mark.parametrize(("tier", "kept", "calls"), [("low", LOW, 6), ("medium", MEDIUM, 10), ("all", ALL, 16)])
@@ -93,7 +93,7 @@ async def test_a_hybrids_calls_are_within_the_planned_range(sandbox, redis_url):
 
 async def test_a_run_is_not_shown_as_done_while_its_evaluators_are_to_come(sandbox, redis_url):
     provider = sandbox()
-    provider.intercept = lambda _, body: Raw(401, body="No.") if body["model"] == "judge" else None
+    provider.intercept = lambda _, body: RawResponse(401, body="No.") if body["model"] == "judge" else None
     suite = suite_of(1, 2, evaluators={"include": ["fluency"], "model": "judge"})
     summary = (await play(redis_url, config_for(provider), suite)).summary
     assert (summary.state, summary.progress) == ("stopped", 0.5)

@@ -3,6 +3,6 @@
 from tests.support.mock_provider.faults import Cut, Hang
 from tests.support.mock_provider.server import MockProvider, Settings, serve_in_thread
 from tokenfloor.sandbox.request import read_request
-from tokenfloor.sandbox.wire import Answer, Raw
+from tokenfloor.sandbox.wire import Answer, RawResponse
 
-__all__ = ["Answer", "Cut", "Hang", "MockProvider", "Raw", "Settings", "read_request", "serve_in_thread"]
+__all__ = ["Answer", "Cut", "Hang", "MockProvider", "RawResponse", "Settings", "read_request", "serve_in_thread"]

@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from tests.support.mock_provider.call_log import CallLog
 from tests.support.mock_provider.embeddings import EmbeddingsWire
 from tests.support.mock_provider.faults import Cut, Hang
+from tests.support.mock_provider.responses import ResponsesWire
 from tokenfloor import sandbox
-from tokenfloor.sandbox.openai_wire import ChatWire, ResponsesWire
-from tokenfloor.sandbox.wire import Raw
+from tokenfloor.sandbox.openai_wire import ChatWire
+from tokenfloor.sandbox.wire import RawResponse
 
 
 @dataclass(frozen=True)
 class Settings(sandbox.Settings):
     secrets: Mapping[str, str] | None = None  # secret to account; None lets anyone in, on one account
-    intercept: Callable[[int, dict], Raw | Hang | Cut | None] | None = None  # gets the call's number and its body
+    intercept: Callable[[int, dict], RawResponse | Hang | Cut | None] | None = (
+        None  # by call number and body
+    )
 
 
 class MockProvider(sandbox.Sandbox):
-    """A sandbox that logs its calls in `books`, checks secrets, and also serves embeddings and Azure's paths.
+    """A sandbox that logs its calls in `books`, checks secrets, and also serves Responses, embeddings and Azure's paths.
 
     `respond` and `intercept` may be set at any time.
     """
@@ -35,7 +38,7 @@ class MockProvider(sandbox.Sandbox):
         routes = super().routes()
         for root in ("/v1", "/openai/v1", "/openai/deployments/{deployment}", "/models"):
             routes |= {f"{root}/chat/completions": ChatWire(), f"{root}/embeddings": EmbeddingsWire()}
-        return routes | {f"{root}/responses": ResponsesWire() for root in ("/openai/v1", "/openai")}
+        return routes | {f"{root}/responses": ResponsesWire() for root in ("/v1", "/openai/v1", "/openai")}
 
     async def answer(self, wire, http, call):
         if deployment := http.match_info.get("deployment"):
@@ -48,7 +51,7 @@ class MockProvider(sandbox.Sandbox):
         books.peak_in_flight = max(books.peak_in_flight, books.in_flight)
         try:
             match self.intercept(call.number, call.body) if self.intercept else None:
-                case Raw() as response:
+                case RawResponse() as response:
                     return response
                 case Hang(seconds):
                     await (asyncio.Event().wait() if seconds is None else asyncio.sleep(seconds))

@@ -2,7 +2,7 @@ import threading
 
 from tests.support.books import calls_by
 from tests.support.in_process import play
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, scripted
 from tests.workers.agents.test_no_pass_by_blindness import CALL, assert_outcomes
 
@@ -36,7 +36,7 @@ def scenario(kind, **data):
 async def resumed_before_turn_three(sandbox, redis_url, suite):
     down = threading.Event()
     down.set()
-    refusal = Raw(400, body={"error": {"message": "no"}})
+    refusal = RawResponse(400, body={"error": {"message": "no"}})
     provider = sandbox(intercept=lambda _, body: refusal if down.is_set() and body["model"] == "user" else None)
     first = await play(redis_url, config_for(provider), suite)
     assert first.summary.conversations.errored == first.summary.conversations.total

@@ -5,7 +5,7 @@ from aiohttp.test_utils import TestServer
 
 from tests.support.books import calls_by
 from tests.support.in_process import play
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, scripted, suite_of
 from tests.workers.agents.test_own_agents import by_name
 from tokenfloor.runs.repeated_errors import MAX_ALIKE
@@ -54,7 +54,7 @@ def misshapen(turn): return {{"answer": "Hello"}}
     }
     scenarios = [scripted(name, data=data) for name, (data, *_) in cases.items()]
     nothing = {"choices": [{"message": {"role": "assistant", "content": None}, "finish_reason": "stop"}]}
-    provider = sandbox(intercept=lambda _, body: Raw(200, body=nothing) if body["max_tokens"] == 2 else None)
+    provider = sandbox(intercept=lambda _, body: RawResponse(200, body=nothing) if body["max_tokens"] == 2 else None)
     archive = await play(redis_url, config_for(provider), own(code, scenarios))
     assert_outcomes(archive, {name: expected for name, (_, *expected) in cases.items()})
 

@@ -9,7 +9,7 @@ import pytest
 import tokenfloor
 from tests.support.books import assert_books_agree, calls_by
 from tests.support.in_process import play
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import Project, config_for
 from tests.workers.agents.test_own_agents import ASK
 from tokenfloor.core.errors import InputError
@@ -96,7 +96,7 @@ async def test_a_world_that_differs_is_live_from_there_and_scored_again(own, san
 
     def refuse_the_last_turn(_, body):
         last = body["model"] == "user" and len(body["messages"]) > 7
-        return Raw(400, body={"error": {"message": "no"}}) if last and down.is_set() else None
+        return RawResponse(400, body={"error": {"message": "no"}}) if last and down.is_set() else None
 
     provider = sandbox(intercept=refuse_the_last_turn)
     first = await play(redis_url, config_for(provider), own(SHOP, [SCENARIO], agent=WORLD, **SPEAKERS))
@@ -158,7 +158,7 @@ if __name__ == "__main__":
 """
     down = threading.Event()
     down.set()
-    refusal = Raw(500, {"x-should-retry": "false"})
+    refusal = RawResponse(500, {"x-should-retry": "false"})
     provider = sandbox(intercept=lambda _, body: refusal if down.is_set() and len(body["messages"]) > 1 else None)
     program = {"python": None, "command": [sys.executable, "-S", "mine.py"]}
     suite = own(

@@ -6,7 +6,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import SECRET
 from tests.workers.gateway.rig import HELLO, rigged, say
 from tokenfloor_workers.gateway.request import MAX_BODY_BYTES
@@ -61,7 +61,7 @@ async def test_a_bad_request_is_explained_and_not_sent(redis_url):
 @pytest.mark.parametrize(("api", "status"), [("chat", 400), ("messages", 400), ("responses", 404)])
 async def test_the_providers_complaint_comes_back_without_the_secret(redis_url, api, status):
     error = {"type": "invalid_request_error", "param": "tools", "message": f"Bad for {SECRET},\nsk-te***c7e2"}
-    async with rigged(redis_url, api, intercept=lambda *_: Raw(status, body={"error": error})) as rig:
+    async with rigged(redis_url, api, intercept=lambda *_: RawResponse(status, body={"error": error})) as rig:
         async with rig.turn() as seen:
             with pytest.raises((openai.APIStatusError, anthropic.APIStatusError)) as raised:
                 await say(rig.client(api), api)
@@ -76,7 +76,9 @@ async def test_a_secret_in_pieces_is_kept_out_of_a_stream(redis_url, step):
     chunks = [{"delta": {"content": text[at : at + step]}} for at in range(0, len(text), step)]
     chunks.append({"delta": {}, "finish_reason": "stop"})
     body = "".join(f"data: {json.dumps({'choices': [chunk]})}\r\n\r\n" for chunk in chunks) + "data: [DONE]"
-    async with rigged(redis_url, intercept=lambda *_: Raw(200, {"content-type": "text/event-stream"}, body)) as rig:
+    async with rigged(
+        redis_url, intercept=lambda *_: RawResponse(200, {"content-type": "text/event-stream"}, body)
+    ) as rig:
         for _ in ("live", "replayed"):
             async with rig.turn():
                 said = await say(rig.client(), stream=True)

@@ -5,7 +5,7 @@ from hashlib import sha256
 import openai
 import pytest
 
-from tests.support.mock_provider import Answer, Raw
+from tests.support.mock_provider import Answer, RawResponse
 from tests.support.project import SECRET
 from tests.workers.gateway.rig import APIS, HELLO, create, rigged, say
 
@@ -15,7 +15,7 @@ every_api = pytest.mark.parametrize("api", APIS)
 
 def events(*documents):
     text = "".join(f"event: {d.get('type')}\n" * ("type" in d) + f"data: {json.dumps(d)}\n\n" for d in documents)
-    return Raw(200, {"content-type": "text/event-stream"}, text)
+    return RawResponse(200, {"content-type": "text/event-stream"}, text)
 
 
 @every_api
@@ -50,7 +50,7 @@ async def test_only_a_client_that_asked_sees_the_usage_chunk(redis_url, asked):
 
 
 async def test_a_server_that_refuses_stream_options_is_asked_without(redis_url):
-    refusal = Raw(400, body={"error": {"message": "Unrecognized request argument supplied: stream_options"}})
+    refusal = RawResponse(400, body={"error": {"message": "Unrecognized request argument supplied: stream_options"}})
     async with rigged(redis_url, intercept=lambda _, body: refusal if "stream_options" in body else None) as rig:
         async with rig.turn():
             assert await say(rig.client(), stream=True)
@@ -130,7 +130,7 @@ def reply_with(api, stream, usage):
     else:
         whole = {"content": [], "usage": usage}
         parts = [{"type": "message_start", "message": whole}, {"type": "message_stop"}]
-    return events(*parts) if stream else Raw(200, body=whole)
+    return events(*parts) if stream else RawResponse(200, body=whole)
 
 
 @either_way

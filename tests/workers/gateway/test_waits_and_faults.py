@@ -7,14 +7,14 @@ import openai
 import pytest
 
 from tests.support import eventually
-from tests.support.mock_provider import Cut, Hang, Raw
+from tests.support.mock_provider import Cut, Hang, RawResponse
 from tests.workers.gateway.rig import APIS, PURPOSE, create, rigged, say
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.usage import Usage
 from tokenfloor_workers.gateway import delivery, in_flight
 
 ONE_AT_ONCE = {"limits": {"max_in_flight": 1}}
-BAD = Raw(400, body={"error": {"message": "No such tool."}})
+BAD = RawResponse(400, body={"error": {"message": "No such tool."}})
 
 
 async def hold_the_only_place(rig, seconds):
@@ -34,9 +34,9 @@ async def hold_the_only_place(rig, seconds):
 async def test_throttling_and_faults_never_reach_the_client(redis_url, api):
     overloaded = f"event: error\ndata: {json.dumps({'type': 'error', 'error': {'type': 'overloaded_error'}})}\n\n"
     script = {
-        1: Raw(429, {"retry-after-ms": "20"}),
-        2: Raw(502),
-        3: Raw(200, {"content-type": "text/event-stream"}, overloaded),
+        1: RawResponse(429, {"retry-after-ms": "20"}),
+        2: RawResponse(502),
+        3: RawResponse(200, {"content-type": "text/event-stream"}, overloaded),
     }
     async with rigged(redis_url, api, intercept=lambda number, _: script.get(number)) as rig:
         async with rig.turn() as seen:
@@ -186,7 +186,7 @@ async def test_leaving_a_turn_waits_for_its_calls(redis_url):
 
 
 async def test_a_spent_quota_halts_the_turn(redis_url):
-    spent = Raw(429, body={"error": {"type": "insufficient_quota", "message": "Out of credit."}})
+    spent = RawResponse(429, body={"error": {"type": "insufficient_quota", "message": "Out of credit."}})
     async with rigged(redis_url, intercept=lambda *_: spent) as rig, rig.turn() as seen:
         with pytest.raises(openai.APIStatusError, match="Out of credit"):
             await say(rig.client())

@@ -9,7 +9,7 @@ import pytest
 
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.secrets import NO_KEY, without_secrets
-from tokenfloor_workers.host import CodeFailed, Displaced, Host, Scope
+from tokenfloor_workers.host import CallScope, CodeFailed, Host, SharedChildLost
 
 CODE = """
 import asyncio, ctypes, os, pathlib, subprocess, sys, time
@@ -79,8 +79,8 @@ async def host(folder, monkeypatch):
 async def until_settled(host, name, seconds):
     while True:
         try:
-            return (await host.call(f"mine:{name}", {}, Scope(name, seconds)))["value"]
-        except Displaced:
+            return (await host.call(f"mine:{name}", {}, CallScope(name, seconds)))["value"]
+        except SharedChildLost:
             continue
         except CodeFailed as error:
             return error
@@ -124,14 +124,14 @@ async def test_when_the_child_is_lost_its_neighbour_plays_again_and_is_not_blame
 
 
 async def test_prints_and_reads_do_not_touch_the_protocol(host):
-    answer = await host.call("mine:noisy", {"words": "é\n", "state": {}}, Scope("one"))
+    answer = await host.call("mine:noisy", {"words": "é\n", "state": {}}, CallScope("one"))
     assert answer == {"value": "é\n", "state": {"read": ""}}
 
 
 async def test_the_time_limit_leaves_out_waits_for_the_bucket(host):
     await host.load("mine:slow", "one")
     began = time.monotonic()
-    answer = await host.call("mine:slow", {}, Scope("one", 0.2, waited_seconds=lambda: time.monotonic() - began))
+    answer = await host.call("mine:slow", {}, CallScope("one", 0.2, waited_seconds=lambda: time.monotonic() - began))
     assert answer["value"] is None
 
 
@@ -146,11 +146,11 @@ async def test_no_secret_reaches_the_code_even_by_its_own_load_dotenv(folder, mo
     (folder / ".env").write_text("".join(f"{name}='{value}'\n" for name, value in kept.items()) + "SHOP=open\n")
     config = Config(redis_url=redis_url, keys={"eval": {"provider": "openai", "env": "EVAL_KEY"}}, models={})
     async with Host(folder, without_secrets(config)) as host:
-        seen = (await host.call("mine:variables", {}, Scope("one")))["value"]
-        read = (await host.call("mine:reads_dot_env", {}, Scope("one")))["value"]
-        printed = await host.run(["cat", ".env"], b"", Scope("one"))
+        seen = (await host.call("mine:variables", {}, CallScope("one")))["value"]
+        read = (await host.call("mine:reads_dot_env", {}, CallScope("one")))["value"]
+        printed = await host.run(["cat", ".env"], b"", CallScope("one"))
         with pytest.raises(CodeFailed, match=r"postgres://shop:\[secret\]@db") as failed:
-            await host.call("mine:cannot_connect", {}, Scope("one"))
+            await host.call("mine:cannot_connect", {}, CallScope("one"))
     assert (seen["SHOP"], seen["MODELS"]) == ("open", "/opt/lm-studio/models")
     assert seen["EVAL_KEY"].startswith(NO_KEY)
     assert seen.keys() & kept.keys() == {"EVAL_KEY"}
@@ -169,7 +169,7 @@ async def test_no_secret_reaches_the_code_even_by_its_own_load_dotenv(folder, mo
 )
 async def test_a_program_that_fails_is_reported_with_its_stderr(host, script, message):
     with pytest.raises(CodeFailed) as failure:
-        await host.run(["sh", "-c", script], b"{}", Scope("one", 1))
+        await host.run(["sh", "-c", script], b"{}", CallScope("one", 1))
     assert str(failure.value) == message
 
 
@@ -179,8 +179,8 @@ def test_nothing_outlives_a_worker_whose_group_is_killed(folder, wait_until):
         return state and not state.startswith("Z")
 
     script = (
-        "import asyncio, pathlib; from tokenfloor_workers.host import Host, Scope;"
-        "asyncio.run(Host(pathlib.Path.cwd()).call('mine:breeds', {}, Scope('one')))"
+        "import asyncio, pathlib; from tokenfloor_workers.host import Host, CallScope;"
+        "asyncio.run(Host(pathlib.Path.cwd()).call('mine:breeds', {}, CallScope('one')))"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=folder, process_group=0) as worker:
         try:

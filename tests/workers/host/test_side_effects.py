@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tokenfloor_workers.host import Host, Scope
+from tokenfloor_workers.host import CallScope, Host
 from tokenfloor_workers.host.child_hooks import _side_effect, addresses_of
 
 CODE = """
@@ -27,7 +27,7 @@ async def test_the_first_side_effect_waits_for_the_worker_and_marks_every_later_
 
     async with Host(tmp_path, {"OPENAI_BASE_URL": "http://127.0.0.1:0/v1"}) as host:
         for name in ("thinks", "refunds", "thinks"):
-            await host.call(f"mine:{name}", {}, Scope(name, before_acting=note))
+            await host.call(f"mine:{name}", {}, CallScope(name, before_side_effect=note))
     assert noted == [("uses SQLite", False), ("uses SQLite", True)]
 
 

@@ -2,12 +2,12 @@
 
 from tests.providers.builders import prompt
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, suite_of
 from tokenfloor.metering.adapter import PromptCall
 from tokenfloor.ratelimit.route import route_of
 
-ONLY_RESPONSES = Raw(400, body={"error": {"message": "To use function tools, use /v1/responses."}})
+ONLY_RESPONSES = RawResponse(400, body={"error": {"message": "To use function tools, use /v1/responses."}})
 
 
 def provider_without_chat(sandbox):

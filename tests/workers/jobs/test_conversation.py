@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.books import assert_books_agree, calls_by, opening, said
 from tests.support.in_process import play
-from tests.support.mock_provider import Answer, Raw, read_request
+from tests.support.mock_provider import Answer, RawResponse, read_request
 from tests.support.project import config_for, scripted, suite_of
 
 both_wires = pytest.mark.parametrize("wire", ["openai", "anthropic"])
@@ -101,7 +101,9 @@ async def test_the_tool_loop(sandbox, redis_url, wire):
 
 def chat_reply(**message):
     usage = {"prompt_tokens": 10, "completion_tokens": 5}
-    return Raw(200, body=json.dumps({"choices": [{"message": {"role": "assistant", **message}}], "usage": usage}))
+    return RawResponse(
+        200, body=json.dumps({"choices": [{"message": {"role": "assistant", **message}}], "usage": usage})
+    )
 
 
 @pytest.mark.parametrize("written", ['{"price": 61', "[610]"])

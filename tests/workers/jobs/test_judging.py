@@ -7,7 +7,7 @@ import pytest
 from tests.support import eventually
 from tests.support.books import assert_books_agree, calls_by, opening
 from tests.support.in_process import play, playing
-from tests.support.mock_provider import Hang, Raw
+from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import config_for, scripted, suite_of
 
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}
@@ -92,13 +92,13 @@ async def test_an_unreadable_reply_is_unscored_and_resume_asks_only_the_judge_ag
     [
         ("Hm.", grade(4, "pass"), "passed", 4),
         (grade(11, "fail"), "Hm.", "failed", None),
-        (grade(11, "fail"), Raw(400, body="No."), "failed", None),
+        (grade(11, "fail"), RawResponse(400, body="No."), "failed", None),
         ('{"score": 4}', "Hm.", "errored", 4),
     ],
 )
 async def test_asking_again_never_loses_what_could_be_read(sandbox, redis_url, first, second, status, score):
     provider = sandbox(respond=judging(first, second))
-    provider.intercept = lambda number, body: second if number == 3 and isinstance(second, Raw) else None
+    provider.intercept = lambda number, body: second if number == 3 and isinstance(second, RawResponse) else None
     (outcome,) = (await play(redis_url, config_for(provider), suite_of(judge=JUDGE))).outcomes()
     assert (outcome.status, outcome.scores[0].score) == (status, score)
 

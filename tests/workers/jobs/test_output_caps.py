@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Hang, Raw
+from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.app.one_off_calls import probe
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.output_caps import first_cap
+from tokenfloor.core.tokens import first_cap
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.metering import default_caps
@@ -32,11 +32,11 @@ def reply(text="", finish="stop", tokens=20, call=None, **more):
     if call:
         message["tool_calls"] = [{"id": "c1", "type": "function", "function": {"name": call, "arguments": "{}"}}]
     usage = {"prompt_tokens": 50, "completion_tokens": tokens}
-    return Raw(200, body={"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+    return RawResponse(200, body={"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
 
 
 def rejected(message):
-    return Raw(400, body={"error": {"message": message}})
+    return RawResponse(400, body={"error": {"message": message}})
 
 
 def after_thinking(body, tokens=3000, **said):
@@ -113,7 +113,7 @@ async def test_the_cap_stays_within_the_bucket_and_what_the_provider_takes(model
 
 async def test_a_tool_call_that_the_provider_found_cut_short_gets_more_room(model, redis_url):
     error = {"message": "error parsing tool call: unexpected end of JSON input"}
-    provider = model(lambda body: Raw(400, body={"error": error}) if cap_of(body) < 2000 else reply("Yes."))
+    provider = model(lambda body: RawResponse(400, body={"error": error}) if cap_of(body) < 2000 else reply("Yes."))
     assert (await play(redis_url, config_for(provider), suite_of(2, agent=NO_CAP))).summary.conversations.passed == 2
     assert caps(provider) == [1024, 4096, 4096]
 
@@ -161,7 +161,9 @@ async def test_what_is_no_whole_answer_never_passes(model, redis_url):
         "filtered": reply("Here is how to", "content_filter", call="refund"),
         "declines": reply(None, refusal="I cannot help with that."),
         "silent": reply(" "),
-        "garbled": Raw(400, body={"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}),
+        "garbled": RawResponse(
+            400, body={"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}
+        ),
         "looks-up": reply("", call="look_up"),
         "speaks-first": reply("Refunded.", call="refund"),
         "asked-for": reply("", call="refund"),

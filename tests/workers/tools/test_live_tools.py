@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Raw
+from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, suite_of
 from tests.workers.tools.rig import asking, live_calls, obeying, problems, replies, serving, shop_suite
 from tokenfloor.archive import folder_of
@@ -72,7 +72,7 @@ async def test_workers_share_one_cap(redis_url, config, tmp_path):
 
 
 async def test_a_resumed_turn_does_not_book_again(redis_url, sandbox, tmp_path):
-    refusal = Raw(400, body={"error": {"message": "not now"}})
+    refusal = RawResponse(400, body={"error": {"message": "not now"}})
     config = config_for(sandbox(respond=obeying, intercept=lambda number, _: refusal if number == 4 else None))
     suite = shop_suite(tmp_path, [asking("a", [("book", LISBON)], [("book", LISBON)])], cassettes={"mode": "record"})
     assert (await play(redis_url, config, suite)).summary.conversations.errored == 1

@@ -1,7 +1,7 @@
 """The built-in agent, which a suite describes with a system prompt, a model, tools and a context policy."""
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
-from tokenfloor.dialogue.context import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
+from tokenfloor.dialogue.agent import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
 from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Answer, Conversation

@@ -19,7 +19,7 @@ class ReplayGuard:
     def __init__(self, conversation: Conversation, number: int) -> None:
         agent = conversation.suite.agent
         self._claim, self._number = conversation.claim, number
-        self._repeatable = agent.has_world or agent.idempotent
+        self._repeatable = agent.has_setup_or_teardown or agent.idempotent
 
     def refuse_a_repeat(self) -> None:
         if why := self._claim.checkpoint.side_effects.get(self._number):
@@ -43,7 +43,9 @@ class Memory:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._claim, self._agent = conversation, conversation.claim, conversation.suite.agent
-        self._applies = bool(self._agent.python) and not self._agent.has_world  # a world starts from turn 1 anyway
+        self._applies = (
+            bool(self._agent.python) and not self._agent.has_setup_or_teardown
+        )  # a world starts from turn 1 anyway
         self._unrestored_turns = 0
         if self._applies:
             self._claim.kept_steps = "agent:"

@@ -2,8 +2,6 @@
 
 Its model calls come back through the gateway. Its own faults fail the conversation, and mistakes in wiring error it.
 """
-# MERGED agents.wiring: Tells a mistake in how an own agent is set up, which is an error, from a failure of the agent's.
-# MERGED agents.deployed: Posts a turn to an agent that runs elsewhere.
 
 import asyncio
 import re
@@ -25,13 +23,13 @@ from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, pr
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.spec.config import Headers
-from tokenfloor.spec.secrets import as_sent, without_echoes
+from tokenfloor.spec.secrets import redact_header_secrets, resolve_headers
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.agents.memory import Memory, ReplayGuard
 from tokenfloor_workers.agents.returned import InvalidAgentReply, Returned, merge, read_returned, with_finish
 from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.gateway import GatewaySession, TurnCalls
-from tokenfloor_workers.host import CodeFailed, CodeRaised, NotStarted, Scope
+from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NotStarted
 from tokenfloor_workers.host.host import MAX_OUTPUT_BYTES
 from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
 
@@ -204,12 +202,12 @@ class OwnAgent:
             "api_key": self._session.api_key,
         }
 
-    async def _invoke(self, turn: Json, scope: Scope) -> tuple[Any, Any]:
+    async def _invoke(self, turn: Json, scope: CallScope) -> tuple[Any, Any]:
         """Call the agent, and return its value and its state."""
         agent, host = self._agent, self._conversation.host
         guard = ReplayGuard(self._conversation, turn["number"])
         if agent.python:
-            answer = await host.call(agent.python, turn, replace(scope, before_acting=guard.may_act))
+            answer = await host.call(agent.python, turn, replace(scope, before_side_effect=guard.may_act))
             return answer["value"], answer["state"]
         await guard.may_act("runs where tokenfloor cannot watch it")
         try:
@@ -225,7 +223,7 @@ class OwnAgent:
             wanted = "JSON was expected" if agent.url else "its last line was expected to be JSON"
             raise InvalidAgentReply(written[:1_000].decode(errors="replace"), wanted) from None
 
-    async def _send_sealed(self, turn: Json, scope: Scope) -> bytes:
+    async def _send_sealed(self, turn: Json, scope: CallScope) -> bytes:
         seal = self._toolbox.sealed_turn = SealedTurn(turn)
         try:
             written = await self._send(seal.without_content, scope)
@@ -237,7 +235,7 @@ class OwnAgent:
             raise miswired(NEVER_OPENED)
         return written
 
-    async def _send(self, turn: Json, scope: Scope) -> bytes:
+    async def _send(self, turn: Json, scope: CallScope) -> bytes:
         agent = self._agent
         if agent.url:
             return await post_turn(agent.url, agent.headers, serialise(turn), scope)
@@ -261,7 +259,7 @@ def wiring_error(error: CodeFailed) -> CallFailed | None:
     return None
 
 
-async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> bytes:
+async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope) -> bytes:
     """POST a turn to a deployed agent, and return the body of its answer.
 
     Raises CodeFailed, Unavailable, or another CallFailed when the turn never reached the agent.
@@ -269,7 +267,7 @@ async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> by
     posting = asyncio.create_task(_post(url, headers, turn))
     try:
         if not await scope.in_time(posting):
-            raise CodeFailed(scope.too_slow)
+            raise CodeFailed(scope.timeout_message)
         return posting.result()
     except NOT_CONNECTED as error:
         raise miswired(f"the agent cannot be reached: {describe(error)}") from None
@@ -280,7 +278,7 @@ async def post_turn(url: str, headers: Headers, turn: bytes, scope: Scope) -> by
 
 
 async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
-    sent = {"content-type": "application/json", **as_sent(headers)}
+    sent = {"content-type": "application/json", **resolve_headers(headers)}
     timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
     # A connection for each turn: one that the server closed while it was idle would look like the agent's crash.
     async with (
@@ -294,7 +292,7 @@ async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
             body += chunk
             if len(body) > MAX_OUTPUT_BYTES:
                 raise CodeFailed(f"answered with more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB")
-    answer = without_echoes(bytes(body), headers)
+    answer = redact_header_secrets(bytes(body), headers)
     if response.status in (401, 403):
         raise miswired(f"the agent's address answered HTTP {response.status}; check `agent.headers`")
     if 300 <= response.status < 400 or response.status == 405:

@@ -3,7 +3,6 @@
 It returns text, or the messages that it added, as a provider's API or a framework writes them. Those are then merged
 with the tool calls and finish reasons that the gateway saw.
 """
-# MERGED agents.merging: Makes a turn's messages out of what an own agent returned and what the gateway saw.
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -9,16 +9,16 @@ from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
-from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, Displaced
+from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, SharedChildLost
 from tokenfloor_workers.host.calls import MAX_DETAIL
-from tokenfloor_workers.host.host import ROOM
+from tokenfloor_workers.host.host import CONVERSATIONS_PER_CHILD
 
 
 @asynccontextmanager
 async def world_of(conversation: Conversation) -> AsyncIterator[None]:
     """Run setup on entering, and teardown on leaving."""
     agent = conversation.suite.agent
-    if not agent.has_world:
+    if not agent.has_setup_or_teardown:
         yield
         return
     await conversation.claim.save(Checkpoint(world=conversation.id))  # so that a job that takes over can tear it down
@@ -71,13 +71,13 @@ async def _set_up(conversation: Conversation, target: str) -> None:
 
 
 async def _call_with_retries(conversation: Conversation, target: str) -> None:
-    for _ in ROOM:  # after that many losses it has a process to itself
-        with suppress(Displaced, CodeLost):
+    for _ in CONVERSATIONS_PER_CHILD:  # after that many losses it has a process to itself
+        with suppress(SharedChildLost, CodeLost):
             await _call(conversation, target)
             return
     try:
         await _call(conversation, target)
-    except Displaced:
+    except SharedChildLost:
         raise CodeFailed("kept losing its process") from None
 
 

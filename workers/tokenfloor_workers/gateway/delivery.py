@@ -6,7 +6,7 @@ from contextlib import suppress
 from aiohttp import HttpVersion11, web
 
 from tokenfloor.core.errors import TokenfloorError
-from tokenfloor.core.request import Api
+from tokenfloor.core.prompt import Api
 from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.parsing import as_object, number, parse, serialise

@@ -7,8 +7,8 @@ from hashlib import sha256
 from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.prompt import Api
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor.providers.formats import FORMATS, format_of
 from tokenfloor.providers.parsing import as_text, number, parse, serialise

@@ -8,7 +8,7 @@ from typing import Self
 from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
-from tokenfloor.core.request import Api
+from tokenfloor.core.prompt import Api
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from tokenfloor.core.request import Api
+from tokenfloor.core.prompt import Api
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor.metering.side_calls import make_side_call
 from tokenfloor.providers.parsing import as_text, serialise

@@ -40,7 +40,7 @@ class CodeRaised(CodeFailed):
         self.kind, self.message = kind, _redacted(message)[:MAX_DETAIL]
 
 
-class Displaced(Exception):
+class SharedChildLost(Exception):
     """A child process that several conversations shared has ended, perhaps by another's fault. Retry the turn."""
 
 
@@ -50,7 +50,7 @@ def _redacted(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Scope:
+class CallScope:
     """The conversation that a call of a user's code belongs to, and the call's timeout and settings."""
 
     conversation: str  # all its calls go to one child process, until Host.leave
@@ -59,7 +59,7 @@ class Scope:
     keywords: bool = False  # function(**argument), in place of one object with the argument's fields
     api_key: str = ""  # for the calls that the code's SDK clients make to the gateway
     context: dict[str, Any] = field(default_factory=dict)  # what cassettes.current() returns in the child
-    before_acting: Callable[[str], Awaitable[None]] | None = None  # awaited before the code's side effects
+    before_side_effect: Callable[[str], Awaitable[None]] | None = None  # awaited before the code's side effects
 
     async def in_time(self, work: asyncio.Future[Any], excused_seconds: Callable[[], float] = lambda: 0) -> bool:
         """Wait for `work` until the timeout, and return whether it finished. It is not cancelled."""
@@ -72,5 +72,5 @@ class Scope:
         return True
 
     @property
-    def too_slow(self) -> str:
+    def timeout_message(self) -> str:
         return f"gave no answer in {self.seconds:g} s"

@@ -18,7 +18,7 @@ _BASE_URL_PATHS = {
 Overrides = Mapping[str, str | None]  # None removes a variable
 
 
-def towards(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
+def gateway_variables(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
     """Return the variables that point providers' SDKs, and recorded tools, at the gateway."""
     stated = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = [stated] if stated == "*" else [stated, urlsplit(gateway).hostname]  # a star counts only when alone

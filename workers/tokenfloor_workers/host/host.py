@@ -16,14 +16,14 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any, Self
 
-from tokenfloor_workers.host.calls import CodeFailed, CodeLost, CodeRaised, Displaced, NotStarted, Scope
+from tokenfloor_workers.host.calls import CallScope, CodeFailed, CodeLost, CodeRaised, NotStarted, SharedChildLost
 from tokenfloor_workers.host.environment import Overrides, child_environment, with_key, withheld_secrets
 from tokenfloor_workers.host.processes import Process, ProcessLauncher
 
 IMPORT_SECONDS = 120
 GRACE_SECONDS = 3  # for a child to report where a call is stuck, and to unblock its event loop
 # The most conversations in one child, indexed by how many children they have lost.
-ROOM = (64, 8, 1)
+CONVERSATIONS_PER_CHILD = (64, 8, 1)
 MAX_OUTPUT_BYTES = 16_000_000
 _NOT_RUNNABLE = (126, 127)  # exit statuses of a shell or `env` that could not run the program
 
@@ -31,7 +31,7 @@ _NOT_RUNNABLE = (126, 127)  # exit statuses of a shell or `env` that could not r
 @dataclass
 class _PendingCall:
     answer: asyncio.Future[dict[str, Any]]
-    scope: Scope
+    scope: CallScope
     excused_seconds: float = 0  # while another call blocked the event loop
 
 
@@ -59,10 +59,10 @@ class Child:
     def gone(self) -> bool:
         return self._process is not None and self._process.ended.done()
 
-    async def call(self, target: str, argument: dict[str, Any], scope: Scope) -> dict[str, Any]:
+    async def call(self, target: str, argument: dict[str, Any], scope: CallScope) -> dict[str, Any]:
         await self.load(target, scope.conversation)
-        if self._side_effect and scope.before_acting:
-            await scope.before_acting(self._side_effect)
+        if self._side_effect and scope.before_side_effect:
+            await scope.before_side_effect(self._side_effect)
         fields = {name: getattr(scope, name) for name in ("conversation", "keywords", "api_key", "context")}
         return await self._request({"target": target, "argument": argument, **fields}, scope)
 
@@ -83,7 +83,7 @@ class Child:
                 self._process = await self._launcher.start(argv, variables, self._read)
                 self._process.ended.add_done_callback(self._ended)
             if target not in self._loaded:
-                await self._request({"load": target}, Scope(conversation, IMPORT_SECONDS))
+                await self._request({"load": target}, CallScope(conversation, IMPORT_SECONDS))
                 self._loaded.add(target)
 
     def kill(self) -> None:
@@ -91,7 +91,7 @@ class Child:
         if self._process:
             self._process.kill()
 
-    async def _request(self, request: dict[str, Any], scope: Scope) -> dict[str, Any]:
+    async def _request(self, request: dict[str, Any], scope: CallScope) -> dict[str, Any]:
         assert self._process
         if self.gone:
             raise self._exit_error()
@@ -115,24 +115,28 @@ class Child:
             raise CodeFailed(answer["failed"], answer["traceback"])
         return {"value": answer["value"], "state": answer["state"]}
 
-    async def _stop(self, number: int, call: _PendingCall, scope: Scope) -> Exception:
+    async def _stop(self, number: int, call: _PendingCall, scope: CallScope) -> Exception:
         """Stop a call that has timed out, and return its error. The child is killed if it does not respond."""
         assert self._process
         self.retired = True
         self._send({"stop": number})
         await asyncio.wait([call.answer], timeout=GRACE_SECONDS)
         if call.answer.done() and "gone" not in call.answer.result():
-            return CodeFailed(scope.too_slow, call.answer.result().get("traceback", ""))
+            return CodeFailed(scope.timeout_message, call.answer.result().get("traceback", ""))
         self.kill()
         await asyncio.wait([self._process.ended])
-        return CodeFailed(scope.too_slow, self._process.stderr) if len(self.ever_assigned) == 1 else self._exit_error()
+        return (
+            CodeFailed(scope.timeout_message, self._process.stderr)
+            if len(self.ever_assigned) == 1
+            else self._exit_error()
+        )
 
     def _exit_error(self) -> Exception:
         """Return the error for a child that has ended. It blames a conversation only if that was the only one."""
         assert self._process
         if len(self.ever_assigned) == 1:
             return CodeLost(f"lost its process, which {self._process.exit_description}", self._process.stderr)
-        return Displaced()
+        return SharedChildLost()
 
     def _send(self, request: dict[str, Any]) -> None:
         assert self._process
@@ -160,8 +164,8 @@ class Child:
         elif (call := self._calls.get(message["call"])) and not call.answer.done():
             call.answer.set_result(message)
 
-    async def _allow_side_effects(self, scopes: list[Scope]) -> None:
-        notes = (scope.before_acting(self._side_effect) for scope in scopes if scope.before_acting)
+    async def _allow_side_effects(self, scopes: list[CallScope]) -> None:
+        notes = (scope.before_side_effect(self._side_effect) for scope in scopes if scope.before_side_effect)
         if any(await asyncio.gather(*notes, return_exceptions=True)):
             self.kill()  # one of its conversations belongs to another worker now, and must not act twice
         else:
@@ -193,10 +197,10 @@ class Host:
     async def close(self) -> None:
         await self._launcher.close()
 
-    async def call(self, target: str, argument: dict[str, Any], scope: Scope) -> dict[str, Any]:
+    async def call(self, target: str, argument: dict[str, Any], scope: CallScope) -> dict[str, Any]:
         """Call `module:function`, sync or async. Returns {"value": its result, "state": the argument's state}.
 
-        Raises CodeFailed when the fault is this call's, and Displaced when the turn must be played again.
+        Raises CodeFailed when the fault is this call's, and SharedChildLost when the turn must be played again.
         """
         with self._using_child(scope.conversation) as child:
             return await child.call(target, argument, scope)
@@ -214,7 +218,7 @@ class Host:
             self._losses[successor] = losses
         self._unassign(conversation)
 
-    async def run(self, argv: Sequence[str], stdin: bytes, scope: Scope) -> bytes:
+    async def run(self, argv: Sequence[str], stdin: bytes, scope: CallScope) -> bytes:
         """Run a program to its end, and return what it printed. Raises CodeFailed."""
         output = bytearray()
 
@@ -236,7 +240,7 @@ class Host:
             process.kill()
         await asyncio.wait([process.ended])
         if not in_time:
-            raise CodeFailed(scope.too_slow, process.stderr)
+            raise CodeFailed(scope.timeout_message, process.stderr)
         if len(output) > MAX_OUTPUT_BYTES:
             raise CodeFailed(f"printed more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB", process.stderr)
         if process.ended.result() in _NOT_RUNNABLE:
@@ -250,9 +254,9 @@ class Host:
         child = self._child_for(conversation)
         try:
             yield child
-        except (Displaced, CodeFailed) as error:
-            if isinstance(error, Displaced):
-                self._losses[conversation] = min(child.losses + 1, len(ROOM) - 1)
+        except (SharedChildLost, CodeFailed) as error:
+            if isinstance(error, SharedChildLost):
+                self._losses[conversation] = min(child.losses + 1, len(CONVERSATIONS_PER_CHILD) - 1)
             if child.gone and self._assigned.get(conversation) is child:
                 self._unassign(conversation)
             raise
@@ -261,7 +265,11 @@ class Host:
         if conversation not in self._assigned:
             losses = self._losses[conversation]
             self._children = [child for child in self._children if not child.retired]
-            with_room = (c for c in self._children if c.losses == losses and len(c.conversations) < ROOM[losses])
+            with_room = (
+                c
+                for c in self._children
+                if c.losses == losses and len(c.conversations) < CONVERSATIONS_PER_CHILD[losses]
+            )
             # A child that had this conversation before may remember turns that are about to be played again.
             if (child := next((c for c in with_room if conversation not in c.ever_assigned), None)) is None:
                 self._children.append(child := Child(self._launcher, self._overrides, losses))

@@ -11,8 +11,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from tokenfloor_workers.host import CodeFailed, Host, Scope
-from tokenfloor_workers.host.environment import towards
+from tokenfloor_workers.host import CallScope, CodeFailed, Host
+from tokenfloor_workers.host.environment import gateway_variables
 
 _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 
@@ -35,13 +35,13 @@ def source_files() -> list[str]:
 
 
 async def _probe(folder: str, targets: list[str], overrides: dict[str, Any], cassettes: bool) -> dict[str, Any]:
-    async with Host(Path(folder), overrides | towards(_NO_GATEWAY, cassettes)) as host:
+    async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes)) as host:
         for target in targets:
             try:
                 await host.load(target, "probe")
             except CodeFailed as error:
                 return {"fault": f"{target} cannot be loaded from {folder}: importing it {error}"}
-        listed = await host.call("tokenfloor_workers.host.probe:source_files", {}, Scope("probe", keywords=True))
+        listed = await host.call("tokenfloor_workers.host.probe:source_files", {}, CallScope("probe", keywords=True))
         return {"files": listed["value"]}
 
 

@@ -1,6 +1,4 @@
 """What a worker keeps open between jobs: its gateway, and each run that it is playing."""
-# MERGED jobs.worker_gateway: A worker's one gateway, which starts when a run first needs it.
-# MERGED jobs.telemetry: Each conversation's telemetry, from the run's ledger, which has the calls of its earlier holders too.  # noqa: E501
 
 import asyncio
 from collections import defaultdict
@@ -21,7 +19,7 @@ from tokenfloor.store.run import RunStore
 from tokenfloor_workers.conversation import RunContext
 from tokenfloor_workers.gateway import Gateway, GatewaySession
 from tokenfloor_workers.host import Host
-from tokenfloor_workers.host.environment import towards
+from tokenfloor_workers.host.environment import gateway_variables
 from tokenfloor_workers.tools import Toolbox, serve_cassette
 
 
@@ -105,7 +103,7 @@ class OpenRun(RunContext):
                 self.manifest = self.manifest.model_copy(update={"models": added | self.manifest.models})
             overrides = without_secrets(config)
             if runs_code:
-                overrides |= towards(await self.gateway.start(), cassettes=suite.cassettes is not None)
+                overrides |= gateway_variables(await self.gateway.start(), cassettes=suite.cassettes is not None)
             self._host = Host(suite.folder, overrides)
 
     async def close(self) -> None:

@@ -21,10 +21,9 @@ from tokenfloor_workers.agents.memory import excuse_lost_memory
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.agents.setup_teardown import check_end_state, tear_down, world_of
 from tokenfloor_workers.conversation import Conversation
-from tokenfloor_workers.host import Displaced
+from tokenfloor_workers.host import SharedChildLost
 from tokenfloor_workers.jobs.dialogue import Dialogue
-from tokenfloor_workers.jobs.evaluate import EvaluatorRunner
-from tokenfloor_workers.jobs.grade import Grader
+from tokenfloor_workers.jobs.grade import EvaluatorRunner, Grader
 from tokenfloor_workers.jobs.open_run import OpenRun
 from tokenfloor_workers.tools import Toolbox
 
@@ -53,7 +52,7 @@ async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> 
 
     try:
         while True:
-            if conversation.suite.agent.has_world:
+            if conversation.suite.agent.has_setup_or_teardown:
                 await _discard_world(conversation)
                 conversation = from_checkpoint(conversation)
             if outcome := await _outcome_of(run, conversation):
@@ -106,7 +105,7 @@ async def _outcome_of(run: OpenRun, conversation: Conversation) -> Outcome | Non
             ending = conversation.recorded.ending
             return _outcome(conversation, grader, "errored", [f"it was not played to its end: {ending.reason}"], ending)
         return await _play_and_grade(run, conversation, grader)
-    except Displaced:
+    except SharedChildLost:
         return None
     except Halted:
         raise
@@ -138,7 +137,7 @@ async def _play(run: OpenRun, conversation: Conversation, grader: Grader) -> tup
             ending = await Dialogue(conversation, toolbox, own, on_turn=grader.turn_finished).play()
             checks = [] if ending.by == "agent_failure" else python_checks
             results = [await check_end_state(conversation, check) for check in checks]
-            if results or conversation.suite.agent.has_world:
+            if results or conversation.suite.agent.has_setup_or_teardown:
                 await claim.save(Checkpoint(end_state=results))
     return ending, results
 

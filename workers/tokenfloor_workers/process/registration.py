@@ -110,7 +110,7 @@ class WorkerRegistration:
             return None
         suite = manifest.suite.model_copy(update={"folder": holding.grant.folder if holding else Path("/")})
         admitted = manifest.model_copy(
-            update={"suite": suite, "runs_code": RequiredAccess.of(suite, manifest.python).reach_code}
+            update={"suite": suite, "runs_code": RequiredAccess.of(suite, manifest.python).uses_code}
         )
         return _AdmittedRunStore(self._db, admitted), admitted
 

@@ -15,10 +15,10 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
 from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.ratelimit.tool_rate import ToolRate
-from tokenfloor.spec.secrets import as_sent, check_headers, without_echoes
+from tokenfloor.spec.secrets import check_headers, redact_header_secrets, resolve_headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.conversation import Conversation
-from tokenfloor_workers.host import CodeFailed, CodeRaised, Displaced, Host, Scope
+from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, Host, SharedChildLost
 from tokenfloor_workers.tools.cassette import Result, canonical
 
 MAX_RESULT_BYTES = 4_000_000
@@ -41,7 +41,7 @@ async def load_function(host: Host, target: str, conversation: str) -> None:
         raise ToolUnavailable(f"cannot be imported: {error}", may_have_run=False) from None
 
 
-async def call_function(host: Host, tool: Tool, arguments: Json, scope: Scope) -> Result:
+async def call_function(host: Host, tool: Tool, arguments: Json, scope: CallScope) -> Result:
     assert tool.python
     try:
         return Result(result=(await host.call(tool.python, arguments, scope))["value"])
@@ -56,7 +56,7 @@ async def post(tool: Tool, arguments: Json, context: Json) -> Result:
     assert tool.url
     limit = aiohttp.ClientTimeout(total=tool.timeout_seconds, connect=CONNECT_SECONDS)
     body = {"tool": tool.name, "arguments": arguments, **context}
-    headers = as_sent(tool.headers) | {"Idempotency-Key": context["call_id"]}
+    headers = resolve_headers(tool.headers) | {"Idempotency-Key": context["call_id"]}
     try:
         async with (
             new_session() as session,
@@ -78,7 +78,7 @@ async def post(tool: Tool, arguments: Json, context: Json) -> Result:
     except aiohttp.ClientError as error:
         raise ToolUnavailable(f"broke off its answer: {error}", may_have_run=True) from None
 
-    status, text = response.status, without_echoes(bytes(content), tool.headers).decode(errors="replace")
+    status, text = response.status, redact_header_secrets(bytes(content), tool.headers).decode(errors="replace")
     if status in _TOOL_RAISED:
         return Result(error=text or f"HTTP {status}")
     if status >= 300:
@@ -97,7 +97,9 @@ class LiveCall:
         self._tool, self._arguments = tool, arguments
         self._field = self._claim.journal_field(f"agent:{turn}", canonical(["tool", tool.name, arguments]).encode())
         # An agent with a world starts again in a new one, where nothing has been done yet.
-        self._earlier = "" if conversation.suite.agent.has_world else self._claim.journalled(self._field) or ""
+        self._earlier = (
+            "" if conversation.suite.agent.has_setup_or_teardown else self._claim.journalled(self._field) or ""
+        )
         self.seconds = 0.0
 
     @property
@@ -149,7 +151,7 @@ class LiveCall:
 
         try:
             result = await self._send()
-        except Displaced:
+        except SharedChildLost:
             await record(row.attempt, detail="its process ended")
             raise
         except ToolUnavailable as error:
@@ -172,5 +174,5 @@ class LiveCall:
         }
         if self._tool.url:
             return await post(self._tool, self._arguments, context)
-        scope = Scope(conversation.id, self._tool.timeout_seconds, keywords=True, context=context)
+        scope = CallScope(conversation.id, self._tool.timeout_seconds, keywords=True, context=context)
         return await call_function(conversation.host, self._tool, self._arguments, scope)

@@ -70,7 +70,7 @@ def judge(
     from tokenfloor.app.run import judge_again
     from tokenfloor.cli.summary import finish
     from tokenfloor.reports.evaluators import price_words
-    from tokenfloor.reports.progress import watching
+    from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.regrade import Changes, Regrading, price_of
     from tokenfloor.runs.start import new_run_id
@@ -93,7 +93,7 @@ def judge(
             output.say(words)
         return
     output.warn(words)
-    with watching() as watcher:
+    with progress_display() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost)
         summary = judge_again(regrading, config, workers, options, watcher)
     finish(summary, config_path, as_json)

@@ -11,7 +11,7 @@ from tokenfloor.cli.options import AsJson, ConfigPath, examples
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tokenfloor.core.key_facts import KeyFacts
+    from tokenfloor.core.limits import KeyFacts
 
 MAX_MINUTES = 1_000_000
 

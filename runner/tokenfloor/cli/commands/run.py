@@ -76,14 +76,14 @@ def run(
     """
     from tokenfloor.app.run import chosen_suite, run_suite
     from tokenfloor.cli.summary import finish
-    from tokenfloor.reports.progress import watching
+    from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import Choice, RunOptions
 
     choice = Choice(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
-    with _serving_metrics(config, metrics_port), watching() as watcher:
+    with _serving_metrics(config, metrics_port), progress_display() as watcher:
         summary = run_suite(
             suite, config, run_id, workers, RunOptions(priority=priority, max_cost_usd=max_cost), watcher
         )
@@ -111,7 +111,7 @@ def resume(
     from tokenfloor.app.run import resume_run
     from tokenfloor.app.submit import submit_again
     from tokenfloor.cli.summary import finish
-    from tokenfloor.reports.progress import watching
+    from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import load_config
 
@@ -125,7 +125,7 @@ def resume(
         _submit_and_report(start, wait, cancel_if_killed, config_path, as_json)
         return
     else:
-        with watching() as watcher:
+        with progress_display() as watcher:
             summary = resume_run(run_id, load_config(config_path), workers, options, watcher)
     finish(summary, config_path, as_json)
 
@@ -189,7 +189,7 @@ def _submit_and_report(
     """Hand a run to the standing workers with `start`, wait for it if asked, and print the result."""
     from tokenfloor.app.submit import Waiting
     from tokenfloor.cli.summary import finish, next_command, print_summary
-    from tokenfloor.reports.progress import watching
+    from tokenfloor.reports.progress import progress_display
 
     if not wait:
         if cancel_if_killed:
@@ -202,6 +202,6 @@ def _submit_and_report(
             output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
         return
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    with watching() as watcher:
+    with progress_display() as watcher:
         summary = start(Waiting(watcher, cancel_if_killed=in_ci if cancel_if_killed is None else cancel_if_killed))
     finish(summary, config_path, as_json, submitted=True)

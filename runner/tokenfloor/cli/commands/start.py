@@ -76,7 +76,7 @@ def _run_demo(page: ExitStack | None, as_json: bool) -> None:
     from tokenfloor.app.run import run_suite
     from tokenfloor.archive import folder_of
     from tokenfloor.cli.summary import print_summary
-    from tokenfloor.reports.progress import watching
+    from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.runs.start import new_run_id
     from tokenfloor.sandbox import DEMO_SETTINGS, Sandbox, write_demo
@@ -92,7 +92,7 @@ def _run_demo(page: ExitStack | None, as_json: bool) -> None:
         run_id = new_run_id(suite.model_copy(update={"name": "demo"}))
         if page:
             _show_page(page, config)
-        with watching() as watcher:
+        with progress_display() as watcher:
             summary = run_suite(suite, config, run_id, DEFAULT_WORKERS, RunOptions(), watcher)
     # Its provider is gone, so it cannot be resumed.
     print_summary(summary, folder_of(run_id), as_json, "" if summary.complete else "tokenfloor demo")

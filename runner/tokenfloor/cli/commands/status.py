@@ -68,13 +68,15 @@ def watch(
     """
     from tokenfloor.app.submit import watch_all, watch_run
     from tokenfloor.cli.summary import finish, print_runs
-    from tokenfloor.reports.progress import Lines, watching
+    from tokenfloor.reports.progress import LineProgress, progress_display
 
     if run_id is not None:
-        with watching() as watcher:
+        with progress_display() as watcher:
             reached = watch_run(run_id, config_path, watcher)
         finish(reached.summary, config_path, as_json, reached.submitted)
-    print_runs(watch_all(config_path, Lines()), as_json, "Nothing is running. `tokenfloor runs` lists what has ended.")
+    print_runs(
+        watch_all(config_path, LineProgress()), as_json, "Nothing is running. `tokenfloor runs` lists what has ended."
+    )
 
 
 @app.command(epilog=examples("cancel nightly"))

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 
-from tokenfloor.core.output_caps import HIGHEST_CAP
+from tokenfloor.core.tokens import HIGHEST_CAP
 from tokenfloor.core.transcript import Message
-from tokenfloor.dialogue.context import Recap, shown, summary_prompts
+from tokenfloor.dialogue.agent import Recap, shown, summary_prompts
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.planning.calibration import ArmFacts, Calibration, HiddenPrompts
 from tokenfloor.planning.role_calibration import RoleFacts

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from tokenfloor.core.output_caps import cap_to_hold, first_cap, highest_cap
 from tokenfloor.core.price import Price
+from tokenfloor.core.tokens import cap_to_hold, first_cap, highest_cap
 from tokenfloor.planning.role_calibration import RoleFacts
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
 from tokenfloor.planning.sizes.text import DEFAULT_RATES, KINDS, Rates, TokenSize

@@ -5,7 +5,7 @@ below, and add its name to `Api` in core and to the `apis` of each vendor that s
 also add it to a model's `api` in spec/config.py and to `ApiChoice` in store/manifest.py.
 """
 
-from tokenfloor.core.request import Api
+from tokenfloor.core.prompt import Api
 from tokenfloor.providers.formats.chat import ChatCompletions
 from tokenfloor.providers.formats.content import UnknownPart, read_result
 from tokenfloor.providers.formats.embeddings import Embeddings

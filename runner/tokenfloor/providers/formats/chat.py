@@ -5,9 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.prompt import Api, Prompt
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround

@@ -1,7 +1,7 @@
 """OpenAI's embeddings API, which is metered and holds no conversation."""
 
+from tokenfloor.core.prompt import Api
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats.protocol import Outline, Output, WireFormat

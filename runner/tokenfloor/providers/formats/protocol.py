@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.prompt import Api, Prompt
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.errors import ProviderError

@@ -3,9 +3,8 @@
 import re
 from collections import defaultdict
 
-from tokenfloor.core.prompt import Prompt
+from tokenfloor.core.prompt import Api, Prompt
 from tokenfloor.core.record import Json
-from tokenfloor.core.request import Api
 from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers import workarounds as workaround
