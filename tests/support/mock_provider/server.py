@@ -23,7 +23,7 @@ class Settings(sandbox.Settings):
 
 
 class MockProvider(sandbox.Sandbox):
-    """A sandbox that logs its calls in `books`, checks secrets, and also serves Responses, embeddings and Azure's paths.
+    """A sandbox that logs calls in `books`, checks secrets, and also serves Responses, embeddings and Azure paths.
 
     `respond` and `intercept` may be set at any time.
     """
