@@ -9,11 +9,12 @@ CASES ?= orbit one-worker eight-workers anthropic cached output-bound request-bo
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/compose/bin
 
-.PHONY: help setup demo lint test test-live race bench
+.PHONY: help setup programs demo lint test test-slow test-live race bench
 
 help:
 	@echo "make demo       run the Orbit suite against a stand-in provider, with no key"
 	@echo "make test       lint, check types and imports, and run the tests"
+	@echo "make test-slow  run the tests that take long: killed processes, outages, other frameworks"
 	@echo "make test-live  run a small suite against a real model, served on this machine"
 	@echo "make race       run the timed races; CASES=\"orbit azure\" picks some"
 	@echo "make bench      run the benchmarks"
@@ -35,11 +36,16 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: setup lint
+programs: setup
 	@scripts/get-chromium
 	@scripts/get-prometheus
 	@scripts/get-compose
-	$(BIN)/pytest -q -n $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder
+
+test: programs lint
+	$(BIN)/pytest -q -n $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder -m 'not live and not slow'
+
+test-slow: programs
+	$(BIN)/pytest -q -n $(TEST_PROCESSES) -m slow
 
 test-live: setup
 	@scripts/get-live-model

@@ -1,7 +1,8 @@
 """What each vendor (model provider) does, as one record each. No other module tells vendors apart by name.
 
 To add a vendor: write a `Vendor` with its hosts and whatever differs from the defaults, as GROQ does, and put it in
-VENDORS before COMPATIBLE. One with an API of its own also needs a wire format: see providers/formats/__init__.py.
+VENDORS before COMPATIBLE. One with an API of its own also needs a wire format (providers/formats/__init__.py), and its
+name among the values of `provider` in spec/config.py and spec/profile.py.
 """
 
 from __future__ import annotations

@@ -82,5 +82,5 @@ def test_the_agent_cannot_close_its_own_tags():
     ],
 )
 def test_words_beside_the_stop_marker_still_reach_the_agent(reply, words):
-    """Field report 13. The agent's answer and the ending are in tests/workers/test_conversation.py."""
+    """Field report 13. The agent's answer and the ending are in tests/workers/jobs/test_conversation.py."""
     assert read_user_reply(reply) == words

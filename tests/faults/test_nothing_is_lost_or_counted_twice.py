@@ -3,7 +3,10 @@
 import importlib
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_through_kills_a_freeze_two_outages_and_a_closed_terminal(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     faults = importlib.import_module("faults")

@@ -55,7 +55,7 @@ def test_a_clear_score_is_read(text):
     ],
 )
 def test_anything_else_is_unscored_with_the_reply_kept(text):
-    """Field report 11. Its counts and its ledger are in tests/workers/test_judging.py."""
+    """Field report 11. Its counts and its ledger are in tests/workers/jobs/test_judging.py."""
     score, verdict = read_score(reply(text), 1), read_verdict(reply(text))
     assert (score.score, score.raw, verdict.passed, verdict.raw) == (None, text, None, text)
 

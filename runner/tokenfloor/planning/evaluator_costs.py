@@ -3,7 +3,7 @@
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import Selection, choose, listed, presets
 from tokenfloor.grading.evaluators.catalogue import defined
-from tokenfloor.grading.evaluators.listing import Entry, Listing, Price
+from tokenfloor.grading.evaluators.listing import Entry, EvaluatorCost, Listing
 from tokenfloor.grading.evaluators.selection import BUDGET_TIERS
 from tokenfloor.planning.planner import last_calibration
 from tokenfloor.planning.pricing import price
@@ -26,16 +26,16 @@ class Pricer:
         require_model(config, self.model)
         self._past, _ = last_calibration(suite, config)
 
-    def price(self, keys: list[str]) -> Price:
+    def price(self, keys: list[str]) -> EvaluatorCost:
         stated = self.suite.evaluators or Evaluators()
         own = [each for each in stated.own if each.key in keys]
         spec = Evaluators(include=[key for key in keys if key not in {e.key for e in own}], own=own, model=self.model)
         if not choose(spec).calls_a_model:
-            return Price()
+            return EvaluatorCost()
         arms = {name: Arm(agent=arm.agent, user=arm.user) for name, arm in self.suite.arms.items()}
         alone = self.suite.model_copy(update={"judge": None, "arms": arms, "evaluators": spec})
         spend = price(suite_workload(alone, self._config, self._past)).roles.get("judge")
-        return Price(calls=spend.calls, cost_usd=spend.cost_usd) if spend else Price()
+        return EvaluatorCost(calls=spend.calls, cost_usd=spend.cost_usd) if spend else EvaluatorCost()
 
 
 def listing(pricer: Pricer | None, preset: str | None, budget_tier: str | None) -> Listing:

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.core.results import Evaluation
-from tokenfloor.grading.evaluators.listing import Entry, ExamplesChecked, Listing, Price
+from tokenfloor.grading.evaluators.listing import Entry, EvaluatorCost, ExamplesChecked, Listing
 from tokenfloor.reports.wording import counted, dollars, one_line
 
 
@@ -39,7 +39,7 @@ def _cells(entry: Entry) -> dict[str, str]:
     }
 
 
-def price_words(price: Price) -> str:
+def price_words(price: EvaluatorCost) -> str:
     return (
         f"{counted(price.calls, 'call')}, {'at an unknown cost' if price.cost_usd is None else dollars(price.cost_usd)}"
     )

@@ -16,7 +16,7 @@ from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.grading.evaluators import EvaluatedConversation, planned_calls, with_flags
-from tokenfloor.grading.evaluators.listing import Price
+from tokenfloor.grading.evaluators.listing import EvaluatorCost
 from tokenfloor.grading.judge import turn_prompt, verdict_prompt
 from tokenfloor.importing.grading import Matcher
 from tokenfloor.planning.sizes.prompts import scored_turns
@@ -252,7 +252,7 @@ def _same_evaluators(old: Manifest, new: Manifest, arm: str | None) -> set[str]:
     return {key for key, each in new.evaluators.evaluators.items() if old.evaluators.evaluators.get(key) == each}
 
 
-def price_of(regrading: Regrading) -> Price:
+def regrade_cost(regrading: Regrading) -> EvaluatorCost:
     """Estimate what grading will cost, from the real prompts.
 
     It assumes no caching and no retries, and that every screened turn goes on to the judge.
@@ -264,7 +264,7 @@ def price_of(regrading: Regrading) -> Price:
             usage = Usage(input_tokens=size // BYTES_PER_TOKEN, output_tokens=OUTPUT_TOKENS["judge"])
             prices = manifest.models[model].prices.values()
             costs.append(None if None in prices else max(price.cost(usage) for price in prices if price))
-    return Price(calls=len(costs), cost_usd=None if None in costs else sum(filter(None, costs), Decimal(0)))
+    return EvaluatorCost(calls=len(costs), cost_usd=None if None in costs else sum(filter(None, costs), Decimal(0)))
 
 
 def _prompts(

@@ -1,6 +1,8 @@
 """Checks that need no model, as a suite writes them: a mapping, or a short sentence that fits a spreadsheet's cell.
 
-To add a kind of check, write its class here and add it to `Check`. Then write its function in grading/checks.py.
+To add a kind of check, write its class here and add it to `Check`. Then write its function in grading/checks.py,
+and run `python -m tokenfloor.spec.starter schemas`. A check of tool calls sets `reads_tool_calls`, so that it errors
+where calls cannot be seen. One that forbids a tool is also named in `is_silent`, in dialogue/replies.py.
 """
 
 import json

@@ -17,7 +17,7 @@ from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
 from tokenfloor.grading.evaluators import catalogue
 from tokenfloor.importing.run import import_run
-from tokenfloor.runs.regrade import Changes, Regrading, price_of
+from tokenfloor.runs.regrade import Changes, Regrading, regrade_cost
 from tokenfloor.store.connection import connected
 
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}
@@ -28,7 +28,7 @@ async def again(redis_url, config, archive, run_id, changes):
     async with connected(redis_url) as db:
         await RegradingStore(db, regrading).create(regrading.manifest, regrading.suite.scenarios)
     graded = await play(redis_url, config, run_id=run_id)
-    assert graded.summary.usage.calls == price_of(regrading).calls
+    assert graded.summary.usage.calls == regrade_cost(regrading).calls
     return graded
 
 

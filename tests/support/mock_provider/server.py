@@ -17,9 +17,7 @@ from tokenfloor.sandbox.wire import RawResponse
 @dataclass(frozen=True)
 class Settings(sandbox.Settings):
     secrets: Mapping[str, str] | None = None  # secret to account; None lets anyone in, on one account
-    intercept: Callable[[int, dict], RawResponse | Hang | Cut | None] | None = (
-        None  # by call number and body
-    )
+    intercept: Callable[[int, dict], RawResponse | Hang | Cut | None] | None = None  # by call number and body
 
 
 class MockProvider(sandbox.Sandbox):

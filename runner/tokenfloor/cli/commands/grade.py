@@ -72,7 +72,7 @@ def judge(
     from tokenfloor.reports.evaluators import price_words
     from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import RunOptions
-    from tokenfloor.runs.regrade import Changes, Regrading, price_of
+    from tokenfloor.runs.regrade import Changes, Regrading, regrade_cost
     from tokenfloor.runs.start import new_run_id
     from tokenfloor.spec.config import load_config
     from tokenfloor.spec.documents import read_text
@@ -84,7 +84,7 @@ def judge(
     changes = Changes(load_suite(suite_path) if suite_path else None, model, rubric, preset, budget_tier, fresh)
     archive = ended_run(run, config_path, output.warn)
     regrading = Regrading(archive, changes, config, new_run_id(archive.manifest.suite) if run_id is None else run_id)
-    price = price_of(regrading)
+    price = regrade_cost(regrading)
     words = f"Estimate: {price_words(price)}, before caching and any reply that is asked for again."
     if dry_run:
         if as_json:

@@ -8,7 +8,7 @@ from tokenfloor.grading.evaluators.examples import ExampleCheck
 from tokenfloor.grading.evaluators.selection import Dropped
 
 
-class Price(Record):
+class EvaluatorCost(Record):
     """A number of model calls, and their cost if it is known."""
 
     calls: int = 0
@@ -26,7 +26,7 @@ class Entry(Record):
     needs: tuple[str, ...]
     parts: dict[str, float]
     weight: float | None  # None for one that is not chosen
-    price: Price | None  # for one run of the suite, were it the only evaluator
+    price: EvaluatorCost | None  # for one run of the suite, were it the only evaluator
 
 
 class Listing(Record):
@@ -36,10 +36,10 @@ class Listing(Record):
     presets: dict[str, dict[str, float]]
     dropped: tuple[Dropped, ...]
     model: str | None
-    chosen: Price | None  # together, with shared parts and caches counted once
+    chosen: EvaluatorCost | None  # together, with shared parts and caches counted once
 
 
-class ExamplesChecked(Price):
+class ExamplesChecked(EvaluatorCost):
     """The output of `tokenfloor evaluators check`."""
 
     model: str

@@ -2,7 +2,7 @@
 
 To add a wire format: subclass WireFormat (protocol.py) in a new module, as embeddings.py does, add it to FORMATS
 below, and add its name to `Api` in core and to the `apis` of each vendor that speaks it. If a config may choose it,
-also add it to a model's `api` in spec/config.py and to `ApiChoice` in store/manifest.py.
+also add it to a model's `api` and its check in spec/config.py, and to `ApiChoice` in store/manifest.py.
 """
 
 from tokenfloor.core.prompt import Api

@@ -11,7 +11,7 @@
 --   any       nothing in flight, and no answer for a minute            PROBING    probe_if_idle
 --   PROBING   a call is answered, and the limits are known             NORMAL     record_success
 --   PROBING   a call is answered, and no limit is known                RAMPING    record_success
---   any       a 429                                                    PAUSED     pause
+--   any       a 429 about the rate limit (providers/errors.py: wait)   PAUSED     pause
 --   any       a 5xx or no answer, in five conversations in a row       PAUSED     record_fault, then pause
 --   PAUSED    paused_until passes                                      RAMPING    (N is 1)
 --   RAMPING   a call is answered                                       N + 1      record_success
