@@ -152,6 +152,7 @@ class Outcome(Record):
     verdict: Verdict | None = None
     evaluations: Evaluations | None = None
     earlier: PriorGrades | None = None
+    output: str = ""  # what the user's code printed after the last stored turn: in an errored turn, a check or teardown
 
 
 class Transcript(Record):

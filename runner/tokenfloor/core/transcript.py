@@ -39,6 +39,7 @@ class Turn(Record):
     messages: tuple[Message, ...] = ()
     agent_seconds: float = 0  # without waits for the rate limiter
     broken: bool = False  # the agent failed before it had answered
+    output: str = ""  # what the user's code printed and logged; never shown to a check or a model
 
     @property
     def reply(self) -> str:

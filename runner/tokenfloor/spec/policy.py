@@ -43,6 +43,8 @@ class Grant(Spec):
     """Where the workers hold the agent's code, as a path from the config. It replaces a suite's `folder`."""
     python: list[Target] = Field(default=[])
     """Functions that a suite may name, as its agent, setup, teardown, tool, check or evaluator."""
+    interpreter: Text | None = None
+    """The Python that those functions are imported in, which a suite may name as `agent.interpreter`."""
     commands: list[Annotated[list[Text], Field(min_length=1)]] = Field(default=[])
     urls: list[WebAddress] = Field(default=[])
     """Addresses of agents and tools."""
@@ -69,6 +71,7 @@ class RequiredAccess:
     """The code, addresses, variables, request fields and cassettes that a suite would use."""
 
     python: tuple[str, ...]
+    interpreters: tuple[str, ...]
     commands: tuple[list[str], ...]
     urls: tuple[str, ...]
     env: tuple[str, ...]
@@ -87,6 +90,7 @@ class RequiredAccess:
         folder = (cassettes and cassettes.folder) or DEFAULT_CASSETTES_FOLDER
         return cls(
             python=tuple(dict.fromkeys([*suite.python_targets(), *more_python])),
+            interpreters=tuple(dict.fromkeys(agent.interpreter for agent in agents if agent.interpreter)),
             commands=tuple(agent.command for agent in agents if agent.command),
             urls=tuple(dict.fromkeys(caller.url for caller in callers if caller.url)),
             env=tuple(dict.fromkeys(value.env for value in headers if not isinstance(value, str))),
@@ -107,6 +111,7 @@ class RequiredAccess:
 
     def _beyond(self, grant: Grant) -> Iterator[str]:
         yield from (f"call {target}" for target in self.python if target not in grant.python)
+        yield from (f"use the interpreter {path}" for path in self.interpreters if path != grant.interpreter)
         yield from (f"run `{shlex.join(command)}`" for command in self.commands if command not in grant.commands)
         yield from (f"post to {url}" for url in self.urls if url not in grant.urls)
         yield from (f"send the variable {name}" for name in self.env if name not in grant.env)
