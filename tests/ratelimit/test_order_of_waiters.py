@@ -67,6 +67,16 @@ async def test_one_call_warms_a_prefix_before_the_rest_use_it(redis_url):
 
 
 @on_a_skipping_clock
+async def test_warming_a_prefix_holds_up_only_the_calls_that_share_it(redis_url):
+    async with client(redis_url, CONFIG, "run") as one, client(redis_url, CONFIG, "run") as other:
+        start = await one.call(1)
+        pairs = [asyncio.gather(*(w.call(1, seconds=0.5, prefix=str(n)) for w in (one, one, other))) for n in range(10)]
+        for first, *rest in map(sorted, await asyncio.gather(*pairs)):
+            assert first - start < 0.2
+            assert all(0.499 < granted - first < 0.7 for granted in rest)
+
+
+@on_a_skipping_clock
 async def test_a_call_that_can_never_fit_fails_with_both_figures(redis_url):
     async with client(redis_url, CONFIG) as worker:
         with pytest.raises(CallFailed, match=r"at least 2,001 tokens.* is 2,000"):

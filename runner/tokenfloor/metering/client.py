@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from secrets import token_hex
 
-from tokenfloor.core.errors import CallFailed, Halted
+from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Prompt, Reply, Size
@@ -18,11 +18,10 @@ from tokenfloor.metering.adapter import CallAdapter, PromptCall, Purpose, Receip
 from tokenfloor.metering.attempt import Attempt, Call, PreviousCalls, RetryAfter
 from tokenfloor.metering.default_caps import DefaultCap
 from tokenfloor.metering.estimates import cost_reservation
+from tokenfloor.metering.key_selector import KeySelector
 from tokenfloor.metering.providers import Providers
 from tokenfloor.ratelimit.route import Route
-from tokenfloor.ratelimit.scripts import choose_key
 from tokenfloor.ratelimit.ticket import Amounts, KeyUnusable, Settlement, Ticket
-from tokenfloor.store import model_state
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.totals import of_replies
@@ -44,7 +43,7 @@ class MeteredClient:
 
     def __init__(self, providers: Providers, claim: ConversationClaim, manifest: Manifest, conversation: str) -> None:
         self.providers, self.claim, self.manifest, self.conversation = providers, claim, manifest, conversation
-        self.key_selector = KeySelector(claim, providers.routes)
+        self.key_selector = KeySelector(claim, providers, manifest.token)
         self._previous: PreviousCalls = {}
         self._last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
         self._workarounds = providers.workarounds(manifest.token, claim.run)
@@ -200,43 +199,6 @@ class MeteredClient:
             key=route.key_name,
             status="unconfirmed",
         )
-
-
-class KeySelector:
-    """Chooses which of a model's keys a conversation uses. It keeps to one while that works, for the prompt cache."""
-
-    def __init__(self, claim: ConversationClaim, routes: dict[str, dict[str, Route]]) -> None:
-        self._claim, self._routes = claim, routes
-        self._chosen: dict[str, str] = {}
-
-    async def route(self, model: str) -> Route:
-        routes = self._routes[model]
-        if len(routes) == 1:
-            return next(iter(routes.values()))
-        if model not in self._chosen:
-            await self._choose(model)
-        return routes[self._chosen[model]]
-
-    async def retire(self, route: Route, why: str) -> None:
-        """Move a model off a key. Quotas and access are mostly a model's own, so the key's other models stay."""
-        run, key, model = self._claim.run, route.key_name, route.model_name
-        reason = f"key {key!r}: {why}"
-        await model_state.retire_key(run, key, model, reason)
-        await self._choose(model, reason)
-        await run.notice(model_state.retired_field(key, model), f"Model {model!r} moved to another key from {reason}")
-
-    async def _choose(self, model: str, reason: str = "") -> None:
-        """Choose among the keys that still work. Stop the run if there is none."""
-        run, routes = self._claim.run, self._routes[model]
-        retired = await model_state.retired_keys(run, list(routes), model)
-        usable = {key: route for key, route in routes.items() if key not in retired}
-        if not usable:
-            await run.stop("stopped", reason := reason or next(iter(retired.values())))
-            raise Halted(reason)
-        if len(usable) == 1:  # no choice, so it must not count against the key when other models choose
-            (self._chosen[model],) = usable
-            return
-        self._chosen[model] = await choose_key(self._claim, usable)
 
 
 class _JournalSlot:

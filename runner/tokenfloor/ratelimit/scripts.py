@@ -19,7 +19,7 @@ LimitSource = Literal["config", "provider", "feel"]
 class Answer(TypedDict):
     """What `acquire` decided for one call. Which figures come with it depends on the result."""
 
-    result: Literal["granted", "halted", "too_large", "exhausted", "unpriced", "month_spent"]
+    result: Literal["granted", "warming", "halted", "too_large", "exhausted", "unpriced", "month_spent"]
     meter: NotRequired[str]
     amount: NotRequired[float]
     capacity: NotRequired[float]
@@ -31,6 +31,11 @@ class AcquireReply(TypedDict):
     account: str
     answers: dict[str, Answer]  # by attempt, for the tickets up to the first that must wait
     wait: float  # the seconds until that one should ask again
+
+
+class KeyChoice(TypedDict):
+    name: str
+    probes: bool  # the key's account and limits are not known, and other conversations wait for this one's next call
 
 
 class MeterLimit(TypedDict):
@@ -110,8 +115,8 @@ async def settle(db: Database, lease: Lease, settlement: Settlement) -> PoolHeal
     return PoolHealth(**reply)
 
 
-async def choose_key(claim: ConversationClaim, routes: Mapping[str, Route]) -> str:
-    """Assign a conversation to one of these API keys, in proportion to their rate limits, and return its name."""
+async def choose_key(claim: ConversationClaim, routes: Mapping[str, Route]) -> KeyChoice | None:
+    """Assign a conversation to one of these API keys. Returns None while a first call on one of them is awaited."""
     reply = await _call(
         "choose_key",
         claim.run.db,
@@ -120,7 +125,7 @@ async def choose_key(claim: ConversationClaim, routes: Mapping[str, Route]) -> s
         field="key:" + ",".join(sorted(routes)),  # models on the same keys share one choice
         choices=[{"name": name, "route": route.described} for name, route in routes.items()],
     )
-    return cast(str, reply["name"])
+    return cast(KeyChoice, reply) if reply else None
 
 
 async def read_limits(db: Database, routes: Sequence[Route]) -> list[KnownLimits]:

@@ -17,6 +17,7 @@ from tokenfloor.store.totals import PICO
 
 _MIN_BATCH, _MAX_BATCH = 2, 32  # the tickets in one request to Redis, which serves nobody else meanwhile
 _TIMER_SLACK_SECONDS = 0.001  # so that the queue does not ask again just too early
+_WARMING_SECONDS = 1  # how long a prefix is taken to be warming, if no wake-up comes
 
 
 @dataclass(order=True)
@@ -30,6 +31,7 @@ class WaitQueue:
     """A queue of tickets, in order of rank and arrival. One task asks Redis for all of them, so that calls do not poll.
 
     The order among the queues of all workers is decided in Redis, by lua/lib/fair_queue.lua.
+    Tickets whose prompt prefix is being warmed are passed over, and keep their places.
     `abandon` is given any lease whose caller has stopped waiting.
     """
 
@@ -37,6 +39,7 @@ class WaitQueue:
         self._run, self._route, self._abandon = run, route, abandon
         self._id = uuid4().hex[:12]
         self._waiters: list[_Waiter] = []
+        self._warming: dict[str | None, float] = {}  # by prefix, until when
         self._ask_again = asyncio.Event()
         self._account: str | None = None
         self.task: asyncio.Task[None] | None = None  # runs while any call waits
@@ -48,7 +51,7 @@ class WaitQueue:
         insort(self._waiters, waiter)
         if self.task is None:
             self.task = asyncio.create_task(self._serve())
-        elif self._waiters[0] is waiter:
+        elif self._first(1) == [waiter]:
             self._ask_again.set()
         try:
             return await answer
@@ -61,6 +64,7 @@ class WaitQueue:
     def wake(self, account: str) -> None:
         """Ask Redis again now, if this queue may be waiting on that account. "*" means every account."""
         if account == "*" or self._account in (account, None):
+            self._warming = {}
             self._ask_again.set()
 
     def fail_all(self, error: Exception) -> None:
@@ -74,38 +78,51 @@ class WaitQueue:
         """Ask for the first tickets until none is left. If one is still posted then, an empty batch withdraws it."""
         size, posted = _MIN_BATCH, False
         try:
-            while (batch := self._first(size)) or posted:
+            while (batch := self._first(size)) or posted or self._waiters:
                 self._ask_again.clear()
+                if not batch and not posted:  # all that are left wait for a prefix
+                    await self._sleep(_WARMING_SECONDS)
+                    continue
                 answered, wait = await self._ask(batch)
                 size, posted = min(_MAX_BATCH, 2 * answered + _MIN_BATCH), answered < len(batch)
                 if posted:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(wait + _TIMER_SLACK_SECONDS):
-                            await self._ask_again.wait()
+                    await self._sleep(wait)
         except Exception as error:
             self.fail_all(error)
         finally:
             self.task = None
 
+    async def _sleep(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds + _TIMER_SLACK_SECONDS):
+                await self._ask_again.wait()
+
     def _first(self, count: int) -> list[_Waiter]:
-        """Return the first waiters, after dropping those that were answered or cancelled."""
-        index = 0
-        while index < min(count, len(self._waiters)):
-            if self._waiters[index].answer.done():
+        """Return the first waiters that may go, after dropping those that were answered or cancelled."""
+        first: list[_Waiter] = []
+        index, now = 0, time.monotonic()
+        while len(first) < count and index < len(self._waiters):
+            waiter = self._waiters[index]
+            if waiter.answer.done():
                 del self._waiters[index]
-            else:
-                index += 1
-        return self._waiters[:count]
+                continue
+            if self._warming.get(waiter.ticket.prefix, now) <= now:
+                first.append(waiter)
+            index += 1
+        return first
 
     async def _ask(self, batch: list[_Waiter]) -> tuple[int, float]:
         """Answer the waiters that Redis decides on. Return their number, and the seconds that the next must wait."""
         asked_at = time.monotonic()
+        warming = self._warming  # a wake-up that overtakes the reply replaces this, and so is not lost
         reply = await acquire(self._run, self._route, self._id, [waiter.ticket for waiter in batch])
         self._account, answers = reply["account"], reply["answers"]
         for waiter in batch:
             if (answer := answers.get(waiter.ticket.attempt)) is None:
                 break
-            if answer["result"] != "granted":
+            if answer["result"] == "warming":
+                warming[waiter.ticket.prefix] = time.monotonic() + _WARMING_SECONDS
+            elif answer["result"] != "granted":
                 if not waiter.answer.done():
                     waiter.answer.set_exception(_error(answer, self._route))
             elif waiter.answer.done():

@@ -14,8 +14,9 @@
 --     stake                            its worst cost (see store/lua/lib/spend.lua), or false
 --     row                              its ledger row, in case no answer is ever recorded
 -- reply: {account, answers, wait}
---   answers          by attempt, for the waiters that need not wait: {result, ...}, where the result is
+--   answers          by attempt, for the waiters before the first that must wait its turn: {result, ...}, where the result is
 --     granted
+--     warming                          another call is writing its prefix to the cache, so it steps out of the queue
 --     halted                           the run has stopped, or another worker has the conversation
 --     too_large {meter, amount, capacity}      it can never fit
 --     exhausted {meter, capacity, full_in}     a daily limit is spent, and is full again in that many seconds
@@ -98,11 +99,12 @@ local function immediate_answer(pools, waiter)
   if not running or not runs.is_current(keys, waiter.conversation, waiter.epoch) then return {result = 'halted'} end
   local rejection = limit_rejection(pools, waiter)
   if rejection then return rejection end
+  if prefixes.is_warming(account, waiter.prefix) then return {result = 'warming'} end
   return spend_rejection(waiter.stake)
 end
 
 -- Returns the seconds that a ticket must wait, and whether a call that settles may shorten them.
-local function wait_of(pools, ticket, prefix)
+local function wait_of(pools, ticket)
   local longest, wakeable = 0, false
   for _, pool in ipairs(pools) do
     local ahead = fair_queue.amounts_ahead(account, pool, ticket)
@@ -116,7 +118,6 @@ local function wait_of(pools, ticket, prefix)
       end
     end
   end
-  if prefixes.is_warming(account.id, prefix) then return math.huge, true end
   return longest, wakeable
 end
 
@@ -126,7 +127,7 @@ local function grant(pools, waiter)
   leases.store(account.id, waiter.attempt, lease, args.lease_seconds)
   redis.call('HSET', keys.unanswered, waiter.attempt, waiter.row)
   spend.reserve(keys, waiter.attempt, waiter.conversation, waiter.epoch, stake)
-  prefixes.start_warming(account.id, waiter.prefix)
+  prefixes.start_warming(account, waiter.prefix)
   fair_queue.count_served(account, args.run, priority, waiter.amounts[route.main_dimension])
 end
 
@@ -155,7 +156,7 @@ for _, waiter in ipairs(args.waiters) do
     gave_way = true
   else
     local ticket = fair_queue.ticket(args.run, priority, waiter, pools)
-    wait, ticket.wakeable = wait_of(pools, ticket, waiter.prefix)
+    wait, ticket.wakeable = wait_of(pools, ticket)
     if waits_for_money then wait, ticket.wakeable = math.huge, true end
     if wait > 0 then
       account.tickets[args.queue_id] = ticket

@@ -95,7 +95,7 @@ local lease = leases.remove(call.account, call.attempt)
 if not lease then return '{}' end
 local account = accounts.load(call.account)
 leases.close(account, lease, call.charged)
-prefixes.stop_warming(account.id, call.prefix)
+prefixes.stop_warming(account, call.prefix)
 
 -- 2. Rate limits belong to the organisation that the headers name. A key that `shares` another's limits follows
 -- that key, once that key's organisation is known.
@@ -117,7 +117,7 @@ local credits = described and headers.reconcile(described, described == pool and
 
 -- 4. Pause or recover, and count the call towards the run's floor.
 local reply = record_result(pool, lease, marks)
-if call.result == 'answered' then prefixes.mark_warm(account.id, call.prefix) end
+if call.result == 'answered' then prefixes.mark_warm(account, call.prefix) end
 if call.result ~= 'refused' and call.result ~= 'unsent' then run_charges.add(account, call, credits) end
 
 -- 5. Wake the waiters if one may now go sooner than it was told.

@@ -98,13 +98,18 @@ function breaker.widen_ramp(pool)
   end
 end
 
+local function idle_seconds(route) return math.max(IDLE_SECONDS, route.burst) end
+
+-- Whether the pool has had an answer so lately that what we know of it still holds.
+function breaker.is_known(pool, route) return now - (pool.heard_at or 0) <= idle_seconds(route) end
+
 -- Makes the next call on a new or idle pool go alone.
 function breaker.probe_if_idle(pool, route)
-  local idle_seconds, asked_at = math.max(IDLE_SECONDS, route.burst), pool.asked_at or now
+  local asked_at = pool.asked_at or now
   pool.asked_at = now
-  if pool.in_flight > 0 or now - (pool.heard_at or 0) <= idle_seconds then return end
+  if pool.in_flight > 0 or breaker.is_known(pool, route) then return end
   pool.ramp, pool.stale = 1, true
-  if now - asked_at <= idle_seconds then return end
+  if now - asked_at <= idle_seconds(route) then return end
   -- Nobody has even asked. The limits may have been raised since, which a call that we reject would never find out.
   pool.strikes, pool.troubled_since, pool.faulted = 0, nil, nil
   for name, meter in pairs(pool.meters) do
