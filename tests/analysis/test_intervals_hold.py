@@ -16,6 +16,7 @@ def test_with_one_repeat_the_interval_is_clopper_and_pearsons(passes, scenarios)
     assert (found.low, found.high) == pytest.approx(tuple(binomtest(passes, scenarios).proportion_ci()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", benchmark.REPEATS)
 @pytest.mark.parametrize("scenarios", benchmark.SIZES)
 def test_the_promises_hold_in_simulation(scenarios, repeats):

@@ -3,7 +3,10 @@ import re
 import signal
 from urllib.request import urlopen
 
+import pytest
 
+
+@pytest.mark.slow
 def test_with_web_the_demo_is_on_the_live_page_until_ctrl_c(project, wait_until, monkeypatch):
     monkeypatch.delenv("TOKENFLOOR_TOKEN", raising=False)
     with project.start("demo", "--web") as demo:

@@ -22,6 +22,7 @@ def follow_the_readme(folder):
     assert float(demo.manifest.plan.cost_usd) == pytest.approx(float(demo.summary.cost_usd), rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_a_reader_with_no_key_sees_what_the_pages_show(tmp_path, home):
     page, ports = with_free_ports((ROOT / "docs/first-week.md").read_text("utf-8"))

@@ -14,6 +14,7 @@ RUN = ("run", "suite.yaml", "--id", "first", "--workers", "1")
 BAD_REQUEST = RawResponse(400, body={"error": {"message": "No \x1b[2J such luck"}})
 
 
+@pytest.mark.slow
 def test_a_failed_run_exits_1_and_its_archive_needs_neither_redis_nor_config(project, home, monkeypatch):
     report = project.text(*RUN, status=1)
     assert all(part in report for part in ("books", "[red]Tromsø", "1 of 2 passed (50%)", str(home / "runs/first")))
@@ -36,6 +37,7 @@ def test_a_failed_run_exits_1_and_its_archive_needs_neither_redis_nor_config(pro
     assert "ledger.jsonl:4" in project.stderr
 
 
+@pytest.mark.slow
 def test_a_selection_passes_with_its_output_closed_and_an_unknown_price_is_null(project):
     project.config.write_text(project.config.read_text().replace(", price: {input: 1, output: 2}", ""))
     reader, closed = os.pipe()
@@ -49,6 +51,7 @@ def test_a_selection_passes_with_its_output_closed_and_an_unknown_price_is_null(
     assert {(row["conversation"], row["cost_usd"]) for row in rows} == {("greets#1", None), ("greets#2", None)}
 
 
+@pytest.mark.slow
 def test_an_errored_run_exits_3_is_archived_again_when_lost_and_resumes(project, home):
     project.provider.intercept = lambda _, body: BAD_REQUEST if "Bye." in json.dumps(body) else None
     report = project.text(*RUN, "--only", "greets", "--config", "tokenfloor.yaml", status=3)
@@ -64,6 +67,7 @@ def test_an_errored_run_exits_3_is_archived_again_when_lost_and_resumes(project,
     assert (summary["conversations"]["passed"], summary["usage"]["calls"]) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_live_run_is_read_from_redis_and_an_expired_one_from_its_archive(project, redis_url, home, monkeypatch):
     monkeypatch.setenv("TOKENFLOOR_REDIS_URL", redis_url)
     held, looked = threading.Event(), threading.Event()

@@ -52,6 +52,7 @@ def stack(tmp_path_factory):
         yield stack
 
 
+@pytest.mark.slow
 def test_the_page_follows_the_run_down_to_a_transcript(stack, page):  # noqa: F811
     address, asked, complaints = stack.url("8750"), [], []
     page.on("request", lambda request: asked.append(request.url))

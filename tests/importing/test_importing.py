@@ -120,6 +120,7 @@ def test_a_suites_checks_find_their_conversations_by_id_or_opening(imported):
     assert run.outcomes[1].status == "passed"
 
 
+@pytest.mark.slow
 @given(opening=st.sampled_from(["null", "no", "1.10", "a: b #c", " x\r\n\x85y\u2028 "]) | st.text().filter(str.strip))
 def test_a_drafts_opening_is_verbatim(imported, tmp_path, opening):
     draft = tmp_path / f"{uuid4().hex}.yaml"

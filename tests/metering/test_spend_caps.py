@@ -81,6 +81,7 @@ async def test_a_cap_does_not_wait_for_a_call_that_was_dropped(redis_url):
         assert await worker.claim.run.state() == "capped"
 
 
+@pytest.mark.slow
 def test_the_command_exits_3_at_its_cap_and_resumes(tmp_path, redis_url, sandbox):
     provider = sandbox(respond=lambda _: LONG_REPLY)
     with Project(tmp_path, config_for(provider, redis_url=redis_url), SUITE) as project:

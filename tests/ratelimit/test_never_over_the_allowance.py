@@ -8,6 +8,7 @@ import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -26,6 +27,7 @@ def assert_within_allowance(grants):
             assert inside <= CAPACITY + PER_SECOND * max(0, end - start)
 
 
+@pytest.mark.slow
 async def test_processes_that_cancel_and_crash_stay_within_it_and_do_not_lock_it(redis_url):
     limits = LIMITS | {"max_in_flight": 4}
     with ExitStack() as running:

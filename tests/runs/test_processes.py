@@ -69,6 +69,7 @@ def private_redis_is_gone(home):
     return not (home / "redis" / "redis.pid").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_during_start_up_then_once_then_twice(project, provider, home):
     project.write(config_for(provider))
 
@@ -99,6 +100,7 @@ def test_ctrl_c_during_start_up_then_once_then_twice(project, provider, home):
         assert_resumed_at_no_extra_cost(asyncio.run(play(url, config_for(provider))), provider)
 
 
+@pytest.mark.slow
 def test_the_group_is_killed_and_of_two_resumes_one_plays(project, provider, redis_url, monkeypatch):
     """Field report 14, with every worker killed."""
     monkeypatch.setenv("SANDBOX_KEY", SECRET)
@@ -121,6 +123,7 @@ def test_the_group_is_killed_and_of_two_resumes_one_plays(project, provider, red
     assert leaked_keys(redis_url) == []
 
 
+@pytest.mark.slow
 async def test_workers_record_their_calls_in_flight_and_leave_when_the_command_is_killed(project, provider, redis_url):
     all_held = hold_third_turns(provider, 1)
     command = project.start_run()
@@ -132,6 +135,7 @@ async def test_workers_record_their_calls_in_flight_and_leave_when_the_command_i
     assert_resumed_at_no_extra_cost(await play(redis_url, config_for(provider)), provider)
 
 
+@pytest.mark.slow
 async def test_a_killed_workers_places_come_back_and_only_its_calls_in_flight_are_sent_again(
     project, provider, redis_url
 ):
@@ -150,6 +154,7 @@ async def test_a_killed_workers_places_come_back_and_only_its_calls_in_flight_ar
         assert (await read_levels(db, [account]))[account]["all"]["in_flight"] == 0
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_loses_its_conversations_and_holds_nothing_up(project, provider, redis_url):
     """One that wakes is in tests/faults."""
     project.write(config_for(provider, redis_url=redis_url, lease_seconds=1.5))
@@ -161,6 +166,7 @@ def test_a_frozen_worker_loses_its_conversations_and_holds_nothing_up(project, p
     assert leaked_keys(redis_url) == []
 
 
+@pytest.mark.slow
 def test_nothing_is_sent_or_lost_while_redis_is_away(project, provider, own_redis):
     """Field report 3."""
     project.write(config_for(provider, redis_url=own_redis.url, lease_seconds=2))

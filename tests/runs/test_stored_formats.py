@@ -123,6 +123,7 @@ def test_a_rejudged_archive_is_compared_with_its_source():
     assert (rates["a"], rates["b"]) == pytest.approx((2 / 3, 2 / 3))
 
 
+@pytest.mark.slow
 def test_an_imported_archive_is_judged_again_into_format_2(tmp_path, sandbox, redis_url):
     (tmp_path / "rubric.txt").write_text("5: helpful. 1: not.")
     with Project(tmp_path, config_for(sandbox(), redis_url=redis_url)) as project:

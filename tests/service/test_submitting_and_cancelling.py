@@ -24,6 +24,7 @@ def calls_so_far(run_id):
         return 0
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_submitter_without_secrets_and_is_cancelled_and_resumed(project, provider, pace, redis_url):
     with pytest.raises(api.InputError, match="no standing worker is alive"):
         api.submit("suite.yaml")
@@ -54,6 +55,7 @@ def test_a_run_outlives_a_submitter_without_secrets_and_is_cancelled_and_resumed
     assert leaked_keys(redis_url) == []
 
 
+@pytest.mark.slow
 async def test_a_cancelled_ci_job_cancels_its_run_and_a_laptop_that_dies_does_not(
     project, provider, redis_url, db, monkeypatch
 ):
@@ -72,6 +74,7 @@ async def test_a_cancelled_ci_job_cancels_its_run_and_a_laptop_that_dies_does_no
         assert await RunStore(db, "laptop").state() == "running"
 
 
+@pytest.mark.slow
 def test_a_run_with_workers_of_its_own_can_be_cancelled_and_finished_from_python(project, provider, pace):
     command = project.start_run()
     wait_until(lambda: calls_so_far("trial"))
@@ -84,6 +87,7 @@ def test_a_run_with_workers_of_its_own_can_be_cancelled_and_finished_from_python
     assert tokenfloor.resume("trial", workers=1).usage.calls == len(provider.books.calls) == 120
 
 
+@pytest.mark.slow
 def test_workers_hold_one_revision_of_an_agent_until_it_is_deployed_again(project, provider, redis_url):
     def deploy(folder, answer):
         folder.mkdir(exist_ok=True)

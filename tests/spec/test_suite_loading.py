@@ -74,6 +74,7 @@ scenarios:
     assert suite.model_names() == {"agent": "mid", "judge": "grader"}
 
 
+@pytest.mark.slow
 def test_many_cases_and_long_conversations_load(load):
     sheet = "id,opening\n" + "".join(f"c{n},Question {n}\n" for n in range(20_000))
     script = ", ".join(f"{n}: Words" for n in range(1, 121))

@@ -48,6 +48,7 @@ async def test_the_counters_agree_with_the_ledger_and_outlive_the_run(redis_url,
         assert seen.total("bucket_wait_seconds_count") == seen.total("bucket_wait_seconds_bucket", le="+Inf") == 7
 
 
+@pytest.mark.slow
 async def test_more_jobs_and_a_restarted_worker_add_no_series_and_no_work_to_a_scrape(redis_url, sandbox):
     jobs = 300
     config, suite = config_for(sandbox(), key=LIMITS), suite_of(20, repeats=jobs // 20)

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
@@ -38,6 +39,7 @@ def by_name(archive):
     return {outcome.conversation: outcome for outcome in archive.outcomes()}
 
 
+@pytest.mark.slow
 async def test_clients_built_at_import_bill_the_conversation_that_uses_them(own, sandbox, redis_url):
     provider = sandbox(latency_seconds=0.05)
     config = config_for(provider)

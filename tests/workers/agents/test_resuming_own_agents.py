@@ -56,6 +56,7 @@ def log_of(folder):
     return [f"{what} {worlds.index(world)}" for what, world in entries]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_without_paying_again_and_refunds_no_one_twice(
     own, sandbox, redis_url, tmp_path, wait_until
 ):

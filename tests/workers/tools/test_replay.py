@@ -66,6 +66,7 @@ async def test_a_changed_signature_errors_and_a_changed_description_does_not(run
     assert live_calls(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_miss_lists_a_command_that_mends_it(redis_url, sandbox, tmp_path):
     scenarios = [asking("it's new; really", [("book", LISBON)]), asking("quiet", [])]
     config = config_for(sandbox(respond=obeying), redis_url=redis_url)
