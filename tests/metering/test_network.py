@@ -15,7 +15,7 @@ from tests.support.mock_provider import RawResponse
 from tests.support.project import Project, config_for, suite_of
 from tokenfloor.metering.network import Exchange, NoAnswer, Transport, UnusableProxy, new_session, proxy_for
 from tokenfloor.spec.tools import Tool
-from tokenfloor_workers.agents.own import post_turn
+from tokenfloor_workers.agents.service import post_turn
 from tokenfloor_workers.host import CallScope
 from tokenfloor_workers.tools import live
 

@@ -23,6 +23,7 @@ from tokenfloor.runs import scheduler, start
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
+from tokenfloor.spec.addresses import resolve_address
 from tokenfloor.spec.config import Config, load_config
 from tokenfloor.spec.policy import DEFAULT_CASSETTES_FOLDER
 from tokenfloor.spec.secrets import check_headers, require_secrets
@@ -99,9 +100,11 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
 def _require_secrets(config: Config, suite: Suite) -> None:
     require_secrets(config, suite.all_model_names())
     replayed = suite.cassettes is not None and suite.cassettes.mode == "replay"
-    for agent in (arm.agent for arm in suite.played() if not suite.recorded):
-        for headers in (agent.headers, *(tool.headers for tool in agent.tools if not replayed)):
-            check_headers(headers, config)
+    tools = [] if replayed else [tool.mcp or tool for tool in suite.all_tools()]
+    for called in () if suite.recorded else (*(arm.agent for arm in suite.played()), *tools):
+        check_headers(called.headers, config)
+        if called.url:
+            resolve_address(called.url)
 
 
 def _already_complete(run_id: str) -> Summary:

@@ -21,6 +21,7 @@ class LedgerRow(Record):
     turn: int
     role: Role | Literal["tool"]
     evaluator: str = ""  # its key, where the judge's call was an evaluator's question
+    by_user: bool = False  # a call of one of the simulated user's tools
     model: str  # its name in the config, or the tool's
     key: str
     status: AttemptStatus
@@ -59,7 +60,7 @@ class Telemetry(Record):
 
     def plus(self, row: LedgerRow) -> Self:
         answered = row.status == "ok"
-        if row.role == "tool":
+        if row.role == "tool" and not row.by_user:
             fee = (row.cost_usd or 0) if answered else 0
             update = {"tool_usd": self.tool_usd + fee, "tool_seconds": (*self.tool_seconds, row.seconds)}
             return self.model_copy(update=update)

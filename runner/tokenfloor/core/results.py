@@ -102,6 +102,7 @@ class CheckResult(Record):
     exercised: bool = True  # False when the tool that it constrains was never called
     breaches: tuple[Violation, ...] = ()
     undecided: str | None = None  # why it could not be decided; the conversation has errored, unless it has failed
+    score: float | None = None  # the partial credit, from 0 to 1, that a `python` check gave
 
 
 class TurnScore(Record):
@@ -116,6 +117,14 @@ class TurnScore(Record):
     sampled: bool = False  # it went to the judge whatever that score was
 
 
+class CriterionResult(Record):
+    """Whether the judge found one item of a scenario's criteria met."""
+
+    criterion: str
+    met: bool
+    reason: str = ""
+
+
 class Verdict(Record):
     """Whether the judge passed the conversation as a whole."""
 
@@ -124,6 +133,7 @@ class Verdict(Record):
     raw: str | None = None
     user_kept_to_goal: bool | None = None  # None when the judge did not say, or no user was simulated
     recorded: bool = False  # it came with an imported conversation, and is no judge's
+    criteria: tuple[CriterionResult, ...] = ()  # where the scenario lists them
 
 
 class PriorGrades(Record):

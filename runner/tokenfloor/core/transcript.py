@@ -39,6 +39,8 @@ class Turn(Record):
     messages: tuple[Message, ...] = ()
     agent_seconds: float = 0  # without waits for the rate limiter
     broken: bool = False  # the agent failed before it had answered
+    before: tuple[Message, ...] = ()  # in turn 1: the greeting and the scenario's history, which are not graded
+    user_steps: tuple[Message, ...] = ()  # the simulated user's own tool calls and results, before it spoke
     output: str = ""  # what the user's code printed and logged; never shown to a check or a model
 
     @property
@@ -64,4 +66,5 @@ class Ending(Record):
 
 
 def history(turns: Sequence[Turn]) -> list[Message]:
-    return [message for turn in turns for message in (Message(role="user", text=turn.user), *turn.messages)]
+    """List the messages that the agent has seen and written."""
+    return [each for turn in turns for each in (*turn.before, Message(role="user", text=turn.user), *turn.messages)]

@@ -13,7 +13,8 @@ from tokenfloor.core.redaction import LONG_SECRET, hide, scrub, secret_in
 from tokenfloor.providers.parsing import parse, serialise
 from tokenfloor.providers.wire import auth_headers
 from tokenfloor.ratelimit.ticket import KeyUnusable
-from tokenfloor.spec.config import HEADER_VALUE, FromEnv, Key
+from tokenfloor.spec.addresses import FromEnv
+from tokenfloor.spec.config import HEADER_VALUE, Key
 from tokenfloor.spec.secrets import SERVICE_VARIABLES, headers_of, secret_of
 
 TOKEN_SECONDS = 30 * 60  # for a token that does not say when it expires

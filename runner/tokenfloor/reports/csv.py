@@ -53,7 +53,7 @@ def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimi
             scenario = run.scenarios[turn.scenario]
             so_far = [each for each in transcript.turns if each.number <= turn.number]
             *earlier, last = with_failures_flagged(so_far, scenario.tool_errors)
-            aims = {"Goal": scenario.goal, "Criteria": scenario.criteria, "A right answer": scenario.reference}
+            aims = {"Goal": scenario.goal, "Criteria": scenario.criteria_text, "A right answer": scenario.reference}
             context = (
                 "\n".join(f"{label}: {text}" for label, text in aims.items() if text),
                 "\n\n".join(f"User: {each.user}\n{_answer(each, 'Agent: ')}" for each in earlier),

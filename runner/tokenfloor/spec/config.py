@@ -16,6 +16,7 @@ from pydantic.json_schema import SkipJsonSchema
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.price import Price
 from tokenfloor.core.redaction import secret_in
+from tokenfloor.spec.addresses import FromEnv, Variable
 from tokenfloor.spec.documents import Fields, Location, SizeBudget, location_of, read_text
 from tokenfloor.spec.policy import Grant
 from tokenfloor.spec.problems import Problems, suggestion
@@ -34,12 +35,6 @@ _SECRET_HEADER = re.compile(
 )
 _SECRET_VALUE = re.compile(r"\s*(bearer |basic |sk-)", re.I)
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-
-
-def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("must be the name of a variable, such as OPENAI_API_KEY; the secret itself goes in .env")
-    return name
 
 
 def _base_url(url: str) -> str:
@@ -66,9 +61,6 @@ def check_redis_url(url: str) -> str:
     return url
 
 
-Variable = Annotated[str, AfterValidator(_variable_name)]
-
-
 class Limits(Spec):
     """Rate limits. Those that are left out are learned from the provider."""
 
@@ -81,12 +73,6 @@ class Limits(Spec):
     max_in_flight: Count | None = None
     burst_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
     """How many seconds' worth of a limit the provider lets you use at once."""
-
-
-class FromEnv(Spec):
-    """A header's value that is kept in an environment variable."""
-
-    env: Variable
 
 
 def _header_value(value: Any) -> Any:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
-from tokenfloor.spec.values import Spec, Target, Text, WebAddress
+from tokenfloor.spec.addresses import Address, FromEnv, describe_address
+from tokenfloor.spec.values import Spec, Target, Text
 
 if TYPE_CHECKING:
     from tokenfloor.spec.roles import Agent, ModelRole
     from tokenfloor.spec.suite import Suite
-    from tokenfloor.spec.tools import Tool
+    from tokenfloor.spec.tools import McpServer, Tool
 
 DEFAULT_CASSETTES_FOLDER = "cassettes"  # a suite that names no folder has one in this
 # These shape a reply at the listed price. Others can select a more expensive tier or another model, or name an address.
@@ -42,12 +43,13 @@ class Grant(Spec):
     folder: Path = Path()
     """Where the workers hold the agent's code, as a path from the config. It replaces a suite's `folder`."""
     python: list[Target] = Field(default=[])
-    """Functions that a suite may name, as its agent, setup, teardown, tool, check or evaluator."""
+    """Functions that a suite may name, as its agent, user, setup, teardown, tool, check or evaluator."""
     interpreter: Text | None = None
     """The Python that those functions are imported in, which a suite may name as `agent.interpreter`."""
     commands: list[Annotated[list[Text], Field(min_length=1)]] = Field(default=[])
-    urls: list[WebAddress] = Field(default=[])
-    """Addresses of agents and tools."""
+    """Programs that a suite may run, as its agent or as an MCP server."""
+    urls: list[Address] = Field(default=[])
+    """Addresses of agents, tools and MCP servers. {env: VARIABLE} allows a `url` that names that variable."""
     env: list[Text] = Field(default=[])
     """Variables of the worker's that a suite may send to those addresses, in `headers`."""
     params: list[Text] = Field(default=[])
@@ -61,7 +63,9 @@ class Grant(Spec):
 def prompted_roles(suite: "Suite") -> Iterator["ModelRole"]:
     """Yield the roles whose requests tokenfloor itself writes, including their `params`."""
     for arm in suite.played():
-        yield from filter(None, (arm.user, arm.judge, arm.judge and arm.judge.screen))
+        yield from filter(None, (arm.judge, arm.judge and arm.judge.screen))
+        if arm.user and not arm.user.python:
+            yield arm.user
         if not arm.agent.is_own:
             yield arm.agent
 
@@ -73,7 +77,7 @@ class RequiredAccess:
     python: tuple[str, ...]
     interpreters: tuple[str, ...]
     commands: tuple[list[str], ...]
-    urls: tuple[str, ...]
+    urls: tuple[str | FromEnv, ...]
     env: tuple[str, ...]
     params: tuple[str, ...]
     names_a_host: bool  # a Host header would steer an allowed address, and its secret, to another site behind it
@@ -83,7 +87,9 @@ class RequiredAccess:
     @classmethod
     def of(cls, suite: "Suite", more_python: Iterable[str] = ()) -> "RequiredAccess":
         agents, cassettes = [arm.agent for arm in suite.played()], suite.cassettes
-        callers: list[Agent | Tool] = [*agents, *(tool for agent in agents for tool in agent.tools)]
+        tools = suite.all_tools()
+        programs: list[Agent | McpServer] = [*agents, *(tool.mcp for tool in tools if tool.mcp)]
+        callers: list[Agent | McpServer | Tool] = [*programs, *tools]
         headers = [value for caller in callers for value in caller.headers.values()]
         params = (name for settings in prompted_roles(suite) for name in settings.params)
         mode = cassettes.mode if cassettes else "live"
@@ -91,7 +97,7 @@ class RequiredAccess:
         return cls(
             python=tuple(dict.fromkeys([*suite.python_targets(), *more_python])),
             interpreters=(),
-            commands=tuple(agent.command for agent in agents if agent.command),
+            commands=tuple(each.command for each in programs if each.command),
             urls=tuple(dict.fromkeys(caller.url for caller in callers if caller.url)),
             env=tuple(dict.fromkeys(value.env for value in headers if not isinstance(value, str))),
             params=tuple(dict.fromkeys(name for name in params if name not in PLAIN_PARAMS)),
@@ -113,7 +119,7 @@ class RequiredAccess:
         yield from (f"call {target}" for target in self.python if target not in grant.python)
         yield from (f"use the interpreter {path}" for path in self.interpreters if path != grant.interpreter)
         yield from (f"run `{shlex.join(command)}`" for command in self.commands if command not in grant.commands)
-        yield from (f"post to {url}" for url in self.urls if url not in grant.urls)
+        yield from (f"post to {describe_address(url)}" for url in self.urls if url not in grant.urls)
         yield from (f"send the variable {name}" for name in self.env if name not in grant.env)
         yield from (f"send {name} in `params`" for name in self.params if name not in grant.params)
         if self.names_a_host:

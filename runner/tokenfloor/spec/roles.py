@@ -6,7 +6,10 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tokenfloor.core.record import Json
+from tokenfloor.spec.addresses import Address
 from tokenfloor.spec.config import Headers
+from tokenfloor.spec.service import ResponsePaths
+from tokenfloor.spec.templates import placeholders_in
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import (
     MAX_TURNS,
@@ -15,14 +18,15 @@ from tokenfloor.spec.values import (
     Fraction,
     JsonObject,
     Name,
+    Names,
     Spec,
     Target,
     Text,
     TurnNumber,
-    WebAddress,
 )
 
 OWN_KINDS = ("python", "command", "url")
+URL_ONLY = ("headers", "request", "response")
 BUILT_IN_ONLY = ("system", "max_steps", "temperature", "max_tokens", "context")
 _STORED_BY_FORMAT_1 = {"max_tokens": 1024}  # its manifests spell out the default of the time, for own agents too
 
@@ -122,12 +126,18 @@ class Agent(Party):
     """The most model calls in one turn of the built-in agent. An agent that needs more has failed."""
     tools: list[Tool] = Field(default=[])
     context: Context = Context()
+    greeting: str = ""
+    """What the agent has said before the user's first words."""
     python: Target | None = None
     """A function that answers a turn."""
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     """A program, as a list of words, that reads a turn as JSON and prints its answer."""
-    url: WebAddress | None = None
-    """An address that each turn is posted to."""
+    url: Address | None = None
+    """An address that each turn is posted to, or {env: VARIABLE}."""
+    request: JsonObject | None = None
+    """The body that `url` takes, with placeholders such as "{{message}}" and "{{conversation_id}}"."""
+    response: ResponsePaths | None = None
+    """Where the answer is in what `url` sends back."""
     headers: Headers = Field(default={})
     """Sent to `url`. For a secret, write {env: VARIABLE}."""
     idempotent: bool = False
@@ -157,8 +167,11 @@ class Agent(Party):
         kinds = [kind for kind in OWN_KINDS if getattr(self, kind)]
         if len(kinds) > 1:
             raise FieldError(kinds[1], f"cannot go with `{kinds[0]}`; keep one")
-        if self.headers and not self.url:
-            raise FieldError("headers", "would do nothing without `url`")
+        for name in () if self.url else URL_ONLY:
+            if getattr(self, name):
+                raise FieldError(name, "would do nothing without `url`")
+        if self.request is not None and {"message", "messages"}.isdisjoint(placeholders_in(self.request)):
+            raise FieldError("request", 'never gives the user\'s words; put "{{message}}" in it, with the quotes')
         if not kinds:
             if self.idempotent:
                 raise FieldError("idempotent", "is only for an agent with `python`, `command` or `url`")
@@ -175,9 +188,29 @@ class Agent(Party):
 
 
 class SimulatedUser(Party):
-    """The model that plays the user in turns that are not scripted."""
+    """The model, or the function, that plays the user in turns that are not scripted."""
 
+    model: Annotated[str, AfterValidator(str.strip)] = ""
+    """A name under `models` in the config. Beside `python`, the model that the function calls, if any."""
     instructions: str = ""
+    """Added to the system prompt."""
+    system: str = ""
+    """A system prompt in place of tokenfloor's."""
+    stop_words: Names = Field(default=[])
+    """Words with which the user ends the conversation, besides ###STOP###."""
+    tools: list[Tool] = Field(default=[])
+    """What the user can do, such as restart a phone. The agent sees neither the calls nor their results."""
+    python: Target | None = None
+    """A function that gives the user's next words."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if not self.model and not self.python:
+            raise FieldError("model", "is missing")
+        for name in ("instructions", "system", "tools", "temperature", "max_tokens") if self.python else ():
+            if getattr(self, name) != SimulatedUser.model_fields[name].default:
+                raise FieldError(name, "would do nothing beside `python`; pass it to your function in `params`")
+        return self
 
     @model_validator(mode="after")
     def _has_a_cap_to_accept(self) -> Self:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.redaction import WHOLE_WORD_BELOW, hide, secret_in
-from tokenfloor.spec.config import HEADER_VALUE, Config, FromEnv, Headers, Key
+from tokenfloor.spec.addresses import FromEnv
+from tokenfloor.spec.config import HEADER_VALUE, Config, Headers, Key
 from tokenfloor.spec.problems import suggestion
 
 NO_KEY = "tokenfloor-no-conversation"

@@ -11,13 +11,14 @@ from tokenfloor.core.usage import Role
 from tokenfloor.spec.checks import PythonCheck, ToolErrors, WrittenCheck
 from tokenfloor.spec.documents import read_text
 from tokenfloor.spec.evaluators import Evaluators, Passages
+from tokenfloor.spec.history import History
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile import Costs, Profile
 from tokenfloor.spec.roles import Agent as Agent
 from tokenfloor.spec.roles import Arm, ModelRole
 from tokenfloor.spec.roles import Judge as Judge
 from tokenfloor.spec.roles import SimulatedUser as SimulatedUser
-from tokenfloor.spec.tools import Cassettes
+from tokenfloor.spec.tools import Cassettes, Tool, ToolOverride
 from tokenfloor.spec.values import (
     FieldError,
     Fraction,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 MAX_SCENARIOS = 100_000
 MAX_REPEATS = 1_000
 MAX_ARMS = 100
+MAX_CRITERIA = 30
 MAX_CONVERSATIONS = 1_000_000
 
 
@@ -58,6 +60,18 @@ def _in_order(script: dict[int, str]) -> dict[int, str]:
     return dict(sorted(script.items()))
 
 
+def _criteria(criteria: object) -> object:
+    if not isinstance(criteria, list):
+        if not isinstance(criteria, str):
+            raise ValueError("must be text, or a list of texts")
+        return criteria
+    if not all(isinstance(each, str) and each.strip() for each in criteria):
+        raise ValueError("has an item that is empty or is not text; put one that has a colon in quotes")
+    if len(criteria) > MAX_CRITERIA:
+        raise ValueError(f"has more than the limit of {MAX_CRITERIA} items")
+    return criteria or ""
+
+
 def _arm_name(name: str) -> str:
     if "@" in name or "#" in name:
         raise ValueError("must have no @ or #, which separate the parts of a conversation's name")
@@ -73,6 +87,10 @@ class Scenario(Spec):
     id: Name
     goal: str = ""
     """What the simulated user wants."""
+    persona: str = ""
+    """Who the simulated user is, and how it writes. Nobody else is shown it."""
+    history: History = Field(default=[])
+    """Messages that came before turn 1. They are not graded."""
     turns: TurnNumber | None = None
     """Exactly this many turns are played."""
     max_turns: TurnNumber | None = None
@@ -87,8 +105,10 @@ class Scenario(Spec):
     tool_errors: ToolErrors | None = None
     """What marks a tool's result as a failure, for checks, evaluators and the judge. Usually set under `defaults`."""
     tags: Names = Field(default=[])
-    criteria: str = ""
-    """What the judge's verdict asks for."""
+    tool_results: dict[Name, ToolOverride] = Field(default={})
+    """Canned answers that these tools give in this scenario, in place of their own."""
+    criteria: Annotated[str | list[str], BeforeValidator(_criteria)] = ""
+    """What the judge's verdict asks for. Each item of a list gets a result of its own."""
     reference: str = ""
     """A right answer, shown to the judge."""
     context: Passages = Field(default=[])
@@ -96,6 +116,17 @@ class Scenario(Spec):
     tool_path: Names = Field(default=[])
     """The shortest right sequence of tools, for task_navigation_efficiency."""
     data: JsonObject = Field(default={})
+
+    @property
+    def listed_criteria(self) -> list[str]:
+        return self.criteria if isinstance(self.criteria, list) else []
+
+    @property
+    def criteria_text(self) -> str:
+        """The criteria as one text. A list has a numbered line for each."""
+        if isinstance(self.criteria, str):
+            return self.criteria
+        return "\n".join(f"{number}. {text}" for number, text in enumerate(self.criteria, 1))
 
     @property
     def last_turn(self) -> int:
@@ -173,18 +204,25 @@ class Suite(Spec):
         screens = (arm.judge.screen.model for arm in self.played() if arm.judge and arm.judge.screen)
         return list(dict.fromkeys(filter(None, (*named, *screens, self.evaluators.model if self.evaluators else None))))
 
+    def all_tools(self) -> list[Tool]:
+        """Return the agent's and the simulated user's tools, in every arm."""
+        parties = (party for arm in self.played() for party in (arm.agent, None if self.recorded else arm.user))
+        return [tool for party in parties if party for tool in party.tools]
+
     def python_targets(self) -> list[str]:
         """Every function of the user's that a run may call."""
         checks = [] if self.recorded else [check for scenario in self.scenarios for check in scenario.checks]
         named: list[str | None] = [check.python for check in checks if isinstance(check, PythonCheck)]
         named += [own.python for own in self.evaluators.own] if self.evaluators else []
         for agent in (arm.agent for arm in self.played()):
-            named += [agent.python, agent.setup, agent.teardown, *(tool.python for tool in agent.tools)]
+            named += [agent.python, agent.setup, agent.teardown]
+        named += [tool.python for tool in self.all_tools()]
+        named += [arm.user.python for arm in self.played() if arm.user and not self.recorded]
         return list(dict.fromkeys(filter(None, named)))
 
     def model_names(self) -> dict[Role, str]:
         roles: dict[Role, ModelRole | None] = {"agent": self.agent, "user": self.user, "judge": self.judge}
-        return {role: settings.model for role, settings in roles.items() if settings}
+        return {role: settings.model for role, settings in roles.items() if settings and settings.model}
 
 
 def load_suite(path: Path, config: "Config | None" = None) -> Suite:
@@ -192,7 +230,7 @@ def load_suite(path: Path, config: "Config | None" = None) -> Suite:
     from tokenfloor.spec.suite_file import suite_from_text  # these two import this module
     from tokenfloor.spec.suite_rules import refused_tool_names
 
-    suite = suite_from_text(read_text(path), None if config is None else list(config.models), path)
+    suite = suite_from_text(read_text(path), None if config is None else list(config.models), path, config)
     if config and (faults := dict.fromkeys(refused_tool_names(suite, config))):
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
     return suite

@@ -11,13 +11,14 @@ from pydantic import Field
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.checks import ExactlyCheck
+from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, location_of
 from tokenfloor.spec.evaluators import inline_rubric_files
 from tokenfloor.spec.includes import Includes
 from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.profile_file import load_profile
-from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, Arm
+from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, URL_ONLY, Arm
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults
 from tokenfloor.spec.tools import Tool
@@ -47,7 +48,9 @@ def _gc_paused() -> Iterator[None]:
 
 
 @_gc_paused()
-def suite_from_text(text: str, models: Collection[str] | None, path: Path | None = None) -> Suite:
+def suite_from_text(
+    text: str, models: Collection[str] | None, path: Path | None = None, config: Config | None = None
+) -> Suite:
     """Parse and validate a suite. One with no `path` was sent by someone else, and may name no file here."""
     problems, budget, top = Problems(), SizeBudget(), Location(str(path or "suite"), 1)
     fields = read_yaml(text, top, problems, budget)
@@ -151,8 +154,9 @@ def _arm(name: str, overrides: Fields, suite: Fields, problems: Problems) -> Arm
             whole[role] = settings = base.merged_with(own)
             if isinstance(base.get("params"), Fields) and isinstance(own.get("params"), Fields):
                 settings["params"] = base["params"].merged_with(own["params"])
-            if any(map(own.get, OWN_KINDS)):  # another agent altogether
-                for field in {*OWN_KINDS, *BUILT_IN_ONLY} - own.keys():
+            if any(map(own.get, OWN_KINDS)):  # another agent, or user, altogether
+                dropped = {*OWN_KINDS, *BUILT_IN_ONLY, *(() if own.get("url") else URL_ONLY)}
+                for field in (dropped | {"instructions", "tools"} if role == "user" else dropped) - own.keys():
                     settings.pop(field, None)
     return problems.validate(Arm, whole, "arms", name)
 

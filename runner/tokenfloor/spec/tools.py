@@ -9,9 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.spec.addresses import Address
 from tokenfloor.spec.config import Headers
 from tokenfloor.spec.problems import suggestion
-from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Target, Text, WebAddress
+from tokenfloor.spec.values import FieldError, JsonObject, JsonValue, Name, Names, Spec, Target, Text
 
 Mode = Literal["replay", "record", "record_missing", "live"]
 EVERY_TOOL = "*"
@@ -53,8 +54,43 @@ class Row(Spec):
         return self
 
 
+class ToolOverride(Spec):
+    """What a tool answers in one scenario. A call that none of it covers goes to the tool as usual."""
+
+    result: JsonValue = None
+    error: Text | None = None
+    results: list[Row] = Field(default=[])
+    """Canned results by arguments. The first row that matches answers."""
+
+    @model_validator(mode="after")
+    def _has_an_answer(self) -> Self:
+        if self.result is not None and self.error is not None:
+            raise FieldError("error", "cannot go with `result`; keep one")
+        if self.result is None and self.error is None and not self.results:
+            raise ValueError("needs a `result`, an `error` or `results`")
+        return self
+
+
+class McpServer(Spec):
+    """An MCP server: a program that speaks over standard input and output, or an address (Streamable HTTP)."""
+
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    """A program, as a list of words. Each conversation starts its own."""
+    url: Address | None = None
+    headers: Headers = Field(default={})
+    """Sent to `url`. For a secret, write {env: VARIABLE}."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs a `command` or a `url`, and not both")
+        if self.headers and not self.url:
+            raise FieldError("headers", "would do nothing without `url`")
+        return self
+
+
 class Tool(Spec):
-    """A tool of the agent's. It gives canned answers, or is live: a function or an address."""
+    """A tool of the agent's or the user's. It gives canned answers, or is live: a function, an address or MCP."""
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
     description: str = ""
@@ -72,8 +108,10 @@ class Tool(Spec):
     """A lookup that changes nothing, which `exactly` checks leave out."""
     python: Target | None = None
     """A function that is called with the arguments."""
-    url: WebAddress | None = None
-    """An address that the arguments are posted to."""
+    url: Address | None = None
+    """An address that the arguments are posted to, or {env: VARIABLE}."""
+    mcp: McpServer | None = None
+    """A server that has a tool of this name."""
     headers: Headers = Field(default={})
     """Sent to `url`. For a secret, write {env: VARIABLE}."""
     calls_per_second: Annotated[float, Field(ge=0.001, le=100_000)] | None = None
@@ -87,7 +125,7 @@ class Tool(Spec):
 
     @property
     def is_live(self) -> bool:
-        return bool(self.python or self.url)
+        return bool(self.python or self.url or self.mcp)
 
     @property
     def allowed_arguments(self) -> list[str]:
@@ -96,7 +134,7 @@ class Tool(Spec):
 
     @model_validator(mode="after")
     def _has_one_answer(self) -> Self:
-        answers = [name for name in ("result", "error", "python", "url") if getattr(self, name) is not None]
+        answers = [name for name in ("result", "error", "python", "url", "mcp") if getattr(self, name) is not None]
         if len(answers) > 1:
             raise FieldError(answers[1], f"cannot go with `{answers[0]}`; keep one")
         if self.is_live and self.results:

@@ -139,13 +139,13 @@ def check_address(url: str, example: str, advice: str) -> SplitResult:
     return parts
 
 
-def _web_address(url: str) -> str:
+def web_address(url: str) -> str:
     check_address(url, "http://127.0.0.1:8000/reply", "a suite is kept with its run, so send them in `headers`")
     return url
 
 
 Target = Annotated[str, AfterValidator(_target)]
-WebAddress = Annotated[str, AfterValidator(_web_address)]
+WebAddress = Annotated[str, AfterValidator(web_address)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]

@@ -31,6 +31,7 @@ class Checkpoint:
     world: str | None = None  # the conversation id that setup was called with, until teardown
     state: Json | None = None
     returned: dict[int, list[Json]] = field(default_factory=dict)  # an own agent's messages, as it gave them
+    user_words: dict[int, str] = field(default_factory=dict)  # what a `python` user returned
     side_effects: dict[int, str] = field(default_factory=dict)  # why the turn is unsafe to play again
     carried_history: dict[int, bool | None] = field(default_factory=dict)  # its requests held the turn before
     memory_lost: str | None = None  # why the turns before an interruption were not played again
@@ -93,6 +94,7 @@ _STORED_AS = {
     "world": _Field("world"),
     "state": _Field("state", json.dumps, json.loads),
     "returned": _Field("written:{}", json.dumps, json.loads),
+    "user_words": _Field("user_words:{}"),
     "side_effects": _Field("acted:{}"),
     "carried_history": _Field("carried_history:{}", str, {"True": True, "False": False}.get),
     "memory_lost": _Field("memory_lost"),

@@ -3,7 +3,6 @@
 Its model calls come back through the gateway. Its own faults fail the conversation, and mistakes in wiring error it.
 """
 
-import asyncio
 import re
 import time
 from collections import Counter
@@ -11,7 +10,6 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-import aiohttp
 from pydantic_core import from_json
 
 from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
@@ -19,21 +17,16 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
-from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
-from tokenfloor.spec.config import Headers
-from tokenfloor.spec.secrets import redact_header_secrets, resolve_headers
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.agents.memory import Memory, ReplayGuard
 from tokenfloor_workers.agents.returned import InvalidAgentReply, Returned, merge, read_returned, with_finish
+from tokenfloor_workers.agents.service import Declined, Unavailable, miswired, send_turn
 from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.gateway import GatewaySession, TurnCalls
 from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NotStarted
-from tokenfloor_workers.host.host import MAX_OUTPUT_BYTES
 from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
-
-CONNECT_SECONDS = 10
 
 # As Python, Node and the shell print them. Each says that something the agent depends on is not there.
 _MISSING_DEPENDENCY = re.compile(
@@ -42,14 +35,6 @@ _MISSING_DEPENDENCY = re.compile(
     r"|^.*: (?:command not found|No module named .*)$",
     re.MULTILINE,
 )
-
-
-class Unavailable(CallFailed):
-    """A deployed agent's address answered 429, 502 or 503. That is an error, and the agent may have acted first."""
-
-
-class Declined(CodeFailed):
-    """A deployed agent's address answered with a 4xx status, as it would if it were another service's."""
 
 
 class OwnAgent:
@@ -238,14 +223,9 @@ class OwnAgent:
     async def _send(self, turn: Json, scope: CallScope) -> bytes:
         agent = self._agent
         if agent.url:
-            return await post_turn(agent.url, agent.headers, serialise(turn), scope)
+            return await send_turn(agent, turn, scope)
         printed = await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
         return printed.rstrip().rpartition(b"\n")[2]
-
-
-def miswired(reason: str) -> CallFailed:
-    """Make the error for a mistake in how the agent is connected, which is no failure of the agent's."""
-    return CallFailed(reason, cause="the agent's wiring")
 
 
 def wiring_error(error: CodeFailed) -> CallFailed | None:
@@ -257,54 +237,6 @@ def wiring_error(error: CodeFailed) -> CallFailed | None:
     if missing := _MISSING_DEPENDENCY.search(error.detail):
         return miswired(f"the agent lacks something that it needs: {missing[0].strip()}\nIt {error}")
     return None
-
-
-async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope) -> bytes:
-    """POST a turn to a deployed agent, and return the body of its answer.
-
-    Raises CodeFailed, Unavailable, or another CallFailed when the turn never reached the agent.
-    """
-    posting = asyncio.create_task(_post(url, headers, turn))
-    try:
-        if not await scope.in_time(posting):
-            raise CodeFailed(scope.timeout_message)
-        return posting.result()
-    except NOT_CONNECTED as error:
-        raise miswired(f"the agent cannot be reached: {describe(error)}") from None
-    except aiohttp.ClientError as error:
-        raise CodeFailed(f"broke off its answer: {error}") from None
-    finally:
-        posting.cancel()
-
-
-async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
-    sent = {"content-type": "application/json", **resolve_headers(headers)}
-    timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
-    # A connection for each turn: one that the server closed while it was idle would look like the agent's crash.
-    async with (
-        new_session() as session,
-        session.post(
-            url, data=turn, headers=sent, allow_redirects=False, proxy=proxy_for(url), timeout=timeout
-        ) as response,
-    ):
-        body = bytearray()
-        async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > MAX_OUTPUT_BYTES:
-                raise CodeFailed(f"answered with more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB")
-    answer = redact_header_secrets(bytes(body), headers)
-    if response.status in (401, 403):
-        raise miswired(f"the agent's address answered HTTP {response.status}; check `agent.headers`")
-    if 300 <= response.status < 400 or response.status == 405:
-        raise miswired(f"the agent's address answered HTTP {response.status} to a POST; check `agent.url`")
-    if response.status == 429:
-        raise Unavailable("the agent's address answered HTTP 429; lower `agent.max_at_once`, or raise its `budget`")
-    if response.status in (502, 503):
-        raise Unavailable(f"the agent's address answered HTTP {response.status}; is it up?", "the agent is down")
-    if response.status != 200:
-        failure = Declined if 400 <= response.status < 500 else CodeFailed
-        raise failure(f"answered HTTP {response.status}", answer.decode(errors="replace"))
-    return answer
 
 
 def _read(value: Any, state: Any, calls: TurnCalls) -> Returned:

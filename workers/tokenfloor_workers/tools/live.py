@@ -15,6 +15,7 @@ from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
 from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
 from tokenfloor.ratelimit.tool_rate import ToolRate
+from tokenfloor.spec.addresses import resolve_address
 from tokenfloor.spec.secrets import check_headers, redact_header_secrets, resolve_headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.conversation import Conversation
@@ -54,6 +55,7 @@ async def call_function(host: Host, tool: Tool, arguments: Json, scope: CallScop
 async def post(tool: Tool, arguments: Json, context: Json) -> Result:
     """POST a call to the tool, on a new connection: after an error on a stale one, a write may or may not have run."""
     assert tool.url
+    url = resolve_address(tool.url)
     limit = aiohttp.ClientTimeout(total=tool.timeout_seconds, connect=CONNECT_SECONDS)
     body = {"tool": tool.name, "arguments": arguments, **context}
     headers = resolve_headers(tool.headers) | {"Idempotency-Key": context["call_id"]}
@@ -61,7 +63,7 @@ async def post(tool: Tool, arguments: Json, context: Json) -> Result:
         async with (
             new_session() as session,
             session.post(
-                tool.url, json=body, headers=headers, allow_redirects=False, timeout=limit, proxy=proxy_for(tool.url)
+                url, json=body, headers=headers, allow_redirects=False, timeout=limit, proxy=proxy_for(url)
             ) as response,
         ):
             content = bytearray()

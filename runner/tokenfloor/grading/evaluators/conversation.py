@@ -71,7 +71,7 @@ class EvaluatedConversation:
             case "sources":
                 return self.has("context", turns) or self.has("tool_results", turns)
             case "goal":
-                return bool(self.scenario.goal.strip() or self.scenario.criteria.strip())
+                return bool(self.scenario.goal.strip() or self.scenario.criteria_text.strip())
             case "reference":
                 return bool(self.scenario.reference.strip())
             case "context":

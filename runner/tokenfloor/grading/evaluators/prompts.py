@@ -64,7 +64,7 @@ def material_for(rubric: Definition, conversation: EvaluatedConversation) -> str
         listed = (tool.model_dump(include={"name", "description", "parameters"}) for tool in conversation.tools)
         parts += [("tool", json.dumps(tool, ensure_ascii=False)) for tool in listed]
     if "goal" in shown:
-        parts += [("user_goal", scenario.goal), ("criteria", scenario.criteria)]
+        parts += [("user_goal", scenario.goal), ("criteria", scenario.criteria_text)]
     if "reference" in shown:
         parts.append(("reference", scenario.reference))
     if shown & {"context", "sources"}:

@@ -211,7 +211,8 @@ def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scena
 
 
 def _bytes(scenario: Scenario) -> int:
-    texts = (*scenario.script.values(), scenario.goal, scenario.criteria, scenario.reference, *scenario.context)
+    texts = (*scenario.script.values(), scenario.goal, scenario.criteria_text, scenario.reference)
+    texts += (*scenario.context, scenario.persona, *(each.content or "" for each in scenario.history))
     return len("".join(texts).encode(errors="replace"))
 
 
