@@ -172,6 +172,8 @@ class Agent(Party):
                 raise FieldError(name, "would do nothing without `url`")
         if self.request is not None and {"message", "messages"}.isdisjoint(placeholders_in(self.request)):
             raise FieldError("request", 'never gives the user\'s words; put "{{message}}" in it, with the quotes')
+        if self.keep_alive and not self.command:
+            raise FieldError("keep_alive", "would do nothing without `command`")
         if not kinds:
             if self.idempotent:
                 raise FieldError("idempotent", "is only for an agent with `python`, `command` or `url`")
