@@ -96,7 +96,7 @@ class RequiredAccess:
         folder = (cassettes and cassettes.folder) or DEFAULT_CASSETTES_FOLDER
         return cls(
             python=tuple(dict.fromkeys([*suite.python_targets(), *more_python])),
-            interpreters=(),
+            interpreters=tuple(dict.fromkeys(agent.interpreter for agent in agents if agent.interpreter)),
             commands=tuple(each.command for each in programs if each.command),
             urls=tuple(dict.fromkeys(caller.url for caller in callers if caller.url)),
             env=tuple(dict.fromkeys(value.env for value in headers if not isinstance(value, str))),

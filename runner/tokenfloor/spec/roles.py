@@ -132,6 +132,10 @@ class Agent(Party):
     """A function that answers a turn."""
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     """A program, as a list of words, that reads a turn as JSON and prints its answer."""
+    keep_alive: bool = False
+    """Start `command` once for each conversation. It reads a line of JSON for each turn, and prints {"reply": …}."""
+    interpreter: Text | None = None
+    """The Python, 3.9 or later, that runs the suite's functions, such as .venv/bin/python. By default, tokenfloor's."""
     url: Address | None = None
     """An address that each turn is posted to, or {env: VARIABLE}."""
     request: JsonObject | None = None
