@@ -162,6 +162,7 @@ class Outcome(Record):
     verdict: Verdict | None = None
     evaluations: Evaluations | None = None
     earlier: PriorGrades | None = None
+    reused_from: str | None = None  # the id of the run that first played it, if this run did not
     output: str = ""  # what the user's code printed after the last stored turn: in an errored turn, a check or teardown
 
 

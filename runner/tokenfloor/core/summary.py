@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from tokenfloor.core.baseline import Rounds
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import RunEvaluations
 from tokenfloor.core.usage import Role, Usage
@@ -136,6 +137,7 @@ class Summary(Record):
     notices: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     gate: GateResult | None = None  # None while the run is incomplete
+    rounds: Rounds | None = None  # of a run against a baseline
     judged_from: str | None = None  # the run whose conversations it grades again
     imported: bool = False  # then `wall_seconds` and `floor_seconds` are unknown, and null in JSON
     usage_known: bool = True  # when False, so is every count in `usage`

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from tokenfloor.core.baseline import Baseline
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
 from tokenfloor.core.record import Record
@@ -64,6 +65,7 @@ class Manifest(Record):
     plan: Plan | None = None  # only a run that plays its conversations has one
     evaluators: Selection | None = None
     source: Source | None = None
+    against: Baseline | None = None  # then its repeats are played in rounds, until the comparison is decided
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
     code: dict[str, str] = Field(default={})  # a digest of each of the user's files, by path from the suite's folder
