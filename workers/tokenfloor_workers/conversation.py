@@ -1,5 +1,6 @@
 """A conversation's context: what its dialogue, agent, tools and graders share while a worker plays it."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from secrets import token_hex
@@ -32,6 +33,8 @@ class RunContext:
     manifest: Manifest
     advance_soon: Callable[[], None]  # asks the scheduler to look at the run now
     closing: bool = field(default=False, init=False)  # every conversation has been started
+    judge_has_answered: dict[str | None, bool] = field(default_factory=dict, init=False)  # by arm; False if it failed
+    scoring_progress: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # set and cleared at once
     _replies: int = field(default=0, init=False)
 
     def rank(self, turns_left: float) -> float:
@@ -126,7 +129,7 @@ class Conversation:
         except CallFailed as error:
             if role == "agent" and isinstance(error, MalformedOutput):
                 raise AgentFailed(f"the provider could not parse what the model wrote: {error}") from None
-            raise CallFailed(f"turn {turn}, the {role}'s call: {error}", error.cause) from None
+            raise CallFailed(f"turn {turn}, the {role}'s call: {error}", error.cause or f"the {role}'s call") from None
 
     async def call(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
         """Make a metered call, and count it towards the run's progress."""

@@ -40,6 +40,7 @@ MaxCost = Annotated[
     float | None,
     typer.Option(metavar="USD", callback=_check_max_cost, help="Stop before the run's spend could pass this."),
 ]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before a cost above the config's ask_above_usd.")]
 Repeats = Annotated[int | None, typer.Option(metavar="N", help="Play each scenario this many times.")]
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with this tag. Repeatable.")

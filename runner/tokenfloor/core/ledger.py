@@ -29,11 +29,16 @@ class LedgerRow(Record):
     cost_usd: Decimal | None = None  # None when the price or the outcome is unknown
     uncached_cost_usd: Decimal | None = None  # what an answered call would have cost with no cache
     estimated: bool = False  # the usage is from the sizes, or the cost lacks a fee; `detail` says which
+    price_incomplete: bool = False  # of those two, it is the second: the usage is the provider's own
     reported: bool = False  # a whole turn of an agent whose calls we did not see
     seconds: float = 0
     waited_seconds: float = 0  # for the rate limiter
     http_status: int | None = None
     detail: str = ""
+
+    @property
+    def usage_guessed(self) -> bool:
+        return self.estimated and not self.price_incomplete
 
 
 def evaluator_step(question: str) -> str:

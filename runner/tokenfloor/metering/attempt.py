@@ -35,6 +35,8 @@ MAX_TIMEOUTS = 3  # fewer, since each may have been billed
 MAX_RATE_LIMITED = 8  # 429s for one call while others are answered: then it is this call that cannot fit
 MAX_OUTAGE_SECONDS = 15 * 60
 MAX_BACKOFF_SECONDS = 8
+GATEWAY_TIMEOUTS = (504, 524)  # a proxy gave up waiting, and the model behind it may have gone on
+GATEWAY_TIMEOUT_SECONDS = 25  # one that comes sooner is a fault of the proxy's, and gets a fault's retries
 
 
 class Retries:
@@ -69,7 +71,7 @@ class Retries:
         if not reached and not health.ever_answered and (health.outage or self._faults >= 4):
             raise KeyUnusable(f"its base_url cannot be reached: {reason}")
         if spent:
-            raise CallFailed(f"no reply after {max(self._faults, self._timeouts)} attempts: {reason}")
+            raise CallFailed(f"no reply after {max(self._faults, self._timeouts)} attempts: {reason}", "no reply")
         return min(MAX_BACKOFF_SECONDS, 0.05 * 2.0**self._faults) * random.uniform(0.5, 1)
 
 
@@ -202,7 +204,8 @@ class Attempt(Generic[Result]):
             why = f"the stream was cut short: {receipt.cut}" if receipt.cut else "the provider reported no usage"
             self._update_row(estimated=True, detail=why)
         elif bill.unpriced:
-            self._update_row(estimated=True, detail=f"the cost takes no account of {' or '.join(bill.unpriced)}")
+            why = f"the cost takes no account of {' or '.join(bill.unpriced)}"
+            self._update_row(estimated=True, price_incomplete=True, detail=why)
         rules = self._rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
         settlement = Settlement("answered", rules.charge(size, usage), spared_tokens=spared)
@@ -223,7 +226,8 @@ class Attempt(Generic[Result]):
         """Handle an error reply. Settling a 429 as "refused" pauses every worker that shares the rate limit."""
         decision = classify_error(self._route.key, exchange.status, exchange.headers, exchange.body)
         reason = f"HTTP {exchange.status}: {self._credentials.scrub(decision.reason)}"
-        if self._row.status != "ok":
+        may_be_billed = exchange.status in GATEWAY_TIMEOUTS  # then the row stays unconfirmed
+        if self._row.status != "ok" and not may_be_billed:
             throttled = exchange.status == 429 or decision.action == "wait"
             self._update_row(status="refused" if throttled else "error", cost_usd=Decimal(0))
         self._update_row(detail=reason)
@@ -241,7 +245,8 @@ class Attempt(Generic[Result]):
             self._retries.after_rate_limit(health, reason)
             return RetryAfter()
         if decision.action == "retry":
-            backoff = self._retries.after_fault(health, reason, timed_out=False, reached=True)
+            timed_out = may_be_billed and exchange.seconds > GATEWAY_TIMEOUT_SECONDS
+            backoff = self._retries.after_fault(health, reason, timed_out, reached=True)
             return RetryAfter(max(backoff, decision.retry_after_seconds or 0))
         if (workaround := self._adapter.workaround(exchange)) and workaround not in self._workarounds:
             await self._call.workarounds.adopt(self._route, workaround, reason)

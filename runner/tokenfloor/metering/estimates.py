@@ -115,7 +115,10 @@ def cost_reservation(route: Route, price: Price | None, worst: Usage) -> Json:
 
     Without a price there is no amount, and no cap lets the call through.
     """
-    held: Json = {"month": keys.month_spend(route.own_credential, datetime.now(UTC))}
+    held: Json = {
+        "month": keys.month_spend(route.own_credential, now := datetime.now(UTC)),
+        "named_month": keys.month_spend(route.own_name, now),
+    }
     if route.key.monthly_cap_usd is not None:
         held["month_cap"] = pico(route.key.monthly_cap_usd)
     return held if price is None else held | {"pico": pico(_highest_cost(price, worst)) + 1}

@@ -17,6 +17,7 @@ from tokenfloor.ratelimit.route import Route, route_of
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
 from tokenfloor.store.model_state import add_workaround, read_workarounds
+from tokenfloor.store.eviction import require_no_eviction
 from tokenfloor.store.run import RunStore
 
 MAX_CACHE_DETECTORS = 32
@@ -90,6 +91,7 @@ class Providers:
 
 @asynccontextmanager
 async def open_providers(config: Config, db: Database) -> AsyncIterator[Providers]:
+    await require_no_eviction(db)
     async with Transport() as transport, RateLimiter(db) as limiter:
         providers = Providers(config, limiter, transport)
         try:

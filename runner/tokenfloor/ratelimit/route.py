@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from datetime import datetime
 from hashlib import sha256
 
 from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
 from tokenfloor.spec.config import Config, Key, Limits, Model
+from tokenfloor.store import keys
 from tokenfloor.vendors import Rules, rules_for
 
 DAY_SECONDS = 86_400
@@ -24,6 +26,7 @@ class Route:
     rules: Rules
     burst_seconds: float
     own_credential: str  # of this very secret, whatever allowance it draws on
+    own_name: str  # a fingerprint of the key that stays the same when its secret is rotated
     described: Json  # for the scripts
 
     def account_of(self, organisation: str | None) -> str | None:
@@ -66,7 +69,17 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
         # Where a reservation may be far above the charge: output is a guess, and a cache read may be free.
         "loose": {"output_tokens": True} | dict.fromkeys(("tokens", "input_tokens"), rules.cache_reads_are_free),
     }
-    return Route(key_name, model_name, key, model, rules, burst, own_credential, described)
+    return Route(key_name, model_name, key, model, rules, burst, own_credential, _own_name(key_name, key), described)
+
+
+def month_counters(config: Config, key_name: str, at: datetime) -> list[str]:
+    """Return the Redis keys that count an API key's spend in a month: by its secret, and by its name."""
+    key = config.keys[key_name]
+    return [keys.month_spend(each, at) for each in (_credential(key, None), _own_name(key_name, key))]
+
+
+def _own_name(key_name: str, key: Key) -> str:
+    return fingerprint(key.base_url, "name", key_name)
 
 
 def _credential(key: Key, rules: Rules | None) -> str:

@@ -20,6 +20,8 @@ class RunOptions(Record):
     """The higher goes first, on the queue and at the bucket. A new run has 0."""
     max_cost_usd: float | None = Field(default=None, gt=0, le=MAX_CAP_USD)
     """The run stops before its spend, over all its starts, could pass this."""
+    yes: bool = False
+    """Go ahead though the plan is above the config's `ask_above_usd`, or the run has spent far more than its plan."""
 
 
 class Choice(Record):

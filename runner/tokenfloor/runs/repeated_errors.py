@@ -18,7 +18,9 @@ LARGE_RUN = 3 * MAX_ALIKE  # conversations
 SAME_ERROR = "met the same error"
 
 # Such errors come back sooner than answers do, so ten in a row may be a small part of a sound suite.
-_ABOUT_ONE_PROMPT = re.compile(r"filter|flagged|content.{0,12}policy|refused to|too long|context (length|size)", re.I)
+_ABOUT_ONE_PROMPT = re.compile(
+    r"filter|flagged|content.{0,12}policy|refused to|too (long|large)|context (length|size)|needs at least", re.I
+)
 # A run's suite is frozen, so `resume` would only meet these again.
 _SUITE_MUST_CHANGE = re.compile(r"raise \S+\.max_tokens|in a new run|HTTP 4(00|13|22)\b|try a more capable judge")
 _UNREADABLE_GRADE = re.compile(r"the judge's reply holds no|the judge refused")

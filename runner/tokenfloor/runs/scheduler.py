@@ -12,7 +12,8 @@ from rq import Queue
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Allowance
 from tokenfloor.ratelimit.status import allowances_of
-from tokenfloor.runs import routing
+from tokenfloor.runs import budget, repeated_errors, routing
+from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import enqueue, job_prefix, lane_key
@@ -88,9 +89,15 @@ def wanted(manifest: Manifest, totals: Counter[str], allowances: Sequence[Allowa
     return conversations
 
 
-def most_at_once(manifest: Manifest, totals: Counter[str]) -> int | None:
-    """The cap on conversations at once, if any. Arms are played side by side, so the lowest cap holds for all."""
+def most_at_once(manifest: Manifest, totals: Counter[str], left_pico: int | None = None) -> int | None:
+    """The cap on conversations at once, if any. Arms are played side by side, so the lowest cap holds for all.
+
+    `left_pico` is the money that is left under a spend cap.
+    """
     caps = [arm.agent.max_at_once for arm in manifest.suite.played()]
+    caps.append(repeated_errors.most_until_graded(manifest, totals))
+    if left_pico is not None:
+        caps.append(budget.affordable(manifest, totals, left_pico))
     if routing.unproven(manifest.suite, totals):
         caps.append(routing.MAX_UNPROVEN)
     return min(filter(None, caps), default=None)
@@ -107,15 +114,16 @@ async def demand_of(run: RunStore, manifest: Manifest) -> Demand:
     return Demand(priority, min(out + waiting, at_the_end, most_at_once(manifest, totals) or at_the_end), out)
 
 
-async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int) -> Advance:
+async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int, config: Config | None = None) -> Advance:
     """Queue as many conversations as the run should play now. It is safe to call at any time, from any process.
 
-    `room` is how many conversations the workers can hold.
+    `room` is how many conversations the workers can hold. Their `config` has the monthly caps.
     """
     totals = await run.totals()
     count = wanted(manifest, totals, await allowances_of(run))
     lane = lane_key(queue.name, run.run_id)
-    step = await run.advance(queue.name, lane, job_prefix(manifest), count, room, most_at_once(manifest, totals))
+    most = most_at_once(manifest, totals, await budget.money_left(run, manifest, totals, config))
+    step = await run.advance(queue.name, lane, job_prefix(manifest), count, room, most)
     if step.released:
         with suppress(*UNREACHABLE):  # they will be found missing, and released again
             await asyncio.to_thread(enqueue, queue, manifest, step.released)

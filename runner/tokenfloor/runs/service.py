@@ -4,7 +4,7 @@ import asyncio
 from uuid import uuid4
 
 from tokenfloor.core.summary import Summary
-from tokenfloor.runs import code, start
+from tokenfloor.runs import code, consent, start
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.start import Conflict, begin, holding_lock, taken_over
@@ -13,6 +13,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.connection import Database
+from tokenfloor.store.eviction import require_no_eviction
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE, clear_queue
 from tokenfloor.store.run import RunStore
@@ -34,6 +35,8 @@ async def submit_run(
     """
     manifest = await asyncio.to_thread(start.freeze, suite, config, run_id, with_code=False)
     start.check_cap(manifest, options.max_cost_usd)
+    consent.check_plan(manifest, options)
+    await require_no_eviction(db)
     workers = await standing_workers(db)
     _require_served(why_unserved(workers, manifest, revision))
     if code_at_hand:
@@ -57,6 +60,7 @@ async def submit_run(
 
 async def resubmit_run(store: RunStore, manifest: Manifest, options: RunOptions) -> None:
     """Resume a stopped run on the standing workers."""
+    await require_no_eviction(store.db)
     _require_served(why_unserved(await standing_workers(store.db), manifest))
     async with taken_over(store):
         await begin(store, manifest, STANDING_QUEUE, options)

@@ -18,7 +18,7 @@ from tokenfloor.core.tokens import BYTES_PER_TOKEN, first_cap
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.grading.gate import check_gate
 from tokenfloor.planning.planner import plan_to_freeze
-from tokenfloor.runs import code, scheduler
+from tokenfloor.runs import code, consent, scheduler
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess, prompted_roles
@@ -113,11 +113,14 @@ def check_cap(manifest: Manifest, max_cost_usd: float | None) -> None:
 
 
 async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) -> None:
-    """Open a stored run. Conversations that errored before are played on from where they broke."""
+    """Open a stored run. Conversations that errored before are played on from where they broke.
+
+    They go last, or errors that come back at once could stop every resume before it had played anything else.
+    """
     await run.set_lifetime(manifest.conversations, None)
     lengths = [scenario.last_turn async for scenario in run.scenarios(manifest.scenario_count)]
     errored = {n: outcome async for n, outcome in run.outcomes(manifest.conversations) if outcome.status == "errored"}
-    await run.open(queue, priority, _longest_first(manifest, lengths), errored)
+    await run.open(queue, priority, sorted(_longest_first(manifest, lengths), key=errored.__contains__), errored)
 
 
 def _longest_first(manifest: Manifest, lengths: Sequence[int]) -> list[int]:
@@ -143,6 +146,7 @@ def _opening(suite: Suite, config: Config) -> int:
 
 async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOptions) -> None:
     """Apply the options, open the run and tell the workers. Every start and every resume comes through here."""
+    await consent.renew_overrun_limit(store, manifest, options)
     earlier = await store.header()
     priority = int(earlier.get("priority", 0)) if options.priority is None else options.priority
     if options.max_cost_usd is not None:

@@ -260,6 +260,11 @@ def _replies(count: int, kind: str = "") -> str:
 def _about_usage(totals: Counter[str]) -> Iterator[str]:
     if totals["estimated"]:
         yield f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated."
+    if totals["price_incomplete"]:
+        yield (
+            f"The cost of {totals['price_incomplete']:,} calls leaves out a service tier or a fee that has no known "
+            "price. `tokenfloor ledger` says which."
+        )
     if totals["reported"]:
         yield (
             f"The agent's usage and cost in {totals['reported']:,} turns are as it reported them, not as measured. "

@@ -86,9 +86,8 @@ class ConversationClaim:
         entry: Json = {"conversation": self.number, "epoch": self.epoch, "attempt": row.attempt}
         entry |= {"row": row.compact_json(), "totals": totals.as_arguments(totals.of_row(row))}
         entry["counts"] = counters.of_row(row)
-        # An estimate may miss hidden reasoning, so the spend cap keeps the reserved cost.
-        if row.cost_usd is not None and not row.estimated:
-            entry["cost"] = totals.pico(row.cost_usd)
+        if row.cost_usd is not None:
+            entry |= {"cost": totals.pico(row.cost_usd), "guessed": row.usage_guessed}
         if field and reply is not None:
             entry |= {"field": field, "reply": reply}
             self._journalled.add(field)

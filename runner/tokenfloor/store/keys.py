@@ -16,9 +16,9 @@ CREDENTIAL = f"{PREFIX}credential:"  # string: the account id; expires a month a
 ACCOUNT = f"{PREFIX}account:"  # JSON: pools and tickets; with :leases, :deadlines, :prefix:*; expires after a day
 
 
-def month_spend(credential: str, at: datetime) -> str:
-    """String: picodollars spent or held on one key in one month. Expires two months after its last use."""
-    return f"{PREFIX}spend:{credential}:{at:%Y-%m}"
+def month_spend(fingerprint: str, at: datetime) -> str:
+    """String: picodollars spent or held in a month, on a secret or a key's name. Expires two months after last use."""
+    return f"{PREFIX}spend:{fingerprint}:{at:%Y-%m}"
 
 
 def open_runs(queue: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal, Self
 
 from pydantic import Field
@@ -63,6 +64,8 @@ class Manifest(Record):
     models: dict[str, FrozenModel]
     opening: int  # how many conversations to start before anything has been measured
     plan: Plan | None = None  # only a run that plays its conversations has one
+    estimate_usd: Decimal | None = None  # in place of a plan, for a run that only grades
+    ask_above_usd: Decimal = Decimal(100)
     evaluators: Selection | None = None
     source: Source | None = None
     against: Baseline | None = None  # then its repeats are played in rounds, until the comparison is decided
@@ -73,6 +76,11 @@ class Manifest(Record):
     @property
     def conversations(self) -> int:
         return len(self.source.seats) if self.source else self.scenario_count * self.suite.conversations_each
+
+    @property
+    def planned_usd(self) -> Decimal | None:
+        """What the run was expected to cost, if every price is known."""
+        return self.plan.cost_usd if self.plan else self.estimate_usd
 
     def slot(self, number: int) -> ConversationSlot:
         """Find a conversation's scenario, repeat and arm.

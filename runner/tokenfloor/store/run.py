@@ -236,6 +236,18 @@ class RunStore:
         """Set the most that the run may spend, over all its starts."""
         await self.db.hset(self.keys.run, "max_cost_pico", totals.pico(usd))
 
+    async def cap_pico(self) -> int | None:
+        stored = await self.db.hget(self.keys.run, "max_cost_pico")
+        return int(stored) if stored else None
+
+    async def set_overrun_limit(self, usd: Decimal) -> None:
+        """Set the spend past which the run stops if it has no cap."""
+        await self.db.hset(self.keys.run, "overrun_pico", totals.pico(usd))
+
+    async def month_spent(self, counters: Iterable[str]) -> int:
+        """The picodollars that all runs have spent or hold on an API key this month. See lua/lib/spend.lua."""
+        return max(int(stored or 0) for stored in await self.db.mget(list(counters)))
+
     async def keepalive(self, seconds: float | None) -> None:
         """Have the run cancelled unless this is called again within `seconds`. None removes the deadline."""
         if seconds is None:

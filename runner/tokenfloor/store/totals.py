@@ -8,6 +8,7 @@ from typing import get_args
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import IncompleteReplies, Replier
+from tokenfloor.core.usage import ROLES
 
 PICO = 10**12  # money is summed in whole picodollars
 
@@ -29,7 +30,7 @@ def of_row(row: LedgerRow) -> Counter[str]:
         if row.reported:
             sums["budgeted" if row.estimated else "reported"] = 1
         else:
-            sums["estimated"] = int(row.estimated)
+            sums.update(estimated=int(row.usage_guessed), price_incomplete=int(row.price_incomplete))
         if row.cost_usd is not None and row.uncached_cost_usd is not None:
             sums["cache_saved_pico"] = pico(row.uncached_cost_usd - row.cost_usd)
         elif row.cost_usd is not None:  # the reply stated its cost, and the model has no listed price
@@ -69,6 +70,11 @@ def incomplete_replies(sums: Counter[str]) -> dict[Replier, IncompleteReplies]:
         for replier in get_args(Replier)
     }
     return {replier: IncompleteReplies(**kinds) for replier, kinds in counts.items() if any(kinds.values())}
+
+
+def spent_pico(sums: Counter[str]) -> int:
+    """What a run's answered calls have cost, as far as their prices are known."""
+    return sum(sums[f"{role}:pico"] for role in (*ROLES, "tool"))
 
 
 def pico(usd: Decimal) -> int:

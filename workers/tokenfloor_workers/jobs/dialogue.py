@@ -1,7 +1,7 @@
 """The turns of a conversation: the user speaks, the agent answers, and each finished turn is checkpointed."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.transcript import Ending, Turn
@@ -16,10 +16,10 @@ from tokenfloor_workers.tools import Toolbox
 
 
 class Dialogue:
-    """Plays a conversation's remaining turns. `on_turn` is called after each is saved."""
+    """Plays a conversation's remaining turns. `on_turn` is awaited after each is saved, with whether it is last."""
 
     def __init__(
-        self, conversation: Conversation, toolbox: Toolbox, own: OwnAgent | None, on_turn: Callable[[], None]
+        self, conversation: Conversation, toolbox: Toolbox, own: OwnAgent | None, on_turn: Callable[[bool], Awaitable[None]]
     ) -> None:
         self._conversation, self._toolbox, self._own, self._on_turn = conversation, toolbox, own, on_turn
         self._scenario, self._claim = conversation.scenario, conversation.claim
@@ -60,7 +60,7 @@ class Dialogue:
         finished.update(self._conversation.code_checkpoint(number))
         await self._claim.save(finished, [f"user:{number}", f"agent:{number}"], sums)
         self._conversation.turns.append(turn)
-        self._on_turn()
+        await self._on_turn(ending is not None)
         return ending
 
     async def _require_answer(self, number: int, answer: Answer, sums: Counter[str]) -> None:

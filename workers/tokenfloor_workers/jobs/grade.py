@@ -21,6 +21,7 @@ from tokenfloor.grading.judge import (
     verdict_prompt,
 )
 from tokenfloor.metering.client import Purpose
+from tokenfloor.runs.repeated_errors import LARGE_RUN, answers_of, count_error
 from tokenfloor.spec.suite import Judge
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
@@ -41,13 +42,31 @@ class Grader:
         self._scores |= self._claim.checkpoint.scores
         self._wake = asyncio.Event()
         self._dialogue_over = False
+        self._next_to_score: int | None = None  # while turns are being scored
+        self._error_counted = False
 
     @property
     def scores(self) -> tuple[TurnScore, ...]:
         return tuple(self._scores[turn] for turn in sorted(self._scores))
 
-    def turn_finished(self) -> None:
+    async def turn_finished(self, last: bool) -> None:
+        """Have the turn scored. In a large run, hold the dialogue back if it is ahead of a judge that may not work."""
         self._wake.set()
+        while not last and self._is_ahead_of_unproven_judge():
+            await self._conversation.run.scoring_progress.wait()
+
+    def _is_ahead_of_unproven_judge(self) -> bool:
+        conversation = self._conversation
+        answered = conversation.run.judge_has_answered.get(conversation.slot.arm)
+        if answered or self._next_to_score is None or conversation.manifest.conversations < LARGE_RUN:
+            return False
+        # One turn's lead costs a sound judge no time. One that has only failed so far gets none.
+        return len(conversation.turns) - self._next_to_score >= (1 if answered is None else 0)
+
+    def _scoring_reached(self, turn: int | None) -> None:
+        self._next_to_score = turn
+        self._conversation.run.scoring_progress.set()
+        self._conversation.run.scoring_progress.clear()
 
     def no_more_turns(self) -> None:
         self._dialogue_over = True
@@ -58,14 +77,18 @@ class Grader:
         if not self._judge or not self._judge.per_turn or self._verdict_gives_the_score:
             return
         turns, number = self._conversation.turns, self._judge.from_turn
-        while number <= len(turns) or not self._dialogue_over:
-            if number > len(turns):
-                self._wake.clear()
-                await self._wake.wait()
-                continue
-            if number not in self._scores and not turns[number - 1].broken:
-                await self._score(self._judge, number)
-            number += 1
+        try:
+            while number <= len(turns) or not self._dialogue_over:
+                self._scoring_reached(number)
+                if number > len(turns):
+                    self._wake.clear()
+                    await self._wake.wait()
+                    continue
+                if number not in self._scores and not turns[number - 1].broken:
+                    await self._score(self._judge, number)
+                number += 1
+        finally:
+            self._scoring_reached(None)
 
     async def verdict(self) -> Verdict | None:
         """Ask for the verdict on the whole conversation. Its `passed` is None when the judge gave none."""
@@ -110,8 +133,20 @@ class Grader:
             score = score.model_copy(update={"screened": first.score, "sampled": sampled})
         else:
             score = await self._ask_score(judge, number, f"judge:{number}")
-        await self._claim.save(Checkpoint(scores={number: score}), [f"screen:{number}", f"judge:{number}"])
+        arm = self._conversation.slot.arm
+        sums = {answers_of("judge", arm): int(score.score is not None and score.by == "judge")}
+        await self._claim.save(Checkpoint(scores={number: score}), [f"screen:{number}", f"judge:{number}"], sums)
         self._scores[number] = score
+        await self._note_score(score)
+
+    async def _note_score(self, score: TurnScore) -> None:
+        """Note whether the judge works. A conversation counts once towards stopping the run for one that does not."""
+        run, arm = self._conversation.run, self._conversation.slot.arm
+        run.judge_has_answered[arm] = run.judge_has_answered.get(arm) or score.score is not None
+        if score.score is None and not self._error_counted:
+            self._error_counted = True
+            why = f"no score: {score.reason}"
+            await count_error(run.store, arm, "no score", why, reset_by=[answers_of("judge", arm)])
 
     async def _ask_score(self, judge: Judge, number: int, step: str) -> TurnScore:
         prompt = turn_prompt(judge, self._conversation.scenario, self._conversation.turns[:number])
@@ -148,7 +183,19 @@ class EvaluatorRunner:
         found = await evaluate(self._selection, evaluated, self._ask, self._call_python, self._known)
         if unread := [evaluator_step(name) for name in _unscored_questions(found)]:
             await conversation.claim.drop_replies(unread)  # so that `resume` asks again
+        await self._note_results(found)
         return found
+
+    async def _note_results(self, found: Evaluations) -> None:
+        """Count it towards stopping the run if the model answered none of the questions."""
+        store, arm = self._conversation.store, self._conversation.slot.arm
+        asked = {key: found.results[key] for key in sorted({name.partition(":")[0] for name in self._asked})}
+        if any(result.status != "unscored" for result in asked.values()):
+            await store.add_to_total(answers_of("evaluators", arm))
+        elif asked:
+            key, result = next(iter(asked.items()))
+            why = f"no score from {key}: {result.reason}"
+            await count_error(store, arm, "no evaluation", why, reset_by=[answers_of("evaluators", arm)])
 
     async def _telemetry(self) -> Telemetry:
         conversation = self._conversation

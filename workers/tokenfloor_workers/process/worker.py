@@ -213,7 +213,7 @@ class Worker:
 
     async def _advance(self, run: OpenRun, capacity: int) -> int:
         """Run one step of the scheduler, and return how many conversations it released."""
-        step = await scheduler.advance(run.store, run.manifest, self._queue, capacity)
+        step = await scheduler.advance(run.store, run.manifest, self._queue, capacity, self._providers.config)
         run.closing = step.closing
         if step.state != "running":
             self._tick_now.set()

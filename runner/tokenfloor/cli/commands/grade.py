@@ -21,6 +21,7 @@ from tokenfloor.cli.options import (
     Priority,
     Run,
     Workers,
+    Yes,
     examples,
 )
 from tokenfloor.core.errors import InputError
@@ -57,6 +58,7 @@ def judge(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would cost, and call no model.")] = False,
     workers: Workers = DEFAULT_WORKERS,
     max_cost: MaxCost = None,
+    yes: Yes = False,
     priority: Priority = 0,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -68,6 +70,7 @@ def judge(
     """
     from tokenfloor.app.lookup import ended_run
     from tokenfloor.app.run import judge_again
+    from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish
     from tokenfloor.reports.evaluators import price_words
     from tokenfloor.reports.progress import progress_display
@@ -93,9 +96,10 @@ def judge(
             output.say(words)
         return
     output.warn(words)
+    regrading.manifest = regrading.manifest.model_copy(update={"estimate_usd": price.cost_usd})
     with progress_display() as watcher:
-        options = RunOptions(priority=priority, max_cost_usd=max_cost)
-        summary = judge_again(regrading, config, workers, options, watcher)
+        options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
+        summary = confirming_cost(lambda agreed: judge_again(regrading, config, workers, agreed, watcher), options)
     finish(summary, config_path, as_json)
 
 

@@ -26,6 +26,7 @@ from tokenfloor.cli.options import (
     SuitePath,
     Tags,
     Workers,
+    Yes,
     examples,
 )
 from tokenfloor.core.errors import InputError
@@ -33,6 +34,7 @@ from tokenfloor.core.errors import InputError
 if TYPE_CHECKING:
     from tokenfloor.app.submit import Waiting
     from tokenfloor.core.summary import Summary
+    from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import Config
 
 MetricsPort = Annotated[
@@ -65,6 +67,7 @@ def run(
     preset: Preset = None,
     budget_tier: BudgetTier = None,
     max_cost: MaxCost = None,
+    yes: Yes = False,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
@@ -75,6 +78,7 @@ def run(
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
     from tokenfloor.app.run import chosen_suite, run_suite
+    from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish
     from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import Choice, RunOptions
@@ -84,9 +88,8 @@ def run(
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with _serving_metrics(config, metrics_port), progress_display() as watcher:
-        summary = run_suite(
-            suite, config, run_id, workers, RunOptions(priority=priority, max_cost_usd=max_cost), watcher
-        )
+        options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
+        summary = confirming_cost(partial(run_suite, suite, config, run_id, workers, watcher=watcher), options)
     finish(summary, config_path, as_json)
 
 
@@ -98,6 +101,7 @@ def resume(
     wait: Wait = False,
     cancel_if_killed: CancelIfKilled = None,
     max_cost: MaxCost = None,
+    yes: Yes = False,
     priority: Priority = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -110,6 +114,7 @@ def resume(
     from tokenfloor.app.lookup import archive_of
     from tokenfloor.app.run import resume_run
     from tokenfloor.app.submit import submit_again
+    from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish
     from tokenfloor.reports.progress import progress_display
     from tokenfloor.runs.options import RunOptions
@@ -117,16 +122,17 @@ def resume(
 
     if (wait or cancel_if_killed is not None) and not submit:
         raise InputError("--wait and its options go with --submit. Without that, `resume` stays to the end anyway.")
-    options = RunOptions(priority=priority, max_cost_usd=max_cost)
+    options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
     if (archive := archive_of(run_id)) and archive.summary.complete:
         summary = archive.summary
     elif submit:
-        start = partial(submit_again, run_id, load_config(config_path), options)
-        _submit_and_report(start, wait, cancel_if_killed, config_path, as_json)
+        start = partial(submit_again, run_id, load_config(config_path))
+        _submit_and_report(start, options, wait, cancel_if_killed, config_path, as_json)
         return
     else:
         with progress_display() as watcher:
-            summary = resume_run(run_id, load_config(config_path), workers, options, watcher)
+            play = partial(resume_run, run_id, load_config(config_path), workers, watcher=watcher)
+            summary = confirming_cost(play, options)
     finish(summary, config_path, as_json)
 
 
@@ -143,6 +149,7 @@ def submit(
     preset: Preset = None,
     budget_tier: BudgetTier = None,
     max_cost: MaxCost = None,
+    yes: Yes = False,
     priority: Priority = 0,
     metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
@@ -163,8 +170,9 @@ def submit(
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with _serving_metrics(config, metrics_port):
-        start = partial(submit_suite, suite, config, run_id, RunOptions(priority=priority, max_cost_usd=max_cost))
-        _submit_and_report(start, wait, cancel_if_killed, config_path, as_json)
+        options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
+        start = partial(submit_suite, suite, config, run_id)
+        _submit_and_report(start, options, wait, cancel_if_killed, config_path, as_json)
 
 
 @contextmanager
@@ -180,7 +188,8 @@ def _serving_metrics(config: "Config", port: int | None) -> Iterator[None]:
 
 
 def _submit_and_report(
-    start: Callable[["Waiting | None"], "Summary"],
+    start: Callable[["RunOptions", "Waiting | None"], "Summary"],
+    options: "RunOptions",
     wait: bool,
     cancel_if_killed: bool | None,
     config_path: Path | None,
@@ -188,13 +197,14 @@ def _submit_and_report(
 ) -> None:
     """Hand a run to the standing workers with `start`, wait for it if asked, and print the result."""
     from tokenfloor.app.submit import Waiting
+    from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish, next_command, print_summary
     from tokenfloor.reports.progress import progress_display
 
     if not wait:
         if cancel_if_killed:
             raise InputError("--cancel-if-killed needs --wait; add it.")
-        summary = start(None)
+        summary = confirming_cost(lambda agreed: start(agreed, None), options)
         if as_json:
             print_summary(summary, None, as_json, "")
         else:
@@ -203,5 +213,6 @@ def _submit_and_report(
         return
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     with progress_display() as watcher:
-        summary = start(Waiting(watcher, cancel_if_killed=in_ci if cancel_if_killed is None else cancel_if_killed))
+        waiting = Waiting(watcher, cancel_if_killed=in_ci if cancel_if_killed is None else cancel_if_killed)
+        summary = confirming_cost(lambda agreed: start(agreed, waiting), options)
     finish(summary, config_path, as_json, submitted=True)

@@ -78,7 +78,7 @@ end
 local function spend_rejection(stake)
   if stake and stake.month_cap then
     if not stake.pico then return {result = 'unpriced'} end
-    local spent = tonumber(redis.call('GET', stake.month)) or 0
+    local spent = spend.month_spent(stake)
     if spent + stake.pico > stake.month_cap then
       if spent - leases.held_pico(account.id, stake.month) + stake.pico <= stake.month_cap then return nil, true end
       return {result = 'month_spent', spent = spent}

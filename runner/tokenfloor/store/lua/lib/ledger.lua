@@ -11,14 +11,14 @@ local ledger = {}
 --   conversation, epoch, attempt     whose call it was
 --   row                              the ledger row, as JSON
 --   totals, counts                   what it adds to the run's totals, and to counters.lua
---   cost?                            in picodollars
+--   cost?, guessed?                  in picodollars, and whether that rests on a guess at the usage
 --   field?, reply?                   the journal's field, and the reply to keep there
 function ledger.record(keys, entry)
   if redis.call('SADD', keys.attempts, entry.attempt) == 1 then
     redis.call('RPUSH', keys.ledger, entry.row)
     redis.call('HDEL', keys.unanswered, entry.attempt)
     runs.add_to_totals(keys, entry.totals)
-    spend.settle(keys, entry.attempt, entry.cost)
+    spend.settle(keys, entry.attempt, entry.cost, entry.guessed)
     counters.add(entry.counts)
   end
   if entry.field and runs.is_current(keys, entry.conversation, entry.epoch) then
