@@ -19,7 +19,7 @@ from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import plan_in_brief
-from tokenfloor.runs import scheduler, start
+from tokenfloor.runs import budget, consent, scheduler, start
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
@@ -29,6 +29,7 @@ from tokenfloor.spec.policy import DEFAULT_CASSETTES_FOLDER
 from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.store.connection import UNREACHABLE, Database, connected
+from tokenfloor.store.eviction import require_no_eviction
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.store.run import RunStore
@@ -51,6 +52,8 @@ def run_suite(
     _require_secrets(config, suite)
     manifest = start.freeze(suite, config, run_id)
     start.check_cap(manifest, options.max_cost_usd)
+    budget.require_lasting_month(manifest, config)
+    consent.check_plan(manifest, options)
     for line in plan_in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
         watcher.say(line)
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
@@ -70,6 +73,7 @@ def _run_new(
 ) -> Summary:
     async def run(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
+            await require_no_eviction(db)
             store = make_store(db)
             if await store.manifest() or not await store.lock(owner := uuid4().hex):
                 raise start.id_in_use(manifest.run_id)
@@ -90,7 +94,10 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
                 return _already_complete(run_id)
             start.check_models(manifest, config)
             _require_secrets(config, manifest.suite)
+            budget.require_lasting_month(manifest, config)
+            await require_no_eviction(db)
             async with taken_over(store):
+                await consent.renew_overrun_limit(store, manifest, options)  # before any worker is started
                 return await LocalRun(store, manifest, config, watcher).play(workers, options)
 
     with redis_for(config) as url:
@@ -141,7 +148,7 @@ class LocalRun:
                     await begin(store, self._manifest, self._queue, options)
                     if not self._interrupted.is_set():
                         with (queue := open_queue(url, self._queue)).connection:
-                            await scheduler.advance(store, self._manifest, queue, room)
+                            await scheduler.advance(store, self._manifest, queue, room, self._config)
                     await self._follow(pool)
                 finally:
                     await pool.stop(store.db, self._stop_at_once)
@@ -203,5 +210,7 @@ def judge_again(regrading: "Regrading", config: Config, workers: int, options: R
     manifest = regrading.manifest
     require_secrets(config, manifest.suite.all_model_names())
     start.check_cap(manifest, options.max_cost_usd)
+    budget.require_lasting_month(manifest, config)
+    consent.check_plan(manifest, options)
     make_store = partial(RegradingStore, regrading=regrading)
     return _run_new(make_store, manifest, regrading.suite, config, workers, options, watcher)

@@ -18,9 +18,10 @@ from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import PreviousCall, cost_reservation, weight, worst_usage
+from tokenfloor.metering.key_selector import KeySelector
 from tokenfloor.metering.network import Exchange, NoAnswer
 from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
-from tokenfloor.providers.errors import classify_error
+from tokenfloor.providers.errors import ErrorDecision, classify_error
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.parsing import as_object, parse
 from tokenfloor.providers.prices import Bill, PriceModifiers, read_price_modifiers
@@ -239,21 +240,32 @@ class Attempt(Generic[Result]):
         }.get(decision.action, Settlement("rejected", only_the_request))
         named = LimitReport(readings=(decision.reading,) if decision.reading else ())
         settlement = replace(settlement, limits=named, retry_after_seconds=decision.retry_after_seconds, reason=reason)
-        health = await self._settle(lease, exchange, settlement)
+        if decision.action not in ("wait", "retry"):
+            try:  # before settling, which lets the next call go: it would meet the same error
+                await self._recover(decision, reason, exchange, headers)
+            finally:
+                await self._settle(lease, exchange, settlement)
+            return RetryAfter()
 
+        health = await self._settle(lease, exchange, settlement)
         if decision.action == "wait":
             self._retries.after_rate_limit(health, reason)
             return RetryAfter()
-        if decision.action == "retry":
-            timed_out = may_be_billed and exchange.seconds > GATEWAY_TIMEOUT_SECONDS
-            backoff = self._retries.after_fault(health, reason, timed_out, reached=True)
-            return RetryAfter(max(backoff, decision.retry_after_seconds or 0))
+        timed_out = may_be_billed and exchange.seconds > GATEWAY_TIMEOUT_SECONDS
+        backoff = self._retries.after_fault(health, reason, timed_out, reached=True)
+        return RetryAfter(max(backoff, decision.retry_after_seconds or 0))
+
+    async def _recover(self, decision: ErrorDecision, reason: str, exchange: Exchange, headers: dict[str, str]) -> None:
+        """Prepare another attempt at a rejected call, with a workaround or a new token. Raises if neither helps."""
         if (workaround := self._adapter.workaround(exchange)) and workaround not in self._workarounds:
             await self._call.workarounds.adopt(self._route, workaround, reason)
-            return RetryAfter()
+            return
         if exchange.status == 401 and self._credentials.renew(headers) and self._retries.may_renew_token():
-            return RetryAfter()
-        raise self._adapter.failure(decision, reason, exchange, self._credentials)
+            return
+        failure = self._adapter.failure(decision, reason, exchange, self._credentials)
+        if isinstance(failure, KeyUnusable):  # with no other key, this stops the run
+            await KeySelector(self._call.claim, self._providers.routes).retire(self._route, str(failure))
+        raise failure
 
     async def _unanswered(self, lease: Lease, error: NoAnswer) -> RetryAfter:
         """Handle a timeout or a failed connection."""

@@ -16,8 +16,8 @@ from tokenfloor.ratelimit.limiter import RateLimiter
 from tokenfloor.ratelimit.route import Route, route_of
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import Database
-from tokenfloor.store.model_state import add_workaround, read_workarounds
 from tokenfloor.store.eviction import require_no_eviction
+from tokenfloor.store.model_state import add_workaround, read_workarounds
 from tokenfloor.store.run import RunStore
 
 MAX_CACHE_DETECTORS = 32

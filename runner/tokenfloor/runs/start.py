@@ -75,6 +75,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         models=models,
         opening=scheduler.limit_to_plan(min(_opening(arm, config) for arm in suite.played()), plan),
         plan=plan,
+        ask_above_usd=config.ask_above_usd,
         evaluators=evaluators,
         runs_code=RequiredAccess.of(suite).uses_code,
         python=tuple(suite.python_targets()),

@@ -196,6 +196,8 @@ class Config(Spec):
     """Left out, a private Redis is started. TOKENFLOOR_REDIS_URL overrides it."""
     lease_seconds: Annotated[float, Field(ge=1, le=3_600)] = 15
     """A conversation or a call whose worker has been silent this long is taken back."""
+    ask_above_usd: Annotated[Decimal, Field(ge=0, le=1_000_000_000)] = Decimal(100)
+    """A run that is planned to cost more needs a yes. One with no cap stops past this and three times its plan."""
     gateway: GatewayAddress = GatewayAddress()
     allow: list[Grant] = Field(default=[])
     """The code, addresses and cassettes that a suite may use on standing workers. By default, none."""

@@ -19,7 +19,11 @@ class Dialogue:
     """Plays a conversation's remaining turns. `on_turn` is awaited after each is saved, with whether it is last."""
 
     def __init__(
-        self, conversation: Conversation, toolbox: Toolbox, own: OwnAgent | None, on_turn: Callable[[bool], Awaitable[None]]
+        self,
+        conversation: Conversation,
+        toolbox: Toolbox,
+        own: OwnAgent | None,
+        on_turn: Callable[[bool], Awaitable[None]],
     ) -> None:
         self._conversation, self._toolbox, self._own, self._on_turn = conversation, toolbox, own, on_turn
         self._scenario, self._claim = conversation.scenario, conversation.claim
