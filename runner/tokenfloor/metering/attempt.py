@@ -18,7 +18,6 @@ from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import PreviousCall, cost_reservation, weight, worst_usage
-from tokenfloor.metering.key_selector import KeySelector
 from tokenfloor.metering.network import Exchange, NoAnswer
 from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
 from tokenfloor.providers.errors import ErrorDecision, classify_error
@@ -263,8 +262,8 @@ class Attempt(Generic[Result]):
         if exchange.status == 401 and self._credentials.renew(headers) and self._retries.may_renew_token():
             return
         failure = self._adapter.failure(decision, reason, exchange, self._credentials)
-        if isinstance(failure, KeyUnusable):  # with no other key, this stops the run
-            await KeySelector(self._call.claim, self._providers.routes).retire(self._route, str(failure))
+        if isinstance(failure, KeyUnusable) and len(self._route.model.keys) == 1:  # others are KeySelector's to try
+            await self._call.claim.run.stop("stopped", f"key {self._route.key_name!r}: {failure}")
         raise failure
 
     async def _unanswered(self, lease: Lease, error: NoAnswer) -> RetryAfter:
