@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from tokenfloor import archive
 from tokenfloor.core.errors import TokenfloorError
@@ -16,9 +16,14 @@ from tokenfloor.runs.summary import finalise
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
+from tokenfloor.store.refusals import describe_outage
 from tokenfloor.store.run import RunStore
 
 POLL_SECONDS = 0.25
+BRIEF_OUTAGE_SECONDS = 2
+OUTAGE_NOTICE = "Redis was unreachable or refused writes for a while. Nothing was sent meanwhile."
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -60,21 +65,40 @@ class Unwatched:
 
 
 class Outages:
-    """Tells the user once when Redis is lost, and once when it is back."""
+    """Tells the user once when Redis is lost or refuses writes, and once when it is back."""
 
     def __init__(self, store: RunStore, watcher: Watcher) -> None:
-        self._store, self._watcher, self._unreachable = store, watcher, False
+        self._store, self._watcher = store, watcher
+        self._since: float | None = None
+        self._told = self._had_one = False
 
-    def lost(self) -> None:
-        if not self._unreachable:
-            self._watcher.say("Redis is unreachable. Nothing is sent until it is back.")
-        self._unreachable = True
+    def lost(self, error: Exception) -> None:
+        self._since = self._since or time.monotonic()
+        # A Redis at its memory limit comes and goes, so after the first outage only one that lasts gets a line.
+        if not self._told and (not self._had_one or time.monotonic() - self._since >= BRIEF_OUTAGE_SECONDS):
+            self._watcher.say(f"{describe_outage(error)}. Nothing is sent until it is back.")
+            self._told = self._had_one = True
 
-    async def reached(self) -> None:
-        if self._unreachable:
-            await self._store.notice("outage", "Redis was unreachable for a while. Nothing was sent meanwhile.")
-            self._watcher.say("Redis is back.")
-        self._unreachable = False
+    async def check(self) -> None:
+        """Raise one of UNREACHABLE while there is an outage. Reads alone would not show one that refuses writes."""
+        await self._store.db.check_writable()
+        if self._since:
+            await self._store.notice("outage", OUTAGE_NOTICE)
+            if self._told:
+                self._watcher.say("Redis is back.")
+            self._since, self._told = None, False
+            await asyncio.sleep(POLL_SECONDS)  # the run's lock may have expired, and its command is about to renew it
+
+    async def wait_out(self, step: Callable[[], Awaitable[T]], given_up: asyncio.Event) -> T:
+        """Repeat a step until no outage breaks it, or until `given_up` is set."""
+        while True:
+            try:
+                return await step()
+            except UNREACHABLE as error:
+                if given_up.is_set():
+                    raise
+                self.lost(error)
+            await asyncio.sleep(POLL_SECONDS)
 
 
 async def follow(
@@ -86,7 +110,8 @@ async def follow(
         try:
             if await store.token() != manifest.token:
                 raise TokenfloorError(f"Run {store.run_id!r} is gone from Redis. Start it again, under a new id.")
-            await outages.reached()
+            if await store.state() == "running":  # archiving one that has stopped is how a full Redis gets room
+                await outages.check()
             if on_poll:
                 await on_poll()
             if await is_over(store):
@@ -96,8 +121,8 @@ async def follow(
             if time.monotonic() - shown_at >= watcher.interval_seconds:
                 shown_at = time.monotonic()
                 watcher.show(await status_of(store, manifest, with_problems=False))
-        except UNREACHABLE:
-            outages.lost()
+        except UNREACHABLE as error:
+            outages.lost(error)
         await asyncio.sleep(POLL_SECONDS)
 
 

@@ -7,24 +7,30 @@ Three file locks decide who starts and stops the private one. The system frees e
 """
 
 import fcntl
+import logging
 import os
 import shutil
 import stat
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
+from tokenfloor.app import append_only_file
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config, find_config, home, load_config, redis_override
-from tokenfloor.store.connection import UNREACHABLE, Database, connected, local_server_state, shut_down_local_server
+from tokenfloor.store.connection import Database, connected, local_server_state, shut_down_local_server
+
+log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30  # for a server that says nothing; one that is loading its data may take as long as it needs
 POLL_SECONDS = 0.01
+WATCH_SECONDS = 0.5  # between looks at whether the server has died
 SOCKETS = Path("/tmp")  # a socket's path may have 103 bytes on macOS, and neither home nor TMPDIR need be short
 INHERITED_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH")  # the rest may hold secrets
 INSTALL_COMMANDS = {
@@ -74,14 +80,7 @@ async def existing_database(config_path: Path | None) -> AsyncIterator[Database 
         return
     with redis_for(config) as url:
         async with connected(url) as db:
-            try:
-                yield db
-            except UNREACHABLE:
-                raise redis_lost() from None
-
-
-def redis_lost(then: str = "try again") -> TokenfloorError:
-    return TokenfloorError(f"Redis has become unreachable. When it is back, {then}.")
+            yield db
 
 
 @contextmanager
@@ -99,7 +98,8 @@ def private_redis(home: Path) -> Iterator[str]:
             with _start_stop_lock(folder):
                 fcntl.flock(users, fcntl.LOCK_SH)
                 url = server.ready_url()
-            yield url
+            with _restarting(server, folder):
+                yield url
         finally:
             with _start_stop_lock(folder):
                 fcntl.flock(users, fcntl.LOCK_UN)
@@ -109,13 +109,39 @@ def private_redis(home: Path) -> Iterator[str]:
                     server.stop()
 
 
+@contextmanager
+def _restarting(server: "_Server", folder: Path) -> Iterator[None]:
+    """Start the server again if it dies during the block. It comes back at the same address, with its data."""
+    over = threading.Event()
+
+    def watch() -> None:
+        told = False
+        while not over.wait(WATCH_SECONDS):
+            try:
+                with _start_stop_lock(folder):
+                    if not server.running():
+                        server.ready_url()
+            except (TokenfloorError, OSError) as error:
+                if not told:
+                    log.error("The private Redis has died, and cannot be started again. %s", error)
+                told = True
+
+    thread = threading.Thread(target=watch, name="private Redis", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
 def has_data(home: Path) -> bool:
     """Whether anything was ever stored, so that a command that only looks need not start a server."""
     folder = _folder(home)
     # Redis 7 writes a first snapshot even of nothing. Any later one has replaced a log of writes.
     if any(not snapshot.name.endswith(".1.base.rdb") for snapshot in folder.rglob("*.rdb")):
         return True
-    return any(log.stat().st_size for log in folder.rglob("*.aof"))
+    return any(file.stat().st_size for file in folder.rglob("*.aof"))
 
 
 class _Server:
@@ -130,10 +156,9 @@ class _Server:
         started = False
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            if not self._running():
+            if not self.running():
                 if started:
-                    last_lines = self._log.read_text(errors="replace").splitlines()[-5:]
-                    raise TokenfloorError("\n".join([f"Redis did not start. From {self._log}:", *last_lines]))
+                    self._repair()
                 self._start()
                 started = True
             state = local_server_state(self._socket())
@@ -146,7 +171,7 @@ class _Server:
 
     def stop(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._running():
+        while self.running():
             if time.monotonic() > deadline:
                 raise self._unreachable()
             shut_down_local_server(self._socket())
@@ -154,6 +179,20 @@ class _Server:
         if sockets := self._socket_folder():
             shutil.rmtree(sockets)
         self._socket_link.unlink(missing_ok=True)
+
+    def _repair(self) -> None:
+        """After a failed start, cut a damaged tail off the append-only file. Raises if that was not the cause."""
+        said = self._log.read_text(errors="replace")
+        lines = [f"Redis did not start. From {self._log}:", *said.splitlines()[-5:]]
+        if "redis-check-aof" in said.replace("valkey", "redis") and (file := append_only_file.newest_file(self._folder)):
+            if cut := append_only_file.cut_damaged_tail(file):
+                log.warning("Cut %s damaged bytes, as a power cut leaves them, off the end of %s", f"{cut:,}", file)
+                return
+            lines.append(
+                f"To start with an empty one, move {self._folder} away. Archived runs stay; "
+                "unfinished ones, and what was spent against a monthly cap, go with it."
+            )
+        raise TokenfloorError("\n".join(lines))
 
     def _start(self) -> None:
         program = _find_program()
@@ -171,22 +210,22 @@ class _Server:
             "logfile": self._log.name,
         }
         self._log.unlink(missing_ok=True)
-        with (self._folder / "server.lock").open("ab") as alive, self._log.open("ab") as log:
+        with (self._folder / "server.lock").open("ab") as alive, self._log.open("ab") as output:
             fcntl.flock(alive, fcntl.LOCK_EX)
             subprocess.run(
                 [program, *(word for name, value in options.items() for word in (f"--{name}", value))],
                 cwd=self._folder,
                 env={name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 pass_fds=[alive.fileno()],
                 start_new_session=True,
                 umask=0o077,
                 check=False,
             )
 
-    def _running(self) -> bool:
+    def running(self) -> bool:
         with (self._folder / "server.lock").open("ab") as alive:
             return not _try_lock(alive)
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.core.tasks import supervise
 from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE, Database
 
@@ -70,7 +71,7 @@ class WorkerPool:
         """Stop the workers after their calls in flight. They are killed on `at_once`, or after a silent lease."""
         for process in self._processes:
             _ask_to_stop(process)
-        silence = asyncio.create_task(self._until_silent(db))
+        silence = supervise(lambda: self._until_silent(db), "Watching the workers stop")
         try:
             while living := [process for process in self._processes if process.poll() is None]:
                 for process in living if at_once.is_set() or silence.done() else ():
@@ -85,6 +86,7 @@ class WorkerPool:
         while time.monotonic() - heard_at < db.lease_seconds:
             await asyncio.sleep(db.lease_seconds / 5)
             try:
+                await db.check_writable()
                 if await roster.capacities(db, self._queue):
                     heard_at = time.monotonic()
             except UNREACHABLE:

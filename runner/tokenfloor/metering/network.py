@@ -133,6 +133,20 @@ class Exchange:
     sent_at: float | None = None  # when the request's bytes were written, by time.monotonic()
     seconds: float = 0
     broken: str = ""  # why it did not end as it should
+    _content: aiohttp.StreamReader | None = None
+    _deadline: asyncio.Timeout | None = None  # while it is under way
+    _given_up: str = ""
+
+    @property
+    def received_bytes(self) -> int:
+        """How much of the body has come, counting any spaces or comments that a server sends while it works."""
+        return self._content.total_bytes if self._content else 0
+
+    def give_up(self, why: str) -> None:
+        """End the exchange as if its time had run out, unless it is over."""
+        if self._deadline and not self._deadline.expired():
+            self._given_up = why
+            self._deadline.reschedule(0)
 
 
 class NoAnswer(TokenfloorError):
@@ -169,7 +183,7 @@ class Transport:
     ) -> None:
         started = time.monotonic()
         try:
-            async with self._session.request(
+            async with asyncio.timeout(None) as exchange._deadline, self._session.request(
                 method,
                 url,
                 data=body or None,
@@ -179,7 +193,7 @@ class Transport:
                 timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS),
                 trace_request_ctx=exchange,
             ) as response:
-                exchange.status, exchange.headers = response.status, response.headers
+                exchange.status, exchange.headers, exchange._content = response.status, response.headers, response.content
                 exchange.sent_at = exchange.sent_at or started
                 if on_chunk and response.status == 200 and response.content_type != "application/json":
                     exchange.streamed = True
@@ -188,9 +202,10 @@ class Transport:
                     exchange.body = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             timed_out = isinstance(error, TimeoutError) and exchange.sent_at is not None
-            what = f"no answer in {timeout_seconds:g} s" if timed_out else describe(error)
+            what = exchange._given_up or (f"no answer in {timeout_seconds:g} s" if timed_out else describe(error))
             raise NoAnswer(what, exchange.sent_at, timed_out) from None
         finally:
+            exchange._deadline = None
             exchange.seconds = time.monotonic() - (exchange.sent_at or started)
 
     def _proxy_for(self, url: str) -> str | None:

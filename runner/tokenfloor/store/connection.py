@@ -17,18 +17,20 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tokenfloor.core.errors import InputError
+from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config
 from tokenfloor.store import keys, lua_loader
 from tokenfloor.store.files import NewerFormat
+from tokenfloor.store.refusals import AsyncParser, WritesRefused, describe_outage
 
 log = logging.getLogger(__name__)
 
-UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)
+UNREACHABLE = (exceptions.ConnectionError, exceptions.TimeoutError)  # WritesRefused is a ConnectionError
 MAX_CONNECTIONS = 12
 TIMEOUT_SECONDS = 30
 POLL_SECONDS = 0.25
 LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
+_NO_SUCH_KEY = f"{keys.PREFIX}write_probe"  # it is only ever set if it exists
 
 
 class Database(Redis):
@@ -39,23 +41,28 @@ class Database(Redis):
 
     def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
         pool = BlockingConnectionPool.from_url(
-            url, max_connections=MAX_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=None
+            url, max_connections=MAX_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=None, parser_class=AsyncParser
         )
         super().__init__(connection_pool=pool)
         self.url = url
         self.patient = patient
         self.lease_seconds = lease_seconds  # how long what this process holds outlives its last sign of life
+        self._in_outage = False
         self._reconnecting = asyncio.Lock()
         self._reconnects = Throttler(rate_limit=4, period=1, retry_interval=0.05)
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         while True:
+            if self._in_outage:  # a full Redis still runs some scripts, and might grant a call whose reply it refuses
+                await self._wait_until_back()
             try:
                 return await self._execute_once(*args, **options)
-            except UNREACHABLE:
+            except UNREACHABLE as error:
                 if not self.patient:
                     raise
-                await self._wait_until_back()
+                if not self._in_outage:
+                    log.info("%s. Nothing is sent until it is back.", describe_outage(error))
+                self._in_outage = True
 
     async def _execute_once(self, *args: Any, **options: Any) -> Any:
         """Run a command with a time limit. redis-py's own makes a task per write, and can swallow a cancellation."""
@@ -66,16 +73,16 @@ class Database(Redis):
             raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
 
     async def _wait_until_back(self) -> None:
-        first = not self._reconnecting.locked()
         async with self._reconnecting:
-            if not first:
-                return
-            log.info("Redis is unreachable; nothing is sent until it is back")
-            while self.patient:
+            while self._in_outage and self.patient:
                 async with self._reconnects:
                     with suppress(*UNREACHABLE):
-                        await self._execute_once("PING")
-                        return
+                        await self.check_writable()
+                        self._in_outage = False
+
+    async def check_writable(self) -> None:
+        """Raise one of UNREACHABLE unless Redis takes writes now. This changes nothing, and never waits."""
+        await self._execute_once("SET", _NO_SUCH_KEY, "", "XX")
 
     async def seconds(self) -> float:
         """The time on Redis's clock, which all processes share."""
@@ -86,6 +93,11 @@ class Database(Redis):
 def without_password(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def redis_lost(error: Exception, then: str = "try again") -> TokenfloorError:
+    """The error of a command that an outage has ended."""
+    return TokenfloorError(f"{describe_outage(error)}. When it is back, {then}.")
 
 
 @asynccontextmanager
@@ -103,6 +115,8 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
                     "there. Let that finish, or stop the old workers, and try again."
                 )
             await Script("tokenfloor.store", "check_format")(db)
+        except WritesRefused:
+            raise
         except exceptions.RedisError as error:
             raise InputError(
                 f"Cannot use Redis at {without_password(url)}: {error}\n"
@@ -110,6 +124,8 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
             ) from error
         db.patient = patient
         yield db
+    except UNREACHABLE as error:
+        raise redis_lost(error) from None
     finally:
         await db.connection_pool.disconnect()
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from uuid import uuid4
 
-from redis import BlockingConnectionPool, Redis
+from redis import BlockingConnectionPool
 from rq import Queue, worker_registration
 from rq.serializers import JSONSerializer
 
 from tokenfloor.store import keys
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.refusals import Parser, QueueClient
 
 JOB_FUNCTION = "tokenfloor_workers.jobs.play"
 STANDING_QUEUE = "tokenfloor"
@@ -22,8 +23,8 @@ def private_queue_name() -> str:
 
 
 def open_queue(redis_url: str, name: str) -> Queue:
-    pool = BlockingConnectionPool.from_url(redis_url, max_connections=12, timeout=None, socket_timeout=30)
-    return Queue(name, connection=Redis.from_pool(pool), serializer=JSONSerializer)
+    pool = BlockingConnectionPool.from_url(redis_url, max_connections=12, timeout=None, socket_timeout=30, parser_class=Parser)
+    return Queue(name, connection=QueueClient.from_pool(pool), serializer=JSONSerializer)
 
 
 def lane_of(queue: Queue, run_id: str) -> Queue:

@@ -6,13 +6,12 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from redis.exceptions import RedisError
-
 from tokenfloor.app.lookup import archive_of
 from tokenfloor.archive import export
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.core.tasks import supervise
 from tokenfloor.runs.summary import finalise
-from tokenfloor.store.connection import Database
+from tokenfloor.store.connection import UNREACHABLE, Database
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunOverview, RunStore, run_overviews
 
@@ -27,14 +26,11 @@ async def repeating(task_function: Callable[[], Awaitable[None]], seconds: float
 
     async def repeat() -> None:
         while True:
-            try:
-                with suppress(RedisError):  # the page, /metrics and /healthz all say so
-                    await task_function()
-            except Exception:
-                log.exception("%s failed", task_function.__qualname__)
+            with suppress(*UNREACHABLE):  # the page, /metrics and /healthz all say so
+                await task_function()
             await asyncio.sleep(seconds)
 
-    task = asyncio.create_task(repeat())
+    task = supervise(repeat, task_function.__qualname__)
     yield
     task.cancel()
     await asyncio.wait([task])

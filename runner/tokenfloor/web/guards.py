@@ -1,23 +1,20 @@
 """Authentication, cross-site checks and security headers for every request, and the static files in page/."""
 
 import hmac
-import os
 import time
 from hashlib import sha256
 from importlib.resources import files
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tokenfloor.core.errors import InputError
 from tokenfloor.spec.secrets import TOKEN_VARIABLE
+from tokenfloor.web.token import Token, is_loopback
 
 _ASSETS = files("tokenfloor.web") / "page"
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
-MIN_TOKEN_LENGTH = 16
 MAX_BODY_BYTES = 8_000_000
 MAX_SIGN_IN_BYTES = 4_000
 COOKIE = "tokenfloor_session"
@@ -41,38 +38,24 @@ def error_response(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def token_for(host: str) -> str | None:
-    """Return the token that a server on this address requires. Only loopback may go without one."""
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    advice = f"Set {TOKEN_VARIABLE}, for example to the output of `openssl rand -hex 24`."
-    if not token and not is_loopback(host):
-        raise InputError(f"Other machines could reach {host or 'every address'}, so serving needs a token. {advice}")
-    if token and len(token) < MIN_TOKEN_LENGTH:
-        raise InputError(f"A token of under {MIN_TOKEN_LENGTH} characters can be guessed. {advice}")
-    return token or None
-
-
-def guard(app: web.Application, token: str | None) -> None:
+def guard(app: web.Application, token: Token) -> None:
     """Add the middleware that checks every request, and the headers that every response carries."""
-    auth = _TokenAuth(token) if token else None
+    auth = _TokenAuth(token)
+    # A token that we made means a server on loopback. Its /metrics has no transcripts, and is open to a local scraper.
+    public_paths = _PUBLIC_PATHS | {"/metrics"} if token.made else _PUBLIC_PATHS
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        # Another site can point its own name at this machine. With a token, that name has no cookie and gains nothing.
-        if auth is None and not _names_loopback(request.host):
+        # Another site can point its own name at this machine, and would read /metrics.
+        if token.made and not _names_loopback(request.host):
             return error_response(
                 403, f"ask for localhost or 127.0.0.1; any other name needs {TOKEN_VARIABLE} to be set"
             )
         if _from_another_site(request):
             return error_response(403, "requests from other web sites are refused")
-        if auth and request.path not in _PUBLIC_PATHS and not auth.is_authenticated(request):
+        if request.method == "GET" and request.path == "/" and "token" in request.query:
+            return auth.sign_in_by_address(request)
+        if request.path not in public_paths and not auth.is_authenticated(request):
             return auth.challenge(request)
         if request.method not in ("GET", "HEAD") and request.content_type != "application/json":
             return error_response(415, "send Content-Type: application/json")
@@ -88,8 +71,7 @@ def guard(app: web.Application, token: str | None) -> None:
 
     app.middlewares.append(check)
     app.on_response_prepare.append(add_headers)
-    if auth:
-        app.router.add_post("/sign-in", auth.sign_in)
+    app.router.add_post("/sign-in", auth.sign_in)
 
 
 def _too_large(limit: int) -> web.Response:
@@ -122,8 +104,9 @@ class _TokenAuth:
     A cookie is its expiry time, signed with the token. So it survives a restart, and ends when the token changes.
     """
 
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, token: Token) -> None:
+        self._token = token.value
+        self._source = "the token that `tokenfloor serve` printed" if token.made else f"the server's {TOKEN_VARIABLE}"
 
     def is_authenticated(self, request: web.Request) -> bool:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -139,7 +122,7 @@ class _TokenAuth:
         if request.method == "GET" and "text/html" in request.headers.get("Accept", ""):
             response = asset("sign-in.html", status=401)
         else:
-            response = error_response(401, f"send the header Authorization: Bearer, with the server's {TOKEN_VARIABLE}")
+            response = error_response(401, f"send the header Authorization: Bearer, with {self._source}")
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
@@ -152,14 +135,22 @@ class _TokenAuth:
             return error_response(400, "send a JSON object with token, as text")
         if not _equal_in_constant_time(given, self._token):
             return error_response(401, "That is not this server's token.")
-        response = web.json_response({})
+        return self._with_session(request, web.json_response({}))
+
+    def sign_in_by_address(self, request: web.Request) -> web.Response:
+        """Sign in with the address that the server printed, and redirect so that the token leaves the address bar."""
+        if not _equal_in_constant_time(request.query["token"], self._token):
+            return self.challenge(request)
+        return self._with_session(request, web.Response(status=303, headers={"Location": "./"}))
+
+    def _with_session(self, request: web.Request, response: web.Response) -> web.Response:
         response.set_cookie(
             COOKIE,
             self._session(str(int(time.time()) + SESSION_SECONDS)),
             max_age=SESSION_SECONDS,
             httponly=True,
             samesite="Lax",
-            secure=request.headers.get("Origin", "").startswith("https:"),
+            secure=request.headers.get("Origin", "").startswith("https:") or request.headers.get("X-Forwarded-Proto") == "https",
         )
         return response
 

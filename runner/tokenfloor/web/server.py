@@ -16,14 +16,17 @@ from redis.exceptions import RedisError
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.secrets import TOKEN_VARIABLE
 from tokenfloor.store.connection import Database, connected
+from tokenfloor.store.refusals import describe_outage
 from tokenfloor.web.api import add_api
 from tokenfloor.web.background import archiving
 from tokenfloor.web.editor import editor_app
-from tokenfloor.web.guards import MAX_BODY_BYTES, add_assets, error_response, guard, token_for
+from tokenfloor.web.guards import MAX_BODY_BYTES, add_assets, error_response, guard
 from tokenfloor.web.live import add_live_page
 from tokenfloor.web.metrics import exposition
 from tokenfloor.web.snapshot import REDIS_TIMEOUT_SECONDS, Observer
+from tokenfloor.web.token import Token, token_for
 
 DATABASE = web.AppKey("database", Database)
 OBSERVER = web.AppKey("observer", Observer)
@@ -33,10 +36,10 @@ log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
 SHUTDOWN_SECONDS = 5
 
-MakeApp = Callable[[Config, Database, str | None], web.Application]
+MakeApp = Callable[[Config, Database, Token], web.Application]
 
 
-def metrics_app(config: Config, db: Database, token: str | None) -> web.Application:
+def metrics_app(config: Config, db: Database, token: Token) -> web.Application:
     """Return an app with only /metrics and /healthz. Any route that is added later is guarded too."""
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app[DATABASE], app[OBSERVER] = db, Observer(db)
@@ -47,7 +50,7 @@ def metrics_app(config: Config, db: Database, token: str | None) -> web.Applicat
     return app
 
 
-def service_app(config: Config, db: Database, token: str | None) -> web.Application:
+def service_app(config: Config, db: Database, token: Token) -> web.Application:
     """Return the whole app of `serve`."""
     app = metrics_app(config, db, token)
     add_assets(app)
@@ -67,8 +70,8 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return error_response(400, str(error))
     except TokenfloorError as error:
         return error_response(503, str(error))
-    except (RedisError, TimeoutError):
-        return error_response(503, "Redis is unreachable.")
+    except (RedisError, TimeoutError) as error:
+        return error_response(503, f"{describe_outage(error)}.")
 
 
 async def _metrics(request: web.Request) -> web.Response:
@@ -78,7 +81,7 @@ async def _metrics(request: web.Request) -> web.Response:
 
 async def _health(request: web.Request) -> web.Response:
     async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
-        await request.app[DATABASE].ping()
+        await request.app[DATABASE].check_writable()
     return web.json_response({"status": "ok"})
 
 
@@ -95,17 +98,22 @@ def serve_until_stopped(config: Config, host: str, port: int) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         async with _listening(service_app, config, redis_url, host, port, token) as address:
-            log.info("The live page is at %s/%s", address, " and asks for the token" if token else "")
+            log.info("The live page is at %s", token.sign_in_address(address))
+            log.info("The token, for the page and the API, is in %s", token.file or _source_of(token))
             await stopped.wait()
 
     with redis_for(config) as redis_url:
         asyncio.run(serve(redis_url))
 
 
+def _source_of(token: Token) -> str:
+    return "that address, and ends with this server" if token.made else TOKEN_VARIABLE
+
+
 @contextmanager
-def serving_in_thread(make_app: MakeApp, config: Config, port: int) -> Iterator[str]:
+def serving_in_thread(make_app: MakeApp, config: Config, port: int, token: Token | None = None) -> Iterator[str]:
     """Serve an app on loopback from a background thread, and provide its address."""
-    token, loop, stack = token_for(LOOPBACK), asyncio.new_event_loop(), AsyncExitStack()
+    token, loop, stack = token or token_for(LOOPBACK), asyncio.new_event_loop(), AsyncExitStack()
     thread = Thread(target=loop.run_forever, name="web", daemon=True)
     with redis_for(config) as redis_url:
         thread.start()
@@ -121,7 +129,7 @@ def serving_in_thread(make_app: MakeApp, config: Config, port: int) -> Iterator[
 
 @asynccontextmanager
 async def _listening(
-    make_app: MakeApp, config: Config, redis_url: str, host: str, port: int, token: str | None
+    make_app: MakeApp, config: Config, redis_url: str, host: str, port: int, token: Token
 ) -> AsyncIterator[str]:
     async with connected(redis_url, lease_seconds=config.lease_seconds) as db:
         runner = web.AppRunner(make_app(config, db, token), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)

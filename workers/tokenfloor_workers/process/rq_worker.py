@@ -170,6 +170,9 @@ class ThreadedWorker(BaseWorker):
             self.prepare_job_execution(job, remove_from_intermediate_queue=True)
             job.started_at = now()
             played = job.perform()
+        except UNREACHABLE:  # its lease brings the conversation back
+            self.executions.pop(execution.id, None)
+            raise
         except Exception as error:
             (played := Future()).set_exception(error)
         self._playing[execution.id] = job, execution
@@ -213,7 +216,7 @@ class ThreadedWorker(BaseWorker):
         """
         while end := self._ended.get():
             try:
-                with suppress(*UNREACHABLE):
+                with suppress(*UNREACHABLE):  # RQ's record of the job then expires
                     end()
             except Exception:
                 log.exception("Could not end a job")
@@ -221,9 +224,10 @@ class ThreadedWorker(BaseWorker):
     def _finish(self, job: Job, queue: Queue, execution: Execution, played: Future[None]) -> None:
         try:
             played.result()
-            self._finalize_success(job, queue, execution, None)
         except Exception:
             self._finalize_failure(job, queue, execution, sys.exc_info())
+        else:
+            self._finalize_success(job, queue, execution, None)
         finally:
             self.executions.pop(execution.id, None)
             del self._playing[execution.id]

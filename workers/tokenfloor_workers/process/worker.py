@@ -12,6 +12,7 @@ from dataclasses import replace
 from uuid import uuid4
 
 from tokenfloor.core.errors import Halted
+from tokenfloor.core.tasks import supervise
 from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import scheduler
 from tokenfloor.store.claim import ConversationClaim, renew
@@ -20,6 +21,7 @@ from tokenfloor.store.queue import RUN_OPENED, STANDING_QUEUE, clear_queue, lane
 from tokenfloor.store.roster import listen_for_news
 from tokenfloor.store.run import open_run_ids
 from tokenfloor_workers.jobs import OpenRun, play
+from tokenfloor_workers.jobs.broken import end_broken_job
 from tokenfloor_workers.jobs.open_run import WorkerGateway
 from tokenfloor_workers.process.registration import WorkerRegistration
 from tokenfloor_workers.process.rq_worker import QueueSelector, RunQueue, ThreadedWorker
@@ -72,8 +74,11 @@ class Worker:
         self._rq.register_birth()  # type: ignore[no-untyped-call]
         (job_thread := threading.Thread(target=self._rq.take_jobs, daemon=True)).start()
         log.info("Worker %s plays up to %d conversations at once", self._name, self._registration.capacity)
-        standing_loops = (self._listen(self._selector), self._registration.watch_code()) if self._selector else ()
-        loops = [asyncio.create_task(loop) for loop in (*standing_loops, self._renew_leases(), self._tick())]
+        # The worker cannot go on without these two, so it exits with their error.
+        loops = [asyncio.create_task(self._renew_leases()), asyncio.create_task(self._tick())]
+        if selector := self._selector:
+            loops.append(supervise(lambda: self._listen(selector), "Listening for new runs"))
+            loops.append(supervise(self._registration.watch_code, "Watching the agents' code"))
         closed = asyncio.create_task(self._providers.stopping.wait())
         ended, _ = await asyncio.wait([*loops, closed], return_when=asyncio.FIRST_COMPLETED)
         self.drain()
@@ -108,15 +113,20 @@ class Worker:
         if (run := await self._open(run_id)) is None:
             return
         self._jobs[task] = run_id
-        if (claim := await ConversationClaim.claim(run.store, number, epoch)) is None:
-            return
-        self._claims.add(claim)
+        claim = None
         try:
-            await play(run, claim, self._providers)
+            if claim := await ConversationClaim.claim(run.store, number, epoch):
+                self._claims.add(claim)
+                await play(run, claim, self._providers)
         except Halted:
-            await claim.give_back()
+            if claim:
+                await claim.give_back()
+        except UNREACHABLE:
+            pass  # the worker is shutting down, and waits for Redis no longer
+        except Exception as error:
+            await end_broken_job(run, number, claim, error)
         finally:
-            self._claims.discard(claim)
+            self._claims -= {claim}
             self._tick_now.set()
 
     async def _open(self, run_id: str) -> OpenRun | None:

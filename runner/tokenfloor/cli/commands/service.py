@@ -21,7 +21,8 @@ def serve(
 ) -> None:
     """Serve the live page, /metrics and the HTTP API.
 
-    It shows every run on its Redis, and archives those of standing workers when they stop.
+    It shows every run on its Redis, and archives those of standing workers when they stop. It prints an
+    address that signs you in.
     """
     from tokenfloor.app.redis_server import config_or_default
     from tokenfloor.core.logs import start_logging

@@ -7,7 +7,8 @@ document.getElementById("sign-in").addEventListener("submit", async (event) => {
       headers: { "Content-Type": "application/json" },
       body: JSON.stringify({ token: document.getElementById("token").value }),
     });
-    if (response.ok) return location.reload();
+    // An address with an old token in it would be refused again.
+    if (response.ok) return location.search ? location.replace(location.pathname + location.hash) : location.reload();
     error.textContent = (await response.json()).error;
   } catch {
     error.textContent = "The server does not answer.";
