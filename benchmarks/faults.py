@@ -1,8 +1,8 @@
 """One submitted run through every fault at once, judged by the referee's books.
 
-Workers are killed again and again, one is frozen until its jobs have moved, Redis is killed and restarted, the
-provider is down, and the submitting terminal is closed. It prints what was lost or counted twice, and how long jobs
-took to move.
+The submitting terminal is closed. Redis fails over to a replica, runs out of memory, and is killed and restarted.
+Workers are killed again and again, one is frozen until its jobs have moved, and the provider is down. It prints what
+was lost or counted twice, and how long jobs took to move.
 """
 
 import argparse
@@ -47,7 +47,7 @@ class Scale:
     kills: int = 3
     reply_seconds: float = 3  # on average, until the last fault is over, so that the run outlasts them all
     scenarios: int = 12
-    turns: int = 12
+    turns: int = 16
 
 
 @dataclass
@@ -56,6 +56,7 @@ class Findings:
     moved_after_freeze: float = 0
     calls: int = 0
     paid_twice: int = 0
+    paid_twice_for_refused_writes: int = 0
     unconfirmed: int = 0
     refused: int = 0
     seconds: float = 0
@@ -72,11 +73,11 @@ def wait_until(what: str, condition: Callable[[], object]) -> float:
 
 
 class Wire:
-    """Stands between the workers and the provider, so that it can be slow, or go down and keep its books."""
+    """A TCP proxy. Before the provider, it can be slow or go down. Before Redis, it is the primary's address."""
 
-    def __init__(self, provider_port: int, reply_seconds: float) -> None:
+    def __init__(self, target_port: int, reply_seconds: float = 0) -> None:
         self.reply_seconds, self._chance = reply_seconds, random.Random(0)
-        self._provider_port, self.is_up, self.dropped = provider_port, True, 0
+        self.target_port, self.is_up, self.dropped = target_port, True, 0
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -92,12 +93,12 @@ class Wire:
                 threading.Thread(target=self._join, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _join(self, worker: socket.socket) -> None:
-        with suppress(OSError), worker, socket.create_connection(("127.0.0.1", self._provider_port)) as provider:
-            for end in (worker, provider):
+        with suppress(OSError), worker, socket.create_connection(("127.0.0.1", self.target_port)) as server:
+            for end in (worker, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=self._carry, args=(provider, worker), daemon=True)
+            back = threading.Thread(target=self._carry, args=(server, worker), daemon=True)
             back.start()
-            self._carry(worker, provider)
+            self._carry(worker, server)
             back.join()
 
     def _carry(self, source: socket.socket, sink: socket.socket) -> None:
@@ -119,17 +120,16 @@ class Service:
         self.track, self._stack = track, stack
         self.wire = Wire(track.port, scale.reply_seconds)
         stack.callback(self.wire.close)
-        self._redis_port = race.free_port()
+        self._redis_address = Wire(race.free_port())
+        stack.callback(self._redis_address.close)
         path = track.folder / "tokenfloor.yaml"
         config = yaml.safe_load(path.read_text())
-        config["redis_url"] = f"redis://127.0.0.1:{self._redis_port}"
+        config["redis_url"] = f"redis://127.0.0.1:{self._redis_address.port}"
         config["keys"]["eval0"]["base_url"] = f"http://127.0.0.1:{self.wire.port}/v1"
         config["keys"]["eval0"]["limits"]["max_in_flight"] = scale.scenarios  # so faults find calls at the bucket too
         path.write_text(
             yaml.safe_dump(config | ({"lease_seconds": scale.lease_seconds} if scale.lease_seconds else {}))
         )
-        client = redis.Redis.from_url(config["redis_url"], decode_responses=True, retry=Retry(NoBackoff(), 0))
-        self.redis: Any = stack.enter_context(client)
         self.log = stack.enter_context((track.folder / "log").open("ab"))
         self.start_redis()
 
@@ -139,15 +139,43 @@ class Service:
         return process
 
     def start_redis(self) -> None:
-        options = ("--bind", "127.0.0.1", "--port", self._redis_port, "--save", "", "--appendonly", "yes")
-        self.redis_server = self.start("redis-server", *options, stdout=subprocess.DEVNULL)
+        """Start the primary, or start it again with its data."""
+        self.redis_server, self.redis = self._redis_on(self._redis_address.target_port)
+
+    def _redis_on(self, port: int) -> tuple[subprocess.Popen[bytes], Any]:
+        (folder := self.track.folder / f"redis-{port}").mkdir(exist_ok=True)
+        options = ("--bind", "127.0.0.1", "--port", port, "--save", "", "--appendonly", "yes")
+        server = self.start("redis-server", *options, cwd=folder, stdout=subprocess.DEVNULL)
+        client = redis.Redis("127.0.0.1", port, decode_responses=True, retry=Retry(NoBackoff(), 0))
 
         def answers() -> bool:
             with suppress(redis.ConnectionError):
-                return bool(self.redis.ping())
+                return bool(client.ping())
             return False
 
         wait_until("Redis", answers)
+        return server, self._stack.enter_context(client)
+
+    def fail_over(self, seconds: float) -> None:
+        """Promote a replica. The address moves to it after a while, and open connections stay with the old primary."""
+        old, port = self.redis, race.free_port()
+        self.redis_server, self.redis = self._redis_on(port)
+        old.config_set("repl-diskless-sync-delay", 0)
+        self.redis.replicaof("127.0.0.1", self._redis_address.target_port)
+        wait_until("the replica", lambda: old.info("replication").get("slave0", {}).get("state") == "online")
+        old.execute_command("FAILOVER")
+        wait_until("the failover", lambda: self.redis.info("replication")["role"] == "master")
+        self._wait_for_refusal("read-only replica", seconds)
+        self._redis_address.target_port = port
+
+    def fill_redis(self, seconds: float) -> None:
+        self.redis.config_set("maxmemory", 1)
+        self._wait_for_refusal("maxmemory", seconds)
+        self.redis.config_set("maxmemory", 0)
+
+    def _wait_for_refusal(self, cause: str, seconds: float) -> None:
+        wait_until(f"a worker to name {cause}", lambda: cause in (self.track.folder / "log").read_text())
+        time.sleep(seconds)
 
     def start_worker(self) -> subprocess.Popen[bytes]:
         return self.start(*TOKENFLOOR, "worker")
@@ -211,6 +239,12 @@ def go_through_faults(scale: Scale) -> Findings:
         os.close(terminal)
         submitter.wait(PATIENCE_SECONDS)
 
+        for refuse_writes in (s.fail_over, s.fill_redis):
+            s.let_it_play()
+            refuse_writes(scale.outage_seconds / 3)
+        s.let_it_play()
+        found.paid_twice_for_refused_writes = s.track.books()["eval"]["answered_twice"]
+
         frozen, found.moved_after_freeze = s.strike(workers, signal.SIGSTOP)
         frozen.send_signal(signal.SIGCONT)
         wait_until("the woken worker", lambda: s.is_on_duty(frozen))
@@ -234,6 +268,9 @@ def go_through_faults(scale: Scale) -> Findings:
             found.broken.append(f"watch exits 0 or 1, not {status}")
         if not s.wire.dropped:
             found.broken.append("a call met the outage")
+        log = (s.track.folder / "log").read_text()
+        if "Traceback" in log:
+            found.broken.append(f"no process prints a traceback: {log[log.index('Traceback') :][:3000]}")
         _audit(found, Archive(s.track.folder / "home" / "runs" / RUN.run_id), s.track.books()["eval"], scale)
     found.seconds = round(time.monotonic() - started, 1)
     return found
@@ -258,6 +295,7 @@ def _audit(found: Findings, archive: Archive, books: dict[str, Any], scale: Scal
         "the ledger has no call that the books lack": len(answered) <= books["ok"]
         and summary.usage.input_tokens <= billed,
         "every call in the books has a row": books["ok"] <= len(answered) + found.unconfirmed,
+        "a Redis that refuses writes loses no reply": not found.paid_twice_for_refused_writes,
         # A conversation has two calls in flight at most, its own and its judge's, when a fault takes them.
         "only calls in flight are paid twice": found.paid_twice <= 2 * scale.scenarios * (scale.kills + 2),
         "no reply that was recorded is paid twice, but the frozen worker's": (

@@ -17,7 +17,7 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.checkpoint import turns_in
-from tokenfloor.store.files import describe_damage, read_versioned, replacing
+from tokenfloor.store.files import describe_damage, read_versioned, replacing, require_writable
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
@@ -55,6 +55,12 @@ def runs_folder() -> Path:
 
 def folder_of(run_id: str) -> Path:
     return runs_folder() / run_id
+
+
+def check_writable(run_id: str) -> None:
+    """Raise InputError if this run could not be archived. Call it before anything is spent."""
+    check_run_id(run_id)
+    require_writable(folder_of(run_id), "the run's archive", "Put that right, or set TOKENFLOOR_HOME.")
 
 
 class Archive:
@@ -109,7 +115,8 @@ def _upgrade_turn(turn: Turn) -> Turn:
 @contextmanager
 def writing_rows(folder: Path) -> Iterator[Callable[[BaseModel], None]]:
     """Yield a function that writes a row to its type's file. Every field is written, since defaults may change."""
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for each in (folder.parent, folder):  # `parents` alone would let other accounts list the runs
+        each.mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
         files = {shape: stack.enter_context(replacing(folder / name)) for shape, name in ROW_FILES.items()}
         yield lambda row: print(row.model_dump_json(), file=files[type(row)])

@@ -7,11 +7,13 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import redis
 
+from tokenfloor.app.append_only_file import newest_file
 from tokenfloor.app.redis_server import has_data, private_redis
 from tokenfloor.core.errors import InputError, TokenfloorError
 
@@ -105,6 +107,45 @@ def test_a_crashed_server_comes_back_at_the_same_address(home):
         with private_redis(home):
             assert ask(url, "GET", "kept") == "yes"
     assert is_gone(home, url)
+
+
+def test_a_killed_server_is_started_again_by_the_command_that_uses_it(home, wait_until):
+    def new_process():
+        with suppress(redis.ConnectionError):
+            return ask(url, "INFO")["process_id"] != killed
+
+    with private_redis(home) as url:
+        ask(url, "SET", "kept", "yes")
+        os.kill(killed := ask(url, "INFO")["process_id"], signal.SIGKILL)
+        wait_until(lambda: new_process() and not ask(url, "INFO")["loading"])
+        assert ask(url, "GET", "kept") == "yes"
+    assert is_gone(home, url)
+
+
+def append_to_its_file(home, damage):
+    with private_redis(home) as url:
+        ask(url, "SET", "kept", "a * b")
+    with newest_file(home / "redis").open("ab") as file:
+        file.write(damage)
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [b"\0" * 4096, b"*3\r\n$3\r\nSET\r\n$4\r\nke" + b"\0" * 4096, b"*1\r\n$5\r\nMULTI\r\n" + b"\0" * 9, b"old *\xff"],
+    ids=["zeros", "within a command", "within a transaction", "stale bytes"],
+)
+def test_a_damaged_tail_is_cut_off_and_the_rest_is_kept(home, tail):
+    append_to_its_file(home, tail)
+    with private_redis(home) as url:
+        assert ask(url, "GET", "kept") == "a * b"
+
+
+def test_damage_with_writes_after_it_is_left_for_the_user(home):
+    append_to_its_file(home, b"\0" * 99 + b"\r\n*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\nb\r\n")
+    before = newest_file(home / "redis").read_bytes()
+    with pytest.raises(TokenfloorError, match=r"(?s)check-aof.*move .* away"), private_redis(home):
+        pass
+    assert newest_file(home / "redis").read_bytes() == before
 
 
 def test_it_waits_while_the_data_loads(home, tmp_path, monkeypatch, wait_until):

@@ -1,7 +1,7 @@
 import json
 import re
 import signal
-from urllib.request import urlopen
+from urllib.request import HTTPCookieProcessor, build_opener
 
 import pytest
 
@@ -11,10 +11,13 @@ def test_with_web_the_demo_is_on_the_live_page_until_ctrl_c(project, wait_until,
     monkeypatch.delenv("TOKENFLOOR_TOKEN", raising=False)
     with project.start("demo", "--web") as demo:
         try:
-            address = next(found[0] for line in demo.stderr if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            printed = next(found[0] for line in demo.stderr if (found := re.search(r"http://\S+", line)))
+            browser = build_opener(HTTPCookieProcessor())
+            with browser.open(printed) as page:
+                address = page.url
 
             def workers_are_playing():
-                with urlopen(f"{address}/live/overview") as response:
+                with browser.open(f"{address}live/overview") as response:
                     overview = json.load(response)
                 return overview["allowances"] and overview["running"]
 

@@ -2,7 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -30,7 +30,8 @@ def test_a_reader_with_no_key_sees_what_the_pages_show(tmp_path, home):
     with ThreadPoolExecutor() as meanwhile, Reader(tmp_path, home) as reader:
         readme = meanwhile.submit(follow_the_readme, tmp_path / "readme")  # the demo mostly waits for its limit
         reader.follow(blocks_of(page))
-        with urlopen(f"http://127.0.0.1:{ports['8750']}/live/overview") as overview:
+        bearer = {"Authorization": f"Bearer {(home / 'serve-token').read_text().strip()}"}
+        with urlopen(Request(f"http://127.0.0.1:{ports['8750']}/live/overview", headers=bearer)) as overview:
             assert b'"nightly"' in overview.read()
         readme.result()
 

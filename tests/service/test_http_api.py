@@ -16,6 +16,7 @@ from tests.support.service import standing
 from tokenfloor.web.api import DOCUMENT_PATH
 from tokenfloor.web.guards import MAX_BODY_BYTES
 from tokenfloor.web.server import service_app
+from tokenfloor.web.token import Token
 
 TOKEN = "a-token-for-the-tests"
 
@@ -47,7 +48,7 @@ class Client:
 
 @asynccontextmanager
 async def serving(config, db):
-    server = TestServer(service_app(load(config)[0], db, TOKEN))
+    server = TestServer(service_app(load(config)[0], db, Token(TOKEN)))
     async with TestClient(server, headers={"Authorization": f"Bearer {TOKEN}"}) as http:
         yield Client(http, await (await http.get(DOCUMENT_PATH)).json())
 

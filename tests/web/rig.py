@@ -12,15 +12,20 @@ from tokenfloor.store.connection import connected
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
 from tokenfloor.web.server import service_app
+from tokenfloor.web.token import Token
 
 NO_KEYS = Config(keys={}, models={})
 TOKEN = "0123456789abcdef-token"
 
 
 @asynccontextmanager
-async def served(redis_url, token=None, config=NO_KEYS):
-    async with connected(redis_url) as db, TestClient(TestServer(service_app(config, db, token))) as client:
-        yield client
+async def served(redis_url, config=NO_KEYS, *, made=True, signed_in=True):
+    """`made` says that the server made its token, and was not given it."""
+    headers = {"Authorization": f"Bearer {TOKEN}"} if signed_in else {}
+    async with connected(redis_url) as db:
+        server = TestServer(service_app(config, db, Token(TOKEN, made)))
+        async with TestClient(server, headers=headers) as client:
+            yield client
 
 
 async def leave_waiting(redis_url, config, suite, run_id="trial"):

@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tokenfloor.app.redis_server import config_or_default, is_empty, redis_for, redis_lost
+from tokenfloor.app.redis_server import config_or_default, is_empty, redis_for
 from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.config import load_config
-from tokenfloor.store.connection import UNREACHABLE, Database, connected
+from tokenfloor.store.connection import UNREACHABLE, Database, connected, redis_lost
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import PAGE, RunStore, run_ids
@@ -163,7 +163,7 @@ def _redis(config_path: Path | None) -> Iterator[_BlockingLookup | None]:
         connection = AsyncExitStack()
         try:
             yield _BlockingLookup(loop, loop.run(connection.enter_async_context(connected(url))))
-        except UNREACHABLE:
-            raise redis_lost() from None
+        except UNREACHABLE as error:
+            raise redis_lost(error) from None
         finally:
             loop.run(connection.aclose())

@@ -184,7 +184,9 @@ class _Server:
         """After a failed start, cut a damaged tail off the append-only file. Raises if that was not the cause."""
         said = self._log.read_text(errors="replace")
         lines = [f"Redis did not start. From {self._log}:", *said.splitlines()[-5:]]
-        if "redis-check-aof" in said.replace("valkey", "redis") and (file := append_only_file.newest_file(self._folder)):
+        if "redis-check-aof" in said.replace("valkey", "redis") and (
+            file := append_only_file.newest_file(self._folder)
+        ):
             if cut := append_only_file.cut_damaged_tail(file):
                 log.warning("Cut %s damaged bytes, as a power cut leaves them, off the end of %s", f"{cut:,}", file)
                 return

@@ -9,14 +9,15 @@ from pathlib import Path
 
 from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, wait_until_over
 from tokenfloor.app.lookup import archive_of, no_run
-from tokenfloor.app.redis_server import existing_database, redis_lost, standing_redis
+from tokenfloor.app.redis_server import existing_database, standing_redis
+from tokenfloor.archive import check_writable
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import service
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
-from tokenfloor.store.connection import UNREACHABLE, connected
+from tokenfloor.store.connection import UNREACHABLE, connected, redis_lost
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore, run_overviews
@@ -105,10 +106,11 @@ async def _submit(
         store = RunStore(db, run_id)
         try:
             if waiting:
+                check_writable(run_id)
                 return await _WaitingSubmitter(store, waiting).submit(start)
             return await finalise(store, await start(store))
-        except UNREACHABLE:
-            raise redis_lost(f"see `tokenfloor status {run_id}`") from None
+        except UNREACHABLE as error:
+            raise redis_lost(error, f"see `tokenfloor status {run_id}`") from None
 
 
 class _WaitingSubmitter:

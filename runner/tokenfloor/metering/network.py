@@ -183,17 +183,24 @@ class Transport:
     ) -> None:
         started = time.monotonic()
         try:
-            async with asyncio.timeout(None) as exchange._deadline, self._session.request(
-                method,
-                url,
-                data=body or None,
-                headers=headers,
-                allow_redirects=False,
-                proxy=self._proxy_for(url),
-                timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS),
-                trace_request_ctx=exchange,
-            ) as response:
-                exchange.status, exchange.headers, exchange._content = response.status, response.headers, response.content
+            async with (
+                asyncio.timeout(None) as exchange._deadline,
+                self._session.request(
+                    method,
+                    url,
+                    data=body or None,
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=self._proxy_for(url),
+                    timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS),
+                    trace_request_ctx=exchange,
+                ) as response,
+            ):
+                exchange.status, exchange.headers, exchange._content = (
+                    response.status,
+                    response.headers,
+                    response.content,
+                )
                 exchange.sent_at = exchange.sent_at or started
                 if on_chunk and response.status == 200 and response.content_type != "application/json":
                     exchange.streamed = True

@@ -91,7 +91,7 @@ class SlowCallMonitor:
 
 def _describe(row: LedgerRow, silent: float, others: Sequence[float]) -> str:
     return (
-        f"no word from model {row.model!r} for {silent:.0f} s, on the {row.role}'s call "
+        f"waiting for model {row.model!r}, silent for {silent:.0f} s on the {row.role}'s call "
         f"in turn {row.turn} of {row.conversation}{_beside(others)}"
     )
 

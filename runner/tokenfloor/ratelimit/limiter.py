@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from tokenfloor.core.errors import Halted
+from tokenfloor.core.tasks import start_task, supervise
 from tokenfloor.ratelimit import scripts
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.ratelimit.ticket import Lease, PoolHealth, Settlement, Ticket, unsent
@@ -42,8 +43,8 @@ class RateLimiter:
     async def __aenter__(self) -> Self:
         subscribed = asyncio.Event()
         self._background = [
-            asyncio.create_task(self._listen_for_wakes(subscribed)),
-            asyncio.create_task(self._renew_leases()),
+            supervise(lambda: self._listen_for_wakes(subscribed), "Listening for the rate limiter's wake-ups"),
+            supervise(self._renew_leases, "Renewing the leases of calls in flight"),
         ]
         await subscribed.wait()
         return self
@@ -103,7 +104,7 @@ class RateLimiter:
     def _settle_later(self, lease: Lease, settlement: Settlement) -> None:
         """Settle in the background, since the caller may be a task that is being cancelled."""
         self._leases.pop(lease.ticket.attempt, None)
-        task = asyncio.create_task(self.settle(lease, settlement))
+        task = start_task(self.settle(lease, settlement), "Settling a call", expected=UNREACHABLE)
         self._settling.add(task)
         task.add_done_callback(self._settling.discard)
 

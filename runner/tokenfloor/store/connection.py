@@ -41,7 +41,12 @@ class Database(Redis):
 
     def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
         pool = BlockingConnectionPool.from_url(
-            url, max_connections=MAX_CONNECTIONS, timeout=None, decode_responses=True, socket_timeout=None, parser_class=AsyncParser
+            url,
+            max_connections=MAX_CONNECTIONS,
+            timeout=None,
+            decode_responses=True,
+            socket_timeout=None,
+            parser_class=AsyncParser,
         )
         super().__init__(connection_pool=pool)
         self.url = url

@@ -1,9 +1,11 @@
 """Reads and writes files that outlive a release. Each has a format version, and is replaced atomically."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TextIO
 from uuid import uuid4
 
@@ -37,6 +39,16 @@ def describe_damage(error: OSError | ValueError) -> str:
         first = error.errors()[0]
         return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
     return getattr(error, "strerror", None) or str(error)
+
+
+def require_writable(folder: Path, what: str, advice: str) -> None:
+    """Raise InputError unless a file can be written in this folder, or the folder made. It leaves nothing behind."""
+    nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(each))
+    try:
+        with TemporaryFile(dir=nearest, buffering=0) as trial:
+            trial.write(b"\n")  # a full disk may still take an empty file
+    except OSError as error:
+        raise InputError(f"Cannot write {what} in {nearest}: {error.strerror}. {advice}") from None
 
 
 @contextmanager

@@ -23,7 +23,9 @@ def private_queue_name() -> str:
 
 
 def open_queue(redis_url: str, name: str) -> Queue:
-    pool = BlockingConnectionPool.from_url(redis_url, max_connections=12, timeout=None, socket_timeout=30, parser_class=Parser)
+    pool = BlockingConnectionPool.from_url(
+        redis_url, max_connections=12, timeout=None, socket_timeout=30, parser_class=Parser
+    )
     return Queue(name, connection=QueueClient.from_pool(pool), serializer=JSONSerializer)
 
 

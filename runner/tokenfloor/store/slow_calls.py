@@ -9,7 +9,7 @@ from tokenfloor.store.run import PAGE, RunStore
 
 async def recent_latencies(run: RunStore) -> Mapping[tuple[str, str], list[float]]:
     """The seconds that the run's latest answered calls took, by model and role."""
-    latencies = defaultdict(list)
+    latencies: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row in await run.ledger_page(max(0, await run.db.llen(run.keys.ledger) - PAGE)):
         if row.status == "ok" and not row.reported:
             latencies[row.model, row.role].append(row.seconds)

@@ -42,7 +42,7 @@ from tokenfloor.web.guards import MAX_BODY_BYTES, error_response
 PATH_PARAMETERS = {"id": {"type": "string"}, "number": {"type": "integer", "minimum": 0}}
 _ERROR_DESCRIPTIONS = {
     400: "The request is wrong, and nothing was done.",
-    401: "The server has a token, and it was not given.",
+    401: "The server's token was not given.",
     403: "The request came from another web site.",
     404: "There is no such run or conversation.",
     409: "The id is in use, the run is still running, or no worker can serve it.",
@@ -144,11 +144,11 @@ def openapi_document(operations: Sequence[Operation]) -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "tokenfloor", "version": version("tokenfloor")},
-        "security": [{"token": []}, {}],
+        "security": [{"token": []}],
         "paths": paths,
         "components": {
             "schemas": schemas["$defs"],
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "TOKENFLOOR_TOKEN"}},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "The server's token"}},
         },
     }
 

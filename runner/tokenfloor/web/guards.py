@@ -150,7 +150,8 @@ class _TokenAuth:
             max_age=SESSION_SECONDS,
             httponly=True,
             samesite="Lax",
-            secure=request.headers.get("Origin", "").startswith("https:") or request.headers.get("X-Forwarded-Proto") == "https",
+            secure=request.headers.get("Origin", "").startswith("https:")
+            or request.headers.get("X-Forwarded-Proto") == "https",
         )
         return response
 

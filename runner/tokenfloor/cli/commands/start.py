@@ -60,14 +60,20 @@ def demo(
 
 def _show_page(page: ExitStack, config: "Config") -> None:
     import webbrowser
+    from tempfile import TemporaryDirectory
 
-    from tokenfloor.web.server import service_app, serving_in_thread
+    from tokenfloor.web.server import LOOPBACK, service_app, serving_in_thread
+    from tokenfloor.web.token import token_for
 
-    address = page.enter_context(serving_in_thread(service_app, config, 0))
-    output.warn(f"The live page is at {address}/\n\n")
+    token = token_for(LOOPBACK)
+    address = token.sign_in_address(page.enter_context(serving_in_thread(service_app, config, 0, token)))
+    output.warn(f"The live page is at {address}\n\n")
     # With no desktop, `webbrowser` would start a text browser over the progress.
     if sys.stderr.isatty() and (sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}):
-        Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        # By way of a private file, since other accounts can read a browser's command line.
+        redirect = Path(page.enter_context(TemporaryDirectory(prefix="tokenfloor-")), "open.html")
+        redirect.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">', encoding="utf-8")
+        Thread(target=webbrowser.open, args=[redirect.as_uri()], daemon=True).start()
 
 
 def _run_demo(page: ExitStack | None, as_json: bool) -> None:
