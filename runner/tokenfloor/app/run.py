@@ -13,7 +13,7 @@ from uuid import uuid4
 from tokenfloor import archive
 from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.lookup import no_run
-from tokenfloor.app.redis_server import redis_for, redis_lost
+from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
@@ -28,10 +28,12 @@ from tokenfloor.spec.config import Config, load_config
 from tokenfloor.spec.policy import DEFAULT_CASSETTES_FOLDER
 from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Scenario, Suite, load_suite
-from tokenfloor.store.connection import UNREACHABLE, Database, connected
+from tokenfloor.store.connection import UNREACHABLE, Database, connected, redis_lost
 from tokenfloor.store.eviction import require_no_eviction
+from tokenfloor.store.files import require_writable
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import open_queue, private_queue_name, remove_queue
+from tokenfloor.store.refusals import describe_outage
 from tokenfloor.store.run import RunStore
 
 if TYPE_CHECKING:  # it loads numpy, which `run` does not need
@@ -58,6 +60,7 @@ def run_suite(
         watcher.say(line)
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
         folder = suite.folder / (suite.cassettes.folder or DEFAULT_CASSETTES_FOLDER)
+        require_writable(folder, "cassettes", "Put that right, or set `cassettes.folder`.")
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
     return _run_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
 
@@ -133,10 +136,12 @@ class LocalRun:
         self._store, self._manifest, self._config, self._watcher = store, manifest, config, watcher
         self._queue = private_queue_name()
         self._interrupted, self._stop_at_once = asyncio.Event(), asyncio.Event()
+        self._outages = Outages(store, watcher)
 
     async def play(self, workers: int, options: RunOptions, new_suite: Suite | None = None) -> Summary:
         """Start the workers, follow the run until it stops, and archive it. With `new_suite`, store the run first."""
         store, url = self._store, self._store.db.url
+        archive.check_writable(store.run_id)
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt}
         try:
             with on_signals(handlers | {signal.SIGHUP: self._interrupted.set}):
@@ -152,15 +157,21 @@ class LocalRun:
                     await self._follow(pool)
                 finally:
                     await pool.stop(store.db, self._stop_at_once)
-                await asyncio.to_thread(remove_queue, url, self._queue)
-                summary = await finalise(store, self._manifest)
-                await archive.export(store, self._manifest, summary)
-                return summary
-        except UNREACHABLE:
-            raise redis_lost(f"`tokenfloor resume {store.run_id}` finishes the run") from None
+                return await self._outages.wait_out(self._archive, given_up=self._interrupted)
+        except UNREACHABLE as error:
+            raise redis_lost(error, f"`tokenfloor resume {store.run_id}` finishes the run") from None
+
+    async def _archive(self) -> Summary:
+        store = self._store
+        if self._interrupted.is_set():  # again, since Redis may have been away
+            await store.stop("interrupted", "")
+        await asyncio.to_thread(remove_queue, store.db.url, self._queue)
+        summary = await finalise(store, self._manifest)
+        await archive.export(store, self._manifest, summary)
+        return summary
 
     async def _follow(self, pool: WorkerPool) -> None:
-        shown_at, outages = 0.0, Outages(self._store, self._watcher)
+        shown_at = 0.0
         while not self._interrupted.is_set():
             try:
                 if await self._store.queue() != self._queue:
@@ -170,22 +181,25 @@ class LocalRun:
                     )
                 if await self._store.state() != "running":
                     return
-                await outages.reached()
+                await self._outages.check()
                 if not pool.restart_dead_workers():
                     await self._store.stop("stopped", "its workers keep dying; their messages are above")
                 if time.monotonic() - shown_at >= self._watcher.interval_seconds:
                     shown_at = time.monotonic()
                     self._watcher.show(await summarise(self._store, self._manifest, with_problems=False))
-            except UNREACHABLE:
-                outages.lost()
+            except UNREACHABLE as error:
+                self._outages.lost(error)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._interrupted.wait(), POLL_SECONDS)
         try:
             await self._store.stop("interrupted", "")
-        except UNREACHABLE:
-            self._stop_at_once.set()  # no reply can be recorded
-            raise
-        self._watcher.say("Stopping once the calls in flight are answered. Ctrl-C again gives them up.")
+        except UNREACHABLE as error:
+            self._watcher.say(
+                f"{describe_outage(error)}. Waiting up to two minutes to store the replies that are paid for. "
+                "Ctrl-C again gives them up."
+            )
+        else:
+            self._watcher.say("Stopping once the calls in flight are answered. Ctrl-C again gives them up.")
 
     def _interrupt(self) -> None:
         (self._stop_at_once if self._interrupted.is_set() else self._interrupted).set()

@@ -14,6 +14,7 @@ from uuid import uuid4
 
 from tokenfloor.archive import check_run_id, folder_of
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.tasks import supervise
 from tokenfloor.core.tokens import BYTES_PER_TOKEN, first_cap
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.grading.gate import check_gate
@@ -181,12 +182,16 @@ async def holding_lock(store: RunStore, owner: str) -> AsyncIterator[None]:
     """Keep renewing the lock that `owner` has taken, and release it at the end."""
 
     async def renew() -> None:
+        pause = LOCK_SECONDS / 5
         while True:
-            await asyncio.sleep(LOCK_SECONDS / 5)
-            with suppress(*UNREACHABLE):
+            await asyncio.sleep(pause)
+            try:
                 await store.lock(owner)
+                pause = LOCK_SECONDS / 5
+            except UNREACHABLE:
+                pause = 0.1  # without its lock the run counts as interrupted, so take it as soon as Redis is back
 
-    renewing = asyncio.create_task(renew())
+    renewing = supervise(renew, "Renewing the run's lock")
     try:
         yield
     finally:

@@ -31,6 +31,7 @@ from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
+from tokenfloor.store.refusals import WritesRefused
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
 
@@ -166,6 +167,11 @@ def _at_the_pace_so_far(summary: Summary) -> float | None:
 
 async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     state = cast(RunState, fields.get("state", "running"))
+    if state == "running":
+        try:
+            await run.db.check_writable()
+        except WritesRefused as refusal:  # then no lock can be renewed, and a missing one says nothing
+            return state, str(refusal)
     if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.is_locked():
         return "interrupted", "the command that ran it is gone"
     return state, fields.get("reason", "")

@@ -226,7 +226,11 @@ def _roughly(seconds: float) -> str:
 
 def _bottleneck(summary: Summary) -> tuple[str | None, str]:
     paused = summary.reason.startswith("paused")
-    if summary.reason and summary.binding == "workers" and not summary.reason.startswith(("paused", "waiting for", "Redis")):
+    if (
+        summary.reason
+        and summary.binding == "workers"
+        and not summary.reason.startswith(("paused", "waiting for", "Redis"))
+    ):
         return "workers", "No living worker can play it: one that can would help, and more allowance would not."
     if paused or summary.binding == "provider_errors":
         return "provider_errors", (
