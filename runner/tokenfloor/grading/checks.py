@@ -3,7 +3,7 @@
 import math
 import time
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import singledispatch
@@ -36,6 +36,7 @@ from tokenfloor.spec.checks import (
 
 PATTERN_SECONDS = 0.25  # for one check on one conversation: it runs on a worker's event loop
 
+_MAX_REASON = 4_000  # characters
 _MISSING: Any = object()
 
 
@@ -88,7 +89,15 @@ def _run(check: BaseCheck, scope: _Scope) -> CheckResult:
 @_run.register
 def _argument(check: ArgumentCheck, scope: _Scope) -> CheckResult:
     steps = scope.calls_of(check.tool)
-    breaches = [_breach(step, fault) for step in steps for fault in _argument_faults(check, step.call)]
+    search, breaches = _searcher(check.matches) if check.matches else None, list[Violation]()
+    for step in steps:
+        try:
+            breaches += (_breach(step, fault) for fault in _argument_faults(check, step.call, search))
+        except TimeoutError:
+            if not breaches:
+                stopped = f"the pattern {quoted(check.matches)} was stopped after {PATTERN_SECONDS} s; simplify it"
+                return scope.undecided(_breach(step, f"{check.argument}: {stopped}").message)
+            break
     return scope.result(breaches, exercised=bool(steps))
 
 
@@ -154,19 +163,49 @@ def _lacks(check: LacksCheck, scope: _Scope) -> CheckResult:
 
 @_run.register
 def _matches(check: MatchesCheck, scope: _Scope) -> CheckResult:
-    written = unicodedata.normalize("NFC", check.matches)
-    folded = fold_pattern(written)
-    pattern = regex.compile(folded or written)
-    replies = {t.number: fold(t.reply) if folded else unicodedata.normalize("NFC", t.reply) for t in scope.turns}
-    deadline = time.thread_time() + PATTERN_SECONDS
-    for number, reply in replies.items():
+    search = _searcher(check.matches)
+    for turn in scope.turns:
         try:
-            if pattern.search(reply, timeout=max(deadline - time.thread_time(), 0.001)):
+            if search(turn.reply):
                 return scope.result()
         except TimeoutError:
             stopped = f"the pattern {quoted(check.matches)} was stopped after {PATTERN_SECONDS} s on this reply"
-            return scope.undecided(f"turn {number}: {stopped}; simplify it")
+            return scope.undecided(f"turn {turn.number}: {stopped}; simplify it")
     return scope.result([scope.absence(f"no reply matches {quoted(check.matches)}")])
+
+
+def _searcher(pattern: str) -> Callable[[str], bool]:
+    """Return a function that looks for the pattern. It raises TimeoutError once its searches have taken too long."""
+    written = unicodedata.normalize("NFC", pattern)
+    folded = fold_pattern(written)
+    compiled, seconds_left = regex.compile(folded or written), PATTERN_SECONDS
+
+    def search(text: str) -> bool:
+        nonlocal seconds_left
+        text, started = fold(text) if folded else unicodedata.normalize("NFC", text), time.thread_time()
+        found = compiled.search(text, timeout=max(seconds_left, 0.001))
+        seconds_left -= time.thread_time() - started
+        return bool(found)
+
+    return search
+
+
+def end_state_result(check: PythonCheck, value: Any) -> CheckResult | None:
+    """Read what a `python` check returned. None if it is nothing that a check may return."""
+    if value is None or value is True:
+        return CheckResult(check=check.describe())
+    if value is False or (isinstance(value, str) and value):
+        breach = Violation(turn=None, message=f"{check.python}: {value[:_MAX_REASON] if value else 'returned False'}")
+        return CheckResult(check=check.describe(), breaches=(breach,))
+    stated = value if isinstance(value, dict) else {"score": value}
+    score, reason = stated.get("score"), stated.get("reason", "")
+    if stated.keys() - {"score", "reason"} or _number(score) is None or not isinstance(reason, str):
+        return None
+    if not 0 <= (score := round(stated["score"], 12)) <= 1:  # a sum of tenths may be a hair off
+        return None
+    message = f"{check.python}: scored {score:.3g}, under {check.pass_score:g}" + f": {reason[:_MAX_REASON]}" * bool(reason)
+    breaches = (Violation(turn=None, message=message),) if score < check.pass_score else ()
+    return CheckResult(check=check.describe(), breaches=breaches, score=score)
 
 
 def _breach(step: Step, words: str) -> Violation:
@@ -190,14 +229,14 @@ def _meets(call: ToolCall, expected: ExpectedCall) -> bool:
     return call.name == expected.tool and (expected.arguments is None or _equal(call.arguments, expected.arguments))
 
 
-def _argument_faults(check: ArgumentCheck, call: ToolCall) -> Iterator[str]:
+def _argument_faults(check: ArgumentCheck, call: ToolCall, search: Callable[[str], bool] | None) -> Iterator[str]:
     if call.arguments is None:
         yield f"{check.argument} cannot be read: the arguments {quoted(call.raw_arguments or '')} are not a JSON object"
         return
     for path, value in _values_at(call.arguments, check.argument):
         if value is _MISSING:
             yield f"{path} is missing"
-        elif fault := _value_fault(check, value):
+        elif fault := _value_fault(check, value) or _text_fault(check, value, search):
             yield f"{path} {quoted(value)} {fault}"
 
 
@@ -214,6 +253,18 @@ def _value_fault(check: ArgumentCheck, value: Any) -> str | None:
     if check.one_of is not None and not any(_equal(value, option) for option in check.one_of):
         return f"is not one of {quoted(check.one_of)}"
     return None
+
+
+def _text_fault(check: ArgumentCheck, value: Any, search: Callable[[str], bool] | None) -> str | None:
+    if not (check.contains or check.lacks or search):
+        return None
+    if not isinstance(value, str):
+        return "is not text"
+    if check.contains and not contains_text(value, check.contains):
+        return f"does not contain {quoted(check.contains)}"
+    if check.lacks and contains_text(value, check.lacks):
+        return f"contains {quoted(check.lacks)}"
+    return f"does not match {quoted(check.matches)}" if search and not search(value) else None
 
 
 def _values_at(arguments: Json, path: str) -> list[tuple[str, Any]]:

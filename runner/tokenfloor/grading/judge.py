@@ -13,7 +13,7 @@ from html import escape
 
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
-from tokenfloor.core.results import TurnScore, Verdict
+from tokenfloor.core.results import CriterionResult, TurnScore, Verdict
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.grading.answers import SCORES, as_pass_or_fail, as_reason, as_score, as_yes_or_no, find_answer
 from tokenfloor.grading.tool_calls import result_status
@@ -58,6 +58,16 @@ Answer with one JSON object and nothing else:
 "user_on_goal": "yes" or "no"}"""
 _ON_A_TURN = "Score turn {number} alone, in the light of those before it. The verdict is on the turns so far."
 _ON_THE_WHOLE = "The conversation is over. Give your verdict on all of it, and score {scored}."
+_ON_CRITERIA = (
+    ' Judge each numbered criterion by itself, and begin the object with a further field: "criteria": {"criterion_1": '
+    '{"reason": "one sentence", "verdict": "pass" or "fail"}, and so on for each}.'
+)
+_CRITERION_SCHEMA: Json = {
+    "type": "object",
+    "properties": {name: _SCHEMA["properties"][name] for name in ("reason", "verdict")},
+    "required": ["reason", "verdict"],
+    "additionalProperties": False,
+}
 _LAST_TURN, _ALL_TURNS = "its last turn", "it as a whole"
 _ASK_AGAIN = (
     "<question>An earlier answer to this could not be read. Give only the JSON object, with a short reason.</question>"
@@ -73,9 +83,19 @@ def turn_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn]) -> Prom
 def verdict_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], with_score: bool) -> Prompt:
     """Build the prompt that asks for the verdict. With `with_score`, it asks for the last turn's score as well."""
     question = _ON_THE_WHOLE.format(scored=_LAST_TURN if with_score else _ALL_TURNS)
+    if count := len(scenario.listed_criteria):  # another schema, so the turns' cache cannot be read
+        prompt = _prompt(judge, scenario, turns, question + _ON_CRITERIA, cached=False)
+        return replace(prompt, schema=_schema_with_criteria(count))
     # Nothing is asked after the verdict: the cache is worth using only if the turns' scores have filled it.
     cached = judge.per_turn and not with_score and len(turns) >= judge.from_turn
     return _prompt(judge, scenario, turns, question, cached)
+
+
+def _schema_with_criteria(count: int) -> Json:
+    """Give each criterion a field of its own, so that a provider that enforces the schema lets none be skipped."""
+    each = {f"criterion_{number}": _CRITERION_SCHEMA for number in range(1, count + 1)}
+    properties = {"criteria": _SCHEMA | {"properties": each, "required": list(each)}} | _SCHEMA["properties"]
+    return _SCHEMA | {"properties": properties, "required": list(properties)}
 
 
 def ask_again(prompt: Prompt) -> Prompt:
@@ -110,21 +130,31 @@ def _scenario_element(scenario: Scenario) -> str:
 
 def turn_element(turn: Turn, tool_errors: ToolErrors | None = None) -> str:
     """Write a turn as a grading model is shown it: without reasoning, and with only the kind of each attachment."""
-    lines = [f'<turn number="{turn.number}">', element("user", turn.user)]
+    lines = [f'<turn number="{turn.number}">']
+    if turn.before:
+        lines += ['<earlier note="Given as background. Do not grade it.">', *_lines(turn.before), "</earlier>"]
+    if turn.user_steps:
+        steps = [step.model_copy(update={"text": ""}) if step.tool_calls else step for step in turn.user_steps]
+        lines += ['<user_actions note="The user did these, unseen by the agent.">', *_lines(steps), "</user_actions>"]
+    return "\n".join([*lines, element("user", turn.user), *_lines(turn.messages, tool_errors), "</turn>"])
+
+
+def _lines(messages: Sequence[Message], tool_errors: ToolErrors | None = None) -> list[str]:
+    lines: list[str] = []
     tools: dict[str | None, str] = {}
-    for message in turn.messages:
+    for message in messages:
         if message.role == "tool":
             tool = tools.get(message.tool_call_id)
             tag = "tool_result" if result_status(message, tool or "", tool_errors) == "succeeded" else "tool_error"
             lines.append(element(tag, message.text, "" if tool is None else f' name="{escape(tool)}"'))
         elif message.text or not message.tool_calls:
-            lines.append(element("agent", message.text))
+            lines.append(element("user" if message.role == "user" else "agent", message.text))
         lines += [element("attachment", kind) for kind in message.attachments]
         for call in message.tool_calls:
             tools[call.id] = call.name
             written = call.raw_arguments if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False)
             lines.append(element("tool_call", written or "", f' name="{escape(call.name)}"'))
-    return "\n".join([*lines, "</turn>"])
+    return lines
 
 
 def read_score(reply: Reply, turn: int, shown: Sequence[Message] = ()) -> TurnScore:
@@ -137,15 +167,39 @@ def read_score(reply: Reply, turn: int, shown: Sequence[Message] = ()) -> TurnSc
     return TurnScore(turn=turn, score=score, reason=as_reason(answer.get("reason")))
 
 
-def read_verdict(reply: Reply, simulated_user: bool = False, shown: Sequence[Message] = ()) -> Verdict:
-    """Read the verdict on a conversation. `shown` is as for `read_score`."""
+def read_verdict(reply: Reply, simulated_user: bool = False, shown: Sequence[Message] = (), criteria: Sequence[str] = ()) -> Verdict:
+    """Read the verdict on a conversation. `shown` is as for `read_score`. A pass needs each of `criteria` met."""
     answer = find_answer(reply, shown)
     passed = as_pass_or_fail(answer.get("verdict"))
     if passed is None or only_echoes_instructions(answer):
         reason = _why_unreadable(reply, answer, "verdict of pass or fail")
         return Verdict(passed=None, reason=reason, raw=reply.message.text)
     kept = as_yes_or_no(answer.get("user_on_goal")) if simulated_user else None
-    return Verdict(passed=passed, reason=as_reason(answer.get("reason")), user_kept_to_goal=kept)
+    results = _read_criteria(answer.get("criteria"), criteria)
+    if len(results) < len(criteria):
+        reason = _why_unreadable(reply, answer, "result for each of the criteria")
+        return Verdict(passed=None, reason=reason, raw=reply.message.text)
+    passed = passed and all(result.met for result in results)
+    return Verdict(passed=passed, reason=as_reason(answer.get("reason")), user_kept_to_goal=kept, criteria=results)
+
+
+def _read_criteria(given: object, criteria: Sequence[str]) -> tuple[CriterionResult, ...]:
+    """Read the results that can be read. A server that ignores the schema may give a list, which must be whole."""
+    if isinstance(given, list) and len(given) == len(criteria):
+        given = {str(_stated_number(item) or number): item for number, item in enumerate(given, 1)}
+    by_number = {re.sub(r"\D", "", key): item for key, item in given.items()} if isinstance(given, dict) else {}
+    results = []
+    for number, criterion in enumerate(criteria, 1):
+        item = by_number.get(str(number))
+        fields = item if isinstance(item, dict) else {"verdict": item}
+        if (met := as_pass_or_fail(fields.get("verdict", fields.get("met")))) is not None:
+            results.append(CriterionResult(criterion=criterion, met=met, reason=as_reason(fields.get("reason"))))
+    return tuple(results)
+
+
+def _stated_number(item: object) -> str | None:
+    labels = (str(item.get(name)) for name in ("number", "criterion", "id")) if isinstance(item, dict) else ()
+    return next((label for label in labels if re.fullmatch(r"(?i)(criterion[ _]?)?[0-9]+", label)), None)
 
 
 def bare_words(text: str) -> str:

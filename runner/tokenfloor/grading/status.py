@@ -16,7 +16,8 @@ def status_from_checks_and_verdict(
     problems = [ending.reason] if ending.by == "agent_failure" else []
     problems += [breach.message for check in checks for breach in check.breaches]
     if verdict and verdict.passed is False:
-        problems.append(verdict.reason if verdict.recorded else f"the judge: {verdict.reason}")
+        unmet = [f"the judge: not met: {each.criterion} ({each.reason})" for each in verdict.criteria if not each.met]
+        problems += unmet or [verdict.reason if verdict.recorded else f"the judge: {verdict.reason}"]
     if problems:
         return "failed", problems
     errors = list(dict.fromkeys(check.undecided for check in checks if check.undecided))

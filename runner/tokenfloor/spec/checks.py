@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tokenfloor.core.record import Json
 from tokenfloor.spec.values import (
     FieldError,
+    Fraction,
     JsonObject,
     JsonValue,
     Name,
@@ -32,7 +33,8 @@ MAX_PATTERN_REPEATS = 10_000
 MAX_SENTENCE_LENGTH = 2_000
 
 _MAX_QUOTED_LENGTH = 200
-_CONDITIONS = ("at_most", "at_least", "equals", "one_of")
+_TEXT_CONDITIONS = ("contains", "lacks", "matches")
+_CONDITIONS = ("at_most", "at_least", "equals", "one_of", *_TEXT_CONDITIONS)
 _PATH = re.compile(r"[^.\[\]]+(\.[^.\[\]]+|\[(\*|[0-9]{1,9})\])*")
 
 
@@ -72,6 +74,7 @@ def checked_pattern(pattern: str) -> str:
 
 
 Bound = Annotated[Decimal, Field(max_digits=60)]
+Pattern = Annotated[Text, Field(max_length=2_000), AfterValidator(checked_pattern)]
 
 
 class ToolErrors(Spec):
@@ -132,6 +135,7 @@ class ArgumentCheck(BaseCheck):
         r"(?P<tool>\S+) (?P<argument>\S+) (?:is )?at[ _]least (?P<at_least>.+)",
         r"(?P<tool>\S+) (?P<argument>\S+) equals (?P<equals>.+)",
         r"(?P<tool>\S+) (?P<argument>\S+) (?:is )?one[ _]of (?P<one_of>.+)",
+        *(rf"(?P<tool>\S+) (?P<argument>\S+) {word} (?P<{word}>.+)" for word in _TEXT_CONDITIONS),
     )
 
     tool: Name
@@ -141,6 +145,9 @@ class ArgumentCheck(BaseCheck):
     at_least: Bound | None = None
     equals: JsonValue = None
     one_of: Annotated[list[JsonValue], Field(min_length=1)] | None = None
+    contains: Text | None = None
+    lacks: Text | None = None
+    matches: Pattern | None = None
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -159,6 +166,7 @@ class ArgumentCheck(BaseCheck):
             self.at_most is not None and f"at most {self.at_most:f}",
             self.equals is not None and f"equals {quoted(self.equals)}",
             self.one_of is not None and f"one of {quoted(self.one_of)}",
+            *(f"{word} {quoted(text)}" for word in _TEXT_CONDITIONS if (text := getattr(self, word))),
         ]
         return f"{self.tool} {self.argument} " + " and ".join(words for words in conditions if words)
 
@@ -265,7 +273,7 @@ class MatchesCheck(BaseCheck):
     key = "matches"
     sentences = (r"matches:? (?P<matches>.+)",)
 
-    matches: Annotated[Text, Field(max_length=2_000), AfterValidator(checked_pattern)]
+    matches: Pattern
 
 
 class PythonCheck(BaseCheck):
@@ -274,6 +282,8 @@ class PythonCheck(BaseCheck):
     key = "python"
 
     python: Target
+    pass_score: Fraction = 1
+    """The least partial credit with which it holds, when the function returns a number."""
 
     @model_validator(mode="after")
     def _has_no_range(self) -> Self:
@@ -307,7 +317,7 @@ def parse_check(written: Any) -> Any:
     if isinstance(written, BaseCheck):
         return written
     if isinstance(written, str):
-        written = _sentence_fields(written)
+        written = sentence_fields(written)
     if not isinstance(written, dict):
         return BaseCheck.model_validate(written)  # raises pydantic's own error for what is not a mapping
     # Format 1 stored the fields of every kind with each check, empty where they did not apply.
@@ -316,7 +326,7 @@ def parse_check(written: Any) -> Any:
         for name, value in written.items()
         if not (name in _KIND_FIELDS and (value is None or (name == "ignore" and value == [])))
     }
-    keys = [key for key in CHECK_KINDS if key in fields]
+    keys = [key for key in CHECK_KINDS if key in fields and not (key in _TEXT_CONDITIONS and "argument" in fields)]
     kind = CHECK_KINDS[keys[0]] if keys else BaseCheck
     misplaced = [name for name in fields if name in CHECK_FIELDS and name not in kind.model_fields]
     if fields.keys() <= CHECK_FIELDS:  # otherwise a misspelt key is the likelier fault, and pydantic reports it
@@ -332,7 +342,8 @@ def _require_one_kind(keys: list[str], misplaced: list[str], has_tool: bool) -> 
     if len(keys) > 1:
         raise FieldError(keys[1], f"cannot share a check with `{keys[0]}`; start a new item with a dash")
     if has_tool != ("tool" in CHECK_KINDS[keys[0]].model_fields):
-        raise FieldError(keys[0], "takes no `tool`" if has_tool else "needs `tool`")
+        beside = " without `argument`" if keys[0] in _TEXT_CONDITIONS else ""
+        raise FieldError(keys[0], f"takes no `tool`{beside}" if has_tool else "needs `tool`")
     if misplaced:
         owner = next(key for key, kind in CHECK_KINDS.items() if misplaced[0] in kind.model_fields)
         raise FieldError(misplaced[0], f"goes only with `{owner}`")
@@ -354,7 +365,7 @@ _SENTENCES = sorted(
 )
 
 
-def _sentence_fields(sentence: str) -> Json:
+def sentence_fields(sentence: str) -> Json:
     if len(sentence) > MAX_SENTENCE_LENGTH:
         raise ValueError(f"is longer than {MAX_SENTENCE_LENGTH:,} characters")
     words = sentence.replace("\xa0", " ").strip()

@@ -18,11 +18,13 @@ from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.values import Unquoted
 from tokenfloor.spec.yaml_reader import read_yaml
 
-LONG_TEXTS = ("system", "instructions", "rubric", "description", "goal", "criteria", "reference")
+LONG_TEXTS = ("system", "instructions", "rubric", "description", "goal", "criteria", "reference", "persona", "greeting")
 MAX_COLUMNS = 2_000
 _CHECK_COLUMNS = ("contains", "lacks", "matches", "called", "never_called")
 _COLUMNS = frozenset((*Scenario.model_fields, *_CHECK_COLUMNS, "opening")) - {"tool_errors"}
-_CHECK_PARTS = CHECK_FIELDS - {*_CHECK_COLUMNS, "tool", "before"}
+_CHECK_PARTS = CHECK_FIELDS - {*_CHECK_COLUMNS, "tool", "before", "pass_score"}
+_NEVER_SUGGESTED = {"data", "persona", "history", "tool_results"}  # too like columns of data: person, story
+_STRUCTURED = ("script", "data", "history", "tool_results")
 _ROWS_ABOVE_HEADER = 20
 _DATA = "data."
 
@@ -32,6 +34,7 @@ class Includes:
 
     def __init__(self, problems: Problems, budget: SizeBudget, reads_files: bool = True) -> None:
         self._problems, self._budget, self._reads_files = problems, budget, reads_files
+        self.columns: set[str] = set()  # the sheets' columns of data, even those with no value in any row
 
     def read_texts(self, fields: Any) -> None:
         """Put the file's text in place of each {file: path} among these fields."""
@@ -85,7 +88,7 @@ class Includes:
             raise InputError(f"{path}: scenarios are read from .csv, .tsv, .jsonl and .yaml; save it as one of those")
         text = read_text(_existing(path))
         if kind in (".csv", ".tsv"):
-            found = read_sheet(text, top.file, self._problems, self._budget)
+            found = read_sheet(text, top.file, self._problems, self._budget, self.columns)
         elif kind in (".jsonl", ".ndjson"):
             found = read_json_lines(text, top.file, self._problems, self._budget)
         else:
@@ -150,11 +153,12 @@ def read_json_lines(text: str, file: str, problems: Problems, budget: SizeBudget
             problems.add(place, "is not a JSON object; write one scenario a line")
 
 
-def read_sheet(text: str, file: str, problems: Problems, budget: SizeBudget) -> Iterator[Fields]:
-    """Yield the fields of a scenario for each row of a CSV or TSV file."""
+def read_sheet(text: str, file: str, problems: Problems, budget: SizeBudget, data_columns: set[str]) -> Iterator[Fields]:
+    """Yield the fields of a scenario for each row of a CSV or TSV file, and add to `data_columns`."""
     delimiter, rows = sheet_rows(text, file, "id,opening,checks")
     place, header = next(rows)
     columns = _columns(header, place, problems)
+    data_columns.update(column.removeprefix(_DATA) for column in columns if column.startswith(_DATA))
     for place, cells in rows:
         budget.spend(place, len(cells), sum(map(len, cells)) + sum(map(len, header[: len(cells)])))
         if any(cell and (n >= len(columns) or not columns[n]) for n, cell in enumerate(cells)):
@@ -228,7 +232,7 @@ def _intended_column(name: str) -> str | None:
     number = re.search(r"\d+", name)
     if number and (stem.startswith("turn_") or nearest(stem, ["turn"], 0.75)):
         return f"turn_{number[0]}"
-    return nearest(stem, _COLUMNS - {"data"}, 0.75)
+    return nearest(stem, _COLUMNS - _NEVER_SUGGESTED, 0.75)
 
 
 def _scenario(cells: dict[str, str], place: Location, problems: Problems, budget: SizeBudget) -> Fields:
@@ -249,8 +253,14 @@ def _scenario(cells: dict[str, str], place: Location, problems: Problems, budget
         elif column in ("tags", "end_on_tool", "tool_path"):
             names = structured(cell) if cell.startswith("[") else _lines(re.sub("[,;]", "\n", cell))
             fields.put(column, names, place)
+        elif column == "criteria" and cell.startswith("[") and cell.endswith("]"):
+            fields.put(column, structured(cell), place)
+        elif column == "history" and not cell.startswith(("[", "- ")):
+            problems.add(place, "history must be a list of messages; if the column is data, name it 'data.history'")
         else:
-            fields.put(column, structured(cell) if column in ("script", "data") else cell, place)
+            fields.put(column, structured(cell) if column in _STRUCTURED else cell, place)
+            if column == "persona":  # it was a column of data in 0.1.0
+                data.put(column, cell, place)
     if checks:
         fields.put("checks", checks, place)
     if data and isinstance(stated := fields.get("data", Fields(place)), Fields):

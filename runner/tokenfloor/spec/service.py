@@ -41,13 +41,11 @@ def request_value(name: str, turn: Json) -> Any:
     return value
 
 
-def request_faults(request: Json, turn: Json, columns: set[str]) -> Iterator[str]:
-    """Find placeholders that are misspelt, or have no value. `turn` has one scenario's data, params and state."""
-    turn = dict.fromkeys(TURN_FIELDS) | turn
-    for name in placeholders_in(request):
-        if value_at(turn, name) is not MISSING or value_at(turn["data"], name) is not MISSING:
-            continue
-        if name in columns or name.startswith(("data.", "params.", "state.")):
-            yield f"has no value for {{{{{name}}}}}"
-        elif meant := near_miss(name, {*TURN_FIELDS, *columns}):
-            yield f"has nothing named {{{{{name}}}}}; did you mean {{{{{meant}}}}}?"
+def request_faults(name: str, turn: Json, columns: set[str]) -> Iterator[str]:
+    """Say if a placeholder is misspelt, or has no value. `turn` has one scenario's data, params and state."""
+    if value_at(dict.fromkeys(TURN_FIELDS) | turn, name) is not MISSING or value_at(turn["data"], name) is not MISSING:
+        return
+    if name in columns or name.startswith(("data.", "params.", "state.")):
+        yield f"has no value for {{{{{name}}}}}"
+    elif meant := near_miss(name, {*TURN_FIELDS, *columns}):
+        yield f"has nothing named {{{{{name}}}}}; did you mean {{{{{meant}}}}}?"

@@ -5,12 +5,15 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.checks import ExactlyCheck
+from tokenfloor.spec.columns import ColumnFiller
+from tokenfloor.spec.tool_sources import ToolSources
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, location_of
 from tokenfloor.spec.evaluators import inline_rubric_files
@@ -20,10 +23,12 @@ from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, URL_ONLY, Arm
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
-from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults
+from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults, unfilled_requests
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import JsonObject
 from tokenfloor.spec.yaml_reader import read_yaml
+
+MCP_PROGRAMS_AT_ONCE = 16  # each conversation starts its own
 
 _TURN_KEY = re.compile(r"opening|turn_([0-9]+)")
 
@@ -69,15 +74,32 @@ def suite_from_text(
         fields["cassettes"] = {}
     inline_rubric_files(fields.get("evaluators"), problems, budget, reads_files=path is not None)
     profile = _take_profile(fields, problems, path)
-    tools = _tools(fields, includes, problems)
+    stated, written = fields.get("scenarios"), list[Fields]()
+    for entry in includes.scenarios(stated or Items(), location_of(fields, "scenarios")):
+        if len(written) == MAX_SCENARIOS:
+            raise OverLimit(f"{entry.place}: more than the limit of {MAX_SCENARIOS:,} scenarios; split the suite")
+        includes.read_texts(entry)
+        written.append(entry)
     written_arms = _take_arms(fields, includes, problems)
-    for arm in written_arms.values():
-        tools = _tools(arm, includes, problems) | tools
-    stated = fields.get("scenarios")
+    whole = fields | {"scenarios": written, "arms": written_arms}
+    sources = ToolSources(whole, _folder(fields, path), config, problems, budget)
+    tools: dict[str, Tool | None] = {}
+    user_tools: dict[str, Tool | None] = {}
+    for holder in (fields, *written_arms.values()):
+        agent = {name: value for each in (fields, holder) for name, value in _mapping(each.get("agent")).items()}
+        for role, found in (("agent", tools), ("user", user_tools)):
+            sources.expand(holder.get(role), agent)
+            found |= _tools(holder.get(role), includes, problems) | found
+    if sources.incomplete:  # every check that names one of its tools would be reported too
+        problems.raise_any()
     if "scenarios" in fields:
         fields["scenarios"] = []
         if not stated:
             problems.add(fields.places["scenarios"], "scenarios is empty")
+    if any(tool and tool.mcp and tool.mcp.command for tool in (*tools.values(), *user_tools.values())):
+        settings = fields.get("agent")
+        if isinstance(settings, Fields) and "max_at_once" not in settings:
+            settings.put("max_at_once", MCP_PROGRAMS_AT_ONCE, settings.place)
     head = problems.validate(SuiteFile, fields)
     if models is not None:
         for roles in (fields, *written_arms.values()):
@@ -91,22 +113,32 @@ def suite_from_text(
     any_tool = any(not agent.get("tools") and any(map(agent.get, OWN_KINDS)) for agent in agents)
     has_user, has_judge = fields.get("user") is not None, fields.get("judge") is not None
     has_pass_score = isinstance(chosen := fields.get("evaluators"), Fields) and chosen.get("pass_score") is not None
-    facts = SuiteFacts(has_user, has_judge, tools, default_checks, any_tool, has_pass_score)
-    written: list[Fields] = []
-    for entry in includes.scenarios(stated or Items(), location_of(fields, "scenarios")):
-        if len(written) == MAX_SCENARIOS:
-            raise OverLimit(f"{entry.place}: more than the limit of {MAX_SCENARIOS:,} scenarios; split the suite")
-        includes.read_texts(entry)
-        written.append(entry)
+    users = [user for holder in (fields, *written_arms.values()) if (user := _mapping(holder.get("user")))]
+    needs_goal = not all(user.get("python") for user in users)
+    facts = SuiteFacts(has_user, has_judge, tools, default_checks, any_tool, has_pass_score, user_tools, needs_goal)
     budget.spend_on(defaults.place, defaults, times=len(written))
-    scenarios = _scenarios(written, defaults, facts, problems)
+    columns = includes.columns | {name for entry in (defaults, *written) for name in _mapping(entry.get("data"))}
+    scenarios = _scenarios(written, defaults, facts, ColumnFiller(columns, tools, problems, budget), problems)
     if head and len(scenarios) == len(written):
         _check_totals_and_gate(head, scenarios, fields, problems)
     problems.raise_any()
     assert head is not None
     folder = (path.parent / head.folder).resolve() if path else Path()
     read = {"scenarios": scenarios, "arms": arms, "folder": folder, "profile": profile}
-    return Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | read)
+    suite = Suite.model_validate({name: getattr(head, name) for name in Suite.model_fields} | read)
+    for fault in unfilled_requests(suite, columns):
+        problems.add(location_of(fields, "agent", "request"), fault)
+    problems.raise_any()
+    return suite
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _folder(fields: Fields, path: Path | None) -> Path | None:
+    stated = fields.get("folder")
+    return path and (path.parent / (stated if isinstance(stated, str) and "\0" not in stated else "")).resolve()
 
 
 def _take_profile(fields: Fields, problems: Problems, path: Path | None) -> Profile | None:
@@ -161,9 +193,8 @@ def _arm(name: str, overrides: Fields, suite: Fields, problems: Problems) -> Arm
     return problems.validate(Arm, whole, "arms", name)
 
 
-def _tools(fields: Fields, includes: Includes, problems: Problems) -> dict[str, Tool | None]:
-    agent = fields.get("agent")
-    stated = agent.get("tools") if isinstance(agent, Fields) else None
+def _tools(party: object, includes: Includes, problems: Problems) -> dict[str, Tool | None]:
+    stated = _mapping(party).get("tools")
     tools: dict[str, Tool | None] = {}
     for tool in stated if isinstance(stated, list) else ():
         if isinstance(tool, Fields) and isinstance(name := tool.get("name"), str):
@@ -222,9 +253,9 @@ def _with_defaults(own: Fields, defaults: Fields) -> Fields:
         if length in own and other not in own:
             fields.pop(other, None)
     for name in own.keys() & defaults.keys():
-        if name in ("script", "data") and isinstance(own[name], Fields) and isinstance(defaults[name], Fields):
+        if name in ("script", "data", "tool_results") and isinstance(own[name], Fields) and isinstance(defaults[name], Fields):
             fields[name] = defaults[name].merged_with(own[name])
-        elif name in ("checks", "tags"):
+        elif name in ("checks", "tags") or (name == "criteria" and isinstance(defaults[name], list)):
             fields[name] = both = Items()
             for source in (defaults, own):
                 for index, item in enumerate(source[name] if isinstance(source[name], list) else [source[name]]):
@@ -232,7 +263,7 @@ def _with_defaults(own: Fields, defaults: Fields) -> Fields:
     return fields
 
 
-def _scenarios(written: list[Fields], defaults: Fields, facts: SuiteFacts, problems: Problems) -> list[Scenario]:
+def _scenarios(written: list[Fields], defaults: Fields, facts: SuiteFacts, filler: ColumnFiller, problems: Problems) -> list[Scenario]:
     read_only_tools = [name for name, tool in facts.tools.items() if tool and tool.read_only]
     scenarios: list[Scenario] = []
     seen: dict[str, Location] = {}
@@ -244,7 +275,7 @@ def _scenarios(written: list[Fields], defaults: Fields, facts: SuiteFacts, probl
             if name.strip() in seen:
                 problems.add(fields.places["id"], f"the id {name!r} is already used at {seen[name.strip()]}")
             seen.setdefault(name.strip(), fields.places["id"])
-        if (scenario := problems.validate(Scenario, fields)) is None:
+        if (scenario := problems.validate(Scenario, filler.filled(fields))) is None:
             continue
         for fault in scenario_faults(scenario, fields, facts):
             problems.add(*fault)

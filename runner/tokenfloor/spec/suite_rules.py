@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tokenfloor.spec.checks import CHECK_FIELDS, CHECK_KINDS, ArgumentCheck, Check, ExactlyCheck, path_steps
@@ -10,7 +10,9 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Location, location_of
 from tokenfloor.spec.problems import nearest, suggestion
 from tokenfloor.spec.suite import Scenario, Suite
-from tokenfloor.spec.tools import Tool
+from tokenfloor.spec.service import request_faults
+from tokenfloor.spec.templates import placeholders_in
+from tokenfloor.spec.tools import Tool, ToolOverride
 from tokenfloor.vendors import vendor_of
 
 Fault = tuple[Location, str]
@@ -29,6 +31,8 @@ class SuiteFacts:
     default_checks: int
     any_tool: bool  # an own agent that lists no tools may have any
     has_pass_score: bool = False  # evaluators decide whether a conversation passes
+    user_tools: dict[str, Tool | None] = field(default_factory=dict)
+    user_needs_goal: bool = True  # a `python` user does not
 
     def lacks(self, tool: str) -> bool:
         return not self.any_tool and tool not in self.tools
@@ -71,17 +75,20 @@ def scenario_faults(scenario: Scenario, fields: Fields, facts: SuiteFacts) -> It
         turn = next(n for n in range(1, scenario.last_turn + 1) if n not in scenario.script)
         if not facts.has_user:
             yield fields.place, f"{name} has no words for turn {turn}; script it, or give the suite a `user`"
-        elif not scenario.goal.strip():
+        elif facts.user_needs_goal and not scenario.goal.strip():
             yield fields.place, f"{name} leaves turn {turn} to the simulated user, who needs a `goal`"
     for tool in scenario.end_on_tool:
         if facts.lacks(tool):
             yield location_of(fields, "end_on_tool"), _no_tool(tool, facts)
+    for tool, override in scenario.tool_results.items():
+        for fault in _override_faults(tool, override, facts):
+            yield location_of(fields, "tool_results", tool), fault
     for tool in filter(facts.lacks, scenario.tool_path):
         yield location_of(fields, "tool_path"), _no_tool(tool, facts)
     for tool in filter(facts.lacks, scenario.tool_errors.ignore if scenario.tool_errors else ()):
         yield location_of(fields, "tool_errors", "ignore"), _no_tool(tool, facts)
     for index, check in enumerate(scenario.checks):
-        for fault in _tool_faults(check, facts):
+        for fault in _tool_faults(check, facts, scenario):
             yield location_of(fields, "checks", index), fault
         # A default's range may run past the end of a short scenario, as long as it starts inside it.
         reach = check.from_turn if index < facts.default_checks else check.to_turn or check.from_turn
@@ -90,18 +97,50 @@ def scenario_faults(scenario: Scenario, fields: Fields, facts: SuiteFacts) -> It
             yield location_of(fields, "checks", index), fault
 
 
+def _override_faults(name: str, override: ToolOverride, facts: SuiteFacts) -> Iterator[str]:
+    tools = facts.user_tools | facts.tools
+    if name not in tools:
+        yield f"there is no tool {name!r} whose result could be set{suggestion(name, tools)}"
+    elif (tool := tools[name]) and (known := tool.allowed_arguments):
+        for argument in (argument for row in override.results for argument in row.when if argument not in known):
+            yield f"{name} has no argument {argument!r}{suggestion(argument, known)}"
+
+
+def unfilled_requests(suite: Suite, columns: set[str]) -> Iterator[str]:
+    """Find what a scenario has that its agent would never get, and what a service's `request` would lack."""
+    for arm in suite.played():
+        agent, user_tools = arm.agent, {tool.name for tool in arm.user.tools} if arm.user else set()
+        state = dict.fromkeys(agent.response.state if agent.response else ())
+        request_names = set(placeholders_in(agent.request))
+        for scenario in suite.scenarios:
+            name = f"scenario {scenario.id!r}"
+            if agent.is_own and (unset := scenario.tool_results.keys() - user_tools):
+                yield f"{name} sets the result of {min(unset)}, but an own agent runs its tools itself; use `data`"
+            if agent.request is None:
+                continue
+            if scenario.history and "messages" not in request_names:
+                yield f"{name} has a `history`, which the service is never sent; put {{{{messages}}}} in `request`"
+            turn = {"data": scenario.data, "params": agent.params, "state": state}
+            for placeholder in request_names:
+                if not (agent.setup and placeholder.startswith("state.")):
+                    yield from (f"agent.request: {name} {f}" for f in request_faults(placeholder, turn, columns))
+
+
 def _no_tool(name: str, facts: SuiteFacts) -> str:
+    if name in facts.user_tools:
+        return f"{name} is a tool of the user's, and checks see only the agent's calls; grade the end state instead"
     return f"the agent has no tool {name!r}{suggestion(name, facts.tools) or '; add it under agent.tools'}"
 
 
-def _tool_faults(check: Check, facts: SuiteFacts) -> Iterator[str]:
+def _tool_faults(check: Check, facts: SuiteFacts, scenario: Scenario) -> Iterator[str]:
     yield from (_no_tool(name, facts) for name in check.tool_names() if facts.lacks(name))
     if isinstance(check, ArgumentCheck) and (tool := facts.tools.get(check.tool)):
         known, first = tool.allowed_arguments, path_steps(check.argument)[0]
         if known and first not in known and check.argument not in known:
             yield f"{tool.name} has no argument {first!r}{suggestion(first, known)}"
     for call in check.exactly if isinstance(check, ExactlyCheck) else ():
-        if (tool := facts.tools.get(call.tool)) and tool.error and not tool.read_only:
+        tool = None if call.tool in scenario.tool_results else facts.tools.get(call.tool)
+        if tool and tool.error and not tool.read_only:
             yield f"`exactly` wants {tool.name} to succeed, but that tool always gives an error; use `called`"
 
 

@@ -12,6 +12,8 @@ async def answer(conversation: Conversation, toolbox: Toolbox, number: int, word
     """Answer the user's words in turn `number`: call the model and its tools until it asks for no more."""
     agent, clock = conversation.suite.agent, conversation.suite.clock
     before = shown(agent.context, conversation.turns, await _recap(conversation, number, into), words)
+    if number == 1:  # later turns find it in the first
+        before = [*conversation.opening, *before]
     for _ in range(agent.max_steps):
         prompt = step_prompt(agent, clock, before + into.messages, number, conversation.scenario.last_turn)
         reply = await conversation.ask("agent", prompt, number)

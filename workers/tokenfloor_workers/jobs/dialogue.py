@@ -12,6 +12,7 @@ from tokenfloor.store.totals import of_replies
 from tokenfloor_workers.agents import built_in
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.conversation import Answer, Conversation
+from tokenfloor_workers.jobs.user import User
 from tokenfloor_workers.tools import Toolbox
 
 
@@ -22,11 +23,12 @@ class Dialogue:
         self,
         conversation: Conversation,
         toolbox: Toolbox,
+        user: User,
         own: OwnAgent | None,
         on_turn: Callable[[bool], Awaitable[None]],
     ) -> None:
         self._conversation, self._toolbox, self._own, self._on_turn = conversation, toolbox, own, on_turn
-        self._scenario, self._claim = conversation.scenario, conversation.claim
+        self._user, self._scenario, self._claim = user, conversation.scenario, conversation.claim
 
     async def play(self) -> Ending:
         ending = self._claim.checkpoint.ending
@@ -35,19 +37,18 @@ class Dialogue:
         return ending
 
     async def _turn(self, number: int) -> Ending | None:
-        words = await self._user_words(number)
-        stopped = Ending(by="user", reason=f"the user ended it at turn {number}") if words.stops else None
-        if stopped and not words.text:
-            await self._claim.save(Checkpoint(ending=stopped), [f"user:{number}"])
-            return stopped
-
         answer, failure, sums = Answer(), None, Counter(turns=1)
         try:
             async with self._toolbox.turn(number):
-                if self._own:
+                words = await self._user.speak(number)
+                if words.text and self._own:
                     await self._own.answer(number, words.text, answer, sums)
-                else:
+                elif words.text:
                     await built_in.answer(self._conversation, self._toolbox, number, words.text, answer)
+            if not words.text:
+                ending: Ending | None = _stopped(number, words)
+                await self._claim.save(Checkpoint(ending=ending), _steps(number))
+                return ending
             await self._require_answer(number, answer, sums)
         except AgentFailed as error:
             failure = Ending(by="agent_failure", reason=f"turn {number}: {error}")
@@ -58,11 +59,13 @@ class Dialogue:
             messages=tuple(answer.messages),
             agent_seconds=round(answer.seconds, 4),
             broken=failure is not None,
+            before=self._conversation.opening if number == 1 else (),
+            user_steps=words.steps,
         )
-        ending = failure or stopped or self._ending_after(turn)
+        ending = failure or (_stopped(number, words) if words.stops else self._ending_after(turn))
         finished = Checkpoint(turns={number: turn}, ending=ending)
         finished.update(self._conversation.code_checkpoint(number))
-        await self._claim.save(finished, [f"user:{number}", f"agent:{number}"], sums)
+        await self._claim.save(finished, _steps(number), sums)
         self._conversation.turns.append(turn)
         await self._on_turn(ending is not None)
         return ending
@@ -75,22 +78,6 @@ class Dialogue:
             sums[of_replies("agent", "empty")] = 1
             raise AgentFailed(SAID_NOTHING)
 
-    async def _user_words(self, number: int) -> UserWords:
-        conversation, scenario = self._conversation, self._scenario
-        if number in scenario.script:
-            return UserWords(scenario.script[number], stops=False)
-        assert conversation.suite.user, "a suite with unscripted turns and no user is refused when it is loaded"
-        prompt = user_prompt(conversation.suite.user, scenario, conversation.turns, conversation.suite.clock)
-        may_stop = scenario.max_turns is not None and number > max(scenario.script, default=1)
-        for asked in (prompt, ask_user_again(prompt)):
-            reply = (await conversation.ask("user", asked, number)).message
-            await conversation.require_complete(reply, "user", number)
-            words = read_user_reply(reply.text)
-            if words.text or (words.stops and may_stop):
-                return UserWords(words.text, words.stops and may_stop)
-        await self._claim.drop_replies([f"user:{number}"])  # so that `resume` asks again
-        raise CallFailed(f"turn {number}: the simulated user said nothing, though it was asked twice", "a silent user")
-
     def _ending_after(self, turn: Turn) -> Ending | None:
         scenario = self._scenario
         if called := next((call.name for call in turn.tool_calls if call.name in scenario.end_on_tool), None):
@@ -100,3 +87,15 @@ class Dialogue:
         if scenario.turns or scenario.max_turns:
             return Ending(by="turn_limit", reason=f"turn {turn.number} was the last allowed")
         return Ending(by="script", reason="the script was played to its end")
+
+
+def _steps(number: int) -> list[str]:
+    """The steps whose replies leave the journal once the turn is saved."""
+    return [f"user:{number}", f"user_tool:{number}", f"agent:{number}"]
+
+
+def _stopped(number: int, words: UserWords) -> Ending:
+    # With no words there is no turn to hold the user's last calls, and they may explain the end state.
+    calls = [] if words.text else [call.name for step in words.steps for call in step.tool_calls]
+    after = f", after it called {', '.join(calls)}" if calls else ""
+    return Ending(by="user", reason=f"the user ended it at turn {number}{after}")

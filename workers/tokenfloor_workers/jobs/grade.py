@@ -99,12 +99,12 @@ class Grader:
         conversation, with_score = self._conversation, self._verdict_gives_the_score
         prompt = verdict_prompt(self._judge, conversation.scenario, conversation.turns, with_score)
         simulated_user = bool(conversation.suite.user) and not all(turn.scripted for turn in conversation.turns)
-        verdict = Verdict(passed=None)
+        verdict, criteria = Verdict(passed=None), conversation.scenario.listed_criteria
         try:
             async with aclosing(self._replies(prompt, len(conversation.turns), _VERDICT_STEP)) as replies:
                 async for reply in replies:
                     if verdict.passed is None:
-                        verdict = read_verdict(reply, simulated_user, prompt.messages)
+                        verdict = read_verdict(reply, simulated_user, prompt.messages, criteria)
                     if with_score and (1 not in self._scores or self._scores[1].score is None):
                         self._scores[1] = read_score(reply, 1, prompt.messages)
                     if verdict.passed is not None and not (with_score and self._scores[1].score is None):

@@ -1,4 +1,4 @@
-"""Makes the built-in agent's live tool calls, to a Python function or an address, each with a ledger row."""
+"""Makes live tool calls, to a Python function, an address or an MCP server, each with a ledger row."""
 
 import json
 import time
@@ -21,6 +21,7 @@ from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, Host, SharedChildLost
 from tokenfloor_workers.tools.cassette import Result, canonical
+from tokenfloor_workers.tools.mcp_client import McpConnection, McpFailed
 
 MAX_RESULT_BYTES = 4_000_000
 CONNECT_SECONDS = 10
@@ -94,10 +95,11 @@ async def post(tool: Tool, arguments: Json, context: Json) -> Result:
 class LiveCall:
     """One live tool call. Its journal field holds the attempt's id once it is sent, and then its result."""
 
-    def __init__(self, conversation: Conversation, turn: int, tool: Tool, arguments: Json) -> None:
+    def __init__(self, conversation: Conversation, turn: int, tool: Tool, arguments: Json, by_user: bool, mcp: McpConnection | None) -> None:
         self._conversation, self._claim, self._turn = conversation, conversation.claim, turn
-        self._tool, self._arguments = tool, arguments
-        self._field = self._claim.journal_field(f"agent:{turn}", canonical(["tool", tool.name, arguments]).encode())
+        self._tool, self._arguments, self._by_user, self._mcp = tool, arguments, by_user, mcp
+        step = f"user_tool:{turn}" if by_user else f"agent:{turn}"
+        self._field = self._claim.journal_field(step, canonical(["tool", tool.name, arguments]).encode())
         # An agent with a world starts again in a new one, where nothing has been done yet.
         self._earlier = (
             "" if conversation.suite.agent.has_setup_or_teardown else self._claim.journalled(self._field) or ""
@@ -119,11 +121,16 @@ class LiveCall:
                 )
             if self._tool.python:  # first, or calls that the cap had spaced would leave together once it was done
                 await load_function(self._conversation.host, self._tool.python, self._conversation.id)
-            check_headers(self._tool.headers, self._conversation.config)
+            called = self._tool.mcp or self._tool
+            check_headers(called.headers, self._conversation.config)
+            if called.url:
+                resolve_address(called.url)
+            if self._mcp:
+                await self._mcp.open()
             return await self._attempt()
         except InputError as error:
             raise CallFailed(f"turn {self._turn}, the tool {self._tool.name}: {error}") from None
-        except ToolUnavailable as error:
+        except (ToolUnavailable, McpFailed) as error:
             raise CallFailed(f"turn {self._turn}: the tool {self._tool.name} {error}") from None
 
     @property
@@ -138,11 +145,12 @@ class LiveCall:
             conversation=conversation.name,
             turn=self._turn,
             role="tool",
+            by_user=self._by_user,
             model=tool.name,
             key="",
             status="unconfirmed",
         )
-        rate = ToolRate(f"{tool.name} {tool.python or tool.url}", tool.calls_per_second, tool.fee_usd)
+        rate = ToolRate(f"{tool.name} {tool.python or tool.url or tool.mcp}", tool.calls_per_second, tool.fee_usd)
         await rate.admit(self._claim, row, self._field, conversation.worker_stopping)
         sent_at, at = time.monotonic(), datetime.now(UTC)
 
@@ -174,6 +182,14 @@ class LiveCall:
             "conversation_id": conversation.id,
             "call_id": sha256(call.encode()).hexdigest()[:32],
         }
+        if self._mcp:
+            try:
+                result = await self._mcp.call(self._tool.name, self._arguments, self._tool.timeout_seconds)
+            except McpFailed as error:
+                raise ToolUnavailable(str(error), may_have_run=True) from None
+            if len(result.error or result.result) > MAX_RESULT_BYTES:
+                raise ToolUnavailable(f"sent more than the limit of {MAX_RESULT_BYTES // 10**6} MB", may_have_run=True)
+            return result
         if self._tool.url:
             return await post(self._tool, self._arguments, context)
         scope = CallScope(conversation.id, self._tool.timeout_seconds, keywords=True, context=context)

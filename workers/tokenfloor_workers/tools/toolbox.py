@@ -3,13 +3,16 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Literal
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
-from tokenfloor.core.transcript import Message, ToolCall
+from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.runs.summary import topic_of
-from tokenfloor.spec.tools import Tool
+from tokenfloor.spec.tools import McpServer, Tool, ToolOverride
+from tokenfloor.spec.secrets import without_secrets
+from tokenfloor_workers.host.environment import child_environment
+from tokenfloor_workers.tools.mcp_client import McpConnection
 from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.tools.cassette import Result, safe_name
 from tokenfloor_workers.tools.live import LiveCall
@@ -43,14 +46,19 @@ class SealedTurn:
 
 
 class Toolbox:
-    """One conversation's tools."""
+    """One conversation's tools: the agent's and the simulated user's. Close it to end its MCP sessions."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._player: CassettePlayer | None = None
         self._finished_turn = 0
+        self._connections: dict[str, McpConnection] = {}
         self.turn_under_way: int | None = None
         self.sealed_turn: SealedTurn | None = None  # of the turn under way
+
+    async def aclose(self) -> None:
+        for connection in self._connections.values():
+            await connection.close()
 
     @property
     def on_cassettes(self) -> bool:
@@ -63,11 +71,13 @@ class Toolbox:
 
     @asynccontextmanager
     async def turn(self, number: int) -> AsyncIterator[None]:
-        """Wrap an agent's turn. Leaving saves the recordings, and raises CallFailed after a miss that the agent hid."""
+        """Wrap a turn. Leaving saves the recordings, and raises CallFailed after a miss that the agent hid."""
         if self.on_cassettes and (self._player is None or number != self._finished_turn + 1):
             self._player = await self._open_player(number)
         self.turn_under_way, self._finished_turn = number, -1
         try:
+            if self.on_cassettes and number <= len(self._conversation.turns):
+                await self._replay_user_calls(self._conversation.turns[number - 1])
             yield
         except Exception:
             await self._end_turn(number)
@@ -75,29 +85,42 @@ class Toolbox:
         await self._end_turn(number)
         self._finished_turn = number
 
-    async def result_of(self, call: ToolCall) -> tuple[Message, float]:
-        """Answer a call of the built-in agent's. Returns the message for the model, and the seconds that it took."""
-        tool = next((tool for tool in self._conversation.suite.agent.tools if tool.name == call.name), None)
+    async def _replay_user_calls(self, turn: Turn) -> None:
+        """In a finished turn that only the agent plays again, its lookups must still follow the user's writes."""
+        for step in turn.user_steps:
+            for call in step.tool_calls:
+                await self.result_of(call, "user")
+
+    async def result_of(self, call: ToolCall, caller: Literal["agent", "user"] = "agent") -> tuple[Message, float]:
+        """Answer a call of the built-in agent's or the user's. Returns the model's message, and the seconds taken."""
+        party = getattr(self._conversation.suite, caller)
+        tool = next((tool for tool in party.tools if tool.name == call.name), None)
+        override = self._conversation.scenario.tool_results.get(call.name)
         seconds = 0.0
         if tool is None:
             outcome = Result(error=f"There is no tool named {call.name}.")
         elif call.arguments is None:
             outcome = Result(error="The arguments are not a JSON object.")
+        elif override and (overridden := _canned_result(override, call.arguments)):
+            outcome = overridden
         elif tool.is_live:
-            outcome, seconds = await self._live_result(tool, call.arguments)
+            outcome, seconds = await self._live_result(tool, call.arguments, caller == "user")
         else:
-            outcome = _canned_result(tool, call.arguments)
+            nothing = Result(error="Nothing matches these arguments.") if tool.results else Result(result=None)
+            outcome = _canned_result(tool, call.arguments) or nothing
         value = outcome.error if outcome.failed else outcome.result
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         # A tool that returns normally has not said that it succeeded: its text may still report a failure.
         return Message(role="tool", tool_call_id=call.id, text=text, is_error=outcome.failed or None), seconds
 
-    async def _live_result(self, tool: Tool, arguments: Json) -> tuple[Result, float]:
-        assert self.turn_under_way, "the built-in agent answers inside Toolbox.turn"
-        live = LiveCall(self._conversation, self.turn_under_way, tool, arguments)
+    async def _live_result(self, tool: Tool, arguments: Json, by_user: bool) -> tuple[Result, float]:
+        assert self.turn_under_way, "tools are called inside Toolbox.turn"
+        live = LiveCall(self._conversation, self.turn_under_way, tool, arguments, by_user, tool.mcp and self._connection(tool.mcp))
         if self.player is None:
             return live.journalled or await live.make(), live.seconds
-        use = self.player.new_call(tool.name, arguments, tool.read_only, _signature(tool.parameters))
+        shared_name = by_user and any(each.name == tool.name for each in self._conversation.suite.agent.tools)
+        name = f"user.{tool.name}" if shared_name else tool.name
+        use = self.player.new_call(name, arguments, tool.read_only, _signature(tool.parameters))
         self.player.check_arguments(use)
         if journalled := live.journalled:
             self.player.check_result(journalled)
@@ -106,6 +129,13 @@ class Toolbox:
             self.player.check_result(outcome := await live.make())
         use.outcome = outcome
         return outcome, live.seconds
+
+    def _connection(self, server: McpServer) -> McpConnection:
+        """Return the conversation's session with a server, which the agent and the user share. It opens when used."""
+        if (key := server.model_dump_json()) not in self._connections:
+            environment = child_environment(without_secrets(self._conversation.config))
+            self._connections[key] = McpConnection(server, self._conversation.suite.folder, environment)
+        return self._connections[key]
 
     async def _open_player(self, turn: int) -> CassettePlayer:
         conversation, suite, claim = self._conversation, self._conversation.suite, self._conversation.claim
@@ -126,12 +156,9 @@ class Toolbox:
             raise CallFailed(f"turn {number}: {refusal}")
 
 
-def _canned_result(tool: Tool, arguments: Json) -> Result:
-    row = next((row for row in tool.results if _fits(row.when, arguments)), None)
-    if row is None and tool.results and tool.result is None and tool.error is None:
-        return Result(error="Nothing matches these arguments.")
-    source = row or tool
-    return Result(result=source.result, error=source.error)
+def _canned_result(answers: Tool | ToolOverride, arguments: Json) -> Result | None:
+    source = next((row for row in answers.results if _fits(row.when, arguments)), answers)
+    return None if source.result is None and source.error is None else Result(result=source.result, error=source.error)
 
 
 def _fits(wanted: Any, given: Any) -> bool:

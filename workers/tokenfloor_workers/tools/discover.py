@@ -1,0 +1,40 @@
+"""Lists the tools of a module or of an MCP server, while a suite is read.
+
+It reads {source, folder, interpreter, overrides} on standard input, and prints {tools} or {fault}.
+"""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from tokenfloor.core.record import Json
+from tokenfloor.spec.tools import McpServer
+from tokenfloor_workers.host import CallScope, CodeFailed, Host
+from tokenfloor_workers.host.environment import child_environment, gateway_variables
+from tokenfloor_workers.tools.mcp_client import McpConnection, McpFailed
+
+_NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
+_DESCRIBE = "tokenfloor_workers.tools.describe:describe_module"
+
+
+async def _discover(source: Json, folder: str, interpreter: str | None, overrides: dict[str, Any]) -> Json:
+    if "mcp" in source:
+        connection = McpConnection(McpServer.model_validate(source["mcp"]), Path(folder), child_environment(overrides))
+        try:
+            return {"tools": await connection.list_tools()}
+        except McpFailed as error:
+            return {"fault": f"this item {error}"}
+        finally:
+            await connection.close()
+    async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes=True)) as host:
+        try:
+            described: Json = (await host.call(_DESCRIBE, source, CallScope("discover", keywords=True)))["value"]
+        except CodeFailed as error:
+            return {"fault": f"{source['module']} cannot be loaded from {folder}: importing it {error}"}
+    return described
+
+
+if __name__ == "__main__":
+    print(json.dumps(asyncio.run(_discover(**json.load(sys.stdin)))))
