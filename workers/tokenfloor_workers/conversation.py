@@ -11,6 +11,7 @@ from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.core.usage import Role
+from tokenfloor.dialogue.opening import opening_messages, written_opening
 from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
 from tokenfloor.metering.adapter import MalformedOutput
 from tokenfloor.metering.client import MeteredClient, Purpose
@@ -79,6 +80,7 @@ class Conversation:
         self.suite = run.manifest.suite.arm(self.slot.arm)
         self.name = run.manifest.name_of(claim.number, scenario)
         self.client = MeteredClient(providers, claim, run.manifest, self.name)
+        self.opening = opening_messages(self.suite.agent, scenario)
         saved = claim.checkpoint
         self.turns = [saved.turns[number] for number in sorted(saved.turns)]
         self.state: Json = saved.state or {}
@@ -101,7 +103,7 @@ class Conversation:
 
     def code_argument(self) -> Json:
         """Return the conversation so far, as it is passed to an own agent, setup, teardown or a `python` check."""
-        messages: list[Json] = []
+        messages = written_opening(self.suite.agent, self.scenario)
         for turn in self.turns:
             answer = self.returned.get(turn.number) or [{"role": "assistant", "content": turn.reply}]
             messages += [{"role": "user", "content": turn.user}, *answer]

@@ -16,6 +16,7 @@ from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Usage
+from tokenfloor.dialogue.opening import written_opening
 from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
@@ -47,7 +48,7 @@ class OwnAgent:
     async def restore_memory(self) -> None:
         """Rebuild what the agent kept in its process, before an interrupted conversation goes on."""
         conversation = self._conversation
-        replayed: Json = {"messages": [], "state": {}}
+        replayed: Json = {"messages": written_opening(self._agent, conversation.scenario), "state": {}}
 
         async def replay(turn: Turn) -> bool:
             await self._load()

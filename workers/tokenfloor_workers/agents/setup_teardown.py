@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import CheckResult, Violation
+from tokenfloor.grading.checks import end_state_result
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
@@ -49,14 +50,10 @@ async def check_end_state(conversation: Conversation, check: PythonCheck) -> Che
         if not isinstance(error, CodeRaised) or error.kind != "AssertionError":
             raise CallFailed(f"the check {check.python} {error}", check.python) from None
         value = error.message or error.detail
-    if value is None or value is True:
-        return CheckResult(check=check.describe())
-    if value is not False and not (isinstance(value, str) and value):
-        raise CallFailed(
-            f"the check {check.python} must return True, False, None or text that says what is wrong", check.python
-        )
-    message = f"{check.python}: {value[:MAX_DETAIL] if value else 'returned False'}"
-    return CheckResult(check=check.describe(), breaches=(Violation(turn=None, message=message),))
+    if result := end_state_result(check, value):
+        return result
+    wanted = "True, False, None or text that says what is wrong, or a score from 0 to 1"
+    raise CallFailed(f"the check {check.python} must return {wanted}", check.python)
 
 
 async def _set_up(conversation: Conversation, target: str) -> None:

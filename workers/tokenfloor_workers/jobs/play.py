@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, aclosing
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.core.results import CheckResult, Outcome, Status
@@ -25,6 +25,7 @@ from tokenfloor_workers.host import SharedChildLost
 from tokenfloor_workers.jobs.dialogue import Dialogue
 from tokenfloor_workers.jobs.grade import EvaluatorRunner, Grader
 from tokenfloor_workers.jobs.open_run import OpenRun
+from tokenfloor_workers.jobs.user import User
 from tokenfloor_workers.tools import Toolbox
 
 log = logging.getLogger(__name__)
@@ -128,13 +129,17 @@ async def _play(run: OpenRun, conversation: Conversation, grader: Grader) -> tup
         return claim.checkpoint.ending, claim.checkpoint.end_state
     python_checks = [check for check in conversation.scenario.checks if isinstance(check, PythonCheck)]
     toolbox, own = Toolbox(conversation), None
-    with ExitStack() as exits:
+    async with aclosing(toolbox), AsyncExitStack() as exits:
+        session = None
+        if conversation.suite.user and conversation.suite.user.python:
+            session = exits.enter_context(run.gateway.admit(conversation.client, toolbox))
+        user = User(conversation, toolbox, session)
         if conversation.suite.agent.is_own:
             own = OwnAgent(conversation, toolbox, exits.enter_context(run.gateway.admit(conversation.client, toolbox)))
             if not claim.checkpoint.ending or python_checks:
                 await own.restore_memory()
         async with world_of(conversation):
-            ending = await Dialogue(conversation, toolbox, own, on_turn=grader.turn_finished).play()
+            ending = await Dialogue(conversation, toolbox, user, own, on_turn=grader.turn_finished).play()
             checks = [] if ending.by == "agent_failure" else python_checks
             results = [await check_end_state(conversation, check) for check in checks]
             if results or conversation.suite.agent.has_setup_or_teardown:
@@ -169,7 +174,7 @@ async def _play_and_grade(run: OpenRun, conversation: Conversation, grader: Grad
 async def _run_checks(run: OpenRun, conversation: Conversation) -> list[CheckResult]:
     """Run the transcript's checks, yielding between patterns: several slow ones would cost the worker its leases."""
     checks, results = conversation.scenario.checks, []
-    if not any(isinstance(check, MatchesCheck) for check in checks):
+    if not any(getattr(check, "matches", None) for check in checks):
         return run_checks(checks, conversation.turns, conversation.scenario.tool_errors)
     async with run.matching:
         for check in checks:
