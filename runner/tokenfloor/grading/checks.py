@@ -203,7 +203,9 @@ def end_state_result(check: PythonCheck, value: Any) -> CheckResult | None:
         return None
     if not 0 <= (score := round(stated["score"], 12)) <= 1:  # a sum of tenths may be a hair off
         return None
-    message = f"{check.python}: scored {score:.3g}, under {check.pass_score:g}" + f": {reason[:_MAX_REASON]}" * bool(reason)
+    message = f"{check.python}: scored {score:.3g}, under {check.pass_score:g}" + f": {reason[:_MAX_REASON]}" * bool(
+        reason
+    )
     breaches = (Violation(turn=None, message=message),) if score < check.pass_score else ()
     return CheckResult(check=check.describe(), breaches=breaches, score=score)
 

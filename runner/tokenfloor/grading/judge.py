@@ -167,7 +167,9 @@ def read_score(reply: Reply, turn: int, shown: Sequence[Message] = ()) -> TurnSc
     return TurnScore(turn=turn, score=score, reason=as_reason(answer.get("reason")))
 
 
-def read_verdict(reply: Reply, simulated_user: bool = False, shown: Sequence[Message] = (), criteria: Sequence[str] = ()) -> Verdict:
+def read_verdict(
+    reply: Reply, simulated_user: bool = False, shown: Sequence[Message] = (), criteria: Sequence[str] = ()
+) -> Verdict:
     """Read the verdict on a conversation. `shown` is as for `read_score`. A pass needs each of `criteria` met."""
     answer = find_answer(reply, shown)
     passed = as_pass_or_fail(answer.get("verdict"))

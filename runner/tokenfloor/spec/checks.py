@@ -335,7 +335,8 @@ def parse_check(written: Any) -> Any:
 
 
 def _require_one_kind(keys: list[str], misplaced: list[str], has_tool: bool) -> None:
-    if "argument" not in keys and (condition := next((name for name in misplaced if name in _CONDITIONS), None)):
+    conditions = (name for name in misplaced if name in _CONDITIONS and name not in _TEXT_CONDITIONS)
+    if "argument" not in keys and (condition := next(conditions, None)):
         raise FieldError(condition, "needs `tool` and `argument`")
     if not keys:
         raise ValueError(f"checks nothing; give one of {', '.join(CHECK_KINDS)}")

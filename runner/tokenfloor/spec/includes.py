@@ -153,7 +153,9 @@ def read_json_lines(text: str, file: str, problems: Problems, budget: SizeBudget
             problems.add(place, "is not a JSON object; write one scenario a line")
 
 
-def read_sheet(text: str, file: str, problems: Problems, budget: SizeBudget, data_columns: set[str]) -> Iterator[Fields]:
+def read_sheet(
+    text: str, file: str, problems: Problems, budget: SizeBudget, data_columns: set[str]
+) -> Iterator[Fields]:
     """Yield the fields of a scenario for each row of a CSV or TSV file, and add to `data_columns`."""
     delimiter, rows = sheet_rows(text, file, "id,opening,checks")
     place, header = next(rows)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from tokenfloor.core.record import Json
-from tokenfloor.spec.templates import MISSING, near_miss, placeholders_in, value_at
+from tokenfloor.spec.templates import MISSING, near_miss, value_at
 from tokenfloor.spec.values import Name, Spec
 
 TURN_FIELDS = (

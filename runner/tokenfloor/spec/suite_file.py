@@ -13,7 +13,6 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.checks import ExactlyCheck
 from tokenfloor.spec.columns import ColumnFiller
-from tokenfloor.spec.tool_sources import ToolSources
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, location_of
 from tokenfloor.spec.evaluators import inline_rubric_files
@@ -24,6 +23,7 @@ from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, URL_ONLY, Arm
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults, unfilled_requests
+from tokenfloor.spec.tool_sources import ToolSources
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import JsonObject
 from tokenfloor.spec.yaml_reader import read_yaml
@@ -86,9 +86,9 @@ def suite_from_text(
     tools: dict[str, Tool | None] = {}
     user_tools: dict[str, Tool | None] = {}
     for holder in (fields, *written_arms.values()):
-        agent = {name: value for each in (fields, holder) for name, value in _mapping(each.get("agent")).items()}
+        arm_agent = {name: value for each in (fields, holder) for name, value in _mapping(each.get("agent")).items()}
         for role, found in (("agent", tools), ("user", user_tools)):
-            sources.expand(holder.get(role), agent)
+            sources.expand(holder.get(role), arm_agent)
             found |= _tools(holder.get(role), includes, problems) | found
     if sources.incomplete:  # every check that names one of its tools would be reported too
         problems.raise_any()
@@ -253,7 +253,11 @@ def _with_defaults(own: Fields, defaults: Fields) -> Fields:
         if length in own and other not in own:
             fields.pop(other, None)
     for name in own.keys() & defaults.keys():
-        if name in ("script", "data", "tool_results") and isinstance(own[name], Fields) and isinstance(defaults[name], Fields):
+        if (
+            name in ("script", "data", "tool_results")
+            and isinstance(own[name], Fields)
+            and isinstance(defaults[name], Fields)
+        ):
             fields[name] = defaults[name].merged_with(own[name])
         elif name in ("checks", "tags") or (name == "criteria" and isinstance(defaults[name], list)):
             fields[name] = both = Items()
@@ -263,7 +267,9 @@ def _with_defaults(own: Fields, defaults: Fields) -> Fields:
     return fields
 
 
-def _scenarios(written: list[Fields], defaults: Fields, facts: SuiteFacts, filler: ColumnFiller, problems: Problems) -> list[Scenario]:
+def _scenarios(
+    written: list[Fields], defaults: Fields, facts: SuiteFacts, filler: ColumnFiller, problems: Problems
+) -> list[Scenario]:
     read_only_tools = [name for name, tool in facts.tools.items() if tool and tool.read_only]
     scenarios: list[Scenario] = []
     seen: dict[str, Location] = {}

@@ -9,8 +9,8 @@ from tokenfloor.spec.checks import CHECK_FIELDS, CHECK_KINDS, ArgumentCheck, Che
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Location, location_of
 from tokenfloor.spec.problems import nearest, suggestion
-from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.spec.service import request_faults
+from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.spec.templates import placeholders_in
 from tokenfloor.spec.tools import Tool, ToolOverride
 from tokenfloor.vendors import vendor_of

@@ -46,14 +46,16 @@ class ToolSource(Spec):
 class ToolSources:
     """Expands a suite's tool sources. With no `folder`, the suite was sent as text, and may have none."""
 
-    def __init__(self, suite: Fields, folder: Path | None, config: Config | None, problems: Problems, budget: SizeBudget) -> None:
+    def __init__(
+        self, suite: Json, folder: Path | None, config: Config | None, problems: Problems, budget: SizeBudget
+    ) -> None:
         self._suite, self._folder, self._config = suite, folder, config
         self._problems, self._budget = problems, budget
         self._discovered: dict[str, list[Json]] = {}
         self.incomplete = False  # a source could not be read, so which tools there are is not known
 
     def expand(self, party: Any, agent: Any) -> None:
-        """Put tools in place of the sources in an agent's or a user's `tools`. `agent` is the one that it plays with."""
+        """Put tools in place of the sources in an agent's or a user's `tools`. `agent` is the arm's."""
         if not isinstance(party, Fields):
             return
         stated = party.get("tools")
@@ -123,7 +125,7 @@ class ToolSources:
         if source.module:
             # Setup, teardown and checks often live beside the tools, and the model must not be offered them.
             named = {text.partition(":")[2] for text in _targets(self._suite) if text.startswith(f"{source.module}:")}
-            request = {"module": source.module, "only": source.only, "skip": sorted(named)}
+            request: Json = {"module": source.module, "only": source.only, "skip": sorted(named)}
             return self._discover(request, agent.get("interpreter"))
         assert source.mcp
         request = {"mcp": source.mcp.model_dump(mode="json")}
@@ -152,7 +154,9 @@ class ToolSources:
         if (request := json.dumps(fields)) not in self._discovered:
             program = [sys.executable, "-P", "-m", "tokenfloor_workers.tools.discover"]
             done = subprocess.run(program, input=request.encode(), stdout=subprocess.PIPE, check=False)
-            found = {"fault": "its tools could not be listed; see above"} if done.returncode else json.loads(done.stdout)
+            found: Json = (
+                {"fault": "its tools could not be listed; see above"} if done.returncode else json.loads(done.stdout)
+            )
             if "fault" in found:
                 raise InputError(" ".join(found["fault"].split()))
             self._discovered[request] = found["tools"]

@@ -5,13 +5,12 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from tokenfloor.core.errors import CallFailed
-from tokenfloor.core.results import CheckResult, Violation
+from tokenfloor.core.results import CheckResult
 from tokenfloor.grading.checks import end_state_result
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, SharedChildLost
-from tokenfloor_workers.host.calls import MAX_DETAIL
 from tokenfloor_workers.host.host import CONVERSATIONS_PER_CHILD
 
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from tokenfloor.core.errors import AgentFailed, CallFailed
+from tokenfloor.core.errors import AgentFailed
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.dialogue.replies import SAID_NOTHING, is_silent, last_reply
-from tokenfloor.dialogue.user import UserWords, ask_user_again, read_user_reply, user_prompt
+from tokenfloor.dialogue.user import UserWords
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.totals import of_replies
 from tokenfloor_workers.agents import built_in

@@ -13,7 +13,7 @@ from tokenfloor.grading.status import apply_pass_score, status_from_checks_and_v
 from tokenfloor.metering.providers import Providers
 from tokenfloor.runs import tool_evidence
 from tokenfloor.runs.repeated_errors import count_error
-from tokenfloor.spec.checks import MatchesCheck, PythonCheck
+from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.manifest import RecordedConversation

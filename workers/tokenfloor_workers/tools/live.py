@@ -95,7 +95,15 @@ async def post(tool: Tool, arguments: Json, context: Json) -> Result:
 class LiveCall:
     """One live tool call. Its journal field holds the attempt's id once it is sent, and then its result."""
 
-    def __init__(self, conversation: Conversation, turn: int, tool: Tool, arguments: Json, by_user: bool, mcp: McpConnection | None) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        turn: int,
+        tool: Tool,
+        arguments: Json,
+        by_user: bool,
+        mcp: McpConnection | None,
+    ) -> None:
         self._conversation, self._claim, self._turn = conversation, conversation.claim, turn
         self._tool, self._arguments, self._by_user, self._mcp = tool, arguments, by_user, mcp
         step = f"user_tool:{turn}" if by_user else f"agent:{turn}"

@@ -123,7 +123,7 @@ class McpConnection:
                 await stack.enter_async_context(http)
                 transport = streamable_http_client(resolve_address(server.url), http_client=http)
             else:
-                program, *words = server.command or ()
+                program, *words = server.command or []
                 variables = dict(self._environment)
                 started = StdioServerParameters(command=program, args=words, env=variables, cwd=self._folder)
                 transport = stdio_client(started, stderr)  # type: ignore[arg-type]

@@ -9,13 +9,13 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.runs.summary import topic_of
-from tokenfloor.spec.tools import McpServer, Tool, ToolOverride
 from tokenfloor.spec.secrets import without_secrets
-from tokenfloor_workers.host.environment import child_environment
-from tokenfloor_workers.tools.mcp_client import McpConnection
+from tokenfloor.spec.tools import McpServer, Tool, ToolOverride
 from tokenfloor_workers.conversation import Conversation
+from tokenfloor_workers.host.environment import child_environment
 from tokenfloor_workers.tools.cassette import Result, safe_name
 from tokenfloor_workers.tools.live import LiveCall
+from tokenfloor_workers.tools.mcp_client import McpConnection
 from tokenfloor_workers.tools.player import CassettePlayer
 
 _PROSE = ("description", "title", "examples", "$comment")
@@ -115,7 +115,8 @@ class Toolbox:
 
     async def _live_result(self, tool: Tool, arguments: Json, by_user: bool) -> tuple[Result, float]:
         assert self.turn_under_way, "tools are called inside Toolbox.turn"
-        live = LiveCall(self._conversation, self.turn_under_way, tool, arguments, by_user, tool.mcp and self._connection(tool.mcp))
+        mcp = self._connection(tool.mcp) if tool.mcp else None
+        live = LiveCall(self._conversation, self.turn_under_way, tool, arguments, by_user, mcp)
         if self.player is None:
             return live.journalled or await live.make(), live.seconds
         shared_name = by_user and any(each.name == tool.name for each in self._conversation.suite.agent.tools)

@@ -10,6 +10,7 @@ from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.dialogue.agent import agent_prompt
+from tokenfloor.dialogue.opening import opening_messages
 from tokenfloor.dialogue.user import user_prompt
 from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, planned_calls
 from tokenfloor.grading.evaluators.conversation import NEEDS_THAT_DEPEND_ON_PLAY
@@ -57,7 +58,7 @@ class Prompts:
         asking = self._selection.model_dump(include={"model", "max_tokens"}) if self._selection else None
         speakers: dict[Caller, ModelRole | None] = {
             "agent": suite.agent,
-            "user": suite.user,
+            "user": suite.user if suite.user and suite.user.model else None,
             "judge": suite.judge,
             "screen": suite.judge and suite.judge.screen,
             "evaluators": ModelRole.model_validate(asking) if asking else None,
@@ -73,15 +74,19 @@ class Prompts:
         return REQUEST + size_of(prompt.system, bool(prompt.system)), TextSize(size_of(definitions).counts)
 
     def opening(self, caller: Caller, scenario: Scenario) -> TextSize:
-        """What the simulated user or the judge is told of the scenario."""
-        return size_of_messages(self._prompt(caller, scenario, []).messages[:1])
+        """What a role is told of the scenario, with the greeting and the history."""
+        before = opening_messages(self._suite.agent, scenario)
+        if caller == "agent":
+            return size_of_messages(before)
+        told = size_of_messages(self._prompt(caller, scenario, []).messages[:1])
+        return told if caller == "user" or not before else told + size_of_messages(before)
 
     def shown(self, role: Role, turn: Turn) -> TextSize:
         """What a finished turn adds to this role's next prompt."""
         if role == "agent":
             return size_of_messages([Message(role="user", text=turn.user), *turn.messages])
         if role == "judge":
-            return size_of(turn_element(turn), messages=1)
+            return size_of(turn_element(turn.model_copy(update={"before": ()})), messages=1)  # that is in `opening`
         user = self._suite.user
         if user is None:
             return size_of(turn.user + turn.reply, messages=2)
@@ -123,7 +128,7 @@ class Prompts:
     def _prompt(self, caller: Caller, scenario: Scenario, turns: Sequence[Turn]) -> Prompt:
         suite, selection = self._suite, self._selection
         if caller == "user" and suite.user:
-            return user_prompt(suite.user, scenario, turns, suite.clock)
+            return user_prompt(suite.user, scenario, turns, suite.clock, opening_messages(suite.agent, scenario))
         if caller == "evaluators" and selection:
             any_rubric = next(each.definition for each in selection.evaluators.values() if each.definition)
             return rubric_prompt(selection, any_rubric, [], "", None, False)

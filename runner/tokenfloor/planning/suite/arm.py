@@ -43,6 +43,8 @@ from tokenfloor.vendors import rules_for
 TOOL_SECONDS = 0.5
 CHANCE_OF_ASKING = 0.95  # code settles only plain faults, and an agent with tools is taken to use them
 CALLS_WITH_TOOLS = 2.4
+USER_CALLS_WITH_TOOLS = 1.8
+USER_STEP_TOKENS = 80  # a call of one of the user's tools, with its result
 MAX_OWN_CALLS = 1_000
 TOOL_RESULT_TOKENS = 300
 
@@ -201,6 +203,7 @@ class ArmEstimate:
         self._earlier = next((earlier for earlier, _ in self._on_same_model("agent") if self._alike(earlier)), None)
         self.roles = {caller: self._role(caller) for caller in self.prompts.speakers}
         self.hidden = self._hidden()
+        self.user_calls, self.user_step = self._user_steps()
         self.cue_reader = CueReader(suite.agent.tools)
         self.answers = AnswerEstimator(suite.agent, self.prompts, self.roles, self._earlier, assumed)
         self._chances_of_asking: dict[str, float] = {}
@@ -250,6 +253,14 @@ class ArmEstimate:
             for tool in self.suite.agent.tools
             if tool.is_live
         }
+
+    def _user_steps(self) -> tuple[float, TokenSize]:
+        """The simulated user's model calls in a turn, and what each but the last adds to its prompt."""
+        if not (self.suite.user and self.suite.user.tools):
+            return 1, TokenSize()
+        rates = self.roles["user"].rates
+        calls = self._assumed.take("user.calls_per_turn", USER_CALLS_WITH_TOOLS, "default", "with tools", 1, 20)
+        return calls, size_of_prose(USER_STEP_TOKENS, rates).at(rates)
 
     def _alike(self, earlier: ArmFacts) -> bool:
         return _same_agent(self.suite.agent, earlier.suite.agent)

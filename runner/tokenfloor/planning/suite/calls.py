@@ -15,6 +15,7 @@ from tokenfloor.planning.workload import SCREENING, SUMMARY, VERDICT
 from tokenfloor.spec.suite import Scenario
 
 _UNLIKELY = 1e-9  # never 0, so that the highest cost still has these calls' sizes
+_CRITERION_TOKENS = 35  # a sentence and a verdict
 _LABEL_BYTES = 10  # what a message's role adds to the size at which a summary is due
 
 
@@ -82,7 +83,8 @@ class CallSource(Protocol):
 
 
 def user_and_agent(estimate: ArmEstimate, scenario: Scenario) -> list[CallSource]:
-    user: list[CallSource] = [_UserCalls(estimate, scenario)] if len(scenario.script) < scenario.last_turn else []
+    simulated = "user" in estimate.roles and len(scenario.script) < scenario.last_turn
+    user: list[CallSource] = [_UserCalls(estimate, scenario)] if simulated else []
     return [*user, _OwnAgentCalls(estimate) if estimate.hidden else _AgentCalls(estimate, scenario)]
 
 
@@ -108,15 +110,20 @@ def expected_turns(estimate: ArmEstimate, scenario: Scenario, cues: Cues) -> Ite
 class _UserCalls:
     def __init__(self, estimate: ArmEstimate, scenario: Scenario) -> None:
         self._role, self._script = estimate.roles["user"], scenario.script
+        self._calls, self._step = estimate.user_calls, estimate.user_step
         self._last = next(number for number in range(scenario.last_turn, 0, -1) if number not in self._script)
         self._stored, self._new = TokenSize(), estimate.prompts.opening("user", scenario).at(self._role.rates)
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
         role, stored, new = self._role, self._stored, self._new
         if turn.number not in self._script:
-            passing = new.tokens if turn.number == self._last else 0
-            yield CallEstimate(role, turn.asked, 1, new, stored, turn.words_billed, stored.tokens, 0, passing)
-            self._stored, new = stored + new, TokenSize()
+            calls, steps = self._calls, self._step * (self._calls - 1)
+            passing = new.tokens if turn.number == self._last and calls == 1 else 0
+            query, last = (new + steps * 0.5) * calls, (stored + new + steps).tokens
+            yield CallEstimate(
+                role, turn.asked, calls, query, stored * calls, turn.words_billed, stored.tokens, last, passing
+            )
+            self._stored, new = stored + new + steps, TokenSize()
         self._new = new + turn.words.at(role.rates) + turn.answer.shown["user"]
 
 
@@ -126,6 +133,7 @@ class _AgentCalls:
         self._context = estimate.suite.agent.context
         self._turns: deque[tuple[TokenSize, float]] = deque()  # each with its messages
         self._recap, self._kept, self._messages, self._stored = TokenSize(), TokenSize(), 0.0, 0.0
+        self._opening = estimate.prompts.opening("agent", scenario).at(self._role.rates)
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
         window, agent = self._context.window, self._estimate.suite.agent
@@ -134,6 +142,8 @@ class _AgentCalls:
         if self._summary_is_due():
             yield self._summarise(turn)
         answer, words, before = turn.answer, turn.words.at(self._role.rates), self._recap + self._kept
+        if turn.number == 1:
+            words += self._opening
         whole = words + answer.shown["agent"]
         last_shown = before.tokens + whole.tokens - answer.reply.tokens
         calls = CallEstimate(
@@ -194,6 +204,7 @@ class _OwnAgentCalls:
 class JudgeCalls:
     def __init__(self, estimate: ArmEstimate, scenario: Scenario, caller: Caller) -> None:
         self._role, self._last = estimate.roles[caller], scenario.last_turn
+        self._criteria = len(scenario.listed_criteria)
         self._scored = scored_turns(estimate.suite, scenario, scenario.last_turn)
         self._on_a_turn, self._on_the_whole = (estimate.prompts.question(v).at(self._role.rates) for v in (False, True))
         self._shown, self._stored = estimate.prompts.opening(caller, scenario).at(self._role.rates), 0.0
@@ -209,8 +220,12 @@ class JudgeCalls:
             yield self._ask(turn.played.and_(self._asked), self._on_a_turn, 0, step, serial)
             self._stored += (self._shown.tokens - self._stored) * self._asked.likely
         if turn.ends.likely and caller == "judge":
-            unmarked = 0 if self._scored else self._shown.tokens
-            yield self._ask(turn.ends, self._on_the_whole, unmarked, VERDICT, serial=True)
+            unmarked = 0 if self._scored and not self._criteria else self._shown.tokens
+            verdict = self._ask(turn.ends, self._on_the_whole, unmarked, VERDICT, serial=True)
+            if self._criteria:  # it has a schema of its own, and so finds nothing in the cache
+                output = verdict.output_tokens + self._criteria * _CRITERION_TOKENS
+                verdict = replace(verdict, output_tokens=output, cache_shares=(0, 0))
+            yield verdict
 
     def _ask(self, odds: Odds, question: TokenSize, unmarked: float, step: str, serial: bool) -> CallEstimate:
         role, asks = self._role, self._role.asks

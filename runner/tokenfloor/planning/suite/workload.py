@@ -193,7 +193,7 @@ def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> li
         named = [(number, row) for number, rows in reader.named(s).items() for row in rows]
         steps = frozenset((number, row.tool, row.fails) for number, row in named)
         size = _bytes(s) + sum(len(row.text) for _, row in named)
-        shapes[s.last_turn, tuple(s.script), steps, *given].append((size, s))
+        shapes[s.last_turn, tuple(s.script), steps, len(s.listed_criteria), *given].append((size, s))
     weighted, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
     for alike in shapes.values():
         sized = sorted(alike, key=lambda pair: pair[0])

@@ -1,0 +1,141 @@
+"""Tools from a file, a module or an MCP server, and a scenario's own results."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.in_process import play
+from tests.support.project import config_for
+from tests.support.waiting import eventually
+from tests.workers.tools.rig import asking, live_calls, obeying, problems, replies, shop_suite
+from tokenfloor.core.errors import InputError
+from tokenfloor.spec.suite import load_suite
+
+MODULE = '''
+from os.path import join
+from typing import Literal, Optional
+
+def find(order: str, how: Literal["a", "b"] = "a", lines: Optional[list[int]] = None):
+    """Find an order.
+
+    Args:
+        order: Its number,
+            such as A-1.
+    """
+
+def setup(conversation): ...
+def _private(): ...
+'''
+SERVER = '''
+import sys
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+server, cart = MCPServer("shop"), []
+
+@server.tool()
+def add(item: str) -> str:
+    """Put an item in the cart."""
+    if item == "moon":
+        raise ToolError("not for sale")
+    cart.append(item)
+    return ",".join(cart)
+
+@server.tool(annotations={"readOnlyHint": True})
+def key() -> str:
+    import os
+    return os.environ.get("SANDBOX_KEY", "")
+
+server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+'''
+
+
+def tools_of(folder, agent):
+    scenario = {"id": "a", "opening": "Hi", "checks": ["lacks x"]}
+    (folder / "suite.yaml").write_text(
+        json.dumps({"name": "t", "agent": {"model": "m", **agent}, "scenarios": [scenario]})
+    )
+    return load_suite(folder / "suite.yaml").agent.tools
+
+
+def test_a_file_may_be_in_any_providers_form(tmp_path):
+    schema = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 3}}}
+    written = [
+        {"type": "function", "function": {"name": "a", "parameters": schema, "strict": True}},
+        {"name": "b", "input_schema": schema},
+        {"name": "c", "inputSchema": schema, "annotations": {"readOnlyHint": True}},
+    ]
+    (tmp_path / "tools.json").write_text(json.dumps(written))
+    tools = tools_of(tmp_path, {"tools": {"file": "tools.json", "module": "shop", "read_only": "a", "fee_usd": 1}})
+    assert [(t.python, t.read_only) for t in tools] == [("shop:a", True), ("shop:b", False), ("shop:c", True)]
+    assert all(tool.parameters == schema and tool.fee_usd == 1 for tool in tools)
+    with pytest.raises(InputError, match="no tool 'bb' here; did you mean 'b'"):
+        tools_of(tmp_path, {"tools": [{"file": "tools.json", "only": ["bb"]}]})
+
+
+def test_a_modules_own_public_functions_are_its_tools(tmp_path):
+    (tmp_path / "orders.py").write_text(MODULE)
+    (tool,) = tools_of(tmp_path, {"tools": [{"module": "orders"}], "setup": "orders:setup"})
+    assert (tool.python, tool.description, tool.parameters["required"]) == ("orders:find", "Find an order.", ["order"])
+    assert tool.parameters["properties"] == {
+        "order": {"type": "string", "description": "Its number, such as A-1."},
+        "how": {"type": "string", "enum": ["a", "b"], "default": "a"},
+        "lines": {"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "null"}]},
+    }
+
+
+async def test_a_scenario_overrides_the_calls_that_it_covers(sandbox, redis_url, tmp_path):
+    calls = [("book", {"city": "Oslo"}), ("book", {"city": "Rome"})]
+    full = {"book": {"results": [{"when": {"city": "{{city}}"}, "error": "{{city}} is full"}]}}
+    scenarios = [asking("full", calls, tool_results=full, data={"city": "Oslo"}), asking("usual", calls[:1])]
+    archive = await play(redis_url, config_for(sandbox(respond=obeying)), shop_suite(tmp_path, scenarios))
+    assert "Oslo is full | booked Rome" in replies(archive)["full"][0]
+    assert (replies(archive)["usual"], len(live_calls(tmp_path))) == (["booked Oslo"], 2)
+
+
+@pytest.mark.slow
+async def test_each_conversation_has_its_own_mcp_program_and_replay_needs_none(sandbox, redis_url, tmp_path):
+    (tmp_path / "server.py").write_text(SERVER)
+    turns = [("add", {"item": "tea"})], [("add", {"item": "jam"}), ("add", {"item": "moon"}), ("key", {})]
+    tools, config = [{"mcp": {"command": [sys.executable, "server.py"]}}], config_for(sandbox(respond=obeying))
+    suite = shop_suite(tmp_path, [asking("a", *turns), asking("b", *turns)], tools, cassettes={"mode": "record"})
+    recorded = await play(redis_url, config, suite)
+
+    assert not problems(recorded)
+    assert [(t.name, t.read_only) for t in recorded.manifest.suite.agent.tools] == [("add", False), ("key", True)]
+    first, second = replies(recorded)["b"]
+    assert (
+        first == "tea"
+        and second.startswith("tea,jam | ")
+        and second.endswith("not for sale | tokenfloor-no-conversation")
+    )
+    (tmp_path / "server.py").unlink()
+    replayed = await play(redis_url, config, suite | {"cassettes": {}}, run_id="again")
+    assert (replies(replayed), replayed.summary.tools.calls) == (replies(recorded), 0)
+    del suite["cassettes"]
+    with pytest.raises(InputError, match=r"cannot be reached or started.*server\.py"):
+        await play(redis_url, config, suite, run_id="live")
+
+
+@pytest.mark.slow
+async def test_an_mcp_server_at_an_address(sandbox, redis_url, tmp_path, monkeypatch):
+    (tmp_path / "server.py").write_text(SERVER)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    monkeypatch.setenv("SHOP_MCP", f"http://127.0.0.1:{port}/mcp")
+    suite = shop_suite(tmp_path, [asking("a", [("add", {"item": "tea"})])], [{"mcp": {"url": {"env": "SHOP_MCP"}}}])
+    with subprocess.Popen([sys.executable, "server.py", str(port)], cwd=tmp_path) as server:
+        try:
+            await eventually(listening, 60)
+            archive = await play(redis_url, config_for(sandbox(respond=obeying)), suite)
+        finally:
+            server.kill()
+    assert replies(archive) == {"a": ["tea"]}
