@@ -52,22 +52,20 @@ class Database(Redis):
         self.url = url
         self.patient = patient
         self.lease_seconds = lease_seconds  # how long what this process holds outlives its last sign of life
-        self._in_outage = False
+        self._outage = ""  # what is wrong with Redis, while a patient client waits
         self._reconnecting = asyncio.Lock()
         self._reconnects = Throttler(rate_limit=4, period=1, retry_interval=0.05)
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         while True:
-            if self._in_outage:  # a full Redis still runs some scripts, and might grant a call whose reply it refuses
+            if self._outage:  # a full Redis still runs some scripts, and might grant a call whose reply it refuses
                 await self._wait_until_back()
             try:
                 return await self._execute_once(*args, **options)
             except UNREACHABLE as error:
                 if not self.patient:
                     raise
-                if not self._in_outage:
-                    log.info("%s. Nothing is sent until it is back.", describe_outage(error))
-                self._in_outage = True
+                self._note_outage(error)
 
     async def _execute_once(self, *args: Any, **options: Any) -> Any:
         """Run a command with a time limit. redis-py's own makes a task per write, and can swallow a cancellation."""
@@ -77,13 +75,22 @@ class Database(Redis):
         except TimeoutError:
             raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
 
+    def _note_outage(self, error: Exception) -> None:
+        if (outage := describe_outage(error)) != self._outage:
+            log.info("%s. Nothing is sent until it is back.", outage)
+        self._outage = outage
+
     async def _wait_until_back(self) -> None:
         async with self._reconnecting:
-            while self._in_outage and self.patient:
+            while self._outage and self.patient:
                 async with self._reconnects:
-                    with suppress(*UNREACHABLE):
+                    try:
+                        # An idle connection may lead to what is now a replica, whose data is behind.
+                        await self.connection_pool.disconnect(inuse_connections=False)
                         await self.check_writable()
-                        self._in_outage = False
+                        self._outage = ""
+                    except UNREACHABLE as error:
+                        self._note_outage(error)
 
     async def check_writable(self) -> None:
         """Raise one of UNREACHABLE unless Redis takes writes now. This changes nothing, and never waits."""
