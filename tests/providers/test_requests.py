@@ -149,12 +149,7 @@ def test_other_refusals_have_no_workaround(message):
 @pytest.mark.parametrize("on", [OPENAI, ANTHROPIC])
 def test_size_and_prefix(on):
     plain = build_request(on, model(), prompt(user("ó€😀"), system="abc"))
-    assert (plain.size.text_bytes, plain.size.wide_characters, plain.size.max_tokens, plain.prefix) == (
-        12,
-        3,
-        64,
-        "abc",
-    )
+    assert (plain.size.text_bytes, plain.size.max_tokens, plain.prefix) == (12, 64, "abc")
     full = build_request(on, model(), prompt(user("ó€😀"), system="abc", tools=(BOOK,), schema=SCHEMA))
     assert full.size.text_bytes == 12
     assert full.size.prompt_bytes - plain.size.prompt_bytes == len(full.prefix) - 3

@@ -29,7 +29,7 @@ async def test_a_call_larger_than_the_allowance_errors_alone_and_is_never_sent(r
     assert (run.summary.conversations.passed, len(provider.books.calls)) == (9, 9)
     assert max(row.waited_seconds for row in run.ledger()) < 20  # behind it, they would wait for a full bucket
     (problem,) = run.summary.problems
-    assert "at least 9,003 tokens" in problem.reasons[0]
+    assert "at least 7,201 tokens" in problem.reasons[0]
     assert "6,000" in problem.reasons[0]
 
 

@@ -44,7 +44,8 @@ class Size:
     prompt_bytes: int  # all that is billed as input: text, tool calls, tool definitions, the schema
     text_bytes: int  # message text alone, which is what OpenAI's limiter looks at
     max_tokens: int | None  # of all its choices together
-    wide_characters: int  # outside ASCII; they cost about a token each
+    script_bytes: int = 0  # corrects `prompt_bytes` for characters outside ASCII: see tokens.py
+    least_tokens: int = 0  # of input, whatever the tokenizer
     choices: int = 1
     media_tokens: int = 0  # a guess for its images, files and sound, which the bytes above leave out
     continues: bool = False  # it follows a history that the provider keeps

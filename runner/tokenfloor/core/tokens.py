@@ -5,14 +5,26 @@ planning/sizes/ refines a plan's by the kind of text.
 """
 
 import math
+from operator import mul
 
 from tokenfloor.core.record import Json
 
 BYTES_PER_TOKEN = 4  # the usual figure for English, and the one that OpenAI's and Azure's rate limiters use
 HIGH_TOKENS_PER_BYTE = 0.34  # for a reservation, so that settling is mostly a refund
-LOW_TOKENS_PER_BYTE = 0.2  # for refusing a call as too large, so that none that might fit is refused
 
-_NOT_FIRST_BYTE_OF_WIDE = bytes(range(0xC0))
+# As OpenAI's o200k_base counts them; benchmarks/tokens.py has the measurement.
+TOKENS_PER_PROSE_BYTE = 0.21
+TOKENS_PER_CHARACTER = {
+    "letter": 0.3,  # Greek, Cyrillic, Hebrew, Arabic, the scripts of India, Thai and the like
+    "syllable": 0.58,  # kana and Hangul
+    "ideograph": 0.8,
+    "wide_character": 1.0,  # any other outside ASCII: an accented letter, which splits its word, a symbol or an emoji
+}
+
+# The first byte of a character in UTF-8 tells which of those it is.
+_FIRST_BYTES = (range(0xCD, 0xE2), (0xE3, *range(0xEA, 0xEE)), range(0xE4, 0xEA), range(0x100))
+_KIND_OF_BYTE = bytes(next(kind for kind, first in enumerate(_FIRST_BYTES) if byte in first) for byte in range(0x100))
+_ASCII, _LATER_BYTES = bytes(range(0x80)), bytes(range(0x80, 0xC0))
 
 
 def estimate_tokens(text_bytes: int) -> int:
@@ -20,9 +32,24 @@ def estimate_tokens(text_bytes: int) -> int:
     return math.ceil(text_bytes / BYTES_PER_TOKEN)
 
 
-def wide_characters(utf8: bytes) -> int:
-    """Count the characters outside ASCII, which cost about a token each."""
-    return 0 if utf8.isascii() else len(utf8.translate(None, _NOT_FIRST_BYTE_OF_WIDE))
+def count_characters(utf8: bytes) -> tuple[int, ...]:
+    """Count the characters outside ASCII, of each kind in TOKENS_PER_CHARACTER."""
+    kinds = utf8.translate(_KIND_OF_BYTE, _ASCII + _LATER_BYTES)
+    return tuple(map(kinds.count, range(len(_FIRST_BYTES))))
+
+
+def script_bytes(utf8: bytes) -> int:
+    """Return what to add to a text's length, to get that of English with as many tokens. It may be negative."""
+    if utf8.isascii():
+        return 0
+    wide = utf8.translate(None, _ASCII)
+    tokens = sum(map(mul, count_characters(wide), TOKENS_PER_CHARACTER.values()))
+    return round(tokens / TOKENS_PER_PROSE_BYTE) - len(wide)
+
+
+def least_tokens(utf8: bytes) -> int:
+    """Return a count that the text's tokens cannot be under. Tokenizers split at spaces, so each word has its own."""
+    return utf8.count(b" ") - 2 * utf8.count(b"  ")  # a run of spaces counts once at most
 
 
 HIGHEST_CAP = 32_768
@@ -54,3 +81,8 @@ def _thinking_budget(params: Json) -> int:
         if isinstance(stated := params.get(name), dict) and isinstance(budget := stated.get(field), int):
             return max(0, budget)
     return 0
+
+
+def without_thinking_budget(params: Json) -> Json:
+    """Return request parameters that allow any output cap, however low."""
+    return {name: value for name, value in params.items() if not _thinking_budget({name: value})}

@@ -188,7 +188,10 @@ class Attempt(Generic[Result]):
             claim=self._call.claim,
             route=route,
             amounts=self._rules.charge(request.size, self._likely),
-            least=self._rules.charge(request.size, self._estimator.least(request.size, self._previous)),
+            # A charge by the text's bytes is a guess too, so it is left out.
+            least=self._rules.charge(
+                replace(request.size, text_bytes=0), self._estimator.least(request.size, self._previous)
+            ),
             row=self._row.compact_json(),
             rank=LAST_RANK if self._retries.holds_up_others else self._call.purpose.rank(),
             prefix=fingerprint(request.model, request.prefix) if cacheable else None,

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from secrets import token_hex
 
 from tokenfloor.core.errors import CallFailed
@@ -13,12 +14,13 @@ from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Prompt, Reply, Size
 from tokenfloor.core.summary import Replier
-from tokenfloor.core.usage import Usage
+from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.adapter import CallAdapter, PromptCall, Purpose, Receipt, Result
 from tokenfloor.metering.attempt import Attempt, Call, PreviousCalls, RetryAfter
 from tokenfloor.metering.default_caps import DefaultCap
 from tokenfloor.metering.estimates import cost_reservation
 from tokenfloor.metering.key_selector import KeySelector
+from tokenfloor.metering.opening_call import OPENING_CALL, is_worth_opening, opening_prompt
 from tokenfloor.metering.providers import Providers
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.ratelimit.ticket import Amounts, KeyUnusable, Settlement, Ticket
@@ -48,9 +50,13 @@ class MeteredClient:
         self._last_fields: dict[str, str] = {}  # by step, where the journal has its last reply
         self._workarounds = providers.workarounds(manifest.token, claim.run)
         self._knows_workarounds = False
+        is_resumed = claim.has_replies or bool(claim.checkpoint.turns)  # and so perhaps all that is left to play
+        self._may_open = not is_resumed and is_worth_opening(manifest.plan)
 
     async def ask(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
         """Send one of our own prompts. With no stated cap, a cut-off reply is asked for again with a higher one."""
+        if self._may_open:
+            await self.key_selector.route(model, probe=partial(self._send_opening_call, prompt, purpose.role))
         slot, replier = _JournalSlot(self.claim, purpose.step), _replier(purpose)
         default = None
         if prompt.max_tokens is None:
@@ -178,6 +184,16 @@ class MeteredClient:
                         with suppress(TimeoutError):
                             await asyncio.wait_for(self.providers.stopping.wait(), seconds)
 
+    async def _send_opening_call(self, real: Prompt, role: Role, route: Route) -> None:
+        """Make one attempt at an opening call. If it fails, the real call that follows meets the same error."""
+        adapter = PromptCall(opening_prompt(real, route.model.cache), self.manifest.models[route.model_name].api)
+        purpose = Purpose(role, turn=0, step=OPENING_CALL)
+        call = Call(self.providers, self.claim, self.manifest.token, self._workarounds, {}, adapter, purpose)
+        request = adapter.request(route, (await self._workaround_history(route))[-1])
+        row = self._new_row(route, purpose).model_copy(update={"conversation": OPENING_CALL})
+        with suppress(CallFailed, KeyUnusable):
+            await Attempt(call, route, request, self._price(route), row, journal_field="").make()
+
     async def _workaround_history(self, route: Route) -> list[frozenset[str]]:
         if not self._knows_workarounds:  # another worker may have adopted some, or this run before it was resumed
             await self._workarounds.refresh()
@@ -224,7 +240,7 @@ class _JournalSlot:
 
 
 def _turn_charge(route: Route, usage: Usage, requests: int) -> Amounts:
-    size = Size(prompt_bytes=0, text_bytes=0, max_tokens=usage.output_tokens, wide_characters=0)
+    size = Size(prompt_bytes=0, text_bytes=0, max_tokens=usage.output_tokens)
     return route.rules.charge(size, usage) | {"requests": requests}
 
 

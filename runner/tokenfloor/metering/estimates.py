@@ -9,7 +9,7 @@ from decimal import Decimal
 from tokenfloor.core.price import MILLION, Price
 from tokenfloor.core.prompt import Request, Size
 from tokenfloor.core.record import Json
-from tokenfloor.core.tokens import BYTES_PER_TOKEN, HIGH_TOKENS_PER_BYTE, LOW_TOKENS_PER_BYTE
+from tokenfloor.core.tokens import BYTES_PER_TOKEN, HIGH_TOKENS_PER_BYTE
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats import format_of
 from tokenfloor.ratelimit.route import Route
@@ -17,6 +17,7 @@ from tokenfloor.store import keys
 from tokenfloor.store.totals import pico
 
 FIRST_OUTPUT_TOKENS = 500
+TINY_CAP_TOKENS = 16  # the lowest output cap that every API accepts
 CACHE_WARM_SECONDS = 270
 _DECAY = 0.9  # the weight that a running average keeps when a new reply is added
 
@@ -26,8 +27,8 @@ MEDIA_FACTOR = 4
 
 
 def weight(size: Size) -> int:
-    """Return a request's size in bytes, with extra for wide characters and for media."""
-    return size.prompt_bytes + size.wide_characters + BYTES_PER_TOKEN * size.media_tokens
+    """Return a request's size, as the bytes of English that have about as many tokens."""
+    return max(0, size.prompt_bytes + size.script_bytes) + BYTES_PER_TOKEN * size.media_tokens
 
 
 @dataclass(frozen=True)
@@ -79,18 +80,17 @@ class UsageEstimator:
         return carried + math.ceil((self._ratio or 1 / BYTES_PER_TOKEN) * weight(size))
 
     def least(self, size: Size, previous: PreviousCall | None) -> Usage:
-        """Estimate the lowest plausible usage, by which a call is refused as too large."""
-        # Short prompts are mostly the provider's framing, and say little about long ones.
-        ratio = self._ratio * 0.85 if self._ratio and self._weight > 8000 else LOW_TOKENS_PER_BYTE
-        tokens = int(min(ratio, HIGH_TOKENS_PER_BYTE) * (weight(size) - BYTES_PER_TOKEN * size.media_tokens))
-        return Usage(input_tokens=tokens, cache_read_tokens=min(tokens, previous.cached_for(size) if previous else 0))
+        """Return the usage that is certain, by which a call is refused as too large. In doubt, the provider decides."""
+        maybe_cached = previous.usage.input_tokens + previous.usage.output_tokens if previous else 0
+        return Usage(input_tokens=size.least_tokens, cache_read_tokens=min(size.least_tokens, maybe_cached))
 
     def learn(self, size: Size, previous: PreviousCall | None, usage: Usage) -> None:
         if not size.media_tokens and not size.continues:  # their bytes say nothing of their tokens
             self._tokens = self._tokens * _DECAY + usage.input_tokens
             self._weight = self._weight * _DECAY + weight(size)
-        output = usage.output_tokens / size.choices
-        self._output = _blend(self._output or output, output)
+        if not 0 < (size.max_tokens or 0) <= TINY_CAP_TOKENS:  # or it says nothing of how long replies are
+            output = usage.output_tokens / size.choices
+            self._output = _blend(self._output or output, output)
         if previous and (expected := previous.cached_for(size)):
             self._cache_hit_rate = _blend(self._cache_hit_rate, min(1, usage.cache_read_tokens / expected))
 

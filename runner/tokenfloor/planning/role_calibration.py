@@ -19,7 +19,8 @@ MAX_FITTED_CALLS = 600
 
 # How far from the usual rates a tokenizer may be, as parts of them: all together, and each kind by itself.
 _SPREAD_OF_ALL = 0.25
-_SPREADS = tuple({"prose_byte": 0.15, "message": 1, "tool_call": 1.5, "request": 6}.get(kind, 0.5) for kind in KINDS)
+_SPREAD_BY_KIND = {"prose_byte": 0.15, "letter": 1.5, "message": 1, "tool_call": 1.5, "request": 6}
+_SPREADS = tuple(_SPREAD_BY_KIND.get(kind, 0.5) for kind in KINDS)
 _LEAST_PART = 0.02  # no text is free
 
 

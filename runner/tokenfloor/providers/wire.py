@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.prompt import Api, Prompt, Reply, Request, Size
 from tokenfloor.core.record import Json
-from tokenfloor.core.tokens import wide_characters
+from tokenfloor.core.tokens import least_tokens, script_bytes
 from tokenfloor.core.transcript import Finish, Message
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.formats import UnknownPart, WireFormat, format_of, read_messages
@@ -81,23 +81,22 @@ def _without_hosted_calls(prompt: Prompt) -> Prompt:
     return replace(prompt, messages=tuple(kept), passing_messages=min(prompt.passing_messages, len(kept)))
 
 
-def _utf8_length(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode())
-
-
 def _size(prompt: Prompt, body: bytes, definition_bytes: int, cap: int) -> Size:
-    text = _utf8_length(prompt.system)
+    text = "".join([prompt.system, *(message.text for message in prompt.messages)]).encode()
     other = definition_bytes + _MESSAGE_FRAME_BYTES * len(prompt.messages)
     for message in prompt.messages:
-        text += _utf8_length(message.text)
         if message.native:
-            other += _utf8_length(message.reasoning)
+            other += len(message.reasoning.encode())
         if message.tool_call_id:
             other += _TOOL_FRAME_BYTES
         for call in message.tool_calls:
             other += _TOOL_FRAME_BYTES + len(call.id) + len(call.name) + len(serialise(arguments_to_send(call)))
     return Size(
-        prompt_bytes=text + other, text_bytes=text, max_tokens=cap or None, wide_characters=wide_characters(body)
+        prompt_bytes=len(text) + other,
+        text_bytes=len(text),
+        max_tokens=cap or None,
+        script_bytes=script_bytes(body),
+        least_tokens=least_tokens(text),
     )
 
 
@@ -167,7 +166,7 @@ def raw_request(wire: WireFormat, body: bytes, document: Json, model_name: str, 
         api=wire.api,
         model=model_name,
         body=body if sent == document else serialise(sent),
-        size=_raw_size(wire, outline, len(definitions)),
+        size=_raw_size(wire, outline, definitions),
         prefix=definitions.decode() + _system(outline),
         streamed=outline.streamed,
         asks_for_cache=outline.asks_for_cache,
@@ -184,14 +183,15 @@ def _system(outline: Outline) -> str:
     return "\n".join(filter(None, map(text_in, [outline.system, *(message.get("content") for message in leading)])))
 
 
-def _raw_size(wire: WireFormat, outline: Outline, definition_bytes: int) -> Size:
+def _raw_size(wire: WireFormat, outline: Outline, definitions: bytes) -> Size:
     counter = _SizeCounter()
     counter.add([outline.system, outline.conversation], is_text=True)
     return Size(
-        prompt_bytes=definition_bytes + counter.text_bytes + counter.other_bytes,
+        prompt_bytes=len(definitions) + counter.text_bytes + counter.other_bytes,
         text_bytes=counter.text_bytes,
         max_tokens=(outline.cap * outline.choices or None) if wire.generates else 0,
-        wide_characters=counter.wide,
+        script_bytes=script_bytes(definitions) + counter.script_bytes,
+        least_tokens=counter.least_tokens,
         choices=outline.choices,
         media_tokens=counter.media_tokens,
         continues=outline.continues,
@@ -200,14 +200,15 @@ def _raw_size(wire: WireFormat, outline: Outline, definition_bytes: int) -> Size
 
 class _SizeCounter:
     def __init__(self) -> None:
-        self.text_bytes = self.other_bytes = self.wide = self.media_tokens = 0
+        self.text_bytes = self.other_bytes = self.script_bytes = self.least_tokens = self.media_tokens = 0
 
     def add(self, value: object, is_text: bool) -> None:
         if isinstance(value, str):
             encoded = value.encode()
-            self.wide += wide_characters(encoded)
+            self.script_bytes += script_bytes(encoded)
             if is_text:
                 self.text_bytes += len(encoded)
+                self.least_tokens += least_tokens(encoded)
             else:
                 self.other_bytes += len(encoded)
         elif isinstance(value, list):

@@ -10,22 +10,22 @@ from operator import add, mul
 from typing import Literal
 
 from tokenfloor.core.results import Transcript
+from tokenfloor.core.tokens import TOKENS_PER_CHARACTER, TOKENS_PER_PROSE_BYTE, count_characters
 from tokenfloor.core.transcript import Message, history
 from tokenfloor.providers.tool_calls import arguments_to_send
 
 Rates = tuple[float, ...]  # tokens for one of each kind
 
-# A run of symbols is mostly one token. A wide character is any outside ASCII. The last three are
-# what a provider wraps text in.
+# A run of symbols is mostly one token. The last three are what a provider wraps text in.
 _RATE_BY_KIND = {
-    "prose_byte": 0.21,
+    "prose_byte": TOKENS_PER_PROSE_BYTE,
     "capital": 0.45,
     "digit": 0.55,
     "symbol": 0.15,
     "symbol_run": 0.8,
     "line_break": 0.9,
     "indent_byte": 0.1,
-    "wide_character": 1.0,
+    **TOKENS_PER_CHARACTER,
     "message": 4.0,
     "tool_call": 12.0,
     "request": 3.0,
@@ -40,8 +40,7 @@ _CLASSES = {
     b"0": string.digits.encode(),
     b"\n": b"\n",
     b"\t": b"\r\t",
-    b"w": bytes(range(0xC0, 0x100)),
-    b"-": bytes(range(0x80, 0xC0)),  # the rest of a wide character
+    b"w": bytes(range(0x80, 0x100)),
 }
 _CLASS_OF = b"".join(next((c for c, members in _CLASSES.items() if n in members), b".") for n in range(256))
 _SYMBOL_OR_NOT = bytes(n if n == ord(".") else ord(" ") for n in range(256))
@@ -97,11 +96,12 @@ REQUEST = TextSize(tuple(float(kind == "request") for kind in KINDS))
 
 
 def size_of(text: str, messages: int = 0, tool_calls: int = 0) -> TextSize:
-    classes = text.encode(errors="replace").translate(_CLASS_OF)
+    utf8 = text.encode(errors="replace")
+    classes, wide = utf8.translate(_CLASS_OF), count_characters(b"" if text.isascii() else utf8)
     count, indent = classes.count, 2 * classes.count(b"  ")
     prose, runs = count(b"a") + count(b" ") - indent, (b" " + classes.translate(_SYMBOL_OR_NOT)).count(b" .")
     marks = count(b"."), runs, count(b"\n"), count(b"\t") + indent
-    return TextSize((prose, count(b"A"), count(b"0"), *marks, count(b"w"), messages, tool_calls, 0), len(classes))
+    return TextSize((prose, count(b"A"), count(b"0"), *marks, *wide, messages, tool_calls, 0), len(classes))
 
 
 def mean_size(sizes: Sequence[TextSize]) -> TextSize:
