@@ -18,7 +18,7 @@ from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import PreviousCall, cost_reservation, weight, worst_usage
-from tokenfloor.metering.network import Exchange, NoAnswer
+from tokenfloor.metering.network import Exchange, NoAnswer, RequestBody
 from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
 from tokenfloor.providers.errors import ErrorDecision, classify_error
 from tokenfloor.providers.headers import read_limits
@@ -165,14 +165,13 @@ class Attempt(Generic[Result]):
             raise
 
     async def _send(self, exchange: Exchange, ours: dict[str, str]) -> None:
-        key, request, adapter = self._route.key, self._request, self._adapter
+        key, adapter, body = self._route.key, self._adapter, RequestBody(self._request.body)
+        request = self._request = replace(self._request, body=b"")  # so that its memory is freed once it is sent
         url, chunk_handler = url_of(key, request.api, request.model), adapter.chunk_handler(request, self._credentials)
         try:
             async with adapter.cancel_scope.stage(sending=True):
                 headers = adapter.headers(ours)
-                await self._providers.transport.post(
-                    url, headers, request.body, key.timeout_seconds, exchange, chunk_handler
-                )
+                await self._providers.transport.post(url, headers, body, key.timeout_seconds, exchange, chunk_handler)
         except (NoAnswer, Abandoned) as error:
             if not adapter.streaming_began:
                 raise

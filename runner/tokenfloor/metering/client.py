@@ -171,6 +171,7 @@ class MeteredClient:
             if adapter is not known_as:
                 request = adapter.request(route, history[-1])
             attempt = Attempt(call, route, request, self._price(route), self._new_row(route, purpose), field)
+            del request  # the attempt frees its body on sending it
             try:
                 outcome = await attempt.make()
             except KeyUnusable as error:
@@ -222,14 +223,14 @@ class _JournalSlot:
 
     def __init__(self, claim: ConversationClaim, step: str) -> None:
         self._claim, self._step = claim, step
-        self._fields: dict[bytes, str] = {}
+        self._fields: dict[int, str] = {}  # by the hash of a body, which is too large to keep
         self._taken: set[str] = set()
         self.replayed = False  # whether the last `take` found a reply
 
     def field(self, body: bytes) -> str:
-        if body not in self._fields:
-            self._fields[body] = self._claim.journal_field(self._step, body)
-        return self._fields[body]
+        if (known_as := hash(body)) not in self._fields:
+            self._fields[known_as] = self._claim.journal_field(self._step, body)
+        return self._fields[known_as]
 
     def take(self, field: str) -> str | None:
         """Return the reply that an earlier job left, only once, so that one which was cut off can be replaced."""

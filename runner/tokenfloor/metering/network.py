@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 
 from tokenfloor.core.errors import TokenfloorError
 
@@ -158,6 +159,21 @@ class NoAnswer(TokenfloorError):
         self.timed_out = timed_out
 
 
+class RequestBody(aiohttp.Payload):
+    """A request's body, which is let go once it is written. It holds a whole transcript, and a reply takes seconds."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body, content_type="application/json")
+        self._size = len(body)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        body, self._value = self._value, None
+        await writer.write(body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+
 class Transport:
     """A process's pool of HTTP connections to providers."""
 
@@ -175,7 +191,7 @@ class Transport:
         self,
         url: str,
         headers: Mapping[str, str],
-        body: bytes,
+        body: RequestBody | bytes,
         timeout_seconds: float,
         exchange: Exchange,
         on_chunk: ChunkHandler | None = None,
