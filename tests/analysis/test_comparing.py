@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tests.analysis.builders import graded, played, run_of
-from tokenfloor.analysis.comparison import Tolerance, compare
+from tokenfloor.analysis.comparison import compare
 from tokenfloor.analysis.sides import side_of
+from tokenfloor.core.baseline import Tolerance
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Evaluations, scored
 from tokenfloor.grading.evaluators import choose

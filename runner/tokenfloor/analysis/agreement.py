@@ -23,7 +23,7 @@ from tokenfloor.core.record import Record
 from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.problems import suggestion
-from tokenfloor.spec.ratings import turn_id
+from tokenfloor.spec.ratings import turn_id, verdict_id
 from tokenfloor.store.files import read_versioned, replacing
 from tokenfloor.store.manifest import Manifest
 
@@ -79,8 +79,8 @@ def judge_identity(manifest: Manifest, arm: str | None) -> JudgeIdentity | None:
     return JudgeIdentity(model=name, rubric=judge.rubric, temperature=judge.temperature, params=judge.params)
 
 
-def judged_turns(run: RunData, arm: str | None = None) -> tuple[JudgeIdentity, list[JudgedTurn]]:
-    """The judge and the turns it scored, in one arm or in all, which must then have the same judge."""
+def judges_of(run: RunData, arm: str | None) -> tuple[JudgeIdentity, list[str | None]]:
+    """The judge of one arm or of all, which must then have the same one, and the arms that it judged."""
     if arm is not None and arm not in run.arms:
         raise InputError(f"This run has no arm {arm!r}{suggestion(arm, run.manifest.suite.arms)}")
     judges = {name: found for name in ([arm] if arm else run.arms) if (found := judge_identity(run.manifest, name))}
@@ -89,9 +89,12 @@ def judged_turns(run: RunData, arm: str | None = None) -> tuple[JudgeIdentity, l
     instrument, *others = judges.values()
     if any(other != instrument for other in others):
         raise InputError(f"The arms have different judges. Choose one with --arm: {', '.join(map(str, judges))}")
-    if not (turns := sorted(_scored(run, [*judges], instrument.rubric), key=lambda turn: turn.id)):
-        raise InputError("The judge scored no turn of this run, so there is nothing to calibrate.")
-    return instrument, turns
+    return instrument, [*judges]
+
+
+def judged_turns(run: RunData, arm: str | None = None) -> tuple[JudgeIdentity, list[JudgedTurn]]:
+    instrument, arms = judges_of(run, arm)
+    return instrument, sorted(_scored(run, arms, instrument.rubric), key=lambda turn: turn.id)
 
 
 def sample(turns: Sequence[JudgedTurn], size: int, seed: int) -> list[JudgedTurn]:
@@ -117,6 +120,11 @@ def turn_ids(rubric: str, conversation: str, turns: Sequence[Turn]) -> dict[int,
         digest.update(ascii((turn.user, [message.text for message in turn.messages], calls)).encode())
         ids[turn.number] = turn_id(digest.digest())
     return ids
+
+
+def conversation_id(rubric: str, conversation: str, turns: Sequence[Turn]) -> str:
+    """Likewise for a whole conversation."""
+    return verdict_id(hashlib.sha256("".join(turn_ids(rubric, conversation, turns).values()).encode()).digest())
 
 
 def _scored(run: RunData, arms: Sequence[str | None], rubric: str) -> Iterator[JudgedTurn]:
@@ -295,7 +303,7 @@ class _StoredCalibration(Record):
 
 def save_calibration(instrument: JudgeIdentity, calibration: Calibration) -> None:
     """Stores a judge's calibration. Raises NewerFormat rather than replace a later release's."""
-    path = _path_of(instrument)
+    path = calibration_path(instrument)
     with suppress(OSError, ValueError):
         read_versioned(path, FORMAT_VERSION)
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -305,7 +313,7 @@ def save_calibration(instrument: JudgeIdentity, calibration: Calibration) -> Non
 
 
 def last_calibration(instrument: JudgeIdentity) -> Calibration | None:
-    path = _path_of(instrument)
+    path = calibration_path(instrument)
     try:
         return _StoredCalibration.model_validate(read_versioned(path, FORMAT_VERSION)).calibration
     except FileNotFoundError:
@@ -314,6 +322,6 @@ def last_calibration(instrument: JudgeIdentity) -> Calibration | None:
         raise InputError(f"{path} cannot be read as a calibration; remove it, or calibrate again") from None
 
 
-def _path_of(instrument: JudgeIdentity) -> Path:
+def calibration_path(instrument: JudgeIdentity, suffix: str = "") -> Path:
     stated = json.dumps(instrument.model_dump(mode="json"), sort_keys=True)
-    return home() / "calibrations" / f"{hashlib.sha256(stated.encode()).hexdigest()[:32]}.json"
+    return home() / "calibrations" / f"{hashlib.sha256(stated.encode()).hexdigest()[:32]}{suffix}.json"

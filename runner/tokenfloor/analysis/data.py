@@ -7,6 +7,7 @@ from decimal import Decimal
 from statistics import fmean
 
 from tokenfloor.archive import Archive
+from tokenfloor.core.baseline import Graded, Trials
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
@@ -49,6 +50,23 @@ def scenario_means(values: Iterable[tuple[str, float | None]]) -> dict[str, floa
         if value is not None:
             grouped[scenario].append(value)
     return {scenario: fmean(found) for scenario, found in grouped.items()}
+
+
+def trials_of(outcomes: Iterable[Outcome], measure: Callable[[Outcome], float | None]) -> Trials:
+    """A measure's values by scenario, without errored conversations, which were cut short and look cheap."""
+    trials: Trials = {}
+    for outcome in outcomes:
+        if outcome.status != "errored" and (value := measure(outcome)) is not None:
+            trials.setdefault(outcome.scenario, []).append(value)
+    return trials
+
+
+def graded_trials(outcomes: Sequence[Outcome]) -> dict[Graded, Trials]:
+    return {
+        "pass_rate": trials_of(outcomes, passed),
+        "score": trials_of(outcomes, mean_score),
+        "evaluators": trials_of(outcomes, evaluator_score),
+    }
 
 
 def passed(outcome: Outcome) -> float | None:

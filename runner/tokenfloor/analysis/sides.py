@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
-from tokenfloor.analysis.data import RunData, scenario_means
+from tokenfloor.analysis.data import RunData, trials_of
 from tokenfloor.analysis.rates import user_left_goal
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome
 from tokenfloor.spec.roles import ModelRole
 from tokenfloor.spec.suite import Suite
-from tokenfloor.store.manifest import FrozenModel
+from tokenfloor.store.manifest import FrozenModel, Manifest
 
 _MAX_NAMED = 5
 
@@ -20,14 +21,15 @@ class Side:
     run: RunData
     suite: Suite  # as its arm played it
     outcomes: tuple[Outcome, ...]
+    arm: str | None = None
+    repeat: int | None = None
 
     @property
     def scenarios(self) -> set[str]:
         return {outcome.scenario for outcome in self.outcomes}
 
     def means(self, measure: Callable[[Outcome], float | None]) -> dict[str, float]:
-        """A measure's mean by scenario, without errored conversations, which were cut short and look cheap."""
-        return scenario_means((o.scenario, measure(o)) for o in self.outcomes if o.status != "errored")
+        return {scenario: fmean(values) for scenario, values in trials_of(self.outcomes, measure).items()}
 
     def model(self, speaker: ModelRole | None) -> FrozenModel | None:
         return self.run.manifest.models.get(speaker.model) if speaker else None
@@ -44,7 +46,27 @@ def side_of(run: RunData, arm: str | None = None, repeat: int | None = None) -> 
         last = max((outcome.repeat for outcome in run.outcomes), default=0)
         raise InputError(f"Run {name!r} has no repeat {repeat}; repeats count from 1, and its last is {last}.")
     name += (f"@{arm}" if arm else "") + (f"#{repeat}" if repeat else "")
-    return Side(name, run, run.manifest.suite.arm(arm or next(iter(arms), None)), outcomes)
+    arm = arm or next(iter(arms), None)
+    return Side(name, run, run.manifest.suite.arm(arm), outcomes, arm, repeat)
+
+
+def new_trials(a: Side, b: Side) -> tuple[Outcome, ...]:
+    """b's conversations, without those that a holds too because one run reused them. Each is one trial, not two."""
+    if not any(outcome.reused_from for side in (a, b) for outcome in side.outcomes):
+        return b.outcomes
+
+    def origin(side: Side, outcome: Outcome) -> object:
+        return outcome.reused_from or side.run.manifest.run_id, outcome.scenario, outcome.arm, outcome.repeat
+
+    held = {origin(a, outcome): outcome.reused_from for outcome in a.outcomes}
+    return tuple(o for o in b.outcomes if origin(b, o) not in held or not (o.reused_from or held[origin(b, o)]))
+
+
+def played_against(candidate: Side, baseline: Side) -> bool:
+    """Whether `candidate` is the whole of a run that was played in rounds against `baseline`."""
+    against = candidate.run.manifest.against
+    chosen = (baseline.run.manifest.token, baseline.arm, baseline.repeat)
+    return bool(against and candidate.repeat is None and (against.token, against.arm, against.repeat) == chosen)
 
 
 def agent_was_repriced(a: Side, b: Side) -> bool:
@@ -54,15 +76,15 @@ def agent_was_repriced(a: Side, b: Side) -> bool:
 
 
 def same_evaluators(a: Side, b: Side) -> bool:
-    """Whether both sides had the same evaluators, rubrics, weights, targets and evaluating model."""
+    return evaluators_identity(a.run.manifest) == evaluators_identity(b.run.manifest)
 
-    def instrument(side: Side) -> object:
-        chosen, models = side.run.manifest.evaluators, side.run.manifest.models
-        if chosen and chosen.calls_a_model and chosen.model:
-            return chosen.fingerprint, models[chosen.model].name, chosen.temperature, chosen.params
-        return chosen and chosen.fingerprint
 
-    return instrument(a) == instrument(b)
+def evaluators_identity(manifest: Manifest) -> object:
+    """What two runs must share for their evaluators' scores to be compared: rubrics, weights, targets and model."""
+    chosen = manifest.evaluators
+    if chosen and chosen.calls_a_model and chosen.model:
+        return chosen.fingerprint, manifest.models[chosen.model].name, chosen.temperature, chosen.params
+    return chosen and chosen.fingerprint
 
 
 def caveats(a: Side, b: Side) -> Iterator[str]:
@@ -71,8 +93,12 @@ def caveats(a: Side, b: Side) -> Iterator[str]:
     yield from _of_roles(a, b)
     if not same_evaluators(a, b):
         yield "The evaluators differ, in members, weights, rubrics or model, so their scores are not compared."
-    for letter, side in (("a", a), ("b", b)):
+    if reused := len(b.outcomes) - len(new_trials(a, b)):
+        yield f"Reused, and so on both sides: {reused:,} of b's conversations. The tests do not count them again."
+    for letter, side, other in (("a", a, b), ("b", b, a)):
         summary = side.run.summary
+        if summary.rounds and summary.rounds.stopped_for and side.repeat is None and not played_against(side, other):
+            yield f"Run {letter} stopped early on how it did against {summary.rounds.against}, which can tilt its rate."
         if summary.state != "finished":
             counts = summary.conversations
             yield f"Run {letter} is {summary.state}, with {counts.done:,} of {counts.total:,} conversations done."

@@ -8,6 +8,8 @@ Graded = Literal["pass_rate", "score", "evaluators"]  # the measures that can en
 Trials = dict[str, list[float]]  # by scenario, a value for each of its conversations
 RoundsEnding = Literal["worse", "futility"]
 
+BEGUN_EARLY = 0.5  # the part of a round that may be begun before the one before it has ended
+
 
 class Tolerance(Record):
     """How large a regression the baseline gate lets through, and how small a one it must be able to find."""
@@ -31,6 +33,10 @@ class Baseline(Record):
     repeats: float  # the harmonic mean over its scenarios
     trials: dict[Graded, Trials]
     tolerance: Tolerance
+
+    @staticmethod
+    def begun_early(scenarios: int) -> int:
+        return int(scenarios * BEGUN_EARLY)
 
 
 class Rounds(Record):

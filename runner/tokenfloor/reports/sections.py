@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import TypeVar
 
-from tokenfloor.analysis import ArmFindings, Cliff, Rate, Resolution
+from tokenfloor.analysis import ArmFindings, Cliff, Rate, RequiredRun, Resolution
 from tokenfloor.core.usage import ROLES
 from tokenfloor.reports.contents import (
     Grid,
@@ -170,7 +170,7 @@ def noise_section(report: Report) -> Section:
             spread = f"by up to {floor.pass_rate * 100:.1f} points of pass rate{score}, 19 times in 20"
             if floor.flaky:
                 notes.append(
-                    Note(*arm_prefix(arm.arm), f"The noise floor: two identical runs of one repeat differ {spread}.")
+                    Note(*arm_prefix(arm.arm), f"The noise floor: two identical runs of this size differ {spread}.")
                 )
                 flaky = f"{counted(len(floor.flaky), 'scenario')} both passed and failed: "
                 notes.append(Note(*arm_prefix(arm.arm), flaky, *name_list(floor.flaky)))
@@ -191,11 +191,16 @@ def _resolution_in_words(resolution: Resolution) -> str:
     if resolution.change is not None:
         found = f"The smallest change that this suite finds {resolution.power:.0%} of the time"
         found += f" is {resolution.change * 100:.1f} points."
-    needed = resolution.five_points
+    longer, wider = resolution.five_points_by_repeats, resolution.five_points
+    by_repeats = f"{counted(longer.repeats, 'repeat')} of these scenarios{_price_of(longer)}"
+    by_scenarios = f"{counted(wider.scenarios, 'scenario')} with {counted(wider.repeats, 'repeat')}{_price_of(wider)}"
+    return f"{found} To detect a change of 5 points, you would need about {by_repeats}, or {by_scenarios}."
+
+
+def _price_of(needed: RequiredRun) -> str:
     price = [] if needed.cost_usd is None else [dollars(Decimal(needed.cost_usd))]
     price += [] if needed.minutes is None else [duration(needed.minutes * 60)]
-    each_run = f": {' and '.join(price)} a run" if price else ""
-    return f"{found} To detect a change of 5 points, you would need about {needed.scenarios:,} scenarios{each_run}."
+    return f" ({' and '.join(price)} a run)" if price else ""
 
 
 def _rates_grid(rates: list[tuple[str, Rate]], caption: str = "", first_is_whole: bool = False) -> Grid:
@@ -248,6 +253,9 @@ def plan_section(report: Report) -> Section:
         return Section("plan", "Plan against actual")
     heading = "guessed" if is_a_guess(report.run.manifest.plan) else "planned"
     grid = Grid(("", heading, "actual", "plan off by"), list(_plan_rows(report)))
+    if (rounds := report.run.summary.rounds) and rounds.stopped_for:
+        early = Note(f"The plan is for all {rounds.most} rounds, and the run needed {rounds.played}.")
+        return Section("plan", "Plan against actual", [grid], [early])
     partial = Note("The plan is for the whole run, which is not complete.", warns=True)
     return Section("plan", "Plan against actual", [grid], [] if report.run.summary.complete else [partial])
 

@@ -1,4 +1,4 @@
-"""Reads people's scores for turns from CSV or TSV rating sheets."""
+"""Reads people's scores for turns, and their verdicts on conversations, from CSV or TSV rating sheets."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -12,13 +12,16 @@ from tokenfloor.spec.problems import Problems
 
 CONTEXT_COLUMNS = ("scenario", "earlier turns", "user", "agent", "rubric")
 COLUMNS = ("id", *CONTEXT_COLUMNS, "score", "notes")
+VERDICT_COLUMNS = ("id", "scenario", "conversation", "rubric", "verdict", "notes")
 MAX_RATERS = 50
 
-_PREFIX = "turn-"
+_PREFIX, _VERDICT_PREFIX = "turn-", "chat-"
 _LETTERS = "bcdfghjklmnpqrstvwxz"  # no digit for a spreadsheet to take for a number, and no word for it to correct
 _SCORE = re.compile(r"'?\+?0*([1-5])(?:[.,]0*)?(?:[eE]\+?0+)?(?:\s*/\s*5)?")
+_VERDICTS = dict.fromkeys(("pass", "passed", "p", "yes", "y", "true", "1", "1.0", "1,0"), 1)
+_VERDICTS |= dict.fromkeys(("fail", "failed", "f", "no", "n", "false", "0", "0.0", "0,0"), 0)
 _SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip")
-_NO_RATER_NAMED = re.compile(r"(your |my )?(score|rating)s?\W*(1\W*(to)?\W*5\W*)?")
+_NO_RATER_NAMED = re.compile(r"(your |my )?((score|rating)s?\W*(1\W*(to)?\W*5\W*)?|verdicts?\W*(pass\W*(or)?\W*fail\W*)?)")
 _NOTES = re.compile(r"\b(note|comment|remark|reason)s?\b")
 
 Row = tuple[Location, list[str]]
@@ -27,12 +30,28 @@ Row = tuple[Location, list[str]]
 @dataclass
 class Ratings:
     scores: dict[str, dict[str, int]] = field(default_factory=dict)  # by a turn's id, and then by rater
+    verdicts: dict[str, dict[str, int]] = field(default_factory=dict)  # likewise for conversations: 1 is a pass
     notices: list[str] = field(default_factory=list)  # about rows and columns that were skipped
 
 
 def turn_id(digest: bytes) -> str:
     """Build a turn's id in a rating sheet, from letters that a spreadsheet will leave alone."""
     return _PREFIX + "".join(_LETTERS[byte % len(_LETTERS)] for byte in digest[:12])
+
+
+def verdict_id(digest: bytes) -> str:
+    return _VERDICT_PREFIX + turn_id(digest).removeprefix(_PREFIX)
+
+
+def _is_verdict(row_id: str) -> bool:
+    return row_id.casefold().startswith(_VERDICT_PREFIX)
+
+
+def _rating(row_id: str, cell: str) -> int | None:
+    """Read a cell as a verdict or as a score, as its row asks. None if it is not one."""
+    if _is_verdict(row_id):
+        return _VERDICTS.get(cell.casefold().rstrip("."))
+    return int(score[1]) if (score := _SCORE.fullmatch(cell)) else None
 
 
 def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
@@ -48,13 +67,15 @@ def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
             rater = raters.setdefault(rater.casefold(), rater)
             if len(raters) > MAX_RATERS:
                 raise InputError(f"{place}: there are more raters than the limit of {MAX_RATERS}")
+            kind, kept = ("conversation", ratings.verdicts) if _is_verdict(turn) else ("turn", ratings.scores)
             if turn not in known_ids:
-                problems.add(place, f"{turn!r} is no turn of this run; is the sheet from another run, arm or rubric?")
-            elif (first := ratings.scores.setdefault(turn, {}).setdefault(rater, score)) != score:
+                problems.add(place, f"{turn!r} is no {kind} of this run; is the sheet from another run, arm or rubric?")
+            elif (first := kept.setdefault(turn, {}).setdefault(rater, score)) != score:
                 problems.add(place, f"{rater!r} has scored {turn} both {first} and {score}; keep one")
     problems.raise_any()
-    if not ratings.scores:
-        raise InputError("\n".join([*ratings.notices, "No turn has a score. Fill in the `score` column, from 1 to 5."]))
+    if not ratings.scores and not ratings.verdicts:
+        empty = "No turn has a score, and no conversation a verdict. Fill in `score` (1 to 5) or `verdict` (pass, fail)."
+        raise InputError("\n".join([*ratings.notices, empty]))
     return ratings
 
 
@@ -85,18 +106,19 @@ class _Sheet:
                     continue
                 heading = self._header[column]
                 plain = _NO_RATER_NAMED.fullmatch(self._names[column])
-                if not (score := _SCORE.fullmatch(cell)):
+                if (score := _rating(cells[id_column], cell)) is None:
                     hint = "" if plain else ", or if this column is no rater's, put `note` in its heading"
-                    self._problems.add(place, f"{heading!r} is {cell[:40]!r}; give a whole number from 1 to 5{hint}")
+                    wanted = "pass or fail" if _is_verdict(cells[id_column]) else "a whole number from 1 to 5"
+                    self._problems.add(place, f"{heading!r} is {cell[:40]!r}; give {wanted}{hint}")
                 elif rater_column is not None and plain and not named:
                     self._problems.add(place, "the `rater` is empty; fill it in on every row, or remove the column")
                 else:
-                    yield place, cells[id_column].casefold(), (named or file_rater) if plain else heading, int(score[1])
+                    yield place, cells[id_column].casefold(), (named or file_rater) if plain else heading, score
 
     def _turn_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         column, skipped = self._names.index("id"), []
         for place, cells in rows:
-            if column < len(cells) and cells[column].casefold().startswith(_PREFIX):
+            if column < len(cells) and cells[column].casefold().startswith((_PREFIX, _VERDICT_PREFIX)):
                 if any(cell and (n >= len(self._names) or not self._names[n]) for n, cell in enumerate(cells)):
                     self._problems.add(place, "a cell has no heading; name its column")
                 yield place, cells
@@ -107,13 +129,13 @@ class _Sheet:
             self._notices.append(f"{self._place.file}: passed over what has no turn's id, on line {lines}")
 
     def _score_columns(self) -> set[int]:
-        filled, numeric = set(), set()
+        filled, numeric, id_column = set(), set(), self._names.index("id")
         for _, cells in self._rows:
             filled |= {n for n, cell in enumerate(cells) if cell.casefold() not in _SKIPPED}
-            numeric |= {n for n, cell in enumerate(cells) if _SCORE.fullmatch(cell)}
+            numeric |= {n for n, cell in enumerate(cells) if _rating(cells[id_column], cell) is not None}
         columns: dict[str, int] = {}
         for column, name in enumerate(self._names):
-            if column not in filled or name in ("", "id", "rater", *CONTEXT_COLUMNS) or _NOTES.search(name):
+            if column not in filled or name in ("", "id", "rater", "conversation", *CONTEXT_COLUMNS) or _NOTES.search(name):
                 continue
             plain = _NO_RATER_NAMED.fullmatch(name)
             if not plain and column not in numeric:

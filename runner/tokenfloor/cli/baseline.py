@@ -1,0 +1,83 @@
+"""What `compare`, `run --against` and `plan --against` share: naming a baseline, and the gate's options."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenfloor.cli import output
+from tokenfloor.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenfloor.analysis.sides import Side
+    from tokenfloor.core.baseline import Tolerance
+
+Tolerate = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=N",
+        help="What the gate allows: pass_rate=1 (points), score=0.1, evaluators=0.025, cost=10 or latency=25 (%). "
+        "Repeatable.",
+    ),
+]
+Detect = Annotated[
+    float | None,
+    typer.Option(metavar="POINTS", help="Exit 3 if the gate could have missed a drop of pass rate this large."),
+]
+
+_TOLERANCE_SCALES = {"pass_rate": 100, "score": 1, "evaluators": 1, "cost": 100, "latency": 100}
+
+
+def split_name(name: str) -> tuple[str, str | None, int | None]:
+    """Split RUN@ARM#REPEAT into its parts. An id has neither @ nor #, and a folder that exists is taken whole."""
+    repeat = None
+    if not _is_folder(name) and (numbered := re.fullmatch(r"(.+)#([0-9]{1,9})", name)):
+        name, repeat = numbered[1], int(numbered[2])
+    if _is_folder(name):
+        return name, None, repeat
+    for sign in reversed(list(re.finditer("@", name))):
+        run = name[: sign.start()]
+        if _is_folder(run) or (run and not {"@", os.sep} & set(run)):
+            return run, name[sign.end() :], repeat
+    return name, None, repeat
+
+
+def _is_folder(name: str) -> bool:
+    return os.path.isdir(name)  # noqa: PTH112 (Path raises on a long name)
+
+
+def find_side(name: str, config_path: Path | None) -> tuple["Side", Path]:
+    """Read the run, arm or repeat of this name. Returns it with its archive's folder."""
+    from tokenfloor.analysis.data import read_results
+    from tokenfloor.analysis.sides import side_of
+    from tokenfloor.app.lookup import ended_run
+
+    run, arm, repeat = split_name(name)
+    archive = ended_run(run, config_path, output.warn)
+    return side_of(read_results(archive), arm, repeat), archive.folder
+
+
+def read_tolerance(settings: list[str], detect: float | None) -> "Tolerance":
+    from tokenfloor.core.baseline import Tolerance
+
+    chosen = {}
+    for setting in settings:
+        name, _, figure = setting.partition("=")
+        try:
+            chosen[name] = float(figure.removesuffix("%")) / _TOLERANCE_SCALES[name]
+        except (KeyError, ValueError):
+            chosen[name] = math.nan
+        if not chosen[name] >= 0:
+            raise InputError(
+                f"--tolerate {setting!r}: give one of {', '.join(_TOLERANCE_SCALES)}, then = and a number from 0."
+            )
+    if detect is not None:
+        if not 0 < detect <= 100:
+            raise InputError(f"--detect {detect:g}: give points of pass rate, above 0 and up to 100.")
+        chosen["detect"] = detect / 100
+        if chosen.setdefault("pass_rate", min(Tolerance().pass_rate, detect / 200)) > detect / 200:
+            raise InputError(f"--detect {detect:g} needs a pass_rate tolerance of {detect / 2:g} points at most.")
+    return Tolerance(**chosen)
