@@ -1,4 +1,4 @@
-"""A seeded study of `run --against`: what it finds, how often it cries wolf, and what it spends. Prints Markdown.
+"""A seeded study of `run --against`: what it finds, its false alarms, and what it spends. Prints Markdown.
 
 python benchmarks/deciding.py [METR_CSV] [TRIALS]
 
@@ -29,10 +29,15 @@ def lower_p_values(a, repeats_a, b, repeats_b):
     tries, passes = repeats_a + repeats_b, a + b
     table = hypergeom.pmf(np.arange(repeats_b + 1), tries, np.arange(tries + 1)[:, None], repeats_b)
     length = a.shape[1] * repeats_b + 1
-    counts = np.stack([(passes == total).sum(1) for total in range(tries + 1)], 1)
+    counts = np.stack([(passes == total).sum(1) for total in range(tries + 1)], 1).astype(float)
     spectrum = np.fft.rfft(table, length)
     logs = np.log(np.where(spectrum == 0, 1e-300, spectrum))
-    chances = np.fft.irfft(np.exp(counts @ logs), length).cumsum(1)
+    # Far from frequency 0 the spectrum of a long sum is nothing, and working it out is most of the cost.
+    sizes = counts @ logs.real
+    kept = sizes.max(0, initial=-np.inf) > -25
+    whole = np.zeros(sizes.shape, complex)
+    whole[:, kept] = np.exp(sizes[:, kept] + 1j * (counts @ logs.imag[:, kept]))
+    chances = np.fft.irfft(whole, length).cumsum(1)
     variance = (passes * (tries - passes)).sum(1) * repeats_a * repeats_b / (tries**2 * (tries - 1))
     z = (b.sum(1) - passes.sum(1) * repeats_b / tries) / np.sqrt(np.where(variance, variance, np.inf))
     return chances[np.arange(len(a)), b.sum(1)], z
@@ -43,12 +48,13 @@ def play(baseline, repeats, rounds):
     looks, passes = Looks(repeats, len(rounds)), rounds.cumsum(0)
     worse, played = np.zeros(len(baseline), bool), np.zeros(len(baseline), int)
     for look in range(1, len(rounds) + 1):
-        p_value, z = lower_p_values(baseline, repeats, passes[look - 1], look)
-        drop = (baseline.mean(1) / repeats - passes[look - 1].mean(1) / look).round(12)
+        live = np.flatnonzero(played == 0)
+        a, b = baseline[live], passes[look - 1, live]
+        p_value, z = lower_p_values(a, repeats, b, look)
+        drop = (a.mean(1) / repeats - b.mean(1) / look).round(12)
         found = (p_value <= looks.level(look)) & (drop > 0)
         stops = (found & (drop > Tolerance().pass_rate)) | (-z < looks.futile_below(look)) | (look == len(rounds))
-        worse |= (played == 0) & stops & found
-        played[(played == 0) & stops] = look
+        worse[live[stops]], played[live[stops]] = found[stops], look
     return worse, played
 
 

@@ -1,6 +1,6 @@
 """A seeded study of tokenfloor's statistics, on suites whose true values are known. Prints a Markdown table.
 
-python benchmarks/intervals.py [TRIALS]
+python -m benchmarks.intervals [TRIALS]
 """
 
 import sys
@@ -8,9 +8,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from tokenfloor.analysis import noise as resolution
-from tokenfloor.analysis.comparison import OTHERS_TAIL
-from tokenfloor.analysis.intervals import bounded_mean, mean_difference, ratio_of_totals
+from benchmarks.deciding import lower_p_values
+from tokenfloor.analysis.intervals import TAIL, bounded_mean, mean_difference, ratio_of_totals
+from tokenfloor.analysis.permutation import permutation_test
+from tokenfloor.analysis.power import Design, noise_at_worst, noise_of_repeats
+from tokenfloor.analysis.sequential import OTHERS_TAIL
 
 SIZES, REPEATS = (8, 40, 160), (1, 5)
 RATES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99)
@@ -51,50 +53,53 @@ def study(scenarios, repeats, trials, seed=0):
 
 def _rates(rng, chances, rate, repeats, other_alarms, found):
     def play(chances):
-        return rng.binomial(repeats, chances) / repeats
+        return rng.binomial(repeats, chances)
+
+    def is_lower(a, b):
+        return lower_p_values(a, repeats, b, repeats)[0] <= TAIL
 
     a, again = play(chances), play(chances)
-    low, high = mean_difference(again - a)
-    found[RATE].append(_covers(bounded_mean(a, 0, 1), rate))
-    found[SAME_RATE].append(1 - _covers((low, high), 0))
-    found[GATE].append(np.mean((high < 0) | other_alarms))
+    worse = is_lower(a, again)
+    found[RATE].append(_covers(bounded_mean(a / repeats, 0, 1), rate))
+    found[SAME_RATE].append(np.mean(worse | is_lower(again, a)))
+    found[GATE].append(np.mean(worse | other_alarms))
     for change in (0.05, 0.3):
-        for changed, truth in _changes(rng, chances, rate, np.full(len(a), change)):
-            found[DIFFERENCE].append(_covers(mean_difference(play(changed) - a), truth))
+        for changed, truth in _changes(rng, chances, rate, change):
+            found[DIFFERENCE].append(_covers(mean_difference((play(changed) - a) / repeats), truth))
 
     tries = np.full(a.shape, repeats)
-    noise = resolution.noise_of_repeats(a * repeats, tries) if repeats > 1 else resolution.noise_at_worst(a)
-    for row, variance in ((REPORTED, 2 * noise / repeats), (COMPARED, resolution.noise_of_pairs(again - a))):
-        stated = _stated(a.shape[1], variance, a.mean(1))
-        if (possible := stated <= max(rate, 1 - rate)).mean() > 0.5:  # a rate of a half cannot move by 80 points
-            for changed, truth in _changes(rng, chances[possible], rate, stated[possible]):
-                low, high = mean_difference(play(changed) - play(chances[possible]))
-                found[row].append(np.mean(np.where(truth > 0, low > 0, high < 0)))
-
-
-def _stated(scenarios, variances, rates):
-    """Many trials see the same figures, so each is worked out once."""
-    distinct, index = np.unique([variances, rates], axis=1, return_inverse=True)
-    return resolution.smallest_change(scenarios, *distinct)[index.ravel()]
+    alone = noise_of_repeats(a, tries) if repeats > 1 else noise_at_worst(a)
+    for row, noise in ((REPORTED, alone), (COMPARED, noise_of_repeats(a + again, 2 * tries))):
+        stated = Design(a.shape[1], repeats, repeats, noise, a.mean(1) / repeats).smallest_change()
+        own = chances if rate >= 0.5 else 1 - chances  # a rise is a fall of the failures
+        if (possible := stated <= own.mean(1)).mean() > 0.5:  # a rate of a half cannot move by 80 points
+            for changed in _falls(own[possible], stated[possible, None]):
+                found[row].append(np.mean(is_lower(play(own[possible]), play(changed))))
 
 
 def _changes(rng, chances, rate, size):
     """Towards the end that has more room: every scenario a little, and then some scenarios wholly."""
     end = float(rate < 0.5)
-    share = (size / abs(end - rate))[:, None]
-    truth = size * (2 * end - 1)
+    share, truth = size / abs(end - rate), size * (2 * end - 1)
     yield chances + share * (end - chances), truth
     yield np.where(rng.random(chances.shape) < share, end, chances), truth
+
+
+def _falls(chances, size):
+    """The same two forms, for a fall of exactly this size on each suite."""
+    yield chances * (1 - size / chances.mean(1, keepdims=True))
+    yield np.clip(chances.cumsum(1) - size * chances.shape[1], 0, chances)
 
 
 def _scores(rng, shape, repeats, found):
     """A turn's score is 1 and four tosses of the scenario's own coin. Returns where the gate would fail."""
     for quality in (0.95, 0.6):
-        coins = rng.beta(5 * quality, 5 * (1 - quality), shape)
-        a, again, worse = (1 + rng.binomial(4 * repeats, coins * kept) / repeats for kept in (1, 1, 0.85))
-        found[SAME_SCORE].append(1 - _covers(mean_difference(again - a), 0))
-        found[SCORE].append(_covers(mean_difference(worse - a), -4 * 0.15 * quality))
-    return mean_difference(again - a, OTHERS_TAIL)[1] < 0
+        coins = rng.beta(5 * quality, 5 * (1 - quality), shape)[..., None]
+        a, again, worse = (1 + rng.binomial(4, coins * kept, (*shape, repeats)) for kept in (1, 1, 0.85))
+        found[SCORE].append(_covers(mean_difference((worse - a).mean(-1)), -4 * 0.15 * quality))
+    tested = [permutation_test(zip(*sides, strict=True)) for sides in zip(a.tolist(), again.tolist(), strict=True)]
+    found[SAME_SCORE].append(np.mean([each.two_sided <= 2 * TAIL for each in tested]))
+    return np.array([each.lower <= OTHERS_TAIL for each in tested])
 
 
 def _costs(rng, shape, repeats, found):

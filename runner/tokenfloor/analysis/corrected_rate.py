@@ -130,7 +130,8 @@ def corrected_rate(run: RunData, arm: str | None, rated_runs: Sequence[RatedRun]
     estimate = None
     if len(rated) >= min(MIN_RATED, sum(map(decided_by_judge, outcomes))):
         shares = np.array([share_with("failed"), share_with("passed")])
-        figures = prediction_powered(shares, *_by_verdict(rated), len(rates), borrowed)
+        unjudged = max(0, fmean(rates.values()) - shares[1])
+        figures = prediction_powered(shares, *_by_verdict(rated), len(rates), borrowed, unjudged)
         value, low, high = map(float, figures)
         estimate = Estimate(value=value, low=low, high=high, scenarios=len(rates))
     return CorrectedRate(
@@ -157,18 +158,19 @@ def _by_verdict(rated: Sequence[RatedVerdict]) -> tuple[Values, Values]:
 
 
 def prediction_powered(
-    shares: Values, rated: Values, passes: Values, scenarios: Any, borrowed: bool = False
+    shares: Values, rated: Values, passes: Values, scenarios: Any, borrowed: bool = False, unjudged: float = 0
 ) -> tuple[Values, Values, Values]:
     """The corrected rate and its 95% interval. The last axis of each array is the judge's fails, then its passes.
 
     `shares` are their parts of the run, `rated` how many of each people saw, and `passes` how many of those they
-    passed. The interval is Wilson's, for as many ratings as would be this precise without a judge.
+    passed. `unjudged` is the part of the run that passed without the judge. The interval is Wilson's, for as many
+    ratings as would be this precise alone.
     """
     labels = rated.sum(-1)
     overall = (passes.sum(-1) / labels)[..., None]
-    value = (shares * np.where(rated > 0, passes / np.maximum(rated, 1e-9), overall)).sum(-1)
+    value = unjudged + (shares * np.where(rated > 0, passes / np.maximum(rated, 1e-9), overall)).sum(-1)
     smoothed = (passes + 1) / (rated + 2)  # a judge that has not erred yet still may
-    centre, within = (shares * smoothed).sum(-1), shares * smoothed * (1 - smoothed)
+    centre, within = unjudged + (shares * smoothed).sum(-1), shares * smoothed * (1 - smoothed)
     spread = centre * (1 - centre)
     # Ratings of the run itself are of its own scenarios, whose chance they already hold.
     between = spread if borrowed else spread - within.sum(-1)

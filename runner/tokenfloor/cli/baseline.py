@@ -4,7 +4,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -13,8 +13,14 @@ from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenfloor.analysis.sides import Side
-    from tokenfloor.core.baseline import Tolerance
+    from tokenfloor.core.baseline import Baseline, Tolerance
+    from tokenfloor.core.summary import Summary
+    from tokenfloor.spec.suite import Suite
 
+Against = Annotated[
+    str | None,
+    typer.Option(metavar="RUN", help="Play the repeats in rounds, until the comparison with RUN is decided."),
+]
 Tolerate = Annotated[
     list[str] | None,
     typer.Option(
@@ -29,6 +35,50 @@ Detect = Annotated[
 ]
 
 _TOLERANCE_SCALES = {"pass_rate": 100, "score": 1, "evaluators": 1, "cost": 100, "latency": 100}
+
+
+def read_baseline(
+    name: str | None, suite: "Suite", tolerate: list[str] | None, detect: float | None, config_path: Path | None
+) -> "Baseline | None":
+    """Read the baseline that --against names, if it names one."""
+    if name is None:
+        if tolerate or detect is not None:
+            raise InputError("--tolerate and --detect do nothing without --against; add it.")
+        return None
+    from tokenfloor.analysis.against import baseline_for
+
+    tolerance = read_tolerance(tolerate or [], detect)
+    return baseline_for(suite, *find_side(name, config_path), tolerance)
+
+
+def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command: str) -> NoReturn:
+    """Print a run's summary and its comparison with its baseline, and exit as `compare --gate` does."""
+    from tokenfloor.analysis.comparison import compare
+    from tokenfloor.analysis.data import read_results
+    from tokenfloor.analysis.sides import side_of
+    from tokenfloor.archive import HEAD_FILE, Archive
+    from tokenfloor.reports.compare import comparison_view
+    from tokenfloor.reports.summary import summary_view
+
+    candidate = side_of(read_results(Archive(folder)))
+    against = candidate.run.manifest.against
+    assert against
+    archive = Archive(Path(against.folder)) if Path(against.folder, HEAD_FILE).exists() else None
+    if archive is None or archive.manifest.token != against.token:
+        raise InputError(
+            f"Run {summary.run_id!r} is archived, but its baseline {against.name!r} is no longer in {against.folder}. "
+            f"Name its new place: tokenfloor compare BASELINE {summary.run_id} --gate"
+        )
+    found = compare(side_of(read_results(archive), against.arm, against.repeat), candidate, against.tolerance)
+    assert found.gate
+    if as_json:
+        more = {"archive": str(folder), "comparison": found.model_dump(mode="json")}
+        output.document(summary.model_dump(mode="json") | more)
+    else:
+        output.show(summary_view(summary, folder, next_command))
+        output.say("")
+        output.show(comparison_view(found))
+    raise typer.Exit(found.gate.exit_status)
 
 
 def split_name(name: str) -> tuple[str, str | None, int | None]:

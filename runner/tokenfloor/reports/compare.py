@@ -7,14 +7,15 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokenfloor.analysis.against import RoundsPlan
 from tokenfloor.analysis.baseline_gate import BaselineGate
 from tokenfloor.analysis.comparison import Broken, Compared, Comparison, Flip, Letter
 from tokenfloor.analysis.measures import Difference, Ratio
-from tokenfloor.analysis.power import FIVE_POINTS
+from tokenfloor.analysis.power import FIVE_POINTS, POWER
 from tokenfloor.core.baseline import Rounds
 from tokenfloor.reports.contents import rate_in_words
 from tokenfloor.reports.terminal import label_grid
-from tokenfloor.reports.wording import code_span, counted, counts_in_words, dollars, escape_controls, latency_in_words
+from tokenfloor.reports.wording import code_span, counted, counts_in_words, dollars, duration, escape_controls, latency_in_words
 
 HEADINGS = ("", "a", "b", "change", "on scenarios like these", "p", "b is")
 _MAX_FLIPS_NAMED = 20
@@ -135,6 +136,28 @@ def _winner(letter: Letter | None, change: Ratio | None) -> str:
 def _flip_list(group: Sequence[Broken | Flip]) -> str:
     more = f" and {len(group) - _MAX_FLIPS_NAMED:,} more" if len(group) > _MAX_FLIPS_NAMED else ""
     return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MAX_FLIPS_NAMED])}{more}"
+
+
+def rounds_plan_in_words(plan: RoundsPlan, detect: float | None) -> Iterator[str]:
+    """Yield sentences on what a run against a baseline is likely to take, and on what it can find."""
+
+    def price(cost: Decimal | None, seconds: float | None) -> str:
+        known = [*([] if cost is None else [dollars(cost)]), *([] if seconds is None else [duration(seconds)])]
+        return f" ({', '.join(known)})" if known else ""
+
+    against = f"Against {escape_controls(plan.baseline)}"
+    most = counted(plan.most_rounds, "round") + price(plan.greatest_cost_usd, plan.greatest_seconds)
+    if plan.most_rounds == 1:
+        yield f"{against}: {most}. With --repeats 4 it would find smaller drops, and could stop early."
+    else:
+        expected = f"{plan.expected_rounds:.1f} rounds{price(plan.expected_cost_usd, plan.expected_seconds)}"
+        yield f"{against}: about {expected} if nothing has changed, and at most {most}."
+    if plan.resolution is None:
+        yield "That is too little to find a drop of pass rate."
+    else:
+        yield f"That finds a drop of {plan.resolution * 100:.1f} points or more, {POWER:.0%} of the time."
+    if detect and (plan.resolution is None or plan.resolution > detect):
+        yield f"So --detect {detect * 100:g} will probably exit 3. Give both runs more repeats, or more scenarios."
 
 
 def comparison_view(comparison: Comparison) -> RenderableType:

@@ -1,11 +1,11 @@
-"""Writes CSV that is safe to open in a spreadsheet, and the sheet on which people rate turns."""
+"""Writes CSV that is safe to open in a spreadsheet, and the sheets on which people rate turns and verdicts."""
 
 import csv
 import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from tokenfloor.analysis import RunData
@@ -13,7 +13,9 @@ from tokenfloor.analysis.agreement import JudgedTurn
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.wording import escape_controls
-from tokenfloor.spec.ratings import COLUMNS
+from tokenfloor.spec.ratings import COLUMNS, VERDICT_COLUMNS
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.core.results import Outcome
 
 Value = str | int | float | Decimal | None
 
@@ -47,25 +49,44 @@ def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimi
     wanted = defaultdict(list)
     for turn in chosen:
         wanted[turn.conversation].append(turn)
-    lines = {}
+    rows = {}
     for transcript in run.transcripts():
         for turn in wanted.get(transcript.conversation, ()):
             scenario = run.scenarios[turn.scenario]
             so_far = [each for each in transcript.turns if each.number <= turn.number]
             *earlier, last = with_failures_flagged(so_far, scenario.tool_errors)
-            aims = {"Goal": scenario.goal, "Criteria": scenario.criteria_text, "A right answer": scenario.reference}
-            context = (
-                "\n".join(f"{label}: {text}" for label, text in aims.items() if text),
-                "\n\n".join(f"User: {each.user}\n{_answer(each, 'Agent: ')}" for each in earlier),
-                last.user,
-                _answer(last),
-                rubric,
-            )
-            # A list's dash would have to be marked as no formula.
-            cells = [re.sub(r"(?m)^( *)- ", r"\1• ", text) for text in context]
-            [lines[turn.id]] = csv_rows([(turn.id, *cells, None, None)], delimiter)
-    yield "\ufeff" + delimiter.join(COLUMNS) + "\r\n"  # without the mark, Excel does not take it for UTF-8
-    yield from (lines[turn.id] + "\r\n" for turn in chosen)
+            before = "\n\n".join(map(_exchange, earlier))
+            rows[turn.id] = (_aims(scenario), before, last.user, _answer(last), rubric)
+    return _sheet(COLUMNS, {turn.id: rows[turn.id] for turn in chosen}, delimiter)
+
+
+def verdict_sheet(run: RunData, rubric: str, chosen: Mapping[str, Outcome], delimiter: str) -> Iterator[str]:
+    """Yield the lines of a sheet on which people pass or fail whole conversations. `chosen` is keyed by row id."""
+    wanted = {outcome.conversation: name for name, outcome in chosen.items()}
+    rows = {}
+    for transcript in run.transcripts():
+        if name := wanted.get(transcript.conversation):
+            scenario = run.scenarios[chosen[name].scenario]
+            turns = with_failures_flagged(transcript.turns, scenario.tool_errors)
+            rows[name] = (_aims(scenario), "\n\n".join(map(_exchange, turns)), rubric)
+    return _sheet(VERDICT_COLUMNS, {name: rows[name] for name in chosen}, delimiter)
+
+
+def _sheet(columns: Sequence[str], rows: Mapping[str, Sequence[str]], delimiter: str) -> Iterator[str]:
+    yield "\ufeff" + delimiter.join(columns) + "\r\n"  # without the mark, Excel does not take it for UTF-8
+    for name, context in rows.items():
+        # A list's dash would have to be marked as no formula.
+        cells = [re.sub(r"(?m)^( *)- ", r"\1• ", text) for text in context]
+        yield from (line + "\r\n" for line in csv_rows([(name, *cells, None, None)], delimiter))
+
+
+def _aims(scenario: Scenario) -> str:
+    aims = {"Goal": scenario.goal, "Criteria": scenario.criteria_text, "A right answer": scenario.reference}
+    return "\n".join(f"{label}: {text}" for label, text in aims.items() if text)
+
+
+def _exchange(turn: Turn) -> str:
+    return f"User: {turn.user}\n{_answer(turn, 'Agent: ')}"
 
 
 def arguments_text(call: ToolCall) -> str:

@@ -1,9 +1,11 @@
 """Builds the report's sections on its graders: evaluators, screening, and the judge's calibration."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 from tokenfloor.analysis import ArmFindings, Findings
 from tokenfloor.analysis.agreement import Agreement, Calibration, SharedFamily
+from tokenfloor.analysis.corrected_rate import MIN_RATED, CorrectedRate
 from tokenfloor.core.results import EvaluatorTotal
 from tokenfloor.reports.contents import (
     Grid,
@@ -17,12 +19,13 @@ from tokenfloor.reports.contents import (
     arm_prefix,
 )
 from tokenfloor.reports.summary import by_reason, dropped_words, score_words
-from tokenfloor.reports.wording import counted, dollars, figure_with_interval, one_line, share_with_interval
+from tokenfloor.reports.wording import counted, dollars, figure_with_interval, one_line, share, share_with_interval
 
 _EVALUATOR_HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored", "calls", "cost")
 _ARMS_PER_TABLE = 3
 
 GOOD_KAPPA = 0.6  # where "substantial" begins, for Landis and Koch
+OLD_AFTER_DAYS = 30  # the model behind a name can change, and so does the agent that it judges
 
 
 def evaluators_section(report: Report) -> Section:
@@ -90,6 +93,39 @@ def last_calibration_section(judges: Sequence[JudgeCalibration], shared_families
     """Build the section that says when each judge was last calibrated, and how well it did."""
     notes = [*map(_calibration_note, judges), *map(_same_family_note, shared_families)]
     return Section("judge", "Calibration", notes=notes)
+
+
+def corrected_rate_notes(rates: Sequence[CorrectedRate]) -> Iterator[Note]:
+    """Yield the pass rate that allows for the judge, for each arm, with what it rests on."""
+    for rate in rates:
+        which, rated = arm_prefix(rate.arm), counted(rate.rated, "verdict")
+        if rate.pass_rate is None:
+            yield Note(*which, f"People rated only {rated}; correcting the rate takes {MIN_RATED}.", warns=True)
+            continue
+        yield Note(
+            *which,
+            f"Allowing for the judge, the pass rate is {share_with_interval(rate.pass_rate)}; as judged, it is "
+            f"{share(rate.judges_rate)}. People rated {rated}: they failed {rate.overruled_passes:.4g} that the judge "
+            f"passed, and passed {rate.overruled_fails:.4g} that it failed.",
+            warns=not rate.pass_rate.low <= rate.judges_rate <= rate.pass_rate.high,
+        )
+        if rate.borrowed:
+            yield Note(
+                *which,
+                "That calibration is old: it is of other conversations, from run ",
+                UntrustedText(rate.rated_run),
+                f" on {_dated(rate.rated_at)}. It holds only if the judge still errs as it did then.",
+                warns=True,
+            )
+
+
+def _days_since(moment: datetime) -> int:
+    return (datetime.now(UTC) - moment).days
+
+
+def _dated(moment: datetime) -> str:
+    days = _days_since(moment)
+    return f"{moment:%Y-%m-%d}" + (f", {days:,} days ago" if days > OLD_AFTER_DAYS else "")
 
 
 def calibration_sections(found: Calibration, shared_families: Sequence[SharedFamily]) -> list[Section]:
@@ -162,12 +198,15 @@ def _calibration_note(judge: JudgeCalibration) -> Note:
         *((" in ", UntrustedText(", ".join(judge.arms))) if judge.arms else ()),
         ", ",
     )
-    if (last := judge.calibration) is None:
+    if (last := judge.calibration) is None and judge.corrected:
+        return Note(*who, "has had its verdicts rated by people, and not its scores for turns.")
+    if last is None:
         return Note(*who, "has no calibration on record with this rubric. See tokenfloor calibrate.", warns=True)
     agreement = last.with_judge
     kappa = f"; kappa {figure_with_interval(agreement.kappa)}" if agreement.kappa else ""
-    words = f"was last calibrated with this rubric on {last.at:%Y-%m-%d}: {_rated(last)}{kappa}. {_verdict(agreement)}"
-    return Note(*who, words, warns=not _is_good(agreement))
+    words = f"was last calibrated with this rubric on {_dated(last.at)}: {_rated(last)}{kappa}. {_verdict(agreement)}"
+    old = _days_since(last.at) > OLD_AFTER_DAYS
+    return Note(*who, words, " That calibration is old; repeat it." * old, warns=old or not _is_good(agreement))
 
 
 def _same_family_note(kin: SharedFamily) -> Note:

@@ -22,7 +22,7 @@ from tokenfloor.reports.contents import (
     interval_of,
     name_list,
 )
-from tokenfloor.reports.grader_sections import evaluators_section, last_calibration_section, screening_section
+from tokenfloor.reports.grader_sections import corrected_rate_notes, evaluators_section, last_calibration_section, screening_section
 from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
 from tokenfloor.reports.wording import (
@@ -68,7 +68,7 @@ def rates_section(report: Report) -> Section:
     arms = [arm for arm in findings.arms if arm.arm]
     rates: list[tuple[str, Rate]] = [("all", findings.pass_rate)]
     rates += [(UntrustedText(f"arm {arm.arm}"), arm.pass_rate) for arm in arms]
-    notes = []
+    notes = [note for judge in report.judges for note in corrected_rate_notes(judge.corrected)]
     if apart := findings.set_apart:
         rates.append(("without those set apart", apart.pass_rate_without))
         strayed = f"Set apart: the simulated user left its goal in {counted(len(apart.conversations), 'conversation')}"

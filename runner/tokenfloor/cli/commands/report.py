@@ -18,6 +18,7 @@ from tokenfloor.core.errors import InputError
 if TYPE_CHECKING:
     from tokenfloor.analysis import RunData
     from tokenfloor.analysis.agreement import Calibration, JudgeIdentity
+    from tokenfloor.analysis.corrected_rate import RatedRun
 
 app = typer.Typer()
 
@@ -63,7 +64,7 @@ def report(
             if not markdown:
                 print_summary(found.summary, None, as_json, next_command(found.summary, config_path, found.submitted))
             raise typer.Exit(3)
-    built = build_report(read_results(Archive(found.folder)), _last_calibration)
+    built = build_report(read_results(Archive(found.folder)), _last_calibration, _rated_runs)
     for path, render in ((html, report_page), (junit, report_junit)):
         if path:
             _write_atomically(path, render(built))
@@ -80,7 +81,7 @@ def report(
 
 @app.command(
     epilog=examples(
-        "calibrate nightly --export turns.csv", "calibrate nightly first.csv second.csv", "calibrate nightly"
+        "calibrate nightly --export turns.csv", "calibrate nightly --export verdicts.csv --verdicts", "calibrate nightly first.csv second.csv", "calibrate nightly"
     )
 )
 def calibrate(
@@ -89,8 +90,9 @@ def calibrate(
         list[Path] | None, typer.Argument(metavar="[SHEET]...", help="Sheets that are filled in.")
     ] = None,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a blind sample of turns, as CSV.")] = None,
+    verdicts: Annotated[bool, typer.Option("--verdicts", help="Export whole conversations, to pass or fail. They correct the pass rate.")] = False,
     size: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help=f"Turns in the sample ({DEFAULT_SIZE}).")
+        int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help=f"Rows in the sample ({DEFAULT_SIZE}).")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Another seed gives another sample (0).")] = None,
     semicolons: Annotated[bool, typer.Option("--semicolons", help="For an Excel that writes a half as 0,5.")] = False,
@@ -108,8 +110,8 @@ def calibrate(
 
     if export and sheets:
         raise InputError("--export writes a new sheet, so it cannot go with sheets to read; keep one.")
-    if not export and (size or semicolons or seed is not None):
-        raise InputError("--size, --seed and --semicolons do nothing without --export; add it.")
+    if not export and (verdicts or size or semicolons or seed is not None):
+        raise InputError("--verdicts, --size, --seed and --semicolons do nothing without --export; add it.")
     if export and export.suffix.casefold() != ".csv":
         raise InputError(f"{export}: the sheet is CSV, so end its name with .csv")
     if export and os.path.lexists(export):
@@ -118,10 +120,11 @@ def calibrate(
     if sheets:
         _calibrate_from_sheets(data, arm, sheets, as_json)
     elif export:
-        turns = _export_sheet(data, arm, export, size or DEFAULT_SIZE, seed or 0, ";" if semicolons else ",")
-        _show_last_calibration(data, as_json, sheet=str(export), turns=turns)
+        rows = _export_sheet(data, arm, export, verdicts, size or DEFAULT_SIZE, seed or 0, ";" if semicolons else ",")
+        _show_last_calibration(data, as_json, sheet=str(export), **{"verdicts" if verdicts else "turns": rows})
         if not as_json:
-            output.say(f"\nWrote {turns:,} turns to {export}. Each rater fills in `score` on a copy, from 1 to 5.")
+            kind, task = ("conversations", "`verdict`, pass or fail") if verdicts else ("turns", "`score`, from 1 to 5")
+            output.say(f"\nWrote {rows:,} {kind} to {export}. On a copy, each rater fills in {task}.")
             output.say(
                 f"Next: {shlex.join(['tokenfloor', 'calibrate', run, *(['--arm', arm] if arm else []), str(export)])}"
             )
@@ -129,33 +132,57 @@ def calibrate(
         _show_last_calibration(data, as_json)
 
 
-def _export_sheet(run: "RunData", arm: str | None, path: Path, size: int, seed: int, delimiter: str) -> int:
+def _export_sheet(
+    run: "RunData", arm: str | None, path: Path, verdicts: bool, size: int, seed: int, delimiter: str
+) -> int:
     from tokenfloor.analysis.agreement import judged_turns, sample
-    from tokenfloor.reports.csv import rating_sheet
+    from tokenfloor.analysis.corrected_rate import judged_conversations, sample_conversations
+    from tokenfloor.reports.csv import rating_sheet, verdict_sheet
 
+    if verdicts:
+        instrument, judged = judged_conversations(run, arm)
+        if not judged:
+            raise InputError("The judge's verdict decided no conversation of this run, so there is none to rate.")
+        picked = {name: judged[name] for name in sample_conversations(judged, size, seed)}
+        _write_atomically(path, verdict_sheet(run, instrument.rubric, picked, delimiter))
+        return len(picked)
     instrument, turns = judged_turns(run, arm)
+    if not turns:
+        raise InputError("The judge scored no turn of this run. To rate its verdicts, add --verdicts.")
     chosen = sample(turns, size, seed)
     _write_atomically(path, rating_sheet(run, instrument.rubric, chosen, delimiter))
     return len(chosen)
 
 
 def _calibrate_from_sheets(run: "RunData", arm: str | None, sheets: list[Path], as_json: bool) -> None:
-    from tokenfloor.analysis import agreement
-    from tokenfloor.analysis.agreement import judged_turns, save_calibration, shared_families
-    from tokenfloor.reports.grader_sections import calibration_sections
+    from tokenfloor.analysis import agreement, corrected_rate
+    from tokenfloor.reports.contents import Section, judge_calibrations
+    from tokenfloor.reports.grader_sections import calibration_sections, corrected_rate_notes
     from tokenfloor.reports.terminal_report import sections_view
     from tokenfloor.spec.ratings import read_ratings
 
-    instrument, turns = judged_turns(run, arm)
-    ratings = read_ratings(sheets, {turn.id for turn in turns})
-    found = agreement.calibrate(turns, ratings.scores, run.manifest.run_id, instrument.model, datetime.now(UTC))
-    save_calibration(instrument, found)
+    instrument, turns = agreement.judged_turns(run, arm)
+    _, judged = corrected_rate.judged_conversations(run, arm)
+    ratings = read_ratings(sheets, {*judged, *(turn.id for turn in turns)})
+    kin, now = agreement.shared_families(run), datetime.now(UTC)
+    document: dict[str, object] = {"same_family": [each.model_dump(mode="json") for each in kin]}
+    sections = []
+    if ratings.scores:
+        found = agreement.calibrate(turns, ratings.scores, run.manifest.run_id, instrument.model, now)
+        agreement.save_calibration(instrument, found)
+        document |= found.model_dump(mode="json")
+        sections += calibration_sections(found, kin)
+    if ratings.verdicts:
+        corrected_rate.save_rated_run(instrument, corrected_rate.rated_run(run, judged, ratings.verdicts, now))
+        judges = judge_calibrations(run, lambda _: None, _rated_runs)
+        rates = [rate for judge in judges for rate in judge.corrected if arm in (None, rate.arm)]
+        document["corrected"] = [rate.model_dump(mode="json") for rate in rates]
+        sections.append(Section("rates", "Pass rates", notes=list(corrected_rate_notes(rates))))
     output.warn("\n".join(ratings.notices))
     if as_json:
-        same_family = [kinship.model_dump(mode="json") for kinship in shared_families(run)]
-        output.document(found.model_dump(mode="json") | {"same_family": same_family, "notices": ratings.notices})
+        output.document(document | {"notices": ratings.notices})
     else:
-        output.show(sections_view(calibration_sections(found, shared_families(run))))
+        output.show(sections_view(sections))
 
 
 def _show_last_calibration(run: "RunData", as_json: bool, **more: object) -> None:
@@ -164,7 +191,7 @@ def _show_last_calibration(run: "RunData", as_json: bool, **more: object) -> Non
     from tokenfloor.reports.grader_sections import last_calibration_section
     from tokenfloor.reports.terminal_report import sections_view
 
-    judges, kin = judge_calibrations(run, _last_calibration), shared_families(run)
+    judges, kin = judge_calibrations(run, _last_calibration, _rated_runs), shared_families(run)
     if not judges:
         raise InputError("This run had no judge, so there is nothing to calibrate. `tokenfloor judge` gives it one.")
     if as_json:
@@ -224,6 +251,16 @@ def _last_calibration(instrument: "JudgeIdentity") -> "Calibration | None":
     except InputError as error:
         output.warn(str(error))
         return None
+
+
+def _rated_runs(instrument: "JudgeIdentity") -> "tuple[RatedRun, ...]":
+    from tokenfloor.analysis.corrected_rate import rated_runs
+
+    try:
+        return rated_runs(instrument)
+    except InputError as error:
+        output.warn(str(error))
+        return ()
 
 
 def _write_atomically(path: Path, parts: Iterable[str]) -> None:
