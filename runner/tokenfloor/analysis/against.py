@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenfloor.analysis.data import graded_trials
 from tokenfloor.analysis.sequential import Looks, planned_design
-from tokenfloor.analysis.sides import Side
+from tokenfloor.analysis.sides import Side, evaluators_identity
 from tokenfloor.core.baseline import Baseline, Tolerance
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import Plan
@@ -49,6 +49,7 @@ def baseline_for(suite: Suite, side: Side, folder: Path, tolerance: Tolerance) -
         repeat=side.repeat,
         repeats=harmonic_mean([len(values) for values in main.values()]),
         trials={name: trials for name, trials in graded.items() if trials},
+        evaluators=evaluators_identity(side.run.manifest),
         tolerance=tolerance,
     )
 

@@ -1,5 +1,6 @@
 """One side of a comparison: a run, one of its arms, or one of its repeats."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
@@ -79,12 +80,13 @@ def same_evaluators(a: Side, b: Side) -> bool:
     return evaluators_identity(a.run.manifest) == evaluators_identity(b.run.manifest)
 
 
-def evaluators_identity(manifest: Manifest) -> object:
+def evaluators_identity(manifest: Manifest) -> str:
     """What two runs must share for their evaluators' scores to be compared: rubrics, weights, targets and model."""
     chosen = manifest.evaluators
     if chosen and chosen.calls_a_model and chosen.model:
-        return chosen.fingerprint, manifest.models[chosen.model].name, chosen.temperature, chosen.params
-    return chosen and chosen.fingerprint
+        model = manifest.models[chosen.model].name
+        return json.dumps([chosen.fingerprint, model, chosen.temperature, chosen.params], sort_keys=True)
+    return chosen.fingerprint if chosen else ""
 
 
 def caveats(a: Side, b: Side) -> Iterator[str]:

@@ -32,6 +32,7 @@ class Baseline(Record):
     repeat: int | None
     repeats: float  # the harmonic mean over its scenarios
     trials: dict[Graded, Trials]
+    evaluators: str  # identifies them; scores are compared only when the candidate's are the same
     tolerance: Tolerance
 
     @staticmethod

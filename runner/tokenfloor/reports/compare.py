@@ -138,9 +138,12 @@ def _flip_list(group: Sequence[Broken | Flip]) -> str:
     return f"{counted(len(group), 'scenario')}: {', '.join(flip.scenario for flip in group[:_MAX_FLIPS_NAMED])}{more}"
 
 
-def rounds_plan_in_words(plan: RoundsPlan, detect: float | None) -> Iterator[str]:
-    """Yield sentences on what a run against a baseline is likely to take, and on what it can find."""
+def rounds_plan_in_words(plan: RoundsPlan, detect: float | None) -> str:
+    """Say what a run against a baseline is likely to take, and what it can find."""
+    return " ".join(_rounds_plan_sentences(plan, detect))
 
+
+def _rounds_plan_sentences(plan: RoundsPlan, detect: float | None) -> Iterator[str]:
     def price(cost: Decimal | None, seconds: float | None) -> str:
         known = [*([] if cost is None else [dollars(cost)]), *([] if seconds is None else [duration(seconds)])]
         return f" ({', '.join(known)})" if known else ""

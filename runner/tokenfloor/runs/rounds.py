@@ -30,23 +30,26 @@ async def take_looks(run: RunStore, manifest: Manifest, totals: Counter[str]) ->
         outcomes = [outcome async for _, outcome in run.outcomes(whole)] if ended else []
         if len(outcomes) < whole:
             return max(1, min(size, whole + baseline.begun_early(size) - done))
-        if why := await asyncio.to_thread(_decide, baseline, outcomes, look, manifest.suite.repeats):
+        if why := await asyncio.to_thread(_decide, manifest, baseline, outcomes, look):
             await stored.end_rounds(run, look, why)
             break
         await stored.next_round(run, look)
     return None
 
 
-def _decide(baseline: Baseline, outcomes: Sequence[Outcome], look: int, rounds: int) -> RoundsEnding | None:
+def _decide(manifest: Manifest, baseline: Baseline, outcomes: Sequence[Outcome], look: int) -> RoundsEnding | None:
     from tokenfloor.analysis.data import graded_trials  # these load numpy, which other runs do not need
     from tokenfloor.analysis.sequential import decide
+    from tokenfloor.analysis.sides import evaluators_identity
 
-    return decide(baseline, graded_trials(outcomes), look, rounds)
+    trials = graded_trials(outcomes)
+    if evaluators_identity(manifest) != baseline.evaluators:
+        trials["evaluators"] = {}
+    return decide(baseline, trials, look, manifest.suite.repeats)
 
 
-async def drop_unneeded(run: RunStore, manifest: Manifest) -> None:
+async def drop_unneeded(run: RunStore, manifest: Manifest, needed: int) -> None:
     """Drop the outcomes of a round that was begun and not needed. Repeating it changes nothing."""
-    if manifest.against and (rounds := stored.rounds_of(manifest, await run.header())) and rounds.stopped_for:
-        async for number, outcome in run.outcomes(manifest.conversations):
-            if outcome.repeat > rounds.played:
-                await stored.drop_outcome(run, number, outcome)
+    async for number, outcome in run.outcomes(manifest.conversations):
+        if outcome.repeat > needed:
+            await stored.drop_outcome(run, number, outcome)
