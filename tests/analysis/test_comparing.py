@@ -105,7 +105,7 @@ def test_one_evaluators_fall_is_not_lost_in_the_weighted_score(key, reasons):
         return side_of(replace(run, manifest=run.manifest.model_copy(update={"evaluators": selection})))
 
     found = compare(side(1), side(0.5), Tolerance())
-    assert (found.evaluators_score.verdict, found.gate.reasons) == ("within noise", reasons)
+    assert (found.evaluators_score.verdict, found.gate.reasons) == ("worse", reasons)  # by less than its tolerance
 
 
 def test_a_candidate_whose_scores_were_lost_never_passes():

@@ -75,7 +75,7 @@ def test_latency_is_over_turns():
 def test_the_noise_floor_comes_from_repeats():
     floor = arm_of(graded("PF", "PP", "FF", "PP")).noise_floor
     assert ([rate.value for rate in floor.repeats.values()], floor.flaky) == ([0.75, 0.5], ("0",))
-    assert floor.pass_rate == pytest.approx(1.96 * (2 * 0.125 / 4) ** 0.5)
+    assert floor.pass_rate == pytest.approx(1.96 * (2 * 0.125 / 8) ** 0.5)
     assert arm_of(graded("P", "F")).noise_floor is None
 
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from benchmarks import intervals as benchmark
 from tokenfloor.analysis.intervals import estimate
-from tokenfloor.analysis.noise import scenarios_to_resolve, smallest_change
+from tokenfloor.analysis.power import Design
 
 TRIALS = 400
 
@@ -26,6 +28,11 @@ def test_the_promises_hold_in_simulation(scenarios, repeats):
         assert worst <= promise + chance if "Against itself" in row else worst >= promise - chance, row
 
 
-def test_the_scenarios_for_five_points_are_just_enough():
-    needed = scenarios_to_resolve(0.05, 0.3, 0.4)
-    assert smallest_change(needed + 5, 0.3, 0.4) < 0.05 < smallest_change(needed - 5, 0.3, 0.4)
+def test_the_scenarios_or_repeats_for_five_points_are_just_enough():
+    design = Design(40, 2, 2, noise=0.1, rate=0.4)
+    wide, long = design.scenarios_to_detect(0.05), design.repeats_to_detect(0.05)
+    for size in (
+        lambda less: {"scenarios": wide - less},
+        lambda less: dict.fromkeys(("repeats_a", "repeats_b"), long - less),
+    ):
+        assert replace(design, **size(0)).resolution() < 0.0501 and replace(design, **size(1)).resolution() > 0.05

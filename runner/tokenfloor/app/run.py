@@ -16,6 +16,7 @@ from tokenfloor.app.lookup import no_run
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.archive import check_run_id
+from tokenfloor.core.baseline import Baseline
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import plan_in_brief
@@ -49,15 +50,26 @@ def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choic
 
 
 def run_suite(
-    suite: Suite, config: Config, run_id: str, workers: int, options: RunOptions, watcher: Watcher
+    suite: Suite,
+    config: Config,
+    run_id: str,
+    workers: int,
+    options: RunOptions,
+    watcher: Watcher,
+    against: Baseline | None = None,
 ) -> Summary:
     _require_secrets(config, suite)
-    manifest = start.freeze(suite, config, run_id)
+    manifest = start.freeze(suite, config, run_id).model_copy(update={"against": against})
     start.check_cap(manifest, options.max_cost_usd)
     budget.require_lasting_month(manifest, config)
     consent.check_plan(manifest, options)
     for line in plan_in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
         watcher.say(line)
+    if against:
+        from tokenfloor.analysis.against import plan_rounds  # these load numpy
+        from tokenfloor.reports.compare import rounds_plan_in_words
+
+        watcher.say(rounds_plan_in_words(plan_rounds(against, suite, manifest.plan), against.tolerance.detect))
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
         folder = suite.folder / (suite.cassettes.folder or DEFAULT_CASSETTES_FOLDER)
         require_writable(folder, "cassettes", "Put that right, or set `cassettes.folder`.")

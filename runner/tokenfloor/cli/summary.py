@@ -10,6 +10,7 @@ import typer
 
 from tokenfloor.archive import folder_of
 from tokenfloor.cli import output
+from tokenfloor.cli.baseline import finish_against
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import runs_table
@@ -34,6 +35,8 @@ def print_runs(summaries: Sequence[Summary], as_json: bool, if_none: str) -> Non
 def finish(summary: Summary, config: Path | None, as_json: bool, submitted: bool = False) -> NoReturn:
     """Print the summary, and exit as the run did."""
     folder = folder_of(summary.run_id)
+    if summary.rounds and summary.state == "finished" and folder.exists():
+        finish_against(summary, folder, as_json, next_command(summary, config, submitted))
     print_summary(summary, folder if folder.exists() else None, as_json, next_command(summary, config, submitted))
     raise typer.Exit(summary.exit_status)
 

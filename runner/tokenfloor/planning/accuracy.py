@@ -102,7 +102,7 @@ def score(run: ArchivedRun) -> Scored | LeftOut:
     manifest, summary = run.manifest, run.summary
     if (plan := manifest.plan) is None or summary.imported:
         return LeftOut(run_id=manifest.run_id, reason="no_plan")
-    if not summary.complete:
+    if not summary.complete or (summary.rounds and summary.rounds.stopped_for):  # the plan was for every round
         return LeftOut(run_id=manifest.run_id, reason="incomplete")
     if sum(_tokens(row.usage) for row in run.ledger() if row.estimated) > MAX_ESTIMATED * _tokens(summary.usage):
         return LeftOut(run_id=manifest.run_id, reason="estimated_usage")

@@ -15,7 +15,15 @@ from tokenfloor.analysis.power import FIVE_POINTS, POWER
 from tokenfloor.core.baseline import Rounds
 from tokenfloor.reports.contents import rate_in_words
 from tokenfloor.reports.terminal import label_grid
-from tokenfloor.reports.wording import code_span, counted, counts_in_words, dollars, duration, escape_controls, latency_in_words
+from tokenfloor.reports.wording import (
+    code_span,
+    counted,
+    counts_in_words,
+    dollars,
+    duration,
+    escape_controls,
+    latency_in_words,
+)
 
 HEADINGS = ("", "a", "b", "change", "on scenarios like these", "p", "b is")
 _MAX_FLIPS_NAMED = 20

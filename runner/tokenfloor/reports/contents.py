@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tokenfloor.analysis import Estimate, Findings, Rate, RunData, analyse
 from tokenfloor.analysis.agreement import Calibration, JudgeIdentity, SharedFamily, judge_identity, shared_families
+from tokenfloor.analysis.corrected_rate import CorrectedRate, RatedRun, corrected_rate
 from tokenfloor.core.record import Json, Record
 from tokenfloor.reports.wording import share_with_interval
 
@@ -66,6 +67,7 @@ def arm_prefix(arm: str | None) -> tuple[str, ...]:
 
 
 CalibrationLookup = Callable[[JudgeIdentity], Calibration | None]
+VerdictsLookup = Callable[[JudgeIdentity], Sequence[RatedRun]]
 
 
 class JudgeCalibration(Record):
@@ -74,6 +76,7 @@ class JudgeCalibration(Record):
     model: str
     arms: tuple[str, ...]  # empty when it judged the whole run
     calibration: Calibration | None
+    corrected: tuple[CorrectedRate, ...] = ()  # for each arm, once people have rated its verdicts
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,16 @@ class Report:
     shared_families: tuple[SharedFamily, ...]
 
 
-def build_report(run: RunData, find_calibration: CalibrationLookup) -> Report:
+def build_report(
+    run: RunData, find_calibration: CalibrationLookup, find_verdicts: VerdictsLookup = lambda _: ()
+) -> Report:
     """Analyse a run, and look up its judges' calibrations."""
-    return Report(run, analyse(run), judge_calibrations(run, find_calibration), shared_families(run))
+    return Report(run, analyse(run), judge_calibrations(run, find_calibration, find_verdicts), shared_families(run))
 
 
-def judge_calibrations(run: RunData, find_calibration: CalibrationLookup) -> tuple[JudgeCalibration, ...]:
+def judge_calibrations(
+    run: RunData, find_calibration: CalibrationLookup, find_verdicts: VerdictsLookup
+) -> tuple[JudgeCalibration, ...]:
     """Return each distinct judge of the run, with its last calibration."""
     instruments = {arm: judge_identity(run.manifest, arm) for arm in run.arms}
     judges = {}
@@ -99,7 +106,11 @@ def judge_calibrations(run: RunData, find_calibration: CalibrationLookup) -> tup
         arms = tuple(arm or "" for arm, other in instruments.items() if other == instrument)
         if arms not in judges:
             some = arms if len(arms) < len(instruments) else ()
-            judges[arms] = JudgeCalibration(model=instrument.model, arms=some, calibration=find_calibration(instrument))
+            rated = find_verdicts(instrument)
+            corrected = tuple(filter(None, (corrected_rate(run, arm or None, rated) for arm in arms)))
+            judges[arms] = JudgeCalibration(
+                model=instrument.model, arms=some, calibration=find_calibration(instrument), corrected=corrected
+            )
     return tuple(judges.values())
 
 

@@ -10,12 +10,12 @@ from decimal import Decimal
 
 from tokenfloor.analysis import RunData
 from tokenfloor.analysis.agreement import JudgedTurn
+from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.wording import escape_controls
 from tokenfloor.spec.ratings import COLUMNS, VERDICT_COLUMNS
 from tokenfloor.spec.suite import Scenario
-from tokenfloor.core.results import Outcome
 
 Value = str | int | float | Decimal | None
 

@@ -22,7 +22,12 @@ from tokenfloor.reports.contents import (
     interval_of,
     name_list,
 )
-from tokenfloor.reports.grader_sections import corrected_rate_notes, evaluators_section, last_calibration_section, screening_section
+from tokenfloor.reports.grader_sections import (
+    corrected_rate_notes,
+    evaluators_section,
+    last_calibration_section,
+    screening_section,
+)
 from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
 from tokenfloor.reports.wording import (

@@ -12,7 +12,7 @@ from rq import Queue
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.summary import Allowance
 from tokenfloor.ratelimit.status import allowances_of
-from tokenfloor.runs import budget, repeated_errors, routing
+from tokenfloor.runs import budget, repeated_errors, rounds, routing
 from tokenfloor.spec.config import Config
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import Manifest
@@ -123,6 +123,7 @@ async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int, co
     count = wanted(manifest, totals, await allowances_of(run))
     lane = lane_key(queue.name, run.run_id)
     most = most_at_once(manifest, totals, await budget.money_left(run, manifest, totals, config))
+    most = min(filter(None, (most, await rounds.take_looks(run, manifest, totals))), default=None)
     step = await run.advance(queue.name, lane, job_prefix(manifest), count, room, most)
     if step.released:
         with suppress(*UNREACHABLE):  # they will be found missing, and released again

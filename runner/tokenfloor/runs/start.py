@@ -28,6 +28,7 @@ from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE
 from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.queue import RUN_OPENED, STANDING_QUEUE, remove_queue
+from tokenfloor.store.rounds import reopen_rounds
 from tokenfloor.store.run import LOCK_SECONDS, RunStore
 
 IN_FLIGHT_SECONDS = 20  # how long a resume waits for the calls that were in flight when the run stopped
@@ -122,7 +123,11 @@ async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) ->
     await run.set_lifetime(manifest.conversations, None)
     lengths = [scenario.last_turn async for scenario in run.scenarios(manifest.scenario_count)]
     errored = {n: outcome async for n, outcome in run.outcomes(manifest.conversations) if outcome.status == "errored"}
-    await run.open(queue, priority, sorted(_longest_first(manifest, lengths), key=errored.__contains__), errored)
+    order = sorted(_longest_first(manifest, lengths), key=errored.__contains__)
+    if manifest.against:
+        order.sort(key=lambda number: manifest.slot(number).repeat)
+        await reopen_rounds(run)
+    await run.open(queue, priority, order, errored)
 
 
 def _longest_first(manifest: Manifest, lengths: Sequence[int]) -> list[int]:

@@ -28,10 +28,12 @@ from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
+from tokenfloor.runs.rounds import drop_unneeded
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.refusals import WritesRefused
+from tokenfloor.store.rounds import rounds_of
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
 
@@ -56,6 +58,9 @@ async def finalise(run: RunStore, manifest: Manifest, with_problems: bool = True
     so whoever first finds it stopped does this step. Repeating it changes nothing.
     """
     summary = await summarise(run, manifest, with_problems)
+    if summary.rounds and summary.rounds.stopped_for:
+        await drop_unneeded(run, manifest, summary.rounds.played)
+        summary = await summarise(run, manifest, with_problems)
     if summary.state != "running" and (arms := tool_evidence.doubtful_arms(await run.totals())):
         await tool_evidence.error_unsupported_grades(run, manifest, arms)
         return await summarise(run, manifest, with_problems)
@@ -82,19 +87,22 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     fees = Decimal(totals["tool:pico"]) / PICO
     unpriced = any(None in model.prices.values() for model in manifest.models.values())
     progress = 1 if state == "finished" else _progress(manifest, totals)
+    rounds = rounds_of(manifest, fields)
+    total = manifest.scenario_count * rounds.played if rounds and rounds.stopped_for else manifest.conversations
     summary = Summary(
         run_id=manifest.run_id,
         suite=manifest.suite.name,
         state=state,
+        rounds=rounds,
         judged_from=manifest.source and manifest.source.run_id,
         reason=reason,
         created_at=manifest.created_at,
         conversations=Conversations(
-            total=manifest.conversations,
+            total=total,
             playing=await run.count_released() if live else 0,
             **{status: totals[status] for status in STATUSES},
         ),
-        arms={arm: _of_arm(manifest, totals, arm) for arm in manifest.suite.arms},
+        arms={arm: _of_arm(manifest, totals, arm, total) for arm in manifest.suite.arms},
         progress=progress,
         usage=Calls(**{name: sum(getattr(spend, name) for spend in roles.values()) for name in Calls.model_fields}),
         cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), fees),
@@ -184,9 +192,11 @@ def _progress(manifest: Manifest, totals: Counter[str]) -> float:
     return min(1, (totals["turns"] + min(totals["judge:calls"], planned)) / (manifest.total_turns + planned))
 
 
-def _of_arm(manifest: Manifest, totals: Counter[str], arm: str) -> Conversations:
+def _of_arm(manifest: Manifest, totals: Counter[str], arm: str, of_all: int) -> Conversations:
     counts = {status: totals[of_arm(arm, status)] for status in STATUSES}
-    return Conversations(total=manifest.scenario_count * manifest.suite.repeats, **counts)
+    return Conversations(
+        total=of_all if manifest.against else manifest.scenario_count * manifest.suite.repeats, **counts
+    )
 
 
 def _spend(totals: Counter[str], role: Role) -> RoleSpend:

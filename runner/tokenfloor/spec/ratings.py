@@ -21,7 +21,9 @@ _SCORE = re.compile(r"'?\+?0*([1-5])(?:[.,]0*)?(?:[eE]\+?0+)?(?:\s*/\s*5)?")
 _VERDICTS = dict.fromkeys(("pass", "passed", "p", "yes", "y", "true", "1", "1.0", "1,0"), 1)
 _VERDICTS |= dict.fromkeys(("fail", "failed", "f", "no", "n", "false", "0", "0.0", "0,0"), 0)
 _SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip")
-_NO_RATER_NAMED = re.compile(r"(your |my )?((score|rating)s?\W*(1\W*(to)?\W*5\W*)?|verdicts?\W*(pass\W*(or)?\W*fail\W*)?)")
+_NO_RATER_NAMED = re.compile(
+    r"(your |my )?((score|rating)s?\W*(1\W*(to)?\W*5\W*)?|verdicts?\W*(pass\W*(or)?\W*fail\W*)?)"
+)
 _NOTES = re.compile(r"\b(note|comment|remark|reason)s?\b")
 
 Row = tuple[Location, list[str]]
@@ -74,7 +76,9 @@ def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
                 problems.add(place, f"{rater!r} has scored {turn} both {first} and {score}; keep one")
     problems.raise_any()
     if not ratings.scores and not ratings.verdicts:
-        empty = "No turn has a score, and no conversation a verdict. Fill in `score` (1 to 5) or `verdict` (pass, fail)."
+        empty = (
+            "No turn has a score, and no conversation a verdict. Fill in `score` (1 to 5) or `verdict` (pass, fail)."
+        )
         raise InputError("\n".join([*ratings.notices, empty]))
     return ratings
 
@@ -135,7 +139,11 @@ class _Sheet:
             numeric |= {n for n, cell in enumerate(cells) if _rating(cells[id_column], cell) is not None}
         columns: dict[str, int] = {}
         for column, name in enumerate(self._names):
-            if column not in filled or name in ("", "id", "rater", "conversation", *CONTEXT_COLUMNS) or _NOTES.search(name):
+            if (
+                column not in filled
+                or name in ("", "id", "rater", "conversation", *CONTEXT_COLUMNS)
+                or _NOTES.search(name)
+            ):
                 continue
             plain = _NO_RATER_NAMED.fullmatch(name)
             if not plain and column not in numeric:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenfloor.cli import output
+from tokenfloor.cli.baseline import Against, Detect, read_baseline
 from tokenfloor.cli.options import AsJson, BudgetTier, Cassettes, ConfigPath, Only, Preset, Repeats, Tags, examples
 from tokenfloor.core.errors import InputError
 
@@ -42,6 +43,8 @@ def plan(
     overrides: Overrides = None,
     ledger: Ledger = False,
     repeats: Repeats = None,
+    against: Against = None,
+    detect: Detect = None,
     tags: Tags = None,
     only: Only = None,
     preset: Preset = None,
@@ -62,6 +65,8 @@ def plan(
     choice = Choice(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
+    if (against or detect is not None) and (accuracy or task is not None or not file or is_profile(file)):
+        raise InputError("--against and --detect go only with a suite")
     if accuracy:
         if file or overrides or ledger or task is not None or choice != Choice():
             raise InputError("--accuracy looks at all archived runs, and goes with no file and no option but --json")
@@ -69,7 +74,7 @@ def plan(
     elif task is None and file is None:
         raise InputError("name a suite or a profile to plan, or describe a task with --draft")
     elif task is None and file and not is_profile(file):
-        _plan_suite(file, config_path, choice, overrides or [], ledger, as_json)
+        _plan_suite(file, config_path, choice, overrides or [], ledger, as_json, against, detect)
     elif choice != Choice():
         raise InputError("a profile has no scenarios or evaluators to choose from; change its numbers with --set")
     elif task is not None:
@@ -79,7 +84,14 @@ def plan(
 
 
 def _plan_suite(
-    file: Path, config_path: Path | None, choice: "Choice", overrides: list[str], ledger: bool, as_json: bool
+    file: Path,
+    config_path: Path | None,
+    choice: "Choice",
+    overrides: list[str],
+    ledger: bool,
+    as_json: bool,
+    against: str | None,
+    detect: float | None,
 ) -> None:
     from tokenfloor.planning.planner import workload_of
     from tokenfloor.spec.config import load_config
@@ -87,7 +99,18 @@ def _plan_suite(
 
     config = load_config(config_path)
     suite = choice.of(load_suite(file, config))
-    _show(workload_of(suite, config, overrides), suite.costs, ledger, as_json)
+    workload = workload_of(suite, config, overrides)
+    if not (baseline := read_baseline(against, suite, None, detect, config_path)):
+        _show(workload, suite.costs, ledger, as_json)
+        return
+    from tokenfloor.analysis.against import plan_rounds  # these load numpy
+    from tokenfloor.planning.ownership_cost import whole_plan
+    from tokenfloor.reports.compare import rounds_plan_in_words
+
+    rounds = plan_rounds(baseline, suite.model_copy(update={"repeats": workload.repeats}), whole_plan(workload, None))
+    _show(workload, suite.costs, ledger, as_json, {"against": rounds.model_dump(mode="json")})
+    if not as_json:
+        output.say("\n" + rounds_plan_in_words(rounds, baseline.tolerance.detect))
 
 
 def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool) -> None:

@@ -81,7 +81,10 @@ def report(
 
 @app.command(
     epilog=examples(
-        "calibrate nightly --export turns.csv", "calibrate nightly --export verdicts.csv --verdicts", "calibrate nightly first.csv second.csv", "calibrate nightly"
+        "calibrate nightly --export turns.csv",
+        "calibrate nightly --export verdicts.csv --verdicts",
+        "calibrate nightly first.csv second.csv",
+        "calibrate nightly",
     )
 )
 def calibrate(
@@ -90,7 +93,10 @@ def calibrate(
         list[Path] | None, typer.Argument(metavar="[SHEET]...", help="Sheets that are filled in.")
     ] = None,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a blind sample of turns, as CSV.")] = None,
-    verdicts: Annotated[bool, typer.Option("--verdicts", help="Export whole conversations, to pass or fail. They correct the pass rate.")] = False,
+    verdicts: Annotated[
+        bool,
+        typer.Option("--verdicts", help="Export whole conversations, to pass or fail. They correct the pass rate."),
+    ] = False,
     size: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help=f"Rows in the sample ({DEFAULT_SIZE}).")
     ] = None,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenfloor.cli import output
+from tokenfloor.cli.baseline import Against, Detect, Tolerate, read_baseline
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
     AsJson,
@@ -55,12 +56,21 @@ CancelIfKilled = Annotated[
 app = typer.Typer()
 
 
-@app.command(epilog=examples("run suite.yaml", "run suite.yaml --id nightly --tag refunds --repeats 5 --json"))
+@app.command(
+    epilog=examples(
+        "run suite.yaml",
+        "run suite.yaml --id nightly --tag refunds --repeats 5 --json",
+        "run suite.yaml --repeats 4 --against ./baseline",
+    )
+)
 def run(
     suite_path: SuitePath,
     run_id: NewId = None,
     workers: Workers = DEFAULT_WORKERS,
     repeats: Repeats = None,
+    against: Against = None,
+    tolerate: Tolerate = None,
+    detect: Detect = None,
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
@@ -87,9 +97,12 @@ def run(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
+    baseline = read_baseline(against, suite, tolerate, detect, config_path)
     with _serving_metrics(config, metrics_port), progress_display() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
-        summary = confirming_cost(partial(run_suite, suite, config, run_id, workers, watcher=watcher), options)
+        summary = confirming_cost(
+            partial(run_suite, suite, config, run_id, workers, watcher=watcher, against=baseline), options
+        )
     finish(summary, config_path, as_json)
 
 
