@@ -1,6 +1,7 @@
 """Spend never passes a cap, counting calls in flight."""
 
 import asyncio
+import re
 from decimal import Decimal
 
 import pytest
@@ -8,12 +9,14 @@ import pytest
 from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import client, config_with
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Hang
+from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import PRICE, Project, config_for, suite_of
 from tokenfloor.core.errors import Halted, InputError
 from tokenfloor.core.price import Price
 from tokenfloor.ratelimit.ticket import KeyUnusable
-from tokenfloor.runs import start
+from tokenfloor.runs import budget, start
+from tokenfloor.store.connection import connected
+from tokenfloor.store.eviction import require_no_eviction
 
 LONG_REPLY = "word " * 780  # nearly all of max_tokens
 SUITE = suite_of(30, turns=2, agent={"max_tokens": 1_000})
@@ -44,6 +47,87 @@ async def test_a_call_that_was_never_answered_counts_at_its_worst(redis_url, san
     config = config_for(provider, key={"timeout_seconds": 0.1})
     summary = (await play(redis_url, config, SUITE, max_cost_usd=Decimal("0.025"))).summary
     assert (summary.state, len(provider.books.calls), summary.attempts.unconfirmed) == ("capped", 2, 2)
+
+
+@pytest.mark.parametrize("monthly", [False, True])
+async def test_a_cap_buys_whole_conversations(redis_url, sandbox, monthly):
+    provider = sandbox(respond=lambda _: LONG_REPLY)
+    suite = suite_of(12, turns=4, agent={"max_tokens": 1_000})
+    cap = (
+        round((await play(redis_url, config_for(sandbox(respond=lambda _: LONG_REPLY)), suite)).summary.cost_usd, 2) / 2
+    )
+    config = config_for(provider, key={"monthly_cap_usd": float(cap)} if monthly else None)
+    summary = (await play(redis_url, config, suite, run_id="capped", max_cost_usd=None if monthly else cap)).summary
+    assert summary.conversations.passed >= 5 and billed(provider) <= cap
+
+
+@pytest.mark.parametrize("status", [504, 524])
+async def test_a_gateway_timeout_may_be_billed_and_the_caps_message_adds_up(redis_url, sandbox, status):
+    timeout = RawResponse(status, body="A timeout occurred")
+    provider = sandbox(respond=lambda _: LONG_REPLY, intercept=lambda number, _: None if number % 3 else timeout)
+    summary = (await play(redis_url, config_for(provider), SUITE, max_cost_usd=Decimal("0.1"))).summary
+    assert summary.attempts.unconfirmed == len(provider.books.calls) - summary.usage.calls > 0
+    spent, held, worst, total, cap = map(float, re.findall(r"\$([\d.]*\d)", summary.reason))
+    assert spent == pytest.approx(float(summary.cost_usd), abs=1e-4) and held > 0.008 * summary.attempts.unconfirmed
+    assert spent + held + worst == pytest.approx(total, abs=2e-4) and spent + held <= cap < total
+
+
+@pytest.mark.parametrize(
+    ("more", "state", "notice"),
+    [
+        (
+            {"service_tier": "scale", "usage": {"prompt_tokens": 50, "completion_tokens": 5}},
+            "finished",
+            "no known price",
+        ),
+        ({}, "capped", "reported no usage"),
+    ],
+)
+async def test_only_a_guess_at_the_usage_keeps_the_worst_case(redis_url, sandbox, more, state, notice):
+    choice = {"message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
+    provider = sandbox(intercept=lambda *_: RawResponse(200, body={"choices": [choice], **more}))
+    suite = suite_of(10, agent={"max_tokens": 1_000})
+    summary = (await play(redis_url, config_for(provider), suite, max_cost_usd=Decimal("0.05"))).summary
+    assert summary.state == state
+    assert len(summary.notices) == 1 and notice in summary.notices[0]
+
+
+async def test_neither_a_rotated_secret_nor_a_renamed_key_resets_the_month(redis_url, sandbox):
+    provider = sandbox(respond=lambda _: LONG_REPLY)
+    config = config_for(provider, key={"monthly_cap_usd": 0.05})
+    await play(redis_url, config, SUITE)
+    calls = len(provider.books.calls)
+    rotated = await play(redis_url, config, SUITE, run_id="rotated", secret="sk-test-0a1b2c3d4e5f60718293")
+    config["keys"]["renamed"] = config["keys"].pop("main")
+    config["models"] = {"agent": config["models"]["agent"] | {"key": "renamed"}}
+    renamed = await play(redis_url, config, SUITE, run_id="renamed")
+    assert "monthly_cap_usd" in rotated.summary.reason and "monthly_cap_usd" in renamed.summary.reason
+    assert len(provider.books.calls) == calls > 0
+
+
+def test_a_monthly_cap_is_refused_on_a_private_redis_in_ci(sandbox, monkeypatch):
+    config, suite = load(config_for(sandbox(), key={"monthly_cap_usd": 5}), SUITE)
+    manifest = start.freeze(suite, config, "trial")
+    monkeypatch.delenv("CI", raising=False)
+    budget.require_lasting_month(manifest, config)
+    monkeypatch.setenv("CI", "true")
+    with pytest.raises(InputError, match="monthly_cap_usd of key 'main' cannot be kept"):
+        budget.require_lasting_month(manifest, config)
+    budget.require_lasting_month(manifest, config.model_copy(update={"redis_url": "redis://127.0.0.1"}))
+    monkeypatch.setenv("TOKENFLOOR_HOME_LASTS", "1")
+    budget.require_lasting_month(manifest, config)
+
+
+async def test_a_redis_that_evicts_is_refused(own_redis):
+    async with connected(own_redis.url) as db:
+        for memory, policy in (("0", "allkeys-lru"), ("50mb", "noeviction")):
+            await db.config_set("maxmemory-policy", policy)
+            await db.config_set("maxmemory", memory)
+            await require_no_eviction(db)
+        for policy in ("allkeys-lru", "volatile-ttl"):
+            await db.config_set("maxmemory-policy", policy)
+            with pytest.raises(InputError, match=f"{policy}.*noeviction"):
+                await require_no_eviction(db)
 
 
 async def test_a_monthly_cap_counts_every_run_on_the_key(redis_url, sandbox):

@@ -124,7 +124,7 @@ class WaitQueue:
                 warming[waiter.ticket.prefix] = time.monotonic() + _WARMING_SECONDS
             elif answer["result"] != "granted":
                 if not waiter.answer.done():
-                    waiter.answer.set_exception(_error(answer, self._route))
+                    waiter.answer.set_exception(_error(answer, waiter.ticket))
             elif waiter.answer.done():
                 self._abandon(Lease(waiter.ticket, reply["account"], asked_at))
             else:
@@ -132,16 +132,18 @@ class WaitQueue:
         return len(answers), reply["wait"]
 
 
-def _error(answer: Answer, route: Route) -> Exception:
+def _error(answer: Answer, ticket: Ticket) -> Exception:
     """Turn an answer other than "granted" into the error that its caller gets."""
+    route = ticket.route
     if answer["result"] == "halted":
         return Halted("the run has stopped, or another worker has this conversation")
     if answer["result"] == "unpriced":
         return CallFailed(f"a spend cap needs a price for model {route.model_name!r}; give it one in the config")
     if answer["result"] == "month_spent":
+        spent, worst = answer["spent"] / PICO, (ticket.cost_reservation or {})["pico"] / PICO
         return KeyUnusable(
-            f"the next call might pass its monthly_cap_usd of ${route.key.monthly_cap_usd}, "
-            f"of which ${answer['spent'] / PICO:,.2f} is spent; raise the cap, or wait for next month"
+            f"${spent:,.4f} is spent or held this month and the next call might cost ${worst:,.4f}, which would pass "
+            f"its monthly_cap_usd of ${route.key.monthly_cap_usd}; raise the cap, or wait for next month"
         )
     unit = answer["meter"].partition("@")[0].removesuffix("_per_day").replace("_", " ")
     if answer["result"] == "exhausted":

@@ -8,14 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import of_arm
 
 MAX_ALIKE = 10
 LARGE_RUN = 3 * MAX_ALIKE  # conversations
-SAME_ERROR = "met the same error"
+EARLY_TURNS = 3  # a first score comes early if it is of a turn before this one, and this one is played
+SAME_ERROR = "the same error"
 
 # Such errors come back sooner than answers do, so ten in a row may be a small part of a sound suite.
 _ABOUT_ONE_PROMPT = re.compile(
@@ -29,7 +29,7 @@ _UNREADABLE_GRADE = re.compile(r"the judge's reply holds no|the judge refused")
 async def count_error(
     run: RunStore, arm: str | None, cause: str, message: str, in_a_row: bool = True, reset_by: Sequence[str] = ()
 ) -> None:
-    """Count one conversation's error.
+    """Count an error.
 
     With `in_a_row`, a graded conversation of its arm starts the count again. A rise in the totals `reset_by` does so
     in its place.
@@ -39,12 +39,17 @@ async def count_error(
     if count < MAX_ALIKE:
         return
     totals, (_, under_way, waiting) = await run.totals(), await run.backlog()
-    if _ABOUT_ONE_PROMPT.search(message) and count < under_way:
+    if is_about_one_prompt(message) and count < under_way:
         return
     if in_a_row and not waiting and any(totals[name] for name in reset_by or graded):
         return  # others have succeeded and all have begun, so the gate's `max_errored` decides
-    whose = f" of arm {arm!r}" if arm else ""
-    await run.stop("stopped", f"{count} conversations{whose} {SAME_ERROR}: {message.splitlines()[0]}")
+    where = f" in arm {arm!r}" if arm else ""
+    await run.stop("stopped", f"{SAME_ERROR} came {count} times{where}: {message.splitlines()[0]}")
+
+
+def is_about_one_prompt(error: str) -> bool:
+    """Whether an error lies in what one conversation holds, such as words that are filtered, and not in a setting."""
+    return bool(_ABOUT_ONE_PROMPT.search(error))
 
 
 def answers_of(grader: str, arm: str | None) -> str:
@@ -55,17 +60,15 @@ def answers_of(grader: str, arm: str | None) -> str:
 def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
     """A cap on conversations at once, while a large run has yet to hear from a grader that answers only at the end.
 
-    A judge that scores turns needs none: each conversation waits for it instead, in the workers' jobs/grade.py.
+    A judge that scores early turns needs none: each conversation waits for it instead, in the workers' jobs/grade.py.
     """
     if manifest.conversations < LARGE_RUN or totals["passed"] or totals["failed"] or totals["ungraded"]:
         return None
     evaluators = manifest.evaluators and manifest.evaluators.most_calls(1)
-    late = evaluators or any(map(_judge_answers_late, manifest.suite.played()))
+    short = manifest.total_turns < EARLY_TURNS * manifest.conversations
+    judges = filter(None, (arm.judge for arm in manifest.suite.played()))
+    late = evaluators or any(short or not judge.per_turn or judge.from_turn >= EARLY_TURNS for judge in judges)
     return manifest.conversations // 3 if late and not manifest.source else None
-
-
-def _judge_answers_late(suite: Suite) -> bool:
-    return suite.judge is not None and not (suite.judge.per_turn and suite.judge.from_turn <= 2)
 
 
 def suite_must_change(error: str, every_time: bool) -> bool:
