@@ -76,9 +76,9 @@ async def test_a_gateway_timeout_may_be_billed_and_the_caps_message_adds_up(redi
     ("more", "state", "notice"),
     [
         (
-            {"service_tier": "scale", "usage": {"prompt_tokens": 50, "completion_tokens": 5}},
+            {"service_tier": "scale", "usage": {"prompt_tokens": 5, "completion_tokens": 5}},
             "finished",
-            "no known price",
+            "known price",
         ),
         ({}, "capped", "reported no usage"),
     ],

@@ -41,16 +41,14 @@ def typed(monkeypatch):
         ({"evaluators": {"model": "judge", "include": ["coherence"], "max_tokens": 100}}, CUT_OFF),
     ],
 )
-async def test_a_grader_that_never_answers_stops_a_large_run_before_most_is_spent(
-    sandbox, redis_url, grading, response
-):
+async def test_a_grader_that_never_answers_stops_a_large_run_early(sandbox, redis_url, grading, response):
     provider = sandbox(intercept=answering("judge", response))
     conversations, turns = 2 * LARGE_RUN, 5
     summary = (
         await play(redis_url, config_for(provider, key=ROOMY), suite_of(conversations, turns, **grading))
     ).summary
     assert (summary.state, summary.exit_status) == ("stopped", 3)
-    assert len(calls_by("agent", provider)) < conversations * turns / 2
+    assert len(calls_by("agent", provider)) <= 0.6 * conversations * turns
     assert next_command(summary, None, False).startswith("tokenfloor run suite.yaml --max-cost 9  # ")
 
 

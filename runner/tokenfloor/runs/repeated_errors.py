@@ -62,13 +62,17 @@ def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
 
     A judge that scores early turns needs none: each conversation waits for it instead, in the workers' jobs/grade.py.
     """
-    if manifest.conversations < LARGE_RUN or totals["passed"] or totals["failed"] or totals["ungraded"]:
+    third, graded = manifest.conversations // 3, totals["passed"] + totals["failed"]
+    if manifest.conversations < LARGE_RUN or manifest.source or graded + totals["ungraded"] >= third:
         return None
-    evaluators = manifest.evaluators and manifest.evaluators.most_calls(1)
+    # Checks can grade a conversation that the evaluators could not.
+    evaluated = any(totals[answers_of("evaluators", arm)] for arm in (None, *manifest.suite.arms))
+    if manifest.evaluators and manifest.evaluators.most_calls(1) and not evaluated:
+        return third
     short = manifest.total_turns < EARLY_TURNS * manifest.conversations
     judges = filter(None, (arm.judge for arm in manifest.suite.played()))
-    late = evaluators or any(short or not judge.per_turn or judge.from_turn >= EARLY_TURNS for judge in judges)
-    return manifest.conversations // 3 if late and not manifest.source else None
+    late = any(short or not judge.per_turn or judge.from_turn >= EARLY_TURNS for judge in judges)
+    return third if late and not graded else None
 
 
 def suite_must_change(error: str, every_time: bool) -> bool:
