@@ -19,11 +19,6 @@ from tokenfloor.store.run import RunStore
 JUDGE = {"model": "judge", "rubric": "5: right.", "max_tokens": 100}
 
 
-@pytest.fixture(autouse=True)
-def no_standing_yes(monkeypatch):
-    monkeypatch.delenv("TOKENFLOOR_YES", raising=False)
-
-
 @pytest.fixture
 def dear(sandbox):
     config, suite = load(config_for(sandbox(), ask_above_usd=0.0001), suite_of(5))

@@ -21,7 +21,7 @@ from tokenfloor.grading.judge import (
     verdict_prompt,
 )
 from tokenfloor.metering.client import Purpose
-from tokenfloor.runs.repeated_errors import LARGE_RUN, answers_of, count_error
+from tokenfloor.runs.repeated_errors import LARGE_RUN, answers_of, count_error, is_about_one_prompt
 from tokenfloor.spec.suite import Judge
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
@@ -140,10 +140,11 @@ class Grader:
         await self._note_score(score)
 
     async def _note_score(self, score: TurnScore) -> None:
-        """Note whether the judge works. A conversation counts once towards stopping the run for one that does not."""
+        """Note whether the judge works. Once it has, each conversation counts only once towards stopping the run."""
         run, arm = self._conversation.run, self._conversation.slot.arm
         run.judge_has_answered[arm] = run.judge_has_answered.get(arm) or score.score is not None
-        if score.score is None and not self._error_counted:
+        never_works = not run.judge_has_answered[arm] and not is_about_one_prompt(score.reason)
+        if score.score is None and (never_works or not self._error_counted):
             self._error_counted = True
             why = f"no score: {score.reason}"
             await count_error(run.store, arm, "no score", why, reset_by=[answers_of("judge", arm)])
