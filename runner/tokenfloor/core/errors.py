@@ -1,5 +1,7 @@
 """The errors that tokenfloor raises on purpose. Each message is written for the user and holds no secret."""
 
+NO_REPLY = "no reply"  # the cause of a CallFailed whose attempts all met a 5xx, a timeout or a broken connection
+
 
 class TokenfloorError(Exception):
     """Shown as a message, without a traceback."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Generic
 
-from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.errors import NO_REPLY, CallFailed
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import LimitReport
 from tokenfloor.core.price import Price
@@ -71,7 +71,7 @@ class Retries:
         if not reached and not health.ever_answered and (health.outage or self._faults >= 4):
             raise KeyUnusable(f"its base_url cannot be reached: {reason}")
         if spent:
-            raise CallFailed(f"no reply after {max(self._faults, self._timeouts)} attempts: {reason}", "no reply")
+            raise CallFailed(f"no reply after {max(self._faults, self._timeouts)} attempts: {reason}", NO_REPLY)
         return min(MAX_BACKOFF_SECONDS, 0.05 * 2.0**self._faults) * random.uniform(0.5, 1)
 
 
@@ -170,8 +170,9 @@ class Attempt(Generic[Result]):
         url, chunk_handler = url_of(key, request.api, request.model), adapter.chunk_handler(request, self._credentials)
         try:
             async with adapter.cancel_scope.stage(sending=True):
-                headers = adapter.headers(ours)
-                await self._providers.transport.post(url, headers, body, key.timeout_seconds, exchange, chunk_handler)
+                providers, headers = self._providers, adapter.headers(ours)
+                with providers.slow_calls.watching(exchange, self._call.claim, self._row, self._call.purpose.step):
+                    await providers.transport.post(url, headers, body, key.timeout_seconds, exchange, chunk_handler)
         except (NoAnswer, Abandoned) as error:
             if not adapter.streaming_began:
                 raise

@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
+from tokenfloor.core.tasks import supervise
 from tokenfloor.core.usage import Role
 from tokenfloor.metering.cache_misses import CacheMissDetector
 from tokenfloor.metering.credentials import Credentials
 from tokenfloor.metering.estimates import UsageEstimator
 from tokenfloor.metering.network import Transport
+from tokenfloor.metering.slow_calls import SlowCallMonitor
 from tokenfloor.providers.workarounds import DESCRIPTIONS
 from tokenfloor.ratelimit.limiter import RateLimiter
 from tokenfloor.ratelimit.route import Route, route_of
@@ -63,6 +65,7 @@ class Providers:
 
     def __init__(self, config: Config, limiter: RateLimiter, transport: Transport) -> None:
         self.config, self.limiter, self.transport = config, limiter, transport
+        self.slow_calls = SlowCallMonitor()
         self.stopping = asyncio.Event()  # set by `stop`, when the worker shuts down
         self.routes = {
             name: {key: route_of(config, key, name) for key in model.keys} for name, model in config.models.items()
@@ -94,7 +97,9 @@ async def open_providers(config: Config, db: Database) -> AsyncIterator[Provider
     await require_no_eviction(db)
     async with Transport() as transport, RateLimiter(db) as limiter:
         providers = Providers(config, limiter, transport)
+        monitoring = supervise(providers.slow_calls.run, "Watching for slow calls")
         try:
             yield providers
         finally:
+            monitoring.cancel()
             providers.stop()

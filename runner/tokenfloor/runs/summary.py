@@ -81,6 +81,8 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     wall = float(fields.get("earlier_seconds", 0)) + ended - float(fields.get("opened_at", ended))
     if live and (paused := float(fields.get("paused_until", 0)) - now) > 0:
         reason = f"paused for {paused:.0f} s more: {fields['pause']}"
+    elif live and not reason and float(fields.get("slow_call_until", 0)) > now:
+        reason = fields["slow_call"]
 
     roles = {role: _spend(totals, role) for role in ROLES if totals[f"{role}:calls"]}
     costs = [spend.cost_usd for spend in roles.values()]
