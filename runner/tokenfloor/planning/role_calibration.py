@@ -141,6 +141,8 @@ def _questions(caller: Caller, one: PlayedConversation) -> int:
     """How many questions a grader was asked, or 0 where the ledger cannot tell a retry from a new one."""
     if caller == "screen":
         return len(one.scored)
+    if caller == "user" and one.suite.user and one.suite.user.tools:  # each turn is a question, and takes steps
+        return len({row.turn for row in one.rows_of[caller]})
     return len(one.scored) + 1 if caller == "judge" and one.suite.judge and not one.suite.judge.screen else 0
 
 
@@ -157,6 +159,7 @@ def _agent_prompts(_: Caller, prompts: Prompts, one: PlayedConversation) -> Iter
         if len(rows) != sum(message.role == "assistant" for message in turn.messages):
             return
         remaining = iter(rows)
+        shown += size_of_messages(turn.before)
         for message in (Message(role="user", text=turn.user), *turn.messages):
             if message.role == "assistant":
                 yield shown, next(remaining)
@@ -165,7 +168,12 @@ def _agent_prompts(_: Caller, prompts: Prompts, one: PlayedConversation) -> Iter
 
 def _user_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown = _running_totals(prompts.opening(caller, one.scenario), [prompts.shown("user", turn) for turn in one.turns])
-    return ((shown[row.turn - 1], row) for row in one.rows_of[caller] if 0 < row.turn <= len(shown))
+    rows, user = one.rows_of[caller], one.suite.user
+    if user and user.python:  # its prompts are its own
+        rows = []
+    elif user and user.tools:  # only a turn's first call has none of its steps
+        rows = [row for n, row in enumerate(rows) if not n or rows[n - 1].turn != row.turn]
+    return ((shown[row.turn - 1], row) for row in rows if 0 < row.turn <= len(shown))
 
 
 def _judge_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:

@@ -55,7 +55,7 @@ def rating_sheet(run: RunData, rubric: str, chosen: Sequence[JudgedTurn], delimi
             scenario = run.scenarios[turn.scenario]
             so_far = [each for each in transcript.turns if each.number <= turn.number]
             *earlier, last = with_failures_flagged(so_far, scenario.tool_errors)
-            before = "\n\n".join(map(_exchange, earlier))
+            before = "\n\n".join(filter(None, [*map(_exchange, earlier), _before_the_words(last)]))
             rows[turn.id] = (_aims(scenario), before, last.user, _answer(last), rubric)
     return _sheet(COLUMNS, {turn.id: rows[turn.id] for turn in chosen}, delimiter)
 
@@ -86,7 +86,19 @@ def _aims(scenario: Scenario) -> str:
 
 
 def _exchange(turn: Turn) -> str:
-    return f"User: {turn.user}\n{_answer(turn, 'Agent: ')}"
+    return f"{_before_the_words(turn)}\nUser: {turn.user}\n{_answer(turn, 'Agent: ')}".lstrip()
+
+
+def _before_the_words(turn: Turn) -> str:
+    """Write the greeting, the history and the user's own tool calls, which the judge was shown too."""
+    lines = []
+    for label, messages in (("Earlier", turn.before), ("The user's own", turn.user_steps)):
+        for message in messages:
+            who = {"user": "user", "assistant": "agent", "tool": "result"}[message.role]
+            if message.text and (messages is turn.before or message.role == "tool"):
+                lines.append(f"{label} {who}: {message.text}")
+            lines += [f"{label} call: {call.name} {arguments_text(call)}" for call in message.tool_calls]
+    return "\n".join(lines)
 
 
 def arguments_text(call: ToolCall) -> str:

@@ -1,7 +1,9 @@
-"""Builds the report's sections on its graders: evaluators, screening, and the judge's calibration."""
+"""Builds the report's sections on its graders: criteria, evaluators, screening, and the judge's calibration."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from statistics import fmean
 
 from tokenfloor.analysis import ArmFindings, Findings
 from tokenfloor.analysis.agreement import Agreement, Calibration, SharedFamily
@@ -23,9 +25,37 @@ from tokenfloor.reports.wording import counted, dollars, figure_with_interval, o
 
 _EVALUATOR_HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored", "calls", "cost")
 _ARMS_PER_TABLE = 3
+_CRITERIA_SHOWN = 12
 
 GOOD_KAPPA = 0.6  # where "substantial" begins, for Landis and Koch
 OLD_AFTER_DAYS = 30  # the model behind a name can change, and so does the agent that it judges
+
+
+def criteria_section(report: Report) -> Section:
+    """Show how often each listed criterion was met, least often first, and each check's mean partial credit."""
+    scored = {check.check for each in report.run.outcomes for check in each.checks if check.score is not None}
+    grids, notes = [], []
+    for arm in report.run.arms:
+        met, credit = defaultdict[str, list[bool]](list), defaultdict[str, list[float]](list)
+        for outcome in (each for each in report.run.outcomes if each.arm == arm):
+            for result in outcome.verdict.criteria if outcome.verdict else ():
+                met[result.criterion].append(result.met)
+            for check in outcome.checks:
+                credit[check.check].append(float(not check.breaches) if check.score is None else check.score)
+        if met:
+            worst = sorted(met.items(), key=lambda item: fmean(item[1]))[:_CRITERIA_SHOWN]
+            rows = [Row((UntrustedText(one_line(text, 80)), f"{sum(all_):,} of {len(all_):,}")) for text, all_ in worst]
+            grids.append(Grid(("criterion", "met"), rows, arm_caption(arm)))
+            if len(met) > len(worst):
+                notes.append(Note(*arm_prefix(arm), f"These are the least often met of {len(met):,} criteria."))
+        rows = [
+            Row((UntrustedText(name), f"{fmean(scores):.2f}", f"{len(scores):,}"))
+            for name, scores in credit.items()
+            if name in scored
+        ]
+        if rows:
+            grids.append(Grid(("check", "mean score", "conversations"), rows, arm_caption(arm)))
+    return Section("criteria", "Criteria and partial credit", grids, notes)
 
 
 def evaluators_section(report: Report) -> Section:

@@ -14,8 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tokenfloor.analysis import ArmFindings, Cliff, Estimate, RunData
 from tokenfloor.analysis.rates import user_left_goal
 from tokenfloor.core.record import Json
-from tokenfloor.core.results import Outcome
-from tokenfloor.core.transcript import Turn
+from tokenfloor.core.results import CheckResult, Outcome
+from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
 from tokenfloor.reports.contents import Report, interval_of
 from tokenfloor.reports.csv import arguments_text
@@ -145,6 +145,10 @@ def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json
     if verdict := outcome.verdict:
         word = None if verdict.passed is None else "pass" if verdict.passed else "fail"
         grades[None] = [_grade("Verdict", word, verdict.reason, verdict.raw)]
+        for each in verdict.criteria:
+            grades[None].append(
+                _grade("Criterion", "pass" if each.met else "fail", f"{each.criterion} ({each.reason})", None)
+            )
     for key, found in outcome.evaluations.results.items() if outcome.evaluations else ():
         shown = "n/a" if found.status == "not_applicable" else None if found.score is None else f"{found.score:.2f}"
         tone = {} if found.score is None else {"tone": round(1 + 4 * found.score)}  # as the judge's score of that size
@@ -162,17 +166,24 @@ def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json
         "apart": user_left_goal(outcome),
         "ending": ending,
         "traceback": traceback,
-        "checks": [
-            {"text": c.check, "broken": bool(c.breaches), "undecided": bool(c.undecided), "exercised": c.exercised}
-            for c in outcome.checks
-        ],
+        "checks": list(map(_check, outcome.checks)),
         "grades": grades.get(None, []),
         "turns": [_turn(turn, grades.get(turn.number, []), breaches.get(turn.number, [])) for turn in turns],
     }
 
 
+def _check(result: CheckResult) -> Json:
+    text = result.check if result.score is None else f"{result.check}: scored {result.score:.3g}"
+    flags = {"broken": bool(result.breaches), "undecided": bool(result.undecided), "exercised": result.exercised}
+    return {"text": text} | flags
+
+
 def _turn(turn: Turn, grades: Sequence[Json], breaches: Sequence[str]) -> Json:
-    said = {"number": turn.number, "user": turn.user, "steps": list(_steps(turn))}
+    said = {"number": turn.number, "user": turn.user, "steps": list(_steps(turn.messages))}
+    said |= {
+        "earlier": list(_steps(turn.before)),
+        "userSteps": [step for step in _steps(turn.user_steps) if step[0] != "agent"],
+    }
     return said | {"crashed": turn.broken, "grades": grades, "breaches": breaches}
 
 
@@ -180,13 +191,13 @@ def _grade(name: str, value: int | str | None, reason: str, raw: str | None) -> 
     return {"name": name, "value": value, "reason": reason} | ({"raw": raw} if raw else {})
 
 
-def _steps(turn: Turn) -> Iterator[Sequence[str]]:
-    """Yield the kind and the text of each reply, tool call and tool result in a turn."""
-    for message in turn.messages:
+def _steps(messages: Sequence[Message]) -> Iterator[Sequence[str]]:
+    """Yield the kind and the text of each reply, tool call and tool result."""
+    for message in messages:
         if message.role == "tool":
             yield "error" if message.is_error else "result", message.text
         elif message.text:
-            yield "agent", message.text
+            yield "user" if message.role == "user" else "agent", message.text
         for call in message.tool_calls:
             yield "call", f"{call.name} {arguments_text(call)}"
 

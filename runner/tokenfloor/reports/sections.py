@@ -24,6 +24,7 @@ from tokenfloor.reports.contents import (
 )
 from tokenfloor.reports.grader_sections import (
     corrected_rate_notes,
+    criteria_section,
     evaluators_section,
     last_calibration_section,
     screening_section,
@@ -55,6 +56,7 @@ def report_sections(report: Report) -> list[Section]:
     sections = (
         turns_section(report),
         rates_section(report),
+        criteria_section(report),
         evaluators_section(report),
         reliability_section(report),
         noise_section(report),

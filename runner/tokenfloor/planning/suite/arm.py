@@ -259,7 +259,9 @@ class ArmEstimate:
         if not (self.suite.user and self.suite.user.tools):
             return 1, TokenSize()
         rates = self.roles["user"].rates
-        calls = self._assumed.take("user.calls_per_turn", USER_CALLS_WITH_TOOLS, "default", "with tools", 1, 20)
+        alike = (facts for past, facts in self._on_same_model("user") if past.suite.user and past.suite.user.tools)
+        found = next((facts.asks for facts in alike), None)
+        calls = self._assumed.measured("user.calls_per_turn", found, USER_CALLS_WITH_TOOLS, "with tools", 1, 20)
         return calls, size_of_prose(USER_STEP_TOKENS, rates).at(rates)
 
     def _alike(self, earlier: ArmFacts) -> bool:

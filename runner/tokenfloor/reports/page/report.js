@@ -4,6 +4,7 @@
 const PAGE = 25;
 const ORDER = { failed: 0, errored: 1, ungraded: 2, passed: 3 };
 const LABELS = { user: "User", agent: "Agent", call: "Tool call", result: "Result", error: "Tool error" };
+const USER_LABELS = { call: "User's call", result: "User's result", error: "User's error" };
 const LOW_SCORE = 2;
 const MAX_MARKS = 1000;
 
@@ -30,7 +31,8 @@ function marked(text) {
 function wordsOf(conversation) {
   const ofGrades = (grades) => grades.flatMap((grade) => [grade.reason, grade.raw]);
   const { name, goal, problems, traceback, tags, grades, turns } = conversation;
-  const said = turns.flatMap((turn) => [turn.user, ...turn.steps.map(([, text]) => text), ...ofGrades(turn.grades)]);
+  const ofSteps = (turn) => [...turn.earlier, ...turn.userSteps, ...turn.steps].map(([, text]) => text);
+  const said = turns.flatMap((turn) => [turn.user, ...ofSteps(turn), ...ofGrades(turn.grades)]);
   return [name, goal, traceback, ...problems, ...tags, ...ofGrades(grades), ...said].join("\n");
 }
 
@@ -50,9 +52,9 @@ function gradeView({ name, value, reason, raw, tone = value }) {
   return element("div", "line grade", element("span", "who", name), words);
 }
 
-function lineView(kind, text) {
+function lineView(kind, text, label = LABELS[kind]) {
   const body = element(kind === "user" || kind === "agent" ? "p" : "pre", "", marked(text));
-  return element("div", `line ${kind}`, element("span", "who", LABELS[kind]), body);
+  return element("div", `line ${kind}`, element("span", "who", label), body);
 }
 
 function turnView(turn, fails) {
@@ -60,6 +62,8 @@ function turnView(turn, fails) {
     "article",
     fails ? "turn failing" : "turn",
     element("h4", "", `Turn ${turn.number}`, fails && element("b", "pill failed", "failing turn")),
+    turn.earlier.map(([kind, text]) => lineView(kind, text, `${LABELS[kind]}, before`)),
+    turn.userSteps.map(([kind, text]) => lineView(kind, text, USER_LABELS[kind])),
     lineView("user", turn.user),
     turn.steps.map(([kind, text]) => lineView(kind, text)),
     turn.grades.map(gradeView),

@@ -78,6 +78,12 @@ function message({ role, text, tool_calls, is_error }) {
   ];
 }
 
+function userStep({ role, text, tool_calls }) {
+  if (role === "tool") return said("tool", "The user's result", "pre", text);
+  return tool_calls.map((call) =>
+    said("tool", `The user calls ${call.name}`, "pre", call.raw_arguments ?? JSON.stringify(call.arguments)));
+}
+
 const LOW_SCORE = 2;
 const scoreOf = (turn, outcome) => outcome?.scores.find((each) => each.turn === turn.number);
 const breachesOf = (turn, outcome) =>
@@ -88,7 +94,9 @@ const wentWrong = (turn, outcome) =>
 function turnCard(turn, outcome) {
   const [score, breaches] = [scoreOf(turn, outcome), breachesOf(turn, outcome)];
   return h(`section.card.stack.turn${wentWrong(turn, outcome) ? ".wrong" : ""}`, { id: `turn-${turn.number}` },
+    turn.before.length > 0 && [h("h3.quiet", "Before turn 1"), turn.before.map(message)],
     h("h3.quiet", `Turn ${turn.number}`),
+    turn.user_steps.map(userStep),
     said("user", turn.scripted ? "User, scripted" : "User", "p", turn.user),
     turn.messages.map(message),
     turn.broken && h("p.notice.failed", "The agent failed before it had answered."),
@@ -113,6 +121,10 @@ export function transcriptPage({ name, status, goal, outcome, turns }, runId) {
       h("div.inline.small", wrong.map(({ number }) => h("button", { "data-go": `turn-${number}` }, `Go to turn ${number}`))),
     turns.length ? turns.map((turn) => turnCard(turn, outcome)) : h("p.quiet", "No turn has been played."),
     outcome?.evaluations && evaluationsCard(outcome.evaluations),
+    outcome?.checks.filter(({ score }) => score !== null).map(({ check, score }) =>
+      h("p.small", h("b", `Scored ${score.toFixed(2)}. `), check)),
+    outcome?.verdict?.criteria.map(({ criterion, met, reason }) =>
+      h("p.small", h("b", met ? "Met. " : "Not met. "), criterion, " ", h("span.quiet", reason))),
     outcome?.verdict?.reason && h("p", h("b", "Verdict. "), outcome.verdict.reason),
     outcome && h("p.quiet", h("b", "Why it ended: "), outcome.ending.reason))];
 }
