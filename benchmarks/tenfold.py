@@ -53,7 +53,7 @@ def suite_of(scenarios: int, turns: int) -> Json:
 
 def spent_by(folder: Path, *arguments: object) -> tuple[Json, Json]:
     """CPU seconds and peak MB of a command, and of its children."""
-    env = os.environ | {"TOKENFLOOR_HOME": str(folder / "home"), "MOCK_KEY": "mock"}
+    env = os.environ | {"TOKENFLOOR_HOME": str(folder / "home"), "MOCK_KEY": "mock", "TOKENFLOOR_YES": "1"}
     env.pop("TOKENFLOOR_REDIS_URL", None)
     own = children = 0.0
     with (
