@@ -8,7 +8,7 @@ from tests.support import eventually
 from tests.support.in_process import play, playing
 from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import Project, config_for, suite_of
-from tokenfloor.metering import slow_calls
+from tokenfloor.metering import attempt, slow_calls
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor_workers.jobs import open_run
 
@@ -50,6 +50,14 @@ async def test_a_hung_call_is_named_and_given_up_and_its_retry_gets_the_full_tim
     rows = list(run.archive.ledger())
     assert [row.status for row in rows] == ["ok", "ok", "ok", "unconfirmed", "ok"]
     assert "s of silence" in rows[3].detail and run.archive.summary.exit_status == 0
+
+
+async def test_a_score_that_an_outage_took_is_asked_for_again_after_the_verdict(sandbox, redis_url, monkeypatch):
+    monkeypatch.setattr(attempt, "MAX_FAULTS", 1)
+    faults = [DOWN]
+    provider = sandbox(intercept=lambda _, body: faults.pop() if faults and body["model"] == "judge" else None)
+    summary = (await play(redis_url, config_for(provider), suite_of(1, 2, judge=JUDGE))).summary
+    assert (summary.scores.scored, summary.scores.unscored, summary.complete) == (2, 0, True)
 
 
 async def break_down(*_):

@@ -38,6 +38,7 @@ class Evaluations(Record):
     results: dict[str, Evaluation]  # with the parts of composites, and without those about a whole run
     score: float | None = None  # weighted, over those that apply; None if none does, or if one is unscored
     passed: bool | None = None  # None without a `pass_score` or a score, or if unscored turns could fail it
+    unanswered: bool = False  # the provider gave no reply to some question
 
 
 class EvaluatorTotal(Record):
@@ -115,6 +116,7 @@ class TurnScore(Record):
     by: Literal["judge", "screen"] = "judge"
     screened: int | None = None  # the screening model's score
     sampled: bool = False  # it went to the judge whatever that score was
+    unanswered: bool = False  # unscored because the provider gave no reply
 
 
 class CriterionResult(Record):
@@ -140,6 +142,7 @@ class PriorGrades(Record):
     """What a conversation that is graded again brings from the run that had it before."""
 
     telemetry: Telemetry = Telemetry()
+    system: str | None = None  # see Outcome.system
     known_grade: bool | None = None  # the one that it was imported with
     ratings: dict[int, tuple[int, ...]] = Field(default={})  # people's scores by turn, under the judge's rubric
     scores: tuple[TurnScore, ...] = ()  # this and the verdict are the judge's, where it has been asked again
@@ -162,6 +165,18 @@ class Outcome(Record):
     verdict: Verdict | None = None
     evaluations: Evaluations | None = None
     earlier: PriorGrades | None = None
+    system: str | None = None  # an imported conversation's system prompt, where it is not the run's
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether a score is missing only because the provider gave no reply."""
+        return any(score.unanswered for score in self.scores) or bool(self.evaluations and self.evaluations.unanswered)
+
+    @property
+    def resumable(self) -> bool:
+        """Whether `resume` takes the conversation up again."""
+        return self.status == "errored" or self.unanswered
+
     reused_from: str | None = None  # the id of the run that first played it, if this run did not
     output: str = ""  # what the user's code printed after the last stored turn: in an errored turn, a check or teardown
 

@@ -146,9 +146,11 @@ class _Writer:
 
     def add(self, recording: Recording) -> None:
         outcome = self._grader.grade(recording)
+        self._system = self._system or recording.system
+        if recording.system not in ("", self._system):
+            outcome = outcome.model_copy(update={"system": recording.system})
         self._write(outcome)
         self._write(Transcript(conversation=outcome.conversation, turns=tuple(recording.turns)))
-        self._system = self._system or recording.system
         self._statuses[outcome.status] += 1
         self._not_exercised += sum(not check.exercised for check in outcome.checks)
         self._files_notices |= dict.fromkeys(recording.notices)

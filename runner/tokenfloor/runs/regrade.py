@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from tokenfloor.analysis.agreement import judge_identity, last_calibration
-from tokenfloor.archive import Archive
+from tokenfloor.archive import Archive, folder_of
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import Telemetry
 from tokenfloor.core.prompt import Prompt
@@ -73,6 +73,12 @@ def regrading_suite(archive: Archive, changes: Changes, config: Config) -> tuple
         raise InputError(
             f"Run {archive.manifest.run_id!r} has no judge and no evaluators. "
             "Give --rubric with --model, or --preset, or --suite."
+        )
+    is_a_copy = archive.folder.resolve() != folder_of(archive.manifest.run_id).resolve()
+    if is_a_copy and not changes.suite and (functions := list(suite.python_targets())):
+        raise InputError(
+            f"{archive.folder} may come from anyone, and judging it would run the Python that it names: "
+            f"{', '.join(functions)}. Give --suite, with the evaluators that you want."
         )
     for name in suite.all_model_names():
         require_model(config, name)
@@ -169,7 +175,8 @@ class Regrading:
         scores = tuple(score for score in old.scores if score.score is not None)
         judge, calibration = self.suite.arm(old.arm).judge, self._calibrations.get(old.arm)
         ratings = calibration.ratings_of(judge.rubric, old.conversation, turns) if judge and calibration else {}
-        earlier = PriorGrades(telemetry=used, known_grade=known_grade, ratings=ratings)
+        system = old.earlier.system if old.earlier else old.system
+        earlier = PriorGrades(system=system, telemetry=used, known_grade=known_grade, ratings=ratings)
         if not self.suite.judge:
             scores, verdict = (), imported or _as_verdict(known_grade)
         elif self._same_judge[old.arm] and unchanged(_SHOWN_TO_A_JUDGE):
@@ -286,7 +293,9 @@ def _prompts(
         if not recorded.verdict and recorded.ending.by != "agent_failure":
             yield judge.model, verdict_prompt(judge, scenario, turns, with_score=False)
     if (chosen := regrading.manifest.evaluators) and chosen.model:
-        evaluated = EvaluatedConversation(scenario, turns, suite.agent.system, suite.agent.tools)
+        evaluated = EvaluatedConversation(
+            scenario, turns, recorded.earlier.system or suite.agent.system, suite.agent.tools
+        )
         for planned in planned_calls(chosen, evaluated, played=True).values():
             unanswered = (each for each in planned.questions if not each.earlier_answer(recorded.evaluations))
             yield from ((chosen.model, question.prompt) for question in unanswered)

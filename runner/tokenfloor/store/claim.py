@@ -143,10 +143,10 @@ class ConversationClaim:
         self.checkpoint.side_effects.pop(turn, None)
 
     async def finish(self, outcome: Outcome, unplayed_turns: int, more_sums: Mapping[str, int] | None = None) -> None:
-        """Store the outcome. An errored conversation keeps its journal, so that `resume` does not pay again."""
-        errored = outcome.status == "errored"
-        sums = totals.of_outcome(outcome) + Counter(turns=0 if errored else unplayed_turns) + Counter(more_sums)
-        drop = [] if errored else list(self._journalled)
+        """Store the outcome. One that `resume` will take up keeps its journal, so as not to pay again."""
+        resumable = outcome.resumable
+        sums = totals.of_outcome(outcome) + Counter(turns=0 if resumable else unplayed_turns) + Counter(more_sums)
+        drop = [] if resumable else list(self._journalled)
         await self._call(_RELEASE_CLAIM, outcome=outcome.compact_json(), totals=totals.as_arguments(sums), drop=drop)
 
     async def give_back(self) -> None:

@@ -49,6 +49,7 @@ def of_outcome(outcome: Outcome) -> Counter[str]:
             "scored": len(scores),
             "score_sum": sum(scores),
             "unscored": len(outcome.scores) - len(scores),
+            "unanswered": int(outcome.unanswered),
             "not_exercised": sum(not check.exercised for check in outcome.checks),
         }
     )

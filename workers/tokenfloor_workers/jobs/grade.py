@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Any
 
-from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.errors import NO_REPLY, CallFailed
 from tokenfloor.core.ledger import Telemetry, evaluator_step
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
@@ -39,7 +39,8 @@ class Grader:
         self._judge = conversation.suite.judge
         self._recorded = conversation.recorded
         self._scores = {score.turn: score for score in (self._recorded.scores if self._recorded else ())}
-        self._scores |= self._claim.checkpoint.scores
+        # A turn that was left unscored is asked for again.
+        self._scores |= {turn: each for turn, each in self._claim.checkpoint.scores.items() if each.score is not None}
         self._wake = asyncio.Event()
         self._dialogue_over = False
         self._next_to_score: int | None = None  # while turns are being scored
@@ -114,7 +115,16 @@ class Grader:
                 verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw)
         if verdict.passed is None:
             await self._claim.drop_replies([_VERDICT_STEP])  # so that `resume` asks again
+        else:
+            await self._score_unanswered_turns(self._judge)
         return verdict
+
+    async def _score_unanswered_turns(self, judge: Judge) -> None:
+        """Now that the judge answers, ask again for the scores that it gave no reply to, until one fails again."""
+        for number in [score.turn for score in self.scores if score.unanswered]:
+            await self._score(judge, number)
+            if self._scores[number].unanswered:
+                return
 
     @property
     def _verdict_gives_the_score(self) -> bool:
@@ -135,7 +145,10 @@ class Grader:
             score = await self._ask_score(judge, number, f"judge:{number}")
         arm = self._conversation.slot.arm
         sums = {answers_of("judge", arm): int(score.score is not None and score.by == "judge")}
-        await self._claim.save(Checkpoint(scores={number: score}), [f"screen:{number}", f"judge:{number}"], sums)
+        if score.score is None:
+            await self._claim.drop_replies([f"judge:{number}"])  # so that `resume` asks again
+        else:
+            await self._claim.save(Checkpoint(scores={number: score}), [f"screen:{number}", f"judge:{number}"], sums)
         self._scores[number] = score
         await self._note_score(score)
 
@@ -157,7 +170,7 @@ class Grader:
                     if (score := read_score(reply, number, prompt.messages)).score is not None:
                         break
         except CallFailed as error:
-            return TurnScore(turn=number, score=None, reason=str(error))
+            return TurnScore(turn=number, score=None, reason=str(error), unanswered=error.cause == NO_REPLY)
         return score
 
     async def _replies(
@@ -176,16 +189,18 @@ class EvaluatorRunner:
         self._known = conversation.recorded.evaluations if conversation.recorded else {}
         self._questions = selection.most_calls(len(conversation.turns), self._known)
         self._asked: set[str] = set()  # one that is asked again brings the end no nearer
+        self._unanswered = False
 
     async def results(self, passed: bool | None) -> Evaluations:
         conversation, agent = self._conversation, self._conversation.suite.agent
-        evaluated = EvaluatedConversation(conversation.scenario, conversation.turns, agent.system, agent.tools, passed)
+        system = (conversation.recorded and conversation.recorded.earlier.system) or agent.system
+        evaluated = EvaluatedConversation(conversation.scenario, conversation.turns, system, agent.tools, passed)
         evaluated = evaluated.with_telemetry(await self._telemetry())
         found = await evaluate(self._selection, evaluated, self._ask, self._call_python, self._known)
         if unread := [evaluator_step(name) for name in _unscored_questions(found)]:
             await conversation.claim.drop_replies(unread)  # so that `resume` asks again
         await self._note_results(found)
-        return found
+        return found.model_copy(update={"unanswered": self._unanswered})
 
     async def _note_results(self, found: Evaluations) -> None:
         """Count it towards stopping the run if the model answered none of the questions."""
@@ -214,7 +229,11 @@ class EvaluatorRunner:
         left = to_come / (to_come + 1)  # under one turn: a dialogue has its evaluators still to come
         turn = int(name.partition(":")[2] or len(conversation.turns))
         purpose = Purpose("judge", turn, evaluator_step(name), lambda: conversation.run.rank(left))
-        return await conversation.call(model, prompt, purpose)
+        try:
+            return await conversation.call(model, prompt, purpose)
+        except CallFailed as error:
+            self._unanswered |= error.cause == NO_REPLY
+            raise
 
     async def _call_python(self, target: str, argument: Json) -> Any:
         try:
