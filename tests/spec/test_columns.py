@@ -49,6 +49,20 @@ def test_a_cell_is_compared_as_the_tool_types_it(load):
     assert check.exactly[0].arguments == {"price": 480, "zip": "480"}
 
 
+def test_a_cell_selects_a_canned_row_as_the_tool_types_it(load):
+    results = "{book: {results: [{when: {price: '{{n}}', zip: '{{n}}'}, error: No}]}}"
+    body = f"defaults: {{opening: Hi, checks: [lacks x], tool_results: {results}}}\n{SHEET}"
+    (scenario,) = load(body, {"cases.csv": "id,n\na,480\n"}, head=TYPED).scenarios
+    assert scenario.tool_results["book"].results[0].when == {"price": 480, "zip": "480"}
+
+
+def test_data_may_hold_the_expected_calls(load):
+    data = "data: {call: {tool: book, arguments: {price: 5}}, calls: [{tool: book}]}"
+    checks = "checks: [{exactly: ['{{call}}']}, {exactly: '{{calls}}'}]"
+    one, whole = load(f"scenarios: [{{id: a, opening: Hi, {data}, {checks}}}]").scenarios[0].checks
+    assert (one.exactly[0].arguments, whole.exactly[0].tool) == ({"price": 5}, "book")
+
+
 def test_nested_data_keeps_its_type(load):
     data = "data: {trip: {seats: [a, b], price: 5}}"
     checks = "checks: ['book seat one of {{trip.seats}}', 'book price equals {{trip.price}}']"

@@ -44,6 +44,7 @@ class ColumnFiller:
                     checks.put(self._check(check, at), at)
             else:
                 filled[name] = self._fill(value, place, typed=name == "tool_results")
+        self._type_rows(scenario.get("tool_results"), filled.get("tool_results"))
         return filled
 
     def _lookup(self, place: Location, written: str) -> Any:
@@ -107,7 +108,7 @@ class ColumnFiller:
     def _type_arguments(self, written: dict[str, Any], check: Fields) -> None:
         """A sheet's cell is text, even 480. Compare it as the tool's schema types it, or else in both ways."""
         for before, call in _pairs(written.get("exactly"), check.get("exactly")):
-            if isinstance(call, dict) and "arguments" in call:
+            if isinstance(before, dict) and "arguments" in before:
                 call["arguments"] = _as_schema_says(before["arguments"], call["arguments"], self._schema(call))
         if not isinstance(argument := check.get("argument"), str):
             return
@@ -122,6 +123,15 @@ class ColumnFiller:
             check["one_of"] = [each for before, option in options for each in _readings(before, option, schema)]
         if isinstance(options_given := check.get("one_of"), list) and isinstance(written.get("one_of"), list):
             check["one_of"] = _flattened(written["one_of"], options_given)
+
+    def _type_rows(self, written: Any, overrides: Any) -> None:
+        """Likewise for the arguments that a row of `tool_results` matches."""
+        for tool, override in written.items() if isinstance(written, dict) and written is not overrides else ():
+            if not isinstance(override, dict):
+                continue
+            for before, row in _pairs(override.get("results"), overrides[tool].get("results")):
+                if isinstance(before, dict) and "when" in before:
+                    row["when"] = _as_schema_says(before["when"], row["when"], self._schema({"tool": tool}))
 
     def _schema(self, call: Mapping[str, Any]) -> Any:
         tool = self._tools.get(name) if isinstance(name := call.get("tool"), str) else None

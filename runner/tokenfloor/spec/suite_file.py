@@ -118,7 +118,9 @@ def suite_from_text(
     facts = SuiteFacts(has_user, has_judge, tools, default_checks, any_tool, has_pass_score, user_tools, needs_goal)
     budget.spend_on(defaults.place, defaults, times=len(written))
     columns = includes.columns | {name for entry in (defaults, *written) for name in _mapping(entry.get("data"))}
-    scenarios = _scenarios(written, defaults, facts, ColumnFiller(columns, tools, problems, budget), problems)
+    scenarios = _scenarios(
+        written, defaults, facts, ColumnFiller(columns, user_tools | tools, problems, budget), problems
+    )
     if head and len(scenarios) == len(written):
         _check_totals_and_gate(head, scenarios, fields, problems)
     problems.raise_any()

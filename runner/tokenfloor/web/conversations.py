@@ -22,6 +22,7 @@ from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 
 PAGE_ROWS = 50
+_NOT_SHOWN = {name: {"__all__": {"native"}} for name in ("messages", "user_steps")}
 FILTERS = ("all", "failed", "errored", "passed")
 
 
@@ -134,5 +135,5 @@ def _details(row: Json, scenario: Scenario | None, outcome: Outcome | None, turn
     return row | {
         "goal": scenario and scenario.goal,
         "outcome": outcome and outcome.model_dump(mode="json"),
-        "turns": [turn.model_dump(mode="json", exclude={"messages": {"__all__": {"native"}}}) for turn in turns],
+        "turns": [turn.model_dump(mode="json", exclude=_NOT_SHOWN) for turn in turns],
     }
