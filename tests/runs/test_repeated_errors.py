@@ -9,7 +9,7 @@ from tests.support.in_process import play
 from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, suite_of
 from tokenfloor.cli.summary import next_command
-from tokenfloor.runs.repeated_errors import LARGE_RUN
+from tokenfloor.runs.repeated_errors import LARGE_RUN, MAX_CUT_OFF
 
 JUDGE = {"model": "judge", "rubric": "5: right.", "max_tokens": 100}
 ROOMY = {"limits": {"tokens_per_minute": 10**8}}  # so that every conversation could start at once
@@ -57,6 +57,15 @@ async def test_a_small_run_stops_for_a_judge_that_never_answers(sandbox, redis_u
     summary = (await play(redis_url, config_for(provider), suite_of(2, 30, judge=JUDGE))).summary
     assert summary.state == "stopped" and "raise judge.max_tokens" in summary.reason
     assert len(calls_by("judge", provider)) <= 24
+
+
+async def test_a_judge_that_no_default_cap_is_enough_for_stops_the_run_sooner(sandbox, redis_url):
+    provider = sandbox(intercept=answering("judge", CUT_OFF))
+    suite = suite_of(20, 3, judge={"model": "judge", "rubric": "5: right."})
+    summary = (await play(redis_url, config_for(provider, key=ROOMY), suite)).summary
+    assert summary.state == "stopped" and "cut off as the judge" in summary.reason
+    assert summary.incomplete_replies["judge"].cut_off <= MAX_CUT_OFF + 1
+    assert next_command(summary, None, False).startswith("tokenfloor run ")
 
 
 async def test_an_agents_rejected_calls_stop_the_run_which_can_go_on(sandbox, redis_url):

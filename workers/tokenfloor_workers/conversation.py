@@ -7,6 +7,7 @@ from secrets import token_hex
 from typing import Literal
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
+from tokenfloor.core.ledger import evaluator_of
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
@@ -16,6 +17,7 @@ from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplet
 from tokenfloor.metering.adapter import MalformedOutput
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import Providers
+from tokenfloor.runs.repeated_errors import count_cut_off
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor.store.claim import ConversationClaim
@@ -35,6 +37,7 @@ class RunContext:
     advance_soon: Callable[[], None]  # asks the scheduler to look at the run now
     closing: bool = field(default=False, init=False)  # every conversation has been started
     judge_has_answered: dict[str | None, bool] = field(default_factory=dict, init=False)  # by arm; False if it failed
+    had_whole_reply: set[tuple[str | None, str, str]] = field(default_factory=set, init=False)  # arm, role and model
     scoring_progress: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # set and cleared at once
     _replies: int = field(default=0, init=False)
 
@@ -137,9 +140,21 @@ class Conversation:
         """Make a metered call, and count it towards the run's progress."""
         reply = await self.client.ask(model, prompt, purpose)
         self.run.note_reply()
+        if prompt.max_tokens is None:
+            await self._note_default_cap(model, purpose, reply)
         if self.recorded:
             await self._count_graded_call()
         return reply
+
+    async def _note_default_cap(self, model: str, purpose: Purpose, reply: Reply) -> None:
+        """Count a reply that even the highest cap cut off, if this caller has never had a whole one."""
+        section = "evaluators" if evaluator_of(purpose.step) else purpose.role
+        caller = (self.slot.arm, section, model)
+        speaker = {"agent": self.suite.agent, "user": self.suite.user}.get(section)
+        if reply.finish != "length" or (speaker and speaker.accept_cut_off):
+            self.run.had_whole_reply.add(caller)
+        elif caller not in self.run.had_whole_reply:
+            await count_cut_off(self.store, self.manifest, *caller)
 
     async def require_complete(self, reply: Message, role: Literal["agent", "user"], turn: int) -> None:
         """Raise CallFailed if a reply of the built-in agent or the simulated user was cut off or filtered."""

@@ -13,6 +13,7 @@ from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import of_arm
 
 MAX_ALIKE = 10
+MAX_CUT_OFF = 3  # fewer, since each has paid for tens of thousands of tokens
 LARGE_RUN = 3 * MAX_ALIKE  # conversations
 EARLY_TURNS = 3  # a first score comes early if it is of a turn before this one, and this one is played
 SAME_ERROR = "the same error"
@@ -43,6 +44,21 @@ async def count_error(
         return
     if in_a_row and not waiting and any(totals[name] for name in reset_by or graded):
         return  # others have succeeded and all have begun, so the gate's `max_errored` decides
+    await _stop(run, arm, count, message)
+
+
+async def count_cut_off(run: RunStore, manifest: Manifest, arm: str | None, role: str, model: str) -> None:
+    """Count a reply that was cut off at the highest default cap, for a role that has had no whole reply."""
+    count = await run.count_error(f"{arm or ''}:cut off:{role}:{model}", reset_by=[])
+    if count >= MAX_CUT_OFF and manifest.total_turns >= MAX_ALIKE:  # a smaller run has little left to save
+        why = (
+            f"model {model!r} was cut off as the {role}, though its cap had risen as far as it can: lower its "
+            f"reasoning effort, use another model or state a higher {role}.max_tokens, in a new run"
+        )
+        await _stop(run, arm, count, why)
+
+
+async def _stop(run: RunStore, arm: str | None, count: int, message: str) -> None:
     where = f" in arm {arm!r}" if arm else ""
     await run.stop("stopped", f"{SAME_ERROR} came {count} times{where}: {message.splitlines()[0]}")
 
