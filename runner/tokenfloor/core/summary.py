@@ -12,6 +12,7 @@ from tokenfloor.core.results import RunEvaluations
 from tokenfloor.core.usage import Role, Usage
 
 RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]
+Window = Literal["bucket", "fixed", "sliding"]  # how a limit for each minute frees up
 Binding = Literal["allowance", "latency", "workers", "provider_errors"]
 Replier = Literal["agent", "summary", "user", "judge", "screen", "evaluators"]
 Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
@@ -75,6 +76,11 @@ class Scores(Record):
     mean: float | None = None
 
 
+def config_name(meter: str, period_seconds: float) -> str:
+    """Return the field of a config's `limits` that states a limit, such as tokens_per_minute."""
+    return "max_in_flight" if meter == "in_flight" else f"{meter}_per_{'day' if period_seconds > 60 else 'minute'}"
+
+
 class Allowance(Record):
     """One rate limit that the run drew on."""
 
@@ -85,6 +91,10 @@ class Allowance(Record):
     period_seconds: float
     burst_seconds: float
     source: Literal["config", "provider", "feel"]
+    window: Window | None = None
+    by_the_second: bool = False  # requests are checked over `burst_seconds`, a part of the minute
+    charging_rule: str | None = None  # of vendors.CHARGING_RULES, where the headers showed that the vendor's is wrong
+    section: str | None = None  # of the config, where it is stated or would be, such as keys.main.limits
     stated: float | None = None  # the config's figure
     other_traffic: bool = False
     charged: float
@@ -132,6 +142,7 @@ class Summary(Record):
     incomplete_replies: dict[Replier, IncompleteReplies] = Field(default={})
     scores: Scores
     evaluations: RunEvaluations | None = None
+    unanswered: int = 0  # conversations that lack a score because the provider gave no reply
     checks_not_exercised: int = 0
     allowances: tuple[Allowance, ...] = ()  # scarcest first
     notices: tuple[str, ...] = ()
@@ -139,6 +150,7 @@ class Summary(Record):
     gate: GateResult | None = None  # None while the run is incomplete
     rounds: Rounds | None = None  # of a run against a baseline
     judged_from: str | None = None  # the run whose conversations it grades again
+    proxy: bool = False  # it is a proxy's: it has calls, and no conversations or gate
     imported: bool = False  # then `wall_seconds` and `floor_seconds` are unknown, and null in JSON
     usage_known: bool = True  # when False, so is every count in `usage`
 
@@ -162,10 +174,12 @@ class Summary(Record):
     @property
     def complete(self) -> bool:
         """Whether there is nothing left for `resume` to do."""
-        return self.state == "finished" and not self.conversations.errored
+        return self.state == "finished" and not self.conversations.errored and not self.unanswered
 
     @property
     def exit_status(self) -> int:
+        if self.proxy:
+            return 0 if self.complete else 3
         if self.gate is None:
             return 3
         return 0 if self.gate.passed else 1
