@@ -81,6 +81,8 @@ class MeteredClient:
         if reply.unknown:
             await self.forget_last_reply(purpose.step)
             raise CallFailed(reply.unknown, cause="a reply that cannot be read")
+        if reply.message.finish == reply.finish:
+            return reply
         # A reply that format 1 journalled has its finish reason beside its message only.
         return reply.model_copy(update={"message": reply.message.model_copy(update={"finish": reply.finish})})
 

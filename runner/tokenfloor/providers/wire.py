@@ -146,9 +146,8 @@ def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
         if finish == "refusal" or parsed.output.declined
         else tuple(call for call in calls if not call.hosted),
     )
-    if said and finish != "refusal":
-        native = bound_to(_without_hosted_calls(prompt), wire.native(parsed.output, message))
-        message = message.model_copy(update={"native": native})
+    if said and finish != "refusal" and (native := wire.native(parsed.output, message)) is not None:
+        message = message.model_copy(update={"native": bound_to(_without_hosted_calls(prompt), native)})
     hosted: tuple[Message, ...] = ()
     if hosted_calls := tuple(call for call in calls if call.hosted):
         hosted = (
