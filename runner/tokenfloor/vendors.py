@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
@@ -18,6 +19,29 @@ from tokenfloor.core.limits import Dimension
 from tokenfloor.core.prompt import Api, Size
 from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Usage
+
+# The rules that a provider may turn out to charge `tokens` by, whatever its record says. Each is worded to follow
+# "charges", and is a function of the call's billed input, billed output and size.
+CHARGING_RULES: dict[str, tuple[str, Callable[[int, int, Size], int]]] = {
+    "input": ("only input", lambda read, written, size: read),
+    "usage": ("input and output", lambda read, written, size: read + written),
+    "max": ("the larger of input and `max_tokens`", lambda read, written, size: max(read, size.max_tokens or 0)),
+    "sum": ("input and all of `max_tokens`", lambda read, written, size: read + (size.max_tokens or written)),
+    "bytes": ("a quarter of the prompt's bytes", lambda read, written, size: _by_bytes(size.prompt_bytes, read)),
+    "text_max": (
+        "the larger of a quarter of the text's bytes and `max_tokens`",
+        lambda read, written, size: max(_by_bytes(size.text_bytes, read), size.max_tokens or 0),
+    ),
+    "text_sum": (
+        "a quarter of the text's bytes and all of `max_tokens`",
+        lambda read, written, size: _by_bytes(size.text_bytes, read) + (size.max_tokens or written),
+    ),
+}
+
+
+def _by_bytes(count: int, billed: int) -> int:
+    """A quarter of the bytes. A turn that an agent only reports has no size, so its billed input stands in."""
+    return estimate_tokens(count) or billed
 
 
 @dataclass(frozen=True)
@@ -33,10 +57,11 @@ class Rules:
     allowance_is_endpoint: bool = False  # every key of an endpoint draws on the same allowance
     least_output: int = 0  # counted as output even for a shorter reply
     main_dimension: Dimension = "tokens"  # the limit that most often binds
+    found: str | None = None  # one of CHARGING_RULES, which replaces `tokens`
 
     def charge(self, size: Size, usage: Usage) -> dict[Dimension, int]:
         """Return what a call counts as: with estimated usage to reserve, and with reported usage to settle."""
-        counted = max(0, usage.input_tokens - (usage.cache_read_tokens if self.cache_reads_are_free else 0))
+        counted = self._counted_input(usage)
         admitted = max(counted, estimate_tokens(size.text_bytes)) if self.estimates_from_text else counted
         match self.tokens:
             case "larger_of_input_and_cap":
@@ -47,7 +72,21 @@ class Rules:
                 tokens = admitted + max(usage.output_tokens, self.least_output)
             case "input":
                 tokens = admitted
+        if self.found:
+            tokens = CHARGING_RULES[self.found][1](counted, usage.output_tokens, size)
         return {"requests": 1, "tokens": tokens, "input_tokens": counted, "output_tokens": usage.output_tokens}
+
+    def tokens_by_rule(self, size: Size, usage: Usage) -> dict[str, int]:
+        """Return a call's charge in `tokens` under each of CHARGING_RULES."""
+        counted = self._counted_input(usage)
+        return {name: rule(counted, usage.output_tokens, size) for name, (_, rule) in CHARGING_RULES.items()}
+
+    def corrected(self, found: str | None) -> Rules:
+        """Return these rules with the one for `tokens` that the provider's headers have shown, if any."""
+        return replace(self, found=found) if found in CHARGING_RULES else self
+
+    def _counted_input(self, usage: Usage) -> int:
+        return max(0, usage.input_tokens - (usage.cache_read_tokens if self.cache_reads_are_free else 0))
 
 
 def least_cached_tokens(model_name: str) -> int:
@@ -213,13 +252,16 @@ VENDORS = (
 
 
 def vendor_of(key: Endpoint) -> Vendor:
-    host = f".{urlsplit(key.base_url).hostname}"
-    return next(
+    return next(vendor for vendor in _vendors_at(key.provider, key.base_url) if vendor.when(key))
+
+
+@lru_cache(maxsize=256)
+def _vendors_at(provider: str, base_url: str) -> tuple[Vendor, ...]:
+    host = f".{urlsplit(base_url).hostname}"
+    return tuple(
         vendor
-        for vendor in VENDORS
-        if vendor.provider == key.provider
-        and (not vendor.hosts or any(host.endswith(f".{known}") for known in vendor.hosts))
-        and vendor.when(key)
+        for vendor in of_provider(provider)
+        if not vendor.hosts or any(host.endswith(f".{known}") for known in vendor.hosts)
     )
 
 

@@ -20,6 +20,7 @@ class LimitReading:
     remaining: int | None = None
     coarseness: int = 0  # how far `remaining` may be from the truth, by rounding
     window_ends_in_seconds: float | None = None  # only when the reset header shows a fixed window
+    reset_seconds: float | None = None  # until the whole limit is free again; only when the header is exact
     refills: bool = False  # only when the reset header shows a bucket that refills continuously
     holds: int | None = None  # only when the reset header shows a bucket of under half the size that was assumed
     for_key: bool = False  # a project's or a workspace's own limit, inside the organisation's

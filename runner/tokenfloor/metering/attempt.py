@@ -183,11 +183,12 @@ class Attempt(Generic[Result]):
         route, request = self._route, self._request
         cacheable = route.model.cache and request.asks_for_cache and len(request.prefix) >= CACHEABLE_BYTES
         worst = worst_usage(request, route, self._previous.usage if self._previous else None)
+        found_rule = self._providers.limiter.charging_rules.get(route)
         return Ticket(
             attempt=self._row.attempt,
             claim=self._call.claim,
             route=route,
-            amounts=self._rules.charge(request.size, self._likely),
+            amounts=self._rules.corrected(found_rule).charge(request.size, self._likely),
             # A charge by the text's bytes is a guess too, so it is left out.
             least=self._rules.charge(
                 replace(request.size, text_bytes=0), self._estimator.least(request.size, self._previous)
@@ -211,7 +212,12 @@ class Attempt(Generic[Result]):
             self._update_row(estimated=True, price_incomplete=True, detail=why)
         rules = self._rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0
-        settlement = Settlement("answered", rules.charge(size, usage), spared_tokens=spared)
+        settlement = Settlement(
+            "answered",
+            rules.charge(size, usage),
+            tokens_by_rule=rules.tokens_by_rule(size, usage),
+            spared_tokens=spared,
+        )
         await self._settle(lease, exchange, settlement, receipt.journal or None)
         if exact:
             await self._learn(exact, exchange.sent_at or lease.granted_at)
@@ -249,6 +255,8 @@ class Attempt(Generic[Result]):
                 await self._settle(lease, exchange, settlement)
             return RetryAfter()
 
+        if decision.reading and decision.reading.period == "minute":
+            settlement = replace(settlement, refused_for=decision.reading.dimension)
         health = await self._settle(lease, exchange, settlement)
         if decision.action == "wait":
             self._retries.after_rate_limit(health, reason)

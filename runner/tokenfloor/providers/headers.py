@@ -11,6 +11,7 @@ from tokenfloor.vendors import HeaderDialect, Vendor, vendor_of
 
 _DAY_SECONDS = 86400
 _PER_PERIOD = re.compile(r"x-ratelimit-(?:limit|remaining)-(tokens|req|requests)-(minute|day)")
+_CALLS_AT_ONCE = re.compile(r"concurren|simultaneous|parallel (?:request|call)|(?:requests|calls) in.flight", re.I)
 _ANTHROPIC_ROUNDING = 500
 _OPENAI_DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens")
 _ANTHROPIC_DIMENSIONS: tuple[Dimension, ...] = ("requests", "input_tokens", "output_tokens", "tokens")
@@ -32,6 +33,11 @@ def read_limits(key: Key, headers: Mapping[str, str], window_seconds: float) -> 
     organisation = lowered.get("anthropic-organization-id") or lowered.get("openai-organization") or ""
     plausible = 0 < len(organisation) <= 200 and organisation.isprintable()
     return LimitReport(organisation if plausible else None, tuple(readings))
+
+
+def is_about_calls_at_once(message: str) -> bool:
+    """Whether a 429's text speaks of a limit on concurrent calls, which no header shows."""
+    return _CALLS_AT_ONCE.search(message) is not None
 
 
 def _dialect_in(lowered: Mapping[str, str]) -> HeaderDialect:
@@ -68,8 +74,8 @@ def _per_meter(lowered: Mapping[str, str], vendor: Vendor, window_seconds: float
                     reading = replace(reading, period="day")
                 elif reset and reading.limit and reading.remaining is not None:
                     holds = round(reading.remaining + reset * reading.limit / 60)
-                    if 1 <= holds < reading.limit / 60 * window_seconds / 2:
-                        reading = replace(reading, holds=holds)
+                    is_small = 1 <= holds < reading.limit / 60 * window_seconds / 2
+                    reading = replace(reading, reset_seconds=reset, holds=holds if is_small else None)
                 readings.append(replace(reading, for_key=True) if scope else reading)
     return readings
 
@@ -139,7 +145,7 @@ def _with_shape(reading: LimitReading, reset: str | None, window_seconds: float)
     used = rate * window_seconds - reading.remaining
     # Each meaning that the header may have, likeliest first, as (seconds, precision).
     if (exact := duration_seconds(reset)) is not None:
-        meanings = [(exact, 0.002)]
+        meanings, reading = [(exact, 0.002)], replace(reading, reset_seconds=exact or None)
     elif (bare := number(reset)) is not None:
         meanings = [(bare, 1), (bare / 1000, 0.002)]
     else:

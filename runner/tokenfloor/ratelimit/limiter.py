@@ -39,6 +39,7 @@ class RateLimiter:
         self._leases: dict[str, Lease] = {}
         self._settling: set[asyncio.Task[PoolHealth]] = set()
         self._closed = False
+        self.charging_rules: dict[Route, str | None] = {}  # as the latest answer on each route gave them
 
     async def __aenter__(self) -> Self:
         subscribed = asyncio.Event()
@@ -95,6 +96,7 @@ class RateLimiter:
         """Report how a call ended. A 429 pauses every worker that shares its rate limit."""
         health = await scripts.settle(self._db, lease, settlement)
         self._leases.pop(lease.ticket.attempt, None)
+        self.charging_rules[lease.ticket.route] = health.rule
         return health
 
     def _abandon(self, lease: Lease) -> None:

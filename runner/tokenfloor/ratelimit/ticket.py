@@ -52,7 +52,9 @@ class Settlement:
     limits: LimitReport = field(default_factory=LimitReport)
     sent_at: float | None = None  # by time.monotonic()
     seconds: float = 0
+    tokens_by_rule: dict[str, int] | None = None  # the charge in tokens, were the provider's rule another
     retry_after_seconds: float | None = None
+    refused_for: Dimension | None = None  # the limit for each minute that a 429's text names
     reason: str = ""
     spared_tokens: int = 0  # read from a cache, where that is free
     entry: Json | None = None  # for the ledger and the journal: see ConversationClaim.entry
@@ -66,6 +68,7 @@ class PoolHealth:
     first_refusal: bool = False  # other calls have been answered since the last 429
     ever_answered: bool = True  # the provider has answered some call on this pool
     troubled_seconds: float = 0  # since the first pause that no answer has followed
+    rule: str | None = None  # the charging rule that its headers have shown, if that is not the vendor's
 
 
 def unsent(ticket: Ticket) -> Settlement:
