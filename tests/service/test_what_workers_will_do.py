@@ -35,6 +35,11 @@ def own(**kind):
         (suite_of([scripted("one", checks=[{"python": "a:f"}])]), {"python": ["a:f"]}, "call a:f"),
         (suite_of(evaluators={"own": [{"python": "a:f"}]}), {"python": ["a:f"]}, "call a:f"),
         (suite_of(arms={"a": {}, "b": {"agent": {"url": URL}}}), {"urls": [URL]}, f"post to {URL}"),
+        (suite_of(user={"python": "a:f"}), {"python": ["a:f"]}, "call a:f"),
+        (suite_of(user={"model": "agent", "tools": [{"name": "t", "url": URL}]}), {"urls": [URL]}, f"post to {URL}"),
+        (suite_of(agent={"tools": [{"name": "t", "mcp": {"url": URL}}]}), {"urls": [URL]}, f"post to {URL}"),
+        (suite_of(agent={"tools": [{"name": "t", "mcp": {"command": ["a"]}}]}), {"commands": [["a"]]}, "run `a`"),
+        (own(url={"env": "SHOP"}), {"urls": [{"env": "SHOP"}]}, "post to the address in SHOP"),
         (suite_of(cassettes={}), {"replay": ["cassettes"]}, "replay cassettes in cassettes"),
         (suite_of(cassettes={"mode": "record_missing", "folder": "t/a"}), {"record": ["t"]}, "record cassettes in t/a"),
     ],
@@ -66,7 +71,9 @@ def test_the_cases_above_cover_every_field_of_a_suite_that_reaches_outside_it():
         "Cassettes": ["folder"],
         "Definition": ["key", "python"],  # its key is only its name
         "FromEnv": ["env"],
+        "McpServer": ["command", "headers", "url"],
         "PythonCheck": ["python"],
+        "SimulatedUser": ["python"],
         "Suite": ["folder"],  # a worker puts its own in its place
         "Tool": ["headers", "python", "url"],
     }
