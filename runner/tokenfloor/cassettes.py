@@ -1,7 +1,9 @@
 """Provides `@recorded`, which records and replays the tools of a user's own agent. Outside a run it does nothing.
 
-Users import this module in production, so importing it needs only the standard library.
+Users import this module in production, so importing it needs only the standard library, of Python 3.9 or later.
 """
+
+from __future__ import annotations
 
 import functools
 import inspect
@@ -46,14 +48,18 @@ class Setting:
 
 _turn: ContextVar[Mapping[str, Any] | None] = ContextVar("tokenfloor_turn", default=None)
 _within_tool: ContextVar[bool] = ContextVar("tokenfloor_within_tool", default=False)
-_call_variables: list[ContextVar[Any]] = []
+_call_sources: list[Callable[[], _Json | None]] = []
 _route = os.environ.get(ROUTE_VARIABLE)  # read once, so that code which clears its environment does not go live
 _on_cassettes = bool(_route)  # from then on, this process runs no recorded tool that belongs to no turn
 
 
-def set_call_variable(call: ContextVar[Any]) -> None:
-    """Register the context variable that holds the current call. Only tokenfloor's child process uses this."""
-    _call_variables.append(call)
+def set_call_source(source: Callable[[], _Json | None]) -> None:
+    """Register the function that returns the call under way. Only tokenfloor's child process uses this."""
+    _call_sources.append(source)
+
+
+def _call() -> _Json:
+    return (_call_sources[0]() if _call_sources else None) or {}
 
 
 @contextmanager
@@ -72,8 +78,7 @@ def during(turn: MutableMapping[str, Any]) -> Iterator[None]:
 
 def current() -> Setting:
     """Return the clock, data and ids of the conversation that is being played."""
-    call = _call_variables[0].get() if _call_variables else None
-    fields = _turn.get() or (call and call.context) or {}
+    fields = _turn.get() or _call().get("context") or {}
     clock = datetime.fromisoformat(fields["clock"]) if fields.get("clock") else None
     return Setting(clock, fields.get("data") or {}, fields.get("conversation_id"), fields.get("call_id"))
 
@@ -123,7 +128,7 @@ class _Outcome:
 
 
 @contextmanager
-def _record_or_replay(gateway: "_Gateway", tool: "_Tool", request: _Json) -> Iterator[_Outcome]:
+def _record_or_replay(gateway: _Gateway, tool: _Tool, request: _Json) -> Iterator[_Outcome]:
     """Replay a call from the cassette, or let the block make it and then report its outcome."""
     answer = gateway.ask(request)
     if answer["action"] == "replay":
@@ -150,7 +155,7 @@ class _Gateway:
     api_key: str
 
     @classmethod
-    def of(cls, turn: Mapping[str, Any]) -> "_Gateway":
+    def of(cls, turn: Mapping[str, Any]) -> _Gateway:
         return cls(urljoin(turn["base_url"], ROUTE), turn["api_key"])
 
     def ask(self, message: _Json) -> _Json:
@@ -187,13 +192,13 @@ def _gateway() -> _Gateway | None:
         return None
     if (turn := _turn.get()) and turn.get("base_url"):
         return _Gateway.of(turn)
-    if _route and _call_variables and (call := _call_variables[0].get()) and call.api_key:
-        return _Gateway(_route, call.api_key)
+    if _route and (api_key := _call().get("api_key")):
+        return _Gateway(_route, api_key)
     if _on_cassettes:
         raise NoConversation(
             "a recorded tool was called outside any turn, in a process that is on cassettes, and was not run. Call it "
-            "while answering a turn: inside cassettes.during(turn) in a `url` or `command` agent, and through "
-            "contextvars.copy_context().run on a thread of your own."
+            "while answering a turn: inside cassettes.during(turn) in a `url` or `command` agent, where a thread of "
+            "your own needs contextvars.copy_context().run."
         )
     return None
 
@@ -231,9 +236,9 @@ class _Tool:
         return {"id": answer["id"], "result": written}
 
     def error_report(self, answer: _Json, error: Exception) -> _Json:
-        plain = all(isinstance(item, str | int) for item in error.args)
+        plain = all(isinstance(item, (str, int)) for item in error.args)
         recording: _Json = {"type": f"{type(error).__module__}:{type(error).__qualname__}"}
-        fields = {name: item for name, item in vars(error).items() if isinstance(item, str | int | None)}
+        fields = {name: item for name, item in vars(error).items() if isinstance(item, (str, int, type(None)))}
         recording |= {"args": list(error.args) if plain else [str(error)]} | ({"fields": fields} if fields else {})
         return {"id": answer["id"], "error": recording}
 
@@ -248,7 +253,7 @@ class _Tool:
             return written
         try:
             return _return_adapter(self.function).validate_json(json.dumps(written), strict=True)
-        except (NameError, TypeError, ValueError, RuntimeError):
+        except (ImportError, NameError, TypeError, ValueError, RuntimeError):
             return written
 
 
@@ -261,12 +266,15 @@ def _return_adapter(function: Callable[..., Any]) -> Any:
 
 def _as_json(value: Any) -> Any:
     def plain(item: Any) -> Any:
-        from pydantic_core import to_jsonable_python
+        try:
+            from pydantic_core import to_jsonable_python
+        except ImportError:
+            raise TypeError(f"a {type(item).__name__} needs pydantic 2 in the agent's environment") from None
 
         if isinstance(item, Iterator):
             raise TypeError("an iterator would be used up")
         written = to_jsonable_python(item)
-        return sorted(written, key=json.dumps) if isinstance(item, set | frozenset) else written
+        return sorted(written, key=json.dumps) if isinstance(item, (set, frozenset)) else written
 
     return json.loads(json.dumps(value, default=plain, allow_nan=False))
 

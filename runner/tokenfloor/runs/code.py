@@ -10,16 +10,19 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import file_digest
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.roles import Agent
 from tokenfloor.spec.secrets import without_secrets
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
 
+DEBUG_STDIN = "TOKENFLOOR_DEBUG_STDIN"  # `run --debug` gives its worker a descriptor of the terminal in this variable
+VENV_PYTHON = ".venv/bin/python"
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".sh", ".php", ".go", ".java")
 _TEMPLATES = (".md", ".j2", ".jinja", ".jinja2", ".prompt", ".prompty", ".tmpl", ".mustache", ".hbs")
 _COMPILED = (".jar", ".dll")
@@ -35,14 +38,62 @@ _READS = re.compile(r"""read|open\([^,]*\)|encoding|["']rb?["']""")
 _WRITES = re.compile(r"""write|appendFile|dump\(|["'][wax][b+]*["']|["']r\+""")
 
 
+class ImportFailed(InputError):
+    """One of the suite's functions could not be imported."""
+
+
 def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
     """Digest each file of a suite's code, by its path from the suite's folder. Raises InputError if it cannot run."""
     commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
-    return digests(suite.folder, suite.python_targets(), commands, config, suite.cassettes is not None)
+    found: dict[str, str] = {}
+    for interpreter, targets in targets_by_interpreter(suite, suite.python_targets()).items():
+        found |= digests(suite.folder, targets, commands, config, suite.cassettes is not None, interpreter)
+    return found
+
+
+def targets_by_interpreter(suite: Suite, targets: Sequence[str]) -> dict[str | None, list[str]]:
+    """Share out a run's functions: each interpreter imports those of its own arms' agents, and all the others."""
+    own: dict[str | None, set[str | None]] = {}
+    for agent in (arm.agent for arm in suite.played()):
+        named = (agent.python, agent.setup, agent.teardown, *(tool.python for tool in agent.tools))
+        own.setdefault(agent.interpreter, set()).update(named)
+    agents = set().union(*own.values())
+    return {path: [each for each in targets if each in named or each not in agents] for path, named in own.items()}
+
+
+def find_interpreter(folder: Path, written: str | None) -> str | None:
+    """Return the program that `agent.interpreter` names. Links are kept, since a virtual environment's is one."""
+    if written is None:
+        return None
+    if found := shutil.which(folder / Path(written).expanduser() if os.sep in written else written):
+        return os.path.abspath(found)  # noqa: PTH100
+    raise InputError(
+        f"agent.interpreter: {written!r} is not a program on PATH, or an executable file such as {VENV_PYTHON} "
+        f"in {folder}."
+    )
+
+
+def with_project_venv(suite: Suite, config: Config) -> Suite | None:
+    """Return the suite with the project's .venv as its interpreter, or None if it names one or there is no other."""
+    venvs = (folder / VENV_PYTHON for folder in (suite.folder, config.path.parent.absolute(), Path.cwd()))
+    python = next((path for path in venvs if shutil.which(path) and not path.parents[1].samefile(sys.prefix)), None)
+    if python is None or any(arm.agent.interpreter for arm in suite.played()):
+        return None
+
+    def moved(agent: Agent) -> Agent:
+        return agent.model_copy(update={"interpreter": os.path.relpath(python, suite.folder)})
+
+    arms = {name: arm.model_copy(update={"agent": arm.agent and moved(arm.agent)}) for name, arm in suite.arms.items()}
+    return suite.model_copy(update={"agent": moved(suite.agent), "arms": arms})
 
 
 def digests(
-    folder: Path, targets: list[str], commands: list[list[str]], config: Config, cassettes: bool
+    folder: Path,
+    targets: list[str],
+    commands: list[list[str]],
+    config: Config,
+    cassettes: bool,
+    interpreter: str | None,
 ) -> dict[str, str]:
     """Digest the files behind these functions and commands.
 
@@ -52,7 +103,7 @@ def digests(
         return {}
     if not folder.is_dir():
         raise InputError(f"The suite's `folder`, {folder}, is not a folder.")
-    files = _imported_files(folder, targets, config, cassettes)
+    files = _imported_files(folder, targets, config, cassettes, find_interpreter(folder, interpreter))
     for command in commands:
         if not shutil.which(folder / command[0] if os.sep in command[0] else command[0]):
             raise InputError(
@@ -74,17 +125,20 @@ def check_code(manifest: Manifest) -> None:
         )
 
 
-def _imported_files(folder: Path, targets: list[str], config: Config, cassettes: bool) -> list[Path]:
+def _imported_files(
+    folder: Path, targets: list[str], config: Config, cassettes: bool, interpreter: str | None
+) -> list[Path]:
     if not targets:
         return []
-    overrides = without_secrets(config)
-    request = json.dumps({"folder": str(folder), "targets": targets, "overrides": overrides, "cassettes": cassettes})
+    code = {"folder": str(folder), "targets": targets, "interpreter": interpreter}
+    request = json.dumps(code | {"overrides": without_secrets(config), "cassettes": cassettes})
     probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
     done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
     if done.returncode:
         raise TokenfloorError("The suite's code could not be tried; the message is above.")
     if "fault" in (found := json.loads(done.stdout)):
-        raise InputError(found["fault"])
+        advice = "" if interpreter else "\nIf it has an environment of its own, name its Python as `agent.interpreter`."
+        raise ImportFailed(found["fault"] + advice)
     return [Path(file) for file in found["files"]]
 
 

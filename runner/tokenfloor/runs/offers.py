@@ -109,7 +109,8 @@ def offer_of(config: Config) -> Offer:
         grant = written.model_copy(update={"folder": (config.path.parent / written.folder).resolve()})
         if not grant.folder.is_dir():
             raise InputError(f"{config.path}: `allow` names {grant.folder}, which is not a folder.")
-        digests = code.digests(grant.folder, grant.python, grant.commands, config, bool(grant.replay or grant.record))
+        cassettes = bool(grant.replay or grant.record)
+        digests = code.digests(grant.folder, grant.python, grant.commands, config, cassettes, grant.interpreter)
         holdings.append(AllowedCode(grant=grant, code=digests))
     return Offer(version=_version(), models=models, without_secret=tuple(without_secret), holdings=tuple(holdings))
 

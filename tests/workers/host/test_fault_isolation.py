@@ -9,7 +9,7 @@ import pytest
 
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.secrets import NO_KEY, without_secrets
-from tokenfloor_workers.host import CallScope, CodeFailed, Host, SharedChildLost
+from tokenfloor_workers.host import CallScope, CodeFailed, Host, ProcessLost
 
 CODE = """
 import asyncio, ctypes, os, pathlib, subprocess, sys, time
@@ -37,6 +37,7 @@ async def will_not_stop(call):
     while True:
         try: time.sleep(600)
         except BaseException: pass
+def is_killed(call): os.kill(os.getpid(), 9)
 def crashes(call): ctypes.string_at(0)
 def holds_the_lock(call): ctypes.PyDLL(None).sleep(600)
 
@@ -60,7 +61,7 @@ async def breeds(call):
     pathlib.Path("pids").write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
     ctypes.PyDLL(None).sleep(600)
 """
-PROMPT = ("raises", "exits", "exits_at_once", "not_json", "half_a_pair", "crashes")  # so no limit is meant to end them
+PROMPT = ("is_killed", "raises", "exits", "exits_at_once", "not_json", "half_a_pair", "crashes")  # no limit ends these
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 async def host(folder, monkeypatch):
-    monkeypatch.setattr("tokenfloor_workers.host.host.GRACE_SECONDS", 0.5)
+    monkeypatch.setattr("tokenfloor_workers.host.python_process.GRACE_SECONDS", 0.5)
     async with Host(folder) as host:
         yield host
 
@@ -80,7 +81,7 @@ async def until_settled(host, name, seconds):
     while True:
         try:
             return (await host.call(f"mine:{name}", {}, CallScope(name, seconds)))["value"]
-        except SharedChildLost:
+        except ProcessLost:
             continue
         except CodeFailed as error:
             return error
@@ -102,7 +103,6 @@ async def test_faults_that_can_be_pinned_on_a_call_leave_its_neighbour_undisturb
     summaries = {
         "raises": "raised ValueError: no such order",
         "exits": "raised SystemExit: 3",
-        "exits_at_once": "exited with status 4",
         **dict.fromkeys(("sleeps", "waits", "blocks", "spins", "spins_the_loop"), "gave no answer in 0.3 s"),
     }
     errors = await beside_a_neighbour(host, folder, [*summaries, "not_json", "half_a_pair"])
@@ -114,18 +114,24 @@ async def test_faults_that_can_be_pinned_on_a_call_leave_its_neighbour_undisturb
     assert (folder / "played").read_text() == "x"
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("crashes", "in crashes"), ("holds_the_lock", "gave no answer"), ("will_not_stop", "in will_not_stop")],
-)
-async def test_when_the_child_is_lost_its_neighbour_plays_again_and_is_not_blamed(host, folder, name, message):
-    errors = await beside_a_neighbour(host, folder, [name])
-    assert message in str(errors[name])
+async def test_a_process_that_is_lost_takes_no_other_conversation_with_it(host, folder):
+    told = {name: f"in {name}" for name in ("crashes", "holds_the_lock", "will_not_stop")}
+    told |= {"exits_at_once": "exited with status 4", "is_killed": "signal 9"}
+    errors = await beside_a_neighbour(host, folder, told)
+    for name, words in told.items():
+        assert words in str(errors[name])
+    assert (folder / "played").read_text() == "x"
+
+
+async def test_a_first_kill_is_not_blamed_on_the_code(host):
+    with pytest.raises(ProcessLost):
+        await host.call("mine:is_killed", {}, CallScope("one"))
 
 
 async def test_prints_and_reads_do_not_touch_the_protocol(host):
     answer = await host.call("mine:noisy", {"words": "é\n", "state": {}}, CallScope("one"))
     assert answer == {"value": "é\n", "state": {"read": ""}}
+    assert host.take_output("one") == '{"call": 0, "value": "forged"}\nhalf a line'
 
 
 async def test_the_time_limit_leaves_out_waits_for_the_bucket(host):
@@ -148,14 +154,14 @@ async def test_no_secret_reaches_the_code_even_by_its_own_load_dotenv(folder, mo
     async with Host(folder, without_secrets(config)) as host:
         seen = (await host.call("mine:variables", {}, CallScope("one")))["value"]
         read = (await host.call("mine:reads_dot_env", {}, CallScope("one")))["value"]
-        printed = await host.run(["cat", ".env"], b"", CallScope("one"))
+        printed = await host.run(["paste", "-s", ".env"], b"", CallScope("one"))
         with pytest.raises(CodeFailed, match=r"postgres://shop:\[secret\]@db") as failed:
             await host.call("mine:cannot_connect", {}, CallScope("one"))
     assert (seen["SHOP"], seen["MODELS"]) == ("open", "/opt/lm-studio/models")
     assert seen["EVAL_KEY"].startswith(NO_KEY)
     assert seen.keys() & kept.keys() == {"EVAL_KEY"}
     assert "the-shops-password" in seen["SHOP_DATABASE"] and "the-shops-password" not in str(failed.value)
-    assert read == printed.decode() and "SHOP=open" in read
+    assert read.split() == printed.decode().split() and "SHOP=open" in read
     assert secret not in read and "the-token-of-serve" not in read
 
 

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tokenfloor_workers.host import CallScope, Host
-from tokenfloor_workers.host.child_hooks import _side_effect, addresses_of
+from tokenfloor_workers.host.child.hooks import _side_effect, addresses_of
 
 CODE = """
 import pathlib, platform, socket, sqlite3
@@ -17,7 +17,7 @@ def refunds(call): sqlite3.connect("shop.db").execute("create table refunds (id)
 """
 
 
-async def test_the_first_side_effect_waits_for_the_worker_and_marks_every_later_call(tmp_path):
+async def test_the_first_side_effect_waits_for_the_worker_and_marks_its_conversations_later_calls(tmp_path):
     (tmp_path / "mine.py").write_text(CODE)
     noted = []
 
@@ -27,7 +27,8 @@ async def test_the_first_side_effect_waits_for_the_worker_and_marks_every_later_
 
     async with Host(tmp_path, {"OPENAI_BASE_URL": "http://127.0.0.1:0/v1"}) as host:
         for name in ("thinks", "refunds", "thinks"):
-            await host.call(f"mine:{name}", {}, CallScope(name, before_side_effect=note))
+            await host.call(f"mine:{name}", {}, CallScope("one", before_side_effect=note))
+        await host.call("mine:thinks", {}, CallScope("another", before_side_effect=note))
     assert noted == [("uses SQLite", False), ("uses SQLite", True)]
 
 

@@ -1,4 +1,4 @@
-"""Restores what a Python agent keeps in its process, when a conversation goes on in another one.
+"""Restores what an own agent keeps in its process, when a conversation goes on in another one.
 
 Where that is safe, the finished turns are played again with replies from the journal. Where it is not, the
 conversation goes on, since most agents keep nothing there, and is errored if it shows signs of having forgotten.
@@ -9,8 +9,14 @@ from collections.abc import Awaitable, Callable
 from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
+from tokenfloor.spec.roles import Agent
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
+
+
+def keeps_a_process(agent: Agent) -> bool:
+    """Whether one process of ours plays all of a conversation's turns, and so can remember them."""
+    return bool(agent.python or agent.keep_alive)
 
 
 class ReplayGuard:
@@ -39,13 +45,12 @@ class ReplayGuard:
 
 
 class Memory:
-    """Restores a Python agent's memory after an interruption, or notes that it was lost."""
+    """Restores an own agent's memory after an interruption, or notes that it was lost."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._claim, self._agent = conversation, conversation.claim, conversation.suite.agent
-        self._applies = (
-            bool(self._agent.python) and not self._agent.has_setup_or_teardown
-        )  # a world starts from turn 1 anyway
+        # An agent with a setup starts from turn 1 anyway.
+        self._applies = keeps_a_process(self._agent) and not self._agent.has_setup_or_teardown
         self._unrestored_turns = 0
         if self._applies:
             self._claim.kept_steps = "agent:"

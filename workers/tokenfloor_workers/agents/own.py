@@ -21,12 +21,12 @@ from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
 from tokenfloor.providers.parsing import serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
-from tokenfloor_workers.agents.memory import Memory, ReplayGuard
+from tokenfloor_workers.agents.memory import Memory, ReplayGuard, keeps_a_process
 from tokenfloor_workers.agents.returned import InvalidAgentReply, Returned, merge, read_returned, with_finish
 from tokenfloor_workers.agents.service import Declined, Unavailable, miswired, send_turn
 from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.gateway import GatewaySession, TurnCalls
-from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NotStarted
+from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NoAnswerLine, NotStarted
 from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
 
 # As Python, Node and the shell print them. Each says that something the agent depends on is not there.
@@ -59,6 +59,7 @@ class OwnAgent:
                 return await self._replay(turn, replayed)
 
         await self._memory.restore(replay)
+        conversation.host.take_output(conversation.id)  # those turns have theirs already
 
     async def answer(self, number: int, words: str, into: Answer, sums: Counter[str]) -> None:
         """Answer the user's words in turn `number`. `sums` go to the run's totals with the turn's checkpoint."""
@@ -86,18 +87,24 @@ class OwnAgent:
             raise CallFailed(f"turn {number}: {why}", "an incomplete reply to the agent")
 
     async def _load(self) -> None:
+        host, name = self._conversation.host, self._conversation.id
         if target := self._agent.python:
             try:
-                self._session.shared_key = await self._conversation.host.load(target, self._conversation.id)
+                self._session.shared_key = await host.load(target, name)
             except CodeFailed as error:
-                raise miswired(f"{target} cannot be loaded: importing it {error}") from None
+                raise miswired(f"{target} cannot be loaded by {host.interpreter}: importing it {error}") from None
+        elif self._agent.command and self._agent.keep_alive:
+            try:
+                await host.start_program(self._agent.command, name, self._session.api_key)
+            except NotStarted as error:
+                raise miswired(f"the agent {error}") from None
 
     async def _classify(self, error: CodeFailed | InvalidAgentReply, number: int) -> CallFailed | AgentFailed:
         """Decide whose fault an error is. An unreadable answer is the wiring's until the agent has given a good one."""
         conversation = self._conversation
         if isinstance(error, CodeFailed) and (mistake := wiring_error(error)):
             return mistake
-        if isinstance(error, InvalidAgentReply | Declined) and number == 1:
+        if isinstance(error, InvalidAgentReply | Declined | NoAnswerLine) and number == 1:
             totals = await conversation.store.totals()
             if not totals[routing.answered(conversation.slot.arm)]:
                 return miswired(f"the agent has given no answer that could be read: it {error}")
@@ -106,13 +113,11 @@ class OwnAgent:
     async def _replay(self, turn: Turn, replayed: Json) -> bool:
         """Play a finished turn again, and add it to `replayed`. Says whether it came out as it did before."""
         conversation = self._conversation
-        assert self._agent.python
         argument = self._turn_argument(turn.number, turn.user, conversation.code_argument() | replayed)
         async with self._session.turn(conversation.purpose("agent", turn.number), replay=True) as calls:
             try:
                 scope = replace(conversation.scope(), api_key=self._session.api_key)
-                answer = await conversation.host.call(self._agent.python, argument, scope)
-                returned = _read(answer["value"], answer["state"], calls)
+                returned = _read(*await self._invoke(argument, scope, guarded=False), calls)
             except (CodeFailed, InvalidAgentReply):
                 return False
         written = conversation.returned[turn.number]
@@ -123,7 +128,7 @@ class OwnAgent:
     async def _play_metered(self, number: int, words: str, into: Answer, sums: Counter[str]) -> Returned:
         conversation, agent, budget = self._conversation, self._agent, self._agent.budget
         purpose, report = conversation.purpose("agent", number), None
-        earlier_words = conversation.turns[-1].user if agent.python and conversation.turns else ""
+        earlier_words = conversation.turns[-1].user if keeps_a_process(agent) and conversation.turns else ""
         async with AsyncExitStack() as meters:
             if budget:
                 expected = Usage(input_tokens=budget.input_tokens, output_tokens=budget.output_tokens)
@@ -188,12 +193,14 @@ class OwnAgent:
             "api_key": self._session.api_key,
         }
 
-    async def _invoke(self, turn: Json, scope: CallScope) -> tuple[Any, Any]:
-        """Call the agent, and return its value and its state."""
+    async def _invoke(self, turn: Json, scope: CallScope, guarded: bool = True) -> tuple[Any, Any]:
+        """Call the agent, and return its value and its state. Only a turn that is safe to repeat is not `guarded`."""
         agent, host = self._agent, self._conversation.host
         guard = ReplayGuard(self._conversation, turn["number"])
         if agent.python:
-            answer = await host.call(agent.python, turn, replace(scope, before_side_effect=guard.may_act))
+            answer = await host.call(
+                agent.python, turn, replace(scope, before_side_effect=guard.may_act) if guarded else scope
+            )
             return answer["value"], answer["state"]
         await guard.may_act("runs where tokenfloor cannot watch it")
         try:
@@ -225,8 +232,7 @@ class OwnAgent:
         agent = self._agent
         if agent.url:
             return await send_turn(agent, turn, scope)
-        printed = await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
-        return printed.rstrip().rpartition(b"\n")[2]
+        return await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
 
 
 def wiring_error(error: CodeFailed) -> CallFailed | None:

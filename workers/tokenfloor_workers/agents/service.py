@@ -18,7 +18,7 @@ from tokenfloor.spec.service import ResponsePaths, request_value
 from tokenfloor.spec.templates import MISSING, as_text, fill_json, value_at
 from tokenfloor_workers.agents.returned import InvalidAgentReply
 from tokenfloor_workers.host import CallScope, CodeFailed
-from tokenfloor_workers.host.host import MAX_OUTPUT_BYTES
+from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES
 
 CONNECT_SECONDS = 10
 

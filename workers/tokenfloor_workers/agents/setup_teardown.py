@@ -1,7 +1,7 @@
 """Runs users' setup, teardown and `python` checks. What setup builds, such as a database, is called a world."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 from tokenfloor.core.errors import CallFailed
@@ -10,8 +10,7 @@ from tokenfloor.grading.checks import end_state_result
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
-from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, SharedChildLost
-from tokenfloor_workers.host.host import CONVERSATIONS_PER_CHILD
+from tokenfloor_workers.host import CodeFailed, CodeLost, CodeRaised, ProcessLost
 
 
 @asynccontextmanager
@@ -33,7 +32,7 @@ async def world_of(conversation: Conversation) -> AsyncIterator[None]:
 async def tear_down(conversation: Conversation) -> None:
     if target := conversation.suite.agent.teardown:
         try:
-            await _call_with_retries(conversation, target)
+            await _call_with_a_retry(conversation, target)
         except CodeFailed as error:
             await conversation.store.notice(
                 "teardown", f"Teardown may have left something behind. For {conversation.name}, {target} {error}"
@@ -66,15 +65,14 @@ async def _set_up(conversation: Conversation, target: str) -> None:
     await conversation.claim.save(conversation.code_checkpoint())
 
 
-async def _call_with_retries(conversation: Conversation, target: str) -> None:
-    for _ in CONVERSATIONS_PER_CHILD:  # after that many losses it has a process to itself
-        with suppress(SharedChildLost, CodeLost):
-            await _call(conversation, target)
-            return
+async def _call_with_a_retry(conversation: Conversation, target: str) -> None:
     try:
         await _call(conversation, target)
-    except SharedChildLost:
-        raise CodeFailed("kept losing its process") from None
+    except (ProcessLost, CodeLost):  # its process may have ended before the call
+        try:
+            await _call(conversation, target)
+        except ProcessLost:
+            raise CodeFailed("kept losing its process") from None
 
 
 async def _call(conversation: Conversation, target: str) -> dict[str, Any]:

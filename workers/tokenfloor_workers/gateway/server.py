@@ -24,8 +24,8 @@ _NOT_SERVED = (
     "Messages, embeddings, compaction, token counts, moderation and the list of models"
 )
 _STRAY = (
-    "the gateway refused a call from the agent's process that belongs to no conversation, such as one from a thread "
-    "of its own. Give that client the turn's api_key"
+    "the gateway refused a call from the agent's process that belongs to no conversation, since it was not sent "
+    "with httpx or came from another process. Give that client the turn's api_key"
 )
 
 

@@ -10,6 +10,8 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.redaction import hide, secrets_in_environment
 
 MAX_DETAIL = 4_000  # characters
+MAX_OUTPUT_BYTES = 16_000_000  # of one answer
+_MAX_WAIT_SECONDS = 3_600
 _MIN_WAIT_SECONDS = 0.05
 
 
@@ -29,19 +31,30 @@ class NotStarted(CodeFailed):
 
 
 class CodeLost(CodeFailed):
-    """The child process ended, during the call or before it, and no other conversation had used it."""
+    """The conversation's process ended, during the call or before it."""
+
+    def __init__(self, summary: str, detail: str, by_another: bool) -> None:
+        super().__init__(summary, detail)
+        self.by_another = by_another  # it was killed, as the system does when memory runs out
+
+
+class NoAnswerLine(CodeFailed):
+    """A program that stays alive never answered its first turn, as when it waits for the end of its input."""
 
 
 class CodeRaised(CodeFailed):
     """A user's function raised an exception. `detail` is the traceback."""
 
     def __init__(self, kind: str, message: str, detail: str) -> None:
+        detail, half = _redacted(detail), MAX_DETAIL // 2 - 10
+        if len(detail) > MAX_DETAIL:  # it starts with the user's frames, and ends with the first cause
+            detail = f"{detail[:half]}\n[…]\n{detail[-half:]}"
         super().__init__(f"raised {kind}: {message}" if message else f"raised {kind}", detail)
         self.kind, self.message = kind, _redacted(message)[:MAX_DETAIL]
 
 
-class SharedChildLost(Exception):
-    """A child process that several conversations shared has ended, perhaps by another's fault. Retry the turn."""
+class ProcessLost(Exception):
+    """A conversation's process was killed for the first time, which need not be its own fault. Retry the turn."""
 
 
 def _redacted(text: str) -> str:
@@ -61,14 +74,14 @@ class CallScope:
     context: dict[str, Any] = field(default_factory=dict)  # what cassettes.current() returns in the child
     before_side_effect: Callable[[str], Awaitable[None]] | None = None  # awaited before the code's side effects
 
-    async def in_time(self, work: asyncio.Future[Any], excused_seconds: Callable[[], float] = lambda: 0) -> bool:
+    async def in_time(self, work: asyncio.Future[Any]) -> bool:
         """Wait for `work` until the timeout, and return whether it finished. It is not cancelled."""
         deadline = time.monotonic() + self.seconds
         while not work.done():
-            left = deadline + self.waited_seconds() + excused_seconds() - time.monotonic()
+            left = deadline + self.waited_seconds() - time.monotonic()
             if left <= 0:
                 return False
-            await asyncio.wait([work], timeout=max(left, _MIN_WAIT_SECONDS))
+            await asyncio.wait([work], timeout=min(max(left, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS))
         return True
 
     @property

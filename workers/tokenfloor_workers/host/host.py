@@ -1,192 +1,71 @@
-"""Calls users' Python functions in shared child processes, and runs users' programs.
+"""Gives each conversation a process of its own for users' functions, and runs users' programs.
 
-Up to 64 conversations share a child. If it dies, nobody knows whose fault that was, so each retries in a smaller group:
-8, and then alone. Only a conversation that had a child to itself is blamed for its end.
+The first process imports the code. If it can then be forked, it becomes a fork server, and each conversation gets a new
+copy of it. If not, each process imports the code itself, and goes on to another conversation when one ends.
 """
 
 import asyncio
-import itertools
-import json
+import math
+import os
 import sys
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from secrets import token_hex
 from typing import Any, Self
 
-from tokenfloor_workers.host.calls import CallScope, CodeFailed, CodeLost, CodeRaised, NotStarted, SharedChildLost
+from tokenfloor.core.redaction import hide
+from tokenfloor_workers.host.calls import CallScope, CodeFailed, CodeLost, CodeRaised, ProcessLost
 from tokenfloor_workers.host.environment import Overrides, child_environment, with_key, withheld_secrets
-from tokenfloor_workers.host.processes import Process, ProcessLauncher
+from tokenfloor_workers.host.output import Output
+from tokenfloor_workers.host.processes import ProcessLauncher
+from tokenfloor_workers.host.program import Program
+from tokenfloor_workers.host.python_process import PythonProcess
 
 IMPORT_SECONDS = 120
-GRACE_SECONDS = 3  # for a child to report where a call is stuck, and to unblock its event loop
-# The most conversations in one child, indexed by how many children they have lost.
-CONVERSATIONS_PER_CHILD = (64, 8, 1)
-MAX_OUTPUT_BYTES = 16_000_000
-_NOT_RUNNABLE = (126, 127)  # exit statuses of a shell or `env` that could not run the program
+_MEMORY_POLL_SECONDS = 0.1
 
 
 @dataclass
-class _PendingCall:
-    answer: asyncio.Future[dict[str, Any]]
-    scope: CallScope
-    excused_seconds: float = 0  # while another call blocked the event loop
+class _Resources:
+    """What the host holds for one conversation."""
 
-
-class Child:
-    """The worker's side of one child process. `child_main` describes the messages."""
-
-    def __init__(self, launcher: ProcessLauncher, overrides: Overrides, losses: int) -> None:
-        self.losses = losses  # how many children each of its conversations has lost before
-        self.conversations: set[str] = set()
-        self.ever_assigned: set[str] = set()  # including those that have left
-        # The gateway refuses this key, but can tell from it which child sent the call.
-        self.shared_key = f"tokenfloor-no-conversation-{token_hex(8)}"
-        self.retired = False  # it may still be running an abandoned call, so it takes no new conversations
-        self._launcher, self._overrides = launcher, overrides
-        self._process: Process | None = None
-        self._loading = asyncio.Lock()
-        self._loaded: set[str] = set()
-        self._calls: dict[int, _PendingCall] = {}
-        self._numbers = itertools.count()
-        self._unread = bytearray()
-        self._side_effect = ""  # the first thing that its code did outside the process
-        self._reporting: asyncio.Task[None] | None = None
-
-    @property
-    def gone(self) -> bool:
-        return self._process is not None and self._process.ended.done()
-
-    async def call(self, target: str, argument: dict[str, Any], scope: CallScope) -> dict[str, Any]:
-        await self.load(target, scope.conversation)
-        if self._side_effect and scope.before_side_effect:
-            await scope.before_side_effect(self._side_effect)
-        fields = {name: getattr(scope, name) for name in ("conversation", "keywords", "api_key", "context")}
-        return await self._request({"target": target, "argument": argument, **fields}, scope)
-
-    async def load(self, target: str, conversation: str) -> None:
-        """Start the process if need be, and import `target`. This time does not count towards a call's timeout."""
-        if target in self._loaded:
-            return
-        async with self._loading:
-            if self._process is None:
-                argv = [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "tokenfloor_workers.host.child_main",
-                    json.dumps(list(self._overrides)),
-                ]
-                variables = child_environment(with_key(self._overrides, self.shared_key))
-                self._process = await self._launcher.start(argv, variables, self._read)
-                self._process.ended.add_done_callback(self._ended)
-            if target not in self._loaded:
-                await self._request({"load": target}, CallScope(conversation, IMPORT_SECONDS))
-                self._loaded.add(target)
-
-    def kill(self) -> None:
-        self.retired = True
-        if self._process:
-            self._process.kill()
-
-    async def _request(self, request: dict[str, Any], scope: CallScope) -> dict[str, Any]:
-        assert self._process
-        if self.gone:
-            raise self._exit_error()
-        number = next(self._numbers)
-        call = self._calls[number] = _PendingCall(asyncio.get_running_loop().create_future(), scope)
-        try:
-            self._send({"call": number, **request})
-            if not await scope.in_time(call.answer, lambda: call.excused_seconds):
-                raise await self._stop(number, call, scope)
-        except asyncio.CancelledError:
-            self._send({"stop": number})
-            raise
-        finally:
-            del self._calls[number]
-        answer = call.answer.result()
-        if "gone" in answer:
-            raise self._exit_error()
-        if "raised" in answer:
-            raise CodeRaised(answer["raised"], answer["message"], answer["traceback"])
-        if "failed" in answer:
-            raise CodeFailed(answer["failed"], answer["traceback"])
-        return {"value": answer["value"], "state": answer["state"]}
-
-    async def _stop(self, number: int, call: _PendingCall, scope: CallScope) -> Exception:
-        """Stop a call that has timed out, and return its error. The child is killed if it does not respond."""
-        assert self._process
-        self.retired = True
-        self._send({"stop": number})
-        await asyncio.wait([call.answer], timeout=GRACE_SECONDS)
-        if call.answer.done() and "gone" not in call.answer.result():
-            return CodeFailed(scope.timeout_message, call.answer.result().get("traceback", ""))
-        self.kill()
-        await asyncio.wait([self._process.ended])
-        return (
-            CodeFailed(scope.timeout_message, self._process.stderr)
-            if len(self.ever_assigned) == 1
-            else self._exit_error()
-        )
-
-    def _exit_error(self) -> Exception:
-        """Return the error for a child that has ended. It blames a conversation only if that was the only one."""
-        assert self._process
-        if len(self.ever_assigned) == 1:
-            return CodeLost(f"lost its process, which {self._process.exit_description}", self._process.stderr)
-        return SharedChildLost()
-
-    def _send(self, request: dict[str, Any]) -> None:
-        assert self._process
-        self._process.write(json.dumps(request).encode() + b"\n")
-
-    def _read(self, data: bytes) -> None:
-        self._unread += data
-        if b"\n" in data:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                self._handle_message(json.loads(self._launcher.redact(bytes(line))))
-
-    def _handle_message(self, message: dict[str, Any]) -> None:
-        if "side_effect" in message:
-            if not self._side_effect:
-                self._side_effect = message["side_effect"]
-                self._reporting = asyncio.create_task(
-                    self._allow_side_effects([call.scope for call in self._calls.values()])
-                )
-        elif "excuse" in message:
-            for number in self._calls.keys() & message["excuse"]:
-                self._calls[number].excused_seconds += message["seconds"]
-            if message["given_up_seconds"] > GRACE_SECONDS:
-                self.kill()
-        elif (call := self._calls.get(message["call"])) and not call.answer.done():
-            call.answer.set_result(message)
-
-    async def _allow_side_effects(self, scopes: list[CallScope]) -> None:
-        notes = (scope.before_side_effect(self._side_effect) for scope in scopes if scope.before_side_effect)
-        if any(await asyncio.gather(*notes, return_exceptions=True)):
-            self.kill()  # one of its conversations belongs to another worker now, and must not act twice
-        else:
-            self._send({"allow_side_effects": True})
-
-    def _ended(self, _: Any) -> None:
-        self.retired = True
-        for call in self._calls.values():
-            if not call.answer.done():
-                call.answer.set_result({"gone": True})
+    output: Output
+    python: PythonProcess | None = None
+    program: Program | None = None  # with `keep_alive`
+    admitted: bool = False  # there was memory for it
+    was_killed: bool = False  # it has lost a process to SIGKILL before
+    starting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Host:
-    """Runs users' code from `folder`, with `overrides` applied to its environment. Processes start when needed."""
+    """Runs users' code from `folder`, with `overrides` applied to its environment. Processes start when needed.
 
-    def __init__(self, folder: Path, overrides: Overrides | None = None) -> None:
-        self._overrides = overrides or {}
-        self._launcher = ProcessLauncher(folder, withheld_secrets(self._overrides))
-        self._children: list[Child] = []
-        self._assigned: dict[str, Child] = {}
-        self._losses: Counter[str] = Counter()
+    `preload` names the functions to import before forking. With `debug_stdin`, a descriptor of the terminal, functions
+    read from that, what is printed is shown, and nothing times out.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        overrides: Overrides | None = None,
+        interpreter: str | None = None,
+        preload: Sequence[str] = (),
+        debug_stdin: int | None = None,
+    ) -> None:
+        self.interpreter, self._overrides = interpreter or sys.executable, overrides or {}
+        self._preload, self._debug_stdin = preload, debug_stdin
+        self._secrets = withheld_secrets(self._overrides)
+        # The gateway refuses this key, but can tell from it that a call came from one of these processes.
+        self._shared_key = f"tokenfloor-no-conversation-{token_hex(8)}"
+        self._launcher = ProcessLauncher(folder)
+        self._conversations: dict[str, _Resources] = {}
+        self._fork_server: PythonProcess | None = None
+        self._forkable = True  # until an import shows otherwise
+        self._idle: list[PythonProcess] = []
+        self._forking, self._waiting_for_memory = asyncio.Lock(), asyncio.Lock()
+        self._importing = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def __aenter__(self) -> Self:
         return self
@@ -200,86 +79,140 @@ class Host:
     async def call(self, target: str, argument: dict[str, Any], scope: CallScope) -> dict[str, Any]:
         """Call `module:function`, sync or async. Returns {"value": its result, "state": the argument's state}.
 
-        Raises CodeFailed when the fault is this call's, and SharedChildLost when the turn must be played again.
+        Raises CodeFailed when the fault is this call's, and ProcessLost when the turn must be played again.
         """
-        with self._using_child(scope.conversation) as child:
-            return await child.call(target, argument, scope)
+        request = {"target": target, "argument": argument, "watched": scope.before_side_effect is not None}
+        request |= {name: getattr(scope, name) for name in ("keywords", "api_key", "context")}
+        async with self._process_with(target, scope.conversation) as process:
+            process.output.secrets.add(scope.api_key)
+            return await process.request(request, self._timed(scope))
 
     async def load(self, target: str, conversation: str) -> str:
-        """Import `target` without calling it. Returns the gateway key in the child's environment."""
-        with self._using_child(conversation) as child:
-            await child.load(target, conversation)
-            return child.shared_key
+        """Import `target` without calling it. Returns the gateway key in the process's environment."""
+        async with self._process_with(target, conversation):
+            return self._shared_key
 
-    def leave(self, conversation: str, successor: str | None = None) -> None:
-        """Release a conversation's place in its child. `successor`, its new name, keeps its count of lost children."""
-        losses = self._losses.pop(conversation, 0)
-        if successor and losses:
-            self._losses[successor] = losses
-        self._unassign(conversation)
+    async def start_program(self, argv: Sequence[str], conversation: str, api_key: str) -> None:
+        """Start a program that stays alive until the conversation leaves. `run` then sends it each turn."""
+        held = self._held(conversation)
+        if held.program is None:
+            await self._wait_for_memory(conversation)
+            held.program = await self._start_program(argv, held, api_key, keep_alive=True)
 
     async def run(self, argv: Sequence[str], stdin: bytes, scope: CallScope) -> bytes:
-        """Run a program to its end, and return what it printed. Raises CodeFailed."""
-        output = bytearray()
+        """Send a turn to the conversation's program, or to a new one, and return its answer. Raises CodeFailed."""
+        held = self._held(scope.conversation)
+        program = held.program or await self._start_program(argv, held, scope.api_key, keep_alive=False)
+        return hide(await program.ask(stdin, self._timed(scope)), self._secrets)
 
-        def collect(data: bytes) -> None:
-            if len(output) > MAX_OUTPUT_BYTES:
-                process.kill()
-            else:
-                output.extend(data)
+    def take_output(self, conversation: str) -> str:
+        """Return what the conversation's code has printed since this was last called."""
+        held = self._conversations.get(conversation)
+        return held.output.take() if held else ""
 
-        variables = child_environment(with_key(self._overrides, scope.api_key))
-        try:
-            process = await self._launcher.start(argv, variables, collect)
-        except OSError as error:
-            raise NotStarted(f"could not be run: {error}") from None
-        try:
-            process.write(stdin, last=True)
-            in_time = await scope.in_time(process.ended)
-        finally:
-            process.kill()
-        await asyncio.wait([process.ended])
-        if not in_time:
-            raise CodeFailed(scope.timeout_message, process.stderr)
-        if len(output) > MAX_OUTPUT_BYTES:
-            raise CodeFailed(f"printed more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB", process.stderr)
-        if process.ended.result() in _NOT_RUNNABLE:
-            raise NotStarted(process.exit_description, process.stderr)
-        if process.ended.result():
-            raise CodeFailed(process.exit_description, process.stderr)
-        return self._launcher.redact(bytes(output))
+    def leave(self, conversation: str, successor: str | None = None) -> None:
+        """End a conversation's processes. `successor`, its new name, keeps the record of a lost one."""
+        if (held := self._conversations.pop(conversation, None)) is None:
+            return
+        if successor and held.was_killed:
+            self._held(successor).was_killed = True
+        if held.program:
+            held.program.process.kill()
+        if held.python and held.python.reusable:
+            held.python.output = Output(())
+            self._idle.append(held.python)
+        elif held.python:
+            held.python.process.kill()
 
-    @contextmanager
-    def _using_child(self, conversation: str) -> Iterator[Child]:
-        child = self._child_for(conversation)
+    def _held(self, conversation: str) -> _Resources:
+        if conversation not in self._conversations:
+            self._conversations[conversation] = _Resources(self._new_output())
+        return self._conversations[conversation]
+
+    def _new_output(self) -> Output:
+        return Output(self._secrets, echo=self._debug_stdin is not None)
+
+    def _timed(self, scope: CallScope) -> CallScope:
+        return scope if self._debug_stdin is None else replace(scope, seconds=math.inf)
+
+    @asynccontextmanager
+    async def _process_with(self, target: str, conversation: str) -> AsyncIterator[PythonProcess]:
+        """Provide the conversation's process, with `target` imported. That time counts towards no call's timeout."""
+        held = self._held(conversation)
         try:
-            yield child
-        except (SharedChildLost, CodeFailed) as error:
-            if isinstance(error, SharedChildLost):
-                self._losses[conversation] = min(child.losses + 1, len(CONVERSATIONS_PER_CHILD) - 1)
-            if child.gone and self._assigned.get(conversation) is child:
-                self._unassign(conversation)
+            async with held.starting:
+                if held.python is None:
+                    held.python = await self._new_process(target, conversation)
+                    held.python.output = held.output
+                    held.python.conversations.add(conversation)
+            await held.python.load(target, self._import_scope)
+            yield held.python
+        except CodeFailed as error:
+            if held.python and held.python.gone:
+                held.python = None
+            if isinstance(error, CodeLost) and error.by_another and not held.was_killed:
+                held.was_killed = True
+                raise ProcessLost from None
             raise
 
-    def _child_for(self, conversation: str) -> Child:
-        if conversation not in self._assigned:
-            losses = self._losses[conversation]
-            self._children = [child for child in self._children if not child.retired]
-            with_room = (
-                c
-                for c in self._children
-                if c.losses == losses and len(c.conversations) < CONVERSATIONS_PER_CHILD[losses]
-            )
-            # A child that had this conversation before may remember turns that are about to be played again.
-            if (child := next((c for c in with_room if conversation not in c.ever_assigned), None)) is None:
-                self._children.append(child := Child(self._launcher, self._overrides, losses))
-            child.conversations.add(conversation)
-            child.ever_assigned.add(conversation)
-            self._assigned[conversation] = child
-        return self._assigned[conversation]
+    @property
+    def _import_scope(self) -> CallScope:
+        return self._timed(CallScope("", IMPORT_SECONDS))
 
-    def _unassign(self, conversation: str) -> None:
-        if child := self._assigned.pop(conversation, None):
-            child.conversations.discard(conversation)
-            if not child.conversations and (child.retired or child.losses):
-                child.kill()
+    async def _new_process(self, target: str, conversation: str) -> PythonProcess:
+        await self._wait_for_memory(conversation)
+        async with self._forking:
+            if self._forkable and (self._fork_server is None or self._fork_server.gone):
+                first = await self._start_and_import(target)
+                self._forkable = (await first.request({"serve_forks": True}, self._import_scope))["value"]
+                if not self._forkable:
+                    return first
+                self._fork_server = first
+            if self._forkable and self._fork_server:
+                process = PythonProcess(self._launcher, self._secrets, Output(()))
+                await asyncio.shield(self._fork_server.fork(process))
+                return process
+        async with self._importing:
+            # One that had this conversation before may remember turns that are about to be played again.
+            while self._idle:
+                if not (process := self._idle.pop()).gone and conversation not in process.conversations:
+                    return process
+                process.process.kill()
+            return await self._start_and_import(target)
+
+    async def _start_and_import(self, target: str) -> PythonProcess:
+        process = PythonProcess(self._launcher, self._secrets, self._new_output())
+        variables = child_environment(with_key(self._overrides, self._shared_key))
+        if self.interpreter != sys.executable:  # as if its environment had been activated
+            variables["PATH"] = f"{Path(self.interpreter).parent}{os.pathsep}{variables.get('PATH', os.defpath)}"
+        await process.start(self.interpreter, variables, list(self._overrides), self._debug_stdin)
+        try:
+            await process.load(target, self._import_scope)
+            for other in self._preload:
+                with suppress(CodeRaised):  # it is reported to the conversation that calls it
+                    await process.load(other, self._import_scope)
+        except BaseException:
+            process.process.kill()
+            raise
+        return process
+
+    async def _start_program(self, argv: Sequence[str], held: _Resources, api_key: str, keep_alive: bool) -> Program:
+        held.output.secrets.add(api_key)
+        program = Program(held.output, keep_alive)
+        await program.start(self._launcher, argv, child_environment(with_key(self._overrides, api_key)))
+        return program
+
+    async def _wait_for_memory(self, conversation: str) -> None:
+        """Wait while memory is short and other conversations will free some. One that has had a process never waits."""
+        held = self._held(conversation)
+        if not held.admitted:
+            async with self._waiting_for_memory:
+                while not self._launcher.has_memory() and self._any_admitted():
+                    if self._idle:
+                        break
+                    await asyncio.sleep(_MEMORY_POLL_SECONDS)
+                self._launcher.expect_growth()
+                held.admitted = True
+
+    def _any_admitted(self) -> bool:
+        return any(held.admitted for held in self._conversations.values())

@@ -3,106 +3,210 @@
 import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
+import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+import psutil
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
 
-from tokenfloor.core.redaction import hide
-
 STARTS_PER_SECOND = 40
-_STDERR_TAIL_BYTES = 8_000
-_LAST_OUTPUT_SECONDS = 1
+RESERVE_BYTES = 500_000_000  # of memory, which is left to the worker and to processes that grow
+_GROWTH_BYTES, _GROWTH_SECONDS = 50_000_000, 3  # what a new process is expected to take, and how soon
+_READ_BYTES = 1 << 18
+_DRAIN_READS = 8  # more than a pipe holds, so that a process which never stops printing cannot hold the worker
+_CGROUP = Path("/sys/fs/cgroup")
 
 
-class Process(asyncio.SubprocessProtocol):
-    """One child process. It passes on standard output, keeps the end of standard error, and is killed as a group."""
+class Stream:
+    """The worker's end of a pipe or socket. It passes on what arrives, and writes without blocking."""
 
-    def __init__(
-        self, on_output: Callable[[bytes], None], on_exit: Callable[[int], None], redact: Callable[[bytes], bytes]
-    ) -> None:
-        self._on_output, self._on_exit, self._redact = on_output, on_exit, redact
-        self._stderr = b""
+    def __init__(self, descriptor: int, on_data: Callable[[bytes], None] | None = None) -> None:
+        self.descriptor, self.on_data = descriptor, on_data
         self._loop = asyncio.get_running_loop()
-        self.ended: asyncio.Future[int] = self._loop.create_future()  # its status, once all its output is in
+        self._unsent, self._last, self._closed = memoryview(b""), False, False
+        os.set_blocking(descriptor, False)
+        if on_data:
+            self._loop.add_reader(descriptor, self._read)
 
-    @property
-    def stderr(self) -> str:
-        return self._redact(self._stderr).decode(errors="replace")
+    def drain(self) -> None:
+        """Pass on what has been written and not yet read."""
+        for _ in range(_DRAIN_READS):
+            if not self._read():
+                return
+
+    def write(self, data: bytes, last: bool = False) -> None:
+        if not self._closed:
+            self._unsent, self._last = memoryview(bytes(self._unsent) + data), last
+            self._flush()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._loop.remove_reader(self.descriptor)
+            self._loop.remove_writer(self.descriptor)
+            os.close(self.descriptor)
+
+    def _read(self) -> bool:
+        if self._closed or not self.on_data:
+            return False
+        try:
+            data = os.read(self.descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            data = b""
+        if data:
+            self.on_data(data)
+        else:
+            self._loop.remove_reader(self.descriptor)
+        return bool(data)
+
+    def _flush(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self.descriptor, self._unsent) :]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # the process has ended, which its exit status will show
+            self._unsent = memoryview(b"")
+        if self._unsent:
+            self._loop.add_writer(self.descriptor, self._flush)
+        elif self._last:
+            self.close()
+        else:
+            self._loop.remove_writer(self.descriptor)
+
+
+class Process:
+    """One child process and its streams. It is killed as a group."""
+
+    def __init__(self) -> None:
+        self.pid = 0  # until it has started
+        self.ended: asyncio.Future[int] = asyncio.get_running_loop().create_future()  # once all its output is in
+        self._streams: list[Stream] = []
+        self._its_ends: list[int] = []
 
     @property
     def exit_description(self) -> str:
         status = self.ended.result()
         return f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
 
-    def write(self, data: bytes, last: bool = False) -> None:
-        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-        if not stdin.is_closing():
-            stdin.write(data)
-            if last:
-                stdin.write_eof()
+    def pipe_from(self, on_data: Callable[[bytes], None]) -> int:
+        """Make a pipe for it to print to, and return its end."""
+        ours, its = os.pipe()
+        return self._add(Stream(ours, on_data), its)[1]
+
+    def pipe_to(self) -> tuple[Stream, int]:
+        its, ours = os.pipe()
+        return self._add(Stream(ours), its)
+
+    def channel(self, on_data: Callable[[bytes], None]) -> tuple[Stream, int]:
+        ours, its = socket.socketpair()
+        return self._add(Stream(ours.detach(), on_data), its.detach())
+
+    def drain(self) -> None:
+        for stream in self._streams:
+            stream.drain()
+
+    def send_signal(self, number: int) -> None:
+        if self.pid and not self.ended.done():
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
     def kill(self) -> None:
-        if self._transport.get_returncode() is None:
+        if not self.ended.done():
+            self.send_signal(signal.SIGKILL)  # a new fork may not have its group yet
             self._kill_group()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.SubprocessTransport, transport)
+    def close_its_ends(self) -> None:
+        while self._its_ends:
+            os.close(self._its_ends.pop())
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if fd == 1:
-            self._on_output(data)
-        else:
-            self._stderr = (self._stderr + data)[-_STDERR_TAIL_BYTES:]
-
-    def process_exited(self) -> None:
-        self._kill_group()
-        self._on_exit(self._transport.get_pid())
-        self._loop.call_later(_LAST_OUTPUT_SECONDS, self._end)  # a descendant outside the group may hold the pipes open
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._end()
-
-    def _end(self) -> None:
-        self._transport.close()
+    def end(self, status: int) -> None:
+        """Note that it has exited, or could not be started."""
         if not self.ended.done():
-            self.ended.set_result(self._transport.get_returncode() or 0)
+            self._kill_group()
+            self.close_its_ends()
+            self.drain()
+            for stream in self._streams:
+                stream.close()
+            self.ended.set_result(status)
+
+    def _add(self, stream: Stream, its_end: int) -> tuple[Stream, int]:
+        self._streams.append(stream)
+        self._its_ends.append(its_end)
+        return stream, its_end
 
     def _kill_group(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._transport.get_pid(), signal.SIGKILL)
+        if self.pid:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+
+class _ExitWatcher(asyncio.SubprocessProtocol):
+    def __init__(self, on_start: Callable[[int], None], on_exit: Callable[[int], None]) -> None:
+        self._on_start, self._on_exit = on_start, on_exit
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._on_start(transport.get_pid())
+
+    def process_exited(self) -> None:
+        self._on_exit(self._transport.get_returncode())
+        self._transport.close()
 
 
 class ProcessLauncher:
     """Starts processes in one folder, registers them with the reaper, and kills them all on `close`."""
 
-    def __init__(self, folder: Path, secrets: set[str]) -> None:
-        self._folder, self._secrets = folder, secrets
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._throttle = Throttler(STARTS_PER_SECOND // 10, period=0.1)
         self._throttle_lock = asyncio.Lock()  # the throttler polls, so only one waits on it
         self._reaper: subprocess.Popen[bytes] | None = None
         self._running: set[Process] = set()
+        self._started_at: deque[float] = deque()
 
-    def redact(self, output: bytes) -> bytes:
-        return hide(output, self._secrets)
-
-    async def start(self, argv: Sequence[str], env: Mapping[str, str], on_output: Callable[[bytes], None]) -> Process:
+    async def start(self, process: Process, argv: Sequence[str], env: Mapping[str, str], **streams: Any) -> None:
         """Start a process. Raises OSError when it cannot be run."""
-        async with self._throttle_lock, self._throttle:
-            pass
-        process = Process(on_output, lambda group: self._tell_reaper(-group), self.redact)
-        options: dict[str, Any] = {"cwd": self._folder, "env": env, "start_new_session": True}
-        self._tell_reaper(0)  # starts the reaper before there is anything to reap
-        transport, _ = await asyncio.get_running_loop().subprocess_exec(lambda: process, *argv, **options)
-        if transport.get_returncode() is None:
-            self._tell_reaper(transport.get_pid())
+        watcher = _ExitWatcher(lambda pid: self.adopt(process, pid), process.end)
+        options: dict[str, Any] = {"cwd": self._folder, "env": env, "start_new_session": True, **streams}
+        try:
+            async with self._throttle_lock, self._throttle:
+                pass
+            self._tell_reaper(0)  # starts the reaper before there is anything to reap
+            await asyncio.get_running_loop().subprocess_exec(lambda: watcher, *argv, **options)
+        except BaseException:
+            process.end(-signal.SIGKILL)
+            raise
+        process.close_its_ends()
+
+    def adopt(self, process: Process, pid: int) -> None:
+        """Take charge of a process that has started."""
+
+        def forget(_: object) -> None:
+            self._running.discard(process)
+            self._tell_reaper(-pid)
+
+        process.pid = pid
+        self._tell_reaper(pid)
         self._running.add(process)
-        process.ended.add_done_callback(lambda _: self._running.discard(process))
-        return process
+        process.ended.add_done_callback(forget)
+
+    def has_memory(self) -> bool:
+        """Whether there is memory for one more process, once those that have just started have grown."""
+        while self._started_at and self._started_at[0] < time.monotonic() - _GROWTH_SECONDS:
+            self._started_at.popleft()
+        return available_bytes() > RESERVE_BYTES + _GROWTH_BYTES * len(self._started_at)
+
+    def expect_growth(self) -> None:
+        self._started_at.append(time.monotonic())
 
     async def close(self) -> None:
         for process in self._running:
@@ -121,3 +225,13 @@ class ProcessLauncher:
         assert self._reaper.stdin
         with suppress(BrokenPipeError, ValueError):
             self._reaper.stdin.write(b"%d\n" % group)
+
+
+def available_bytes() -> int:
+    """Return the memory that is free on this machine, or in this container if that is less."""
+    available = psutil.virtual_memory().available
+    with suppress(OSError, ValueError, KeyError):  # there is no container, or its limit is "max"
+        limit = int((_CGROUP / "memory.max").read_text())
+        used = dict(map(str.split, (_CGROUP / "memory.stat").read_text().splitlines()))
+        return min(available, limit - int(used["anon"]))
+    return available

@@ -1,6 +1,7 @@
 """What a worker keeps open between jobs: its gateway, and each run that it is playing."""
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
@@ -11,6 +12,7 @@ from aiohttp import web
 from tokenfloor.cassettes import ROUTE
 from tokenfloor.core.ledger import Telemetry
 from tokenfloor.metering.client import MeteredClient
+from tokenfloor.runs.code import DEBUG_STDIN, find_interpreter, targets_by_interpreter
 from tokenfloor.runs.start import check_models
 from tokenfloor.spec.config import Config, GatewayAddress
 from tokenfloor.spec.secrets import check_headers, without_secrets
@@ -81,18 +83,17 @@ class OpenRun(RunContext):
     gateway: WorkerGateway
     ledger: LedgerReader = field(default_factory=LedgerReader)
     matching: asyncio.Lock = field(default_factory=asyncio.Lock)  # one conversation's patterns at a time
-    _host: Host | None = None
+    _hosts: dict[str | None, Host] = field(default_factory=dict)  # by `agent.interpreter`
     _preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    @property
-    def host(self) -> Host:
-        assert self._host, "a run is prepared before it is played"
-        return self._host
+    def host_of(self, number: int) -> Host:
+        """Return the host of a conversation's code, once the run is prepared."""
+        return self._hosts[self.manifest.suite.arm(self.manifest.slot(number).arm).agent.interpreter]
 
     async def prepare(self, config: Config) -> None:
-        """Check the run against this worker's config, and make its host. Raises InputError if it cannot play it."""
+        """Check the run against this worker's config, and make its hosts. Raises InputError if it cannot play it."""
         async with self._preparing:
-            if self._host:
+            if self._hosts:
                 return
             suite, runs_code = self.manifest.suite, self.manifest.runs_code
             await asyncio.to_thread(check_models, self.manifest, config)
@@ -104,8 +105,18 @@ class OpenRun(RunContext):
             overrides = without_secrets(config)
             if runs_code:
                 overrides |= gateway_variables(await self.gateway.start(), cassettes=suite.cassettes is not None)
-            self._host = Host(suite.folder, overrides)
+            debug_stdin = int(os.environ[DEBUG_STDIN]) if DEBUG_STDIN in os.environ else None
+            self._hosts = {
+                path: Host(
+                    suite.folder,
+                    overrides,
+                    find_interpreter(suite.folder, path) if targets else None,
+                    () if self.manifest.source else targets,  # grading again needs none of the agent's
+                    debug_stdin,
+                )
+                for path, targets in targets_by_interpreter(suite, self.manifest.python).items()
+            }
 
     async def close(self) -> None:
-        if self._host:
-            await self._host.close()
+        for host in self._hosts.values():
+            await host.close()

@@ -1,5 +1,7 @@
 """What a child process patches before it imports users' code: HTTP clients, `os.environ`, and an audit hook."""
 
+from __future__ import annotations
+
 import functools
 import importlib
 import importlib.util
@@ -8,8 +10,6 @@ import socket
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,39 +27,24 @@ _NATIVE_DRIVERS = (
 )
 
 
-@dataclass
-class CallContext:
-    """The call that the running code belongs to. Tasks inherit it through `CURRENT_CALL`."""
+def sign_requests_to(gateway: str, current_key: Callable[[], str | None]) -> None:
+    """Patch httpx so that each request to the gateway carries the key of the call under way, from any thread.
 
-    call: int
-    conversation: str
-    api_key: str
-    context: dict[str, Any]  # what cassettes.current() returns
-    ended: bool = False  # tasks and threads that the call started may outlive it
-
-
-CURRENT_CALL: ContextVar[CallContext | None] = ContextVar("tokenfloor", default=None)
-
-
-def sign_requests_to(gateway: str) -> None:
-    """Patch httpx so that each request to the gateway carries the key of the conversation that made it.
-
-    Users build an SDK client once, at import, and all the conversations in the child share it.
+    Users build an SDK client once, at import, before there is a conversation.
     """
     for name in ("httpx2", "httpx"):  # the official SDKs use the first, and their older versions the second
         if importlib.util.find_spec(name):
             library = importlib.import_module(name)
             address = library.URL(gateway)
             for client in (library.Client, library.AsyncClient):
-                client.send = _signing(client.send, (address.scheme, address.netloc))
+                client.send = _signing(client.send, (address.scheme, address.netloc), current_key)
 
 
-def _signing(send: Any, origin: tuple[str, bytes]) -> Any:
+def _signing(send: Any, origin: tuple[str, bytes], current_key: Callable[[], str | None]) -> Any:
     @functools.wraps(send)
     def signed(client: Any, request: Any, **options: Any) -> Any:
-        current = CURRENT_CALL.get()
-        if current and not current.ended and (request.url.scheme, request.url.netloc) == origin:
-            key = current.api_key or "tokenfloor-no-turn"  # the child's own key would error the turns under way
+        if (request.url.scheme, request.url.netloc) == origin:
+            key = current_key() or "tokenfloor-no-turn"  # the process's own key would error the turns under way
             for header in ("x-api-key", "api-key"):
                 if header in request.headers:
                     request.headers[header] = key
@@ -87,8 +72,7 @@ def freeze_variables(names: Collection[str]) -> None:
 def watch_side_effects(gateway: str, report: Callable[[str], None]) -> None:
     """Call `report` before each thing that users' code does which could change the world outside its process.
 
-    It gets words that follow "the agent's code", such as "writes files". When in doubt, it is called. A connection or a
-    file may be kept and shared, so the first report stands for all later calls in the child.
+    It gets words that follow "the agent's code", such as "writes files". When in doubt, it is called.
     """
     addresses = addresses_of(gateway)
 
