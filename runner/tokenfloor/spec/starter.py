@@ -5,6 +5,7 @@
 
 import json
 import os
+import re
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -21,6 +22,20 @@ _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _FILE = {"$ref": "#/$defs/File"}
 _SCALAR = {"type": ["string", "number", "boolean"]}  # whatever is typed is kept as text
 _TEXT = {"anyOf": [_SCALAR, _FILE]}
+
+_IDEMPOTENT = "  idempotent: true                # remove this once its tools change anything real\n"
+# For each kind of own agent: what takes the place of the built-in agent's prompt and tools, and its scripts.
+_OWN_AGENTS = {
+    "python": (
+        "  python: agent:reply\n  # interpreter: .venv/bin/python   # if it has an environment of its own\n",
+        ["agent.py"],
+    ),
+    "command": (
+        f"  command: [python3, program.py]\n  keep_alive: true\n{_IDEMPOTENT}",
+        ["agent.py", "program.py"],
+    ),
+    "url": (f"  url: http://127.0.0.1:8000/reply\n{_IDEMPOTENT}", ["agent.py", "service.py"]),
+}
 
 
 def suite_schema() -> Json:
@@ -65,10 +80,20 @@ def schema_files() -> dict[str, str]:
     return {name: json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
 
 
-def write_starter(folder: Path) -> list[Path]:
-    """Write whichever of the config, the suite and their schemas are not there yet, and return those."""
-    templates = files("tokenfloor.spec") / "starter_files"
-    starters = {folder / name: (templates / name).read_text(encoding="utf-8") for name in (CONFIG_NAME, "suite.yaml")}
+def write_starter(folder: Path, agent: str | None = None) -> list[Path]:
+    """Write whichever of the config, the suite and their schemas are not there yet, and return those.
+
+    With `agent`, a kind of own agent, the suite names one of that kind, and its code is written too.
+    """
+    starters = {folder / name: _template(name) for name in (CONFIG_NAME, "suite.yaml")}
+    if agent:
+        settings, scripts = _OWN_AGENTS[agent]
+        built_in = re.compile(r"^  system:.*?\n(?=\n\w)", re.MULTILINE | re.DOTALL)
+        own = {folder / "suite.yaml": built_in.sub(settings, starters[folder / "suite.yaml"], count=1)}
+        own |= {folder / name: _template(f"{name}.txt") for name in scripts}
+        if taken := next(filter(os.path.lexists, own), None):  # the rest would not work with it
+            raise InputError(f"{taken} is there already; nothing was written. Name another folder.")
+        starters |= own
     if all(map(os.path.lexists, starters)):
         raise InputError(f"{folder} already has {CONFIG_NAME} and suite.yaml; nothing was written. Name another.")
     schemas = {folder / ".tokenfloor" / name: text for name, text in schema_files().items()}
@@ -81,6 +106,10 @@ def write_starter(folder: Path) -> list[Path]:
         except OSError as error:
             raise InputError(f"{path}: cannot be written: {error.strerror}. Name another folder.") from None
     return list(missing)
+
+
+def _template(name: str) -> str:
+    return (files("tokenfloor.spec") / "starter_files" / name).read_text(encoding="utf-8")
 
 
 if __name__ == "__main__":
