@@ -45,6 +45,7 @@ test: programs lint
 	$(BIN)/pytest -q -n $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder -m 'not live and not slow'
 
 test-slow: programs
+	@scripts/get-frameworks
 	$(BIN)/pytest -q -n $(TEST_PROCESSES) -m slow
 
 test-live: setup

@@ -6,10 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.tasks import supervise
+from tokenfloor.runs.code import DEBUG_STDIN
 from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE, Database
 
@@ -28,9 +31,22 @@ def worker_environment(redis_url: str) -> dict[str, str]:
     return os.environ | {"TOKENFLOOR_REDIS_URL": redis_url}
 
 
+@contextmanager
+def debugging() -> Iterator[None]:
+    """Make the pools that start in this block play one conversation at a time, with our standard input attached."""
+    os.environ[DEBUG_STDIN] = str(descriptor := os.dup(0))
+    try:
+        yield
+    finally:
+        del os.environ[DEBUG_STDIN]
+        os.close(descriptor)
+
+
 class WorkerPool:
     def __init__(self, config: Path, redis_url: str, queue: str, size: int) -> None:
-        self._command = [*worker_command(config, queue, DEFAULT_CAPACITY), "--owned"]
+        self._debug_stdin = [int(os.environ[DEBUG_STDIN])] if DEBUG_STDIN in os.environ else []
+        size, capacity = (1, 1) if self._debug_stdin else (size, DEFAULT_CAPACITY)
+        self._command = [*worker_command(config, queue, capacity), "--owned"]
         self._environment, self._queue = worker_environment(redis_url), queue
         self._restarts = MAX_RESTARTS_PER_WORKER * size
         self._processes = [self._start() for _ in range(size)]
@@ -41,7 +57,11 @@ class WorkerPool:
         try:
             # Standard output is the command's JSON. A worker watches its standard input to see its parent go.
             return subprocess.Popen(
-                self._command, env=self._environment, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+                self._command,
+                env=self._environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=self._debug_stdin,
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -7,7 +7,7 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event, Thread
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -37,10 +37,13 @@ Next{where}:
   1. Name your provider and model in tokenfloor.yaml. The starter's is OpenAI.
   2. Export the secret that it names (the starter's is OPENAI_API_KEY), or put
      it in a .env file that you keep out of version control.
-  3. Put your agent's prompt, tools and scenarios in suite.yaml.
+  3. {edit}
   4. tokenfloor plan suite.yaml    says what it will cost, and calls no model
   5. tokenfloor run suite.yaml
 """
+EDIT_BUILT_IN = "Put your agent's prompt, tools and scenarios in suite.yaml."
+EDIT_OWN = "Put your agent in agent.py, and your scenarios in suite.yaml."
+START_SERVICE = "\n     Start `python3 service.py` in another terminal."
 
 
 @app.command(epilog=examples("demo", "demo --web"))
@@ -108,9 +111,13 @@ def _run_demo(page: ExitStack | None, as_json: bool) -> None:
         output.say(CLOSING.format(run_id=run_id))
 
 
-@app.command(epilog=examples("init", "init evals"))
+@app.command(epilog=examples("init", "init evals --agent python"))
 def init(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write them.")] = Path(),
+    agent: Annotated[
+        Literal["python", "command", "url"] | None,
+        typer.Option(metavar="KIND", help="Also write an agent of your own to start from: python, command or url."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a config and a starter suite.
@@ -119,9 +126,11 @@ def init(
     """
     from tokenfloor.spec.starter import write_starter
 
-    written = write_starter(folder)
+    written = write_starter(folder, agent)
     if as_json:
         output.document({"written": list(map(str, written))})
     else:
         output.say("\n".join(f"Wrote {path}" for path in written))
-        output.say(NEXT_STEPS.format(where="" if folder == Path() else f", after `cd {shlex.quote(str(folder))}`"))
+        where = "" if folder == Path() else f", after `cd {shlex.quote(str(folder))}`"
+        edit = EDIT_OWN + (START_SERVICE if agent == "url" else "") if agent else EDIT_BUILT_IN
+        output.say(NEXT_STEPS.format(where=where, edit=edit))
