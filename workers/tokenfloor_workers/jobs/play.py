@@ -21,7 +21,7 @@ from tokenfloor_workers.agents.memory import excuse_lost_memory
 from tokenfloor_workers.agents.own import OwnAgent
 from tokenfloor_workers.agents.setup_teardown import check_end_state, tear_down, world_of
 from tokenfloor_workers.conversation import Conversation
-from tokenfloor_workers.host import SharedChildLost
+from tokenfloor_workers.host import ProcessLost
 from tokenfloor_workers.jobs.dialogue import Dialogue
 from tokenfloor_workers.jobs.grade import EvaluatorRunner, Grader
 from tokenfloor_workers.jobs.open_run import OpenRun
@@ -44,11 +44,12 @@ async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> 
         raise Halted(str(error)) from None
     scenario = await run.store.scenario(run.manifest.slot(claim.number).scenario_index)
     recorded = await _load_recorded(run, claim) if run.manifest.source else None
-    conversation = Conversation(run, run.host, claim, providers, scenario, recorded)
+    host = run.host_of(claim.number)
+    conversation = Conversation(run, host, claim, providers, scenario, recorded)
 
     def from_checkpoint(before: Conversation) -> Conversation:
-        after = Conversation(run, run.host, claim, providers, scenario, recorded)
-        run.host.leave(before.id, successor=after.id)
+        after = Conversation(run, host, claim, providers, scenario, recorded)
+        host.leave(before.id, successor=after.id)
         return after
 
     try:
@@ -61,7 +62,9 @@ async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> 
             await claim.reread()
             conversation = from_checkpoint(conversation)
     finally:
-        run.host.leave(conversation.id)
+        output = host.take_output(conversation.id)
+        host.leave(conversation.id)
+    outcome = outcome.model_copy(update={"output": output})
     outcome, evidence = excuse_lost_memory(conversation, outcome), await _tool_evidence(conversation, outcome)
     await claim.finish(outcome, scenario.last_turn - conversation.counted_turns, evidence)
 
@@ -106,7 +109,7 @@ async def _outcome_of(run: OpenRun, conversation: Conversation) -> Outcome | Non
             ending = conversation.recorded.ending
             return _outcome(conversation, grader, "errored", [f"it was not played to its end: {ending.reason}"], ending)
         return await _play_and_grade(run, conversation, grader)
-    except SharedChildLost:
+    except ProcessLost:
         return None
     except Halted:
         raise
