@@ -59,6 +59,7 @@ class Dialogue:
             messages=tuple(answer.messages),
             agent_seconds=round(answer.seconds, 4),
             broken=failure is not None,
+            output=self._conversation.host.take_output(self._conversation.id),
             before=self._conversation.opening if number == 1 else (),
             user_steps=words.steps,
         )
