@@ -19,7 +19,7 @@ from tokenfloor.spec.addresses import resolve_address
 from tokenfloor.spec.secrets import check_headers, redact_header_secrets, resolve_headers
 from tokenfloor.spec.tools import Tool
 from tokenfloor_workers.conversation import Conversation
-from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, Host, SharedChildLost
+from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, Host, ProcessLost
 from tokenfloor_workers.tools.cassette import Result, canonical
 from tokenfloor_workers.tools.mcp_client import McpConnection, McpFailed
 
@@ -169,7 +169,7 @@ class LiveCall:
 
         try:
             result = await self._send()
-        except SharedChildLost:
+        except ProcessLost:
             await record(row.attempt, detail="its process ended")
             raise
         except ToolUnavailable as error:
