@@ -198,9 +198,8 @@ class OwnAgent:
         agent, host = self._agent, self._conversation.host
         guard = ReplayGuard(self._conversation, turn["number"])
         if agent.python:
-            answer = await host.call(
-                agent.python, turn, replace(scope, before_side_effect=guard.may_act) if guarded else scope
-            )
+            scope = replace(scope, before_side_effect=guard.may_act if guarded else None)
+            answer = await host.call(agent.python, turn, scope)
             return answer["value"], answer["state"]
         await guard.may_act("runs where tokenfloor cannot watch it")
         try:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES, CallScope, CodeFailed, NoAnswerLine, NotStarted
 from tokenfloor_workers.host.output import Output
@@ -35,7 +36,8 @@ class Program:
         """Send a turn, and return the line that answers it. Raises CodeFailed."""
         answer = self._answer = asyncio.Future[bytes]()
         self._stdin.write(line, last=not self._keep_alive)
-        either = asyncio.create_task(asyncio.wait([answer, self.process.ended], return_when=asyncio.FIRST_COMPLETED))
+        ends: list[asyncio.Future[Any]] = [answer, self.process.ended]
+        either = asyncio.create_task(asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED))
         try:
             in_time = await scope.in_time(either)
         finally:

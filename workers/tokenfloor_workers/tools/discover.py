@@ -9,14 +9,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.runs.code import find_interpreter
 from tokenfloor.spec.tools import McpServer
 from tokenfloor_workers.host import CallScope, CodeFailed, Host
 from tokenfloor_workers.host.environment import child_environment, gateway_variables
 from tokenfloor_workers.tools.mcp_client import McpConnection, McpFailed
 
 _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
-_DESCRIBE = "tokenfloor_workers.tools.describe:describe_module"
+_DESCRIBE = "tokenfloor_child.describe_tools:describe_module"
 
 
 async def _discover(source: Json, folder: str, interpreter: str | None, overrides: dict[str, Any]) -> Json:
@@ -28,11 +30,16 @@ async def _discover(source: Json, folder: str, interpreter: str | None, override
             return {"fault": f"this item {error}"}
         finally:
             await connection.close()
-    async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes=True)) as host:
+    try:
+        python = find_interpreter(Path(folder), interpreter)
+    except InputError as error:
+        return {"fault": str(error)}
+    async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes=True), python) as host:
         try:
             described: Json = (await host.call(_DESCRIBE, source, CallScope("discover", keywords=True)))["value"]
         except CodeFailed as error:
-            return {"fault": f"{source['module']} cannot be loaded from {folder}: importing it {error}"}
+            where = f"from {folder} by {host.interpreter}"
+            return {"fault": f"{source['module']} cannot be loaded {where}: importing it {error}"}
     return described
 
 
