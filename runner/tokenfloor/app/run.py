@@ -21,6 +21,7 @@ from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import plan_in_brief
 from tokenfloor.runs import budget, consent, scheduler, start
+from tokenfloor.runs.code import ImportFailed, with_project_venv
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
@@ -59,7 +60,8 @@ def run_suite(
     against: Baseline | None = None,
 ) -> Summary:
     _require_secrets(config, suite)
-    manifest = start.freeze(suite, config, run_id).model_copy(update={"against": against})
+    suite, manifest = _freeze(suite, config, run_id, watcher)
+    manifest = manifest.model_copy(update={"against": against})
     start.check_cap(manifest, options.max_cost_usd)
     budget.require_lasting_month(manifest, config)
     consent.check_plan(manifest, options)
@@ -75,6 +77,20 @@ def run_suite(
         require_writable(folder, "cassettes", "Put that right, or set `cassettes.folder`.")
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
     return _run_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
+
+
+def _freeze(suite: Suite, config: Config, run_id: str, watcher: Watcher) -> tuple[Suite, Manifest]:
+    """Build the manifest. If the suite's code cannot be imported here, the project's .venv becomes its interpreter."""
+    try:
+        return suite, start.freeze(suite, config, run_id)
+    except ImportFailed:
+        if (moved := with_project_venv(suite, config)) is None:
+            raise
+    watcher.say(
+        f"The suite's code cannot be imported in tokenfloor's environment, so it runs in {moved.agent.interpreter}. "
+        "Set `agent.interpreter` to choose."
+    )
+    return moved, start.freeze(moved, config, run_id)
 
 
 def _run_new(

@@ -35,11 +35,16 @@ from tokenfloor.core.errors import InputError
 if TYPE_CHECKING:
     from tokenfloor.app.submit import Waiting
     from tokenfloor.core.summary import Summary
+    from tokenfloor.reports.progress import LineProgress
     from tokenfloor.runs.options import RunOptions
     from tokenfloor.spec.config import Config
 
 MetricsPort = Annotated[
     int | None, typer.Option(metavar="P", min=0, max=65_535, help="Serve /metrics on this port of 127.0.0.1 meanwhile.")
+]
+
+Debug = Annotated[
+    bool, typer.Option("--debug", help="Play one conversation at a time, with the agent attached to this terminal.")
 ]
 
 Wait = Annotated[
@@ -79,6 +84,7 @@ def run(
     max_cost: MaxCost = None,
     yes: Yes = False,
     priority: Priority = 0,
+    debug: Debug = False,
     metrics_port: MetricsPort = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -98,7 +104,7 @@ def run(
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     baseline = read_baseline(against, suite, tolerate, detect, config_path)
-    with _serving_metrics(config, metrics_port), progress_display() as watcher:
+    with _serving_metrics(config, metrics_port), _debugging() if debug else progress_display() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
         summary = confirming_cost(
             partial(run_suite, suite, config, run_id, workers, watcher=watcher, against=baseline), options
@@ -186,6 +192,18 @@ def submit(
         options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
         start = partial(submit_suite, suite, config, run_id)
         _submit_and_report(start, options, wait, cancel_if_killed, config_path, as_json)
+
+
+@contextmanager
+def _debugging() -> Iterator["LineProgress"]:
+    """Attach users' code to the terminal. No progress is shown, since it would write over a debugger's prompt."""
+    from tokenfloor.app.worker_pool import debugging
+    from tokenfloor.reports.progress import LineProgress
+
+    quiet = LineProgress()
+    quiet.interval_seconds = float("inf")
+    with debugging():
+        yield quiet
 
 
 @contextmanager
