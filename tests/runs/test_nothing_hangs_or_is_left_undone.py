@@ -5,6 +5,7 @@ import math
 import pytest
 
 from tests.support import eventually
+from tests.support.books import assert_books_agree, calls_by
 from tests.support.in_process import play, playing
 from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import Project, config_for, suite_of
@@ -58,6 +59,24 @@ async def test_a_score_that_an_outage_took_is_asked_for_again_after_the_verdict(
     provider = sandbox(intercept=lambda _, body: faults.pop() if faults and body["model"] == "judge" else None)
     summary = (await play(redis_url, config_for(provider), suite_of(1, 2, judge=JUDGE))).summary
     assert (summary.scores.scored, summary.scores.unscored, summary.complete) == (2, 0, True)
+
+
+async def test_resume_asks_for_only_the_scores_that_an_outage_took(sandbox, redis_url, monkeypatch):
+    """The judge's first call is for turn 1. Its fourth is for an evaluator, or turn 1 again."""
+    monkeypatch.setattr(attempt, "MAX_FAULTS", 1)
+    answers = [DOWN, None, None, DOWN, DOWN]
+    provider = sandbox(intercept=lambda _, body: answers.pop(0) if answers and body["model"] == "judge" else None)
+    suite = suite_of(1, 2, judge=JUDGE, evaluators={"include": ["turn_coherence"]})
+    first = (await play(redis_url, config_for(provider), suite)).summary
+    assert (first.conversations.passed, first.scores.unscored, first.unanswered, first.complete) == (1, 1, 1, False)
+    assert any("`tokenfloor resume` asks" in notice for notice in first.notices)
+
+    archive = await play(redis_url, config_for(provider))
+    summary = archive.summary
+    assert (summary.conversations.passed, summary.scores.scored, summary.scores.unscored) == (1, 2, 0)
+    assert summary.complete and not summary.evaluations.evaluators["turn_coherence"].unscored
+    assert (summary.usage.calls - first.usage.calls, len(calls_by("agent", provider))) == (2, 2)
+    assert_books_agree(archive, provider)
 
 
 async def break_down(*_):

@@ -116,13 +116,13 @@ def check_cap(manifest: Manifest, max_cost_usd: float | None) -> None:
 
 
 async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) -> None:
-    """Open a stored run. Conversations that errored before are played on from where they broke.
+    """Open a stored run. Conversations that errored, or lack a score for want of a reply, go on from there.
 
     They go last, or errors that come back at once could stop every resume before it had played anything else.
     """
     await run.set_lifetime(manifest.conversations, None)
     lengths = [scenario.last_turn async for scenario in run.scenarios(manifest.scenario_count)]
-    errored = {n: outcome async for n, outcome in run.outcomes(manifest.conversations) if outcome.status == "errored"}
+    errored = {n: outcome async for n, outcome in run.outcomes(manifest.conversations) if outcome.resumable}
     order = sorted(_longest_first(manifest, lengths), key=errored.__contains__)
     if manifest.against:
         order.sort(key=lambda number: manifest.slot(number).repeat)

@@ -125,6 +125,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
             mean=totals["score_sum"] / totals["scored"] if totals["scored"] else None,
         ),
         incomplete_replies=incomplete_replies(totals),
+        unanswered=totals["unanswered"],
         checks_not_exercised=totals["not_exercised"],
         allowances=tuple(allowances),
         notices=_notices(await run.notices(), manifest.suite, totals, allowances),
@@ -259,6 +260,9 @@ def _notices(
 
 
 def _about_replies(totals: Counter[str], suite: Suite) -> Iterator[str]:
+    if count := totals["unanswered"]:
+        whose = "1 conversation" if count == 1 else f"{count:,} conversations"
+        yield f"The provider gave no reply for some scores of {whose}. `tokenfloor resume` asks for only those."
     for replier, counts in incomplete_replies(totals).items():
         who, section = _REPLIERS[replier]
         if counts.cut_off:
