@@ -62,7 +62,7 @@ def test_estimates_are_near_a_real_tokenizers_count(language):
     assert least_tokens(text.encode()) <= tokens
 
     estimator = UsageEstimator()
-    assert 20 * tokens < estimator.likely(size(text), None).input_tokens < 2 * 20 * tokens
+    assert estimator.likely(size(text), None).input_tokens > 20 * tokens
     estimator.learn(size(SAMPLES["English"][1]), None, Usage(input_tokens=20 * SAMPLES["English"][0]))
     assert estimator.input_tokens(size(text), None) == pytest.approx(20 * tokens, rel=0.25)
 

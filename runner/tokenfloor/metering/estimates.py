@@ -59,7 +59,8 @@ class UsageEstimator:
     def likely(self, size: Size, previous: PreviousCall | None) -> Usage:
         """Estimate the usage to reserve. It is a little high, so that settling is mostly a refund."""
         ratio = self._ratio * 1.03 if self._ratio else HIGH_TOKENS_PER_BYTE
-        tokens = ratio * weight(size)
+        # Until a reply shows the tokenizer, allow for an older one, which makes more tokens of other scripts.
+        tokens = ratio * (weight(size) if self._ratio else max(weight(size), size.prompt_bytes))
         if previous and size.continues:
             tokens += previous.usage.input_tokens + previous.usage.output_tokens
         elif previous and weight(size) >= previous.weight:
