@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Generic
 
 from tokenfloor.core.errors import NO_REPLY, CallFailed
@@ -82,6 +83,8 @@ def _give_up_after_long_outage(health: PoolHealth, reason: str) -> None:
 
 CACHEABLE_BYTES = 2048  # no provider caches a prefix of under 512 tokens
 LAST_RANK = 1e9  # the back of the queue
+
+_prefix_id = lru_cache(maxsize=16)(fingerprint)  # most calls repeat one of a few long prefixes
 
 PreviousCalls = dict[tuple[str, Role], PreviousCall]  # one conversation's, by model and role
 
@@ -195,7 +198,7 @@ class Attempt(Generic[Result]):
             ),
             row=self._row.compact_json(),
             rank=LAST_RANK if self._retries.holds_up_others else self._call.purpose.rank(),
-            prefix=fingerprint(request.model, request.prefix) if cacheable else None,
+            prefix=_prefix_id(request.model, request.prefix) if cacheable else None,
             cost_reservation=cost_reservation(route, self._price, worst),
         )
 

@@ -28,7 +28,7 @@ MEDIA_FACTOR = 4
 
 def weight(size: Size) -> int:
     """Return a request's size, as the bytes of English that have about as many tokens."""
-    return max(0, size.prompt_bytes + size.script_bytes) + BYTES_PER_TOKEN * size.media_tokens
+    return size.prompt_bytes + size.script_bytes + BYTES_PER_TOKEN * size.media_tokens
 
 
 @dataclass(frozen=True)

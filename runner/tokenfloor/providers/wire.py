@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 from urllib.parse import quote, urlencode
 
@@ -63,7 +64,7 @@ def build_request(key: Key, model: Model, prompt: Prompt, workarounds: frozenset
     document = wire.body(prompt, Recipient(vendor_of(key), model, workarounds))
     body, outline = serialise(document), wire.outline(document)
     definitions = definitions_of(outline)
-    size = _size(prompt, body, len(definitions), outline.cap)
+    size = _size(prompt, definitions, outline.cap)
     prefix = sys.intern(definitions.decode() + prompt.system)  # one copy for all calls in flight
     return Request(api=wire.api, model=model.name, body=body, size=size, prefix=prefix)
 
@@ -81,23 +82,30 @@ def _without_hosted_calls(prompt: Prompt) -> Prompt:
     return replace(prompt, messages=tuple(kept), passing_messages=min(prompt.passing_messages, len(kept)))
 
 
-def _size(prompt: Prompt, body: bytes, definition_bytes: int, cap: int) -> Size:
-    text = "".join([prompt.system, *(message.text for message in prompt.messages)]).encode()
-    other = definition_bytes + _MESSAGE_FRAME_BYTES * len(prompt.messages)
-    for message in prompt.messages:
-        if message.native:
-            other += len(message.reasoning.encode())
-        if message.tool_call_id:
-            other += _TOOL_FRAME_BYTES
-        for call in message.tool_calls:
-            other += _TOOL_FRAME_BYTES + len(call.id) + len(call.name) + len(serialise(arguments_to_send(call)))
+def _size(prompt: Prompt, definitions: bytes, cap: int) -> Size:
+    messages = prompt.messages
+    calls = [call for message in messages for call in message.tool_calls]
+    texts = [message.text.encode() for message in messages]
+    others = [definitions, *(message.reasoning.encode() for message in messages if message.native)]
+    if calls:
+        others.append(serialise([arguments_to_send(call) for call in calls])[1:-1])
+    results = sum(1 for message in messages if message.tool_call_id)
+    frames = _MESSAGE_FRAME_BYTES * len(messages) + _TOOL_FRAME_BYTES * (len(calls) + results)
+    names = sum(len(call.id) + len(call.name) for call in calls)
+    text, system = b"".join(texts), _size_of_system(prompt.system)
     return Size(
-        prompt_bytes=len(text) + other,
-        text_bytes=len(text),
+        prompt_bytes=system.text_bytes + len(text) + sum(map(len, others)) + frames + names,
+        text_bytes=system.text_bytes + len(text),
         max_tokens=cap or None,
-        script_bytes=script_bytes(body),
-        least_tokens=least_tokens(text),
+        script_bytes=system.script_bytes + sum(script_bytes(part) for part in texts + others if not part.isascii()),
+        least_tokens=system.least_tokens + least_tokens(text),
     )
+
+
+@lru_cache(maxsize=16)
+def _size_of_system(system: str) -> Size:
+    text = system.encode()
+    return Size(len(text), len(text), None, script_bytes(text), least_tokens(text))
 
 
 @dataclass(frozen=True)
