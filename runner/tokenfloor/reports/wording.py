@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import Estimate, Rate
-    from tokenfloor.core.summary import Allowance, Summary
+    from tokenfloor.core.summary import Allowance, Summary, config_name
 
 # Control codes, line separators, and the marks that turn the direction of writing.
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -103,15 +103,33 @@ def limit_in_words(allowance: Allowance) -> str:
     return f"{allowance.limit:,.0f} {unit} on key {one_line(' and '.join(allowance.keys))}"
 
 
+def limit_as_config(allowance: Allowance) -> str:
+    """Return the line of config that states a limit, such as `keys.main.limits: {tokens_per_minute: 400000}`."""
+    fields: dict[str, object] = {config_name(allowance.meter, allowance.period_seconds): round(allowance.limit)}
+    if allowance.by_the_second:
+        fields["request_burst_seconds"] = f"{allowance.burst_seconds:g}"
+    elif allowance.window in ("fixed", "sliding"):
+        fields["window"] = allowance.window
+    return f"{one_line(allowance.section or 'limits')}: {{{', '.join(f'{name}: {n}' for name, n in fields.items())}}}"
+
+
+def _how_enforced(allowance: Allowance) -> str:
+    if allowance.by_the_second:
+        return f", enforced over {duration(allowance.burst_seconds)} at a time,"
+    return f", in a {allowance.window} window," if allowance.window in ("fixed", "sliding") else ""
+
+
 def bottleneck_in_words(summary: Summary) -> str:
     """Say what limited a run's speed, and what would help."""
     match summary.binding:
         case "allowance":
             scarcest = summary.allowances[0] if summary.allowances else None
-            limit = f" of {limit_in_words(scarcest)}" if scarcest else ""
+            limit = f" of {limit_in_words(scarcest)}{_how_enforced(scarcest)}" if scarcest else ""
+            line = f" In the config it is `{limit_as_config(scarcest)}`." if scarcest and scarcest.section else ""
             fewer = "calls" if scarcest and "tokens" not in scarcest.meter else "tokens"
             return (
                 f"The limit{limit} set the pace: a higher one or fewer {fewer} would help, and more workers would not."
+                + line
             )
         case "latency":
             return (

@@ -36,6 +36,7 @@ from tokenfloor.store.refusals import WritesRefused
 from tokenfloor.store.rounds import rounds_of
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import PICO, incomplete_replies, of_arm
+from tokenfloor.vendors import CHARGING_RULES
 
 # Who replied, and the part of the suite that states its cap.
 _REPLIERS: dict[Replier, tuple[str, str]] = {
@@ -299,6 +300,8 @@ def _about_usage(totals: Counter[str]) -> Iterator[str]:
 def _about_allowance(allowance: Allowance) -> Iterator[str]:
     keys = " and ".join(map(repr, allowance.keys))
     unit = f"{allowance.meter.replace('_', ' ')} a {'day' if allowance.period_seconds > 60 else 'minute'}"
+    if allowance.meter == "in_flight":
+        unit = "calls at once"
     if len(allowance.keys) > 1:
         yield f"Keys {keys} share one allowance, so together they are no faster than one."
     if allowance.source == "provider" and allowance.stated and allowance.stated != allowance.limit:
@@ -307,6 +310,9 @@ def _about_allowance(allowance: Allowance) -> Iterator[str]:
             f"The config gives key {keys} {allowance.stated:,.0f} {unit}, but the provider says "
             f"{allowance.limit:,.0f}, and the run went by that.{advice}"
         )
+    if allowance.charging_rule in CHARGING_RULES:
+        charge, _ = CHARGING_RULES[allowance.charging_rule]
+        yield f"The provider's replies show that key {keys} is charged for {charge}. The pace and the floor go by that."
     if allowance.source == "feel":
         yield (
             f"Key {keys} got 429s with no header to say why. From those, its limit is about "
