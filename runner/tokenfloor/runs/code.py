@@ -45,6 +45,9 @@ class ImportFailed(InputError):
 def fingerprint(suite: Suite, config: Config) -> dict[str, str]:
     """Digest each file of a suite's code, by its path from the suite's folder. Raises InputError if it cannot run."""
     commands = [arm.agent.command for arm in suite.played() if arm.agent.command]
+    if not (suite.cassettes and suite.cassettes.mode == "replay"):  # which needs no server
+        servers = {tuple(tool.mcp.command) for tool in suite.all_tools() if tool.mcp and tool.mcp.command}
+        commands += map(list, sorted(servers))
     found: dict[str, str] = {}
     for interpreter, targets in targets_by_interpreter(suite, suite.python_targets()).items():
         found |= digests(suite.folder, targets, commands, config, suite.cassettes is not None, interpreter)

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -85,6 +86,13 @@ def test_a_modules_own_public_functions_are_its_tools(tmp_path):
         "how": {"type": "string", "enum": ["a", "b"], "default": "a"},
         "lines": {"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "null"}]},
     }
+
+
+def test_a_module_that_needs_the_projects_venv_is_described_there(tmp_path):
+    venv.create(tmp_path / ".venv", symlinks=True)
+    (next(tmp_path.glob(".venv/lib/*/site-packages")) / "only_here.py").touch()
+    (tmp_path / "orders.py").write_text("import only_here\ndef find(order: str): ...\n")
+    assert [tool.name for tool in tools_of(tmp_path, {"tools": [{"module": "orders"}]})] == ["find"]
 
 
 async def test_a_scenario_overrides_the_calls_that_it_covers(sandbox, redis_url, tmp_path):

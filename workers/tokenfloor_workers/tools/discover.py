@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.runs.code import find_interpreter
+from tokenfloor.runs.code import VENV_PYTHON, find_interpreter
 from tokenfloor.spec.tools import McpServer
 from tokenfloor_workers.host import CallScope, CodeFailed, Host
 from tokenfloor_workers.host.environment import child_environment, gateway_variables
@@ -34,6 +34,13 @@ async def _discover(source: Json, folder: str, interpreter: str | None, override
         python = find_interpreter(Path(folder), interpreter)
     except InputError as error:
         return {"fault": str(error)}
+    found = await _describe(source, folder, python, overrides)
+    if "fault" in found and not interpreter and (venv := Path(folder, VENV_PYTHON)).is_file():
+        return await _describe(source, folder, str(venv), overrides)  # as `run` will, and says so
+    return found
+
+
+async def _describe(source: Json, folder: str, python: str | None, overrides: dict[str, Any]) -> Json:
     async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes=True), python) as host:
         try:
             described: Json = (await host.call(_DESCRIBE, source, CallScope("discover", keywords=True)))["value"]
