@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import Estimate, Rate
-    from tokenfloor.core.summary import Allowance, Summary, config_name
+    from tokenfloor.core.summary import Allowance, Summary
 
 # Control codes, line separators, and the marks that turn the direction of writing.
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -105,6 +105,8 @@ def limit_in_words(allowance: Allowance) -> str:
 
 def limit_as_config(allowance: Allowance) -> str:
     """Return the line of config that states a limit, such as `keys.main.limits: {tokens_per_minute: 400000}`."""
+    from tokenfloor.core.summary import config_name  # here, so that this module loads without pydantic
+
     fields: dict[str, object] = {config_name(allowance.meter, allowance.period_seconds): round(allowance.limit)}
     if allowance.by_the_second:
         fields["request_burst_seconds"] = f"{allowance.burst_seconds:g}"
