@@ -72,6 +72,9 @@ async def test_each_conversation_has_its_own_copy_of_one_import(host, tmp_path, 
     "held",
     [
         "import threading; threading.Thread(target=time.sleep, args=[600]).start()",
+        "import threading; LOOP = asyncio.new_event_loop(); asyncio.set_event_loop(LOOP);"
+        "threading.Thread(target=LOOP.run_forever).start();"
+        "asyncio.run_coroutine_threadsafe(note_loop(), LOOP).result()",
         "import socket; PAIR = socket.socketpair()",
         "import sqlite3; DB = sqlite3.connect('shop.db')",
     ],

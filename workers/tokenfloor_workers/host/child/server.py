@@ -125,7 +125,7 @@ class Server:
             with warnings.catch_warnings(), suppress(RuntimeError):
                 warnings.simplefilter("ignore")
                 self._loop = asyncio.get_event_loop()  # the import may have used one
-        if self._loop is None or self._loop.is_closed():
+        if self._loop is None or self._loop.is_closed() or self._loop.is_running():  # on a thread of the code's own
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
         return self._loop
@@ -163,7 +163,7 @@ class Server:
 
     def _run_background_tasks(self) -> None:
         """Keep the tasks that a call left behind running until the next request comes."""
-        if (loop := self._loop) is None or loop.is_closed():
+        if (loop := self._loop) is None or loop.is_closed() or loop.is_running():
             return
         loop.add_reader(self._channel, loop.stop)
         with suppress(SystemExit, KeyboardInterrupt):
