@@ -1,7 +1,9 @@
 """A run on disk: JSON and JSON Lines, which need neither Redis nor a config to be read."""
 
+import asyncio
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -16,10 +18,11 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
+from tokenfloor.store import proxy
 from tokenfloor.store.checkpoint import turns_in
 from tokenfloor.store.files import describe_damage, read_versioned, replacing, require_writable
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.run import RunStore
+from tokenfloor.store.run import PAGE, RunStore
 
 FORMAT_VERSION = 2
 HEAD_FILE = "run.json"
@@ -112,11 +115,15 @@ def _upgrade_turn(turn: Turn) -> Turn:
     return turn.model_copy(update={"messages": messages})
 
 
+def make_folder(folder: Path) -> None:
+    for each in (folder.parent, folder):  # `parents` alone would let other accounts list the runs
+        each.mkdir(parents=True, exist_ok=True, mode=0o700)
+
+
 @contextmanager
 def writing_rows(folder: Path) -> Iterator[Callable[[BaseModel], None]]:
     """Yield a function that writes a row to its type's file. Every field is written, since defaults may change."""
-    for each in (folder.parent, folder):  # `parents` alone would let other accounts list the runs
-        each.mkdir(parents=True, exist_ok=True, mode=0o700)
+    make_folder(folder)
     with ExitStack() as stack:
         files = {shape: stack.enter_context(replacing(folder / name)) for shape, name in ROW_FILES.items()}
         yield lambda row: print(row.model_dump_json(), file=files[type(row)])
@@ -135,8 +142,11 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
     if (folder / HEAD_FILE).exists() and Archive(folder).manifest.token != manifest.token:
         raise InputError(f"{folder} holds another run of the same id; move it, and run `tokenfloor status` again")
     try:
-        with writing_rows(folder) as write:
-            await _copy_rows(run, manifest, write)
+        if manifest.proxy:
+            _extend_ledger(folder, *await proxy.recent_rows(run))
+        else:
+            with writing_rows(folder) as write:
+                await _copy_rows(run, manifest, write)
         write_head(folder, manifest, summary)
     except OSError as error:
         raise TokenfloorError(
@@ -144,7 +154,8 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
             f"put that right, and `tokenfloor resume {manifest.run_id}` archives it."
         ) from None
     if await run.state() != "running":
-        await run.set_lifetime(manifest.conversations, COMPLETE_SECONDS if summary.complete else RESUMABLE_SECONDS)
+        done = summary.complete and not manifest.proxy  # a proxy can be started again under its id
+        await run.set_lifetime(manifest.conversations, COMPLETE_SECONDS if done else RESUMABLE_SECONDS)
     return folder
 
 
@@ -158,3 +169,45 @@ async def _copy_rows(run: RunStore, manifest: Manifest, write: Callable[[BaseMod
             write(Transcript(conversation=name, turns=tuple(turns)))
     async for row in run.ledger():
         write(row)
+
+
+async def move_rows(run: RunStore, count: int) -> None:
+    """Move a proxy's oldest ledger rows from Redis to its archive, in whole pages, so that it can stand for weeks."""
+    folder = folder_of(run.run_id)
+    for _ in range(count // PAGE):
+        before, rows = await proxy.moved_bytes(run), await run.ledger_page(0)
+        try:
+            after = await asyncio.to_thread(_extend_ledger, folder, before, rows)
+        except OSError as error:
+            raise TokenfloorError(f"Cannot write in {folder}: {error.strerror}. The ledger stays in Redis.") from None
+        await proxy.trim_ledger(run, rows, before, after)
+
+
+def proxy_ledger(run_id: str, moved_bytes: int, recent: Iterable[LedgerRow]) -> Iterator[LedgerRow]:
+    """Yield the ledger of a proxy that has no archive yet: the rows that were moved to disk, and then the rest."""
+    if moved_bytes:
+        with _moved_rows_file(folder_of(run_id), moved_bytes).open("rb") as lines:
+            while lines.tell() < moved_bytes:
+                yield LedgerRow.model_validate_json(lines.readline())
+    yield from recent
+
+
+def _extend_ledger(folder: Path, moved_bytes: int, rows: Iterable[LedgerRow]) -> int:
+    """Write rows after those that have left Redis, over any that an earlier try left. Returns the file's length."""
+    make_folder(folder)
+    for name in ROW_FILES.values():
+        (folder / name).touch(mode=0o600)
+    with _moved_rows_file(folder, moved_bytes).open("r+b") as file:
+        file.seek(moved_bytes)
+        file.writelines(f"{row.model_dump_json()}\n".encode() for row in rows)
+        length = file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+    return length
+
+
+def _moved_rows_file(folder: Path, moved_bytes: int) -> Path:
+    path = folder / ROW_FILES[LedgerRow]
+    if not path.exists() or path.stat().st_size < moved_bytes:
+        raise TokenfloorError(f"The proxy's older calls are on the disk where it was started, and not in {path}.")
+    return path

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokenfloor.app.redis_server import config_or_default, is_empty, redis_for
-from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, runs_folder
+from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, proxy_ledger, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
@@ -16,6 +16,7 @@ from tokenfloor.runs.service import status_of
 from tokenfloor.spec.config import load_config
 from tokenfloor.store.connection import UNREACHABLE, Database, connected, redis_lost
 from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.proxy import recent_rows
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import PAGE, RunStore, run_ids
 
@@ -140,7 +141,12 @@ class _BlockingLookup:
         if (manifest := await run.manifest()) is None:
             return None
         summary = await status_of(run, manifest)
-        if summary.state == "running" or await run.is_locked():  # the lock's owner will archive it
+        held = summary.state == "running" or await run.is_locked()  # the lock's owner will archive it
+        if manifest.proxy and (held or not folder_of(run.run_id).exists()):  # part of its ledger is where it ran
+            return FoundRun(
+                manifest, summary, None, lambda: proxy_ledger(run.run_id, *self._loop.run(recent_rows(run)))
+            )
+        if held:
             return FoundRun(manifest, summary, None, lambda: self._rows(run.ledger()))
         if archive is None or archive.summary.model_dump_json() != summary.model_dump_json():
             archive = Archive(await export(run, manifest, summary))

@@ -83,9 +83,9 @@ def _write(text: str) -> None:
 
 
 def progress_line(summary: Summary) -> str:
-    fullest = _most_saturated(summary)
+    fullest, counts = _most_saturated(summary), summary.conversations
     parts = [
-        f"{summary.conversations.done:,}/{summary.conversations.total:,} done ({_counts(summary)})",
+        "" if summary.proxy else f"{counts.done:,}/{counts.total:,} done ({_counts(summary)})",
         _spend(summary),
         f"saturation {fullest.saturation:.0%}" if fullest else "",
         time_against_floor(summary),
@@ -98,8 +98,10 @@ def progress_line(summary: Summary) -> str:
 def progress_view(summary: Summary) -> RenderableType:
     counts, rows = summary.conversations, label_grid()
     rows.add_row("Run", one_line(summary.run_id))
-    rows.add_row("Progress", _bar(summary.progress, "green", f"{counts.done:,} of {counts.total:,} conversations done"))
-    rows.add_row("", _counts(summary))
+    if not summary.proxy:
+        done = f"{counts.done:,} of {counts.total:,} conversations done"
+        rows.add_row("Progress", _bar(summary.progress, "green", done))
+        rows.add_row("", _counts(summary))
     if fullest := _most_saturated(summary):
         rows.add_row("Limit", _bar(fullest.saturation or 0, "cyan", "saturated"))
         rows.add_row("", limit_in_words(fullest))

@@ -94,6 +94,8 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
         "Notices": [Text(one_line(notice), "yellow") for notice in summary.notices],
         "Gate": [gate_view(summary)],
     }
+    if summary.proxy:
+        sections |= {"Results": [], "Gate": [], "Status": [Text(one_line(summary.reason, 1000))] * bool(summary.reason)}
     rows = label_grid()
     for label, parts in sections.items():
         if parts:
@@ -107,7 +109,8 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
 
 def title_view(summary: Summary) -> Text:
     again = f", the conversations of {escape_controls(summary.judged_from)}" if summary.judged_from else ""
-    about = f" (suite {one_line(summary.suite, 80)}{again}): {summary.state}\n"
+    kind = "proxy" if summary.proxy else f"suite {one_line(summary.suite, 80)}{again}"
+    about = f" ({kind}): {summary.state}\n"
     return Text.assemble((escape_controls(summary.run_id), "bold"), about)
 
 

@@ -60,12 +60,12 @@ def _ledger_cells(row: LedgerRow) -> list[str]:
 
 def _run_cells(summary: Summary) -> list[str]:
     counts = summary.conversations
-    result: str = "incomplete" if summary.state == "finished" else summary.state
+    result: str = "incomplete" if summary.state == "finished" and not summary.proxy else summary.state
     if summary.gate:
         result = "passed" if summary.gate.passed else "failed"
     return [
         *(summary.run_id, f"{summary.created_at.astimezone(UTC):%Y-%m-%d %H:%M}", result),
-        *(f"{counts.passed}/{counts.total}", str(counts.errored)),
+        *(("-", "-") if summary.proxy else (f"{counts.passed}/{counts.total}", str(counts.errored))),
         *(dollars(summary.cost_usd), "unknown" if summary.imported else duration(summary.wall_seconds)),
     ]
 

@@ -13,7 +13,7 @@ from tokenfloor.spec.problems import suggestion
 NO_KEY = "tokenfloor-no-conversation"
 TOKEN_VARIABLE = "TOKENFLOOR_TOKEN"
 SERVICE_VARIABLES = ("TOKENFLOOR_REDIS_URL", TOKEN_VARIABLE)
-_PROVIDER_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
+PROVIDER_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
 _OTHER_SECRET_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", *SERVICE_VARIABLES)
 
 # Some secrets are valid names of variables, so only what looks like words is ever repeated.
@@ -56,13 +56,13 @@ def without_secrets(config: Config) -> dict[str, str | None]:
     names |= {value.env for key in config.keys.values() for value in key.headers.values() if isinstance(value, FromEnv)}
     values = [
         config.redis_url or "",
-        *(os.environ.get(name, "") for name in (*names, *_PROVIDER_KEY_VARIABLES, *_OTHER_SECRET_VARIABLES)),
+        *(os.environ.get(name, "") for name in (*names, *PROVIDER_KEY_VARIABLES, *_OTHER_SECRET_VARIABLES)),
     ]
     secrets = {secret for secret in map(secret_in, values) if len(secret) >= WHOLE_WORD_BELOW}
     copies = [name for name, value in os.environ.items() if _contains_secret(value, secrets)]
     # A key's variable stays set, since users' code reads it at import.
     return dict.fromkeys((*copies, *_OTHER_SECRET_VARIABLES)) | dict.fromkeys(
-        (*names, *_PROVIDER_KEY_VARIABLES), NO_KEY
+        (*names, *PROVIDER_KEY_VARIABLES), NO_KEY
     )
 
 

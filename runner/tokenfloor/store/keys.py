@@ -41,6 +41,11 @@ def tool_pace(fingerprint: str) -> str:
     return f"{PREFIX}tool:{fingerprint}"
 
 
+def turn(trace_id: str) -> str:
+    """Hash: the gateway that a proxy relays a deployed agent's calls to. Deleted when the turn ends, or after a day."""
+    return f"{PREFIX}turn:{trace_id}"
+
+
 def workers(queue: str) -> str:
     """Sorted set: "name:offer:capacity" by the time when that worker counts as dead. Expires with the last."""
     return f"{PREFIX}queue:{queue}:workers"

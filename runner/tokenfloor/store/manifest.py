@@ -69,6 +69,7 @@ class Manifest(Record):
     evaluators: Selection | None = None
     source: Source | None = None
     against: Baseline | None = None  # then its repeats are played in rounds, until the comparison is decided
+    proxy: bool = False  # it has no conversations, and its calls come from any client
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
     code: dict[str, str] = Field(default={})  # a digest of each of the user's files, by path from the suite's folder

@@ -152,7 +152,10 @@ def live_run_view(observed: RunSnapshot, snapshot: Snapshot) -> Json:
         return view
     standing, left = observed.overview.queue == STANDING_QUEUE, observed.summary.seconds_left
     binding, sentence = _bottleneck(observed.summary)
-    if not standing and (own := snapshot.queues.get(observed.overview.queue)) and not own.workers:
+    proxy = observed.manifest.proxy
+    if proxy and binding in ("allowance", "latency"):
+        sentence = bottleneck_in_words(observed.summary)
+    if not standing and not proxy and (own := snapshot.queues.get(observed.overview.queue)) and not own.workers:
         binding, sentence = "workers", "Its command is starting workers."
     elif binding in ("allowance", "latency", None) and (ahead := _ahead_of(observed, snapshot)):
         binding, sentence = "allowance", f"It waits behind {ahead}, which has a higher priority: {MORE_ALLOWANCE}."
@@ -161,7 +164,7 @@ def live_run_view(observed: RunSnapshot, snapshot: Snapshot) -> Json:
         "sentence": sentence,
         "seconds_left": left,
         "left": None if left is None else _roughly(left),
-        "origin": ("standing workers" if standing else "its own workers")
+        "origin": ("any client" if proxy else "standing workers" if standing else "its own workers")
         + (f" · priority {observed.overview.priority}" if observed.overview.priority else ""),
     }
 
@@ -177,6 +180,7 @@ def run_view(manifest: Manifest, summary: Summary) -> Json:
         "id": summary.run_id,
         "suite": summary.suite,
         "state": summary.state,
+        "proxy": summary.proxy,
         "created_at": summary.created_at.timestamp(),
         "conversations": summary.conversations.model_dump(),
         "progress": summary.progress,
@@ -249,10 +253,13 @@ def _bottleneck(summary: Summary) -> tuple[str | None, str]:
 def _headline(running: list[Json]) -> Json:
     if not running:
         return {"title": "Nothing is running", "sentence": "Any run on this Redis shows here as it starts."}
+    running = [view for view in running if not view["proxy"]] or running  # a proxy has no end
     last = max(running, key=lambda view: float("inf") if view["seconds_left"] is None else view["seconds_left"])
     if last["left"]:
         ending = {1: "Ends", 2: "Both runs end"}.get(len(running), f"All {len(running)} runs end")
         title = f"{ending} in about {last['left']}"
+    elif last["proxy"]:
+        title = "A proxy is serving calls" if len(running) == 1 else f"{len(running)} proxies are serving calls"
     else:
         title = f"{counted(len(running), 'run')}, with no end in sight yet"
     return {

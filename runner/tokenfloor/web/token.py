@@ -33,7 +33,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def token_for(host: str) -> Token:
+def token_for(host: str, file_name: str = FILE_NAME) -> Token:
     """Return the token for a server on this address. Off loopback, the user must state one."""
     stated = os.environ.get(TOKEN_VARIABLE, "").strip()
     advice = f"Set {TOKEN_VARIABLE}, for example to the output of `openssl rand -hex 24`."
@@ -41,7 +41,7 @@ def token_for(host: str) -> Token:
         raise InputError(f"Other machines could reach {host or 'every address'}, so serving needs a token. {advice}")
     if stated and len(stated) < MIN_LENGTH:
         raise InputError(f"A token of under {MIN_LENGTH} characters can be guessed. {advice}")
-    return Token(stated) if stated else _kept_token(home() / FILE_NAME)
+    return Token(stated) if stated else _kept_token(home() / file_name)
 
 
 def _kept_token(file: Path) -> Token:
@@ -51,7 +51,7 @@ def _kept_token(file: Path) -> Token:
     value = secrets.token_hex(24)
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with NamedTemporaryFile("w", dir=file.parent, prefix=f".{FILE_NAME}.", delete=False) as draft:  # mode 600
+        with NamedTemporaryFile("w", dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:  # mode 600
             print(value, file=draft)
         Path(draft.name).replace(file)
     except OSError:

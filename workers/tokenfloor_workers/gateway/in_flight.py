@@ -14,7 +14,8 @@ from tokenfloor_workers.gateway.request import GatewayRequest, refusal_of
 
 log = logging.getLogger(__name__)
 
-LINGER_SECONDS = 1.5  # beyond the SDKs' own backoff, which is 0.5 s doubling to 8
+MAX_BACKOFF_SECONDS = 8  # the SDKs' own backoff is 0.5 s, doubling to this
+LINGER_SECONDS = 1.5  # beyond that backoff
 
 
 class Listener:
@@ -33,6 +34,7 @@ class InFlightCall:
         self.events: list[bytes] = []
         self.outcome: ProxiedReply | TokenfloorError | None = None
         self.delivered_at: float | None = None  # when a client was first given any of the outcome
+        self.ended_at: float | None = None
         self._listeners: list[Listener] = []
         self._abandon_timer: asyncio.TimerHandle | None = None
         adapter = ProxiedCall(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
@@ -82,7 +84,7 @@ class InFlightCall:
                 if listener.got_events and not self._adapter.model_finished:
                     self.cancel_scope.abandon()
                 else:
-                    seconds = LINGER_SECONDS + min(8, 0.5 * 2**retries)
+                    seconds = LINGER_SECONDS + min(MAX_BACKOFF_SECONDS, 0.5 * 2**retries)
                     self._abandon_timer = asyncio.get_running_loop().call_later(seconds, self.cancel_scope.abandon)
 
     async def _run(self, client: MeteredClient, model: str, adapter: ProxiedCall, purpose: Purpose) -> None:
@@ -97,6 +99,7 @@ class InFlightCall:
             self.outcome = self.outcome or Halted("the worker is stopping")
             self._adapter = None  # a turn's requests together grow with the square of its calls
             self.cancel_scope.end_wait()
+            self.ended_at = time.monotonic()
             for listener in self._listeners:
                 listener.changed.set()
 

@@ -1,6 +1,7 @@
 """Parses a request to the gateway: its API, its model, and the headers that are forwarded."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -16,6 +17,7 @@ from tokenfloor.spec.config import HEADER_VALUE
 from tokenfloor.store.manifest import Manifest
 
 MAX_BODY_BYTES = 32 * 2**20  # Anthropic's own limit
+KEY_HEADERS = ("authorization", "x-api-key", "api-key")  # where SDKs put their API key
 FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
 _APIS = {wire.path: wire.api for wire in FORMATS}
@@ -54,14 +56,22 @@ def api_of(path: str) -> tuple[Api, str | None] | None:
     return (_APIS[found["api"]], found["deployment"]) if found else None
 
 
+def tokens_in(request: web.Request) -> list[str]:
+    """The API keys that a request shows."""
+    authorization, *plain = (request.headers.get(name, "") for name in KEY_HEADERS)
+    scheme, _, bearer = authorization.partition(" ")
+    return [token.strip() for token in (bearer if scheme.lower() == "bearer" else "", *plain) if token]
+
+
+async def read_bytes(request: web.Request, api: Api) -> bytes:
+    if (request.content_length or 0) <= MAX_BODY_BYTES:
+        with suppress(web.HTTPRequestEntityTooLarge):
+            return await request.read()
+    raise Rejected.by_us(api, f"a request's body may have {MAX_BODY_BYTES // 2**20} MB at most", 413)
+
+
 async def read_body(request: web.Request, api: Api) -> tuple[bytes, Json]:
-    too_large = Rejected.by_us(api, f"a request's body may have {MAX_BODY_BYTES // 2**20} MB at most", 413)
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise too_large
-    try:
-        body = await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
+    body = await read_bytes(request, api)
     document = parse(body)
     if not isinstance(document, dict):
         raise _malformed(api, "the request's body must be a JSON object")

@@ -170,7 +170,7 @@ class GatewaySession:
     """One conversation's access to the gateway: its API key, its model, and the turn under way."""
 
     def __init__(self, client: MeteredClient, url: str) -> None:
-        self.client, self._url = client, url
+        self.client, self.url = client, url
         self.api_key = f"tf-{token_urlsafe(32)}"
         manifest = client.manifest
         self.model = manifest.suite.arm(manifest.slot(client.claim.number).arm).agent.model  # in the config
@@ -179,7 +179,7 @@ class GatewaySession:
 
     def base_url(self, vendor: Vendor) -> str:
         """The gateway's address, in the form that this vendor's SDK takes."""
-        return self._url if vendor.url_form == "adds_v1" else f"{self._url}/v1"
+        return self.url if vendor.url_form == "adds_v1" else f"{self.url}/v1"
 
     @asynccontextmanager
     async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[TurnCalls]:

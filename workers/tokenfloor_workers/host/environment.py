@@ -2,33 +2,17 @@
 
 import os
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from tokenfloor.cassettes import ROUTE, ROUTE_VARIABLE
 from tokenfloor.core.redaction import secret_in
-
-_BASE_URL_PATHS = {
-    "OPENAI_BASE_URL": "/v1",
-    "OPENAI_API_BASE": "/v1",  # LangChain's and LiteLLM's name
-    "ANTHROPIC_BASE_URL": "",
-    "ANTHROPIC_API_URL": "",  # LangChain's
-    "AZURE_OPENAI_ENDPOINT": "",
-}
+from tokenfloor.core.sdk_variables import client_variables
 
 Overrides = Mapping[str, str | None]  # None removes a variable
 
 
 def gateway_variables(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
     """Return the variables that point providers' SDKs, and recorded tools, at the gateway."""
-    stated = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    direct = [stated] if stated == "*" else [stated, urlsplit(gateway).hostname]  # a star counts only when alone
-    return {
-        **{name: gateway + path for name, path in _BASE_URL_PATHS.items()},
-        **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct))),
-        # The Agents SDK would upload traces to OpenAI with a key that only the gateway knows.
-        "OPENAI_AGENTS_DISABLE_TRACING": os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "1"),
-        ROUTE_VARIABLE: gateway + ROUTE if cassettes else None,
-    }
+    return {**client_variables(gateway), ROUTE_VARIABLE: gateway + ROUTE if cassettes else None}
 
 
 def with_key(overrides: Overrides, api_key: str) -> Overrides:

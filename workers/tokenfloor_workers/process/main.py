@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,10 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.logs import start_logging
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.spec.config import load_config
+from tokenfloor.spec.secrets import TOKEN_VARIABLE
 from tokenfloor.store.connection import connected
+from tokenfloor.store.proxy import ProxyStore
+from tokenfloor_workers.process.proxy_worker import ProxyWorker
 from tokenfloor_workers.process.worker import Worker
 
 MAX_OPEN_FILES = 10_240  # each call in flight holds a connection; macOS starts at 256
@@ -26,8 +30,11 @@ MAX_OPEN_FILES = 10_240  # each call in flight holds a connection; macOS starts 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tokenfloor_workers")
     parser.add_argument("--config", type=Path, required=True)
-    parser.add_argument("--queue", required=True)
-    parser.add_argument("--capacity", type=int, required=True)
+    work = parser.add_mutually_exclusive_group(required=True)
+    work.add_argument("--queue", help="play this queue's jobs")
+    work.add_argument("--proxy", metavar="RUN", help="serve this proxy's calls")
+    parser.add_argument("--capacity", type=int, default=1, help="conversations at once, with --queue")
+    parser.add_argument("--socket", type=int, metavar="FD", help="a socket that listens, with --proxy")
     parser.add_argument("--owned", action="store_true", help="exit when standard input closes")
     options = parser.parse_args()
     gc.freeze()  # or each full collection walks every imported module, while calls wait
@@ -38,22 +45,27 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_OPEN_FILES)), hard))
     try:
         start_logging(logging.WARNING if options.owned else logging.INFO)
-        uvloop.run(_serve(options.config, options.queue, options.capacity, options.owned))
+        uvloop.run(_serve(options))
     except TokenfloorError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
 
 
-async def _serve(config_path: Path, queue: str, capacity: int, owned: bool) -> None:
-    config = load_config(config_path)
+async def _serve(options: argparse.Namespace) -> None:
+    config = load_config(options.config)
     async with (
         connected(config.redis_url or "", patient=True, lease_seconds=config.lease_seconds) as db,
         open_providers(config, db) as providers,
     ):
-        worker = Worker(db, providers, queue, capacity)
+        worker: Worker | ProxyWorker
+        if options.proxy:
+            listener = socket.socket(fileno=options.socket)
+            worker = ProxyWorker(ProxyStore(db, options.proxy), providers, listener, os.environ[TOKEN_VARIABLE])
+        else:
+            worker = Worker(db, providers, options.queue, options.capacity)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, worker.drain)
-        if owned:
+        if options.owned:
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
             def on_stdin_closed() -> None:

@@ -35,10 +35,10 @@ function charts({ allowances, history, depth, playing, workers }) {
 }
 
 function stoppedTable(runs) {
-  const row = ({ id, state, conversations: { passed, failed, errored, total }, time, floor, spend, created_at }) => h("tr",
+  const row = ({ id, state, proxy, conversations: { passed, failed, errored, total }, time, floor, spend, created_at }) => h("tr",
     h("td", h("a", { href: runLink(id) }, id)),
     h("td", pill(state)),
-    h("td", `${count(passed)} of ${count(total)}`),
+    h("td", proxy ? "proxy" : `${count(passed)} of ${count(total)}`),
     h("td.wide", failed ? h("a", { href: `${runLink(id)}?show=failed` }, count(failed)) : "0"),
     h("td.wide", errored ? h("a", { href: `${runLink(id)}?show=errored` }, count(errored)) : "0"),
     h("td.wide", time.text), h("td.wide", floor.text), h("td", spend.text),

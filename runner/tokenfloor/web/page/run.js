@@ -25,16 +25,16 @@ export function runCard(run, withSentence) {
   const done = Object.entries({ passed, failed, errored, ungraded });
   const underWay = run.progress - (passed + failed + errored + ungraded) / total;
   const tally = [...done, ["playing", playing]].filter(([status, number]) => number || status === "passed");
-  const facts = [run.calls, run.refused > 0 && `${count(run.refused)} refused`, `${count(total)} conversations`];
+  const facts = [run.calls, run.refused > 0 && `${count(run.refused)} refused`, !run.proxy && `${count(total)} conversations`];
   return h("article.card.stack.run",
     h("div.spread",
       h("div.inline",
         h("h3", h("a", { href: runLink(run.id) }, run.id)), pill(run.state),
         h("span.quiet.small", [run.suite, run.origin].filter(Boolean).join(" · "))),
-      h("span", h("b", percent(run.progress)), h("span.quiet", run.left && ` · about ${run.left} left`))),
-    bar([...done.map(([status, number]) => [status, number / total]), ["playing", underWay]]),
+      !run.proxy && h("span", h("b", percent(run.progress)), h("span.quiet", run.left && ` · about ${run.left} left`))),
+    !run.proxy && bar([...done.map(([status, number]) => [status, number / total]), ["playing", underWay]]),
     h("div.spread.small",
-      h("div.inline", tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`))),
+      !run.proxy && h("div.inline", tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`))),
       h("span.quiet", facts.filter(Boolean).join(" · "))),
     h("dl.measures", Object.entries({ Time: run.time, Floor: run.floor, Spend: run.spend })
       .map(([name, figures]) => measure(name, figures, run.guessed))),
@@ -51,9 +51,10 @@ export function runPage({ run, rows, more }, query) {
   const row = (each) => h("tr",
     h("td", h("a", { href: `${runLink(run.id)}/conversations/${each.number}` }, each.name)),
     h("td", pill(each.status)), h("td.why", each.why), h("td.wide", each.score));
+  const head = [h("a.small", { href: "#/" }, "← All runs"), runCard(run, true)];
+  if (run.proxy) return [...head, h("p.quiet", h("code", `tokenfloor ledger ${run.id}`), " lists its calls.")];
   return [
-    h("a.small", { href: "#/" }, "← All runs"),
-    runCard(run, true),
+    ...head,
     h("div.spread.heading", h("h2", "Conversations"), h("nav", ["all", "failed", "errored", "passed"].map(filter))),
     h("div.card.list", { id: "conversations" }, rows.length
       ? h("table",

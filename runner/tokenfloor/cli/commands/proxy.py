@@ -1,0 +1,84 @@
+"""The `proxy` command."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenfloor.cli import output
+from tokenfloor.cli.options import AsJson, ConfigPath, MaxCost, Priority, examples
+
+if TYPE_CHECKING:
+    from tokenfloor.web.token import Token
+
+DEFAULT_PORT = 8751
+TOKEN_FILE = "proxy-token"  # not `serve`'s, which can also start runs
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples("proxy -- promptfoo eval", "proxy --id team --host 0.0.0.0", "proxy --max-cost 20 -- python e.py"),
+    context_settings={"allow_interspersed_args": False},
+)
+def proxy(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this through the proxy, and then stop.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(metavar="P", min=0, max=65_535, help=f"By default {DEFAULT_PORT}, or a free one for a command."),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in TOKENFLOOR_TOKEN.")
+    ] = "127.0.0.1",
+    run_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="A name for its ledger. One that was used before goes on.")
+    ] = None,
+    max_cost: MaxCost = None,
+    priority: Priority = 0,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pace and bill the calls of any client.
+
+    It shares rate limits and spend caps with every run on its Redis, and prints the variables that a client needs.
+    With a command, it sets them itself, and exits as the command does.
+    """
+    from tokenfloor.app.proxy import ProxySettings, run_proxy
+    from tokenfloor.archive import folder_of
+    from tokenfloor.cli.summary import next_command, print_summary
+    from tokenfloor.reports.progress import LineProgress
+    from tokenfloor.reports.summary import summary_view
+    from tokenfloor.reports.terminal import render_lines
+    from tokenfloor.runs.options import RunOptions
+    from tokenfloor.spec.config import load_config
+    from tokenfloor.web.token import token_for
+
+    config = load_config(config_path)
+    token = token_for(host, TOKEN_FILE)
+    port = (0 if command else DEFAULT_PORT) if port is None else port
+    options = RunOptions(priority=priority, max_cost_usd=max_cost)
+    settings = ProxySettings(host, port, token.value, run_id, options, command or (), command_to_stderr=as_json)
+
+    def announce(name: str, url: str) -> None:
+        output.warn(f"Proxy {name} is at {url}." + ("" if command else " Set these for the client. Ctrl-C stops it."))
+        if not command:
+            (output.warn if as_json else output.say)(_exports(url, token))
+
+    summary, status = run_proxy(config, settings, LineProgress(), announce)
+    folder, then = folder_of(summary.run_id), next_command(summary, config_path, submitted=False)
+    if command and not as_json:  # standard output is the command's
+        print("", *render_lines(summary_view(summary, folder, then), sys.stderr), sep="\n", file=sys.stderr)
+    else:
+        print_summary(summary, folder, as_json, then)
+    raise typer.Exit(status)
+
+
+def _exports(url: str, token: "Token") -> str:
+    """The shell's lines that point a client at the proxy. A token of the user's own is never shown."""
+    from tokenfloor.core.sdk_variables import base_url_variables
+    from tokenfloor.spec.secrets import PROVIDER_KEY_VARIABLES, TOKEN_VARIABLE
+
+    keys = dict.fromkeys(PROVIDER_KEY_VARIABLES, token.value if token.made else f"${TOKEN_VARIABLE}")
+    return "\n".join(f'export {name}="{value}"' for name, value in sorted((base_url_variables(url) | keys).items()))
