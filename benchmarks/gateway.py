@@ -1,14 +1,16 @@
-"""What the gateway adds to a streamed call, beside the same calls made directly at the same time.
+"""What the proxy adds to a streamed call, beside the same calls made directly at the same time.
+
+With `--conversations` it is a worker's gateway, with a conversation for each stream, and so with a journal.
 
 The provider, the gateway, Redis and the client are four processes on this machine. The client keeps `--streams` streams
 open through the gateway and a fifth as many directly, starting a new one as each ends. Provider and client are bare
 sockets, to leave the cores to what is measured. The client times, by the machine's monotonic clock:
 
   first chunk  from just before the request is written until its first event is read. Through the gateway this
-               holds the journal look-up and the reservation in Redis.
+               holds the reservation in Redis.
   each chunk   from just before the provider writes an event until the client has read it.
   end          from the provider's last event until the client has read the whole reply. Through the gateway this
-               holds the ledger row, the journal entry and the settling.
+               holds the ledger row and the settling.
 
 Only what happens while all the streams are open is counted.
 """
@@ -16,11 +18,13 @@ Only what happens while all the streams are open is counted.
 import argparse
 import asyncio
 import cProfile
+import gc
 import json
 import multiprocessing
 import os
 import random
 import re
+import socket
 import statistics
 import time
 from collections import defaultdict
@@ -34,7 +38,11 @@ import uvloop
 
 from tokenfloor.app.redis_server import private_redis
 from tokenfloor.metering.client import MeteredClient, Purpose
-from tokenfloor.metering.providers import open_providers
+from tokenfloor.metering.providers import Providers, open_providers
+from tokenfloor.app.proxy import open_proxy_run, proxy_manifest
+from tokenfloor.runs.options import RunOptions
+from tokenfloor.store.proxy import ProxyStore
+from tokenfloor_workers.process.proxy_worker import ProxyWorker
 from tokenfloor.runs.start import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import Agent, Suite
@@ -88,8 +96,32 @@ async def provide(pipe: Connection, options: argparse.Namespace) -> None:
     await asyncio.to_thread(pipe.recv)
 
 
+async def start_gateway(stack: AsyncExitStack, providers: Providers, run: RunStore, streams: int) -> tuple[str, list[str]]:
+    gateway = await stack.enter_async_context(Gateway())
+    manifest = freeze(Suite(name="benchmark", agent=Agent(model="model"), scenarios=[]), providers.config, run.run_id)
+    await run.open(run.run_id, 0, list(range(streams)), {})
+    tokens = []
+    for number in range(streams):
+        caller = MeteredClient(providers, ConversationClaim(run, number, 1, {}), manifest, str(number))
+        session = stack.enter_context(gateway.admit(caller))
+        await stack.enter_async_context(session.turn(Purpose("agent", 1, "agent:1")))
+        tokens.append(session.api_key)
+    return f"{gateway.url}/v1", tokens
+
+
+async def start_proxy(stack: AsyncExitStack, providers: Providers, run: RunStore, streams: int) -> tuple[str, list[str]]:
+    listener, token = socket.create_server(("127.0.0.1", 0), backlog=1024), "benchmark-token"
+    await open_proxy_run(run, proxy_manifest(providers.config, run.run_id), RunOptions())
+    worker = ProxyWorker(ProxyStore(run.db, run.run_id), providers, listener, token)
+    serving = asyncio.create_task(worker.serve())
+    stack.push_async_callback(lambda: serving)
+    stack.callback(worker.drain)
+    return f"http://127.0.0.1:{listener.getsockname()[1]}/v1", [token] * streams
+
+
 async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, provider: str) -> None:
     os.environ["BENCHMARK_KEY"] = "sk-benchmark-" + "0" * 40  # so that every chunk is searched for a secret
+    os.environ["TOKENFLOOR_HOME"] = str(folder)
     limits = {"tokens_per_minute": 10**9, "requests_per_minute": 10**6}
     written = {
         "keys": {"main": {"provider": "openai", "base_url": provider, "env": "BENCHMARK_KEY", "limits": limits}},
@@ -100,17 +132,10 @@ async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, pro
     async with AsyncExitStack() as stack:
         db = await stack.enter_async_context(connected(stack.enter_context(private_redis(folder)), True))
         providers = await stack.enter_async_context(open_providers(config, db))
-        gateway = await stack.enter_async_context(Gateway())
-        run = RunStore(db, "benchmark")
-        manifest = freeze(Suite(name="benchmark", agent=Agent(model="model"), scenarios=[]), config, run.run_id)
-        await run.open(run.run_id, 0, list(range(options.streams)), {})
-        tokens = []
-        for number in range(options.streams):
-            caller = MeteredClient(providers, ConversationClaim(run, number, 1, {}), manifest, str(number))
-            visit = stack.enter_context(gateway.admit(caller))
-            await stack.enter_async_context(visit.turn(Purpose("agent", 1, "agent:1")))
-            tokens.append(visit.api_key)
-        pipe.send((f"{gateway.url}/v1", tokens))
+        run, begin = RunStore(db, "benchmark"), start_gateway if options.conversations else start_proxy
+        pipe.send(await begin(stack, providers, run, options.streams))
+        gc.freeze()  # as a worker does
+        gc.set_threshold(20_000)
         idle = time.process_time()
         with cProfile.Profile() if options.profile else ExitStack() as profile:
             await asyncio.to_thread(pipe.recv)
@@ -207,6 +232,7 @@ def main() -> None:
     parser.add_argument("--chunks", type=int, default=200, help="in each reply")
     parser.add_argument("--chunks-a-second", type=float, default=50, help="in each stream")
     parser.add_argument("--seconds", type=float, default=20, help="of measuring")
+    parser.add_argument("--conversations", action="store_true", help="measure a worker's gateway")
     parser.add_argument("--profile", metavar="FILE", help="write the gateway's cProfile there; this slows it")
     options = parser.parse_args()
     direct: Samples = defaultdict(list)

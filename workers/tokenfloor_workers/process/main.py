@@ -75,4 +75,5 @@ async def _serve(options: argparse.Namespace) -> None:
             loop.add_reader(sys.stdin, on_stdin_closed)
         else:
             loop.add_signal_handler(signal.SIGINT, lambda: os._exit(130) if worker.draining else worker.drain())
-        await worker.serve()
+        # `tokenfloor proxy` waits for this line.
+        await (worker.serve(lambda: print("ready", flush=True)) if isinstance(worker, ProxyWorker) else worker.serve())

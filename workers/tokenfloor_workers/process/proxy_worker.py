@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Callable
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.tasks import supervise
@@ -15,7 +16,7 @@ RETRY_KEYS_SECONDS = 300
 
 
 class ProxyWorker:
-    """Serves a proxy's run on a socket that already listens. It prints a line once it is ready."""
+    """Serves a proxy's run on a socket that already listens."""
 
     def __init__(self, store: ProxyStore, providers: Providers, listener: socket.socket, token: str) -> None:
         self._store, self._providers, self._listener, self._token = store, providers, listener, token
@@ -27,7 +28,7 @@ class ProxyWorker:
     def drain(self) -> None:
         self._providers.stop()
 
-    async def serve(self) -> None:
+    async def serve(self, on_ready: Callable[[], object] = lambda: None) -> None:
         """Run until drained, then wait for the calls in flight."""
         if (manifest := await self._store.manifest()) is None:
             raise TokenfloorError(f"Proxy {self._store.run_id!r} is gone from Redis.")
@@ -45,7 +46,7 @@ class ProxyWorker:
                 await calls.retry_failed_keys()
 
         async with Proxy(self._listener, self._token, calls) as server:
-            print("ready", flush=True)
+            on_ready()
             loops = [supervise(forget_ended, "Forgetting calls"), supervise(retry_failed_keys, "Retrying failed keys")]
             await self._providers.stopping.wait()
             await server.stop_listening()
