@@ -36,20 +36,20 @@ from urllib.parse import urlsplit
 
 import uvloop
 
+from tokenfloor.app.proxy import open_proxy_run, proxy_manifest
 from tokenfloor.app.redis_server import private_redis
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import Providers, open_providers
-from tokenfloor.app.proxy import open_proxy_run, proxy_manifest
 from tokenfloor.runs.options import RunOptions
-from tokenfloor.store.proxy import ProxyStore
-from tokenfloor_workers.process.proxy_worker import ProxyWorker
 from tokenfloor.runs.start import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import connected
+from tokenfloor.store.proxy import ProxyStore
 from tokenfloor.store.run import RunStore
 from tokenfloor_workers.gateway import Gateway
+from tokenfloor_workers.process.proxy_worker import ProxyWorker
 
 Samples = defaultdict[str, list[float]]
 PROMPT = [{"role": "system", "content": "You book flights. " * 300}, {"role": "user", "content": "To Lisbon."}]
@@ -96,7 +96,9 @@ async def provide(pipe: Connection, options: argparse.Namespace) -> None:
     await asyncio.to_thread(pipe.recv)
 
 
-async def start_gateway(stack: AsyncExitStack, providers: Providers, run: RunStore, streams: int) -> tuple[str, list[str]]:
+async def start_gateway(
+    stack: AsyncExitStack, providers: Providers, run: RunStore, streams: int
+) -> tuple[str, list[str]]:
     gateway = await stack.enter_async_context(Gateway())
     manifest = freeze(Suite(name="benchmark", agent=Agent(model="model"), scenarios=[]), providers.config, run.run_id)
     await run.open(run.run_id, 0, list(range(streams)), {})
@@ -109,7 +111,9 @@ async def start_gateway(stack: AsyncExitStack, providers: Providers, run: RunSto
     return f"{gateway.url}/v1", tokens
 
 
-async def start_proxy(stack: AsyncExitStack, providers: Providers, run: RunStore, streams: int) -> tuple[str, list[str]]:
+async def start_proxy(
+    stack: AsyncExitStack, providers: Providers, run: RunStore, streams: int
+) -> tuple[str, list[str]]:
     listener, token = socket.create_server(("127.0.0.1", 0), backlog=1024), "benchmark-token"
     await open_proxy_run(run, proxy_manifest(providers.config, run.run_id), RunOptions())
     worker = ProxyWorker(ProxyStore(run.db, run.run_id), providers, listener, token)

@@ -44,7 +44,9 @@ def finish(summary: Summary, config: Path | None, as_json: bool, submitted: bool
 def next_command(summary: Summary, config: Path | None, submitted: bool, name: str | None = None) -> str:
     """Suggest the command to type next. `name` is what the user called the run, which may be a folder."""
     if summary.proxy:
-        return shlex.join(["tokenfloor", "ledger", name or summary.run_id, *(["--config", str(config)] if config else [])])
+        return shlex.join(
+            ["tokenfloor", "ledger", name or summary.run_id, *(["--config", str(config)] if config else [])]
+        )
     if summary.complete:
         return shlex.join(["tokenfloor", "report", name or summary.run_id])
     with_config = ["--config", str(config)] if config else []

@@ -61,9 +61,7 @@ def without_secrets(config: Config) -> dict[str, str | None]:
     secrets = {secret for secret in map(secret_in, values) if len(secret) >= WHOLE_WORD_BELOW}
     copies = [name for name, value in os.environ.items() if _contains_secret(value, secrets)]
     # A key's variable stays set, since users' code reads it at import.
-    return dict.fromkeys((*copies, *_OTHER_SECRET_VARIABLES)) | dict.fromkeys(
-        (*names, *PROVIDER_KEY_VARIABLES), NO_KEY
-    )
+    return dict.fromkeys((*copies, *_OTHER_SECRET_VARIABLES)) | dict.fromkeys((*names, *PROVIDER_KEY_VARIABLES), NO_KEY)
 
 
 def _contains_secret(value: str, secrets: set[str]) -> bool:

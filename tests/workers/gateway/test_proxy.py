@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import os
 import socket
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,9 +14,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.support.books import leaked_keys
+from tests.support.books import leaked_keys, said
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Hang
+from tests.support.mock_provider import Answer, Hang, RawResponse
 from tests.support.project import SECRET, config_for, scripted, suite_of
 from tests.support.waiting import eventually
 from tests.workers.gateway.rig import HELLO, say
@@ -27,7 +26,6 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.summary import finalise
-from tokenfloor.sandbox.wire import RawResponse
 from tokenfloor.store import proxy
 from tokenfloor.store.connection import connected
 from tokenfloor.store.run import RunStore
@@ -76,7 +74,11 @@ def living_objects():
 
 
 def error(status, message):
-    return RawResponse(status, json.dumps({"error": {"message": message}}).encode())
+    return RawResponse(status, body={"error": {"message": message}})
+
+
+def refund_when_asked(body):
+    return Answer(tool_calls=[("refund", {})]) if "refund" in said(body).text else None
 
 
 async def test_identical_requests_are_separate_calls_and_no_words_are_kept(sandbox, redis_url):
@@ -116,7 +118,7 @@ async def test_only_a_marked_retry_joins_and_only_a_call_whose_client_has_gone(s
 
 
 async def test_a_key_that_fails_leaves_the_proxy_serving_and_a_cap_does_not(sandbox, redis_url):
-    provider = sandbox(intercept=lambda number, _: None)
+    provider = sandbox()
     async with proxying(redis_url, config_for(provider), max_cost_usd=5) as served:
         provider.intercept = lambda *_: error(401, "Incorrect API key")
         assert await served.post() == 424
@@ -169,7 +171,7 @@ async def deployed_agent(client, passed_on):
             model="agent",
             messages=[{"role": "user", "content": words}],
             extra_headers={passed_on: request.headers[passed_on]},
-            **{"tools": [REFUND], "tool_choice": "required"} if "refund" in words else {"tools": [REFUND]},
+            tools=[REFUND],
         )
         reply = await say(client, stream=True, extra_headers={passed_on: request.headers[passed_on]})
         return web.json_response({"reply": reply})
@@ -182,8 +184,7 @@ async def deployed_agent(client, passed_on):
 
 @pytest.mark.parametrize("header", ["traceparent", "baggage"])
 async def test_a_deployed_agents_calls_go_to_their_conversations(sandbox, redis_url, header):
-    provider = sandbox()
-    provider.respond = refund_when_asked
+    provider = sandbox(respond=refund_when_asked)
     scenarios = [scripted(name, checks=["never calls refund"]) for name in ("refund", "greeting")]
     async with proxying(redis_url, config_for(provider)) as served, deployed_agent(served.client, header) as agent:
         run = await play(redis_url, config_for(provider), suite_of(scenarios) | agent)

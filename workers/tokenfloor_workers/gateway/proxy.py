@@ -16,8 +16,8 @@ from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import Providers
 from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
 from tokenfloor.providers.formats import format_of
-from tokenfloor.providers.parsing import as_objects, serialise
 from tokenfloor.providers.formats.items import SYSTEM_ROLES
+from tokenfloor.providers.parsing import as_objects, serialise
 from tokenfloor.store import proxy
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.proxy import ProxyStore
