@@ -26,6 +26,7 @@ from tokenfloor_workers.agents.returned import InvalidAgentReply, Returned, merg
 from tokenfloor_workers.agents.service import Declined, Unavailable, miswired, send_turn
 from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.gateway import GatewaySession, TurnCalls
+from tokenfloor_workers.gateway.trace_context import traced_turn
 from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NoAnswerLine, NotStarted
 from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
 
@@ -230,7 +231,10 @@ class OwnAgent:
     async def _send(self, turn: Json, scope: CallScope) -> bytes:
         agent = self._agent
         if agent.url:
-            return await send_turn(agent, turn, scope)
+            if agent.budget:  # then a call that a proxy relayed here would be billed twice
+                return await send_turn(agent, turn, scope)
+            async with traced_turn(self._session) as trace_id:
+                return await send_turn(agent, turn, scope, trace_id)
         return await self._conversation.host.run(agent.command or (), serialise(turn) + b"\n", scope)
 
 

@@ -17,6 +17,7 @@ from tokenfloor.spec.secrets import redact_header_secrets, resolve_headers
 from tokenfloor.spec.service import ResponsePaths, request_value
 from tokenfloor.spec.templates import MISSING, as_text, fill_json, value_at
 from tokenfloor_workers.agents.returned import InvalidAgentReply
+from tokenfloor_workers.gateway.trace_context import with_trace_context
 from tokenfloor_workers.host import CallScope, CodeFailed
 from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES
 
@@ -36,14 +37,14 @@ def miswired(reason: str) -> CallFailed:
     return CallFailed(reason, cause="the agent's wiring")
 
 
-async def send_turn(agent: Agent, turn: Json, scope: CallScope) -> bytes:
+async def send_turn(agent: Agent, turn: Json, scope: CallScope, trace_id: str | None = None) -> bytes:
     """Send a turn to the agent's address, and return the answer as JSON in tokenfloor's own shape."""
     assert agent.url
     try:
         url = resolve_address(agent.url)
     except InputError as error:
         raise miswired(str(error)) from None
-    body = await post_turn(url, agent.headers, serialise(_request(agent, turn)), scope)
+    body = await post_turn(url, agent.headers, serialise(_request(agent, turn)), scope, trace_id)
     if agent.response is None:
         return body
     try:
@@ -108,12 +109,12 @@ def _step_messages(paths: ResponsePaths, step: Any, call_id: str) -> list[Json]:
     return [call, {"role": "tool", "tool_call_id": call_id, "content": as_text(result), **flags}]
 
 
-async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope) -> bytes:
+async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope, trace_id: str | None = None) -> bytes:
     """POST a turn to a deployed agent, and return the body of its answer.
 
     Raises CodeFailed, Unavailable, or another CallFailed when the turn never reached the agent.
     """
-    posting = asyncio.create_task(_post(url, headers, turn))
+    posting = asyncio.create_task(_post(url, headers, turn, trace_id))
     try:
         if not await scope.in_time(posting):
             raise CodeFailed(scope.timeout_message)
@@ -126,8 +127,10 @@ async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope) -
         posting.cancel()
 
 
-async def _post(url: str, headers: Headers, turn: bytes) -> bytes:
+async def _post(url: str, headers: Headers, turn: bytes, trace_id: str | None) -> bytes:
     sent = {"content-type": "application/json", **resolve_headers(headers)}
+    if trace_id:
+        sent = with_trace_context(sent, trace_id)
     timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
     # A connection for each turn: one that the server closed while it was idle would look like the agent's crash.
     async with (

@@ -1,9 +1,10 @@
 """The gateway's HTTP server: who may call, and where each request goes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 from aiohttp import web
 
@@ -12,11 +13,10 @@ from tokenfloor.core.prompt import Api
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
-from tokenfloor_workers.gateway.request import MAX_BODY_BYTES, api_of, read_request
+from tokenfloor_workers.gateway.in_flight import InFlightCall
+from tokenfloor_workers.gateway.request import MAX_BODY_BYTES, GatewayRequest, api_of, read_request, tokens_in
 from tokenfloor_workers.gateway.session import GatewaySession
 from tokenfloor_workers.gateway.side_calls import forward_side_call, side_call_of
-
-Handler = Callable[[GatewaySession, web.Request], Awaitable[web.StreamResponse]]
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NOT_SERVED = (
@@ -29,52 +29,61 @@ _STRAY = (
 )
 
 
-class Gateway:
-    """An HTTP server that looks like a provider to an agent's SDK, and meters each call for its conversation."""
+class Calls(Protocol):
+    """Starts a session's calls, and hears of those that were refused."""
 
-    url: str  # the root, as agents reach it
+    def call_for(self, incoming: GatewayRequest) -> InFlightCall: ...
 
-    def __init__(self, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
-        self._host, self._port, self._public_url = host, port, url
-        self._sessions: dict[bytes, GatewaySession] = {}
-        self._routes: dict[str, Handler] = {}
+    def note_error(self, error: CallFailed | Halted) -> None: ...
+
+
+class Session(Protocol):
+    """Whoever a request's API key stands for."""
+
+    model: str  # in the config; it comes first where a request's name for a model is ambiguous
+
+    @property
+    def client(self) -> MeteredClient: ...
+
+    @property
+    def seen(self) -> Calls | None: ...  # None while it may call no model
+
+
+S = TypeVar("S", bound=Session)
+Handler = Callable[[S, web.Request], Awaitable[web.StreamResponse]]
+
+
+class ApiServer(ABC, Generic[S]):
+    """An HTTP server that looks like a provider to an SDK, and meters each call. A subclass says who may call."""
+
+    def __init__(self) -> None:
+        self._routes: dict[str, Handler[S]] = {}
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
         await self._runner.setup()
-        try:
-            await web.TCPSite(self._runner, self._host, self._port, backlog=1024).start()
-        except OSError as error:
-            await self._runner.cleanup()
-            raise InputError(f"The gateway cannot listen on {self._host}, port {self._port}: {error}") from None
-        host = _ANY_ADDRESS.get(self._host, self._host)
-        own = f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}"
-        self.url = (self._public_url or own).rstrip("/")
+        await self._listen()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
-    @contextmanager
-    def admit(self, client: MeteredClient) -> Iterator[GatewaySession]:
-        """Open a conversation's session. Its API key works until the block is left."""
-        session = GatewaySession(client, self.url)
-        self._sessions[_digest(session.api_key)] = session
-        try:
-            yield session
-        finally:
-            del self._sessions[_digest(session.api_key)]
-
-    def add_route(self, path: str, handler: Handler) -> None:
+    def add_route(self, path: str, handler: Handler[S]) -> None:
         """Serve this exact path, by any method and at any time, to requests with an open session's key."""
         self._routes[path] = handler
 
+    @abstractmethod
+    async def _listen(self) -> None: ...
+
+    @abstractmethod
+    def _session_of(self, request: web.Request, api: Api) -> S:
+        """Find the session that a request's key stands for. Raises Rejected if there is none."""
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        found = api_of(request.path)
-        side_call = side_call_of(request)
-        api: Api = side_call.api if side_call else found[0] if found else "chat"
+        found, side_call = api_of(request.path), side_call_of(request)
+        api = api_for(request)
         seen = None
         try:
             session = self._session_of(request, api)
@@ -82,7 +91,7 @@ class Gateway:
             if handler := self._routes.get(request.path):
                 return await handler(session, request)
             if side_call:
-                return await forward_side_call(session, request, side_call)
+                return await forward_side_call(session.client, session.model, request, side_call)
             if not found or request.method != "POST":
                 raise Rejected.by_us(api, f"{request.method} {request.path[:100]} {_NOT_SERVED}", 404)
             incoming = await read_request(request, *found, session.client.manifest, session.model)
@@ -94,12 +103,41 @@ class Gateway:
             return error_response(api, error)
         return await Delivery(request, incoming, seen.call_for(incoming)).deliver()
 
+
+class Gateway(ApiServer[GatewaySession]):
+    """A worker's server for own agents, where each conversation has a key of its own."""
+
+    url: str  # the root, as agents reach it
+
+    def __init__(self, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
+        super().__init__()
+        self._host, self._port, self._public_url = host, port, url
+        self._sessions: dict[bytes, GatewaySession] = {}
+
+    async def _listen(self) -> None:
+        try:
+            await web.TCPSite(self._runner, self._host, self._port, backlog=1024).start()
+        except OSError as error:
+            await self._runner.cleanup()
+            raise InputError(f"The gateway cannot listen on {self._host}, port {self._port}: {error}") from None
+        host = _ANY_ADDRESS.get(self._host, self._host)
+        own = f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}"
+        self.url = (self._public_url or own).rstrip("/")
+
+    @contextmanager
+    def admit(self, client: MeteredClient) -> Iterator[GatewaySession]:
+        """Open a conversation's session. Its API key works until the block is left."""
+        session = GatewaySession(client, self.url)
+        self._sessions[digest(session.api_key)] = session
+        try:
+            yield session
+        finally:
+            del self._sessions[digest(session.api_key)]
+
     def _session_of(self, request: web.Request, api: Api) -> GatewaySession:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        shown = [request.headers.get(name, "") for name in ("x-api-key", "api-key")]
-        tokens = [token.strip() for token in (bearer if scheme.lower() == "bearer" else "", *shown)]
+        tokens = tokens_in(request)
         for token in tokens:
-            if session := self._sessions.get(_digest(token)):
+            if session := self._sessions.get(digest(token)):
                 return session
         for session in self._sessions.values():  # it came from one of the turns under way in that process
             if session.seen and session.shared_key in tokens:
@@ -107,6 +145,13 @@ class Gateway:
         raise Rejected.by_us(api, "this is not the key of a conversation under way; use the turn's api_key", 401)
 
 
-def _digest(token: str) -> bytes:
+def api_for(request: web.Request) -> Api:
+    """The API in whose format to write an error for this request."""
+    if side_call := side_call_of(request):
+        return side_call.api
+    return found[0] if (found := api_of(request.path)) else "chat"
+
+
+def digest(token: str) -> bytes:
     """Hash a token, so that the time a lookup takes reveals nothing about it."""
     return sha256(token.encode(errors="replace")).digest()
