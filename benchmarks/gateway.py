@@ -141,7 +141,7 @@ async def meter(pipe: Connection, options: argparse.Namespace, folder: Path, pro
         gc.freeze()  # as a worker does
         gc.set_threshold(20_000)
         idle = time.process_time()
-        with cProfile.Profile() if options.profile else ExitStack() as profile:
+        with cProfile.Profile(time.thread_time) if options.profile else ExitStack() as profile:
             await asyncio.to_thread(pipe.recv)
         pipe.send(time.process_time() - idle)
         if isinstance(profile, cProfile.Profile):

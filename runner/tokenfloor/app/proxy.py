@@ -190,15 +190,8 @@ class _ProxyRun:
     async def _start_worker(self, listener: socket.socket) -> Process:
         with listener:  # once the worker closes its copy, clients are refused at once
             self._worker = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "tokenfloor_workers",
-                    "--owned",
-                    "--config",
-                    self._config.path.absolute(),
-                ),
+                *(sys.executable, "-P", "-m", "tokenfloor_workers", "--owned"),
+                *("--config", self._config.path.absolute()),
                 *("--proxy", self._store.run_id, "--socket", str(listener.fileno())),
                 env=worker_environment(self._store.db.url) | {TOKEN_VARIABLE: self._settings.token},
                 stdin=PIPE,
