@@ -124,6 +124,8 @@ def _how_enforced(allowance: Allowance) -> str:
 def bottleneck_in_words(summary: Summary) -> str:
     """Say what limited a run's speed, and what would help."""
     match summary.binding:
+        case "latency" if summary.proxy:
+            return "Response time and the clients set the pace: more calls at once would help, and a higher limit would not."
         case "allowance":
             scarcest = summary.allowances[0] if summary.allowances else None
             limit = f" of {limit_in_words(scarcest)}{_how_enforced(scarcest)}" if scarcest else ""
