@@ -89,13 +89,14 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     costs = [spend.cost_usd for spend in roles.values()]
     fees = Decimal(totals["tool:pico"]) / PICO
     unpriced = any(None in model.prices.values() for model in manifest.models.values())
-    progress = 1 if state == "finished" else _progress(manifest, totals)
+    progress = 1 if state == "finished" else 0 if manifest.proxy else _progress(manifest, totals)
     rounds = rounds_of(manifest, fields)
     total = manifest.scenario_count * rounds.played if rounds and rounds.stopped_for else manifest.conversations
     summary = Summary(
         run_id=manifest.run_id,
         suite=manifest.suite.name,
         state=state,
+        proxy=manifest.proxy,
         rounds=rounds,
         judged_from=manifest.source and manifest.source.run_id,
         reason=reason,
@@ -134,7 +135,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     if live:
         plan = None if reason else manifest.plan  # it knows nothing of pauses
         summary = summary.model_copy(update={"seconds_left": seconds_left(summary, plan)})
-    if not with_problems:
+    if not with_problems or manifest.proxy:
         return summary
     every, selection = run.outcomes(manifest.conversations), manifest.evaluators
     outcomes = [outcome async for _, outcome in every if selection or outcome.status != "passed"]
