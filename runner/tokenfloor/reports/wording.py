@@ -125,16 +125,15 @@ def bottleneck_in_words(summary: Summary) -> str:
     """Say what limited a run's speed, and what would help."""
     match summary.binding:
         case "latency" if summary.proxy:
-            return "Response time and the clients set the pace: more calls at once would help, and a higher limit would not."
+            return "Response time set the pace: more calls at once would help, and a higher limit would not."
         case "allowance":
             scarcest = summary.allowances[0] if summary.allowances else None
             limit = f" of {limit_in_words(scarcest)}{_how_enforced(scarcest)}" if scarcest else ""
             line = f" In the config it is `{limit_as_config(scarcest)}`." if scarcest and scarcest.section else ""
             fewer = "calls" if scarcest and "tokens" not in scarcest.meter else "tokens"
-            return (
-                f"The limit{limit} set the pace: a higher one or fewer {fewer} would help, and more workers would not."
-                + line
-            )
+            more = "more calls at once" if summary.proxy else "more workers"
+            helps = f"a higher one or fewer {fewer} would help, and {more} would not"
+            return f"The limit{limit} set the pace: {helps}.{line}"
         case "latency":
             return (
                 "Response time set the pace, since each turn waits for the last: "
