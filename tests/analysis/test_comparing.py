@@ -147,3 +147,35 @@ def test_a_scenarios_name_stays_text():
     found = compared([played(name)], [played(name, "F")])
     assert "- **Now fail**: `` 1 scenario: `<b>[red]@all\\u202e ``" in list(comparison_markdown(found))
     assert "`<b>[red]@all\\u202e" in "".join(render_lines(comparison_view(found), io.StringIO()))
+
+
+def test_a_few_scenarios_that_break_for_good_fail_the_gate_and_are_named():
+    found = compared(graded(*["PPPPP"] * 39, "PPFPF"), graded(*["FFFFF"] * 3, *["PPPPP"] * 36, "FFFFF"))
+    assert (found.verdict, found.gate.exit_status) == ("worse", 1)
+    assert found.pass_rate.on_scenarios_like_these == "within noise"
+    assert [each.scenario for each in found.broken] == ["0", "1", "2"]
+    assert "- **Now fail**: `1 scenario: 39`" in list(comparison_markdown(found))
+
+
+def test_repeats_count_for_scores_too():
+    a, b = ([played(n, repeat=r, scores=[s if n < 2 else 5]) for n in range(8) for r in range(1, 6)] for s in (5, 2))
+    assert compared(a, b).gate.reasons == ("the mean score fell from 5.00 to 4.25",)
+
+
+def test_the_gate_fails_a_slow_tail_that_the_mean_hides():
+    a, b = ([played(n, seconds=[1 + n / 100] * 9 + [last]) for n in range(30)] for last in (1, 3))
+    assert compared(a, b).gate.reasons == ("the agent's p95 latency rose by 134%",)
+
+
+@pytest.mark.parametrize(("repeats", "later", "status"), [(1, "P", 3), (8, "P", 0), (1, "F", 1)])
+def test_too_little_power_is_undecided(repeats, later, status):
+    a, b = (side_of(run_of(graded(*[grade * repeats] * 40), name)) for name, grade in (("a", "P"), ("b", later)))
+    assert compare(a, b, Tolerance(detect=0.1)).gate.exit_status == status
+
+
+def test_a_reused_conversation_is_no_new_trial():
+    a = graded(*["PF", "PP"] * 20)
+    copied = compared(a, graded(*["PF", "PP"] * 20, reused_from="a"))
+    assert (copied.resolution, copied.pass_rate.p_value) == (None, 1) and "Reused" in copied.caveats[0]
+    assert "could have missed any change" in "".join(comparison_markdown(copied))
+    assert compared(a, graded(*["FF"] * 40, reused_from="another")).verdict == "worse"
