@@ -58,6 +58,7 @@ def test_a_steady_pass_rate_ends_a_run_unless_scores_fall_or_more_power_is_asked
     assert decide(baseline, {"pass_rate": by_scenario([[1]] * 30), "score": scores}, 1, 4) == ending
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not METR.exists(), reason="METR's trials are not beside the repository")
 def test_on_real_agents_it_finds_most_drops_and_spends_little_on_none():
     drops, same = (np.array(list(rows.values())) for rows in benchmark.recorded(benchmark.read_rates(METR), 1000))

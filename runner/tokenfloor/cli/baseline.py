@@ -76,7 +76,7 @@ def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command
         output.document(summary.model_dump(mode="json") | more)
     else:
         output.show(summary_view(summary, folder, next_command))
-        output.say("\nThat is the suite's own gate. The exit status follows the comparison with the baseline:\n")
+        output.lines(["", "The gate above is the suite's own. The exit status follows this comparison.", ""])
         output.show(comparison_view(found))
     raise typer.Exit(found.gate.exit_status)
 

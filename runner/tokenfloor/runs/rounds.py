@@ -23,18 +23,23 @@ async def take_looks(run: RunStore, manifest: Manifest, totals: Counter[str]) ->
     """
     if not (baseline := manifest.against):
         return None
-    size, done = manifest.scenario_count, sum(totals[status] for status in STATUSES)
+    size, done = manifest.scenario_count, _done(totals)
     for look in range(int((await run.header()).get("round", 1)), manifest.suite.repeats):
         whole = look * size
         ended = done >= whole and not await stored.is_playing_below(run, whole)
         outcomes = [outcome async for _, outcome in run.outcomes(whole)] if ended else []
         if len(outcomes) < whole:
+            done = _done(await run.totals())  # afresh, or each that has just ended would let one more begin
             return max(1, min(size, whole + baseline.begun_early(size) - done))
         if why := await asyncio.to_thread(_decide, manifest, baseline, outcomes, look):
             await stored.end_rounds(run, look, why)
             break
         await stored.next_round(run, look)
     return None
+
+
+def _done(totals: Counter[str]) -> int:
+    return sum(totals[status] for status in STATUSES)
 
 
 def _decide(manifest: Manifest, baseline: Baseline, outcomes: Sequence[Outcome], look: int) -> RoundsEnding | None:
