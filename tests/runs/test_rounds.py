@@ -37,7 +37,10 @@ async def test_it_stops_on_whole_rounds_and_compares_alike_afterwards(sandbox, r
     provider.intercept = None
     resumed = (await play(redis_url, config, run_id="worse")).summary
     assert (resumed.complete, resumed.rounds, resumed.conversations.failed) == (True, rounds, 12)
-    compared, again = cli(tmp_path, "compare", "base", "worse", "--gate", "--json"), cli(tmp_path, "resume", "worse", "--json")
+    compared, again = (
+        cli(tmp_path, "compare", "base", "worse", "--gate", "--json"),
+        cli(tmp_path, "resume", "worse", "--json"),
+    )
     assert (compared.status, again.status, compared.json["verdict"]) == (1, 1, "worse")
     assert again.json["comparison"] == compared.json
     assert "the run needed 1" in cli(tmp_path, "report", "worse", "--html", "page.html").stdout
