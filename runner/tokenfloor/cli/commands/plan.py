@@ -110,7 +110,7 @@ def _plan_suite(
     rounds = plan_rounds(baseline, suite.model_copy(update={"repeats": workload.repeats}), whole_plan(workload, None))
     _show(workload, suite.costs, ledger, as_json, {"against": rounds.model_dump(mode="json")})
     if not as_json:
-        output.say("\n" + rounds_plan_in_words(rounds, baseline.tolerance.detect))
+        output.lines(["", rounds_plan_in_words(rounds, baseline.tolerance.detect)])
 
 
 def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool) -> None:
