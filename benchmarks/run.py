@@ -30,6 +30,7 @@ class Entrant:
     with_redis: bool = False
     allowance_share: float = 1
     own_back_off: bool = False
+    one_pass: bool = False
 
 
 ENTRANTS = {
@@ -45,6 +46,12 @@ ENTRANTS = {
     "aiolimiter-1": Entrant("openai + aiolimiter, 1 process", "with_aiolimiter.py"),
     "tokenfloor-4": Entrant("tokenfloor, 4 workers", None, 4, with_redis=True),
     "tokenfloor-1": Entrant("tokenfloor, 1 worker", None, with_redis=True),
+    "tokenfloor-one-pass": Entrant(
+        "tokenfloor, 1 worker, `one_pass` (less work: one judge call a conversation)",
+        None,
+        with_redis=True,
+        one_pass=True,
+    ),
 }
 COLUMNS = {
     "Entrant": ("entrant", ""),
@@ -124,6 +131,10 @@ async def play(entrant: Entrant, case: Any, on_calls: Callable[[], object] = lam
             commands, env = peer_commands(entrant, case, track), peer_environment(track)
         else:
             commands, env = [measure.tokenfloor_run(entrant.processes)], track.env
+        if entrant.one_pass:
+            suite = race.orbit.suite(case.scenarios, case.turns)
+            suite["judge"]["one_pass"] = True
+            (track.folder / "suite.yaml").write_text(json.dumps(suite))
         cost = await measure.measure(
             track, commands, env, with_redis=entrant.with_redis, every_seconds=0.5, on_calls=on_calls
         )

@@ -169,7 +169,7 @@ class Conversation:
     def _calls_to_grade(self, recorded: RecordedConversation) -> int:
         """Estimate how many calls it takes to grade a recorded conversation."""
         turns, judge, evaluators = len(self.turns), self.suite.judge, self.manifest.evaluators
-        judged = 1 + turns * judge.per_turn if judge and not recorded.verdict else 0
+        judged = 1 + turns * judge.calls_for_each_turn if judge and not recorded.verdict else 0
         return judged + (evaluators.most_calls(turns, known=recorded.evaluations) if evaluators else 0)
 
     async def _count_graded_call(self) -> None:

@@ -68,6 +68,15 @@ _CRITERION_SCHEMA: Json = {
     "required": ["reason", "verdict"],
     "additionalProperties": False,
 }
+_ON_EACH_TURN = (
+    " Also score each of these turns by itself, as it stood when it was played: {numbers}. Put first in the object a "
+    'further field: "turns": {{"turn_{first}": {{"reason": "one sentence", "score": a whole number from 1 to 5}}, and '
+    "so on for each}}."
+)
+_TURN_SCHEMA: Json = _CRITERION_SCHEMA | {
+    "properties": {name: _SCHEMA["properties"][name] for name in ("reason", "score")},
+    "required": ["reason", "score"],
+}
 _LAST_TURN, _ALL_TURNS = "its last turn", "it as a whole"
 _ASK_AGAIN = (
     "<question>An earlier answer to this could not be read. Give only the JSON object, with a short reason.</question>"
@@ -83,19 +92,31 @@ def turn_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn]) -> Prom
 def verdict_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], with_score: bool) -> Prompt:
     """Build the prompt that asks for the verdict. With `with_score`, it asks for the last turn's score as well."""
     question = _ON_THE_WHOLE.format(scored=_LAST_TURN if with_score else _ALL_TURNS)
-    if count := len(scenario.listed_criteria):  # another schema, so the turns' cache cannot be read
-        prompt = _prompt(judge, scenario, turns, question + _ON_CRITERIA, cached=False)
-        return replace(prompt, schema=_schema_with_criteria(count))
+    schema = _SCHEMA
+    if count := len(scenario.listed_criteria):
+        question += _ON_CRITERIA
+        schema = _with_fields(schema, "criteria", {f"criterion_{n}": _CRITERION_SCHEMA for n in range(1, count + 1)})
+    if numbers := turns_in_one_pass(judge, scenario, turns):
+        question += _ON_EACH_TURN.format(numbers=", ".join(map(str, numbers)), first=numbers[0])
+        schema = _with_fields(schema, "turns", {f"turn_{number}": _TURN_SCHEMA for number in numbers})
+    if schema is not _SCHEMA:  # another schema, so the turns' cache cannot be read
+        return replace(_prompt(judge, scenario, turns, question, cached=False), schema=schema)
     # Nothing is asked after the verdict: the cache is worth using only if the turns' scores have filled it.
-    cached = judge.per_turn and not with_score and len(turns) >= judge.from_turn
+    cached = judge.calls_for_each_turn and not with_score and len(turns) >= judge.from_turn
     return _prompt(judge, scenario, turns, question, cached)
 
 
-def _schema_with_criteria(count: int) -> Json:
-    """Give each criterion a field of its own, so that a provider that enforces the schema lets none be skipped."""
-    each = {f"criterion_{number}": _CRITERION_SCHEMA for number in range(1, count + 1)}
-    properties = {"criteria": _SCHEMA | {"properties": each, "required": list(each)}} | _SCHEMA["properties"]
-    return _SCHEMA | {"properties": properties, "required": list(properties)}
+def turns_in_one_pass(judge: Judge, scenario: Scenario, turns: Sequence[Turn]) -> list[int]:
+    """The numbers of the turns that `one_pass` has scored with the verdict. A one-turn scenario needs no such list."""
+    if not judge.one_pass or scenario.last_turn == 1:
+        return []
+    return [turn.number for turn in turns if turn.number >= judge.from_turn and not turn.broken]
+
+
+def _with_fields(schema: Json, name: str, each: Json) -> Json:
+    """Put an object first in a schema. Each item is a field, so that an enforced schema lets none be skipped."""
+    properties = {name: _SCHEMA | {"properties": each, "required": list(each)}} | schema["properties"]
+    return schema | {"properties": properties, "required": list(properties)}
 
 
 def ask_again(prompt: Prompt) -> Prompt:
@@ -159,7 +180,17 @@ def _lines(messages: Sequence[Message], tool_errors: ToolErrors | None = None) -
 
 def read_score(reply: Reply, turn: int, shown: Sequence[Message] = ()) -> TurnScore:
     """Read a turn's score. `shown` is the prompt's messages, by which a quotation is told from an answer."""
-    answer = find_answer(reply, shown)
+    return _score_in(find_answer(reply, shown), reply, turn)
+
+
+def read_scores(reply: Reply, turns: Sequence[int], shown: Sequence[Message] = ()) -> list[TurnScore]:
+    """Read the score of each of `turns` from a reply in one pass. A turn that it skips is unscored."""
+    given = _by_number(find_answer(reply, shown).get("turns"), turns, "turn")
+    items = {turn: given.get(turn) for turn in turns}
+    return [_score_in(item if isinstance(item, dict) else {"score": item}, reply, n) for n, item in items.items()]
+
+
+def _score_in(answer: Json, reply: Reply, turn: int) -> TurnScore:
     score = as_score(answer.get("score"))
     if score is None or only_echoes_instructions(answer):
         reason = _why_unreadable(reply, answer, "score from 1 to 5")
@@ -186,22 +217,27 @@ def read_verdict(
 
 
 def _read_criteria(given: object, criteria: Sequence[str]) -> tuple[CriterionResult, ...]:
-    """Read the results that can be read. A server that ignores the schema may give a list, which must be whole."""
-    if isinstance(given, list) and len(given) == len(criteria):
-        given = {str(_stated_number(item) or number): item for number, item in enumerate(given, 1)}
-    by_number = {re.sub(r"\D", "", key): item for key, item in given.items()} if isinstance(given, dict) else {}
-    results = []
+    """Read the results that can be read."""
+    by_number, results = _by_number(given, range(1, len(criteria) + 1), "criterion"), []
     for number, criterion in enumerate(criteria, 1):
-        item = by_number.get(str(number))
+        item = by_number.get(number)
         fields = item if isinstance(item, dict) else {"verdict": item}
         if (met := as_pass_or_fail(fields.get("verdict", fields.get("met")))) is not None:
             results.append(CriterionResult(criterion=criterion, met=met, reason=as_reason(fields.get("reason"))))
     return tuple(results)
 
 
-def _stated_number(item: object) -> str | None:
-    labels = (str(item.get(name)) for name in ("number", "criterion", "id")) if isinstance(item, dict) else ()
-    return next((label for label in labels if re.fullmatch(r"(?i)(criterion[ _]?)?[0-9]+", label)), None)
+def _by_number(given: object, numbers: Sequence[int], noun: str) -> dict[int, object]:
+    """Index the answers on turns or criteria. A server that ignores the schema may give a list, which must be whole."""
+    if isinstance(given, list) and len(given) == len(numbers):
+        given = {str(_stated_number(item, noun) or number): item for number, item in zip(numbers, given, strict=True)}
+    found = {re.sub(r"\D", "", key): item for key, item in given.items()} if isinstance(given, dict) else {}
+    return {number: found[str(number)] for number in numbers if str(number) in found}
+
+
+def _stated_number(item: object, noun: str) -> str | None:
+    labels = (str(item.get(name)) for name in ("number", noun, "id")) if isinstance(item, dict) else ()
+    return next((label for label in labels if re.fullmatch(rf"(?i)({noun}[ _]?)?[0-9]+", label)), None)
 
 
 def bare_words(text: str) -> str:
@@ -212,7 +248,7 @@ def bare_words(text: str) -> str:
 # The rubric and the standard for a pass are left out: a sound reason may well quote them.
 _QUESTIONS = (_ON_A_TURN.format(number=1), *(_ON_THE_WHOLE.format(scored=part) for part in (_LAST_TURN, _ALL_TURNS)))
 _INSTRUCTION_TEXTS = [
-    f" {bare_words(text)} " for text in (_TASK, _ANSWER_FORMAT, _ASK_AGAIN, *_QUESTIONS, *_PLACEHOLDER_REASONS)
+    f" {bare_words(text)} " for text in (_TASK, _ANSWER_FORMAT, _ASK_AGAIN, "one sentence", *_QUESTIONS, *_PLACEHOLDER_REASONS)
 ]
 
 

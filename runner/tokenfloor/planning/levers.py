@@ -12,12 +12,15 @@ from tokenfloor.planning.workload import (
     SCREENING,
     SUMMARY,
     SUMMARY_TOKENS,
+    VERDICT,
     ZERO,
     AllowanceLimits,
     CallGroup,
     Workload,
     sum_limits,
 )
+
+SCORE_TOKENS = 45  # a turn's score with a sentence of reason, in one pass
 
 
 def resized(workload: Workload, scenarios: int, repeats: int | None = None) -> Workload:
@@ -51,6 +54,21 @@ def scores_a_turn(group: CallGroup) -> bool:
 
 def judged_from(workload: Workload, turn: int) -> Workload:
     return replace(workload, groups=tuple(g for g in workload.groups if not (scores_a_turn(g) and g.turn < turn)))
+
+
+def in_one_pass(workload: Workload) -> Workload:
+    """Drops the calls that score turns. The verdict gives their scores, and reads no history from the cache."""
+    scoring = [group for group in workload.groups if scores_a_turn(group)]
+
+    def with_scores(verdict: CallGroup) -> CallGroup:
+        turns = {g.turn for g in scoring if (g.arm, g.track) == (verdict.arm, verdict.track) and g.turn <= verdict.turn}
+        if verdict.role != "judge" or verdict.step != VERDICT or not turns:
+            return verdict
+        output = verdict.output_tokens + len(turns) * SCORE_TOKENS
+        seconds = verdict.seconds * float(output / (verdict.output_tokens or output))
+        return replace(verdict, output_tokens=output, seconds=seconds, cache_read_tokens=ZERO, cache_write_tokens=ZERO)
+
+    return replace(workload, groups=tuple(with_scores(g) for g in workload.groups if not scores_a_turn(g)))
 
 
 def screened(workload: Workload, like: CallGroup, escalated: Decimal) -> Workload:
@@ -194,6 +212,9 @@ def _judging(workload: Workload, scoring: list[CallGroup]) -> Iterator[_Option]:
     yield _Option(
         "judge_from_turn", f"Judge from turn {turn}", "Earlier turns get no score.", judged_from(workload, turn)
     )
+    if any(group.step == VERDICT for group in workload.groups):
+        catch = "The judge scores each turn knowing what came later."
+        yield _Option("one_pass", "Judge all turns in one call", catch, in_one_pass(workload))
     models = {group.model: group for group in workload.groups if group.price}
     if models and all(group.step != SCREENING for group in scoring):
         cheapest = min(models.values(), key=lambda group: replace(scoring[0], price=group.price).cost_each() or ZERO)

@@ -17,7 +17,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.dialogue.replies import ending_of_recording
 from tokenfloor.grading.evaluators import EvaluatedConversation, planned_calls, with_flags
 from tokenfloor.grading.evaluators.listing import EvaluatorCost
-from tokenfloor.grading.judge import turn_prompt, verdict_prompt
+from tokenfloor.grading.judge import turn_prompt, turns_in_one_pass, verdict_prompt
 from tokenfloor.importing.grading import Matcher
 from tokenfloor.planning.sizes.prompts import scored_turns
 from tokenfloor.planning.suite.role import OUTPUT_TOKENS
@@ -290,7 +290,8 @@ def _prompts(
             for each in filter(None, (judge.screening, judge)):
                 if number not in scored and not turns[number - 1].broken:
                     yield each.model, turn_prompt(each, scenario, turns[:number])
-        if not recorded.verdict and recorded.ending.by != "agent_failure":
+        lacks_scores = not scored.issuperset(turns_in_one_pass(judge, scenario, turns))
+        if lacks_scores or not (recorded.verdict or recorded.ending.by == "agent_failure"):
             yield judge.model, verdict_prompt(judge, scenario, turns, with_score=False)
     if (chosen := regrading.manifest.evaluators) and chosen.model:
         evaluated = EvaluatedConversation(

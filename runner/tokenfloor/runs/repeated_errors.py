@@ -87,7 +87,7 @@ def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
         return third
     short = manifest.total_turns < EARLY_TURNS * manifest.conversations
     judges = filter(None, (arm.judge for arm in manifest.suite.played()))
-    late = any(short or not judge.per_turn or judge.from_turn >= EARLY_TURNS for judge in judges)
+    late = any(short or not judge.calls_for_each_turn or judge.from_turn >= EARLY_TURNS for judge in judges)
     return third if late and not graded else None
 
 

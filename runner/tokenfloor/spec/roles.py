@@ -240,7 +240,13 @@ class Judge(ModelRole):
     from_turn: TurnNumber = 1
     per_turn: bool = True
     """False asks for the verdict alone."""
+    one_pass: bool = False
+    """Every turn's score and the verdict in one call. The judge then scores a turn knowing what came later."""
     screen: Screen | None = None
+
+    @property
+    def calls_for_each_turn(self) -> bool:
+        return self.per_turn and not self.one_pass
 
     @property
     def screening(self) -> "Judge | None":
@@ -252,6 +258,10 @@ class Judge(ModelRole):
     def _has_turns_to_screen(self) -> Self:
         if self.screen and not self.per_turn:
             raise FieldError("screen", "would do nothing beside `per_turn: false`, since the verdict is never screened")
+        if self.one_pass and self.screen:
+            raise FieldError("screen", "would do nothing beside `one_pass`, since no turn has a call of its own")
+        if self.one_pass and not self.per_turn:
+            raise FieldError("one_pass", "scores every turn, and `per_turn: false` scores none: keep one of them")
         return self
 
 

@@ -1,7 +1,7 @@
 """Grades a conversation with models: the judge's scores and verdict, then the evaluators."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any
 
@@ -16,8 +16,10 @@ from tokenfloor.grading.judge import (
     escalates,
     in_sample,
     read_score,
+    read_scores,
     read_verdict,
     turn_prompt,
+    turns_in_one_pass,
     verdict_prompt,
 )
 from tokenfloor.metering.client import Purpose
@@ -75,7 +77,7 @@ class Grader:
 
     async def score_turns(self) -> None:
         """Score turns beside the dialogue. One at a time, so that each call finds the last one's prompt cache."""
-        if not self._judge or not self._judge.per_turn or self._verdict_gives_the_score:
+        if not self._judge or not self._judge.calls_for_each_turn or self._verdict_gives_the_score:
             return
         turns, number = self._conversation.turns, self._judge.from_turn
         try:
@@ -91,14 +93,30 @@ class Grader:
         finally:
             self._scoring_reached(None)
 
-    async def verdict(self) -> Verdict | None:
-        """Ask for the verdict on the whole conversation. Its `passed` is None when the judge gave none."""
-        if self._recorded and self._recorded.verdict:
-            return self._recorded.verdict
+    async def verdict(self, wanted: bool = True) -> Verdict | None:
+        """Ask for the verdict on the whole conversation. Its `passed` is None when the judge gave none.
+
+        With `one_pass` the same call scores the turns, so it is made for them even if no verdict is `wanted`.
+        """
+        known, conversation = self._recorded.verdict if self._recorded else None, self._conversation
         if not self._judge:
-            return None
+            return known if wanted else None
+        in_one_pass = turns_in_one_pass(self._judge, conversation.scenario, conversation.turns)
+        if (known or not wanted) and self._all_scored(in_one_pass):
+            return known if wanted else None
+        verdict = await self._ask_verdict(self._judge, in_one_pass)
+        if verdict.passed is None:
+            await self._claim.drop_replies([_VERDICT_STEP])  # so that `resume` asks again
+        elif in_one_pass:
+            await self._note_pass(in_one_pass)
+        else:
+            await self._score_unanswered_turns(self._judge)
+        return (known or verdict) if wanted else None
+
+    async def _ask_verdict(self, judge: Judge, in_one_pass: list[int]) -> Verdict:
+        """Ask for the verdict, and keep the scores that come with it."""
         conversation, with_score = self._conversation, self._verdict_gives_the_score
-        prompt = verdict_prompt(self._judge, conversation.scenario, conversation.turns, with_score)
+        prompt = verdict_prompt(judge, conversation.scenario, conversation.turns, with_score)
         simulated_user = bool(conversation.suite.user) and not all(turn.scripted for turn in conversation.turns)
         verdict, criteria = Verdict(passed=None), conversation.scenario.listed_criteria
         try:
@@ -106,18 +124,28 @@ class Grader:
                 async for reply in replies:
                     if verdict.passed is None:
                         verdict = read_verdict(reply, simulated_user, prompt.messages, criteria)
-                    if with_score and (1 not in self._scores or self._scores[1].score is None):
-                        self._scores[1] = read_score(reply, 1, prompt.messages)
-                    if verdict.passed is not None and not (with_score and self._scores[1].score is None):
+                    scores = [read_score(reply, 1, prompt.messages)] if with_score else []
+                    scores += read_scores(reply, in_one_pass, prompt.messages) if in_one_pass else []
+                    self._scores |= {score.turn: score for score in scores if not self._all_scored([score.turn])}
+                    if verdict.passed is not None and self._all_scored(score.turn for score in scores):
                         break
         except CallFailed as error:
             if verdict.passed is None:
                 verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw)
-        if verdict.passed is None:
-            await self._claim.drop_replies([_VERDICT_STEP])  # so that `resume` asks again
-        else:
-            await self._score_unanswered_turns(self._judge)
+            for turn in in_one_pass:
+                unanswered = TurnScore(turn=turn, score=None, reason=str(error), unanswered=error.cause == NO_REPLY)
+                self._scores.setdefault(turn, unanswered)
         return verdict
+
+    def _all_scored(self, turns: Iterable[int]) -> bool:
+        return all(turn in self._scores and self._scores[turn].score is not None for turn in turns)
+
+    async def _note_pass(self, turns: list[int]) -> None:
+        """Count a pass that scored no turn towards stopping the run."""
+        best = max((self._scores[turn] for turn in turns), key=lambda score: score.score is not None)
+        if best.score is not None:
+            await self._conversation.store.add_to_total(answers_of("judge", self._conversation.slot.arm))
+        await self._note_score(best)
 
     async def _score_unanswered_turns(self, judge: Judge) -> None:
         """Now that the judge answers, ask again for the scores that it gave no reply to, until one fails again."""

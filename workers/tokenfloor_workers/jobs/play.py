@@ -163,7 +163,7 @@ async def _play_and_grade(run: OpenRun, conversation: Conversation, grader: Grad
         await scoring
 
     checks = await _run_checks(run, conversation) + end_state
-    verdict = None if ending.by == "agent_failure" else await grader.verdict()
+    verdict = await grader.verdict(wanted=ending.by != "agent_failure")
     graded, evaluations = status_from_checks_and_verdict(ending, checks, verdict), None
     if verdict and verdict.passed is None and graded[0] == "errored":
         await count_error(conversation.store, conversation.slot.arm, "no verdict", graded[1][0])

@@ -140,7 +140,7 @@ class Prompts:
 def scored_turns(suite: Suite, scenario: Scenario, played: int) -> range:
     """The turns whose score takes a call of its own."""
     judge = suite.judge
-    if not judge or not judge.per_turn or judge.from_turn == scenario.last_turn == 1:
+    if not judge or not judge.calls_for_each_turn or judge.from_turn == scenario.last_turn == 1:
         return range(0)
     return range(judge.from_turn, played + 1)
 

@@ -222,6 +222,12 @@ class ArmEstimate:
             self._chances_of_asking[evaluator] = chance
         return self._chances_of_asking[evaluator]
 
+    @property
+    def measured_in_one_pass(self) -> bool:
+        """Whether the judge's output was measured on replies that held every turn's score."""
+        judge = next((earlier.suite.judge for earlier, _ in self._on_same_model("judge")), None)
+        return bool(judge and judge.one_pass)
+
     def user_words(self, content: Content) -> tuple[TextSize, float]:
         """What the simulated user says in a turn, and the output tokens that it is billed for."""
         if not (role := self.roles.get("user")):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from tokenfloor.core.tokens import BYTES_PER_TOKEN
+from tokenfloor.planning.levers import SCORE_TOKENS
 from tokenfloor.planning.sizes.cues import Cues
 from tokenfloor.planning.sizes.prompts import Caller, RubricQuestion, fewest_turns, scored_turns
 from tokenfloor.planning.sizes.text import TextSize, TokenSize, size_of
@@ -206,6 +207,9 @@ class JudgeCalls:
         self._role, self._last = estimate.roles[caller], scenario.last_turn
         self._criteria = len(scenario.listed_criteria)
         self._scored = scored_turns(estimate.suite, scenario, scenario.last_turn)
+        judge = estimate.suite.judge
+        self._in_one_pass = range(judge.from_turn, self._last + 1) if judge and judge.one_pass and self._last > 1 else ()
+        self._output_has_scores = estimate.measured_in_one_pass
         self._on_a_turn, self._on_the_whole = (estimate.prompts.question(v).at(self._role.rates) for v in (False, True))
         self._shown, self._stored = estimate.prompts.opening(caller, scenario).at(self._role.rates), 0.0
         screen = estimate.suite.judge.screen if estimate.suite.judge and caller == "judge" else None
@@ -222,8 +226,10 @@ class JudgeCalls:
         if turn.ends.likely and caller == "judge":
             unmarked = 0 if self._scored and not self._criteria else self._shown.tokens
             verdict = self._ask(turn.ends, self._on_the_whole, unmarked, VERDICT, serial=True)
-            if self._criteria:  # it has a schema of its own, and so finds nothing in the cache
+            scores = sum(number <= turn.number for number in self._in_one_pass)
+            if self._criteria or scores:  # it has a schema of its own, and so finds nothing in the cache
                 output = verdict.output_tokens + self._criteria * _CRITERION_TOKENS
+                output += 0 if self._output_has_scores else scores * SCORE_TOKENS
                 verdict = replace(verdict, output_tokens=output, cache_shares=(0, 0))
             yield verdict
 
