@@ -108,7 +108,7 @@ def test_levers_are_ranked_and_those_already_pulled_are_left_out():
     plan = plan_of(MEANS)
     levers = named(plan.levers)
     assert list(levers) == [
-        *("fewer_scenarios", "compaction", "another_allowance", "caching"),
+        *("fewer_scenarios", "compaction", "another_allowance", "one_pass", "caching"),
         *("judge_from_turn", "screening_judge", "more_scenarios"),
     ]
     assert (levers["another_allowance"].saves_usd, levers["another_allowance"].floor_seconds) == (0, 772.92)

@@ -59,6 +59,7 @@ class JudgeIdentity(Record):
     rubric: str
     temperature: float | None
     params: dict[str, object]
+    one_pass: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,7 @@ def judge_identity(manifest: Manifest, arm: str | None) -> JudgeIdentity | None:
         return None
     frozen = manifest.models.get(judge.model)
     name = frozen.name if frozen else judge.model
-    return JudgeIdentity(model=name, rubric=judge.rubric, temperature=judge.temperature, params=judge.params)
+    return JudgeIdentity(model=name, **judge.model_dump(include={"rubric", "temperature", "params", "one_pass"}))
 
 
 def judges_of(run: RunData, arm: str | None) -> tuple[JudgeIdentity, list[str | None]]:
@@ -323,5 +324,5 @@ def last_calibration(instrument: JudgeIdentity) -> Calibration | None:
 
 
 def calibration_path(instrument: JudgeIdentity, suffix: str = "") -> Path:
-    stated = json.dumps(instrument.model_dump(mode="json"), sort_keys=True)
+    stated = json.dumps(instrument.model_dump(mode="json", exclude_defaults=True), sort_keys=True)  # as in format 1
     return home() / "calibrations" / f"{hashlib.sha256(stated.encode()).hexdigest()[:32]}{suffix}.json"

@@ -248,7 +248,8 @@ def bare_words(text: str) -> str:
 # The rubric and the standard for a pass are left out: a sound reason may well quote them.
 _QUESTIONS = (_ON_A_TURN.format(number=1), *(_ON_THE_WHOLE.format(scored=part) for part in (_LAST_TURN, _ALL_TURNS)))
 _INSTRUCTION_TEXTS = [
-    f" {bare_words(text)} " for text in (_TASK, _ANSWER_FORMAT, _ASK_AGAIN, "one sentence", *_QUESTIONS, *_PLACEHOLDER_REASONS)
+    f" {bare_words(text)} "
+    for text in (_TASK, _ANSWER_FORMAT, _ASK_AGAIN, "one sentence", *_QUESTIONS, *_PLACEHOLDER_REASONS)
 ]
 
 

@@ -208,7 +208,9 @@ class JudgeCalls:
         self._criteria = len(scenario.listed_criteria)
         self._scored = scored_turns(estimate.suite, scenario, scenario.last_turn)
         judge = estimate.suite.judge
-        self._in_one_pass = range(judge.from_turn, self._last + 1) if judge and judge.one_pass and self._last > 1 else ()
+        self._in_one_pass = (
+            range(judge.from_turn, self._last + 1) if judge and judge.one_pass and self._last > 1 else ()
+        )
         self._output_has_scores = estimate.measured_in_one_pass
         self._on_a_turn, self._on_the_whole = (estimate.prompts.question(v).at(self._role.rates) for v in (False, True))
         self._shown, self._stored = estimate.prompts.opening(caller, scenario).at(self._role.rates), 0.0
