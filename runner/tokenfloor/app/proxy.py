@@ -182,9 +182,9 @@ class _ProxyRun:
             finally:
                 died = await self._stop_processes()
                 summary = await self._outages.wait_out(lambda: self._archive(died), given_up=self._interrupted)
-        if not summary.complete or not self._command:
+        if not summary.complete or not self._settings.command:
             return summary, summary.exit_status
-        status = await self._command.wait()
+        status = await self._command.wait() if self._command else -signal.SIGINT  # interrupted before it began
         return summary, status if status >= 0 else 128 - status  # as a shell reports a signal
 
     async def _start_worker(self, listener: socket.socket) -> Process:

@@ -5,7 +5,6 @@ import hmac
 import socket
 import time
 from collections import defaultdict
-from itertools import count
 from zlib import crc32
 
 from aiohttp import web
@@ -28,6 +27,7 @@ from tokenfloor_workers.gateway.trace_context import relay, turn_id_in
 
 CONVERSATION = "proxy"  # in the ledger
 RETRY_SECONDS = LINGER_SECONDS + MAX_BACKOFF_SECONDS  # how long a reply that nobody got waits for an SDK's retry
+_PURPOSE = Purpose("agent", 1, "agent:1")
 
 
 class ProxyCalls:
@@ -38,7 +38,6 @@ class ProxyCalls:
         self.model = manifest.suite.agent.model
         self._clients: list[MeteredClient] = []
         self._calls: defaultdict[bytes, list[InFlightCall]] = defaultdict(list)  # by request
-        self._numbers = count()
 
     @property
     def client(self) -> MeteredClient:
@@ -73,7 +72,7 @@ class ProxyCalls:
             if (incoming.retries or failed) and call.orphaned and call.joinable:
                 return call
         client = self._clients[slot_of(incoming)]
-        same_request.append(InFlightCall(client, Purpose("agent", 1, f"agent:{next(self._numbers)}"), incoming))
+        same_request.append(InFlightCall(client, _PURPOSE, incoming))
         return same_request[-1]
 
     def forget_ended(self) -> None:
