@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-import tokenfloor
+from tokenfloor import cassettes
 from tokenfloor.core.redaction import hide
 from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES, CallScope, CodeFailed, CodeLost, CodeRaised, NotStarted
 from tokenfloor_workers.host.output import Output
@@ -50,7 +50,7 @@ class PythonProcess:
     async def start(self, interpreter: str, env: Mapping[str, str], frozen: list[str], stdin: int | None) -> None:
         """Start a new interpreter. `frozen` names the variables that users' code cannot set."""
         settings = json.dumps({"channel": self._its_channel, "frozen": frozen})
-        argv = [interpreter, "-u", str(_BOOTSTRAP), str(Path(tokenfloor.__file__).parent), settings]
+        argv = [interpreter, "-u", str(_BOOTSTRAP), str(Path(cassettes.__file__).parent), settings]
         streams = {"stdin": stdin or subprocess.DEVNULL, "stdout": self._printing, "stderr": self._printing}
         try:
             await self._launcher.start(self.process, argv, env, pass_fds=[self._its_channel], **streams)
