@@ -7,6 +7,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # above PATIENCE_SECONDS, so that a hang says what it waits for
 def test_through_kills_a_freeze_a_failover_a_full_redis_two_outages_and_a_closed_terminal(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     faults = importlib.import_module("faults")
