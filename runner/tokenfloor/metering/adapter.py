@@ -140,6 +140,11 @@ class CallAdapter(ABC, Generic[Result]):
         """Whether part of a reply has been passed on, after which there can be no other attempt."""
         return False
 
+    @property
+    def asks_for_dearer_tier(self) -> bool:
+        """Whether an agent's own request asks for a tier above the listed price. A suite's are checked at its start."""
+        return False
+
     def workaround(self, exchange: Exchange) -> str | None:
         """Return the workaround that would get a rejected request accepted, if there is one."""
         return workaround_for(exchange.status, exchange.body)

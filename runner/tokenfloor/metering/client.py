@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from secrets import token_hex
 
-from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Prompt, Reply, Size
@@ -22,6 +22,7 @@ from tokenfloor.metering.estimates import cost_reservation
 from tokenfloor.metering.key_selector import KeySelector
 from tokenfloor.metering.opening_call import OPENING_CALL, is_worth_opening, opening_prompt
 from tokenfloor.metering.providers import Providers
+from tokenfloor.providers.prices import price_of
 from tokenfloor.ratelimit.route import Route
 from tokenfloor.ratelimit.ticket import Amounts, KeyUnusable, Settlement, Ticket
 from tokenfloor.store.claim import ConversationClaim
@@ -170,6 +171,8 @@ class MeteredClient:
                 field = self._last_fields[purpose.step] = slot.field(request.body)
                 if journalled := slot.take(field):
                     return adapter.from_journal(request, journalled)
+            if adapter.asks_for_dearer_tier and (why := await self._stop_if_tier_escapes_cap(route)):
+                raise Halted(why)
             if adapter is not known_as:
                 request = adapter.request(route, history[-1])
             attempt = Attempt(call, route, request, self._price(route), self._new_row(route, purpose), field)
@@ -181,11 +184,26 @@ class MeteredClient:
                 continue
             match outcome:
                 case Receipt():
+                    if outcome.modifiers.on_dearer_tier:  # an account can have it as its default
+                        await self._stop_if_tier_escapes_cap(route)
                     return outcome.result
                 case RetryAfter(seconds):
                     async with adapter.cancel_scope.stage(sending=False):
                         with suppress(TimeoutError):
                             await asyncio.wait_for(self.providers.stopping.wait(), seconds)
+
+    async def _stop_if_tier_escapes_cap(self, route: Route) -> str | None:
+        """Stop a run with a spend cap, if it would count a dearer tier at the listed price. Returns the reason."""
+        if route.model.price is not None and self._price(route) == price_of(route.key, route.model):
+            return None  # the config's price is taken to be that tier's, and the run began with it
+        if route.key.monthly_cap_usd is None and await self.claim.run.cap_pico() is None:
+            return None
+        why = (
+            f"model {route.model_name!r} is called on a priority or fast tier, which costs more than its listed price, "
+            "so a spend cap would not hold: give the model that tier's `price` in the config, in a new run"
+        )
+        await self.claim.run.stop("stopped", why)
+        return why
 
     async def _send_opening_call(self, real: Prompt, role: Role, route: Route) -> None:
         """Make one attempt at an opening call. If it fails, the real call that follows meets the same error."""

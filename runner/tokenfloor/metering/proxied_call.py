@@ -18,7 +18,7 @@ from tokenfloor.providers.errors import ErrorDecision, is_malformed_output, read
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats import WireFormat, format_of
 from tokenfloor.providers.parsing import as_object, parse, serialise
-from tokenfloor.providers.prices import read_price_modifiers
+from tokenfloor.providers.prices import dearer_tier_field, read_price_modifiers
 from tokenfloor.providers.wire import UnreadableReply, raw_request, read_output
 from tokenfloor.providers.workarounds import NO_STREAM_USAGE
 from tokenfloor.ratelimit.route import Route
@@ -178,6 +178,10 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
     @property
     def streaming_began(self) -> bool:
         return bool(self._relay and self._relay.streaming_began)
+
+    @property
+    def asks_for_dearer_tier(self) -> bool:
+        return bool(dearer_tier_field(self._document))
 
     @property
     def model_finished(self) -> bool:

@@ -20,6 +20,8 @@ _RELEASE_SUFFIX = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest)$")
 
 _ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Decimal("1.1")
 _PLAIN_TIERS = ("", "auto", "default", "standard", "on_demand")
+_DEARER_TIERS = ("priority", "fast")
+_FAST_MODE = "fast mode"
 _UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")  # so a category that is new counts as billed
 _TICKS_IN_A_DOLLAR = 10**10
 _MAX_USD = 10_000  # no call costs this much, so such a figure is in some other unit
@@ -32,6 +34,11 @@ def price_of(key: Key, model: Model) -> Price | None:
     if price and price.cache_write is None and bills_cache_writes(key, model.name):
         return price.model_copy(update={"cache_write": price.input * CACHE_WRITE_PREMIUM})
     return price
+
+
+def dearer_tier_field(fields: Json) -> str | None:
+    """Return the name of the request's field that asks for a tier above the listed price, if one does."""
+    return next((name for name in ("service_tier", "speed") if fields.get(name) in _DEARER_TIERS), None)
 
 
 @cache
@@ -108,6 +115,11 @@ class PriceModifiers:
     factor: Decimal = Decimal(1)  # on the whole call
     unpriced: tuple[str, ...] = ()  # what changes the bill by an amount that we do not know
 
+    @property
+    def on_dearer_tier(self) -> bool:
+        """Whether the call cost more than the listed price, by an amount that its reply does not state."""
+        return self.stated is None and (self.tier in _DEARER_TIERS or _FAST_MODE in self.unpriced)
+
     def bill(self, price: Price | None, usage: Usage, flex_factor: Decimal | None = None) -> Bill:
         """Compute the cost of a call. `flex_factor` is what the flex tier does to this price, if that is known."""
         if self.stated == 0 or (self.stated is not None and usage == usage.uncached):
@@ -146,7 +158,7 @@ def read_price_modifiers(document: Json) -> PriceModifiers:
         "another model's price, as advisor or fallback": any(
             part.get("model") not in (None, document.get("model")) for part in as_objects(counts.get("iterations"))
         ),
-        "fast mode": counts.get("speed") == "fast",
+        _FAST_MODE: counts.get("speed") == "fast",
         "the provider's own tools": hosted,
         "audio": count_of(inward, "audio_tokens") or count_of(outward, "audio_tokens"),
     }

@@ -19,6 +19,7 @@ from tokenfloor.core.tokens import BYTES_PER_TOKEN, first_cap
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.grading.gate import check_gate
 from tokenfloor.planning.planner import plan_to_freeze
+from tokenfloor.providers.prices import dearer_tier_field
 from tokenfloor.runs import code, consent, scheduler
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.spec.config import Config
@@ -88,10 +89,9 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
 def _check_tiers(suite: Suite, config: Config) -> None:
     """Refuse a costlier service tier with no stated price: caps and the gate would count it at the listed one."""
     for speaker in prompted_roles(suite) if not suite.recorded else ():
-        costlier = [name for name in ("service_tier", "speed") if speaker.params.get(name) in ("priority", "fast")]
-        if costlier and config.models[speaker.model].price is None:
+        if (field := dearer_tier_field(speaker.params)) and config.models[speaker.model].price is None:
             raise InputError(
-                f"`{costlier[0]}` in params costs more than the listed price. "
+                f"`{field}` in params costs more than the listed price. "
                 f"Give model {speaker.model!r} that tier's `price` in {config.path}."
             )
 

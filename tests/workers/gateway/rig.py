@@ -72,8 +72,11 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(redis_url, api="chat", key=None, **settings):
-    """`key` is further fields of the key, or a function of the sandbox's URL that gives them."""
+async def rigged(redis_url, api="chat", key=None, listed_price=False, **settings):
+    """`key` is further fields of the key, or a function of the sandbox's URL that gives them.
+
+    With `listed_price`, the run has the agent's price and the config does not, as when it comes from the table.
+    """
     async with AsyncExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, SANDBOX_KEY=SECRET))
         sandbox = await stack.enter_async_context(MockProvider(Settings(**{"secrets": {SECRET: "org"}} | settings)))
@@ -87,6 +90,9 @@ async def rigged(redis_url, api="chat", key=None, **settings):
             for name, model in config.models.items()
         }
         manifest = freeze(suite, config, "trial").model_copy(update={"models": models})
+        if listed_price:
+            del written["models"]["agent"]["price"]
+            config, _ = load(written, suite_of())
         db = await stack.enter_async_context(connected(redis_url, True, config.lease_seconds))
         store = RunStore(db, "trial")
         await store.open("trial", 0, [0], {})
