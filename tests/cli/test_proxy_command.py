@@ -34,6 +34,7 @@ def test_a_command_is_billed_never_holds_the_secret_and_gives_its_exit_status(sa
         assert "trial (proxy): finished" in ran.stderr
         assert "tokenfloor ledger trial" in ran.stderr
         assert_books_agree(project.archive(), provider)
+        assert "is a proxy" in project.cli("report", "trial").stderr
         assert leaked_keys(redis_url) == []
 
 

@@ -58,9 +58,19 @@ def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundR
 def ended_run(name: str, config_path: Path | None, warn: Warn) -> Archive:
     """Find the archive of a run that has stopped. Raises TokenfloorError while it is running."""
     with find_run(name, config_path, warn) as found:
+        refuse_proxy(found, name)
         if found.folder is None:
             raise TokenfloorError(f"Run {name!r} is still running. `tokenfloor watch {name}` waits for its end.")
     return Archive(found.folder)
+
+
+def refuse_proxy(found: FoundRun, name: str) -> None:
+    """Raise InputError for a proxy's run, where conversations are needed."""
+    if found.manifest.proxy:
+        raise InputError(
+            f"{name!r} is a proxy, which has no conversations. `tokenfloor status` gives its cost, and "
+            "`tokenfloor ledger` its calls."
+        )
 
 
 def no_run(name: str) -> InputError:

@@ -45,7 +45,7 @@ def report(
     It exits as the run did: 0 passed, 1 the gate failed, 3 incomplete. The files are written in each case.
     """
     from tokenfloor.analysis.data import read_results
-    from tokenfloor.app.lookup import find_run
+    from tokenfloor.app.lookup import find_run, refuse_proxy
     from tokenfloor.archive import Archive
     from tokenfloor.cli.summary import next_command, print_summary
     from tokenfloor.reports.contents import build_report, report_document
@@ -59,6 +59,7 @@ def report(
     if html and junit and html.resolve() == junit.resolve():
         raise InputError("--html and --junit name the same file; give each its own.")
     with find_run(run, config_path, output.warn) as found:
+        refuse_proxy(found, run)
         if found.folder is None:
             output.warn(f"Run {run!r} is still running, so there is no report yet, and no file was written.")
             if not markdown:
