@@ -13,13 +13,13 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from subprocess import DEVNULL, STDOUT, Popen
+from subprocess import DEVNULL, STDOUT, Popen, check_output
 from tempfile import NamedTemporaryFile
 
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
-READY = "stand-in provider is at|Ready to accept connections|live page is at|plays up to"
+READY = "stand-in provider is at|[Rr]eady to accept connections|live page is at|plays up to"
 REACTION_SECONDS = 2  # so that turns are under way; the run's floor keeps it going for five
 
 
@@ -61,6 +61,10 @@ class Reader(ExitStack):
         command, _, comment = map(str.strip, line.partition("  # "))
         if command.startswith("cd "):
             self.folder /= command.removeprefix("cd ")
+            return ""
+        if found := re.match(r"export (\w+)=", command):
+            script = f'{command}; printf %s "${found[1]}"'
+            self.variables[found[1]] = check_output(["sh", "-c", script], env=self.variables, text=True)
             return ""
         process, printed = self.start(command.removesuffix("&"))
         if command.endswith("&"):
