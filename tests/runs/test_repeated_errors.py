@@ -9,6 +9,7 @@ from tests.support.in_process import play
 from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, suite_of
 from tokenfloor.cli.summary import next_command
+from tokenfloor.core.errors import CAP_WOULD_NOT_HOLD
 from tokenfloor.runs.repeated_errors import LARGE_RUN, MAX_CUT_OFF
 
 JUDGE = {"model": "judge", "rubric": "5: right.", "max_tokens": 100}
@@ -88,3 +89,5 @@ async def test_a_finished_run_with_a_cut_off_judge_is_cured_by_judging_it_again(
     provider = sandbox(intercept=answering("judge", CUT_OFF))
     summary = (await play(redis_url, config_for(provider), suite_of(2, judge=JUDGE))).summary
     assert next_command(summary, None, False).startswith("tokenfloor judge trial --suite suite.yaml  # ")
+    unpriced = summary.model_copy(update={"state": "stopped", "reason": f"so {CAP_WOULD_NOT_HOLD}"})
+    assert next_command(unpriced, None, False).startswith("tokenfloor run suite.yaml --max-cost 9  # ")

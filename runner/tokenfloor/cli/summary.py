@@ -11,6 +11,7 @@ import typer
 from tokenfloor.archive import folder_of
 from tokenfloor.cli import output
 from tokenfloor.cli.baseline import finish_against
+from tokenfloor.core.errors import CAP_WOULD_NOT_HOLD
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import runs_table
@@ -52,6 +53,8 @@ def next_command(summary: Summary, config: Path | None, submitted: bool, name: s
     with_config = ["--config", str(config)] if config else []
     if cure := _after_changing_the_suite(summary, with_config, submitted):
         return f"{shlex.join(cure)}  # once the suite is changed as the error says"
+    if summary.state == "stopped" and CAP_WOULD_NOT_HOLD in summary.reason:  # a run keeps the prices it began with
+        return f"{shlex.join(_new_run(with_config, submitted))}  # once the config has that price"
     verb = "watch" if summary.state == "running" else "resume"
     words = ["tokenfloor", verb, summary.run_id, *with_config]
     if submitted and verb == "resume":
@@ -80,7 +83,11 @@ def _after_changing_the_suite(summary: Summary, with_config: list[str], submitte
         return ["tokenfloor", "judge", source, "--suite", suite, *with_config]
     if not every_time:  # a new run would pay again for all that were graded
         return None
-    return ["tokenfloor", *(typed or ["submit" if submitted else "run", "SUITE", *with_config])]
+    return _new_run(with_config, submitted)
+
+
+def _new_run(with_config: list[str], submitted: bool) -> list[str]:
+    return ["tokenfloor", *(_command_as_typed() or ["submit" if submitted else "run", "SUITE", *with_config])]
 
 
 def _command_as_typed() -> list[str]:

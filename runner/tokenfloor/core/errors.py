@@ -1,6 +1,7 @@
 """The errors that tokenfloor raises on purpose. Each message is written for the user and holds no secret."""
 
 NO_REPLY = "no reply"  # the cause of a CallFailed whose attempts all met a 5xx, a timeout or a broken connection
+CAP_WOULD_NOT_HOLD = "a spend cap would not hold"  # in the reason of a run that was stopped for want of a price
 
 
 class TokenfloorError(Exception):
