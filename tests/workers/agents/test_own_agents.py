@@ -6,8 +6,10 @@ from aiohttp.test_utils import TestServer
 
 from tests.support.books import assert_books_agree
 from tests.support.in_process import play
+from tests.support.mock_provider import Hang
 from tests.support.project import config_for, scripted, suite_of
 from tokenfloor.runs import routing
+from tokenfloor_workers.gateway import session
 
 # No SDK, since importing one takes longer than all the rest.
 ASK = """
@@ -82,6 +84,22 @@ def reply(turn):
     assert archive.summary.conversations.passed == 2
     assert archive.summary.usage.calls == 4 * 2 + 2 * 3
     assert_books_agree(archive, provider)
+
+
+async def test_a_slow_provider_fails_no_agent_and_an_endless_loop_still_does(own, sandbox, redis_url, monkeypatch):
+    monkeypatch.setattr(session, "MAX_UNCOUNTED_CALLS", 2)
+    code = f"""{ASK}
+def reply(turn):
+    while turn.data["loops"]:
+        ask(turn)
+    return ask(turn)
+"""
+    scenarios = [scripted(name, data={"loops": name == "loops"}) for name in ("waits", "loops")]
+    provider = sandbox(intercept=lambda _, body: Hang(1.5 if "waits" in json.dumps(body) else 0.1))
+    archive = await play(redis_url, config_for(provider), own(code, scenarios, agent={"turn_timeout_seconds": 1}))
+    outcomes = by_name(archive)
+    assert outcomes["waits"].status == "passed", outcomes["waits"].problems
+    assert outcomes["loops"].status == "failed" and "no answer in 1 s" in outcomes["loops"].problems[0]
 
 
 async def test_an_agent_that_bypasses_the_gateway_stops_the_run_early(own, sandbox, redis_url, tmp_path):

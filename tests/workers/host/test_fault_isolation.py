@@ -137,7 +137,7 @@ async def test_prints_and_reads_do_not_touch_the_protocol(host):
 async def test_the_time_limit_leaves_out_waits_for_the_bucket(host):
     await host.load("mine:slow", "one")
     began = time.monotonic()
-    answer = await host.call("mine:slow", {}, CallScope("one", 0.2, waited_seconds=lambda: time.monotonic() - began))
+    answer = await host.call("mine:slow", {}, CallScope("one", 0.2, uncounted_seconds=lambda: time.monotonic() - began))
     assert answer["value"] is None
 
 

@@ -137,7 +137,7 @@ class OwnAgent:
                 report = await meters.enter_async_context(reporting)
             calls = await meters.enter_async_context(self._session.turn(purpose, earlier_words))
             scope = replace(
-                conversation.scope(), api_key=self._session.api_key, waited_seconds=lambda: calls.waited_seconds
+                conversation.scope(), api_key=self._session.api_key, uncounted_seconds=lambda: calls.uncounted_seconds
             )
             started = time.monotonic()
             try:

@@ -1,8 +1,10 @@
 """A conversation's session with the gateway, and the record of the calls that its agent made in each turn."""
 
 import asyncio
+import heapq
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from itertools import chain
 from secrets import token_urlsafe
@@ -15,6 +17,18 @@ from tokenfloor.providers.formats import format_of
 from tokenfloor.vendors import Vendor
 from tokenfloor_workers.gateway.in_flight import InFlightCall
 from tokenfloor_workers.gateway.request import GatewayRequest, refusal_of
+
+# A provider's time is not the agent's doing. But an agent that calls its model in an endless loop must run out of time.
+MAX_UNCOUNTED_CALLS = 50
+
+
+def _covered_seconds(spans: Iterable[tuple[float, float]]) -> float:
+    """The length of the union of spans, each a start and an end."""
+    total = reached = 0.0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
 
 
 class TurnCalls:
@@ -40,11 +54,15 @@ class TurnCalls:
     @property
     def waited_seconds(self) -> float:
         """The time during which at least one call was waiting, for the rate limit or for our retries."""
-        total = reached = 0.0
-        for start, end in (sent.cancel_scope.wait for sent in self._calls):
-            total += max(0, end - max(start, reached))
-            reached = max(reached, end)
-        return total
+        return _covered_seconds(sent.cancel_scope.wait for sent in self._calls)
+
+    @property
+    def uncounted_seconds(self) -> float:
+        """The time that does not count towards the turn's limit: all waits, and the whole of the slowest calls."""
+        now = time.monotonic()
+        spans = ((sent.cancel_scope.wait[0], sent.ended_at or now) for sent in self._calls)
+        slowest = heapq.nlargest(MAX_UNCOUNTED_CALLS, spans, key=lambda span: span[1] - span[0])
+        return _covered_seconds(chain(slowest, (sent.cancel_scope.wait for sent in self._calls)))
 
     @property
     def model_seconds(self) -> float:

@@ -68,7 +68,7 @@ class CallScope:
 
     conversation: str  # all its calls go to one child process, until Host.leave
     seconds: float = 300
-    waited_seconds: Callable[[], float] = lambda: 0  # for the rate limiter so far; not counted in `seconds`
+    uncounted_seconds: Callable[[], float] = lambda: 0  # what the rate limiter and the provider have taken so far
     keywords: bool = False  # function(**argument), in place of one object with the argument's fields
     api_key: str = ""  # for the calls that the code's SDK clients make to the gateway
     context: dict[str, Any] = field(default_factory=dict)  # what cassettes.current() returns in the child
@@ -78,7 +78,7 @@ class CallScope:
         """Wait for `work` until the timeout, and return whether it finished. It is not cancelled."""
         deadline = time.monotonic() + self.seconds
         while not work.done():
-            left = deadline + self.waited_seconds() - time.monotonic()
+            left = deadline + self.uncounted_seconds() - time.monotonic()
             if left <= 0:
                 return False
             await asyncio.wait([work], timeout=min(max(left, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS))

@@ -86,7 +86,9 @@ class User:
         conversation, session = self._conversation, self._session
         assert user.python and session
         async with session.turn(conversation.purpose("user", number)) as calls:
-            scope = replace(conversation.scope(), api_key=session.api_key, waited_seconds=lambda: calls.waited_seconds)
+            scope = replace(
+                conversation.scope(), api_key=session.api_key, uncounted_seconds=lambda: calls.uncounted_seconds
+            )
             try:
                 answer = await conversation.host.call(user.python, self._argument(user, number, may_stop), scope)
             except CodeFailed as error:
