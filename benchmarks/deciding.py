@@ -92,10 +92,11 @@ def recorded(rates, trials, seed=0):
 
 
 def simulated(scenarios, repeats, trials, seed=0):
-    """An unchanged agent: the most false alarms and the most spent, over rates and ways of spreading them."""
+    """An unchanged agent: false alarms on average and at worst, and the most spent, over rates and spreads."""
     rng, shape = np.random.default_rng([seed, scenarios, repeats]), (trials, scenarios)
     suites = (each for r in RATES for each in (np.full(shape, r), rng.beta(1.5 * r, 1.5 * (1 - r), shape)))
-    return np.max([study(rng, chances, chances, repeats)[:2] for chances in suites], 0)
+    worse, spent, _ = np.transpose([study(rng, chances, chances, repeats) for chances in suites])
+    return worse.mean(), worse.max(), spent.max()
 
 
 def bad_hour(lost, trials, seed=0):
@@ -112,13 +113,13 @@ def _table(headings, rows):
         print(f"| {name} | " + " | ".join(f"{figure:.1%}" for figure in figures) + " |")
 
 
-def main(path=None, trials=4000):
+def main(path=None, trials=10_000):
     trials, headings = int(trials), ("Called worse", "Conversations spent", "Called worse by all four rounds")
     for title, rows in zip(("A drop", "Unchanged"), recorded(read_rates(path), trials) if path else (), strict=False):
         _table((title, *headings), rows | {"Mean": np.mean(list(rows.values()), 0)})
-    sizes = {f"{size}, {repeats}": simulated(size, repeats, trials) for size in SIZES for repeats in (1, 4)}
-    _table(("Scenarios, baseline's repeats", *headings[:2]), sizes)
-    hours = {f"{lost:.0%}": bad_hour(lost, trials) for lost in (0, 0.05, 0.1)}
+    sizes = {f"{size}, {repeats}": simulated(size, repeats, trials // 10) for size in SIZES for repeats in (1, 4)}
+    _table(("Scenarios, baseline's repeats", "Called worse", "In the worst case", "Most spent"), sizes)
+    hours = {f"{lost:.0%}": bad_hour(lost, trials // 5) for lost in (0, 0.05, 0.1)}
     _table(("Passes lost", "In the baseline: unchanged", "In the baseline: 7 points worse", "In the candidate"), hours)
 
 
