@@ -102,7 +102,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         reason=reason,
         created_at=manifest.created_at,
         conversations=Conversations(
-            total=total,
+            total=max(total, sum(totals[status] for status in STATUSES)),  # until an unneeded round is dropped
             playing=await run.count_released() if live else 0,
             **{status: totals[status] for status in STATUSES},
         ),
