@@ -22,6 +22,7 @@ from tokenfloor.core.summary import Summary
 from tokenfloor.reports.plan_wording import plan_in_brief
 from tokenfloor.runs import budget, consent, scheduler, start
 from tokenfloor.runs.code import ImportFailed, with_project_venv
+from tokenfloor.runs.fingerprint import fingerprint
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.runs.start import begin, holding_lock, new_run_id, taken_over
 from tokenfloor.runs.summary import finalise, summarise
@@ -39,7 +40,7 @@ from tokenfloor.store.refusals import describe_outage
 from tokenfloor.store.run import RunStore
 
 if TYPE_CHECKING:  # it loads numpy, which `run` does not need
-    from tokenfloor.runs.regrade import Regrading
+    from tokenfloor.runs.regrade import GradesAgain, Regrading
 
 
 def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
@@ -58,10 +59,18 @@ def run_suite(
     options: RunOptions,
     watcher: Watcher,
     against: Baseline | None = None,
+    reuse: archive.Archive | None = None,
 ) -> Summary:
     _require_secrets(config, suite)
     suite, manifest = _freeze(suite, config, run_id, watcher)
-    manifest = manifest.model_copy(update={"against": against})
+    manifest = manifest.model_copy(update={"against": against, "fingerprint": fingerprint(suite, config, manifest)})
+    make_store: Callable[[Database], RunStore] = partial(RunStore, run_id=run_id)
+    if reuse:
+        from tokenfloor.runs.reuse import Reuse  # it loads numpy
+
+        reusing = Reuse(reuse, suite, manifest, config)
+        manifest, make_store = reusing.manifest, partial(RegradingStore, regrading=reusing)
+        watcher.say(reusing.notices[0])
     start.check_cap(manifest, options.max_cost_usd)
     budget.require_lasting_month(manifest, config)
     consent.check_plan(manifest, options)
@@ -76,7 +85,7 @@ def run_suite(
         folder = suite.folder / (suite.cassettes.folder or DEFAULT_CASSETTES_FOLDER)
         require_writable(folder, "cassettes", "Put that right, or set `cassettes.folder`.")
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
-    return _run_new(lambda db: RunStore(db, run_id), manifest, suite, config, workers, options, watcher)
+    return _run_new(make_store, manifest, suite, config, workers, options, watcher)
 
 
 def _freeze(suite: Suite, config: Config, run_id: str, watcher: Watcher) -> tuple[Suite, Manifest]:
@@ -236,7 +245,7 @@ class LocalRun:
 class RegradingStore(RunStore):
     """A RunStore whose `create` also stores the conversations that are to be graded."""
 
-    def __init__(self, db: Database, regrading: "Regrading") -> None:
+    def __init__(self, db: Database, regrading: "GradesAgain") -> None:
         super().__init__(db, regrading.manifest.run_id)
         self._regrading = regrading
 

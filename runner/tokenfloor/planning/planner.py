@@ -134,8 +134,8 @@ def sample_of(archive: Archive) -> list[PlayedConversation]:
 
 
 def _is_whole(outcome: Outcome) -> bool:
-    """Whether a conversation ran to its end. One that crashed would make the next plan too cheap."""
-    return outcome.status != "errored" and outcome.ending.by != "agent_failure"
+    """Whether a conversation ran to its end in this run. Any other would make the next plan too cheap."""
+    return outcome.status != "errored" and outcome.ending.by != "agent_failure" and not outcome.reused_from
 
 
 def _lines_of(path: Path, field: str, wanted: Collection[str]) -> Iterator[bytes]:

@@ -1,9 +1,10 @@
 """A new run that grades an archived run's conversations, and keeps the grades that nothing has outdated."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Protocol
 
 from tokenfloor.analysis.agreement import judge_identity, last_calibration
 from tokenfloor.archive import Archive, folder_of
@@ -127,6 +128,16 @@ def _scenarios(archive: Archive, stated: Suite | None) -> tuple[list[Scenario], 
     return scenarios, [notice] if unmatched else []
 
 
+class GradesAgain(Protocol):
+    """A new run that grades some conversations without playing them."""
+
+    suite: Suite
+    manifest: Manifest
+    notices: list[str]
+
+    def conversations(self) -> Iterator[tuple[int, RecordedConversation]]: ...
+
+
 class Regrading:
     """The suite, manifest and conversations of a run that grades again. Bad input raises InputError at once."""
 
@@ -134,9 +145,7 @@ class Regrading:
         old = archive.manifest
         if (state := archive.summary.state) != "finished":
             raise InputError(f"Run {old.run_id!r} is {state}. Finish it first: tokenfloor resume {old.run_id}")
-        self._archive, self._fresh = archive, changes.fresh or changes == Changes()
         self.suite, self.notices = regrading_suite(archive, changes, config)
-        self._accepts_cut_off = bool(changes.suite and changes.suite.agent.accept_cut_off)
         scenarios = self.suite.scenarios
         index = {scenario.id: number for number, scenario in enumerate(scenarios)}
         slots = tuple(ConversationSlot(index[o.scenario], o.repeat, o.arm, o.conversation) for o in archive.outcomes())
@@ -148,20 +157,41 @@ class Regrading:
                 "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in slots),
             }
         )
+        fresh, accepts_cut_off = (
+            changes.fresh or changes == Changes(),
+            changes.suite and changes.suite.agent.accept_cut_off,
+        )
+        self._grades = KeptGrades(archive, self.manifest, self.suite, fresh, bool(accepts_cut_off))
+
+    def conversations(self) -> Iterator[tuple[int, RecordedConversation]]:
+        """Yield the conversations to grade, with their numbers."""
+        return enumerate(recorded for _, recorded in self._grades.conversations())
+
+
+class KeptGrades:
+    """Reads an archive's conversations for a new run, with the grades that still hold. `fresh` keeps none."""
+
+    def __init__(
+        self, archive: Archive, new: Manifest, suite: Suite, fresh: bool, accepts_cut_off: bool = False
+    ) -> None:
+        self._archive, self.suite, self._fresh, self._accepts_cut_off = archive, suite, fresh, accepts_cut_off
+        old = archive.manifest
         arms: list[str | None] = [*old.suite.arms] or [None]
-        self._same_judge = {arm: _judge_of(old, arm) == _judge_of(self.manifest, arm) for arm in arms}
-        self._same_evaluators = {arm: _same_evaluators(old, self.manifest, arm) for arm in arms}
-        chosen = frozen.evaluators.evaluators.values() if frozen.evaluators else ()
+        arms = [arm for arm in arms if arm in (suite.arms or [None])]
+        self._same_judge = {arm: _judge_of(old, arm) == _judge_of(new, arm) for arm in arms}
+        self._same_evaluators = {arm: _same_evaluators(old, new, arm) for arm in arms}
+        chosen = new.evaluators.evaluators.values() if new.evaluators else ()
         judges = {arm: judge_identity(old, arm) for arm in arms if any("labels" in each.needs for each in chosen)}
         self._calibrations = {arm: last_calibration(judge) for arm, judge in judges.items() if judge}
 
-    def conversations(self) -> Iterator[RecordedConversation]:
-        """Yield the conversations to grade, in the order of their numbers."""
+    def conversations(self, only: Container[str] | None = None) -> Iterator[tuple[Outcome, RecordedConversation]]:
+        """Yield each conversation, or `only` those named, with its outcome in the archive."""
         telemetry, before = self._telemetry(), {scenario.id: scenario for scenario in self._archive.scenarios()}
         now = {scenario.id: scenario for scenario in self.suite.scenarios}
         for outcome, turns in self._with_turns():
-            used = outcome.earlier.telemetry if outcome.earlier else telemetry[outcome.conversation]
-            yield self._recorded(outcome, turns, used, before[outcome.scenario], now[outcome.scenario])
+            if only is None or outcome.conversation in only:
+                used = outcome.earlier.telemetry if outcome.earlier else telemetry[outcome.conversation]
+                yield outcome, self._recorded(outcome, turns, used, before[outcome.scenario], now[outcome.scenario])
 
     def _recorded(
         self, old: Outcome, turns: tuple[Turn, ...], used: Telemetry, was: Scenario, now: Scenario
@@ -208,7 +238,8 @@ class Regrading:
 
     def _with_turns(self) -> Iterator[tuple[Outcome, tuple[Turn, ...]]]:
         """Pair outcomes with their turns. The files share one order; a conversation with no turn may be missing."""
-        transcripts = self._archive.transcripts()
+        ended = {outcome.conversation for outcome in self._archive.outcomes()}  # all, unless the run was interrupted
+        transcripts = (each for each in self._archive.transcripts() if each.conversation in ended)
         transcript = next(transcripts, None)
         for outcome in self._archive.outcomes():
             if transcript and transcript.conversation == outcome.conversation:
@@ -259,13 +290,13 @@ def _same_evaluators(old: Manifest, new: Manifest, arm: str | None) -> set[str]:
     return {key for key, each in new.evaluators.evaluators.items() if old.evaluators.evaluators.get(key) == each}
 
 
-def regrade_cost(regrading: Regrading) -> EvaluatorCost:
+def regrade_cost(regrading: GradesAgain) -> EvaluatorCost:
     """Estimate what grading will cost, from the real prompts.
 
     It assumes no caching and no retries, and that every screened turn goes on to the judge.
     """
     manifest, costs = regrading.manifest, list[Decimal | None]()
-    for number, recorded in enumerate(regrading.conversations()):
+    for number, recorded in regrading.conversations():
         for model, prompt in _prompts(regrading, manifest.slot(number), recorded):
             size = sum(len(text.encode()) for text in (prompt.system, *(each.text for each in prompt.messages)))
             usage = Usage(input_tokens=size // BYTES_PER_TOKEN, output_tokens=OUTPUT_TOKENS["judge"])
@@ -275,7 +306,7 @@ def regrade_cost(regrading: Regrading) -> EvaluatorCost:
 
 
 def _prompts(
-    regrading: Regrading, slot: ConversationSlot, recorded: RecordedConversation
+    regrading: GradesAgain, slot: ConversationSlot, recorded: RecordedConversation
 ) -> Iterator[tuple[str, Prompt]]:
     if recorded.ending.by == "error":
         return

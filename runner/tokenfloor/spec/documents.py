@@ -100,6 +100,9 @@ def too_deep(place: Location) -> InputError:
     return OverLimit(f"{place}: nested deeper than the limit of {MAX_NESTING} levels")
 
 
+FILES_READ: set[Path] = set()  # the files that suites and configs were read from, and so not the data of users' code
+
+
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with or without a byte order mark. Raises InputError."""
     try:
@@ -107,6 +110,7 @@ def read_text(path: Path) -> str:
             raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+        FILES_READ.add(path.resolve())
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

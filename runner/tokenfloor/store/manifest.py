@@ -64,12 +64,14 @@ class Manifest(Record):
     models: dict[str, FrozenModel]
     opening: int  # how many conversations to start before anything has been measured
     plan: Plan | None = None  # only a run that plays its conversations has one
-    estimate_usd: Decimal | None = None  # in place of a plan, for a run that only grades
+    estimate_usd: Decimal | None = None  # for grading the conversations that it does not play
     ask_above_usd: Decimal = Decimal(100)
     evaluators: Selection | None = None
     source: Source | None = None
     against: Baseline | None = None  # then its repeats are played in rounds, until the comparison is decided
     proxy: bool = False  # it has no conversations, and its calls come from any client
+    reuses: str | None = None  # the run from which some of its conversations are taken
+    fingerprint: dict[str, str] = Field(default={})  # see runs/fingerprint.py
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
     code: dict[str, str] = Field(default={})  # a digest of each of the user's files, by path from the suite's folder
@@ -81,7 +83,9 @@ class Manifest(Record):
     @property
     def planned_usd(self) -> Decimal | None:
         """What the run was expected to cost, if every price is known."""
-        return self.plan.cost_usd if self.plan else self.estimate_usd
+        if not self.plan:
+            return self.estimate_usd
+        return None if self.plan.cost_usd is None else self.plan.cost_usd + (self.estimate_usd or 0)
 
     def slot(self, number: int) -> ConversationSlot:
         """Find a conversation's scenario, repeat and arm.
@@ -113,3 +117,4 @@ class RecordedConversation(Record):
     scores: tuple[TurnScore, ...] = ()
     verdict: Verdict | None = None
     evaluations: dict[str, Evaluation] = Field(default={})
+    reused_from: str | None = None  # see Outcome.reused_from

@@ -85,18 +85,20 @@ class RunStore:
         )
         await self.db.hset(self.keys.manifest, mapping={"run": manifest.model_dump_json(), "token": manifest.token})
 
-    async def store_recorded(self, conversations: Iterable[RecordedConversation]) -> None:
-        """Store the conversations that this run is to grade, before `create`.
+    async def store_recorded(self, conversations: Iterable[tuple[int, RecordedConversation]]) -> None:
+        """Store the conversations that this run is only to grade, by number, before `create`.
 
-        They go beside the scenarios: if the run is never created, another of the same id does not look there.
+        They go beside the scenarios, where a run of the same id that was never created may have left some.
         """
-        fields = ((f"recorded:{number}", each.compact_json()) for number, each in enumerate(conversations))
+        async for field, _ in self.db.hscan_iter(self.keys.manifest, match="recorded:*"):
+            await self.db.hdel(self.keys.manifest, field)
+        fields = ((f"recorded:{number}", each.compact_json()) for number, each in conversations)
         while page := dict(islice(fields, CONVERSATIONS_AT_ONCE)):
             await self.db.hset(self.keys.manifest, mapping=page)  # type: ignore[arg-type]
 
-    async def recorded(self, number: int) -> RecordedConversation:
+    async def recorded(self, number: int) -> RecordedConversation | None:
         stored = await self.db.hget(self.keys.manifest, f"recorded:{number}")
-        return RecordedConversation.model_validate_json(stored or "")
+        return RecordedConversation.model_validate_json(stored) if stored else None
 
     async def token(self) -> str | None:
         """The manifest's token, which tells cheaply whether this is still the same run."""

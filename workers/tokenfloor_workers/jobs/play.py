@@ -43,7 +43,7 @@ async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> 
         await run.store.stop("stopped", str(error))
         raise Halted(str(error)) from None
     scenario = await run.store.scenario(run.manifest.slot(claim.number).scenario_index)
-    recorded = await _load_recorded(run, claim) if run.manifest.source else None
+    recorded = await _load_recorded(run, claim) if run.manifest.source or run.manifest.reuses else None
     host = run.host_of(claim.number)
     conversation = Conversation(run, host, claim, providers, scenario, recorded)
 
@@ -54,7 +54,7 @@ async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> 
 
     try:
         while True:
-            if conversation.suite.agent.has_setup_or_teardown:
+            if conversation.suite.agent.has_setup_or_teardown and not recorded:
                 await _discard_world(conversation)
                 conversation = from_checkpoint(conversation)
             if outcome := await _outcome_of(run, conversation):
@@ -82,10 +82,10 @@ async def _tool_evidence(conversation: Conversation, outcome: Outcome) -> Counte
     return evidence
 
 
-async def _load_recorded(run: OpenRun, claim: ConversationClaim) -> RecordedConversation:
+async def _load_recorded(run: OpenRun, claim: ConversationClaim) -> RecordedConversation | None:
     """Load a conversation that is only to be graded, and save its turns where the archive looks for played ones."""
-    recorded = await run.store.recorded(claim.number)
-    await claim.save(Checkpoint(turns=dict(enumerate(recorded.turns, 1))))
+    if recorded := await run.store.recorded(claim.number):
+        await claim.save(Checkpoint(turns=dict(enumerate(recorded.turns, 1))))
     return recorded
 
 
@@ -200,4 +200,5 @@ def _outcome(
         ending=ending,
         scores=grader.scores,
         earlier=conversation.recorded and conversation.recorded.earlier,
+        reused_from=conversation.recorded and conversation.recorded.reused_from,
     )

@@ -47,6 +47,13 @@ Debug = Annotated[
     bool, typer.Option("--debug", help="Play one conversation at a time, with the agent attached to this terminal.")
 ]
 
+Failed = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Play only the scenarios that failed or errored in RUN.")
+]
+Reuse = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Take from RUN each conversation that nothing has changed for.")
+]
+
 Wait = Annotated[
     bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
 ]
@@ -76,6 +83,8 @@ def run(
     against: Against = None,
     tolerate: Tolerate = None,
     detect: Detect = None,
+    failed: Failed = None,
+    reuse: Reuse = None,
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
@@ -93,6 +102,7 @@ def run(
 
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
+    from tokenfloor.app.lookup import ended_run
     from tokenfloor.app.run import chosen_suite, run_suite
     from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish
@@ -103,11 +113,23 @@ def run(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
+    if sum(name is not None for name in (against, failed, reuse)) > 1:
+        raise InputError("Give only one of --against, --failed and --reuse: each says what is played in its own way.")
+    if failed is not None:
+        from tokenfloor.runs.reuse import failed_scenarios
+
+        scenarios, said = failed_scenarios(suite, ended_run(failed, config_path, output.warn))
+        output.warn(said)
+        if not scenarios:
+            return
+        suite = suite.model_copy(update={"scenarios": scenarios})
+    earlier = None if reuse is None else ended_run(reuse, config_path, output.warn)
     baseline = read_baseline(against, suite, tolerate, detect, config_path)
     with _serving_metrics(config, metrics_port), _debugging() if debug else progress_display() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
         summary = confirming_cost(
-            partial(run_suite, suite, config, run_id, workers, watcher=watcher, against=baseline), options
+            partial(run_suite, suite, config, run_id, workers, watcher=watcher, against=baseline, reuse=earlier),
+            options,
         )
     finish(summary, config_path, as_json)
 

@@ -1,0 +1,63 @@
+"""`run --failed` and `run --reuse`: what is taken from an earlier run, and what is played again."""
+
+import pytest
+
+from tests.support.books import calls_by
+from tests.support.project import Project, config_for, scripted, suite_of
+from tokenfloor.runs.fingerprint import fingerprint
+from tokenfloor.runs.start import freeze
+from tokenfloor.spec.config import load_config
+from tokenfloor.spec.suite import load_suite
+
+JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "per_turn": False}
+PASS = '{"reason": "Because.", "score": 5, "verdict": "pass"}'
+
+
+@pytest.mark.slow
+def test_each_run_pays_only_for_what_changed(sandbox, redis_url, tmp_path):
+    provider = sandbox(respond=lambda body: PASS if body["model"] == "judge" else None)
+    suite = suite_of(3, judge=dict(JUDGE))
+    with Project(tmp_path, config_for(provider, redis_url=redis_url), suite) as project:
+
+        def run(run_id, *options):
+            project.write(suite=suite)
+            before = [len(calls_by(role, provider)) for role in ("agent", "judge")]
+            done = project.cli("run", "suite.yaml", "--id", run_id, "--workers", 1, "--json", *options)
+            assert done.json["state"] == "finished", done.stderr
+            calls = [len(calls_by(role, provider)) - n for role, n in zip(("agent", "judge"), before, strict=True)]
+            return calls, {o.scenario: (o.status, o.reused_from) for o in project.archive(run_id).outcomes()}
+
+        run("a")
+        suite["scenarios"][0]["script"] = {1: "Something new"}
+        suite["scenarios"][1]["checks"] = [{"contains": "forbidden"}]
+        outcomes = {"case-0": ("passed", None), "case-1": ("failed", "a"), "case-2": ("passed", "a")}
+        assert run("b", "--reuse", "a") == ([1, 1], outcomes)
+        said = "Reused 2 of 3 conversations from a. Played anew: 1 (the scenario changed)."
+        assert said in project.archive("b").summary.notices
+        suite["judge"]["rubric"] = "Be strict."
+        assert run("c", "--reuse", "b") == ([0, 3], outcomes | {"case-0": ("passed", "b")})
+        assert run("d", "--failed", "c") == ([1, 1], {"case-1": ("failed", None)})
+        suite["agent"]["system"] = "Be kind."
+        assert run("e", "--reuse", "c")[0] == [3, 3]
+
+
+def test_the_fingerprint_follows_data_and_variables_but_not_the_suite_or_logs(sandbox, tmp_path, monkeypatch):
+    suite = suite_of() | {"agent": {"model": "agent", "command": ["sh", "agent.sh"]}}
+    project = Project(tmp_path, config_for(sandbox()), suite)
+    (tmp_path / "agent.sh").write_text("echo $TONE $SHOP_KEY")
+    (tmp_path / "data").mkdir()
+
+    def taken():
+        config = load_config(tmp_path / "tokenfloor.yaml")
+        loaded = load_suite(tmp_path / "suite.yaml", config)
+        return fingerprint(loaded, config, freeze(loaded, config, "trial")).items()
+
+    monkeypatch.setenv("SANDBOX_KEY", "sk-any")
+    first = taken()
+    project.write(suite=suite | {"scenarios": [scripted("other")]})
+    (tmp_path / "agent.log").write_text("Started.")
+    monkeypatch.setenv("SHOP_KEY", "secret")
+    assert taken() == first
+    (tmp_path / "data" / "orders.csv").write_text("1041,late")
+    monkeypatch.setenv("TONE", "curt")
+    assert {name for name, _ in taken() ^ first} == {"data/orders.csv", "the variable TONE"}
