@@ -16,10 +16,10 @@ from aiohttp.test_utils import TestServer
 
 from tests.support.books import leaked_keys, said
 from tests.support.in_process import load, play
-from tests.support.mock_provider import Answer, Hang, RawResponse
+from tests.support.mock_provider import Answer, Cut, Hang, RawResponse
 from tests.support.project import SECRET, config_for, scripted, suite_of
 from tests.support.waiting import eventually
-from tests.workers.gateway.rig import HELLO, say
+from tests.workers.gateway.rig import HELLO, create, say
 from tokenfloor import archive
 from tokenfloor.app.proxy import open_proxy_run, proxy_manifest
 from tokenfloor.core.usage import Usage
@@ -95,6 +95,19 @@ async def test_identical_requests_are_separate_calls_and_no_words_are_kept(sandb
         assert "Zanzibar" not in repr(rows)
         assert await db.keys(served.store.keys.conversation("*")) == []  # where a journal would be
         await eventually(lambda: not any(isinstance(each, InFlightCall) for each in living_objects()))
+
+
+async def test_the_reservation_is_the_only_redis_command_before_the_first_chunk(sandbox, redis_url):
+    provider = sandbox()
+    async with proxying(redis_url, config_for(provider, lease_seconds=3600)) as served:  # no renewal falls meanwhile
+        await say(served.client, stream=True)
+        provider.intercept = lambda *_: Cut(after_events=3, hang=True)
+        db, production = served.store.db, {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+        with patch.object(db, "execute_command", wraps=db.execute_command) as sent:
+            async with await create(served.client, "chat", stream=True, extra_headers=production) as stream:
+                await anext(stream)
+                (command,) = sent.call_args_list
+        assert b'"waiters"' in command.args[-1]
 
 
 async def test_only_a_marked_retry_joins_and_only_a_call_whose_client_has_gone(sandbox, redis_url):
