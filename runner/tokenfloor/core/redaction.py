@@ -34,8 +34,9 @@ def secrets_in_environment() -> dict[str, str]:
 
 def hide(content: bytes, secrets: Iterable[str], shortest: int = LONG_SECRET) -> bytes:
     """Hide long, whole secrets only. It is for replies and results, which must otherwise stay as they are."""
-    for form in _forms(frozenset(secret for secret in secrets if len(secret) >= shortest)):
-        content = content.replace(form.encode(errors="surrogateescape"), HIDDEN.encode())
+    for form in _encoded_forms(frozenset(secrets), shortest):
+        if form in content:
+            content = content.replace(form, HIDDEN.encode())
     return content
 
 
@@ -47,6 +48,12 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
         else:
             text = text.replace(form, HIDDEN)
     return _MASKED.sub(HIDDEN, text)
+
+
+@lru_cache(maxsize=64)  # `hide` runs for every event of every stream
+def _encoded_forms(secrets: frozenset[str], shortest: int) -> list[bytes]:
+    long_enough = frozenset(secret for secret in secrets if len(secret) >= shortest)
+    return [form.encode(errors="surrogateescape") for form in _forms(long_enough)]
 
 
 @lru_cache(maxsize=64)

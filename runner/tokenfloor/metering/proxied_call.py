@@ -174,6 +174,7 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
         self._wire = format_of(api)
         self._body, self._document, self._headers, self._send = body, document, headers, send
         self._relay: StreamRelay | None = None
+        self.journalled = True  # False saves packing a reply that will not be kept
 
     @property
     def streaming_began(self) -> bool:
@@ -254,10 +255,11 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
         return ProxiedReply(body, streamed, parsed.messages, seconds, cut, parsed.finish, parsed.unknown)
 
     def _receipt(self, result: ProxiedReply, whole: bytes, document: Json, written: int) -> Receipt[ProxiedReply]:
-        packed = b64encode(zlib.compress(whole, 1)).decode()
-        kept = _Journalled(packed=packed, streamed=result.streamed, seconds=round(result.seconds, 4))
-        usage, modifiers = self._wire.usage(document), read_price_modifiers(document)
-        journal = None if result.cut else kept.compact_json()
+        usage, modifiers, journal = self._wire.usage(document), read_price_modifiers(document), None
+        if self.journalled and not result.cut:
+            packed = b64encode(zlib.compress(whole, 1)).decode()
+            kept = _Journalled(packed=packed, streamed=result.streamed, seconds=round(result.seconds, 4))
+            journal = kept.compact_json()
         return Receipt(result, journal, usage, written, modifiers, result.cut)
 
     def workaround(self, exchange: Exchange) -> str | None:

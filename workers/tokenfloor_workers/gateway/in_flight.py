@@ -30,7 +30,9 @@ class Listener:
 class InFlightCall:
     """Runs the call as a task, and keeps its stream events and outcome for every connection that listens."""
 
-    def __init__(self, client: MeteredClient, purpose: Purpose, incoming: GatewayRequest) -> None:
+    def __init__(
+        self, client: MeteredClient, purpose: Purpose, incoming: GatewayRequest, journalled: bool = True
+    ) -> None:
         self.events: list[bytes] = []
         self.outcome: ProxiedReply | TokenfloorError | None = None
         self.delivered_at: float | None = None  # when a client was first given any of the outcome
@@ -38,6 +40,7 @@ class InFlightCall:
         self._listeners: list[Listener] = []
         self._abandon_timer: asyncio.TimerHandle | None = None
         adapter = ProxiedCall(incoming.api, incoming.body, incoming.document, incoming.headers, self._add)
+        adapter.journalled = journalled
         self._adapter: ProxiedCall | None = adapter
         self.cancel_scope = adapter.cancel_scope
         self.task = asyncio.create_task(self._run(client, incoming.model, adapter, purpose))

@@ -72,7 +72,7 @@ class ProxyCalls:
             if (incoming.retries or failed) and call.orphaned and call.joinable:
                 return call
         client = self._clients[slot_of(incoming)]
-        same_request.append(InFlightCall(client, _PURPOSE, incoming))
+        same_request.append(InFlightCall(client, _PURPOSE, incoming, journalled=False))
         return same_request[-1]
 
     def forget_ended(self) -> None:
