@@ -5,7 +5,8 @@ INSTALLED := .venv/.installed
 REFEREE := benchmarks/referee/race.py
 TEST_PROCESSES ?= 3
 CASES ?= orbit one-worker eight-workers anthropic cached output-bound request-bound azure byte-metered production \
-	overstated unstated per-model silent faults two-accounts one-account own-agent killed real-time large
+	overstated unstated per-model silent faults two-accounts one-account three-accounts own-agent killed \
+	sliding stale-headers noisy-headers late-output mistral per-second concurrency real-time large
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/compose/bin
 

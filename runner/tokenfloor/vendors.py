@@ -77,9 +77,10 @@ class Rules:
         return {"requests": 1, "tokens": tokens, "input_tokens": counted, "output_tokens": usage.output_tokens}
 
     def tokens_by_rule(self, size: Size, usage: Usage) -> dict[str, int]:
-        """Return a call's charge in `tokens` under each of CHARGING_RULES."""
+        """Return a call's charge in `tokens` under each of CHARGING_RULES, and as "stated" under this one."""
         counted = self._counted_input(usage)
-        return {name: rule(counted, usage.output_tokens, size) for name, (_, rule) in CHARGING_RULES.items()}
+        others = {name: rule(counted, usage.output_tokens, size) for name, (_, rule) in CHARGING_RULES.items()}
+        return others | {"stated": self.charge(size, usage)["tokens"]}
 
     def corrected(self, found: str | None) -> Rules:
         """Return these rules with the one for `tokens` that the provider's headers have shown, if any."""

@@ -1,4 +1,4 @@
-"""The provider's word wins."""
+"""How rate limit headers correct the meters."""
 
 import pytest
 
@@ -21,19 +21,19 @@ async def level(worker, pool="all"):
 
 async def test_a_timeline_of_reservations_settlements_and_headers(redis_url):
     timeline = [
-        # reserved, charged, header, level afterwards, other traffic seen
-        (1_000, 1_000, left(60_000), 60_000, False),  # the first reply sets the level
-        (5_000, 2_000, left(58_000), 58_000, False),  # settling refunds
-        (1_000, 4_000, None, 54_000, False),  # or takes more
-        (1_000, 1_000, left(70_000), 70_000, False),  # it charges less than we count
-        (1_000, 1_000, left(30_000), 30_000, True),  # someone else has drawn
-        (1_000, 1_000, left(9_000, limit=50), 9_000, True),  # a new limit
+        # reserved, charged, header, level afterwards
+        (1_000, 1_000, left(60_000), 60_000),  # the first reply sets the level
+        (5_000, 2_000, left(58_000), 58_000),  # settling refunds
+        (1_000, 4_000, None, 54_000),  # or takes more
+        (1_000, 1_000, left(70_000), 53_000),  # one high header raises nothing
+        (1_000, 1_000, left(30_000), 30_000),  # someone else has drawn
+        (1_000, 1_000, left(9_000, limit=50), 9_000),  # a new limit
     ]
     async with client(redis_url, config_with(LIMITS)) as worker:
-        for reserved, charged, header, expected, others in timeline:
+        for reserved, charged, header, expected in timeline:
             await worker.call(reserved, *filter(None, [header]), charged=charged)
             assert await level(worker) == pytest.approx(expected, abs=20)
-            assert (await allowances_of(worker.claim.run))[0].other_traffic == others
+            assert (await allowances_of(worker.claim.run))[0].other_traffic is False  # one header is no evidence
         (allowance,) = await allowances_of(worker.claim.run)
     assert (allowance.limit, allowance.stated, allowance.source) == (50, 100, "provider")
 

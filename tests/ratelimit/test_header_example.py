@@ -10,10 +10,10 @@ from tokenfloor.core.limits import LimitReading
 
 
 @pytest.mark.parametrize(
-    ("header", "level"), [(38_000, 36_000), (30_000, 31_000), (45_000, 39_500), (35_000, 36_000), (41_500, 36_000)]
+    ("header", "level"), [(38_000, 36_000), (30_000, 31_000), (45_000, 36_000), (35_000, 36_000), (41_500, 36_000)]
 )
 @on_a_skipping_clock
-async def test_the_level_moves_by_as_much_as_the_header_is_out_of_range(redis_url, header, level):
+async def test_the_level_falls_by_as_much_as_one_header_is_under_the_range(redis_url, header, level):
     async with client(redis_url, config_with({"tokens_per_minute": 60_000})) as worker:
         await worker.call(0, LimitReading("tokens", limit=60_000, remaining=50_000))
         call_a = asyncio.create_task(

@@ -89,17 +89,26 @@ def limits_for(workload: Workload, seconds: float) -> dict[str, dict[str, int]]:
     }
 
 
+def _refill(limits: Limits, meter: str, draws: list[_Draw]) -> tuple[float, bool]:
+    """The seconds' worth that a meter holds, and whether that comes back a window at a time."""
+    if meter == "requests" and limits.request_burst_seconds:
+        return min(limits.request_burst_seconds, limits.burst_seconds), False
+    in_windows = limits.window != "bucket" if limits.window else any(draw.group.rules.fixed_windows for draw in draws)
+    return limits.burst_seconds, in_windows
+
+
 def _least_limits(pool: AllowanceLimits, draws: list[_Draw], seconds: float) -> Iterator[tuple[str, float]]:
-    burst, rules = pool.limits.burst_seconds, draws[0].group.rules
+    rules = draws[0].group.rules
     meters = [name for name in DIMENSIONS if getattr(pool.limits, f"{name}_per_minute")]
     if not meters and not pool.limits.max_in_flight:
         meters = ["input_tokens", "output_tokens"] if rules.tokens == "input_plus_output" else ["tokens"]
         meters.append("requests")
     for name in meters:
+        burst, in_windows = _refill(pool.limits, name, draws)
         needs = [float(max(draw.charges[name] for draw in draws)) / burst]  # the largest call must fit in the bucket
         for start, charged in _backlogs(draws, name):
             left = max(0, seconds - start)
-            needs.append(charged / (burst + (left // burst * burst if rules.fixed_windows else left)))
+            needs.append(charged / (burst + (left // burst * burst if in_windows else left)))
         yield f"{name}_per_minute", max(needs) * MINUTE
     if pool.limits.max_in_flight:
         waits = _backlogs(draws, IN_FLIGHT)
@@ -155,10 +164,9 @@ def _meters_of(pool: AllowanceLimits, draws: list[_Draw]) -> Iterator[MeterPlan]
             paced_seconds=0 if period == DAY else round(paced, 3),
         )
 
-    windowed = any(draw.group.rules.fixed_windows for draw in draws)
     for name in DIMENSIONS:
         if limit := getattr(pool.limits, f"{name}_per_minute"):
-            yield meter(name, limit, MINUTE, pool.limits.burst_seconds, windowed)
+            yield meter(name, limit, MINUTE, *_refill(pool.limits, name, draws))
         if limit := getattr(pool.limits, f"{name}_per_day", None):
             yield meter(name, limit, DAY, DAY, False)
     if pool.limits.max_in_flight:

@@ -10,8 +10,9 @@ from tokenfloor.core.limits import Dimension
 from tokenfloor.core.plan import Assumption, Basis
 from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Size
+from tokenfloor.core.tokens import BYTES_PER_TOKEN
 from tokenfloor.core.usage import Role, Usage
-from tokenfloor.spec.config import Limits
+from tokenfloor.spec.config import LIMIT_SHAPE_FIELDS, Limits
 from tokenfloor.vendors import Rules, least_cached_tokens
 
 ZERO, ONE = Decimal(0), Decimal(1)
@@ -19,7 +20,7 @@ ESCALATED = Decimal("0.2")  # the part of turns that a screening model is taken 
 NAIVE_WORKERS = 8
 OVERHEAD_SECONDS = 0.5
 SUMMARY_TOKENS = 400
-LIMIT_FIELDS = tuple(name for name in Limits.model_fields if name != "burst_seconds")
+LIMIT_FIELDS = tuple(name for name in Limits.model_fields if name not in LIMIT_SHAPE_FIELDS)
 VERDICT, SUMMARY, SCREENING = "verdict", "summary", "screening"  # steps that levers know by name
 
 # Means are not whole numbers, and prices and charging rules take whole ones: they are given parts of a token.
@@ -76,7 +77,10 @@ class CallGroup:
         return price.cost(self._in_parts()) / _PARTS
 
     def charge_each(self) -> dict[Dimension, Decimal]:
-        size = Size(0, int(self.text_bytes * _PARTS), self.max_tokens and self.max_tokens * _PARTS, 0)
+        prompt_bytes = self.text_bytes and self.text_bytes + BYTES_PER_TOKEN * self.tool_tokens
+        size = Size(
+            int(prompt_bytes * _PARTS), int(self.text_bytes * _PARTS), self.max_tokens and self.max_tokens * _PARTS, 0
+        )
         charged = self.rules.charge(size, self._in_parts())
         return {meter: Decimal(n) if meter == "requests" else Decimal(n) / _PARTS for meter, n in charged.items()}
 
@@ -110,7 +114,12 @@ def sum_limits(each: Iterable[Limits]) -> Limits:
     each = list(each)
     columns = {name: [getattr(limits, name) for limits in each] for name in LIMIT_FIELDS}
     summed: dict[str, Any] = {name: sum(column) for name, column in columns.items() if all(column)}
-    return Limits(**summed, burst_seconds=min(limits.burst_seconds for limits in each))
+    return Limits(
+        **summed,
+        burst_seconds=min(limits.burst_seconds for limits in each),
+        request_burst_seconds=min(filter(None, (limits.request_burst_seconds for limits in each)), default=None),
+        window=next(filter(None, (limits.window for limits in each)), None),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

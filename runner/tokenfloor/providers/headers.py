@@ -12,6 +12,7 @@ from tokenfloor.vendors import HeaderDialect, Vendor, vendor_of
 _DAY_SECONDS = 86400
 _PER_PERIOD = re.compile(r"x-ratelimit-(?:limit|remaining)-(tokens|req|requests)-(minute|day)")
 _CALLS_AT_ONCE = re.compile(r"concurren|simultaneous|parallel (?:request|call)|(?:requests|calls) in.flight", re.I)
+_REQUESTED = re.compile(r"\bRequested:? ~?(\d{1,12})\b")
 _ANTHROPIC_ROUNDING = 500
 _OPENAI_DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens")
 _ANTHROPIC_DIMENSIONS: tuple[Dimension, ...] = ("requests", "input_tokens", "output_tokens", "tokens")
@@ -38,6 +39,12 @@ def read_limits(key: Key, headers: Mapping[str, str], window_seconds: float) -> 
 def is_about_calls_at_once(message: str) -> bool:
     """Whether a 429's text speaks of a limit on concurrent calls, which no header shows."""
     return _CALLS_AT_ONCE.search(message) is not None
+
+
+def requested_amount(message: str) -> int | None:
+    """Return the call's charge from a 429's text, where it is given as OpenAI and Groq do: "Requested 89741"."""
+    found = _REQUESTED.search(message)
+    return int(found[1]) if found else None
 
 
 def _dialect_in(lowered: Mapping[str, str]) -> HeaderDialect:

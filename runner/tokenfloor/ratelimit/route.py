@@ -1,7 +1,7 @@
 """What the config says of the allowances that one model on one key draws on, in the form that the scripts take."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from hashlib import sha256
 
@@ -12,6 +12,7 @@ from tokenfloor.store import keys
 from tokenfloor.vendors import Rules, rules_for
 
 DAY_SECONDS = 86_400
+_SHAPES = {"bucket": "bucket", "fixed": "window", "sliding": "sliding"}  # the scripts' names for the config's
 _DIMENSIONS: tuple[Dimension, ...] = ("requests", "tokens", "input_tokens", "output_tokens")
 
 
@@ -46,14 +47,20 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
     limits = model.limits or owner.limits
     burst = limits.burst_seconds if "burst_seconds" in limits.model_fields_set else owner.limits.burst_seconds
 
-    pools = [_pool(f"own:{model.name}" if model.limits else "all", _meters(limits, burst, rules))]
+    window = limits.window or owner.limits.window
+    if request_burst := limits.request_burst_seconds or owner.limits.request_burst_seconds:
+        rules = replace(rules, request_slice=request_burst / burst if request_burst < burst else None)
+
+    of_key, of_model = f"keys.{key.shares or key_name}.limits", f"models.{model_name}.limits"
+    pools = [_pool("all", of_key, _meters(owner.limits, owner.limits.burst_seconds, rules))]
     if model.limits:
-        pools.append(_pool("all", _meters(owner.limits, owner.limits.burst_seconds, rules)))
-        pools.append(_pool(f"slots:{model.name}", _slots(model.limits)))
-    pools.append(_pool(f"slots:{credential}", _slots(owner.limits)))
+        pools.insert(0, _pool(f"own:{model.name}", of_model, _meters(limits, burst, rules)))
+        pools.append(_pool(f"slots:{model.name}", of_model, _slots(model.limits)))
+    pools.append(_pool(f"slots:{credential}", of_key, _slots(owner.limits)))
     if key.hold_to:
         held_burst = key.hold_to.burst_seconds if "burst_seconds" in key.hold_to.model_fields_set else burst
-        pools.append(_pool(f"held:{own_credential}", _meters(key.hold_to, held_burst, None) | _slots(key.hold_to)))
+        held = _meters(key.hold_to, held_burst, None) | _slots(key.hold_to)
+        pools.append(_pool(f"held:{own_credential}", f"keys.{key_name}.hold_to", held))
 
     described = {
         "credential": credential,
@@ -63,7 +70,8 @@ def route_of(config: Config, key_name: str, model_name: str) -> Route:
         "pools": [pools[0], *(pool for pool in pools[1:] if pool["stated"])],
         "burst": burst,
         "headroom": key.headroom,
-        "windows": rules.fixed_windows,
+        "shape": "window" if rules.fixed_windows else "bucket",
+        "window": _SHAPES[window] if window else False,
         "request_slice": rules.request_slice or False,
         "main_dimension": rules.main_dimension,
         # Where a reservation may be far above the charge: output is a guess, and a cache read may be free.
@@ -91,8 +99,8 @@ def _credential(key: Key, rules: Rules | None) -> str:
     return fingerprint(key.base_url, "secret", secret)
 
 
-def _pool(name: str, stated: Json) -> Json:
-    return {"name": name, "stated": stated}
+def _pool(name: str, section: str, stated: Json) -> Json:
+    return {"name": name, "section": section, "stated": stated}
 
 
 def _meter(dimension: str, limit: int, period: float, burst: float, shape: str = "bucket") -> Json:
@@ -103,10 +111,12 @@ def _meters(limits: Limits, burst: float, rules: Rules | None) -> Json:
     meters: Json = {}
     for dimension in _DIMENSIONS:
         if limit := getattr(limits, f"{dimension}_per_minute"):
-            if rules and rules.request_slice and dimension == "requests":
+            if dimension == "requests" and limits.request_burst_seconds:
+                meters[dimension] = _meter(dimension, limit, 60, min(burst, limits.request_burst_seconds))
+            elif rules and rules.request_slice and dimension == "requests":
                 meters[dimension] = _meter(dimension, limit, 60, burst * rules.request_slice)
             else:
-                shape = "window" if rules and rules.fixed_windows else "bucket"
+                shape = _SHAPES[limits.window or ("fixed" if rules and rules.fixed_windows else "bucket")]
                 meters[dimension] = _meter(dimension, limit, 60, burst, shape)
     daily = {"requests": limits.requests_per_day, "tokens": limits.tokens_per_day}
     return meters | {f"{name}_per_day": _meter(name, n, DAY_SECONDS, DAY_SECONDS) for name, n in daily.items() if n}

@@ -6,6 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.limits import LimitReading
 from tokenfloor.core.record import Json
+from tokenfloor.providers.headers import is_about_calls_at_once, requested_amount
 from tokenfloor.ratelimit.route import DAY_SECONDS, Route
 from tokenfloor.ratelimit.ticket import Amounts, Lease, PoolHealth, Settlement, Ticket
 from tokenfloor.store import keys
@@ -102,6 +103,7 @@ async def settle(db: Database, lease: Lease, settlement: Settlement) -> PoolHeal
         result=settlement.result,
         reserved=_with_slot(ticket.amounts),
         charged=settlement.charged and _with_slot(settlement.charged),
+        tokens_by_rule=settlement.tokens_by_rule if settlement.result in ("answered", "refused") else None,
         readings=[_reading(reading) for reading in settlement.limits.readings],
         spared=settlement.spared_tokens or None,
         organisation=settlement.limits.organisation,
@@ -109,6 +111,8 @@ async def settle(db: Database, lease: Lease, settlement: Settlement) -> PoolHeal
         lag=(settlement.sent_at or lease.granted_at) - lease.granted_at,
         seconds=settlement.seconds,
         retry_after=settlement.retry_after_seconds,
+        refused_for=_refused_for(settlement),
+        requested_tokens=requested_amount(settlement.reason) if settlement.refused_for == "tokens" else None,
         reason=settlement.reason,
         entry=settlement.entry,
     )
@@ -170,6 +174,12 @@ def _with_slot(amounts: Amounts) -> Json:
     return dict(amounts.items(), in_flight=1)
 
 
+def _refused_for(settlement: Settlement) -> str | None:
+    if settlement.result != "refused":
+        return None
+    return settlement.refused_for or ("in_flight" if is_about_calls_at_once(settlement.reason) else None)
+
+
 def _waiter(ticket: Ticket) -> Json:
     return {
         "attempt": ticket.attempt,
@@ -194,7 +204,8 @@ def _reading(reading: LimitReading) -> Json:
         "remaining": reading.remaining,
         "coarseness": reading.coarseness,
         "window_ends_in": ends_in,
-        "rounding": 1 if float(ends_in or 0).is_integer() else 0.001,  # a header in whole seconds, or in milliseconds
+        "rounding": 1 if ends_in is not None and float(ends_in).is_integer() else 0.001,  # in seconds or milliseconds
+        "reset": reading.reset_seconds,
         "refills": reading.refills,
         "holds": reading.holds,
         "for_key": reading.for_key,

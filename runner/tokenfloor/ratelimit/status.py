@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from tokenfloor.core.limits import KeyFacts, ModelLimits
 from tokenfloor.core.record import Json
-from tokenfloor.core.summary import Allowance
+from tokenfloor.core.summary import Allowance, Window, config_name
 from tokenfloor.ratelimit.route import route_of
 from tokenfloor.ratelimit.scripts import KnownLimits, read_levels, read_limits
-from tokenfloor.spec.config import Config, Key, Limits
+from tokenfloor.spec.config import LIMIT_SHAPE_FIELDS, Config, Key, Limits
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunStore
+
+_WINDOWS: dict[str, Window] = {"bucket": "bucket", "window": "fixed", "sliding": "sliding"}
 
 
 async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Allowance]:
@@ -28,7 +30,8 @@ async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Al
     allowances = []
     for (account, pool, meter), draws in groups.items():
         facts = max((draw[3] for draw in draws), key=lambda facts: facts["at"])
-        charged = max(0, sum(draw[2] for draw in draws))
+        rule = facts.get("rule")
+        charged = max(0, sum(amount + each.get("extra", {}).get(rule, 0) for _, _, amount, each in draws))
         spared = 0 if facts["period"] > 60 else sum(draw[3]["spared"] for draw in draws)
         levels = live.get(account, {}).get(pool)
         now = levels["meters"].get(meter) if levels else None
@@ -41,6 +44,10 @@ async def allowances_of(run: RunStore, with_saturation: bool = False) -> list[Al
                 period_seconds=facts["period"],
                 burst_seconds=facts["burst"],
                 source=facts["source"],
+                window=_WINDOWS.get(facts.get("shape", "")),
+                by_the_second=facts.get("sliced", False),
+                charging_rule=rule,
+                section=f"models.{draws[0][1]}.limits" if pool.startswith("model:") else facts.get("section"),
                 stated=facts.get("stated"),
                 other_traffic=facts["others"],
                 charged=round(charged, 3),
@@ -134,13 +141,13 @@ def _source_of_secret(key: Key) -> str:
 
 
 def _figures(limits: Limits | None) -> dict[str, int]:
-    return limits.model_dump(exclude_none=True, exclude={"burst_seconds"}) if limits else {}
+    return limits.model_dump(exclude_none=True, exclude=LIMIT_SHAPE_FIELDS) if limits else {}
 
 
 def _found(known: KnownLimits) -> dict[str, int]:
     """Return the limits learned from the provider. A model with no reply yet has none, since its own may differ."""
     meters = [meter for meter in known["meters"] if meter["source"] != "config" and known["heard"]]
     return {
-        f"{meter['dimension']}_per_{'day' if meter['period'] > 60 else 'minute'}": round(meter["limit"])
+        config_name(meter["dimension"], meter["period"]): round(meter["limit"])
         for meter in sorted(meters, key=lambda meter: -meter["limit"])  # a project's lower limit has the last word
     }

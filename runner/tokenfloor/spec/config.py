@@ -73,6 +73,13 @@ class Limits(Spec):
     max_in_flight: Count | None = None
     burst_seconds: Annotated[float, Field(gt=0, le=86_400)] = 60
     """How many seconds' worth of a limit the provider lets you use at once."""
+    request_burst_seconds: Annotated[float, Field(gt=0, le=86_400)] | None = None
+    """The same for requests alone. It is 1 where a limit for each minute is enforced by the second."""
+    window: Literal["bucket", "fixed", "sliding"] | None = None
+    """How used allowance comes back: continuously, when each minute ends, or a minute after each call."""
+
+
+LIMIT_SHAPE_FIELDS = {"burst_seconds", "request_burst_seconds", "window"}  # how limits are enforced, and not how high
 
 
 def _header_value(value: Any) -> Any:

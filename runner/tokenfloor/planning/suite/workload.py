@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from tokenfloor.core.plan import Source
-from tokenfloor.core.summary import Allowance
+from tokenfloor.core.summary import Allowance, config_name
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.planning.calibration import Calibration
 from tokenfloor.planning.levers import resized
@@ -25,7 +25,7 @@ from tokenfloor.planning.suite.calls import (
     user_and_agent,
 )
 from tokenfloor.planning.suite.role import RoleEstimate
-from tokenfloor.planning.timing import DIMENSIONS, IN_FLIGHT, MINUTE
+from tokenfloor.planning.timing import IN_FLIGHT, MINUTE
 from tokenfloor.planning.workload import (
     LIMIT_FIELDS,
     OVERHEAD_SECONDS,
@@ -78,6 +78,13 @@ class Allowances:
     @property
     def pools(self) -> tuple[AllowanceLimits, ...]:
         return tuple(AllowanceLimits(name, limits) for name, limits in self._limits.items())
+
+    def rule_of(self, model: str) -> str | None:
+        """The charging rule that the earlier run found for a model, where that is not its vendor's."""
+        if not self._past or self._past.models.get(model) != self._config.models[model].name:
+            return None
+        its = (each for each in self._past.allowances if model in each.models and {*each.keys} & {*self._keys(model)})
+        return next(filter(None, (each.charging_rule for each in its)), None)
 
     def _keys(self, model: str) -> list[str]:
         return self._config.models[model].keys
@@ -134,8 +141,9 @@ class Allowances:
             for found in self._past.allowances
             if key in found.keys
             and model in found.models
-            and found.source == "provider"
-            and getattr(stated, _figure(found), False) in (found.stated, found.limit, None)
+            and (found.source == "provider" or (found.source, found.meter) == ("feel", IN_FLIGHT))
+            and getattr(stated, config_name(found.meter, found.period_seconds), False)
+            in (found.stated, found.limit, None)
         ]
 
     def _pool(self, name: str, stated: Limits, shown: list[Allowance]) -> str:
@@ -144,13 +152,20 @@ class Allowances:
         figures: dict[str, tuple[float, Source, str]] = {
             f: (n, "config", "") for f, n in stated if n and f in LIMIT_FIELDS
         }
-        burst = stated.burst_seconds
+        burst, shape = stated.burst_seconds, dict[str, Any]()
         for found in shown:
-            figures[_figure(found)] = found.limit, "run", ""
-            if self._past and found is self._past.allowances[0] and found.period_seconds == MINUTE:
-                burst = found.burst_seconds
+            figure = config_name(found.meter, found.period_seconds)
+            figures[figure] = found.limit, "run", ""
+            if found.by_the_second:
+                shape["request_burst_seconds"] = found.burst_seconds
+            elif self._past and found is self._past.allowances[0] and found.period_seconds == MINUTE:
+                burst, shape["window"] = found.burst_seconds, stated.window or found.window
                 if (left := self._past.left_by_others) < 1:
-                    figures[_figure(found)] = found.limit * left, "run", f"what others left of {found.limit:,.0f}"
+                    figures[figure] = (
+                        found.limit * left,
+                        "run",
+                        f"what others left of {found.limit:,.0f}",
+                    )
                     burst *= (1 - self._config.keys[found.keys[0]].headroom) / left
         limits: dict[str, Any] = {}
         for figure in LIMIT_FIELDS:
@@ -160,19 +175,13 @@ class Allowances:
             elif figure in figures:
                 value, source, detail = figures[figure]
                 limits[figure] = self._assumed.take_int(f"{name}.{figure}", max(1, round(value)), source, detail=detail)
-        self._limits[name] = stated.model_copy(update=limits | {"burst_seconds": burst})
+        self._limits[name] = stated.model_copy(update=limits | shape | {"burst_seconds": burst})
         return name
 
 
 def _with_burst(limits: Limits, outer: Limits) -> Limits:
     stated = "burst_seconds" in limits.model_fields_set
     return limits if stated else limits.model_copy(update={"burst_seconds": outer.burst_seconds})
-
-
-def _figure(found: Allowance) -> str:
-    if found.meter not in DIMENSIONS:
-        return f"max_{IN_FLIGHT}"
-    return f"{found.meter}_per_{'minute' if found.period_seconds == MINUTE else 'day'}"
 
 
 def tracks_of(scenarios: Sequence[Scenario]) -> dict[str, list[Scenario]]:
@@ -362,7 +371,7 @@ class _Track:
                 model=role.model,
                 price=role.price,
                 allowances=allowances.of_model[role.model],
-                rules=role.rules,
+                rules=role.rules.corrected(allowances.rule_of(role.model)),
                 query_tokens=_decimal(tally.query / calls),
                 instruction_tokens=_decimal(role.instructions.tokens),
                 tool_tokens=_decimal(role.definition_tokens),

@@ -105,7 +105,8 @@ end
 
 -- Returns the seconds that a ticket must wait, and whether a call that settles may shorten them.
 local function wait_of(pools, ticket)
-  local longest, wakeable = 0, false
+  local longest = breaker.seconds_to_widen(pools[1], route)
+  local wakeable = longest > 0
   for _, pool in ipairs(pools) do
     local ahead = fair_queue.amounts_ahead(account, pool, ticket)
     longest = math.max(longest, breaker.pause_left(pool))

@@ -15,7 +15,7 @@ for _, id in ipairs(args.accounts) do
     local levels = {}
     for name, meter in pairs(pool.meters) do
       local capacity = meters.capacity(meter)
-      local saturation = (capacity - meter.level) / (capacity - meters.margin(meter, 0))
+      local saturation = (capacity - meter.level) / (capacity - meters.margin(meter))
       levels[name] = {level = meter.level, limit = meter.limit, period = meter.period, source = meter.source,
         saturation = math.max(0, math.min(1, saturation))}
     end

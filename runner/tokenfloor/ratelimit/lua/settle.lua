@@ -15,15 +15,19 @@
 --     dimension, period, limit?, remaining?
 --     coarseness           how far `remaining` may be off by rounding
 --     window_ends_in?, rounding    when a fixed window ends, and how far that may be off
+--     reset?               the reset header, where it is exact
 --     refills, holds?      the reset header shows a token bucket, and its size if that is unexpectedly small
 --     for_key              it is a project's or workspace's limit
 -- and where there is one:
+--   tokens_by_rule         the charge in tokens under each rule that the provider might have (lib/charging_rule.lua)
 --   retry_after
+--   refused_for            the dimension that a 429's text names
+--   requested_tokens       the charge that it gives for the call; `tokens_by_rule` is then an estimate
 --   organisation, shown_account    the organisation that the headers name, and its account id
 --   prefix                 see lib/prefix_warming.lua
 --   spared                 the tokens that were free because they came from a cache
 --   entry                  the ledger row and the reply; see store/lua/lib/ledger.lua
--- reply: {outage, first_refusal, ever_answered, troubled_seconds}, or {} if the lease had ended. See ticket.py.
+-- reply: {outage, first_refusal, ever_answered, troubled_seconds, rule?}, or {} if the lease had ended. See ticket.py.
 local call = require('store.args')
 local ledger = require('store.ledger')
 local now = require('store.now')
@@ -32,13 +36,15 @@ local spend = require('store.spend')
 local accounts = require('account')
 local adaptive_rate = require('adaptive_rate')
 local breaker = require('circuit_breaker')
+local charging_rule = require('charging_rule')
+local concurrency = require('concurrency')
 local discovery = require('pool_discovery')
 local fair_queue = require('fair_queue')
-local fixed_window = require('fixed_window')
 local headers = require('headers')
 local leases = require('lease')
 local meters = require('meter')
 local prefixes = require('prefix_warming')
+local refusal = require('refusal')
 local run_charges = require('run_charges')
 
 local STALE_HEADER_SECONDS = 2  -- headers that took longer to reach Redis, in a stall or an outage, are out of date
@@ -68,18 +74,16 @@ local function move_to_account(old, id)
   return account, lease
 end
 
--- Tells the circuit breaker and the adaptive rate how the call ended. Returns the reply.
-local function record_result(pool, lease, marks)
-  local reply, is_new_pause, paused_seconds = {}, false, 0
+-- Tells the circuit breaker, and the limits that are found from 429s, how the call ended. Returns the reply.
+local function record_result(pool, lease, marks, charged)
+  local reply, is_new_pause, paused_seconds = {rule = pool.rule}, false, 0
   if call.result == 'answered' then
     breaker.record_success(pool, lease)
-    adaptive_rate.count_accepted(pool, route, call.charged)
+    adaptive_rate.count_accepted(pool, route, charged)
+    concurrency.count_accepted(pool, lease)
   elseif call.result == 'refused' then
-    is_new_pause, paused_seconds = breaker.pause(pool, lease, call)
+    is_new_pause, paused_seconds = refusal.record(pool, lease, marks, call)
     reply.first_refusal = is_new_pause and pool.strikes == 1
-    if is_new_pause and not fixed_window.align_to_429(pool, marks, call) and not headers.explain_429(call) then
-      adaptive_rate.slow_down(pool, route)
-    end
   elseif call.result == 'faulted' and breaker.record_fault(pool, call.caller) then
     reply.outage, paused_seconds = true, select(2, breaker.pause(pool, lease, call))
   end
@@ -94,7 +98,8 @@ record_attempt()
 local lease = leases.remove(call.account, call.attempt)
 if not lease then return '{}' end
 local account = accounts.load(call.account)
-leases.close(account, lease, call.charged)
+local charged = charging_rule.charged(accounts.pool(account, lease.pools[1].name), call)
+leases.close(account, lease, charged, call.lag)
 prefixes.stop_warming(account, call.prefix)
 
 -- 2. Rate limits belong to the organisation that the headers name. A key that `shares` another's limits follows
@@ -113,12 +118,13 @@ local main_meter, main_mark = pool.meters[route.main_dimension], marks[route.mai
 local level_before = main_meter and main_meter.level - (main_mark and main_mark.refund or 0)
 if not moved and now - lease.at - call.lag - call.seconds > STALE_HEADER_SECONDS then call.readings = {} end
 local described = discovery.pool_for_headers(account, pool, marks, call)
-local credits = described and headers.reconcile(described, described == pool and marks or {}, call) or {}
+charging_rule.count(pool, call, charged or call.reserved)
+if described then headers.reconcile(described, described == pool and marks or {}, call) end
 
 -- 4. Pause or recover, and count the call towards the run's floor.
-local reply = record_result(pool, lease, marks)
+local reply = record_result(pool, lease, marks, charged)
 if call.result == 'answered' then prefixes.mark_warm(account, call.prefix) end
-if call.result ~= 'refused' and call.result ~= 'unsent' then run_charges.add(account, call, credits) end
+if call.result ~= 'refused' and call.result ~= 'unsent' then run_charges.add(account, call) end
 
 -- 5. Wake the waiters if one may now go sooner than it was told.
 local gained = main_meter and main_meter.level - level_before > WAKE_GAIN_SECONDS * meters.rate(main_meter)

@@ -33,25 +33,26 @@ end
 
 -- Counts a call that the provider answered.
 function adaptive_rate.count_accepted(pool, route, charged)
-  local amount = charged[route.main_dimension]
   local kept = math.exp(-(now - (pool.lately_at or now)) / route.burst)
-  pool.lately, pool.calls_lately = (pool.lately or 0) * kept + amount, (pool.calls_lately or 0) * kept + 1
-  pool.lately_at = now
+  pool.lately = (pool.lately or 0) * kept + charged[route.main_dimension]
+  pool.calls_lately, pool.lately_at = (pool.calls_lately or 0) * kept + 1, now
   local meter = pool.meters.felt
   if not meter then return end
-  meter.accepted, meter.calls, meter.untried = meter.accepted + amount, meter.calls + 1, nil
+  meter.accepted, meter.calls, meter.untried = meter.accepted + charged[meter.dimension], meter.calls + 1, nil
   if not meter.measured then meter.base = meter.base * GUESS_INCREASE_PER_CALL end
 end
 
 -- Lowers the rate after a 429. The first guess is a share of the known limit, or else the recent rate.
-function adaptive_rate.slow_down(pool, route)
+-- `named` is the dimension that the 429 speaks of, if any.
+function adaptive_rate.slow_down(pool, route, named)
   local meter = pool.meters.felt
   if meter and meter.untried then return end
   if not meter then
-    local known = known_limit(pool, route.main_dimension)
+    local dimension = (named == 'requests' or known_limit(pool, named or '')) and named or route.main_dimension
+    local known, lately = known_limit(pool, dimension), dimension == 'requests' and pool.calls_lately or pool.lately
     if not known and (pool.calls_lately or 0) < CALLS_TO_MEASURE then return end
-    meter = meters.new({dimension = route.main_dimension, shape = 'bucket', period = MINUTE,
-      limit = known and GUESS_DECREASE * known or pool.lately * MINUTE / route.burst,
+    meter = meters.new({dimension = dimension, shape = 'bucket', period = MINUTE,
+      limit = known and GUESS_DECREASE * known or lately * MINUTE / route.burst,
       burst = route.burst / BURSTS_PER_WINDOW})
     meter.source, meter.accepted, meter.calls, meter.since = 'feel', 0, 0, now
     pool.meters.felt = meter

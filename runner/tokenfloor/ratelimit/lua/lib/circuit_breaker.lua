@@ -26,6 +26,7 @@
 --   wary                       a pause started the ramp
 --   calm_since                 when the ramp after a 429 began or was last widened
 --   faulted                    the conversations that have had a fault since the last answer
+--   width, filled_at           the most calls at once that may be tried now, and when that many first were
 --   heard_at, asked_at         when a call was last answered, and last asked for
 local now = require('store.now')
 local accounts = require('account')
@@ -36,6 +37,9 @@ local FAULTS_TO_PAUSE = 5  -- in different conversations: one request that alway
 local FULL_RAMP = 128  -- a provider that takes this many calls at once has recovered
 local RAMP_STEP_SECONDS = 10  -- the longest that others wait for a slow call that went first
 local IDLE_SECONDS = 60  -- after a whole rate limit window with no answer, what we know is out of date
+
+-- Calls at once start at 8, and double each time that a 429 has had time to come back: 0.1 s, for a minute's window.
+local FIRST_WIDTH, WIDENINGS_PER_WINDOW, MIN_WIDENING_SECONDS, MAX_WIDENING_SECONDS = 8, 600, 0.05, 0.1
 
 -- The backoff starts at a sixtieth of the window and doubles up to half of it: from 1 s to 30 s, for a minute.
 local FIRST_BACKOFFS_PER_WINDOW, LONGEST_BACKOFFS_PER_WINDOW = 60, 2
@@ -49,6 +53,19 @@ end
 
 -- A call that was already on its way when the latest pause began says nothing of how the provider is now.
 local function granted_since_pause(pool, lease) return lease.at > (pool.paused_at or 0) end
+breaker.granted_since_pause = granted_since_pause
+
+local function extend_pause(pool, seconds, reason)
+  local added = math.max(0, now + seconds - math.max(now, pool.paused_until or 0))
+  if added > 0 then pool.paused_until, pool.pause = now + seconds, reason end
+  return added
+end
+
+-- Pauses the pool with no ramp afterwards, for a 429 whose cause a meter now covers. Returns the seconds added.
+function breaker.hold(pool, call)
+  pool.paused_at = now
+  return extend_pause(pool, call.retry_after or 0, call.reason)
+end
 
 -- Pauses the pool for the call's retry-after, or for a backoff if it has none or the last pause did not help.
 -- Returns whether this is a new pause, and the seconds that it added.
@@ -60,8 +77,7 @@ function breaker.pause(pool, lease, call)
     pool.strikes, pool.paused_at, pool.ramp, pool.wary = pool.strikes + 1, now, 1, true
     pool.troubled_since = pool.troubled_since or now
   end
-  local added = math.max(0, now + seconds - math.max(now, pool.paused_until or 0))
-  if added > 0 then pool.paused_until, pool.pause = now + seconds, call.reason end
+  local added = extend_pause(pool, seconds, call.reason)
   -- After 5xx or silence, only answers show that calls get through, so time alone does not widen the ramp.
   pool.calm_since = call.result == 'refused' and pool.ramp and pool.paused_until or nil
   return is_new, added
@@ -108,7 +124,7 @@ function breaker.probe_if_idle(pool, route)
   local asked_at = pool.asked_at or now
   pool.asked_at = now
   if pool.in_flight > 0 or breaker.is_known(pool, route) then return end
-  pool.ramp, pool.stale = 1, true
+  pool.ramp, pool.stale, pool.width, pool.filled_at = 1, true, nil, nil
   if now - asked_at <= idle_seconds(route) then return end
   -- Nobody has even asked. The limits may have been raised since, which a call that we reject would never find out.
   pool.strikes, pool.troubled_since, pool.faulted = 0, nil, nil
@@ -116,10 +132,23 @@ function breaker.probe_if_idle(pool, route)
     if meter.source == 'provider' then pool.meters[name] = nil end
   end
   accounts.apply_config(pool, route.pools[1].stated)
+  accounts.apply_findings(pool, route)
 end
 
 -- The seconds that are left of a pause, or 0.
 function breaker.pause_left(pool) return math.max(0, (pool.paused_until or 0) - now) end
+
+-- The seconds until more calls may be in flight than have been tried so far, or 0.
+-- A limit that no header shows then refuses a few calls, and not all that a full bucket would let go.
+function breaker.seconds_to_widen(pool, route)
+  local width = pool.width or FIRST_WIDTH
+  if pool.in_flight < width then return 0 end
+  pool.filled_at = pool.filled_at or pool.granted_at
+  local step = math.max(MIN_WIDENING_SECONDS, math.min(MAX_WIDENING_SECONDS, route.burst / WIDENINGS_PER_WINDOW))
+  if now < pool.filled_at + step then return pool.filled_at + step - now end
+  pool.width, pool.filled_at = 2 * pool.in_flight, nil
+  return 0
+end
 
 -- Whether the ramp has no room for a call that has `calls_ahead` waiting in front of it.
 function breaker.ramp_is_full(pool, calls_ahead)

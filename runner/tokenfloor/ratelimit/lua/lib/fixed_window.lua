@@ -7,19 +7,22 @@ local meters = require('meter')
 
 local fixed_window = {}
 
--- Sets the meter's shape, and its window's end, from a reset header.
-function fixed_window.align_to_header(meter, reading, call)
-  if reading.refills and not meter.aligned then meter.shape, meter.window = 'bucket', nil end
-  if not reading.window_ends_in then return end
+-- Sets the meter's shape, and its window's end, from a reset header. `shape` is the pool's, if that is known.
+function fixed_window.align_to_header(meter, shape, reading, call)
+  if reading.refills and not shape and not meter.aligned and meter.shape ~= 'bucket' then
+    meters.reshape(meter, 'bucket')
+  end
+  local ends_in = reading.window_ends_in or (shape and not reading.refills and reading.reset)
+  if not ends_in or (shape or 'window') ~= 'window' then return end
 
   -- The header counts from the call's admission, which was at most `on_the_way` after it was sent.
   -- So `ends_at` is never too early, and the quickest reply gives the best figure.
   local transit = meters.transit_seconds(meter)
   local on_the_way = math.min(call.seconds, transit)
-  local ends_at = now - call.seconds + on_the_way + reading.window_ends_in
+  local ends_at = now - call.seconds + on_the_way + ends_in
   if not meter.aligned then
-    meter.shape, meter.window, meter.aligned = 'window', meter.window or 0, true
-    meter.ends_at = ends_at + reading.rounding
+    if meter.shape ~= 'window' then meters.reshape(meter, 'window') end
+    meter.ends_at, meter.aligned = ends_at + reading.rounding, true
     return
   end
 

@@ -1,6 +1,7 @@
 -- A lease: what one call in flight has reserved. Its worker renews it, so a dead worker's leases expire.
 --
--- A lease is {at, pools: [{name, marks: {meter name: mark}}]}, and under a monthly cap also {month, pico}.
+-- A lease is {at, beside, pools: [{name, marks: {meter name: mark}}]}, and under a monthly cap also {month, pico}.
+-- `beside` is the number of other calls that were in flight at its grant.
 -- Two keys beside the account hold them, by attempt id: the hash ":leases", and the sorted set ":deadlines".
 local now = require('store.now')
 local outage = require('store.outage')
@@ -13,7 +14,7 @@ local SAME_TIME_SECONDS = 1e-3  -- a time loses its last digits on being stored 
 
 -- Reserves `amounts` (by dimension) on every meter of these pools, and returns the lease.
 function leases.open(pools, route, amounts)
-  local lease = {at = now, pools = {}}
+  local lease = {at = now, beside = pools[1].in_flight, pools = {}}
   for index, pool in ipairs(pools) do
     local marks = {}
     for name, meter in pairs(pool.meters) do
@@ -26,14 +27,17 @@ function leases.open(pools, route, amounts)
 end
 
 -- Ends a lease's reservations. With no `charged` its tokens stay spent, since the provider may have had the call.
-function leases.close(account, lease, charged)
+-- `lag` is the seconds from the grant to sending.
+function leases.close(account, lease, charged, lag)
   for _, entry in ipairs(lease.pools) do
     local pool = accounts.pool(account, entry.name)
     pool.in_flight = math.max(0, pool.in_flight - 1)
     for name, mark in pairs(entry.marks) do
       local meter = pool.meters[name]
       if meter and math.abs(meter.born - mark.born) < SAME_TIME_SECONDS then
-        meters.release(meter, mark, charged and charged[meter.dimension] or mark.amount)
+        local counts_output = meter.dimension == 'tokens' or meter.dimension == 'output_tokens'
+        meters.release(meter, mark, charged and charged[meter.dimension] or mark.amount,
+          counts_output and charged and charged.output_tokens or 0, lag or 0)
         meters.refill(meter)
       else
         entry.marks[name] = nil  -- the meter that it took from is gone

@@ -42,6 +42,7 @@ local function compare_levels(pool, marks, call)
     local meter = pool.meters[name]
     if reading.remaining and marks[name] and meter.heard then
       local gap = headers.gap(meter, marks[name], reading, call) / meters.capacity(meter)
+      if gap > 0 then gap = math.max(0, gap - (meter.scatter or 0)) end  -- the leader's own headers are that far out
       if math.abs(gap) > DISAGREEMENT_GAP then return gap > FAR_ABOVE_GAP and 'far above' or 'disagrees' end
       agrees = agrees or reading.remaining < TELLING_LEVEL * meters.capacity(meter)
     end

@@ -1,0 +1,138 @@
+-- Works out from many headers how a provider charges tokens, and whether other traffic draws on a limit.
+--
+-- Each call comes with what it would cost under several rules (vendors.py). Each sample of headers (header_sample.lua)
+-- shows what the provider really took. A rule whose sum matches that becomes the pool's. If the provider keeps taking
+-- more than any rule explains, the rest is other traffic.
+--
+--   pool.rule            the rule that replaces the vendor's own, which is named `stated`
+--   pool.quotes          {count, tokens, misses: {rule: sum}}: how far each rule was from the charges that 429s gave
+--   meter.evidence       {samples, taken, charged: {rule: sum}, offset}; `offset` is that of the last steady sample
+--   meter.other_traffic  the finding, which the run's summary gives
+local meters = require('meter')
+
+local charging_rule = {}
+
+local STATED, AS_SETTLED = 'stated', 'settled'
+
+-- Shares of a meter's capacity.
+local NEARLY_FULL = 0.8  -- a full bucket loses refill, which hides what was taken
+local STEADY_RANGE = 0.25  -- while the level moves more than this, late headers mislead
+local TELLING_USE = 0.3  -- of a window; with less, a single call would decide
+local NOISE = 0.04  -- how far a sum may be out from calls that overtake each other
+local OTHER_TRAFFIC_AMOUNT = 0.15
+local MEMORY = 12  -- beyond this, older evidence fades
+
+-- Shares of what the provider took.
+local MATCH = 0.025
+local BETTER_BY, BETTER_BY_IN_WINDOWS = 0.02, 0.035  -- a bucket's errors cancel from one sample to the next
+local OTHER_TRAFFIC_SHARE = 0.05
+
+local QUOTES, QUOTE_MATCH = 4, 0.06  -- 429s that give a call's charge, and how near our estimates of it are
+local OTHER_TRAFFIC_SAMPLES = 2
+local ROUNDING = 2  -- a small count of requests can be out by one or two
+local EVIDENCE_KEPT = 0.75
+
+-- Returns what a call was charged, by dimension, under the pool's rule. Returns nil if that is not known.
+function charging_rule.charged(pool, call)
+  local tokens = pool.rule and call.result == 'answered' and call.tokens_by_rule and call.tokens_by_rule[pool.rule]
+  if not tokens then return call.charged end
+  local charged = {}
+  for dimension, amount in pairs(call.charged) do charged[dimension] = amount end
+  charged.tokens = tokens
+  return charged
+end
+
+-- Adds a call to the samples of a pool's meters. `charged` is what the meters were settled with.
+function charging_rule.count(pool, call, charged)
+  for _, meter in pairs(pool.meters) do
+    local sums = meter.sample and meters.applies(meter, call.route) and meter.sample.charged
+    if sums then
+      local amount = charged[meter.dimension]
+      sums[AS_SETTLED] = (sums[AS_SETTLED] or 0) + amount
+      -- The other rules are kept as differences, so a call that has no figures for them counts the same in all.
+      for rule, tokens in pairs(meter.dimension == 'tokens' and call.result == 'answered' and call.tokens_by_rule or {}) do
+        sums[rule] = (sums[rule] or 0) + tokens - amount
+      end
+    end
+  end
+end
+
+-- What the provider took during a sample, or nil if the sample does not show that.
+local function taken_in(meter, sample, evidence)
+  local size, settled = meters.usable(meter), sample.charged[AS_SETTLED] or 0
+  if meter.shape ~= 'bucket' then
+    local is_first = not evidence.begun  -- our count of the window in which its shape was found is only a guess
+    evidence.begun = true
+    if is_first or (sample.most_used or 0) < TELLING_USE * size then return nil end
+    return settled * (size - sample.least_shown) / sample.most_used
+  end
+  local earlier = evidence.offset
+  local steady = math.max(sample.top, sample.least_shown) < NEARLY_FULL * size
+    and sample.top - sample.bottom < STEADY_RANGE * size
+  evidence.offset = steady and sample.offset or nil
+  return steady and earlier and settled - (sample.offset - earlier) or nil
+end
+
+local function remember(evidence, sample, taken, size)
+  local kept = evidence.taken > MEMORY * size and EVIDENCE_KEPT or 1
+  local sums, settled = evidence.charged, sample.charged[AS_SETTLED] or 0
+  for rule in pairs(sample.charged) do sums[rule] = sums[rule] or sums[AS_SETTLED] or 0 end
+  for rule, sum in pairs(sums) do
+    sums[rule] = sum * kept + settled + (rule ~= AS_SETTLED and sample.charged[rule] or 0)
+  end
+  evidence.taken, evidence.samples = evidence.taken * kept + taken, evidence.samples + 1
+end
+
+-- Learns from a complete sample. Returns whether the pool's rule has changed.
+function charging_rule.review(pool, meter, sample)
+  local evidence = meter.evidence or {samples = 0, taken = 0, charged = {}}
+  meter.evidence = evidence
+  local size, in_sample = meters.usable(meter), taken_in(meter, sample, evidence)
+  if not in_sample then return false end
+  remember(evidence, sample, in_sample, size)
+
+  local taken, current = evidence.taken, pool.rule or STATED
+  local ours = evidence.charged[current] or evidence.charged[AS_SETTLED] or 0
+  local best, miss = current, math.abs(taken - ours)
+  for rule, sum in pairs(evidence.charged) do
+    if rule ~= AS_SETTLED and math.abs(taken - sum) < miss then best, miss = rule, math.abs(taken - sum) end
+  end
+  local explained = miss <= MATCH * taken + NOISE * size
+  meter.other_traffic = not explained and evidence.samples >= OTHER_TRAFFIC_SAMPLES
+    and taken - ours > OTHER_TRAFFIC_SHARE * taken + OTHER_TRAFFIC_AMOUNT * size + ROUNDING or nil
+  local needed = (meter.shape == 'bucket' and BETTER_BY or BETTER_BY_IN_WINDOWS) * taken + NOISE * size
+  if not explained or taken < size then return false end
+  local stated_miss = math.abs(taken - (evidence.charged[STATED] or math.huge))
+  if math.abs(taken - ours) - miss > needed then
+    pool.rule = stated_miss - miss > needed and best or nil
+  elseif stated_miss < math.abs(taken - ours) then
+    pool.rule = nil  -- the vendor's own rule needs no lead to come back
+  end
+  return (pool.rule or STATED) ~= current
+end
+
+-- With no headers, learns from 429s whose text gives the call's charge. Returns whether the pool's rule has changed.
+function charging_rule.read_429(pool, call)
+  if not (call.requested_tokens and call.tokens_by_rule) then return false end
+  local quotes = pool.quotes or {count = 0, tokens = 0, misses = {}}
+  pool.quotes, quotes.count, quotes.tokens = quotes, quotes.count + 1, quotes.tokens + call.requested_tokens
+  local misses, current = quotes.misses, pool.rule or STATED
+  for rule, tokens in pairs(call.tokens_by_rule) do
+    misses[rule] = (misses[rule] or 0) + math.abs(tokens - call.requested_tokens)
+  end
+  if quotes.count < QUOTES then return false end
+  pool.quotes = nil
+  local best = current
+  for rule, miss in pairs(misses) do
+    if miss < (misses[best] or math.huge) then best = rule end
+  end
+  -- A 429 quotes only what is charged on admission, so it cannot show that a rule charges too much.
+  if misses[best] > QUOTE_MATCH * quotes.tokens or (misses[current] or 0) - misses[best] < QUOTE_MATCH * quotes.tokens
+      or call.tokens_by_rule[best] <= (call.tokens_by_rule[current] or 0) then
+    return false
+  end
+  pool.rule = best ~= STATED and best or nil
+  return true
+end
+
+return charging_rule
