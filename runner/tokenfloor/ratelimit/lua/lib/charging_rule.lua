@@ -4,11 +4,17 @@
 -- shows what the provider really took. A rule whose sum matches that becomes the pool's. If the provider keeps taking
 -- more than any rule explains, the rest is other traffic.
 --
+-- Steady other traffic can add up to just what a dearer rule would. The opening tells them apart: we then draw much in
+-- a short time, in which other traffic adds little.
+--
 --   pool.rule            the rule that replaces the vendor's own, which is named `stated`
 --   pool.quotes          {count, tokens, misses: {rule: sum}}: how far each rule was from the charges that 429s gave
+--   meter.opening        see `begin_opening`
 --   meter.evidence       {samples, taken, charged: {rule: sum}, offset}; `offset` is that of the last steady sample
 --   meter.other_traffic  the finding, which the run's summary gives
+local now = require('store.now')
 local meters = require('meter')
+local samples = require('header_sample')
 
 local charging_rule = {}
 
@@ -28,6 +34,9 @@ local BETTER_BY, BETTER_BY_IN_WINDOWS = 0.02, 0.035  -- a bucket's errors cancel
 local OTHER_TRAFFIC_SHARE = 0.05
 
 local QUOTES, QUOTE_MATCH = 4, 0.06  -- 429s that give a call's charge, and how near our estimates of it are
+local OPENING_SHARE = 0.25  -- of the window
+local OPENING_TOLERANCE = 0.12
+local CHARGED_AT_THE_END = 'usage'  -- the opening's headers may not show this rule's output yet
 local OTHER_TRAFFIC_SAMPLES = 2
 local ROUNDING = 2  -- a small count of requests can be out by one or two
 local EVIDENCE_KEPT = 0.75
@@ -55,6 +64,39 @@ function charging_rule.count(pool, call, charged)
       end
     end
   end
+end
+
+-- Starts to watch a run's opening, at the header that set the meter's level.
+function charging_rule.begin_opening(pool, meter, remaining)
+  meter.opening = meter.dimension == 'tokens' and {at = now, rule = pool.rule or STATED, shown = remaining,
+    taken = (meter.taken or 0) - meter.unsettled, refunded = meter.raised - meter.lowered} or nil
+end
+
+-- Follows the opening down to its lowest header. At its end, keeps only what the provider took for each token of ours.
+function charging_rule.watch_opening(meter, mark, remaining, call)
+  local opening = meter.opening
+  if not (opening and opening.at and mark.taken) then return end
+  if now - opening.at <= OPENING_SHARE * meter.burst then
+    if remaining >= (opening.lowest or opening.shown) then return end
+    opening.lowest, opening.reserved = remaining, mark.taken - opening.taken
+    opening.seconds = math.max(0, now - call.seconds - opening.at) + meters.transit_seconds(meter)
+    return
+  end
+  local ours = (opening.reserved or 0) - (meter.raised - meter.lowered - opening.refunded)
+  meter.opening = nil
+  if not opening.lowest or ours < TELLING_USE * meters.usable(meter) or samples.unreliable(meter) then return end
+  meter.opening = {rule = opening.rule, fall = (opening.shown - opening.lowest) / ours,
+    refill = meters.rate(meter) * opening.seconds / ours}
+end
+
+-- Whether the opening showed that the provider takes less than this rule says.
+local function ruled_out(meter, sums, rule)
+  local opening = meter.opening
+  if not (opening and opening.fall and sums[opening.rule]) or rule == STATED or rule == CHARGED_AT_THE_END then
+    return false
+  end
+  local most = opening.fall + (meter.shape == 'bucket' and opening.refill or 0)
+  return sums[rule] > (math.max(1, most) + OPENING_TOLERANCE) * sums[opening.rule]
 end
 
 -- What the provider took during a sample, or nil if the sample does not show that.
@@ -95,7 +137,9 @@ function charging_rule.review(pool, meter, sample)
   local ours = evidence.charged[current] or evidence.charged[AS_SETTLED] or 0
   local best, miss = current, math.abs(taken - ours)
   for rule, sum in pairs(evidence.charged) do
-    if rule ~= AS_SETTLED and math.abs(taken - sum) < miss then best, miss = rule, math.abs(taken - sum) end
+    if rule ~= AS_SETTLED and math.abs(taken - sum) < miss and not ruled_out(meter, evidence.charged, rule) then
+      best, miss = rule, math.abs(taken - sum)
+    end
   end
   local explained = miss <= MATCH * taken + NOISE * size
   meter.other_traffic = not explained and evidence.samples >= OTHER_TRAFFIC_SAMPLES

@@ -157,6 +157,7 @@ local function correct_level(pool, meter, mark, reading, call)
     -- A call that we sent late was charged late, so that gap is our own.
     if call.lag < meters.transit_seconds(meter) then watch_for_other_traffic(meter, gap) end
   end
+  charging_rule.watch_opening(meter, mark, reading.remaining, call)
   local sample = samples.add(meter, mark, reading.remaining, gap)
   if sample then review(pool, meter, sample) end
 end
@@ -183,6 +184,7 @@ local function apply_reading(pool, meter, mark, reading, call)
   meter.holds = meter.shape == 'bucket' and reading.holds or nil
   if level_unknown then
     copy_level(meter, reading, call)
+    charging_rule.begin_opening(pool, meter, reading.remaining)
   elseif mark and not sliced then
     correct_level(pool, meter, mark, reading, call)
   end

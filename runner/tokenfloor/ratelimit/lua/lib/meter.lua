@@ -22,6 +22,7 @@
 --   born               when it was made, which tells it from an earlier meter of the same name
 --   others_until       until when headroom is left for traffic that is not ours
 --   synced             the running sum of the corrections to `level` by headers
+--   taken              the running sum of reservations
 --   raised, lowered    the running sums of the refunds and the extra charges of settled calls
 -- How wrong it has been lately, which sets its safety margin
 --   error              how far headers were under its level, as a share of its size
@@ -238,7 +239,8 @@ end
 function meters.take(meter, amount)
   local mark = {amount = amount, born = meter.born, window = meter.window, synced = meter.synced,
     raised = meter.raised, lowered = meter.lowered, unsettled = meter.unsettled, unarrived = meters.unarrived(meter)}
-  meter.level = meter.level - amount
+  meter.level, meter.taken = meter.level - amount, (meter.taken or 0) + amount
+  mark.taken = meter.dimension == 'tokens' and meter.taken or nil
   meter.low, mark.level, meter.lowest = meter.level, meter.level, math.min(meter.lowest or meter.level, meter.level)
   meter.unsettled, meter.recent = meter.unsettled + amount, meter.recent + amount
   if meter.dimension == 'requests' then mark.recent = meter.recent end
