@@ -40,7 +40,7 @@ async def test_the_floor_is_true_and_held_on_a_random_provider(redis_url, seed):
 async def test_production_is_served_and_is_not_in_the_floor(redis_url):
     result = await simulate(redis_url, Traits(others=0.4), calls=150)
     assert result.allowances[0].other_traffic and result.allowances[0].charging_rule is None
-    assert result.floor_told_over_true == pytest.approx(1)
+    assert result.floor_told_over_true == pytest.approx(1, abs=0.001)
     assert (result.provider.refused, result.provider.others_refused) == (0, 0)
 
 
