@@ -259,7 +259,8 @@ class Attempt(Generic[Result]):
             return RetryAfter()
 
         if decision.reading and decision.reading.period == "minute":
-            settlement = replace(settlement, refused_for=decision.reading.dimension)
+            by_rule = self._rules.tokens_by_rule(self._request.size, self._likely)
+            settlement = replace(settlement, refused_for=decision.reading.dimension, tokens_by_rule=by_rule)
         health = await self._settle(lease, exchange, settlement)
         if decision.action == "wait":
             self._retries.after_rate_limit(health, reason)
