@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.ratelimit.skipping_clock import on_a_skipping_clock
 from tests.support.bucket import amounts, client, config_with
 from tokenfloor.core.limits import LimitReading, LimitReport
 from tokenfloor.ratelimit.status import allowances_of
@@ -64,6 +65,25 @@ async def test_models_share_a_pool_until_their_headers_differ(redis_url, second,
             await worker.call(1_000, second, model="b")
         assert len(await worker.pools()) == pools
         assert await level(worker) < 40_020
+
+
+async def test_a_model_leaves_a_pool_that_a_much_lighter_one_leads(redis_url):
+    async with client(redis_url, config_with(LIMITS)) as worker:
+        for turn in range(1, 9):
+            await worker.call(100, left(100_000 - 100 * turn))
+            await worker.call(10_000, left(100_000 - 10_000 * turn), model="b")
+        assert len(await worker.pools()) == 2
+
+
+@on_a_skipping_clock
+async def test_high_headers_raise_the_level_once_they_have_agreed_for_a_while(redis_url):
+    async with client(redis_url, config_with({"tokens_per_minute": 60_000})) as worker:
+        await worker.call(0, left(20_000, 60_000))
+        levels = []
+        for _ in range(18):
+            await worker.call(1_000, left(45_000, 60_000), seconds=1)
+            levels.append(await level(worker))
+    assert max(levels[:14]) < 21_000 and 42_000 < levels[-1] <= 46_000
 
 
 async def test_a_spent_day_is_an_error_and_not_a_wait(redis_url):

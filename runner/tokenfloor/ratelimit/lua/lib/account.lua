@@ -1,4 +1,4 @@
--- An account: all the rate limiter's state for one organisation at one provider, kept as one JSON document.
+-- An account: all the rate limiter's state for one organisation at one provider, kept as one document.
 -- A command loads it, changes it and saves it. Until a reply names the organisation, its id is the key's credential.
 --
 -- An account has
@@ -47,10 +47,16 @@ function accounts.assign(credential, id)
   redis.call('SET', args.credential_prefix .. credential, id, 'EX', MEMORY_SECONDS)
 end
 
+-- Accounts and leases are read and written on every call, so they are MessagePack, which takes half the CPU of JSON.
+-- Format 1 stored them as JSON.
+function accounts.decode(stored)
+  return stored:sub(1, 1) == '{' and cjson.decode(stored) or cmsgpack.unpack(stored)
+end
+
 -- Reads an account, or starts an empty one. Its meters are refilled up to now.
 function accounts.load(id)
   local stored = redis.call('GET', accounts.key(id))
-  local account = stored and cjson.decode(stored) or {pools = {}, models = {}, tickets = {}, served = {}, clocks = {}}
+  local account = stored and accounts.decode(stored) or {pools = {}, models = {}, tickets = {}, served = {}, clocks = {}}
   account.id = id
   for _, pool in pairs(account.pools) do
     for _, meter in pairs(pool.meters) do meters.refill(meter) end
@@ -59,7 +65,7 @@ function accounts.load(id)
 end
 
 function accounts.save(account)
-  redis.call('SET', accounts.key(account.id), cjson.encode(account), 'EX', MEMORY_SECONDS)
+  redis.call('SET', accounts.key(account.id), cmsgpack.pack(account), 'EX', MEMORY_SECONDS)
 end
 
 -- Tells every worker that waits on this account to ask again now.

@@ -11,8 +11,7 @@ local fair_queue = {}
 fair_queue.TICKET_SECONDS = 3  -- a ticket that is not posted again in this time is a dead worker's
 local RUN_SECONDS = 60  -- a run that has not asked for this long joins again as a newcomer
 
--- cjson keeps 14 digits, so a time keeps four decimals.
--- If storing changed a ticket's place, two could wait for each other.
+-- A ticket's place is in whole numbers. If storing changed it, two tickets could wait for each other.
 local PLACE_SCALE = 1e4
 
 function fair_queue.drop_expired(account)

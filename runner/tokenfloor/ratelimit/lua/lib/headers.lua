@@ -16,8 +16,9 @@
 --   30,000            5,000 under it        31,000: we undercounted, or someone else uses this account
 --   45,000            3,500 over it         36,000 for now; 39,500 if the headers stay that high
 --
--- It adds these fields to a meter: `heard` (a header has set its level), and `drift`, `drift_at` and `drifted_in`
--- (the recent corrections). `reading` and `call` are described in settle.lua, and a `mark` in meter.lua.
+-- It adds these fields to a meter: `heard` (a header has set its level), `last_gap` (how far the latest was too high),
+-- and `drift`, `drift_at` and `drifted_in` (the recent corrections).
+-- `reading` and `call` are described in settle.lua, and a `mark` in meter.lua.
 local now = require('store.now')
 local accounts = require('account')
 local charging_rule = require('charging_rule')
@@ -38,7 +39,7 @@ local OTHER_TRAFFIC_SHARE = 0.02  -- of the capacity
 local OTHER_TRAFFIC_AMOUNT = 2  -- since a small count of requests can be out by one or two from rounding
 local OTHER_TRAFFIC_WINDOWS = 10  -- headroom is left this long after the last sign, since such traffic comes and goes
 
-local MINUTE = 60
+local BARELY_USED = 0.95  -- a bucket that stays this full has nothing to teach, so it is not sampled
 
 -- The name of the meter that a reading describes, such as "tokens" or "requests_per_day".
 function headers.meter_name(reading, route)
@@ -151,13 +152,14 @@ end
 local function correct_level(pool, meter, mark, reading, call)
   local gap = headers.gap(meter, mark, reading, call)
   meters.record_error(meter, math.max(-gap, reading.coarseness - 1))
-  meter.others_at = meter.log and now
+  meter.others_at, meter.last_gap = meter.log and now, gap > 0 and gap or nil
   if gap < 0 then
     headers.correct(meter, gap)
     -- A call that we sent late was charged late, so that gap is our own.
     if call.lag < meters.transit_seconds(meter) then watch_for_other_traffic(meter, gap) end
   end
   charging_rule.watch_opening(meter, mark, reading.remaining, call)
+  if not meter.sample and meter.shape == 'bucket' and mark.level > BARELY_USED * meters.usable(meter) then return end
   local sample = samples.add(meter, mark, reading.remaining, gap)
   if sample then review(pool, meter, sample) end
 end

@@ -10,7 +10,7 @@ local meters = require('meter')
 
 local leases = {}
 
-local SAME_TIME_SECONDS = 1e-3  -- a time loses its last digits on being stored as JSON
+local SAME_TIME_SECONDS = 1e-3  -- a time loses its last digits in format 1's JSON
 
 -- Reserves `amounts` (by dimension) on every meter of these pools, and returns the lease.
 function leases.open(pools, route, amounts)
@@ -49,7 +49,7 @@ end
 -- Stores a lease, which expires in `seconds` unless it is renewed.
 function leases.store(account_id, attempt, lease, seconds)
   local stored, deadlines = accounts.key(account_id, ':leases'), accounts.key(account_id, ':deadlines')
-  redis.call('HSET', stored, attempt, cjson.encode(lease))
+  redis.call('HSET', stored, attempt, cmsgpack.pack(lease))
   redis.call('ZADD', deadlines, now + seconds, attempt)
   redis.call('EXPIRE', stored, accounts.TTL_SECONDS)
   redis.call('EXPIRE', deadlines, accounts.TTL_SECONDS)
@@ -64,7 +64,7 @@ function leases.remove(account_id, attempt)
   local stored = redis.call('HGET', accounts.key(account_id, ':leases'), attempt)
   redis.call('HDEL', accounts.key(account_id, ':leases'), attempt)
   redis.call('ZREM', accounts.key(account_id, ':deadlines'), attempt)
-  return stored and cjson.decode(stored)
+  return stored and accounts.decode(stored)
 end
 
 -- Closes the leases that were not renewed in time.
@@ -82,7 +82,7 @@ end
 function leases.held_pico(account_id, month)
   local held = 0
   for _, stored in ipairs(redis.call('HVALS', accounts.key(account_id, ':leases'))) do
-    local lease = cjson.decode(stored)
+    local lease = accounts.decode(stored)
     if lease.month == month then held = held + lease.pico end
   end
   return held

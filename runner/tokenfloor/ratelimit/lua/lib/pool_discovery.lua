@@ -42,9 +42,13 @@ local function compare_levels(pool, marks, call)
     local meter = pool.meters[name]
     if reading.remaining and marks[name] and meter.heard then
       local gap = headers.gap(meter, marks[name], reading, call) / meters.capacity(meter)
-      if gap > 0 then gap = math.max(0, gap - (meter.scatter or 0)) end  -- the leader's own headers are that far out
+      -- High headers raise the level only slowly, so the leader's own may be well above it.
+      local under_leader = (meter.last_gap or 0) / meters.capacity(meter) - gap
+      if under_leader > FAR_ABOVE_GAP then return 'disagrees' end
+      local alike = math.abs(under_leader) <= DISAGREEMENT_GAP
+      if gap > 0 then gap = math.max(0, gap - (meter.scatter or 0)) end
       if math.abs(gap) > DISAGREEMENT_GAP then return gap > FAR_ABOVE_GAP and 'far above' or 'disagrees' end
-      agrees = agrees or reading.remaining < TELLING_LEVEL * meters.capacity(meter)
+      agrees = agrees or (alike and reading.remaining < TELLING_LEVEL * meters.capacity(meter))
     end
   end
   return agrees and 'agrees' or 'unclear'
