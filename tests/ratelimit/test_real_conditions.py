@@ -126,5 +126,6 @@ async def test_with_no_limit_and_no_headers_the_rate_is_found_from_429s(redis_ur
     async with workers_and_provider(redis_url, tokens_per_minute=60_000, headers=False, latency_seconds=2) as rig:
         seconds = await rig.converse(20, 6, max_tokens=2_000)
         assert (await rig.scarcest()).limit == pytest.approx(60_000, rel=0.5)
+        assert not named or (await rig.scarcest()).floor_seconds == pytest.approx(240)
     assert len(rig.books.refused) < 30
     assert seconds < 240  # the floor

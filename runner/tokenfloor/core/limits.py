@@ -39,7 +39,7 @@ class ModelLimits(Record):
 
     model: str
     stated: dict[str, int]  # by the config's names, such as tokens_per_minute
-    found: dict[str, int]  # from the provider, in the last day
+    found: dict[str, int]  # from the provider, when the key was last used
 
 
 class Probe(Record):

@@ -30,6 +30,7 @@
 --   heard_at, asked_at         when a call was last answered, and last asked for
 local now = require('store.now')
 local accounts = require('account')
+local meters = require('meter')
 
 local breaker = {}
 
@@ -37,6 +38,7 @@ local FAULTS_TO_PAUSE = 5  -- in different conversations: one request that alway
 local FULL_RAMP = 128  -- a provider that takes this many calls at once has recovered
 local RAMP_STEP_SECONDS = 10  -- the longest that others wait for a slow call that went first
 local IDLE_SECONDS = 60  -- after a whole rate limit window with no answer, what we know is out of date
+local FINDING_SECONDS = 7 * 86400  -- nothing can disprove a window or a slice that 429s showed, so it is found again
 
 -- Calls at once start at 8, and double each time that a 429 has had time to come back: 0.1 s, for a minute's window.
 local FIRST_WIDTH, WIDENINGS_PER_WINDOW, MIN_WIDENING_SECONDS, MAX_WIDENING_SECONDS = 8, 600, 0.05, 0.1
@@ -128,8 +130,13 @@ function breaker.probe_if_idle(pool, route)
   if now - asked_at <= idle_seconds(route) then return end
   -- Nobody has even asked. The limits may have been raised since, which a call that we reject would never find out.
   pool.strikes, pool.troubled_since, pool.faulted = 0, nil, nil
+  local doubted = pool.found_at and now - pool.found_at > FINDING_SECONDS
+  if doubted then
+    if pool.slides then pool.shape = nil end
+    pool.found_at, pool.slides, pool.request_slice = nil, nil, nil
+  end
   for name, meter in pairs(pool.meters) do
-    if meter.source == 'provider' then pool.meters[name] = nil end
+    if meter.source == 'provider' or (doubted and not meters.is_daily(meter)) then pool.meters[name] = nil end
   end
   accounts.apply_config(pool, route.pools[1].stated)
   accounts.apply_findings(pool, route)

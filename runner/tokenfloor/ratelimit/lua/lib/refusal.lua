@@ -6,8 +6,9 @@
 --   a limit that we know    the headers show that it had run out, and have corrected its meter
 --   a limit that we do not  then the rate is measured (adaptive_rate.lua)
 --
--- It adds to a pool: request_slice, shape and slides (429s showed the sliding window), and `overruns`, a count that
--- fades from `overrun_at`. `call` is described in settle.lua.
+-- It adds to a pool: request_slice, shape and slides (429s showed the sliding window), found_at (when 429s last
+-- showed either), and `overruns`, a count that fades from `overrun_at`.
+-- `call` is described in settle.lua.
 local now = require('store.now')
 local accounts = require('account')
 local adaptive_rate = require('adaptive_rate')
@@ -52,6 +53,7 @@ local function narrow_slice(pool, mark, call)
     if spent or (mark.recent or 0) < SLICE_USED * SECOND * meters.capacity(meter) then return false end
     pool.request_slice = SECOND
   end
+  pool.found_at = now
   accounts.apply_findings(pool, route)
   meter.level, meter.low = 0, 0
   return true
@@ -87,6 +89,7 @@ local function find_sliding_window(pool, meter, call)
   local is_long = meter.shape == 'bucket' and beyond > LONG_WAIT_SHARE * meter.burst
   if not is_long and pool.overruns < OVERRUNS_TO_SLIDE then return false end
   pool.shape, pool.slides, pool.votes, pool.overruns, pool.meters.felt = 'sliding', true, nil, nil, nil
+  pool.found_at = now
   accounts.apply_findings(pool, route)
   return true
 end
@@ -114,8 +117,8 @@ function refusal.record(pool, lease, marks, call)
   if meter and meter.log and pool.strikes == 1 then sliding_window.lengthen(meter.log) end
   local misled = meter and samples.unreliable(meter)
   -- The limit that a 429 names has run out, whatever late headers say. A sliding window frees itself meanwhile.
-  if meter and (misled or not shown(call, meter.dimension)) and meter.shape ~= 'sliding' and marks[meter.dimension]
-      and marks[meter.dimension].window == meter.window then
+  if meter and (misled or not shown(call, meter.dimension)) and meter.shape ~= 'sliding'
+      and (marks[meter.dimension] or meter).window == meter.window then
     headers.correct(meter, -math.max(0, meter.level))
   end
   local undercharged = meter and not shown(call, 'tokens') and charging_rule.read_429(pool, call)

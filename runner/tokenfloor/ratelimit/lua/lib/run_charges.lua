@@ -12,6 +12,8 @@ local meters = require('meter')
 
 local run_charges = {}
 
+local DIMENSIONS = {'requests', 'tokens', 'input_tokens', 'output_tokens'}
+
 local function describe(pool, meter, route, stated)
   return {pool = pool.name, at = now, dimension = meter.dimension, limit = meter.base or meter.limit,
     period = meter.period, burst = meters.usable_seconds(meter), source = meter.source, shape = meter.shape,
@@ -26,6 +28,19 @@ local function extra_by_rule(stored, call)
   return extra
 end
 
+local function field_of(account, call, index, name)
+  return table.concat({call.key_name, call.model_name, account.id, index, name}, '\n')
+end
+
+-- With no headers, a 429 may name a limit only later in the run. The calls before it count towards that too.
+local function add_unmetered(account, pool, call, charged)
+  for _, dimension in ipairs(DIMENSIONS) do
+    if not pool.meters[dimension] then
+      redis.call('HINCRBYFLOAT', call.keys.draws, field_of(account, call, 1, dimension), charged[dimension])
+    end
+  end
+end
+
 -- Adds a call (see settle.lua).
 function run_charges.add(account, call)
   local route, draws, charged = call.route, call.keys.draws, call.charged or call.reserved
@@ -33,7 +48,7 @@ function run_charges.add(account, call)
   for index, pool in ipairs(pools) do
     for name, meter in pairs(pool.meters) do
       if meters.applies(meter, route) then
-        local field = table.concat({call.key_name, call.model_name, account.id, index, name}, '\n')
+        local field = field_of(account, call, index, name)
         local facts = describe(pool, meter, route, route.pools[index].stated[name])
         facts.section = route.pools[index].section
         redis.call('HINCRBYFLOAT', draws, field, meter.shape == 'slots' and call.seconds or charged[meter.dimension])
@@ -48,6 +63,7 @@ function run_charges.add(account, call)
       end
     end
   end
+  if #call.readings == 0 then add_unmetered(account, pools[1], call, charged) end
   if #described > 0 then redis.call('HSET', draws, unpack(described)) end
 end
 
