@@ -244,7 +244,8 @@ def _pace(summary: Summary, played: Sequence[PlayedConversation], config: Config
         drawing = summary.wall_seconds - last_call - OVERHEAD_SECONDS  # those two do not grow with the run
         if scarcest.other_traffic and summary.binding == "allowance" and floor > burst and drawing > 0:
             return min(1, (floor - burst * (1 - key.headroom)) / drawing), None
-        paced = (math.ceil(floor / burst) - 1) * burst if rules_for(key).fixed_windows else floor - burst
+        in_windows = scarcest.window != "bucket" if scarcest.window else rules_for(key).fixed_windows
+        paced = (math.ceil(floor / burst) - 1) * burst if in_windows else floor - burst
         held = max(held, paced + last_call)
     overhead = max(0, summary.wall_seconds - held)
     # More than this was an outage, a wait behind another run or a lack of workers, which the next run need not have.
