@@ -5,7 +5,7 @@
     scripts.py       one typed function for each Lua command
     lua/             acquire.lua admits calls, and settle.lua ends them
     lua/lib/         meter.lua is the token bucket, headers.lua follows the rate limit headers,
-                     and circuit_breaker.lua pauses all workers after a 429
+                     refusal.lua works out which limit a 429 came from, and circuit_breaker.lua pauses all workers
 
 An *allowance* is a rate limit as users see it, and a *meter* is our copy of one.
 """

@@ -14,7 +14,7 @@
 --     stake                            its worst cost (see store/lua/lib/spend.lua), or false
 --     row                              its ledger row, in case no answer is ever recorded
 -- reply: {account, answers, wait}
---   answers          by attempt, for the waiters before the first that must wait its turn: {result, ...}, where the result is
+--   answers          by attempt, for the waiters before the first that must wait: {result, ...}, where the result is
 --     granted
 --     warming                          another call is writing its prefix to the cache, so it steps out of the queue
 --     halted                           the run has stopped, or another worker has the conversation

@@ -56,7 +56,8 @@ end
 -- Reads an account, or starts an empty one. Its meters are refilled up to now.
 function accounts.load(id)
   local stored = redis.call('GET', accounts.key(id))
-  local account = stored and accounts.decode(stored) or {pools = {}, models = {}, tickets = {}, served = {}, clocks = {}}
+  local account = stored and accounts.decode(stored)
+    or {pools = {}, models = {}, tickets = {}, served = {}, clocks = {}}
   account.id = id
   for _, pool in pairs(account.pools) do
     for _, meter in pairs(pool.meters) do meters.refill(meter) end

@@ -59,7 +59,8 @@ function charging_rule.count(pool, call, charged)
       local amount = charged[meter.dimension]
       sums[AS_SETTLED] = (sums[AS_SETTLED] or 0) + amount
       -- The other rules are kept as differences, so a call that has no figures for them counts the same in all.
-      for rule, tokens in pairs(meter.dimension == 'tokens' and call.result == 'answered' and call.tokens_by_rule or {}) do
+      local by_rule = meter.dimension == 'tokens' and call.result == 'answered' and call.tokens_by_rule
+      for rule, tokens in pairs(by_rule or {}) do
         sums[rule] = (sums[rule] or 0) + tokens - amount
       end
     end

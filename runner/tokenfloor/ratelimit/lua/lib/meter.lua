@@ -273,7 +273,7 @@ function meters.release(meter, mark, charged, output, lag)
   if meter.shape == 'slots' then return end
   local refund = mark.amount - charged
   local over = math.min(1, math.max(0, -refund) / math.max(1, mark.amount))
-  meter.underestimate = (meter.underestimate or FIRST_UNDERESTIMATE) * UNDERESTIMATE_KEPT + over * (1 - UNDERESTIMATE_KEPT)
+  meter.underestimate = over + ((meter.underestimate or FIRST_UNDERESTIMATE) - over) * UNDERESTIMATE_KEPT
   if refund > 0 and mark.window ~= meter.window then return end
   if meter.log then log_charge(meter, mark, charged, output, lag) else meters.adjust(meter, refund) end
   meter.used = meter.used and meter.used - refund

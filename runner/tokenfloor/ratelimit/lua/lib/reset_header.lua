@@ -42,7 +42,8 @@ local function shape_shown(meter, reading, call)
     meter.anchor = nil
     return refills ~= slides and (refills and 'bucket' or 'sliding') or nil
   end
-  return reading.reset < meter.burst and end_stays(meter, reading, now - call.seconds + reading.reset) and 'window' or nil
+  local ends_at = now - call.seconds + reading.reset
+  return reading.reset < meter.burst and end_stays(meter, reading, ends_at) and 'window' or nil
 end
 
 -- Counts the vote of one reading, and sets pool.shape when a shape leads clearly.

@@ -24,7 +24,9 @@ end
 -- Adds what a call would cost under each rule, beyond the vendor's, to the sums that were stored.
 local function extra_by_rule(stored, call)
   local extra = stored and cjson.decode(stored).extra or {}
-  for rule, tokens in pairs(call.tokens_by_rule or {}) do extra[rule] = (extra[rule] or 0) + tokens - call.charged.tokens end
+  for rule, tokens in pairs(call.tokens_by_rule or {}) do
+    extra[rule] = (extra[rule] or 0) + tokens - call.charged.tokens
+  end
   return extra
 end
 

@@ -1,6 +1,6 @@
 -- The log behind a sliding window: what our calls took in the last window, in a hundred slots. Times are in seconds.
 --
--- A log is {window, extra, first, amounts, total}. `amounts` has one sum for each slot, starting with slot number `first`.
+-- A log is {window, extra, first, amounts, total}. `amounts` has a sum for each slot, from slot number `first`.
 local now = require('store.now')
 
 local sliding_window = {}
