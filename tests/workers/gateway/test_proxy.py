@@ -222,6 +222,28 @@ async def test_a_gateway_that_the_proxy_cannot_reach_errors_the_conversation(san
     assert "the proxy cannot reach the worker's gateway" in outcome.problems[0]
 
 
+async def test_a_wrong_token_is_not_relayed_and_errors_the_conversation(sandbox, redis_url):
+    written = config_for(provider := sandbox())
+    async with (
+        proxying(redis_url, written) as served,
+        deployed_agent(served.client.with_options(api_key="wrong"), "traceparent") as agent,
+    ):
+        (outcome,) = (await play(redis_url, written, suite_of() | agent)).outcomes()
+    assert (outcome.status, provider.books.calls) == ("errored", [])
+    assert "must be its token" in outcome.problems[0]
+
+
+async def test_stopping_answers_calls_in_flight_and_has_waiting_ones_retried(sandbox, redis_url):
+    provider = sandbox(intercept=lambda *_: Hang(0.5))
+    async with proxying(redis_url, config_for(provider, key={"limits": {"max_in_flight": 1}})) as served:
+        calls = [asyncio.create_task(served.post()) for _ in range(2)]
+        await eventually(lambda: provider.books.calls)
+        await asyncio.sleep(0.1)
+        served.worker.drain()
+        assert sorted(await asyncio.gather(*calls)) == [200, 503]
+        assert [row.status for row in await served.rows()] == ["ok"]
+
+
 def test_a_suites_own_trace_context_is_kept():
     headers = with_trace_context({"Baggage": "team=a", "Traceparent": "theirs"}, "id")
     assert headers == {"traceparent": "theirs", "baggage": "team=a,tokenfloor.turn=id"}

@@ -139,10 +139,14 @@ class Proxy(ApiServer[ProxyCalls]):
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         client = self._calls.client
-        if (turn_id := turn_id_in(request)) and self._has_token(request):
-            db = client.claim.run.db
-            if address := await proxy.find_turn(db, turn_id):
+        db = client.claim.run.db
+        if (turn_id := turn_id_in(request)) and (address := await proxy.find_turn(db, turn_id)):
+            if self._has_token(request):
                 return await relay(request, api_for(request), db, turn_id, address)
+            # Or the agent would be failed for what it makes of the 401.
+            await proxy.report_relay_error(
+                db, turn_id, "the proxy refused the agent's API key, which must be its token"
+            )
         response = await super()._handle(request)
         if response.status == 424 and client.providers.stopping.is_set():  # it may be about to start again
             response.set_status(503)

@@ -46,7 +46,7 @@ async def traced_turn(session: GatewaySession) -> AsyncIterator[str]:
         yield turn_id
     finally:
         if (error := await close_turn(db, turn_id)) and seen:
-            seen.note_error(CallFailed(error, "the proxy cannot reach the gateway"))
+            seen.note_error(CallFailed(error, "a call that the proxy could not relay"))
 
 
 def with_trace_context(headers: Mapping[str, str], turn_id: str) -> dict[str, str]:
