@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import socket
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -128,6 +129,13 @@ async def test_only_a_marked_retry_joins_and_only_a_call_whose_client_has_gone(s
         hung_up.cancel()
         await served.post("meanwhile")
         assert (await served.post("again", headers=retry), len(calls)) == (200, 6)
+
+
+async def test_a_call_that_waits_longer_than_a_gateways_keep_alive_has_its_true_status(sandbox, redis_url, monkeypatch):
+    monkeypatch.setattr("tokenfloor_workers.gateway.delivery.KEEP_ALIVE_SECONDS", 0.02)
+    provider = sandbox(intercept=lambda *_: time.sleep(0.2) or error(400, "bad"))
+    async with proxying(redis_url, config_for(provider)) as served:
+        assert await served.post() == 400
 
 
 async def test_a_key_that_fails_leaves_the_proxy_serving_and_a_cap_does_not(sandbox, redis_url):

@@ -33,14 +33,21 @@ def _error_body(api: Api, error: TokenfloorError) -> bytes:
 
 
 class Delivery:
-    def __init__(self, request: web.Request, incoming: GatewayRequest, call: InFlightCall) -> None:
+    def __init__(
+        self,
+        request: web.Request,
+        incoming: GatewayRequest,
+        call: InFlightCall,
+        keep_alive_seconds: float | None = None,
+    ) -> None:
         self._request, self._call, self._retries = request, call, incoming.retries
         self._api: Api = incoming.api
         self._streamed = incoming.document.get("stream") is True
         self._response: web.StreamResponse | None = None  # once the status has gone out
         headers = request.headers
         timeout = number(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout"))
-        interval = min(KEEP_ALIVE_SECONDS, timeout / 4) if timeout else KEEP_ALIVE_SECONDS
+        longest = keep_alive_seconds or KEEP_ALIVE_SECONDS
+        interval = min(longest, timeout / 4) if timeout else longest
         self._interval = max(_SHORTEST_KEEP_ALIVE_SECONDS, interval)
         # The official Python SDKs skip interim responses. Some other clients would take one for the reply.
         self._takes_interim = headers.get("x-stainless-lang") == "python" and request.version == HttpVersion11

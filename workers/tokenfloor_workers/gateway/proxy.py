@@ -27,6 +27,9 @@ from tokenfloor_workers.gateway.trace_context import relay, turn_id_in
 
 CONVERSATION = "proxy"  # in the ledger
 RETRY_SECONDS = LINGER_SECONDS + MAX_BACKOFF_SECONDS  # how long a reply that nobody got waits for an SDK's retry
+# Keeping a connection alive commits most clients to status 200, and only the client would see a later error. So the
+# proxy waits nearly as long as the shortest common timeout, of 30 s.
+KEEP_ALIVE_SECONDS = 20
 _PURPOSE = Purpose("agent", 1, "agent:1")
 
 
@@ -105,7 +108,7 @@ class Proxy(ApiServer[ProxyCalls]):
     """Serves every client that has the token. A call that belongs to a suite's turn is passed to that turn's worker."""
 
     def __init__(self, listener: socket.socket, token: str, calls: ProxyCalls) -> None:
-        super().__init__()
+        super().__init__(KEEP_ALIVE_SECONDS)
         self._listener, self._token_digest, self._calls = listener, digest(token), calls
         self._handlers: set[asyncio.Future[None]] = set()
 

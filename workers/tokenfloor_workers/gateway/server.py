@@ -56,7 +56,8 @@ Handler = Callable[[S, web.Request], Awaitable[web.StreamResponse]]
 class ApiServer(ABC, Generic[S]):
     """An HTTP server that looks like a provider to an SDK, and meters each call. A subclass says who may call."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_alive_seconds: float | None = None) -> None:
+        self._keep_alive_seconds = keep_alive_seconds
         self._routes: dict[str, Handler[S]] = {}
 
     async def __aenter__(self) -> Self:
@@ -101,7 +102,7 @@ class ApiServer(ABC, Generic[S]):
             if seen:
                 seen.note_error(error)
             return error_response(api, error)
-        return await Delivery(request, incoming, seen.call_for(incoming)).deliver()
+        return await Delivery(request, incoming, seen.call_for(incoming), self._keep_alive_seconds).deliver()
 
 
 class Gateway(ApiServer[GatewaySession]):
