@@ -58,3 +58,4 @@ race: setup
 
 bench: setup
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/proxy.py
