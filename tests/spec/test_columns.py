@@ -3,6 +3,7 @@
 import pytest
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.dialogue.opening import written_opening
 from tokenfloor.spec.policy import Grant, RequiredAccess
 from tokenfloor.spec.suite_file import suite_from_text
 
@@ -61,6 +62,27 @@ def test_data_may_hold_the_expected_calls(load):
     checks = "checks: [{exactly: ['{{call}}']}, {exactly: '{{calls}}'}]"
     one, whole = load(f"scenarios: [{{id: a, opening: Hi, {data}, {checks}}}]").scenarios[0].checks
     assert (one.exactly[0].arguments, whole.exactly[0].tool) == ({"price": 5}, "book")
+
+
+def test_a_path_that_a_scenario_lacks_is_refused(load):
+    """Left as text, it would make `lacks` hold whatever the agent said."""
+    body = "defaults: {opening: Hi, checks: ['lacks {{%s.cards[0]}}']}\nscenarios:\n"
+    body += "- {id: a, data: {customer: {cards: [x]}}}\n"
+    with pytest.raises(InputError, match="'b' has no value for"):
+        load(body % "customer" + "- {id: b}\n")
+    with pytest.raises(InputError, match="did you mean customer"):
+        load(body % "custmer")
+
+
+def test_a_greeting_is_filled_for_each_scenario(load):
+    head = "name: t\nagent: {model: m, greeting: 'Hello, {{%s}}. {{other}}'}\n"
+    body = f"defaults: {{opening: Hi, checks: [lacks x]}}\n{SHEET}"
+    suite = load(body, {"cases.csv": "id,name\na,Ada\nb,Bo\n"}, head=head % "name")
+    said = [written_opening(suite.agent, scenario)[0]["content"] for scenario in suite.scenarios]
+    assert said == ["Hello, Ada. {{other}}", "Hello, Bo. {{other}}"]
+    for name, message in (("name", "'b' has no value for"), ("nmae", "did you mean")):
+        with pytest.raises(InputError, match=message):
+            load(body, {"cases.csv": "id,name\na,Ada\nb,\n"}, head=head % name)
 
 
 def test_nested_data_keeps_its_type(load):

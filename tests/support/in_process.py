@@ -28,7 +28,7 @@ def load(config, suite=None):
         Project(folder, config, suite)
         Path(folder, ".env").unlink()
         loaded = load_config(Path(folder, "tokenfloor.yaml"))
-        return loaded, suite and load_suite(Path(folder, "suite.yaml"), loaded)
+        return loaded, suite and load_suite(Path(folder, "suite.yaml"), loaded, save_tool_lists=True)
 
 
 @asynccontextmanager

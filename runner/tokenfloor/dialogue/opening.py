@@ -1,10 +1,12 @@
 """What comes before turn 1: the agent's greeting, and then the scenario's history."""
 
+from functools import partial
+
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.providers.frameworks import Translation
 from tokenfloor.spec.suite import Agent, Scenario
-from tokenfloor.spec.templates import as_text
+from tokenfloor.spec.templates import as_text, column_value, fill_text
 
 
 def written_opening(agent: Agent, scenario: Scenario) -> list[Json]:
@@ -16,7 +18,8 @@ def written_opening(agent: Agent, scenario: Scenario) -> list[Json]:
             function = {"name": each.function.name, "arguments": as_text(each.function.arguments)}
             call.update(type="function", function=function)
     if agent.greeting.strip() and not (messages and messages[0]["role"] == "assistant"):
-        messages.insert(0, {"role": "assistant", "content": agent.greeting})
+        greeting = fill_text(agent.greeting, partial(column_value, scenario.data))
+        messages.insert(0, {"role": "assistant", "content": greeting})
     return messages
 
 

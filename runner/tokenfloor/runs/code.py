@@ -76,10 +76,16 @@ def find_interpreter(folder: Path, written: str | None) -> str | None:
     )
 
 
+def project_python(folder: Path, config_path: Path | None) -> Path | None:
+    """Find the Python of a .venv that is not ours: in the suite's folder, beside the config, or in the current one."""
+    folders = (folder, config_path.parent.absolute() if config_path else folder, Path.cwd())
+    pythons = (each / VENV_PYTHON for each in folders)
+    return next((path for path in pythons if shutil.which(path) and not path.parents[1].samefile(sys.prefix)), None)
+
+
 def with_project_venv(suite: Suite, config: Config) -> Suite | None:
     """Return the suite with the project's .venv as its interpreter, or None if it names one or there is no other."""
-    venvs = (folder / VENV_PYTHON for folder in (suite.folder, config.path.parent.absolute(), Path.cwd()))
-    python = next((path for path in venvs if shutil.which(path) and not path.parents[1].samefile(sys.prefix)), None)
+    python = project_python(suite.folder, config.path)
     if python is None or any(arm.agent.interpreter for arm in suite.played()):
         return None
 

@@ -1,7 +1,7 @@
 """Fills `{{column}}` in a scenario from its `data`, before the scenario is validated."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -10,12 +10,14 @@ import regex
 from tokenfloor.spec.checks import sentence_fields
 from tokenfloor.spec.documents import Fields, Items, Location, SizeBudget
 from tokenfloor.spec.problems import Problems
-from tokenfloor.spec.templates import MISSING, PLACEHOLDER, as_text, fill_text, near_miss, placeholders_in, value_at
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.spec.templates import MISSING, PLACEHOLDER, as_text, column_value, fill_text, near_miss, placeholders_in
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import Unquoted
 
 _TEXTS = ("script", "goal", "persona", "criteria", "reference", "context", "history")
 _TYPED = ("equals", "one_of", "exactly")  # the fields of a check that hold JSON values
+_PATH = re.compile(r"[\w -]+(?:\.[\w -]+|\[-?[0-9]+\])+")  # such as order.lines[0]
 _REPEATED = re.compile(r"\}\}(?:[*+?]|\{[0-9,])")
 
 
@@ -47,20 +49,31 @@ class ColumnFiller:
         self._type_rows(scenario.get("tool_results"), filled.get("tool_results"))
         return filled
 
+    def check_greeting(self, greeting: object, place: Location, scenarios: Iterable[Scenario]) -> None:
+        """Report the placeholders that a scenario cannot fill. The greeting is the agent's, so it is filled in play."""
+        if self._columns and isinstance(greeting, str) and PLACEHOLDER.search(greeting):
+            for scenario in scenarios:
+                self._scenario = {"id": scenario.id, "data": scenario.data}
+                self._fill(greeting, place)
+
     def _lookup(self, place: Location, written: str) -> Any:
         data = self._scenario.get("data")
         data = data if isinstance(data, dict) else {}
         name = written if written in self._columns else written.removeprefix("data.")
-        if (value := value_at(data, name)) is not MISSING and value is not None:
+        if (value := column_value(data, written)) is not MISSING:
             self._budget.spend_on(place, value)
             return value
         root = re.split(r"[.\[]", name)[0]
-        if name in self._columns or (isinstance(data.get(root), dict | list) and "|" not in name):
+        is_path = bool(_PATH.fullmatch(name))
+        inside_a_column = root in self._columns if is_path else isinstance(data.get(root), dict | list)
+        if name in self._columns or (inside_a_column and "|" not in name):
             scenario = self._scenario.get("id")
             fix = "give it one, or put a default under `defaults.data`"
             self._problems.add(place, f"scenario {scenario!r} has no value for {{{{{written}}}}}; {fix}")
         elif meant := self._near_miss(name):
             self._problems.add(place, f"no column is named {{{{{written}}}}}; did you mean {{{{{meant}}}}}?")
+        elif is_path and (meant := self._near_miss(root)):
+            self._problems.add(place, f"no column is named {root}, in {{{{{written}}}}}; did you mean {meant}?")
         return MISSING
 
     def _fill(self, value: Any, place: Location, typed: bool = False) -> Any:

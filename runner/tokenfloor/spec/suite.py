@@ -225,12 +225,17 @@ class Suite(Spec):
         return {role: settings.model for role, settings in roles.items() if settings and settings.model}
 
 
-def load_suite(path: Path, config: "Config | None" = None) -> Suite:
-    """Read a suite and the files that it names. With a config, its models and tool names are checked too."""
+def load_suite(path: Path, config: "Config | None" = None, save_tool_lists: bool = False) -> Suite:
+    """Read a suite and the files that it names. With a config, its models and tool names are checked too.
+
+    It writes nothing, unless `save_tool_lists` has it keep MCP servers' lists of tools beside the cassettes.
+    """
     from tokenfloor.spec.suite_file import suite_from_text  # these two import this module
     from tokenfloor.spec.suite_rules import refused_tool_names
 
-    suite = suite_from_text(read_text(path), None if config is None else list(config.models), path, config)
+    suite = suite_from_text(
+        read_text(path), None if config is None else list(config.models), path, config, save_tool_lists
+    )
     if config and (faults := dict.fromkeys(refused_tool_names(suite, config))):
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
     return suite

@@ -54,7 +54,11 @@ def _gc_paused() -> Iterator[None]:
 
 @_gc_paused()
 def suite_from_text(
-    text: str, models: Collection[str] | None, path: Path | None = None, config: Config | None = None
+    text: str,
+    models: Collection[str] | None,
+    path: Path | None = None,
+    config: Config | None = None,
+    save_tool_lists: bool = False,
 ) -> Suite:
     """Parse and validate a suite. One with no `path` was sent by someone else, and may name no file here."""
     problems, budget, top = Problems(), SizeBudget(), Location(str(path or "suite"), 1)
@@ -82,7 +86,7 @@ def suite_from_text(
         written.append(entry)
     written_arms = _take_arms(fields, includes, problems)
     whole = fields | {"scenarios": written, "arms": written_arms}
-    sources = ToolSources(whole, _folder(fields, path), config, problems, budget)
+    sources = ToolSources(whole, _folder(fields, path), config, problems, budget, save_tool_lists)
     tools: dict[str, Tool | None] = {}
     user_tools: dict[str, Tool | None] = {}
     for holder in (fields, *written_arms.values()):
@@ -118,9 +122,10 @@ def suite_from_text(
     facts = SuiteFacts(has_user, has_judge, tools, default_checks, any_tool, has_pass_score, user_tools, needs_goal)
     budget.spend_on(defaults.place, defaults, times=len(written))
     columns = includes.columns | {name for entry in (defaults, *written) for name in _mapping(entry.get("data"))}
-    scenarios = _scenarios(
-        written, defaults, facts, ColumnFiller(columns, user_tools | tools, problems, budget), problems
-    )
+    filler = ColumnFiller(columns, user_tools | tools, problems, budget)
+    scenarios = _scenarios(written, defaults, facts, filler, problems)
+    for agent in agents:
+        filler.check_greeting(agent.get("greeting"), location_of(agent, "greeting"), scenarios)
     if head and len(scenarios) == len(written):
         _check_totals_and_gate(head, scenarios, fields, problems)
     problems.raise_any()

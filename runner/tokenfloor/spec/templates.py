@@ -32,6 +32,13 @@ def value_at(values: Any, path: str) -> Any:
     return values
 
 
+def column_value(data: Any, name: str) -> Any:
+    """Return what `{{name}}`, or `{{data.name}}`, stands for in a scenario's data, or MISSING."""
+    if (value := value_at(data, name)) is MISSING:
+        value = value_at(data, name.removeprefix("data."))
+    return MISSING if value is None else value
+
+
 def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str) else json.dumps(as_json(value), ensure_ascii=False)
 

@@ -44,13 +44,22 @@ class ToolSource(Spec):
 
 
 class ToolSources:
-    """Expands a suite's tool sources. With no `folder`, the suite was sent as text, and may have none."""
+    """Expands a suite's tool sources. With no `folder`, the suite was sent as text, and may have none.
+
+    With `save_lists`, a suite with cassettes keeps each MCP server's list of tools, so that replay needs no server.
+    """
 
     def __init__(
-        self, suite: Json, folder: Path | None, config: Config | None, problems: Problems, budget: SizeBudget
+        self,
+        suite: Json,
+        folder: Path | None,
+        config: Config | None,
+        problems: Problems,
+        budget: SizeBudget,
+        save_lists: bool,
     ) -> None:
         self._suite, self._folder, self._config = suite, folder, config
-        self._problems, self._budget = problems, budget
+        self._problems, self._budget, self._save_lists = problems, budget, save_lists
         self._discovered: dict[str, list[Json]] = {}
         self.incomplete = False  # a source could not be read, so which tools there are is not known
 
@@ -126,7 +135,8 @@ class ToolSources:
             # Setup, teardown and checks often live beside the tools, and the model must not be offered them.
             named = {text.partition(":")[2] for text in _targets(self._suite) if text.startswith(f"{source.module}:")}
             request: Json = {"module": source.module, "only": source.only, "skip": sorted(named)}
-            return self._discover(request, agent.get("interpreter"))
+            interpreter = agent.get("interpreter")  # one that is not text is reported with the agent's faults
+            return self._discover(request, interpreter if isinstance(interpreter, str) else None)
         assert source.mcp
         request = {"mcp": source.mcp.model_dump(mode="json")}
         name = f"mcp-{sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:12]}.json"
@@ -143,14 +153,15 @@ class ToolSources:
             raise
         text = json.dumps(tools, indent=1) + "\n"
         with suppress(OSError):
-            if saved and not (saved.is_file() and saved.read_text("utf-8") == text):
+            if self._save_lists and saved and not (saved.is_file() and saved.read_text("utf-8") == text):
                 saved.parent.mkdir(parents=True, exist_ok=True)
                 saved.write_text(text, "utf-8")
         return tools
 
-    def _discover(self, source: Json, interpreter: Any) -> list[Json]:
+    def _discover(self, source: Json, interpreter: str | None) -> list[Json]:
         overrides = without_secrets(self._config) if self._config else {}
         fields = {"source": source, "folder": str(self._folder), "interpreter": interpreter, "overrides": overrides}
+        fields["config"] = str(self._config.path) if self._config else None
         if (request := json.dumps(fields)) not in self._discovered:
             program = [sys.executable, "-P", "-m", "tokenfloor_workers.tools.discover"]
             done = subprocess.run(program, input=request.encode(), stdout=subprocess.PIPE, check=False)

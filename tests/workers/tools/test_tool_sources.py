@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 from tests.workers.tools.rig import asking, live_calls, obeying, problems, replies, shop_suite
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.suite import load_suite
+from tokenfloor.spec.tool_sources import ToolSources
 
 MODULE = '''
 from os.path import join
@@ -88,11 +89,30 @@ def test_a_modules_own_public_functions_are_its_tools(tmp_path):
     }
 
 
-def test_a_module_that_needs_the_projects_venv_is_described_there(tmp_path):
+def test_a_module_that_needs_the_projects_venv_is_described_there(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (evals := tmp_path / "evals").mkdir()
     venv.create(tmp_path / ".venv", symlinks=True)
     (next(tmp_path.glob(".venv/lib/*/site-packages")) / "only_here.py").touch()
-    (tmp_path / "orders.py").write_text("import only_here\ndef find(order: str): ...\n")
-    assert [tool.name for tool in tools_of(tmp_path, {"tools": [{"module": "orders"}]})] == ["find"]
+    (evals / "orders.py").write_text("import only_here\ndef find(order: str): ...\n")
+    assert [tool.name for tool in tools_of(evals, {"tools": [{"module": "orders"}]})] == ["find"]
+
+
+def test_a_servers_list_of_tools_is_saved_only_when_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr(ToolSources, "_discover", lambda *_: [{"name": "add"}])
+    agent = {"model": "m", "tools": [{"mcp": {"command": ["server"]}}]}
+    suite = {
+        "name": "t",
+        "agent": agent,
+        "cassettes": {},
+        "scenarios": [{"id": "a", "opening": "Hi", "checks": ["lacks x"]}],
+    }
+    (path := tmp_path / "suite.yaml").write_text(json.dumps(suite))
+    load_suite(path)
+    assert list(tmp_path.iterdir()) == [path]
+    load_suite(path, save_tool_lists=True)
+    (saved,) = tmp_path.glob("cassettes/tool-lists/*")
+    assert json.loads(saved.read_text()) == [{"name": "add"}]
 
 
 async def test_a_scenario_overrides_the_calls_that_it_covers(sandbox, redis_url, tmp_path):

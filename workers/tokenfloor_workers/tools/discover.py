@@ -1,6 +1,6 @@
 """Lists the tools of a module or of an MCP server, while a suite is read.
 
-It reads {source, folder, interpreter, overrides} on standard input, and prints {tools} or {fault}.
+It reads {source, folder, interpreter, overrides, config} on standard input, and prints {tools} or {fault}.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.runs.code import VENV_PYTHON, find_interpreter
+from tokenfloor.runs.code import find_interpreter, project_python
 from tokenfloor.spec.tools import McpServer
 from tokenfloor_workers.host import CallScope, CodeFailed, Host
 from tokenfloor_workers.host.environment import child_environment, gateway_variables
@@ -21,7 +21,9 @@ _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 _DESCRIBE = "tokenfloor_child.describe_tools:describe_module"
 
 
-async def _discover(source: Json, folder: str, interpreter: str | None, overrides: dict[str, Any]) -> Json:
+async def _discover(
+    source: Json, folder: str, interpreter: str | None, overrides: dict[str, Any], config: str | None
+) -> Json:
     if "mcp" in source:
         connection = McpConnection(McpServer.model_validate(source["mcp"]), Path(folder), child_environment(overrides))
         try:
@@ -35,7 +37,8 @@ async def _discover(source: Json, folder: str, interpreter: str | None, override
     except InputError as error:
         return {"fault": str(error)}
     found = await _describe(source, folder, python, overrides)
-    if "fault" in found and not interpreter and (venv := Path(folder, VENV_PYTHON)).is_file():
+    venv = None if interpreter else project_python(Path(folder), Path(config) if config else None)
+    if "fault" in found and venv:
         return await _describe(source, folder, str(venv), overrides)  # as `run` will, and says so
     return found
 
