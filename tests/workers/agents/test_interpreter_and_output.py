@@ -93,6 +93,7 @@ async def test_a_program_that_stays_alive_gets_its_memory_back(own, sandbox, red
 import sys, types
 for count, line in enumerate(sys.stdin, 1):
     ask(types.SimpleNamespace(**json.loads(line)))
+    print(json.dumps({{"level": "info", "reply": "A log's line."}}), flush=True)
     print(json.dumps({{"reply": f"I heard {{count}}."}}), flush=True)
 """
     agent = {"python": None, "command": [sys.executable, "-S", "mine.py"], "keep_alive": True, "idempotent": True}

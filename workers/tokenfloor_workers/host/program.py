@@ -11,6 +11,7 @@ from tokenfloor_workers.host.output import Output
 from tokenfloor_workers.host.processes import Process, ProcessLauncher
 
 _NOT_RUNNABLE = (126, 127)  # exit statuses of a shell or `env` that could not run the program
+_LOG_FIELDS = {"level", "levelname", "severity", "msg", "event"}  # as structured loggers write them
 _KEEP_ALIVE = 'with `keep_alive`, it must answer each line that it reads with one line, {"reply": …}'
 
 
@@ -89,7 +90,8 @@ class Program:
 
 
 def _is_answer(line: bytes) -> bool:
-    """Whether a line is an object with `reply`. Any other is a log's, which may well be JSON too."""
+    """Whether a line is an object with `reply`. A log's line may well be JSON too, and even quote the reply."""
     with suppress(ValueError, RecursionError):
-        return line.lstrip().startswith(b"{") and "reply" in json.loads(line)
+        fields = json.loads(line) if line.lstrip().startswith(b"{") else {}
+        return "reply" in fields and _LOG_FIELDS.isdisjoint(fields)
     return False
