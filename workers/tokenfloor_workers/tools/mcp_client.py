@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import json
+import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.core.redaction import hide, secrets_in_environment
-from tokenfloor.spec.addresses import resolve_address
+from tokenfloor.spec.addresses import FromEnv, describe_address, resolve_address
 from tokenfloor.spec.secrets import redact_header_secrets, resolve_headers
 from tokenfloor.spec.tools import McpServer
 from tokenfloor_workers.tools.cassette import Result
@@ -135,5 +136,7 @@ class McpConnection:
         return self._redacted(str(error) or type(error).__name__)
 
     def _redacted(self, text: str) -> str:
+        if isinstance(url := self._server.url, FromEnv) and (address := os.environ.get(url.env, "").strip()):
+            text = text.replace(address, describe_address(url))  # some servers have their token in the path
         written = redact_header_secrets(text.encode(errors="replace"), self._server.headers)
         return hide(written, secrets_in_environment().values()).decode()
