@@ -14,6 +14,7 @@ from asyncio_throttle import Throttler  # type: ignore[attr-defined]
 from pydantic_core import from_json, to_json
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.connection import AbstractConnection
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -33,6 +34,37 @@ LEASE_SECONDS: float = Config.model_fields["lease_seconds"].default
 _NO_SUCH_KEY = f"{keys.PREFIX}write_probe"  # it is only ever set if it exists
 
 
+class _Pool(BlockingConnectionPool):
+    """A pool that waits for a free connection. redis-py's locks and metrics cost as much CPU as a command does."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._free = asyncio.Semaphore(self.max_connections)
+
+    async def get_connection(self, *_: Any, **__: Any) -> AbstractConnection:
+        await self._free.acquire()
+        try:
+            connection: AbstractConnection = self.get_available_connection()  # type: ignore[no-untyped-call]
+        except BaseException:
+            self._free.release()
+            raise
+        try:
+            await self.ensure_connection(connection)
+        except BaseException:
+            await self.release(connection)
+            raise
+        return connection
+
+    async def release(self, connection: AbstractConnection) -> None:
+        try:
+            if connection.should_reconnect():  # type: ignore[no-untyped-call]
+                await connection.disconnect()
+        finally:
+            self._in_use_connections.remove(connection)
+            self._available_connections.append(connection)
+            self._free.release()
+
+
 class Database(Redis):
     """An async Redis client with a time limit on each command.
 
@@ -40,7 +72,7 @@ class Database(Redis):
     """
 
     def __init__(self, url: str, patient: bool = False, lease_seconds: float = LEASE_SECONDS) -> None:
-        pool = BlockingConnectionPool.from_url(
+        pool = _Pool.from_url(
             url,
             max_connections=MAX_CONNECTIONS,
             timeout=None,
