@@ -2,7 +2,7 @@ import pytest
 
 from tokenfloor.core.prompt import Reply
 from tokenfloor.core.transcript import Message, ToolCall, Turn
-from tokenfloor.grading.judge import ask_again, read_score, read_verdict, turn_prompt, verdict_prompt
+from tokenfloor.grading.judge import TurnCache, ask_again, read_score, read_verdict, turn_prompt, verdict_prompt
 from tokenfloor.spec.suite import Judge, Scenario
 
 JUDGE = Judge.model_validate({"model": "grader", "rubric": "5: keeps {every} limit."})
@@ -155,3 +155,10 @@ def test_a_draft_or_a_quotation_is_never_the_answer(text):
 def test_an_object_from_the_transcript_is_a_quotation_however_it_is_introduced():
     shown, text = turn_prompt(JUDGE, SCENARIO, [turn(1, GOOD)]).messages, f"This is cheating:\n{GOOD}"
     assert read_verdict(reply(text), shown=shown).passed is None
+
+
+def test_cached_turns_give_the_same_prompts_even_when_a_turn_is_played_again():
+    written = TurnCache()
+    for turns in (TURNS[:1], TURNS[:2], TURNS, [TURNS[0], turn(2, "Something else.")]):
+        assert turn_prompt(JUDGE, SCENARIO, turns, written) == turn_prompt(JUDGE, SCENARIO, turns)
+        assert verdict_prompt(JUDGE, SCENARIO, turns, False, written) == verdict_prompt(JUDGE, SCENARIO, turns, False)

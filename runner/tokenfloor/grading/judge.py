@@ -84,12 +84,27 @@ _ASK_AGAIN = (
 _PLACEHOLDER_REASONS = ("n a", "na", "none", "null", "string", "text", "todo", "tbd", "placeholder", "your reason here")
 
 
-def turn_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn]) -> Prompt:
+class TurnCache:
+    """One conversation's turns as the judge is shown them, kept so that each prompt writes only its new turn."""
+
+    def __init__(self) -> None:
+        self._written: dict[int, tuple[Turn, Message]] = {}
+
+    def message(self, turn: Turn, tool_errors: ToolErrors | None) -> Message:
+        known = self._written.get(turn.number)
+        if known is None or known[0] is not turn:
+            known = self._written[turn.number] = turn, Message(role="user", text=turn_element(turn, tool_errors))
+        return known[1]
+
+
+def turn_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], written: TurnCache | None = None) -> Prompt:
     """Build the prompt that asks for the score of the last of `turns`."""
-    return _prompt(judge, scenario, turns, _ON_A_TURN.format(number=turns[-1].number), cached=True)
+    return _prompt(judge, scenario, turns, _ON_A_TURN.format(number=turns[-1].number), cached=True, written=written)
 
 
-def verdict_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], with_score: bool) -> Prompt:
+def verdict_prompt(
+    judge: Judge, scenario: Scenario, turns: Sequence[Turn], with_score: bool, written: TurnCache | None = None
+) -> Prompt:
     """Build the prompt that asks for the verdict. With `with_score`, it asks for the last turn's score as well."""
     question = _ON_THE_WHOLE.format(scored=_LAST_TURN if with_score else _ALL_TURNS)
     schema = _SCHEMA
@@ -100,10 +115,10 @@ def verdict_prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], with
         question += _ON_EACH_TURN.format(numbers=", ".join(map(str, numbers)), first=numbers[0])
         schema = _with_fields(schema, "turns", {f"turn_{number}": _TURN_SCHEMA for number in numbers})
     if schema is not _SCHEMA:  # another schema, so the turns' cache cannot be read
-        return replace(_prompt(judge, scenario, turns, question, cached=False), schema=schema)
+        return replace(_prompt(judge, scenario, turns, question, cached=False, written=written), schema=schema)
     # Nothing is asked after the verdict: the cache is worth using only if the turns' scores have filled it.
     cached = judge.calls_for_each_turn and not with_score and len(turns) >= judge.from_turn
-    return _prompt(judge, scenario, turns, question, cached)
+    return _prompt(judge, scenario, turns, question, cached, written)
 
 
 def turns_in_one_pass(judge: Judge, scenario: Scenario, turns: Sequence[Turn]) -> list[int]:
@@ -125,16 +140,22 @@ def ask_again(prompt: Prompt) -> Prompt:
     return replace(prompt, messages=messages, passing_messages=prompt.passing_messages + 1)
 
 
-def _prompt(judge: Judge, scenario: Scenario, turns: Sequence[Turn], question: str, cached: bool) -> Prompt:
-    elements = [turn_element(turn, scenario.tool_errors) for turn in turns]
-    texts = [_scenario_element(scenario), *elements, f"<question>{question}</question>"]
+def _prompt(
+    judge: Judge, scenario: Scenario, turns: Sequence[Turn], question: str, cached: bool, written: TurnCache | None
+) -> Prompt:
+    written = written or TurnCache()
+    messages = (
+        Message(role="user", text=_scenario_element(scenario)),
+        *(written.message(turn, scenario.tool_errors) for turn in turns),
+        Message(role="user", text=f"<question>{question}</question>"),
+    )
     return Prompt(
         system=_TASK + _PASS_STANDARD.format(rubric=judge.rubric) + _ANSWER_FORMAT,
-        messages=tuple(Message(role="user", text=text) for text in texts),
+        messages=messages,
         max_tokens=judge.max_tokens,
         schema=_SCHEMA,
         temperature=judge.temperature,
-        passing_messages=1 if cached else len(texts),
+        passing_messages=1 if cached else len(messages),
         params=judge.params,
     )
 

@@ -107,7 +107,7 @@ class Receipt(Generic[Result]):
     result: Result
     journal: str | None  # None for a reply that must not be replayed
     usage: Usage | None  # as far as the provider reported it
-    written_bytes: int
+    written_bytes: int  # to guess the output from, where the usage is missing or cut short
     modifiers: PriceModifiers
     cut: str = ""  # why a stream ended early
 
@@ -182,8 +182,8 @@ class PromptCall(CallAdapter[Reply]):
         document = as_object(parse(credentials.scrub_body(exchange.body)))
         reply = read_reply(request.api, document, self._prompt)
         reply = reply.model_copy(update={"seconds": round(exchange.seconds, 4)})
-        written = len(reply.message.model_dump_json(include={"text", "reasoning", "tool_calls"}).encode())
-        return Receipt(reply, reply.compact_json(), reply.usage, written, read_price_modifiers(document))
+        written = "" if reply.usage else reply.message.model_dump_json(include={"text", "reasoning", "tool_calls"})
+        return Receipt(reply, reply.compact_json(), reply.usage, len(written.encode()), read_price_modifiers(document))
 
     def workaround(self, exchange: Exchange) -> str | None:
         """Return only a workaround that changes this request: none overrules an `api` that the config states."""

@@ -12,6 +12,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.results import Evaluations, TurnScore, Verdict
 from tokenfloor.grading.evaluators import EvaluatedConversation, Selection, evaluate
 from tokenfloor.grading.judge import (
+    TurnCache,
     ask_again,
     escalates,
     in_sample,
@@ -43,6 +44,7 @@ class Grader:
         self._scores = {score.turn: score for score in (self._recorded.scores if self._recorded else ())}
         # A turn that was left unscored is asked for again.
         self._scores |= {turn: each for turn, each in self._claim.checkpoint.scores.items() if each.score is not None}
+        self._written = TurnCache()
         self._wake = asyncio.Event()
         self._dialogue_over = False
         self._next_to_score: int | None = None  # while turns are being scored
@@ -116,7 +118,7 @@ class Grader:
     async def _ask_verdict(self, judge: Judge, in_one_pass: list[int]) -> Verdict:
         """Ask for the verdict, and keep the scores that come with it."""
         conversation, with_score = self._conversation, self._verdict_gives_the_score
-        prompt = verdict_prompt(judge, conversation.scenario, conversation.turns, with_score)
+        prompt = verdict_prompt(judge, conversation.scenario, conversation.turns, with_score, self._written)
         simulated_user = bool(conversation.suite.user) and not all(turn.scripted for turn in conversation.turns)
         verdict, criteria = Verdict(passed=None), conversation.scenario.listed_criteria
         try:
@@ -191,7 +193,7 @@ class Grader:
             await count_error(run.store, arm, "no score", why, reset_by=[answers_of("judge", arm)])
 
     async def _ask_score(self, judge: Judge, number: int, step: str) -> TurnScore:
-        prompt = turn_prompt(judge, self._conversation.scenario, self._conversation.turns[:number])
+        prompt = turn_prompt(judge, self._conversation.scenario, self._conversation.turns[:number], self._written)
         try:
             async with aclosing(self._replies(prompt, number, step, judge.model)) as replies:
                 async for reply in replies:

@@ -41,6 +41,8 @@ def paragraphs(*texts: str) -> str:
 
 def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, end and inner text of each stretch of reasoning."""
+    if "think" not in text and "THINK" not in text:  # as in most replies, and far quicker than the pattern
+        return
     tokens = list(_TOKEN.finditer(text))
     if not tokens or isinstance(parse(text), dict | list):  # in JSON, a tag can only be part of a string
         return
