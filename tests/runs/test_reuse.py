@@ -61,3 +61,21 @@ def test_the_fingerprint_follows_data_and_variables_but_not_the_suite_or_logs(sa
     (tmp_path / "data" / "orders.csv").write_text("1041,late")
     monkeypatch.setenv("TONE", "curt")
     assert {name for name, _ in taken() ^ first} == {"data/orders.csv", "the variable TONE"}
+
+
+@pytest.mark.slow
+def test_an_own_agent_is_reused_until_its_data_changes(sandbox, redis_url, tmp_path):
+    code = tmp_path / "code"
+    code.mkdir()
+    (code / "own.py").write_text("def reply(turn):\n    return 'Hello.'\n\ndef setup(*_, **__):\n    pass\n")
+    budget = {"input_tokens": 100, "output_tokens": 10}
+    agent = {"model": "agent", "python": "own:reply", "setup": "own:setup", "budget": budget}
+    suite = suite_of(1, 2, folder="code") | {"agent": agent}
+    with Project(tmp_path, config_for(sandbox(), redis_url=redis_url), suite) as project:
+        assert project.run("a").json["conversations"]["passed"] == 1
+        project.cli("run", "suite.yaml", "--id", "b", "--workers", 1, "--reuse", "a")
+        assert [(o.status, o.reused_from) for o in project.archive("b").outcomes()] == [("passed", "a")]
+        assert list(project.archive("b").transcripts()) == list(project.archive("a").transcripts())
+        (code / "orders.db").write_text("1041")
+        again = project.cli("run", "suite.yaml", "--id", "c", "--workers", 1, "--reuse", "b")
+        assert "Reused 0 of 1 conversations from b. Played anew: 1 (orders.db changed)." in again.stderr

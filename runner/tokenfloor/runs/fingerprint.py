@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from importlib import metadata
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 
@@ -57,7 +58,12 @@ def fingerprint(suite: Suite, config: Config, manifest: Manifest) -> dict[str, s
         parts[TOO_MANY_FILES] = ""
     else:
         parts |= {os.path.relpath(file, folder): _content(file) for file in files}
-    return {name: sha256(json.dumps(part).encode()).hexdigest()[:16] for name, part in parts.items()}
+    return {name.encode(errors="backslashreplace").decode(): _digest(part) for name, part in parts.items()}
+
+
+def _digest(part: object) -> str:
+    """Digest a value without any password in an address, which could be guessed from an archive."""
+    return sha256(re.sub(r"(://[^/:@]*):[^/@\"]*@", r"\1@", json.dumps(part)).encode()).hexdigest()[:16]
 
 
 def _runs_code(suite: Suite) -> bool:
@@ -83,12 +89,12 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def _may_be_read(file: Path, folder: Path, source: str) -> bool:
     """Leave out logs, reports and the suite's own files, unless the code names them. `.env` counts by its variables."""
     is_output = file.suffix == ".log" or (file.parent == folder and file.suffix == ".html")
-    return file.name != ".env" and (file.name in source or not (is_output or file.resolve() in FILES_READ))
+    return file != folder / ".env" and (file.name in source or not (is_output or file.resolve() in FILES_READ))
 
 
 def _environment(suite: Suite, folder: Path, source: str) -> dict[str, object]:
     """The installed packages, and the variables that the code names or `.env` sets. Secrets are left out."""
-    stated: Mapping[str, str | None] = dotenv_values(folder / ".env") if (folder / ".env").is_file() else {}
+    stated: Mapping[str, str | None] = dotenv_values(stream=StringIO(_text_of(folder / ".env")))
     names = (name for name in {*stated, *_VARIABLE.findall(source)} if not _SECRET_NAME.search(name))
     values = {f"the variable {name}": (stated.get(name), os.environ.get(name)) for name in names}
     pythons = (find_interpreter(folder, arm.agent.interpreter) for arm in suite.played())
@@ -108,6 +114,6 @@ def _content(file: Path) -> object:
 
 def _text_of(file: Path) -> str:
     try:
-        return file.read_text("utf-8", errors="replace")
+        return file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
     except OSError:
         return ""

@@ -42,6 +42,7 @@ class Reuse:
 
     def __init__(self, earlier: Archive, suite: Suite, manifest: Manifest, config: Config) -> None:
         self._old, self.suite, self.manifest = earlier.manifest, suite, manifest
+        self._finished = earlier.summary.state == "finished"
         before, now = self._old.fingerprint, manifest.fingerprint
         self._changed = sorted(part for part in before.keys() | now.keys() if before.get(part) != now.get(part))
         self._numbers: dict[str, int] = {}  # by a conversation's name in the earlier run
@@ -93,6 +94,8 @@ class Reuse:
         was, now = old.suite.arm(arm), self.suite.arm(arm)
         if TOO_MANY_FILES in old.fingerprint | self.manifest.fingerprint:
             return TOO_MANY_FILES
+        if now.agent.is_own and not self._finished:  # only then is it known that the agent's calls were all seen
+            return "that run did not finish"
         if now.agent.url:
             return "the agent is a service, whose code cannot be seen"
         if cassettes and cassettes.mode == "record":
@@ -108,7 +111,7 @@ class Reuse:
         return f"{changed[0]} changed" if changed else None
 
     def _why_not(self, outcome: Outcome, was: Scenario, now: Scenario) -> str | None:
-        if outcome.ending.by == "error":
+        if outcome.status == "errored":
             return "errored in that run"
         if was.model_dump(exclude=_ONLY_FOR_GRADING) != now.model_dump(exclude=_ONLY_FOR_GRADING):
             return "the scenario changed"
