@@ -19,6 +19,7 @@ from tokenfloor.core.tokens import estimate_tokens
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.adapter import Abandoned, CallAdapter, Purpose, Receipt, Result
 from tokenfloor.metering.estimates import PreviousCall, cost_reservation, weight, worst_usage
+from tokenfloor.metering.flex import FlexWait
 from tokenfloor.metering.network import Exchange, NoAnswer, RequestBody
 from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
 from tokenfloor.providers.errors import ErrorDecision, classify_error
@@ -44,6 +45,7 @@ class Retries:
     """Counts one call's failures. An outage that pauses everyone is not held against it."""
 
     def __init__(self) -> None:
+        self.flex = FlexWait()
         self._faults = self._timeouts = self._renewals = 0
         self._rate_limited = self._rate_limited_alone = 0  # all 429s, and those while other calls were answered
 
@@ -245,6 +247,9 @@ class Attempt(Generic[Result]):
         self._update_row(detail=reason)
 
         only_the_request = {dimension: int(dimension == "requests") for dimension in lease.ticket.amounts}
+        if decision.flex_is_full:
+            await self._settle(lease, exchange, Settlement("rejected", only_the_request, reason=reason))
+            return RetryAfter(self._retries.flex.after_refusal(self._route, reason, decision.retry_after_seconds))
         settlement = {
             "wait": Settlement("refused", only_the_request),
             "retry": Settlement("faulted", lease.ticket.amounts | {"output_tokens": 0}),
@@ -320,8 +325,8 @@ class Attempt(Generic[Result]):
     def _bill(self, usage: Usage, modifiers: PriceModifiers) -> Bill:
         """Compute the call's cost, and put it in the ledger row."""
         route = self._route
-        # A price in the config may be the flex tier's already.
-        flex_factor = vendor_of(route.key).flex_factor if route.model.price is None else None
+        # Without `flex: true`, a price in the config may be the flex tier's already.
+        flex_factor = vendor_of(route.key).flex_factor if route.model.flex or route.model.price is None else None
         bill = modifiers.bill(self._price, usage, flex_factor)
         self._update_row(status="ok", usage=usage, cost_usd=bill.cost, uncached_cost_usd=bill.uncached_cost)
         return bill

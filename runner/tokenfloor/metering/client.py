@@ -173,8 +173,9 @@ class MeteredClient:
                     return adapter.from_journal(request, journalled)
             if adapter.asks_for_dearer_tier and (why := await self._stop_if_tier_escapes_cap(route)):
                 raise Halted(why)
-            if adapter is not known_as:
-                request = adapter.request(route, history[-1])
+            usual_tier = call.retries.flex.fallback(route)  # the journal still knows the call by its flex request
+            if usual_tier or adapter is not known_as:
+                request = adapter.request(usual_tier or route, history[-1])
             attempt = Attempt(call, route, request, self._price(route), self._new_row(route, purpose), field)
             del request  # the attempt frees its body on sending it
             try:

@@ -19,6 +19,7 @@ from tokenfloor.planning.workload import (
     Workload,
     sum_limits,
 )
+from tokenfloor.providers.prices import scaled
 
 SCORE_TOKENS = 45  # a turn's score with a sentence of reason, in one pass
 
@@ -105,6 +106,16 @@ def compacted(workload: Workload, above_tokens: int, summary_tokens: int) -> Wor
     return replace(workload, groups=tuple(groups()), context_held=True)
 
 
+def on_flex(workload: Workload) -> Workload:
+    factors = {(role, model): factor for role, model, factor in workload.flex_factors}
+
+    def discounted(group: CallGroup) -> CallGroup:
+        factor = factors.get((group.role, group.model))
+        return replace(group, price=scaled(group.price, factor)) if factor and group.price else group
+
+    return replace(workload, groups=tuple(map(discounted, workload.groups)))
+
+
 def doubled_allowance(workload: Workload, name: str) -> Workload:
     pools = (AllowanceLimits(name, sum_limits([p.limits] * 2)) if p.name == name else p for p in workload.allowances)
     return replace(workload, allowances=tuple(pools))
@@ -182,6 +193,8 @@ def _options(workload: Workload, plan: Plan) -> Iterator[_Option]:
         "They must come first, and be the same bytes in every call.",
         cached(workload),
     )
+    catch = "Not every model has it. Replies are slower and may wait for capacity, which the time here leaves out."
+    yield _Option("flex", "Use the flex tier", catch, on_flex(workload))
     if scoring := [group for group in workload.groups if scores_a_turn(group)]:
         yield from _judging(workload, scoring)
     agent = [group for group in workload.groups if group.role == "agent"]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.results import Outcome, Transcript
+from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.planning.calibration import Calibration, calibrate
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.profile import profile_workload
@@ -23,9 +25,11 @@ from tokenfloor.planning.role_calibration import PlayedConversation
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.workload import Workload
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.policy import prompted_roles
 from tokenfloor.spec.profile_file import LoadedProfile
 from tokenfloor.spec.suite import Scenario, Suite
 from tokenfloor.store.files import NewerFormat
+from tokenfloor.vendors import vendor_of
 
 T = TypeVar("T")
 
@@ -51,7 +55,21 @@ def workload_of(suite: Suite, config: Config, overrides: Sequence[str] = ()) -> 
     workload, notices = calibrated(suite, config, lambda past: suite_workload(suite, config, past, overrides))
     if suite.profile:
         notices.append(f"A run freezes the plan of the profile {suite.profile.name!r}, and not this one.")
-    return replace(workload, notices=(*notices, *workload.notices))
+    return replace(workload, notices=(*notices, *workload.notices), flex_factors=_flex_factors(suite, config))
+
+
+def _flex_factors(suite: Suite, config: Config) -> tuple[tuple[Role, str, Decimal], ...]:
+    """What `flex: true` would do to each price, for the built-in roles that do not choose a tier yet."""
+    if any("service_tier" in speaker.params for speaker in prompted_roles(suite)):
+        return ()
+    roles = [role for role in ROLES if role != "agent" or not any(arm.agent.is_own for arm in suite.played())]
+    found: list[tuple[Role, str, Decimal]] = []
+    for name in suite.all_model_names():
+        model = config.models[name]
+        factors = [vendor_of(config.keys[key]).flex_factor for key in model.keys]
+        if all(factors) and not model.flex:
+            found += [(role, name, max(filter(None, factors))) for role in roles]
+    return tuple(found)
 
 
 def plan_to_freeze(suite: Suite, config: Config) -> Plan | None:

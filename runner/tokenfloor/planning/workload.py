@@ -134,6 +134,7 @@ class Workload:
     groups: tuple[CallGroup, ...]
     tools: tuple[ToolUse, ...] = ()
     allowances: tuple[AllowanceLimits, ...] = ()
+    flex_factors: tuple[tuple[Role, str, Decimal], ...] = ()  # by role and model, where flex could still be turned on
     context_held: bool = False  # a window or summaries already bound the agent's history
     max_at_once: int | None = None  # conversations
     workers: int = NAIVE_WORKERS  # for the naive figure alone

@@ -32,7 +32,8 @@ Action = Literal["wait", "retry", "fail", "stop"]
 
 MAX_WAIT_SECONDS = 15 * 60
 _REASON_CHARACTERS = 300
-_TRANSIENT_STATUSES = (408, 409, 498)  # the last is Groq's, for a flex tier that is full
+_GROQ_FLEX_IS_FULL = 498
+_TRANSIENT_STATUSES = (408, 409, _GROQ_FLEX_IS_FULL)
 
 _ACCOUNT_LABELS = (
     "insufficient_quota",
@@ -160,6 +161,7 @@ class ErrorDecision:
     retry_after_seconds: float | None = None
     reading: LimitReading | None = None  # the limit that the text names
     malformed_output: bool = False  # the fault is in what the model wrote, and not in the request
+    flex_is_full: bool = False
 
 
 def classify_error(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> ErrorDecision:
@@ -184,7 +186,8 @@ def classify_error(key: Key, status: int, headers: Mapping[str, str], body: byte
     # Gemini's delay is a few seconds even when it is the day's quota that is spent.
     if action == "wait" and reading and reading.period == "day" and (wait is None or _violations(error)):
         return ErrorDecision("stop", f"{reason} (the daily limit is spent)", None, reading)
-    return ErrorDecision(action, reason, wait, reading)
+    flex_is_full = action == "retry" and (status == _GROQ_FLEX_IS_FULL or (status == 429 and _flex_is_full(error)))
+    return ErrorDecision(action, reason, wait, reading, flex_is_full=flex_is_full)
 
 
 def _status_meant(error: ProviderError) -> int:
@@ -244,8 +247,11 @@ def _is_account_error(error: ProviderError) -> bool:
 
 
 def _is_about_capacity(key: Key, error: ProviderError) -> bool:
-    flex = error.labelled("resource_unavailable") or error.says("resource unavailable")
-    return flex or error.says(*vendor_of(key).capacity_phrases)
+    return _flex_is_full(error) or error.says(*vendor_of(key).capacity_phrases)
+
+
+def _flex_is_full(error: ProviderError) -> bool:
+    return error.labelled("resource_unavailable") or error.says("resource unavailable")
 
 
 def _retry_after(lowered: Mapping[str, str], error: ProviderError) -> float | None:

@@ -41,6 +41,13 @@ def dearer_tier_field(fields: Json) -> str | None:
     return next((name for name in ("service_tier", "speed") if fields.get(name) in _DEARER_TIERS), None)
 
 
+def scaled(price: Price, factor: Decimal) -> Price:
+    """Multiply every rate of a price, in its long-prompt tiers too."""
+    rates = {name: usd * factor for name, usd in price if isinstance(usd, Decimal)}
+    tiers = tuple(tier.model_copy(update={"price": scaled(tier.price, factor)}) for tier in price.tiers)
+    return price.model_copy(update=rates | {"tiers": tiers})
+
+
 @cache
 def _listed(base_url: str, name: str) -> Price | None:
     """Look a price up by the address as well as the name, since a local server may give any model any name."""

@@ -62,6 +62,8 @@ def build_request(key: Key, model: Model, prompt: Prompt, workarounds: frozenset
     """Build the request for one of our own prompts."""
     wire, prompt = format_of(api_for(key, model, prompt.params, workarounds)), _without_hosted_calls(prompt)
     document = wire.body(prompt, Recipient(vendor_of(key), model, workarounds))
+    if model.flex:
+        document.setdefault("service_tier", "flex")
     body, outline = serialise(document), wire.outline(document)
     definitions = definitions_of(outline)
     size = _size(prompt, definitions, outline.cap)

@@ -179,6 +179,10 @@ class Model(Spec):
     """Rate limits that apply to this model alone."""
     api: Literal["chat", "responses"] | None = None
     """For the built-in roles: Chat Completions or Responses. Left out, it follows from the host and its replies."""
+    flex: bool = False
+    """The built-in roles ask for the flex tier, which is cheaper and slower. `price` stays that of the usual tier."""
+    flex_fallback_seconds: Annotated[float, Field(ge=0, le=900)] | None = None
+    """A call that has found no flex capacity for this long goes to the usual tier, at its price."""
     cache: bool = True
     max_output_tokens: Count = 128_000
     """The longest reply that it can write. A spend cap reserves this for a call that sets no limit."""
@@ -186,6 +190,12 @@ class Model(Spec):
     @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(self.key))
+
+    @model_validator(mode="after")
+    def _falls_back_from_flex(self) -> Self:
+        if self.flex_fallback_seconds is not None and not self.flex:
+            raise FieldError("flex_fallback_seconds", "would do nothing without `flex: true`")
+        return self
 
 
 class GatewayAddress(Spec):

@@ -53,7 +53,7 @@ class Prompts:
     """Sizes one arm's prompts. Each extends the last, so the builders are given one turn at a time."""
 
     def __init__(self, suite: Suite, config: Config, selection: Selection | None) -> None:
-        self._suite, self._config = suite, config
+        self._suite, self._config, self.agent_is_own = suite, config, suite.agent.is_own
         self._selection = selection if selection and selection.calls_a_model else None
         asking = self._selection.model_dump(include={"model", "max_tokens"}) if self._selection else None
         speakers: dict[Caller, ModelRole | None] = {

@@ -10,11 +10,11 @@ from tokenfloor.planning.sizes.prompts import Caller, Prompts
 from tokenfloor.planning.sizes.text import DEFAULT_RATES, KINDS, Rates, TokenSize
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
-from tokenfloor.providers.prices import price_of
+from tokenfloor.providers.prices import price_of, scaled
 from tokenfloor.providers.wire import api_for
 from tokenfloor.spec.config import Config, Model
 from tokenfloor.spec.suite import Agent
-from tokenfloor.vendors import Rules, bills_cache_writes, least_cached_tokens, rules_for
+from tokenfloor.vendors import Rules, bills_cache_writes, least_cached_tokens, rules_for, vendor_of
 
 OUTPUT_TOKENS: dict[Caller, int] = {"agent": 200, "user": 50, "judge": 80, "screen": 80, "evaluators": 80}
 HEADROOM = 4  # max_tokens is taken to be at least this many times the usual reply
@@ -90,7 +90,7 @@ def estimate_role(
     return RoleEstimate(
         caller=caller,
         model=speaker.model,
-        price=highest_price(config, model),
+        price=highest_price(config, model, by_own_agent=caller == "agent" and prompts.agent_is_own),
         rules=rules_for(key, model.name, None if own else api_for(key, model, speaker.params)),
         max_tokens=None if own else speaker.max_tokens or min(most, cap_to_hold(output, first)),
         rates=rates,
@@ -106,8 +106,12 @@ def estimate_role(
     )
 
 
-def highest_price(config: Config, model: Model) -> Price | None:
-    prices = [price_of(config.keys[name], model) for name in model.keys]
+def highest_price(config: Config, model: Model, by_own_agent: bool = False) -> Price | None:
+    """The price on the dearest of a model's keys. An own agent writes its own requests, so `flex` does not reach it."""
+    prices = []
+    for key in (config.keys[name] for name in model.keys):
+        price, factor = price_of(key, model), vendor_of(key).flex_factor
+        prices.append(scaled(price, factor) if price and factor and model.flex and not by_own_agent else price)
     return None if None in prices else max(filter(None, prices), key=lambda price: price.input)
 
 
