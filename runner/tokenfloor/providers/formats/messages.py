@@ -71,7 +71,7 @@ class Messages(WireFormat):
             schema=as_object(request.get("output_config")).get("format"),
             cap=count_of(request, "max_tokens"),
             streamed=request.get("stream") is True,
-            asks_for_cache=_has_cache_mark(request),
+            has_cache_mark=lambda: _has_cache_mark(request),
         )
 
     def offered_tools(self, request: Json) -> frozenset[str] | None:
@@ -132,7 +132,9 @@ def _messages(prompt: Prompt, marked: bool, stale: set[int]) -> list[Json]:
     sent: list[Json] = []
     lasting, previous_role = len(prompt.messages) - prompt.passing_messages, None
     for position, message in enumerate(prompt.messages):
-        blocks = [b for b in _blocks(message) if position not in stale or kind_of(b) not in _THINKING]
+        blocks = _blocks(message)
+        if position in stale:
+            blocks = [block for block in blocks if kind_of(block) not in _THINKING]
         if message.role == previous_role == "tool":  # the results of parallel calls belong in one message
             sent[-1]["content"] += blocks
         elif blocks:  # an assistant that said nothing is left out: the API refuses empty content

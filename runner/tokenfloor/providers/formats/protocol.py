@@ -1,6 +1,7 @@
 """What every wire format provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -38,7 +39,11 @@ class Outline:
     choices: int = 1
     continues: bool = False  # it follows a history that the provider keeps
     streamed: bool = False
-    asks_for_cache: bool = True  # False when the provider caches only what is marked, and nothing is
+    has_cache_mark: Callable[[], bool] | None = None  # where only what is marked is cached; it searches the whole body
+
+    @property
+    def asks_for_cache(self) -> bool:
+        return self.has_cache_mark is None or self.has_cache_mark()
 
 
 @dataclass(frozen=True)
