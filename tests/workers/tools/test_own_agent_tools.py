@@ -43,7 +43,7 @@ async def book(city):
 def opaque():
     return object()
 
-def astray():
+def on_a_thread():
     with ThreadPoolExecutor() as pool:
         return pool.submit(fare, "Oslo").result()
 
@@ -94,16 +94,19 @@ def run(redis_url, sandbox, tmp_path):
 
 async def test_a_replayed_own_agent_makes_no_live_call_even_when_it_swallows_a_miss(run, tmp_path):
     trip = asking("trip", [("fare", LISBON), ("fare", {"city": "Rome"})], [("book", LISBON)])
-    recorded = await run([trip, asking("opaque", [("opaque", {})])], "record")
-    expected = ["Fare(price=600) | caught SoldOut: Rome has 0 seats", "'Lisbon for 600 in 2026'"]
-    assert (replies(recorded), len(live_calls(tmp_path))) == ({"trip": expected}, 4)
+    threaded = asking("threaded", [("on_a_thread", {})])
+    recorded = await run([trip, threaded, asking("opaque", [("opaque", {})])], "record")
+    expected = {
+        "trip": ["Fare(price=600) | caught SoldOut: Rome has 0 seats", "'Lisbon for 600 in 2026'"],
+        "threaded": ["Fare(price=400)"],
+    }
+    assert (replies(recorded), len(live_calls(tmp_path))) == (expected, 5)
     assert "cannot be played back" in problems(recorded)["opaque"]
 
-    replayed = await run([trip, asking("new", [("book", LISBON)]), asking("astray", [("astray", {})])], "replay")
-    assert (replies(replayed)["trip"], live_calls(tmp_path)) == (expected, [])
-    assert problems(replayed).keys() == {"new", "astray"}
+    replayed = await run([trip, threaded, asking("new", [("book", LISBON)])], "replay")
+    assert (replies(replayed), live_calls(tmp_path)) == (expected, [])
+    assert problems(replayed).keys() == {"new"}
     assert problems(replayed)["new"].startswith("errored") and "is not recorded" in problems(replayed)["new"]
-    assert "copy_context" in problems(replayed)["astray"]
     assert any(notice.endswith("--cassettes record --only=new") for notice in replayed.summary.notices)
 
 
