@@ -9,12 +9,15 @@ import venv
 import pytest
 
 from tests.support.in_process import play
+from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for
 from tests.support.waiting import eventually
 from tests.workers.tools.rig import asking, live_calls, obeying, problems, replies, shop_suite
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.suite import load_suite
 from tokenfloor.spec.tool_sources import ToolSources
+from tokenfloor_workers.tools import toolbox
+from tokenfloor_workers.tools.cassette import Result
 
 MODULE = '''
 from os.path import join
@@ -122,6 +125,40 @@ async def test_a_scenario_overrides_the_calls_that_it_covers(sandbox, redis_url,
     archive = await play(redis_url, config_for(sandbox(respond=obeying)), shop_suite(tmp_path, scenarios))
     assert "Oslo is full | booked Rome" in replies(archive)["full"][0]
     assert (replies(archive)["usual"], len(live_calls(tmp_path))) == (["booked Oslo"], 2)
+
+
+async def test_a_failure_is_an_error_when_a_new_mcp_program_has_lost_a_change(
+    sandbox, redis_url, tmp_path, monkeypatch
+):
+    class Cart(toolbox.McpConnection):
+        """A server that keeps its state in memory."""
+
+        items = ""
+
+        async def open(self): ...
+
+        async def call(self, name, arguments, seconds):
+            self.items += arguments.get("item", "")
+            return Result(result=f"in the cart: {self.items}")
+
+    def refuse_the_last_turn(_, body):
+        refused = down and "last" in body["messages"][-1]["content"]
+        return RawResponse(400, body={"error": {"message": "no"}}) if refused else None
+
+    monkeypatch.setattr(toolbox, "McpConnection", Cart)
+    down, server, last = True, {"command": [sys.executable]}, [("look", {"last": True})]
+    tools = [{"name": "add", "mcp": server}, {"name": "look", "mcp": server, "read_only": True}]
+    checks = ["contains tea in turn 2"]
+    scenarios = [
+        asking("changed", [("add", {"item": "tea"})], last, checks=checks),
+        asking("only-read", [("look", {})], last, checks=checks),
+    ]
+    config = config_for(sandbox(respond=obeying, intercept=refuse_the_last_turn))
+    await play(redis_url, config, shop_suite(tmp_path, scenarios, tools))
+    down = False
+    found = problems(await play(redis_url, config))
+    assert found["changed"].startswith("errored") and "MCP server was started anew" in found["changed"]
+    assert found["only-read"].startswith("failed")
 
 
 @pytest.mark.slow

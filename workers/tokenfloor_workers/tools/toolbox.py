@@ -1,7 +1,7 @@
 """Gives each tool call of a conversation its result: a canned one, a live one, or one from the cassette."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.runs.summary import topic_of
 from tokenfloor.spec.secrets import without_secrets
 from tokenfloor.spec.tools import McpServer, Tool, ToolOverride
+from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host.environment import child_environment
 from tokenfloor_workers.tools.cassette import Result, safe_name
@@ -53,6 +54,8 @@ class Toolbox:
         self._player: CassettePlayer | None = None
         self._finished_turn = 0
         self._connections: dict[str, McpConnection] = {}
+        self._resumed_after = len(conversation.turns)
+        self._called_before = [tool for turn in conversation.turns for tool in self._tools_called_in(turn)]
         self.turn_under_way: int | None = None
         self.sealed_turn: SealedTurn | None = None  # of the turn under way
 
@@ -117,8 +120,10 @@ class Toolbox:
         assert self.turn_under_way, "tools are called inside Toolbox.turn"
         mcp = self._connection(tool.mcp) if tool.mcp else None
         live = LiveCall(self._conversation, self.turn_under_way, tool, arguments, by_user, mcp)
+        if live.journalled:
+            self._called_before.append(tool)
         if self.player is None:
-            return live.journalled or await live.make(), live.seconds
+            return live.journalled or await self._make(live, tool), live.seconds
         shared_name = by_user and any(each.name == tool.name for each in self._conversation.suite.agent.tools)
         name = f"user.{tool.name}" if shared_name else tool.name
         use = self.player.new_call(name, arguments, tool.read_only, _signature(tool.parameters))
@@ -127,9 +132,27 @@ class Toolbox:
             self.player.check_result(journalled)
         use.outcome = journalled
         if (outcome := self.player.start(use)) is None:
-            self.player.check_result(outcome := await live.make())
+            self.player.check_result(outcome := await self._make(live, tool))
         use.outcome = outcome
         return outcome, live.seconds
+
+    async def _make(self, live: LiveCall, tool: Tool) -> Result:
+        """Make a live call. An MCP program that replaces an interrupted one may lack what earlier calls changed."""
+        claim = self._conversation.claim
+        changes = (each.name for each in self._called_before if each.mcp == tool.mcp and not each.read_only)
+        if tool.mcp and tool.mcp.command and not claim.checkpoint.memory_lost and (change := next(changes, None)):
+            lost = (
+                f"the conversation was interrupted after it called {change}, and its MCP server was started anew. "
+                "Give the agent a `setup`, so that it starts again from turn 1, or run this scenario anew"
+            )
+            await claim.save(Checkpoint(memory_lost=lost, memory_lost_after=self._resumed_after))
+        return await live.make()
+
+    def _tools_called_in(self, turn: Turn) -> Iterator[Tool]:
+        suite = self._conversation.suite
+        for party, messages in ((suite.agent, turn.messages), (suite.user, turn.user_steps)):
+            names = {call.name for message in messages for call in message.tool_calls}
+            yield from (tool for tool in (party.tools if party else ()) if tool.name in names)
 
     def _connection(self, server: McpServer) -> McpConnection:
         """Return the conversation's session with a server, which the agent and the user share. It opens when used."""
