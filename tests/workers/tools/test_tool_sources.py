@@ -127,8 +127,20 @@ async def test_a_scenario_overrides_the_calls_that_it_covers(sandbox, redis_url,
     assert (replies(archive)["usual"], len(live_calls(tmp_path))) == (["booked Oslo"], 2)
 
 
-async def test_a_failure_is_an_error_when_a_new_mcp_program_has_lost_a_change(
-    sandbox, redis_url, tmp_path, monkeypatch
+CART = """
+items = []
+
+def add(item):
+    items.append(item)
+
+def look(last=False):
+    return f"in the cart: {items}"
+"""
+
+
+@pytest.mark.parametrize(("kind", "process"), [("mcp", "MCP server"), ("python", "tools' process")])
+async def test_a_failure_is_an_error_when_a_new_process_has_lost_a_change(
+    sandbox, redis_url, tmp_path, monkeypatch, kind, process
 ):
     class Cart(toolbox.McpConnection):
         """A server that keeps its state in memory."""
@@ -147,7 +159,9 @@ async def test_a_failure_is_an_error_when_a_new_mcp_program_has_lost_a_change(
 
     monkeypatch.setattr(toolbox, "McpConnection", Cart)
     down, server, last = True, {"command": [sys.executable]}, [("look", {"last": True})]
-    tools = [{"name": "add", "mcp": server}, {"name": "look", "mcp": server, "read_only": True}]
+    (tmp_path / "cart.py").write_text(CART)
+    add, look = ({"name": name, kind: server if kind == "mcp" else f"cart:{name}"} for name in ("add", "look"))
+    tools = [add, look | {"read_only": True}]
     checks = ["contains tea in turn 2"]
     scenarios = [
         asking("changed", [("add", {"item": "tea"})], last, checks=checks),
@@ -157,7 +171,7 @@ async def test_a_failure_is_an_error_when_a_new_mcp_program_has_lost_a_change(
     await play(redis_url, config, shop_suite(tmp_path, scenarios, tools))
     down = False
     found = problems(await play(redis_url, config))
-    assert found["changed"].startswith("errored") and "MCP server was started anew" in found["changed"]
+    assert found["changed"].startswith("errored") and f"{process} was started anew" in found["changed"]
     assert found["only-read"].startswith("failed")
 
 

@@ -137,12 +137,13 @@ class Toolbox:
         return outcome, live.seconds
 
     async def _make(self, live: LiveCall, tool: Tool) -> Result:
-        """Make a live call. An MCP program that replaces an interrupted one may lack what earlier calls changed."""
+        """Make a live call. A tool's process that replaces an interrupted one may lack what earlier calls changed."""
         claim = self._conversation.claim
-        changes = (each.name for each in self._called_before if each.mcp == tool.mcp and not each.read_only)
-        if tool.mcp and tool.mcp.command and not claim.checkpoint.memory_lost and (change := next(changes, None)):
+        changes = (each.name for each in self._called_before if _share_a_process(each, tool) and not each.read_only)
+        if not claim.checkpoint.memory_lost and (change := next(changes, None)):
+            process = "MCP server" if tool.mcp else "tools' process"
             lost = (
-                f"the conversation was interrupted after it called {change}, and its MCP server was started anew. "
+                f"the conversation was interrupted after it called {change}, and its {process} was started anew. "
                 "Give the agent a `setup`, so that it starts again from turn 1, or run this scenario anew"
             )
             await claim.save(Checkpoint(memory_lost=lost, memory_lost_after=self._resumed_after))
@@ -193,6 +194,11 @@ def _fits(wanted: Any, given: Any) -> bool:
     if isinstance(given, str) and not isinstance(wanted, str):  # `id: 7` in YAML, where the parameter is text
         return not isinstance(wanted, bool) and given == str(wanted)
     return bool(wanted == given) and isinstance(wanted, bool) == isinstance(given, bool)
+
+
+def _share_a_process(one: Tool, other: Tool) -> bool:
+    """Whether two tools run in one process of the conversation's own."""
+    return bool(one.python and other.python) or bool(one.mcp and one.mcp.command and one.mcp == other.mcp)
 
 
 def _signature(schema: Any) -> Any:
