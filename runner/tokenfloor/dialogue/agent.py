@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 
 from tokenfloor.core.prompt import Prompt, ToolDefinition
 from tokenfloor.core.record import Record
@@ -31,7 +32,11 @@ def with_clock(system: str, clock: datetime | None) -> str:
     """Add the suite's time to a system prompt. It never ticks, so the prefix stays the same for every call."""
     if clock is None:
         return system
-    sentence = f"It is now {clock:%A}, {clock.isoformat(timespec='seconds')}."
+    return _with_sentence(system, f"It is now {clock:%A}, {clock.isoformat(timespec='seconds')}.")
+
+
+@lru_cache(maxsize=16)
+def _with_sentence(system: str, sentence: str) -> str:
     return sys.intern(f"{system}\n\n{sentence}" if system else sentence)  # one copy for all calls in flight
 
 

@@ -67,8 +67,13 @@ def build_request(key: Key, model: Model, prompt: Prompt, workarounds: frozenset
     body, outline = serialise(document), wire.outline(document)
     definitions = definitions_of(outline)
     size = _size(prompt, definitions, outline.cap)
-    prefix = sys.intern(definitions.decode() + prompt.system)  # one copy for all calls in flight
+    prefix = _prefix(definitions, prompt.system)
     return Request(api=wire.api, model=model.name, body=body, size=size, prefix=prefix)
+
+
+@lru_cache(maxsize=16)
+def _prefix(definitions: bytes, system: str) -> str:
+    return sys.intern(definitions.decode() + system)  # one copy for all calls in flight
 
 
 def _without_hosted_calls(prompt: Prompt) -> Prompt:
