@@ -134,15 +134,16 @@ local function review(pool, meter, sample)
   local size = meters.capacity(meter)
   if meter.log and sample.most_used then
     local others = size - sample.least_shown - sample.most_used
+    local growth = others - meter.others
     headers.correct(meter, meter.others - math.max(0, others))
-    if others > math.max(OTHER_TRAFFIC_AMOUNT, OTHER_TRAFFIC_SHARE * size) then leave_headroom(meter) end
+    if growth > math.max(OTHER_TRAFFIC_AMOUNT, OTHER_TRAFFIC_SHARE * size) then leave_headroom(meter) end
   elseif meter.shape == 'bucket' then
     local surplus = samples.surplus(sample)
     headers.correct(meter, surplus)
     watch_for_other_traffic(meter, surplus)
   end
   if charging_rule.review(pool, meter, sample) then
-    meter.drift, meter.others_until = nil, nil  -- those corrections were for our own calls
+    meter.drift, meter.others_until, meter.error = nil, nil, nil  -- those corrections were for our own calls
   elseif meter.other_traffic then
     leave_headroom(meter)
   end
