@@ -33,8 +33,8 @@ async def test_the_floor_is_true_and_held_on_a_random_provider(redis_url, seed):
     result = await simulate(redis_url, traits, seed)
     assert result.floor_told_over_true == pytest.approx(1, abs=0.05)
     assert not any(allowance.other_traffic for allowance in result.allowances)
-    # Finding things out is paid for once, with up to two windows, and so is the last, which the run only begins.
-    assert result.seconds - result.provider.bound_seconds < (25 if traits.shape == "bucket" else 3 * 60)
+    # Finding things out is paid for once, and so is the last window, which the run only begins.
+    assert result.seconds - result.provider.bound_seconds < (25 if traits.shape == "bucket" else 150)
     assert result.provider.refused <= (8 if traits.shape == "bucket" else 25)
 
 

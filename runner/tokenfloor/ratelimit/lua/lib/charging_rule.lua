@@ -14,7 +14,6 @@
 --   meter.other_traffic  the finding, which the run's summary gives
 local now = require('store.now')
 local meters = require('meter')
-local samples = require('header_sample')
 
 local charging_rule = {}
 
@@ -36,6 +35,7 @@ local OTHER_TRAFFIC_SHARE = 0.05
 local QUOTES, QUOTE_MATCH = 4, 0.06  -- 429s that give a call's charge, and how near our estimates of it are
 local OPENING_SHARE = 0.25  -- of the window
 local OPENING_TOLERANCE = 0.12
+local OPENING_SCATTER = 0.15  -- headers that were further out than this may have been late, and shown too little
 local CHARGED_AT_THE_END = 'usage'  -- the opening's headers may not show this rule's output yet
 local OTHER_TRAFFIC_SAMPLES = 2
 local ROUNDING = 2  -- a small count of requests can be out by one or two
@@ -85,7 +85,9 @@ function charging_rule.watch_opening(meter, mark, remaining, call)
   end
   local ours = (opening.reserved or 0) - (meter.raised - meter.lowered - opening.refunded)
   meter.opening = nil
-  if not opening.lowest or ours < TELLING_USE * meters.usable(meter) or samples.unreliable(meter) then return end
+  if not opening.lowest or ours < TELLING_USE * meters.usable(meter) or (meter.scatter or 0) > OPENING_SCATTER then
+    return
+  end
   meter.opening = {rule = opening.rule, fall = (opening.shown - opening.lowest) / ours,
     refill = meters.rate(meter) * opening.seconds / ours}
 end

@@ -9,6 +9,7 @@
 --   offset                   the lowest of: a header, less the level that our own charges alone would give
 --   top, bottom, last        our highest, lowest and latest level at these calls' grants
 --   most_used                for a window, the most that our own calls had taken of it
+-- meter.last_used is that figure at the latest header.
 -- meter.scatter is the most that headers have lately been too high by, as a share of the capacity.
 local now = require('store.now')
 local meters = require('meter')
@@ -40,7 +41,12 @@ function samples.add(meter, mark, remaining, gap)
   sample.offset = math.min(sample.offset or offset, offset)
   sample.top, sample.bottom = math.max(sample.top or level, level), math.min(sample.bottom or level, level)
   sample.last = level
-  if mark.used then sample.most_used = math.max(sample.most_used or 0, mark.used - (mark.refund or 0)) end
+  local used = mark.used and mark.used - (mark.refund or 0) or meter.log and meter.log.total
+  if used then
+    -- A late header shows the window as it was at an earlier call.
+    sample.most_used = math.max(sample.most_used or samples.unreliable(meter) and meter.last_used or 0, used)
+    meter.last_used = used
+  end
 
   local spread = (sample.most_gap - math.max(0, sample.least_gap)) / meters.usable(meter)
   meter.scatter = math.max(meter.scatter or 0, spread)

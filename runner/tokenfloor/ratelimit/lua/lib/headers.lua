@@ -156,6 +156,7 @@ local function correct_level(pool, meter, mark, reading, call)
   meter.others_at, meter.last_gap = meter.log and now, gap > 0 and gap or nil
   if gap < 0 then
     headers.correct(meter, gap)
+    if meter.log then meter.lowest = math.min(meter.lowest or 0, reading.remaining) end  -- late headers may repeat it
     -- A call that we sent late was charged late, so that gap is our own.
     if call.lag < meters.transit_seconds(meter) then watch_for_other_traffic(meter, gap) end
   end

@@ -179,7 +179,9 @@ function meters.reshape(meter, shape)
   meter.shape, meter.ends_at, meter.window, meter.aligned, meter.log, meter.used = shape, nil, nil, nil, nil, nil
   meter.sample, meter.evidence, meter.other_traffic, meter.others_until, meter.drift = nil, nil, nil, nil, nil
   meter.holds, meter.error = nil, nil
+  meter.lowest = meter.lowest and math.min(meter.lowest, meter.level)
   local used = capacity(meter) - math.max(0, meter.level)
+  meter.last_used = shape ~= 'bucket' and used or nil
   if shape == 'window' then meter.ends_at, meter.window, meter.used = now + meter.burst, 0, used end
   if shape == 'sliding' then meter.log, meter.others = sliding_window.new(meter.burst, used), 0 end
 end

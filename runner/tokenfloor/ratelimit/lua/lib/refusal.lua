@@ -89,6 +89,7 @@ local function find_sliding_window(pool, meter, call)
   local is_long = meter.shape == 'bucket' and beyond > LONG_WAIT_SHARE * meter.burst
   if not is_long and pool.overruns < OVERRUNS_TO_SLIDE then return false end
   pool.shape, pool.slides, pool.votes, pool.overruns, pool.meters.felt = 'sliding', true, nil, nil, nil
+  meter.lowest = 0  -- which late headers will still show when the window has freed up
   pool.found_at = now
   accounts.apply_findings(pool, route)
   return true
