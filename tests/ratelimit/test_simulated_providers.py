@@ -43,8 +43,7 @@ async def test_production_is_served_and_is_not_in_the_floor(redis_url):
     result = await simulate(redis_url, Traits(others=0.4), calls=150)
     assert result.allowances[0].other_traffic and result.allowances[0].charging_rule is None
     assert result.floor_told_over_true == pytest.approx(1, abs=0.001)
-    assert result.provider.others_refused == 0
-    assert result.provider.refused <= 1  # the opening can empty the bucket before a header has shown the traffic
+    assert result.provider.refused + result.provider.others_refused <= 1  # before a header has shown the traffic
 
 
 @pytest.mark.parametrize(

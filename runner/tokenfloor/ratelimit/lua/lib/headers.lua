@@ -125,6 +125,7 @@ local function copy_level(meter, reading, call)
   local level = math.min(meters.capacity(meter), reading.remaining - reading.coarseness) - meter.unsettled
   if meter.dimension == 'output_tokens' and call.charged then level = level - call.charged.output_tokens end
   headers.correct(meter, level - meter.level)
+  meters.assume_most_error(meter)
   meter.low, meter.heard = meter.level, true
   meter.sample, meter.evidence, meter.other_traffic, meter.lowest, meter.lowest_before = nil, nil, nil, nil, nil
 end

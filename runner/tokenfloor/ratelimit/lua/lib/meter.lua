@@ -90,7 +90,7 @@ end
 -- The level at which a bucket stops refilling. The provider's may stay full until our calls arrive, and gain nothing.
 local function ceiling(meter)
   local size = usable(meter)
-  return size - math.max(0, meters.unarrived(meter) - (meter.error or FIRST_ERROR) * size)
+  return size - math.max(0, meters.unarrived(meter) - math.min(meter.error or 1, FIRST_ERROR) * size)
 end
 
 -- What the calls in flight may be charged beyond their reservations.
@@ -219,6 +219,9 @@ function meters.record_error(meter, under)
   local seen = math.min(MOST_ERROR, ERRORS_IN_MARGIN * under / usable(meter))
   meter.error = math.max(LEAST_ERROR, (meter.error or FIRST_ERROR) * ERROR_KEPT, seen)
 end
+
+-- Starts a bucket on its widest margin. While a run first draws it down, headers cannot show other traffic.
+function meters.assume_most_error(meter) meter.error = meter.shape == 'bucket' and MOST_ERROR or nil end
 
 local function for_others(meter, headroom)
   if (meter.others_until or 0) <= now then return 0 end
