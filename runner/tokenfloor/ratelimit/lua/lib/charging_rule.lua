@@ -24,18 +24,18 @@ local NEARLY_FULL = 0.8  -- a full bucket loses refill, which hides what was tak
 local STEADY_RANGE = 0.25  -- while the level moves more than this, late headers mislead
 local TELLING_USE = 0.3  -- of a window; with less, a single call would decide
 local NOISE = 0.04  -- how far a sum may be out from calls that overtake each other
+local ERRATIC = 0.15  -- headers that have been further out than this may show too little
 local OTHER_TRAFFIC_AMOUNT = 0.15
 local MEMORY = 12  -- beyond this, older evidence fades
 
 -- Shares of what the provider took.
-local MATCH = 0.025
+local MATCH, ERRATIC_MATCH = 0.025, 0.06
 local BETTER_BY, BETTER_BY_IN_WINDOWS = 0.02, 0.035  -- a bucket's errors cancel from one sample to the next
 local OTHER_TRAFFIC_SHARE = 0.05
 
 local QUOTES, QUOTE_MATCH = 4, 0.06  -- 429s that give a call's charge, and how near our estimates of it are
 local OPENING_SHARE = 0.25  -- of the window
 local OPENING_TOLERANCE = 0.12
-local OPENING_SCATTER = 0.15  -- headers that were further out than this may have been late, and shown too little
 local CHARGED_AT_THE_END = 'usage'  -- the opening's headers may not show this rule's output yet
 local OTHER_TRAFFIC_SAMPLES = 2
 local ROUNDING = 2  -- a small count of requests can be out by one or two
@@ -85,7 +85,7 @@ function charging_rule.watch_opening(meter, mark, remaining, call)
   end
   local ours = (opening.reserved or 0) - (meter.raised - meter.lowered - opening.refunded)
   meter.opening = nil
-  if not opening.lowest or ours < TELLING_USE * meters.usable(meter) or (meter.scatter or 0) > OPENING_SCATTER then
+  if not opening.lowest or ours < TELLING_USE * meters.usable(meter) or (meter.scatter or 0) > ERRATIC then
     return
   end
   meter.opening = {rule = opening.rule, fall = (opening.shown - opening.lowest) / ours,
@@ -144,7 +144,9 @@ function charging_rule.review(pool, meter, sample)
       best, miss = rule, math.abs(taken - sum)
     end
   end
-  local explained = miss <= MATCH * taken + NOISE * size
+  -- Erratic headers often miss a window's last calls, so they show a few per cent too little.
+  local match = meter.shape ~= 'bucket' and (meter.scatter or 0) > ERRATIC and ERRATIC_MATCH or MATCH
+  local explained = miss <= match * taken + NOISE * size
   meter.other_traffic = not explained and evidence.samples >= OTHER_TRAFFIC_SAMPLES
     and taken - ours > OTHER_TRAFFIC_SHARE * taken + OTHER_TRAFFIC_AMOUNT * size + ROUNDING or nil
   local needed = (meter.shape == 'bucket' and BETTER_BY or BETTER_BY_IN_WINDOWS) * taken + NOISE * size
