@@ -102,7 +102,7 @@ def test_a_live_run_is_read_from_redis_and_an_expired_one_from_its_archive(proje
 
 def test_a_run_of_standing_workers_is_to_be_resumed_on_them(project, redis_url, monkeypatch, wait_until):
     monkeypatch.setenv("TOKENFLOOR_REDIS_URL", redis_url)
-    project.provider.intercept = lambda *_: BAD_REQUEST
+    project.provider.intercept = lambda *_: RawResponse(401, body={"error": {"message": "Wrong key."}})
     with project.start("worker", "--capacity", "7") as worker, redis.Redis.from_url(redis_url) as client:
         try:
             wait_until(lambda: client.zcard(keys.workers("tokenfloor")))
