@@ -29,7 +29,7 @@ local OTHER_TRAFFIC_AMOUNT = 0.15
 local MEMORY = 12  -- beyond this, older evidence fades
 
 -- Shares of what the provider took.
-local MATCH, ERRATIC_MATCH = 0.025, 0.06
+local MATCH, ERRATIC_MATCH, ERRATIC_SHORTFALL = 0.025, 0.06, 0.05
 local BETTER_BY, BETTER_BY_IN_WINDOWS = 0.02, 0.035  -- a bucket's errors cancel from one sample to the next
 local OTHER_TRAFFIC_SHARE = 0.05
 
@@ -136,7 +136,9 @@ function charging_rule.review(pool, meter, sample)
   if not in_sample then return false end
   remember(evidence, sample, in_sample, size)
 
-  local taken, current = evidence.taken, pool.rule or STATED
+  -- Erratic headers often miss a window's last calls, so they show a few per cent too little.
+  local erratic = meter.shape ~= 'bucket' and (meter.scatter or 0) > ERRATIC
+  local taken, current = evidence.taken * (erratic and 1 + ERRATIC_SHORTFALL or 1), pool.rule or STATED
   local ours = evidence.charged[current] or evidence.charged[AS_SETTLED] or 0
   local best, miss = current, math.abs(taken - ours)
   for rule, sum in pairs(evidence.charged) do
@@ -144,11 +146,9 @@ function charging_rule.review(pool, meter, sample)
       best, miss = rule, math.abs(taken - sum)
     end
   end
-  -- Erratic headers often miss a window's last calls, so they show a few per cent too little.
-  local match = meter.shape ~= 'bucket' and (meter.scatter or 0) > ERRATIC and ERRATIC_MATCH or MATCH
-  local explained = miss <= match * taken + NOISE * size
+  local explained = miss <= (erratic and ERRATIC_MATCH or MATCH) * taken + NOISE * size
   meter.other_traffic = not explained and evidence.samples >= OTHER_TRAFFIC_SAMPLES
-    and taken - ours > OTHER_TRAFFIC_SHARE * taken + OTHER_TRAFFIC_AMOUNT * size + ROUNDING or nil
+    and evidence.taken - ours > OTHER_TRAFFIC_SHARE * taken + OTHER_TRAFFIC_AMOUNT * size + ROUNDING or nil
   local needed = (meter.shape == 'bucket' and BETTER_BY or BETTER_BY_IN_WINDOWS) * taken + NOISE * size
   if not explained or taken < size then return false end
   local stated_miss = math.abs(taken - (evidence.charged[STATED] or math.huge))
