@@ -5,16 +5,20 @@ import math
 import random
 import time
 from collections import deque
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import count
+from unittest.mock import patch
 from uuid import uuid4
 
 from tests.support.bucket import client, config_with
 from tokenfloor.core.prompt import Size
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.headers import read_limits
+from tokenfloor.ratelimit import limiter, scripts
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.ratelimit.ticket import Settlement, Ticket
+from tokenfloor.ratelimit.wait_queue import WaitQueue
 
 MINUTE = 60
 OTHERS_EVERY_SECONDS = 3
@@ -164,10 +168,35 @@ class Result:
         return self.allowances[0].floor_seconds / self.provider.floor_seconds
 
 
+@contextmanager
+def in_a_fixed_order():
+    """Makes a run repeat exactly. Redis gets one script at a time, and a wake-up waits until all have ended."""
+    turn, call, wake = asyncio.Lock(), scripts._call, WaitQueue.wake
+
+    async def in_turn(*args, **arguments):
+        async with turn:
+            return await call(*args, **arguments)
+
+    def wake_later(queue, account):
+        asyncio.get_running_loop().call_later(0.001 + 1e-5 * queues.index(queue), wake, queue, account)
+
+    def numbered(*args):
+        queues.append(WaitQueue(*args))
+        return queues[-1]
+
+    queues = []
+    with (
+        patch.object(scripts, "_call", in_turn),
+        patch.object(WaitQueue, "wake", wake_later),
+        patch.object(limiter, "WaitQueue", numbered),
+    ):
+        yield
+
+
 async def simulate(redis_url, traits, seed=0, calls=400, conversations=16, limits=None, secret="MAIN_KEY"):
     """Makes `calls` calls of mixed sizes, from conversations on two workers. The config states the true figures."""
     chance, left, run_id = random.Random(seed), [calls], uuid4().hex
-    provider = Provider(traits, chance)
+    provider, arrivals = Provider(traits, chance), count()
     stated = {"tokens_per_minute": traits.tokens, "requests_per_minute": traits.requests} | (limits or {})
     config = config_with(stated, env=secret)
 
@@ -180,7 +209,8 @@ async def simulate(redis_url, traits, seed=0, calls=400, conversations=16, limit
         route, refusal = worker.routes["a"], True
         while refusal:
             amounts = route.rules.corrected(worker.bucket.charging_rules.get(route)).charge(size, likely)
-            async with worker.bucket.reserve(Ticket(uuid4().hex, worker.claim, route, amounts, amounts, "{}")) as lease:
+            ticket = Ticket(uuid4().hex, worker.claim, route, amounts, amounts, "{}", arrived=next(arrivals))
+            async with worker.bucket.reserve(ticket) as lease:
                 sent_at = time.monotonic()
                 headers, refusal = await provider.call(size, usage)
                 named, text, wait = refusal or (None, "", None)
@@ -203,6 +233,7 @@ async def simulate(redis_url, traits, seed=0, calls=400, conversations=16, limit
             await call(worker)
 
     async with AsyncExitStack() as stack:
+        stack.enter_context(in_a_fixed_order())
         workers = [await stack.enter_async_context(client(redis_url, config, run_id)) for _ in range(2)]
         started = time.monotonic()
         await asyncio.gather(*(converse(workers[number % 2]) for number in range(conversations)))

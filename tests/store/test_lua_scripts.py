@@ -12,7 +12,8 @@ from tokenfloor.store.connection import Script, connected
 from tokenfloor.store.lua_loader import LuaFile, load
 
 PACKAGES = ("tokenfloor.store", "tokenfloor.ratelimit")
-GLOBALS = set("ARGV redis cjson math string table ipairs pairs next select tonumber tostring type unpack".split())  # noqa: SIM905
+GLOBALS = {"ARGV", "redis", "cjson", "cmsgpack", "math", "string", "table"}
+GLOBALS |= {"ipairs", "pairs", "next", "select", "tonumber", "tostring", "type", "unpack"}
 GETGLOBAL, SETGLOBAL = 5, 7  # opcodes of Lua 5.1
 
 

@@ -10,7 +10,7 @@
 --   pool.rule            the rule that replaces the vendor's own, which is named `stated`
 --   pool.quotes          {count, tokens, misses: {rule: sum}}: how far each rule was from the charges that 429s gave
 --   meter.opening        see `begin_opening`
---   meter.evidence       {samples, taken, charged: {rule: sum}, offset}; `offset` is that of the last steady sample
+--   meter.evidence       {samples, taken, charged: {rule: sum}}, and the last sample's `offset` or `ratio`
 --   meter.other_traffic  the finding, which the run's summary gives
 local now = require('store.now')
 local meters = require('meter')
@@ -29,7 +29,7 @@ local OTHER_TRAFFIC_AMOUNT = 0.15
 local MEMORY = 12  -- beyond this, older evidence fades
 
 -- Shares of what the provider took.
-local MATCH, ERRATIC_MATCH, ERRATIC_SHORTFALL = 0.025, 0.06, 0.05
+local MATCH, ERRATIC_MATCH, ERRATIC_SHORTFALL = 0.025, 0.06, 0.03
 local BETTER_BY, BETTER_BY_IN_WINDOWS = 0.02, 0.035  -- a bucket's errors cancel from one sample to the next
 local OTHER_TRAFFIC_SHARE = 0.05
 
@@ -102,14 +102,18 @@ local function ruled_out(meter, sums, rule)
   return sums[rule] > (math.max(1, most) + OPENING_TOLERANCE) * sums[opening.rule]
 end
 
+-- Whether a window's headers are so late or noisy that they miss its last calls, and show too little of its use.
+local function is_erratic(meter) return meter.shape ~= 'bucket' and (meter.scatter or 0) > ERRATIC end
+
 -- What the provider took during a sample, or nil if the sample does not show that.
 local function taken_in(meter, sample, evidence)
   local size, settled = meters.usable(meter), sample.charged[AS_SETTLED] or 0
   if meter.shape ~= 'bucket' then
-    local is_first = not evidence.begun  -- our count of the window in which its shape was found is only a guess
-    evidence.begun = true
-    if is_first or (sample.most_used or 0) < TELLING_USE * size then return nil end
-    return settled * (size - sample.least_shown) / sample.most_used
+    if (sample.most_used or 0) < TELLING_USE * size then return nil end
+    local earlier, ratio = evidence.ratio, (size - sample.least_shown) / sample.most_used
+    evidence.ratio = ratio
+    if not earlier then return nil end  -- our count of the window in which its shape was found is only a guess
+    return settled * (is_erratic(meter) and math.max(ratio, earlier) or ratio)
   end
   local earlier = evidence.offset
   local steady = math.max(sample.top, sample.least_shown) < NEARLY_FULL * size
@@ -136,8 +140,7 @@ function charging_rule.review(pool, meter, sample)
   if not in_sample then return false end
   remember(evidence, sample, in_sample, size)
 
-  -- Erratic headers often miss a window's last calls, so they show a few per cent too little.
-  local erratic = meter.shape ~= 'bucket' and (meter.scatter or 0) > ERRATIC
+  local erratic = is_erratic(meter)
   local taken, current = evidence.taken * (erratic and 1 + ERRATIC_SHORTFALL or 1), pool.rule or STATED
   local ours = evidence.charged[current] or evidence.charged[AS_SETTLED] or 0
   local best, miss = current, math.abs(taken - ours)
@@ -154,7 +157,7 @@ function charging_rule.review(pool, meter, sample)
   local stated_miss = math.abs(taken - (evidence.charged[STATED] or math.huge))
   if math.abs(taken - ours) - miss > needed then
     pool.rule = stated_miss - miss > needed and best or nil
-  elseif stated_miss < math.abs(taken - ours) then
+  elseif stated_miss < math.abs(taken - ours) and not erratic then
     pool.rule = nil  -- the vendor's own rule needs no lead to come back
   end
   return (pool.rule or STATED) ~= current
