@@ -55,7 +55,7 @@ def test_a_selection_passes_with_its_output_closed_and_an_unknown_price_is_null(
 def test_an_errored_run_exits_3_is_archived_again_when_lost_and_resumes(project, home):
     project.provider.intercept = lambda _, body: BAD_REQUEST if "Bye." in json.dumps(body) else None
     report = project.text(*RUN, "--only", "greets", "--config", "tokenfloor.yaml", status=3)
-    assert "tokenfloor resume first --config tokenfloor.yaml" in report
+    assert "tokenfloor run suite.yaml --workers 1 --only greets --config tokenfloor.yaml" in report  # a 400 repeats
     assert "such luck" in report and "\x1b" not in report
 
     shutil.rmtree(home / "runs")
