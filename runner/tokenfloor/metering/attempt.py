@@ -47,11 +47,13 @@ class Retries:
     def __init__(self) -> None:
         self.flex = FlexWait()
         self._faults = self._timeouts = self._renewals = 0
-        self._rate_limited = self._rate_limited_alone = 0  # all 429s, and those while other calls were answered
+        self._pauses = 0  # the 429s of this call that paused everyone
+        self._rate_limited_alone = 0  # its 429s while other calls were answered
 
     @property
     def holds_up_others(self) -> bool:
-        return self._rate_limited >= 2
+        """Whether it should wait behind all other calls. One that merely met others' 429s keeps its place."""
+        return self._pauses >= 2
 
     def may_renew_token(self) -> bool:
         self._renewals += 1
@@ -60,7 +62,7 @@ class Retries:
     def after_rate_limit(self, health: PoolHealth, reason: str) -> None:
         """Count a 429. Raises when the call should give up."""
         _give_up_after_long_outage(health, reason)
-        self._rate_limited += 1
+        self._pauses += health.began_pause
         self._rate_limited_alone += health.first_refusal
         if self._rate_limited_alone >= MAX_RATE_LIMITED:
             raise CallFailed(f"refused {self._rate_limited_alone} times while other calls were answered: {reason}")

@@ -65,6 +65,7 @@ class PoolHealth:
     """The health of a pool after a call, from which the caller decides whether to retry."""
 
     outage: bool = False  # everyone is paused, and this fault is not the call's own
+    began_pause: bool = False  # this call's 429 paused everyone
     first_refusal: bool = False  # other calls have been answered since the last 429
     ever_answered: bool = True  # the provider has answered some call on this pool
     troubled_seconds: float = 0  # since the first pause that no answer has followed

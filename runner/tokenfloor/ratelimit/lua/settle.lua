@@ -27,7 +27,7 @@
 --   prefix                 see lib/prefix_warming.lua
 --   spared                 the tokens that were free because they came from a cache
 --   entry                  the ledger row and the reply; see store/lua/lib/ledger.lua
--- reply: {outage, first_refusal, ever_answered, troubled_seconds, rule?}, or {} if the lease had ended. See ticket.py.
+-- reply: the fields of PoolHealth in ticket.py, or {} if the lease had ended.
 local call = require('store.args')
 local ledger = require('store.ledger')
 local now = require('store.now')
@@ -83,7 +83,7 @@ local function record_result(pool, lease, marks, charged)
     concurrency.count_accepted(pool, lease)
   elseif call.result == 'refused' then
     is_new_pause, paused_seconds = refusal.record(pool, lease, marks, call)
-    reply.first_refusal = is_new_pause and pool.strikes == 1
+    reply.began_pause, reply.first_refusal = is_new_pause, is_new_pause and pool.strikes == 1
   elseif call.result == 'faulted' and breaker.record_fault(pool, call.caller) then
     reply.outage, paused_seconds = true, select(2, breaker.pause(pool, lease, call))
   end
