@@ -171,7 +171,8 @@ def leave_unfinished(project: Path) -> dict:
 
 
 def stored_in(redis_url: str) -> dict:
-    with redis.Redis.from_url(redis_url, decode_responses=True) as client:
+    # The rate limiter's state is MessagePack, which is not UTF-8.
+    with redis.Redis.from_url(redis_url, decode_responses=True, encoding_errors="surrogateescape") as client:
         readers = {
             "string": client.get,
             "hash": client.hgetall,
@@ -199,7 +200,7 @@ def main(target: Path) -> None:
         for name in ("suite.yaml", "shop.py", "chats.jsonl"):
             shutil.copy(project / name, kept)
         for name, state in states.items():
-            (kept / name).write_text(json.dumps(state, indent=1, ensure_ascii=False) + "\n", "utf-8")
+            (kept / name).write_text(json.dumps(state, indent=1) + "\n", "utf-8")
         for file in filter(Path.is_file, kept.rglob("*")):
             file.write_text(text := file.read_text("utf-8").replace(str(project), STAND_IN_FOLDER), "utf-8")
             folders = (sys.prefix, "site-packages", str(REPOSITORY), str(project.parent) + os.sep)

@@ -67,7 +67,7 @@ def cli(*arguments):
 
 def restore(client, stored):
     writers = {
-        "string": client.set,
+        "string": lambda key, text: client.set(key, text.encode(errors="surrogateescape")),
         "hash": lambda key, fields: client.hset(key, mapping=fields),
         "list": lambda key, items: client.rpush(key, *items),
         "set": lambda key, members: client.sadd(key, *members),

@@ -13,7 +13,7 @@ WAKE_CHANNEL = f"{PREFIX}wake"  # carries the id of an account whose waiters sho
 
 # The scripts in ratelimit/lua/ add an id to these, since only they know which account a credential leads to.
 CREDENTIAL = f"{PREFIX}credential:"  # string: the account id; expires a month after its last use
-ACCOUNT = f"{PREFIX}account:"  # JSON: pools and tickets; with :leases, :deadlines, :prefix:*; expires after a day
+ACCOUNT = f"{PREFIX}account:"  # MessagePack: pools and tickets; with :leases, :deadlines, :prefix:*; expires
 
 
 def month_spend(fingerprint: str, at: datetime) -> str:
