@@ -95,12 +95,16 @@ class Worker:
         with suppress(*UNREACHABLE):
             await self._registration.deregister()
         await asyncio.to_thread(self._rq.teardown)
+        (closer := threading.Thread(target=self._close_queue_after, args=(job_thread,), daemon=True)).start()
         if self._selector:  # without one the thread is blocked on Redis, and `run` would wait a second for it
             self._selector.wake()
-            await asyncio.to_thread(job_thread.join, 1)
-            self._queue.connection.close()
+            await asyncio.to_thread(closer.join, 1)
         for task in ended:
             task.result()
+
+    def _close_queue_after(self, job_thread: threading.Thread) -> None:
+        job_thread.join()
+        self._queue.connection.close()
 
     def _play_from_thread(self, run_id: str, number: int, epoch: int) -> Future[None]:
         return asyncio.run_coroutine_threadsafe(self._play(run_id, number, epoch), self._loop)
