@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import json
 import os
 import platform
 import signal
@@ -140,6 +141,11 @@ def table(columns: dict[str, tuple[str, str]], rows: Sequence[Json]) -> str:
     lines = [list(columns), ["---", *["---:"] * (len(columns) - 1)]]
     lines += [["-" if row[k] is None else format(row[k], spec) for k, spec in columns.values()] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def write_json(path: Path, results: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(results, indent=2) + "\n")
 
 
 def hardware() -> str:

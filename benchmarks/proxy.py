@@ -121,8 +121,7 @@ async def play_all(options: argparse.Namespace) -> None:
         f"\n{case.scenarios} conversations of {case.turns} turns at {options.tokens_per_minute:,} tokens a minute, at "
         f"{case.speed:g} times real time. {measure.hardware()}."
     )
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.write_text(json.dumps(rows, indent=2) + "\n")
+    measure.write_json(options.json, rows)
 
 
 def main() -> None:

@@ -192,8 +192,7 @@ async def compare(entrants: list[Entrant], options: argparse.Namespace) -> None:
         f"{limits['requests_per_minute']:,} requests a minute, at {case.speed:g} times real time. "
         f"{report['hardware']}. {', '.join(f'{name} {version}' for name, version in report['versions'].items())}."
     )
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.write_text(json.dumps(report, indent=2) + "\n")
+    measure.write_json(options.json, report)
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """How tokenfloor's CPU and memory grow with a run, under a limit too high to bind, and how fast it starts."""
 
 import argparse
-import json
 import statistics
 import subprocess
 import sys
@@ -55,8 +54,7 @@ async def scale(options: argparse.Namespace) -> None:
     print(measure.table(COLUMNS, rows))
     print(f"\nOne worker. `tokenfloor --help` takes {start_up:.2f} s (median of 9). {measure.hardware()}.")
     report = {"hardware": measure.hardware(), "help_seconds": start_up, "minimal_run": minimal, "runs": rows}
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.write_text(json.dumps(report, indent=2) + "\n")
+    measure.write_json(options.json, report)
 
 
 def main() -> None:

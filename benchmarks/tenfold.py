@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import redis
 import yaml
-from measure import ROOT, TICKS_A_SECOND, TOKENFLOOR, Json, hardware, megabytes, race, table
+from measure import ROOT, TICKS_A_SECOND, TOKENFLOOR, Json, hardware, megabytes, race, table, write_json
 
 from tests.support.mock_provider import Settings, serve_in_thread
 
@@ -168,8 +168,7 @@ def main() -> None:
         faults += too_fast(axis, *sizes)
     print(table(COLUMNS, rows))
     print(f"\n{sum(os.times()[:4]):.0f} s of CPU in all, the provider's included. {hardware()}.", *faults, sep="\n")
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.write_text(json.dumps({"hardware": hardware(), "runs": rows, "too_fast": faults}, indent=2) + "\n")
+    write_json(options.json, {"hardware": hardware(), "runs": rows, "too_fast": faults})
     sys.exit(bool(faults))
 
 
