@@ -44,13 +44,11 @@ def finish(summary: Summary, config: Path | None, as_json: bool, submitted: bool
 
 def next_command(summary: Summary, config: Path | None, submitted: bool, name: str | None = None) -> str:
     """Suggest the command to type next. `name` is what the user called the run, which may be a folder."""
+    with_config = ["--config", str(config)] if config else []
     if summary.proxy:
-        return shlex.join(
-            ["tokenfloor", "ledger", name or summary.run_id, *(["--config", str(config)] if config else [])]
-        )
+        return shlex.join(["tokenfloor", "ledger", name or summary.run_id, *with_config])
     if summary.complete:
         return shlex.join(["tokenfloor", "report", name or summary.run_id])
-    with_config = ["--config", str(config)] if config else []
     if cure := _after_changing_the_suite(summary, with_config, submitted):
         return f"{shlex.join(cure)}  # once the suite is changed as the error says"
     if summary.state == "stopped" and CAP_WOULD_NOT_HOLD in summary.reason:  # a run keeps the prices it began with
