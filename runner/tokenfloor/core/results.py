@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from tokenfloor.core.ledger import Telemetry
-from tokenfloor.core.record import Record
+from tokenfloor.core.record import Json, Record
 from tokenfloor.core.transcript import Ending, Turn
 
 EvaluationStatus = Literal["scored", "not_applicable", "unscored"]
@@ -149,6 +149,14 @@ class PriorGrades(Record):
     verdict: Verdict | None = None
 
 
+class StartingPoint(Record):
+    """The turn of a stored conversation from which it is played again. The turns before it are kept as they were."""
+
+    run_id: str
+    conversation: str
+    turn: int
+
+
 class Outcome(Record):
     """One conversation's status, with all the grades that led to it."""
 
@@ -178,7 +186,15 @@ class Outcome(Record):
         return self.status == "errored" or self.unanswered
 
     reused_from: str | None = None  # the id of the run that first played it, if this run did not
+    played_from: StartingPoint | None = None  # then it is no trial of the whole scenario
     output: str = ""  # what the user's code printed after the last stored turn: in an errored turn, a check or teardown
+
+
+class OwnHistory(Record):
+    """What an own agent gets back in later turns, where the turns alone do not tell."""
+
+    returned: dict[int, list[Json]] = Field(default={})  # by turn, its messages as it wrote them, unless plain text
+    used_state: bool = False  # the state itself may hold secrets, and is not archived
 
 
 class Transcript(Record):
@@ -186,3 +202,4 @@ class Transcript(Record):
 
     conversation: str
     turns: tuple[Turn, ...]
+    own: OwnHistory | None = None  # None in format 1, and unless an own agent played it in this run

@@ -8,7 +8,7 @@ from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, mode
 
 from tokenfloor.core.baseline import Rounds
 from tokenfloor.core.record import Record
-from tokenfloor.core.results import RunEvaluations
+from tokenfloor.core.results import RunEvaluations, StartingPoint
 from tokenfloor.core.usage import Role, Usage
 
 RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]
@@ -150,6 +150,7 @@ class Summary(Record):
     gate: GateResult | None = None  # None while the run is incomplete
     rounds: Rounds | None = None  # of a run against a baseline
     judged_from: str | None = None  # the run whose conversations it grades again
+    played_from: StartingPoint | None = None  # of a run that plays one stored conversation again from a turn
     proxy: bool = False  # it is a proxy's: it has calls, and no conversations or gate
     imported: bool = False  # then `wall_seconds` and `floor_seconds` are unknown, and null in JSON
     usage_known: bool = True  # when False, so is every count in `usage`

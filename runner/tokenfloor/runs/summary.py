@@ -99,6 +99,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         proxy=manifest.proxy,
         rounds=rounds,
         judged_from=manifest.source and manifest.source.run_id,
+        played_from=manifest.played_from,
         reason=reason,
         created_at=manifest.created_at,
         conversations=Conversations(

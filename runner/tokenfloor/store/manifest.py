@@ -10,9 +10,9 @@ from pydantic import Field
 from tokenfloor.core.baseline import Baseline
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
-from tokenfloor.core.record import Record
-from tokenfloor.core.results import CheckResult, Evaluation, PriorGrades, TurnScore, Verdict
-from tokenfloor.core.transcript import Ending, Turn
+from tokenfloor.core.record import Json, Record
+from tokenfloor.core.results import CheckResult, Evaluation, PriorGrades, StartingPoint, TurnScore, Verdict
+from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
@@ -52,6 +52,16 @@ class Source(Record):
     seats: tuple[ConversationSlot, ...]
 
 
+class KeptTurns(Record):
+    """What each conversation starts with, in a run that plays a stored one again from some turn."""
+
+    turns: tuple[Turn, ...]  # those before that turn
+    returned: dict[int, list[Json]] = Field(default={})  # see OwnHistory
+    user_steps: tuple[Message, ...] = ()  # of that turn. The user's words are in the scenario's script.
+    user_stops: bool = False  # with those words
+    repeat: int = 1  # the stored conversation's, which chooses among a cassette's recordings
+
+
 class Manifest(Record):
     """A run's suite, models, plan and code digests. It never changes once stored."""
 
@@ -71,6 +81,8 @@ class Manifest(Record):
     against: Baseline | None = None  # then its repeats are played in rounds, until the comparison is decided
     proxy: bool = False  # it has no conversations, and its calls come from any client
     reuses: str | None = None  # the run from which some of its conversations are taken
+    played_from: StartingPoint | None = None  # see runs/from_turn.py
+    kept: KeptTurns | None = None  # with `played_from`
     fingerprint: dict[str, str] = Field(default={})  # see runs/fingerprint.py
     python: tuple[str, ...] = ()  # every function that the suite and its scenarios name
     runs_code: bool = False  # the suite has a `python`, a `command` or a `url`
