@@ -80,6 +80,7 @@ class Manifest(Record):
     source: Source | None = None
     against: Baseline | None = None  # then its repeats are played in rounds, until the comparison is decided
     proxy: bool = False  # it has no conversations, and its calls come from any client
+    probe: bool = False  # `plan --probe` played it: a few of the suite's scenarios, so it is not a whole run
     reuses: str | None = None  # the run from which some of its conversations are taken
     played_from: StartingPoint | None = None  # see runs/from_turn.py
     kept: KeptTurns | None = None  # with `played_from`
