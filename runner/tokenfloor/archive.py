@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -88,6 +88,29 @@ class Archive:
     def transcripts(self) -> Iterator[Transcript]:
         rows = self._rows(Transcript)
         return map(_upgrade_transcript, rows) if self._format_version == 1 else rows
+
+    def transcripts_with_offsets(self) -> Iterator[tuple[int, Transcript]]:
+        """Yield each transcript with its place in the file, for `transcript_at`."""
+        with self._transcript_lines() as lines:
+            offset = 0
+            for transcript, line in zip(self.transcripts(), lines, strict=False):
+                yield offset, transcript
+                offset += len(line)
+
+    def transcript_at(self, offset: int) -> Transcript:
+        with self._transcript_lines() as lines:
+            lines.seek(offset)
+            transcript = Transcript.model_validate_json(lines.readline())
+        return _upgrade_transcript(transcript) if self._format_version == 1 else transcript
+
+    @contextmanager
+    def _transcript_lines(self) -> Iterator[BinaryIO]:
+        path = self.folder / ROW_FILES[Transcript]
+        try:
+            with path.open("rb") as lines:
+                yield lines
+        except (OSError, ValidationError) as error:
+            raise InputError(f"{path}: the archive is damaged: {describe_damage(error)}") from None
 
     def ledger(self) -> Iterator[LedgerRow]:
         return self._rows(LedgerRow, 0 if self.summary.imported else self.summary.usage.calls)

@@ -10,7 +10,7 @@ from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.ledger import evaluator_of
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
-from tokenfloor.core.transcript import Message
+from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Role
 from tokenfloor.dialogue.opening import opening_messages, written_opening
 from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
@@ -86,6 +86,7 @@ class Conversation:
         self.opening = opening_messages(self.suite.agent, scenario)
         saved = claim.checkpoint
         self.turns = [saved.turns[number] for number in sorted(saved.turns)]
+        self.unanswered_turn: Turn | None = None  # set when an error cuts a turn short
         self.state: Json = saved.state or {}
         self.returned = dict(saved.returned)  # by turn, an own agent's messages as it gave them
         # Users' code knows the conversation by this id. Each world that setup builds for it has a new one.

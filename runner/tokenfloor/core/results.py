@@ -94,6 +94,7 @@ class Violation(Record):
 
     turn: int | None  # None when it is about the conversation as a whole
     message: str  # reads alone: "turn 9: book_flight price 610 is above 600"
+    call: int | None = None  # which of the turn's tool calls caused it, from 1
 
 
 class CheckResult(Record):
@@ -188,6 +189,7 @@ class Outcome(Record):
     reused_from: str | None = None  # the id of the run that first played it, if this run did not
     played_from: StartingPoint | None = None  # then it is no trial of the whole scenario
     output: str = ""  # what the user's code printed after the last stored turn: in an errored turn, a check or teardown
+    unanswered_turn: Turn | None = None  # what had been said in the turn that an error cut short; it is not graded
 
 
 class OwnHistory(Record):

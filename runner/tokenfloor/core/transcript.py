@@ -15,6 +15,7 @@ class ToolCall(Record):
     name: str
     arguments: Json | None  # None when the model wrote something that is not a JSON object
     raw_arguments: str | None = None  # what it wrote, in that case
+    written_arguments: str | None = None  # for display, where `arguments` would respell a number: 1.10 as 1.1
     hosted: bool = False  # the provider ran it (a web search, an MCP server), so its result came in the same reply
 
 

@@ -212,7 +212,7 @@ def end_state_result(check: PythonCheck, value: Any) -> CheckResult | None:
 
 def _breach(step: Step, words: str) -> Violation:
     name = step.call.name if step.call.name.isprintable() else quoted(step.call.name)
-    return Violation(turn=step.turn, message=f"turn {step.turn}: {name} {words}")
+    return Violation(turn=step.turn, message=f"turn {step.turn}: {name} {words}", call=step.number)
 
 
 def _unpaired(steps: list[Step], expected: list[ExpectedCall]) -> tuple[list[Step], list[ExpectedCall]]:

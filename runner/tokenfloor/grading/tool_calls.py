@@ -32,6 +32,7 @@ class Step(NamedTuple):
     call: ToolCall
     result: Message | None = None
     status: CallStatus = "unseen"
+    number: int = 1  # among the turn's calls
 
     @property
     def failed(self) -> bool:
@@ -43,16 +44,17 @@ def steps_in(turns: Sequence[Turn], tool_errors: ToolErrors | None) -> list[Step
     steps: list[Step] = []
     for turn in turns:
         waiting: dict[str | None, deque[int]] = defaultdict(deque)
+        earlier = len(steps)
         for message in turn.messages:
             for call in message.tool_calls:
                 waiting.pop(call.id, None)
             for call in message.tool_calls:
                 waiting[call.id].append(len(steps))
-                steps.append(Step(turn.number, call))
+                steps.append(Step(turn.number, call, number=len(steps) - earlier + 1))
             if message.role == "tool" and waiting[message.tool_call_id]:
                 index = waiting[message.tool_call_id].popleft()
-                call = steps[index].call
-                steps[index] = Step(turn.number, call, message, result_status(message, call.name, tool_errors))
+                status = result_status(message, steps[index].call.name, tool_errors)
+                steps[index] = steps[index]._replace(result=message, status=status)
     return steps
 
 

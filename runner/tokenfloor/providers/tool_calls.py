@@ -1,11 +1,14 @@
 """Tool calls as models really write them: with broken arguments, and without ids."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
 from tokenfloor.providers.parsing import as_text, parse, serialise
+
+_STRING_OR_DECIMAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?\d++[.eE][-+.eE\d]*+)')
 
 
 def read_tool_calls(written: Iterable[tuple[object, object, object]], body: bytes) -> tuple[ToolCall, ...]:
@@ -19,11 +22,17 @@ def read_tool_calls(written: Iterable[tuple[object, object, object]], body: byte
         if arguments is None or isinstance(arguments, str):
             value = parse(arguments) if arguments and arguments.strip() else {}
         if isinstance(value, dict):
-            calls[call_id] = ToolCall(id=call_id, name=as_text(name), arguments=value)
+            exact = arguments if isinstance(arguments, str) and _is_respelled(arguments) else None
+            calls[call_id] = ToolCall(id=call_id, name=as_text(name), arguments=value, written_arguments=exact)
         else:
             raw = as_text(arguments) or serialise(arguments).decode()
             calls[call_id] = ToolCall(id=call_id, name=as_text(name), arguments=None, raw_arguments=raw)
     return tuple(calls.values())
+
+
+def _is_respelled(text: str) -> bool:
+    """Return whether JSON text has a number that would be written differently once it has been parsed."""
+    return any(repr(float(number)) != number for number in _STRING_OR_DECIMAL.findall(text) if number)
 
 
 def arguments_to_send(call: ToolCall) -> Json:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from tokenfloor.core.errors import AgentFailed
+from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.dialogue.replies import SAID_NOTHING, is_silent, last_reply
 from tokenfloor.dialogue.user import UserWords
@@ -38,6 +38,7 @@ class Dialogue:
 
     async def _turn(self, number: int) -> Ending | None:
         answer, failure, sums = Answer(), None, Counter(turns=1)
+        words: UserWords | None = None
         try:
             async with self._toolbox.turn(number):
                 words = await self._user.speak(number)
@@ -52,17 +53,13 @@ class Dialogue:
             await self._require_answer(number, answer, sums)
         except AgentFailed as error:
             failure = Ending(by="agent_failure", reason=f"turn {number}: {error}")
-        turn = Turn(
-            number=number,
-            user=words.text,
-            scripted=number in self._scenario.script,
-            messages=tuple(answer.messages),
-            agent_seconds=round(answer.seconds, 4),
-            broken=failure is not None,
-            output=self._conversation.host.take_output(self._conversation.id),
-            before=self._conversation.opening if number == 1 else (),
-            user_steps=words.steps,
-        )
+        except CallFailed:
+            if words and words.text:
+                self._conversation.unanswered_turn = self._record(number, words, answer)
+            raise
+        assert words is not None
+        output = self._conversation.host.take_output(self._conversation.id)
+        turn = self._record(number, words, answer, broken=failure is not None, output=output)
         ending = failure or (_stopped(number, words) if words.stops else self._ending_after(turn))
         finished = Checkpoint(turns={number: turn}, ending=ending)
         finished.update(self._conversation.code_checkpoint(number))
@@ -70,6 +67,19 @@ class Dialogue:
         self._conversation.turns.append(turn)
         await self._on_turn(ending is not None)
         return ending
+
+    def _record(self, number: int, words: UserWords, answer: Answer, broken: bool = False, output: str = "") -> Turn:
+        return Turn(
+            number=number,
+            user=words.text,
+            scripted=number in self._scenario.script,
+            messages=tuple(answer.messages),
+            agent_seconds=round(answer.seconds, 4),
+            broken=broken,
+            output=output,
+            before=self._conversation.opening if number == 1 else (),
+            user_steps=words.steps,
+        )
 
     async def _require_answer(self, number: int, answer: Answer, sums: Counter[str]) -> None:
         # The built-in agent's replies have each been counted and checked as they came.

@@ -199,6 +199,7 @@ def _outcome(
         problems=tuple(problems),
         ending=ending,
         scores=grader.scores,
+        unanswered_turn=conversation.unanswered_turn,
         earlier=conversation.recorded and conversation.recorded.earlier,
         reused_from=conversation.recorded and conversation.recorded.reused_from,
     )
