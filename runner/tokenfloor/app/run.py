@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,14 +12,15 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from tokenfloor import archive
+from tokenfloor.app.earlier_runs import BuildsOn
 from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.lookup import no_run
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.archive import check_run_id
-from tokenfloor.core.baseline import Baseline
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.summary import Summary
+from tokenfloor.core.tasks import supervise
 from tokenfloor.reports.plan_wording import plan_in_brief
 from tokenfloor.runs import budget, consent, scheduler, start
 from tokenfloor.runs.code import ImportFailed, with_project_venv
@@ -42,6 +44,9 @@ from tokenfloor.store.run import RunStore
 if TYPE_CHECKING:  # it loads numpy, which `run` does not need
     from tokenfloor.runs.regrade import GradesAgain, Regrading
 
+Interrupts = threading.Semaphore  # each release, from any thread, acts on a run as a Ctrl-C does
+_NOTHING = BuildsOn()
+
 
 def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
     """Load the suite and config that `run` or `submit` was given. Returns them with the run's id."""
@@ -58,12 +63,19 @@ def run_suite(
     workers: int,
     options: RunOptions,
     watcher: Watcher,
-    against: Baseline | None = None,
-    reuse: archive.Archive | None = None,
+    builds_on: BuildsOn = _NOTHING,
+    probe: bool = False,
+    interrupts: Interrupts | None = None,
 ) -> Summary:
+    against, reuse, from_turn = builds_on.against, builds_on.reuse, builds_on.from_turn
     _require_secrets(config, suite)
     suite, manifest = _freeze(suite, config, run_id, watcher)
-    manifest = manifest.model_copy(update={"against": against, "fingerprint": fingerprint(suite, config, manifest)})
+    update = {"against": against, "probe": probe, "fingerprint": fingerprint(suite, config, manifest)}
+    manifest = manifest.model_copy(update=update)
+    if from_turn:
+        manifest = from_turn.manifest(manifest, config)
+        for notice in from_turn.notices:
+            watcher.say(notice)
     make_store: Callable[[Database], RunStore] = partial(RunStore, run_id=run_id)
     if reuse:
         from tokenfloor.runs.reuse import Reuse  # it loads numpy
@@ -74,7 +86,7 @@ def run_suite(
     start.check_cap(manifest, options.max_cost_usd)
     budget.require_lasting_month(manifest, config)
     consent.check_plan(manifest, options)
-    for line in plan_in_brief(manifest.plan, options.max_cost_usd) if manifest.plan else ():
+    for line in plan_in_brief(manifest.plan, options.max_cost_usd) if manifest.plan and not probe else ():
         watcher.say(line)
     if against:
         from tokenfloor.analysis.against import plan_rounds  # these load numpy
@@ -85,7 +97,7 @@ def run_suite(
         folder = suite.folder / (suite.cassettes.folder or DEFAULT_CASSETTES_FOLDER)
         require_writable(folder, "cassettes", "Put that right, or set `cassettes.folder`.")
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
-    return _run_new(make_store, manifest, suite, config, workers, options, watcher)
+    return _run_new(make_store, manifest, suite, config, workers, options, watcher, interrupts)
 
 
 def _freeze(suite: Suite, config: Config, run_id: str, watcher: Watcher) -> tuple[Suite, Manifest]:
@@ -110,6 +122,7 @@ def _run_new(
     workers: int,
     options: RunOptions,
     watcher: Watcher,
+    interrupts: Interrupts | None = None,
 ) -> Summary:
     async def run(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
@@ -118,13 +131,20 @@ def _run_new(
             if await store.manifest() or not await store.lock(owner := uuid4().hex):
                 raise start.id_in_use(manifest.run_id)
             async with holding_lock(store, owner):
-                return await LocalRun(store, manifest, config, watcher).play(workers, options, suite)
+                return await LocalRun(store, manifest, config, watcher, interrupts).play(workers, options, suite)
 
     with redis_for(config) as url:
         return asyncio.run(run(url))
 
 
-def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:
+def resume_run(
+    run_id: str,
+    config: Config,
+    workers: int,
+    options: RunOptions,
+    watcher: Watcher,
+    interrupts: Interrupts | None = None,
+) -> Summary:
     check_run_id(run_id)
 
     async def resume(url: str) -> Summary:
@@ -138,7 +158,7 @@ def resume_run(run_id: str, config: Config, workers: int, options: RunOptions, w
             await require_no_eviction(db)
             async with taken_over(store):
                 await consent.renew_overrun_limit(store, manifest, options)  # before any worker is started
-                return await LocalRun(store, manifest, config, watcher).play(workers, options)
+                return await LocalRun(store, manifest, config, watcher, interrupts).play(workers, options)
 
     with redis_for(config) as url:
         return asyncio.run(resume(url))
@@ -169,17 +189,25 @@ def _already_complete(run_id: str) -> Summary:
 class LocalRun:
     """A run on its own workers. A first Ctrl-C waits for the calls in flight, and a second gives them up."""
 
-    def __init__(self, store: RunStore, manifest: Manifest, config: Config, watcher: Watcher) -> None:
+    def __init__(
+        self,
+        store: RunStore,
+        manifest: Manifest,
+        config: Config,
+        watcher: Watcher,
+        interrupts: Interrupts | None = None,
+    ) -> None:
         self._store, self._manifest, self._config, self._watcher = store, manifest, config, watcher
         self._queue = private_queue_name()
         self._interrupted, self._stop_at_once = asyncio.Event(), asyncio.Event()
-        self._outages = Outages(store, watcher)
+        self._outages, self._interrupts = Outages(store, watcher), interrupts
 
     async def play(self, workers: int, options: RunOptions, new_suite: Suite | None = None) -> Summary:
         """Start the workers, follow the run until it stops, and archive it. With `new_suite`, store the run first."""
         store, url = self._store, self._store.db.url
         archive.check_writable(store.run_id)
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt}
+        listening = supervise(self._take_interrupts, "Listening for a request to stop")
         try:
             with on_signals(handlers | {signal.SIGHUP: self._interrupted.set}):
                 pool = WorkerPool(self._config.path, url, self._queue, workers)
@@ -197,6 +225,14 @@ class LocalRun:
                 return await self._outages.wait_out(self._archive, given_up=self._interrupted)
         except UNREACHABLE as error:
             raise redis_lost(error, f"`tokenfloor resume {store.run_id}` finishes the run") from None
+        finally:
+            listening.cancel()
+
+    async def _take_interrupts(self) -> None:
+        while self._interrupts:
+            if self._interrupts.acquire(blocking=False):
+                self._interrupt()
+            await asyncio.sleep(0.02)
 
     async def _archive(self) -> Summary:
         store = self._store

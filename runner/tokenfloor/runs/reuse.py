@@ -87,6 +87,8 @@ class Reuse:
 
     def _why_not_arm(self, arm: str | None) -> str | None:
         old, cassettes = self._old, self.suite.cassettes
+        if old.played_from:
+            return "that run played only the later turns"
         if not old.fingerprint:
             return "that run has no fingerprint, which only `run` takes"
         if arm not in (old.suite.arms or [None]):
