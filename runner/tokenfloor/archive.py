@@ -19,7 +19,7 @@ from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.config import home
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import proxy
-from tokenfloor.store.checkpoint import turns_in
+from tokenfloor.store.checkpoint import own_history_in, turns_in
 from tokenfloor.store.files import describe_damage, read_versioned, replacing, require_writable
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import PAGE, RunStore
@@ -189,7 +189,7 @@ async def _copy_rows(run: RunStore, manifest: Manifest, write: Callable[[BaseMod
         write(outcome)
     async for name, fields in run.conversations(manifest):
         if turns := turns_in(fields):
-            write(Transcript(conversation=name, turns=tuple(turns)))
+            write(Transcript(conversation=name, turns=tuple(turns), own=own_history_in(fields, turns)))
     async for row in run.ledger():
         write(row)
 

@@ -7,7 +7,7 @@ from tests.support.in_process import play
 from tests.support.project import config_for, suite_of
 from tokenfloor.analysis import analyse
 from tokenfloor.analysis.data import read_results
-from tokenfloor.cli.baseline import split_name
+from tokenfloor.app.earlier_runs import split_name
 
 
 @pytest.mark.parametrize(

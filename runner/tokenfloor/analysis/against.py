@@ -31,6 +31,8 @@ class RoundsPlan(Record):
 
 def baseline_for(suite: Suite, side: Side, folder: Path, tolerance: Tolerance) -> Baseline:
     """Raises InputError, before anything is spent, if the gate could never pass."""
+    if side.run.manifest.played_from:
+        raise InputError(f"{side.name} played one stored conversation again from a turn, so it cannot be a baseline.")
     if len(suite.arms) > 1:
         raise InputError("--against compares one agent with a baseline, and this suite has arms. Keep one arm.")
     ids = {scenario.id for scenario in suite.scenarios}

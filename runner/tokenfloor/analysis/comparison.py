@@ -78,6 +78,12 @@ class Comparison(Record):
 
 
 def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
+    if a.run.manifest.played_from != b.run.manifest.played_from:
+        partial = a if a.run.manifest.played_from else b
+        raise InputError(
+            f"{partial.name} played one stored conversation again from a turn, so it holds no trial of the whole "
+            "scenario. It can be compared only with a run from the same turn of the same conversation."
+        )
     if a.run.scenarios.keys().isdisjoint(b.run.scenarios):
         raise InputError(f"{a.name} and {b.name} have no scenario id in common, so there is nothing to pair.")
     found = measures(a, b)

@@ -1,8 +1,6 @@
 """What `compare`, `run --against` and `plan --against` share: naming a baseline, and the gate's options."""
 
 import math
-import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -12,7 +10,6 @@ from tokenfloor.cli import output
 from tokenfloor.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tokenfloor.analysis.sides import Side
     from tokenfloor.core.baseline import Baseline, Tolerance
     from tokenfloor.core.summary import Summary
     from tokenfloor.spec.suite import Suite
@@ -46,9 +43,10 @@ def read_baseline(
             raise InputError("--tolerate and --detect do nothing without --against; add it.")
         return None
     from tokenfloor.analysis.against import baseline_for
+    from tokenfloor.app.earlier_runs import find_side
 
     tolerance = read_tolerance(tolerate or [], detect)
-    return baseline_for(suite, *find_side(name, config_path), tolerance)
+    return baseline_for(suite, *find_side(name, config_path, output.warn), tolerance)
 
 
 def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command: str) -> NoReturn:
@@ -79,35 +77,6 @@ def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command
         output.lines(["", "The gate above is the suite's own. The exit status follows this comparison.", ""])
         output.show(comparison_view(found))
     raise typer.Exit(found.gate.exit_status)
-
-
-def split_name(name: str) -> tuple[str, str | None, int | None]:
-    """Split RUN@ARM#REPEAT into its parts. An id has neither @ nor #, and a folder that exists is taken whole."""
-    repeat = None
-    if not _is_folder(name) and (numbered := re.fullmatch(r"(.+)#([0-9]{1,9})", name)):
-        name, repeat = numbered[1], int(numbered[2])
-    if _is_folder(name):
-        return name, None, repeat
-    for sign in reversed(list(re.finditer("@", name))):
-        run = name[: sign.start()]
-        if _is_folder(run) or (run and not {"@", os.sep} & set(run)):
-            return run, name[sign.end() :], repeat
-    return name, None, repeat
-
-
-def _is_folder(name: str) -> bool:
-    return os.path.isdir(name)  # noqa: PTH112 (Path raises on a long name)
-
-
-def find_side(name: str, config_path: Path | None) -> tuple["Side", Path]:
-    """Read the run, arm or repeat of this name. Returns it with its archive's folder."""
-    from tokenfloor.analysis.data import read_results
-    from tokenfloor.analysis.sides import side_of
-    from tokenfloor.app.lookup import ended_run
-
-    run, arm, repeat = split_name(name)
-    archive = ended_run(run, config_path, output.warn)
-    return side_of(read_results(archive), arm, repeat), archive.folder
 
 
 def read_tolerance(settings: list[str], detect: float | None) -> "Tolerance":

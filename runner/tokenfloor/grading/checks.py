@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
@@ -79,6 +79,33 @@ def run_checks(
         for check in checks
         if not isinstance(check, PythonCheck)
     ]
+
+
+class RemainingCheck(NamedTuple):
+    """What a check still asks of a conversation that goes on from stored turns."""
+
+    check: Check | None  # None if it could only fail for what those turns did
+    settled: str = ""  # why no later turn can change its result
+
+
+def after_turns(check: Check, kept: Sequence[Turn], tool_errors: ToolErrors | None) -> RemainingCheck:
+    """Narrow a check, so that only the turns after `kept` can break it."""
+    first = len(kept) + 1
+    if check.from_turn >= first or isinstance(check, PythonCheck):
+        return RemainingCheck(check)
+    (so_far,) = run_checks([check], kept, tool_errors)
+    held = not (so_far.breaches or so_far.undecided)
+    if not check.covers(first):
+        return RemainingCheck(check if held else None, f"it ends at turn {check.to_turn}")
+    if held and isinstance(check, CalledCheck | ContainsCheck | MatchesCheck):
+        return RemainingCheck(check, "an earlier turn has met it")
+    narrowed: Json = {"from_turn": first}
+    if isinstance(check, ExactlyCheck):
+        made = [step for step in steps_in(kept, tool_errors) if check.covers(step.turn) and not step.failed]
+        extra, narrowed["exactly"] = _unpaired(made, check.expected)
+        if wrong := {step.call.name for step in extra} & {call.tool for call in narrowed["exactly"]}:
+            return RemainingCheck(None, f"an earlier turn called {min(wrong)} with other arguments")
+    return RemainingCheck(check.model_copy(update=narrowed))
 
 
 @singledispatch

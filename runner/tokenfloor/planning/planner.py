@@ -153,7 +153,8 @@ def sample_of(archive: Archive) -> list[PlayedConversation]:
 
 def _is_whole(outcome: Outcome) -> bool:
     """Whether a conversation ran to its end in this run. Any other would make the next plan too cheap."""
-    return outcome.status != "errored" and outcome.ending.by != "agent_failure" and not outcome.reused_from
+    played_here = not (outcome.reused_from or outcome.played_from)
+    return played_here and outcome.status != "errored" and outcome.ending.by != "agent_failure"
 
 
 def _lines_of(path: Path, field: str, wanted: Collection[str]) -> Iterator[bytes]:

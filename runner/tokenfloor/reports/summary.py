@@ -109,6 +109,8 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
 
 def title_view(summary: Summary) -> Text:
     again = f", the conversations of {escape_controls(summary.judged_from)}" if summary.judged_from else ""
+    if start := summary.played_from:
+        again = escape_controls(f", {start.conversation} of {start.run_id} from turn {start.turn}")
     kind = "proxy" if summary.proxy else f"suite {one_line(summary.suite, 80)}{again}"
     about = f" ({kind}): {summary.state}\n"
     return Text.assemble((escape_controls(summary.run_id), "bold"), about)

@@ -140,7 +140,9 @@ class FromTurn:
             checks += [rest.check] if rest.check else []
             deciding |= not rest.settled
             if rest.settled:
-                self.notices.append(f"This check is left out, since {rest.settled}: {check.describe()}.")
+                self.notices.append(
+                    f"This check says nothing about the new turns, since {rest.settled}: {check.describe()}."
+                )
             elif self._kept and isinstance(check, PythonCheck):
                 self.notices.append(f"This check sees the kept turns as well as the new ones: {check.describe()}.")
         if not deciding:

@@ -143,6 +143,11 @@ class Regrading:
 
     def __init__(self, archive: Archive, changes: Changes, config: Config, run_id: str) -> None:
         old = archive.manifest
+        if start := old.played_from:
+            raise InputError(
+                f"Run {old.run_id!r} played only from turn {start.turn}, and judging it again would grade the kept "
+                "turns. Play it again with --from."
+            )
         if (state := archive.summary.state) != "finished":
             raise InputError(f"Run {old.run_id!r} is {state}. Finish it first: tokenfloor resume {old.run_id}")
         self.suite, self.notices = regrading_suite(archive, changes, config)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import TypeAdapter
 
 from tokenfloor.core.record import Json, Record
-from tokenfloor.core.results import CheckResult, TurnScore
+from tokenfloor.core.results import CheckResult, OwnHistory, TurnScore
 from tokenfloor.core.transcript import Ending, Turn
 
 
@@ -109,3 +109,14 @@ def turns_in(fields: Mapping[str, str]) -> list[Turn]:
     while stored := fields.get(_STORED_AS["turns"].name.format(len(turns) + 1)):
         turns.append(Turn.model_validate_json(stored))
     return turns
+
+
+def own_history_in(fields: Mapping[str, str], turns: Sequence[Turn]) -> OwnHistory | None:
+    """Read what an own agent would get back besides `turns`. None if no own agent played them here."""
+    prefixes = (_STORED_AS["returned"].name.format(""), _STORED_AS["state"].name)
+    saved = Checkpoint.from_fields({name: text for name, text in fields.items() if name.startswith(prefixes)})
+    if not saved.returned:
+        return None
+    plain = {turn.number: [{"role": "assistant", "content": turn.reply}] for turn in turns}
+    returned = {number: written for number, written in saved.returned.items() if written != plain.get(number)}
+    return OwnHistory(returned=returned, used_state=bool(saved.state))

@@ -7,6 +7,7 @@ conversation goes on, since most agents keep nothing there, and is errored if it
 from collections.abc import Awaitable, Callable
 
 from tokenfloor.core.errors import CallFailed
+from tokenfloor.core.record import Json
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
 from tokenfloor.spec.roles import Agent
@@ -49,8 +50,9 @@ class Memory:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._claim, self._agent = conversation, conversation.claim, conversation.suite.agent
-        # An agent with a setup starts from turn 1 anyway.
-        self._applies = keeps_a_process(self._agent) and not self._agent.has_setup_or_teardown
+        self._kept_turns = len(kept.turns) if (kept := conversation.manifest.kept) else 0
+        # An agent with a setup starts from turn 1 anyway, and one that goes on from kept turns is said to be stateless.
+        self._applies = keeps_a_process(self._agent) and not (self._agent.has_setup_or_teardown or self._kept_turns)
         self._unrestored_turns = 0
         if self._applies:
             self._claim.kept_steps = "agent:"
@@ -72,6 +74,17 @@ class Memory:
             )
             first_lost_after = self._claim.checkpoint.memory_lost_after or len(turns)
             await self._claim.save(Checkpoint(memory_lost=lost, memory_lost_after=first_lost_after))
+
+    def require_stateless(self, number: int, carried_history: bool | None, state: Json) -> None:
+        """Raise CallFailed if an agent that goes on from kept turns shows that it needs more than their messages."""
+        forgot = carried_history is False and number == self._kept_turns + 1
+        if self._kept_turns and (state or forgot):
+            sign = "it wrote to `state`" if state else "its requests lack the turn before"
+            raise CallFailed(
+                f"turn {number}: the agent does not go by its `messages` alone, since {sign}. "
+                "What it kept from the earlier turns cannot be brought back, so play the scenario anew",
+                "an agent that is not stateless",
+            )
 
     async def note_turn(self, number: int, carried_history: bool | None) -> None:
         """Save whether a turn's requests held the turn before, which is None if it made no call.

@@ -168,6 +168,7 @@ class OwnAgent:
             if calls.models:
                 sums[routing.called_model(arm, own=agent.model in calls.models)] = 1
             into.messages = with_finish(merge(returned.messages, into.messages), calls.replies)
+            self._memory.require_stateless(number, calls.carried_history, returned.state)
             await self._memory.note_turn(number, calls.carried_history)
             if report:
                 report.usage = returned.usage

@@ -24,6 +24,7 @@ from tokenfloor_workers.conversation import Conversation
 from tokenfloor_workers.host import ProcessLost
 from tokenfloor_workers.jobs.dialogue import Dialogue
 from tokenfloor_workers.jobs.grade import EvaluatorRunner, Grader
+from tokenfloor_workers.jobs.kept_turns import advance_cassette, save_kept_turns
 from tokenfloor_workers.jobs.open_run import OpenRun
 from tokenfloor_workers.jobs.user import User
 from tokenfloor_workers.tools import Toolbox
@@ -44,6 +45,7 @@ async def play(run: OpenRun, claim: ConversationClaim, providers: Providers) -> 
         raise Halted(str(error)) from None
     scenario = await run.store.scenario(run.manifest.slot(claim.number).scenario_index)
     recorded = await _load_recorded(run, claim) if run.manifest.source or run.manifest.reuses else None
+    await save_kept_turns(claim, run.manifest.kept)
     host = run.host_of(claim.number)
     conversation = Conversation(run, host, claim, providers, scenario, recorded)
 
@@ -141,6 +143,7 @@ async def _play(run: OpenRun, conversation: Conversation, grader: Grader) -> tup
             own = OwnAgent(conversation, toolbox, exits.enter_context(run.gateway.admit(conversation.client, toolbox)))
             if not claim.checkpoint.ending or python_checks:
                 await own.restore_memory()
+        await advance_cassette(conversation, toolbox)
         async with world_of(conversation):
             ending = await Dialogue(conversation, toolbox, user, own, on_turn=grader.turn_finished).play()
             checks = [] if ending.by == "agent_failure" else python_checks
@@ -202,4 +205,5 @@ def _outcome(
         unanswered_turn=conversation.unanswered_turn,
         earlier=conversation.recorded and conversation.recorded.earlier,
         reused_from=conversation.recorded and conversation.recorded.reused_from,
+        played_from=conversation.manifest.played_from,
     )

@@ -30,6 +30,11 @@ class User:
 
     async def speak(self, number: int) -> UserWords:
         scenario, user = self._scenario, self._conversation.suite.user
+        if (kept := self._conversation.manifest.kept) and number == len(kept.turns) + 1:
+            calls = [call for step in kept.user_steps for call in step.tool_calls]
+            for call in calls if self._toolbox.on_cassettes else ():  # the agent's lookups must follow these writes
+                await self._toolbox.result_of(call, "user")
+            return UserWords(scenario.script[number], kept.user_stops, kept.user_steps)
         if number in scenario.script:
             return UserWords(scenario.script[number], stops=False)
         assert user, "a suite with unscripted turns and no user is refused when it is loaded"

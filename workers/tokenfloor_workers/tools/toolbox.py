@@ -166,7 +166,8 @@ class Toolbox:
         conversation, suite, claim = self._conversation, self._conversation.suite, self._conversation.claim
         assert suite.cassettes
         folder = suite.folder / (suite.cassettes.folder or f"cassettes/{safe_name(suite.name)}")
-        take = " ".join(filter(None, [conversation.slot.arm, str(conversation.slot.repeat)]))
+        repeat = (conversation.manifest.kept or conversation.slot).repeat
+        take = " ".join(filter(None, [conversation.slot.arm, str(repeat)]))
         await conversation.store.remove_notice(topic_of(claim.number))
         return await CassettePlayer.open(suite.cassettes, folder, conversation.scenario.id, take, claim, turn)
 

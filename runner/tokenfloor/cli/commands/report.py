@@ -11,7 +11,7 @@ from uuid import uuid4
 import typer
 
 from tokenfloor.cli import output
-from tokenfloor.cli.baseline import Detect, Tolerate, find_side, read_tolerance
+from tokenfloor.cli.baseline import Detect, Tolerate, read_tolerance
 from tokenfloor.cli.options import AsJson, ConfigPath, Run, examples
 from tokenfloor.core.errors import InputError
 
@@ -231,6 +231,7 @@ def compare(
     Without --gate or --detect it exits 0, whatever the verdict.
     """
     from tokenfloor.analysis import comparison
+    from tokenfloor.app.earlier_runs import find_side
     from tokenfloor.reports.compare import comparison_markdown, comparison_view
 
     if markdown and as_json:
@@ -239,7 +240,9 @@ def compare(
     if tolerate and not gate:
         raise InputError("--tolerate does nothing without --gate; add it.")
     tolerance = read_tolerance(tolerate or [], detect) if gate else None
-    found = comparison.compare(find_side(a, config_path)[0], find_side(b, config_path)[0], tolerance)
+    found = comparison.compare(
+        find_side(a, config_path, output.warn)[0], find_side(b, config_path, output.warn)[0], tolerance
+    )
     if as_json:
         output.document(found.model_dump(mode="json"))
     elif markdown:

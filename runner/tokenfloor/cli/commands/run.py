@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenfloor.cli import output
-from tokenfloor.cli.baseline import Against, Detect, Tolerate, read_baseline
+from tokenfloor.cli.baseline import Against, Detect, Tolerate, read_tolerance
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
     AsJson,
@@ -53,6 +53,16 @@ Failed = Annotated[
 Reuse = Annotated[
     str | None, typer.Option(metavar="RUN", help="Take from RUN each conversation that nothing has changed for.")
 ]
+From = Annotated[
+    str | None,
+    typer.Option("--from", metavar="RUN:CONVERSATION", help="Play this stored conversation again, from --turn."),
+]
+FromTurn = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="With --from: the first turn that the agent answers again.")
+]
+Stateless = Annotated[
+    bool, typer.Option("--stateless", help="With --from: your own code keeps nothing between turns but the messages.")
+]
 
 Wait = Annotated[
     bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
@@ -73,6 +83,7 @@ app = typer.Typer()
         "run suite.yaml",
         "run suite.yaml --id nightly --tag refunds --repeats 5 --json",
         "run suite.yaml --repeats 4 --against ./baseline",
+        "run suite.yaml --from nightly:lisbon --turn 9 --repeats 5",
     )
 )
 def run(
@@ -85,6 +96,9 @@ def run(
     detect: Detect = None,
     failed: Failed = None,
     reuse: Reuse = None,
+    play_from: From = None,
+    turn: FromTurn = None,
+    stateless: Stateless = False,
     tags: Tags = None,
     only: Only = None,
     cassettes: Cassettes = None,
@@ -102,7 +116,7 @@ def run(
 
     Ctrl-C stops it, and `tokenfloor resume` goes on from there.
     """
-    from tokenfloor.app.lookup import ended_run
+    from tokenfloor.app.earlier_runs import EarlierRun, NothingToPlay
     from tokenfloor.app.run import chosen_suite, run_suite
     from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish
@@ -113,23 +127,24 @@ def run(
         tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
-    if sum(name is not None for name in (against, failed, reuse)) > 1:
-        raise InputError("Give only one of --against, --failed and --reuse: each says what is played in its own way.")
-    if failed is not None:
-        from tokenfloor.runs.reuse import failed_scenarios
-
-        scenarios, said = failed_scenarios(suite, ended_run(failed, config_path, output.warn))
-        output.warn(said)
-        if not scenarios:
-            return
-        suite = suite.model_copy(update={"scenarios": scenarios})
-    earlier = None if reuse is None else ended_run(reuse, config_path, output.warn)
-    baseline = read_baseline(against, suite, tolerate, detect, config_path)
+    earlier = EarlierRun(
+        against=against,
+        tolerance=read_tolerance(tolerate or [], detect) if tolerate or detect is not None else None,
+        failed=failed,
+        reuse=reuse,
+        play_from=play_from,
+        turn=turn,
+        stateless=stateless,
+    )
+    try:
+        suite, builds_on = earlier.read(suite, config_path, output.warn)
+    except NothingToPlay as nothing:
+        output.warn(str(nothing))
+        return
     with _serving_metrics(config, metrics_port), _debugging() if debug else progress_display() as watcher:
         options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
         summary = confirming_cost(
-            partial(run_suite, suite, config, run_id, workers, watcher=watcher, against=baseline, reuse=earlier),
-            options,
+            partial(run_suite, suite, config, run_id, workers, watcher=watcher, builds_on=builds_on), options
         )
     finish(summary, config_path, as_json)
 
