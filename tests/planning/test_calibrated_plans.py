@@ -17,7 +17,7 @@ from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.planning import planner
 from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
 from tokenfloor.reports.plan_wording import plan_in_brief
-from tokenfloor.runs.summary import seconds_left
+from tokenfloor.runs.pace import seconds_left
 
 GRADED = {"judge": JUDGE | {"screen": {"model": "user", "sample": 0}}, "evaluators": {"preset": "conversational"}}
 

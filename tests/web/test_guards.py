@@ -103,8 +103,10 @@ async def test_a_body_over_the_limit_is_refused_with_the_limit(redis_url):
 async def test_with_a_stated_token_only_the_health_check_is_open(redis_url):
     async with served(redis_url, made=False, signed_in=False) as client:
         assert (await client.get("/healthz")).status == 200
-        for path in ("/", "/metrics", "/live/overview", "/plan/", "/api/runs"):
-            for wrong in ({}, {"Authorization": "Bearer é"}, {"Cookie": f"{guards.COOKIE}=9999999999.00"}):
+        (name,) = (await client.post("/sign-in", json={"token": TOKEN})).cookies
+        client.session.cookie_jar.clear()
+        for path in ("/", "/metrics", "/live/overview", "/live/runs", "/plan/", "/api/runs"):
+            for wrong in ({}, {"Authorization": "Bearer é"}, {"Cookie": f"{name}=9999999999.00"}):
                 assert (await client.get(path, headers=wrong)).status == 401, (path, wrong)
         assert (await client.get("/metrics", headers=BEARER | {"Host": "serve:8750"})).status == 200
 

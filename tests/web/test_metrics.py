@@ -111,7 +111,7 @@ async def test_with_redis_down_it_says_so_and_gives_no_other_figure(own_redis):
     async with served(own_redis.url) as client:
 
         async def the_page_is_told():
-            return "Redis is unreachable" in (await read(client, "/live/overview")).get("error", "")
+            return "Redis does not answer" in ((await read(client, "/live/overview"))["trouble"] or "")
 
         own_redis.stop()
         await eventually(the_page_is_told)

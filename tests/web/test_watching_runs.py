@@ -16,27 +16,27 @@ TIGHT = {"tokens_per_minute": 60_000, "burst_seconds": 0.3}
 THROTTLED = RawResponse(429, {"retry-after": "20"}, {"error": {"code": "rate_limit_exceeded"}})
 
 
-async def headline_when(client, binding):
+async def headline_when(client, cause):
     async def found():
         headline = (await read(client, "/live/overview"))["headline"]
-        return headline.get("binding") == binding and headline
+        return headline.get("cause") == cause and headline
 
     return await eventually(found)
 
 
 @pytest.mark.parametrize(
-    ("provider", "key", "capacity", "binding", "advice"),
+    ("provider", "key", "capacity", "cause", "advice"),
     [
-        (TIGHT, {"limits": TIGHT}, 500, "allowance", "more allowance would help, and more workers would not"),
-        ({"latency_seconds": 0.2}, {}, 500, "latency", "neither more workers nor more allowance"),
-        ({"latency_seconds": 0.2}, {}, 1, "workers", "more workers would help"),
+        (TIGHT, {"limits": TIGHT}, 500, "allowance", "fewer tokens would help, and more workers would not"),
+        ({"latency_seconds": 0.2}, {}, 500, "latency", "a higher limit would not"),
+        ({"latency_seconds": 0.2}, {}, 1, "workers", "A higher --workers would help"),
         ({"intercept": lambda *_: THROTTLED}, {}, 500, "provider_errors", "the provider's errors"),
     ],
 )
-async def test_one_sentence_says_what_binds(redis_url, sandbox, provider, key, capacity, binding, advice):
+async def test_one_sentence_says_what_binds(redis_url, sandbox, provider, key, capacity, cause, advice):
     config = config_for(sandbox(**provider), key=key)
     async with served(redis_url) as client, playing(redis_url, config, suite_of(6, turns=40), capacity=capacity):
-        assert advice in (await headline_when(client, binding))["sentence"]
+        assert advice in (await headline_when(client, cause))["sentence"]
 
 
 async def test_a_run_that_is_overtaken_names_the_one_ahead(redis_url, sandbox):
@@ -59,7 +59,7 @@ async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_ur
     await leave_waiting(redis_url, config, suite_of([scripted("fine"), failing], repeats=30))
     paths = ["", "?page=2", "?show=failed", "?show=passed&page=2", "/conversations/59"]
     async with served(redis_url) as client:
-        assert "No living worker" in (await headline_when(client, "workers"))["sentence"]
+        assert "No worker is playing it" in (await headline_when(client, "no_worker"))["sentence"]
         assert {row["status"] for row in (await read(client, "/live/runs/trial"))["rows"]} == {"waiting"}
         async with standing(redis_url, config):
             await eventually((folder_of("trial") / HEAD_FILE).exists)
@@ -74,7 +74,7 @@ async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_ur
         async def listed():
             return (await read(client, "/live/overview"))["stopped"]
 
-        assert await eventually(listed) == [live[0]["run"]]
+        assert await eventually(listed) == [live[0]["run"] | {"gate": "failed"}]
         for wrong in ("trial?page=0", "trial?show=x", "trial/conversations/60", "other", "..%2Ftrial"):
             assert (await client.get(f"/live/runs/{wrong}")).status == 400, wrong
     assert [(len(page["rows"]), page["more"]) for page in live[:4]] == [

@@ -14,6 +14,9 @@ from tokenfloor.core.usage import Role, Usage
 RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]
 Window = Literal["bucket", "fixed", "sliding"]  # how a limit for each minute frees up
 Binding = Literal["allowance", "latency", "workers", "provider_errors"]
+# Why a run lost time: no worker played it, the provider failed, nothing was answered, or other runs came first.
+Delay = Literal["no_worker", "provider_errors", "stalled", "shared_allowance", "shared_workers"]
+Cause = Literal[Binding, Delay, "cpu"]
 Replier = Literal["agent", "summary", "user", "judge", "screen", "evaluators"]
 Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 
@@ -109,6 +112,16 @@ class Caching(Record):
     saved_seconds: float  # of the floor
 
 
+class Pace(Record):
+    """What limits a run's speed, in more detail than its `binding`."""
+
+    cause: Cause | None = None  # now, while it runs; over all its time, once it has stopped
+    lost_seconds: dict[Delay, float] = Field(default={})
+    runs_ahead: tuple[str, ...] = ()  # those of a higher priority that it is waiting for
+    runs_beside: tuple[str, ...] = ()  # those of the same priority that it is sharing with
+    submitted: bool = False  # standing workers play it
+
+
 class Problem(Record):
     conversation: str
     status: Literal["failed", "errored"]
@@ -135,6 +148,7 @@ class Summary(Record):
     floor_seconds: float
     seconds_left: float | None = None
     binding: Binding | None = None
+    pace: Pace = Pace()
     roles: dict[Role, RoleSpend]
     tools: ToolSpend = ToolSpend()
     caching: Caching | None = None

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import get_args
 
 from rich.console import Group, RenderableType
 from rich.control import Control
@@ -11,9 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tokenfloor.core.summary import Allowance, Summary
+from tokenfloor.core.summary import Allowance, Delay, Summary
 from tokenfloor.reports.terminal import console_for, label_grid
 from tokenfloor.reports.wording import (
+    bottleneck_in_words,
     counted,
     dollars,
     limit_in_words,
@@ -90,7 +92,7 @@ def progress_line(summary: Summary) -> str:
         f"saturation {fullest.saturation:.0%}" if fullest else "",
         time_against_floor(summary),
         time_left(summary),
-        summary.reason,
+        summary.reason or _delay(summary),
     ]
     return f"{summary.run_id}: {'; '.join(filter(None, parts))}"
 
@@ -107,9 +109,14 @@ def progress_view(summary: Summary) -> RenderableType:
         rows.add_row("", limit_in_words(fullest))
     rows.add_row("Spend", _spend(summary))
     rows.add_row("Time", ", ".join(filter(None, [time_against_floor(summary), time_left(summary)])))
-    if summary.reason:
-        rows.add_row("Waiting", Text(one_line(summary.reason), "yellow"))
+    if waiting := summary.reason or _delay(summary):
+        rows.add_row("Waiting", Text(one_line(waiting), "yellow"))
     return rows
+
+
+def _delay(summary: Summary) -> str:
+    """Say what is holding the run up, if anything beyond its own pace is."""
+    return bottleneck_in_words(summary) if summary.pace.cause in get_args(Delay) else ""
 
 
 def _bar(share: float, colour: str, caption: str) -> Table:

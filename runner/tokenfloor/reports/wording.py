@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import Estimate, Rate
-    from tokenfloor.core.summary import Allowance, Summary
+    from tokenfloor.core.summary import Allowance, Cause, Delay, Summary
 
 # Control codes, line separators, and the marks that turn the direction of writing.
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -122,32 +123,107 @@ def _how_enforced(allowance: Allowance) -> str:
 
 
 def bottleneck_in_words(summary: Summary) -> str:
-    """Say what limited a run's speed, and what would help."""
-    match summary.binding:
-        case "latency" if summary.proxy:
-            return "Response time set the pace: more calls at once would help, and a higher limit would not."
+    """Say what limits or limited a run's speed, what would help, and what other time it has lost."""
+    cause = summary.pace.cause or summary.binding  # 0.1.0 stored only the second
+    lost = {
+        delay: seconds
+        for delay, seconds in summary.pace.lost_seconds.items()
+        if seconds > max(2, summary.wall_seconds / 10)
+    }
+    live = summary.state == "running"
+    sentences = []
+    if cause in lost and not live:
+        sentences += [_time_lost(summary, cause, lost.pop(cause)), _remedy(summary, cause)]
+    elif cause:
+        sentences += [_what_sets_the_pace(summary, cause), _remedy(summary, cause)]
+    elif live:
+        sentences.append("No call has been answered yet, so it is too early to say what sets the pace.")
+    sentences += [_time_lost(summary, delay, seconds) for delay, seconds in lost.items() if delay != cause]
+    return " ".join(filter(None, sentences))
+
+
+def _time_lost(summary: Summary, delay: Delay, seconds: float) -> str:
+    what = {
+        "no_worker": "no worker was running it or could reach Redis",
+        "provider_errors": "it waited after the provider's errors",
+        "stalled": "it waited for a call, a tool or an agent that was far slower than usual",
+        "shared_allowance": "it waited while other runs used the rate limit",
+        "shared_workers": "it waited while other runs used the workers",
+    }[delay]
+    return f"For {duration(min(seconds, summary.wall_seconds))} of its {duration(summary.wall_seconds)}, {what}."
+
+
+def _what_sets_the_pace(summary: Summary, cause: Cause) -> str:
+    live = summary.state == "running"
+    sets = "sets the pace" if live else "set the pace"
+    match cause:
         case "allowance":
             scarcest = summary.allowances[0] if summary.allowances else None
-            limit = f" of {limit_in_words(scarcest)}{_how_enforced(scarcest)}" if scarcest else ""
+            return f"The limit{f' of {limit_in_words(scarcest)}{_how_enforced(scarcest)}' if scarcest else ''} {sets}."
+        case "latency":
+            return f"Response time {sets}{'' if summary.proxy else ', since each turn waits for the last'}."
+        case "workers":
+            return "The workers set the pace, having no room for more conversations."
+        case "cpu":
+            return f"The workers' CPU {sets}: a worker {'is using' if live else 'used'} all of a core."
+        case "provider_errors":
+            return "Pauses after the provider's errors set the pace."
+        case "no_worker":
+            return "No worker is playing it."
+        case "stalled":
+            return "It is waiting for a call, a tool or an agent that is far slower than usual."
+        case "shared_allowance" | "shared_workers":
+            shared = "the rate limit" if cause == "shared_allowance" else "the workers"
+            if ahead := summary.pace.runs_ahead:
+                has = "has" if len(ahead) == 1 else "have"
+                return f"It waits for {shared} behind {_runs(ahead)}, which {has} a higher priority."
+            return f"It shares {shared} with {_runs(summary.pace.runs_beside)}."
+
+
+def _runs(ids: Sequence[str]) -> str:
+    if len(ids) > 2:
+        return f"{ids[0]} and {len(ids) - 1} other runs"
+    return " and ".join(ids) or "other runs"
+
+
+def _remedy(summary: Summary, cause: Cause) -> str:
+    """Say what would help, in terms of the command that started the run."""
+    submitted = summary.pace.submitted
+    more_workers = "Another `tokenfloor worker`" if submitted else "A higher --workers"
+    match cause:
+        case "allowance":
+            scarcest = summary.allowances[0] if summary.allowances else None
             line = f" In the config it is `{limit_as_config(scarcest)}`." if scarcest and scarcest.section else ""
             fewer = "calls" if scarcest and "tokens" not in scarcest.meter else "tokens"
             more = "more calls at once" if summary.proxy else "more workers"
-            helps = f"a higher one or fewer {fewer} would help, and {more} would not"
-            return f"The limit{limit} set the pace: {helps}.{line}"
+            return f"A higher limit or fewer {fewer} would help, and {more} would not.{line}"
+        case "latency" if summary.proxy:
+            return "More calls at once would help, and a higher limit would not."
         case "latency":
-            return (
-                "Response time set the pace, since each turn waits for the last: "
-                "a faster model or agent, or shorter conversations, would help, and a higher limit would not."
-            )
-        case "workers":
-            return "The workers set the pace, having no room for more conversations: a higher --workers would help."
+            return "A faster model or agent, or shorter conversations, would help, and a higher limit would not."
+        case "workers" | "shared_workers":
+            return f"{more_workers} would help."
+        case "cpu":
+            return f"{more_workers} would help, if there is a free core for it."
         case "provider_errors":
-            return "Pauses after the provider's errors set the pace: another time or another deployment would help."
-        case None:
+            return "Another time or another deployment would help, and more workers would not."
+        case "shared_allowance":
+            return "A higher limit or a higher --priority would help, and more workers would not."
+        case "no_worker" if submitted:
+            return "It needs a `tokenfloor worker` that can serve it."
+        case "no_worker" | "stalled":
             return ""
 
 
+def roughly(seconds: float) -> str:
+    """Format an estimate, with no more precision than it has."""
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 3570 else duration(seconds)
+
+
 def time_left(summary: Summary) -> str:
-    if summary.seconds_left is None:
+    """Say how long a running run will still take. It is empty for a proxy, and for a run that has stopped."""
+    if summary.state != "running" or summary.proxy:
         return ""
-    return f"about {duration(max(1, round(summary.seconds_left))).replace('.0 s', ' s')} left"
+    return "time left unknown" if summary.seconds_left is None else f"about {roughly(summary.seconds_left)} left"

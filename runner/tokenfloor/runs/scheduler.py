@@ -114,17 +114,29 @@ async def demand_of(run: RunStore, manifest: Manifest) -> Demand:
     return Demand(priority, min(out + waiting, at_the_end, most_at_once(manifest, totals) or at_the_end), out)
 
 
-async def advance(run: RunStore, manifest: Manifest, queue: Queue, room: int, config: Config | None = None) -> Advance:
+async def advance(
+    run: RunStore,
+    manifest: Manifest,
+    queue: Queue,
+    room: int,
+    config: Config | None = None,
+    *,
+    room_alone: int = 0,
+    cpu_bound: bool = False,
+) -> Advance:
     """Queue as many conversations as the run should play now. It is safe to call at any time, from any process.
 
-    `room` is how many conversations the workers can hold. Their `config` has the monthly caps.
+    `room` is how many conversations the workers can hold. Their `config` has the monthly caps. `room_alone` and
+    `cpu_bound` only explain the run's pace: see store/lua/advance.lua.
     """
     totals = await run.totals()
     count = wanted(manifest, totals, await allowances_of(run))
     lane = lane_key(queue.name, run.run_id)
     most = most_at_once(manifest, totals, await budget.money_left(run, manifest, totals, config))
     most = min(filter(None, (most, await rounds.take_looks(run, manifest, totals))), default=None)
-    step = await run.advance(queue.name, lane, job_prefix(manifest), count, room, most)
+    step = await run.advance(
+        queue.name, lane, job_prefix(manifest), count, room, most, room_alone=room_alone, cpu_bound=cpu_bound
+    )
     if step.released:
         with suppress(*UNREACHABLE):  # they will be found missing, and released again
             await asyncio.to_thread(enqueue, queue, manifest, step.released)

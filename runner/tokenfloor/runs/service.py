@@ -5,8 +5,10 @@ from uuid import uuid4
 
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import code, consent, start
+from tokenfloor.runs.forecast import Competitor, with_other_runs
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
+from tokenfloor.runs.pace import without_worker
 from tokenfloor.runs.start import Conflict, begin, holding_lock, taken_over
 from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
@@ -66,14 +68,19 @@ async def resubmit_run(store: RunStore, manifest: Manifest, options: RunOptions)
         await begin(store, manifest, STANDING_QUEUE, options)
 
 
-async def status_of(store: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
-    """Finalise or summarise a run, and say why it waits if no standing worker can serve it."""
+async def status_of(
+    store: RunStore, manifest: Manifest, with_problems: bool = True, known: dict[str, Competitor] | None = None
+) -> Summary:
+    """Finalise or summarise a run. While it runs, allow for other runs, and say so if no worker can serve it.
+
+    A caller that asks about many runs at once passes the same `known` for each, which saves reading them again.
+    """
     summary = await finalise(store, manifest, with_problems)
-    if summary.state != "running" or await store.queue() != STANDING_QUEUE:
+    if summary.state != "running":
         return summary
-    if not (why := why_unserved(await standing_workers(store.db), manifest)):
-        return summary
-    return summary.model_copy(update={"reason": why, "binding": "workers", "seconds_left": None})
+    if summary.pace.submitted and (why := why_unserved(await standing_workers(store.db), manifest)):
+        return without_worker(summary).model_copy(update={"reason": why})
+    return await with_other_runs(store, manifest, summary, {} if known is None else known)
 
 
 async def cancel(store: RunStore, reason: str = "") -> bool:

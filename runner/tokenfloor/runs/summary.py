@@ -1,4 +1,4 @@
-"""Builds a run's summary from Redis: its figures, the time left, and notices for the user."""
+"""Builds a run's summary from Redis: its figures, and notices for the user."""
 
 import shlex
 from collections import Counter
@@ -6,12 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import cast
 
-from tokenfloor.core.plan import Plan
 from tokenfloor.core.results import STATUSES
 from tokenfloor.core.summary import (
     Allowance,
     Attempts,
-    Binding,
     Caching,
     Calls,
     Conversations,
@@ -28,10 +26,11 @@ from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
+from tokenfloor.runs.pace import with_pace
 from tokenfloor.runs.rounds import drop_unneeded
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.queue import STANDING_QUEUE
+from tokenfloor.store.queue import STANDING_QUEUE, lane_key
 from tokenfloor.store.refusals import WritesRefused
 from tokenfloor.store.rounds import rounds_of
 from tokenfloor.store.run import RunStore
@@ -49,7 +48,6 @@ _REPLIERS: dict[Replier, tuple[str, str]] = {
 }
 
 _CASSETTE_TOPIC = "cassette:"  # a conversation that missed its cassette leaves its scenario's id as a notice
-MIN_PROGRESS = 0.05  # before which the pace says nothing
 
 
 async def finalise(run: RunStore, manifest: Manifest, with_problems: bool = True) -> Summary:
@@ -104,7 +102,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         created_at=manifest.created_at,
         conversations=Conversations(
             total=max(total, sum(totals[status] for status in STATUSES)),  # until an unneeded round is dropped
-            playing=await run.count_released() if live else 0,
+            playing=await _count_playing(run, fields) if live else 0,
             **{status: totals[status] for status in STATUSES},
         ),
         arms={arm: _of_arm(manifest, totals, arm, total) for arm in manifest.suite.arms},
@@ -113,7 +111,6 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         cost_usd=None if None in costs or (unpriced and not costs) else sum(filter(None, costs), fees),
         wall_seconds=round(wall, 3),
         floor_seconds=allowances[0].floor_seconds if allowances else 0,
-        binding=_binding(wall, totals, allowances),
         roles=roles,
         tools=ToolSpend(calls=totals["tool:calls"], replayed=totals["tool:replayed"], cost_usd=fees),
         caching=_caching(totals, allowances, priced=None not in costs and not totals["cache_saving_unknown"]),
@@ -133,9 +130,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         allowances=tuple(allowances),
         notices=_notices(await run.notices(), manifest.suite, totals, allowances),
     )
-    if live:
-        plan = None if reason else manifest.plan  # it knows nothing of pauses
-        summary = summary.model_copy(update={"seconds_left": seconds_left(summary, plan)})
+    summary = with_pace(summary, manifest, fields, totals, now)
     if not with_problems or manifest.proxy:
         return summary
     every, selection = run.outcomes(manifest.conversations), manifest.evaluators
@@ -156,29 +151,6 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     return summary.model_copy(update={"problems": problems, "gate": gate, "reason": reason})
 
 
-def seconds_left(summary: Summary, plan: Plan | None) -> float | None:
-    """Estimate when a live run will end. Later turns use more allowance, so the plan corrects the pace so far."""
-    by_pace = _at_the_pace_so_far(summary)
-    if not (plan and plan.wall_seconds):
-        return by_pace
-    if by_pace is None:
-        return plan.wall_seconds - summary.wall_seconds if plan.wall_seconds > summary.wall_seconds else None
-    shared = any(allowance.other_traffic for allowance in summary.allowances)  # then the two floors are not alike
-    if shared or not plan.calibrated_from or plan.binding != "allowance":
-        return by_pace
-    unspent = (plan.floor_seconds or 0) - summary.floor_seconds
-    return round(max(by_pace, min(unspent, plan.wall_seconds)), 1)
-
-
-def _at_the_pace_so_far(summary: Summary) -> float | None:
-    """The seconds left at the pace so far, leaving out the head start that the full bucket gave."""
-    if summary.progress < MIN_PROGRESS:
-        return None
-    drawn_down = bool(summary.allowances) and summary.floor_seconds > summary.allowances[0].burst_seconds
-    so_far = max(summary.wall_seconds, summary.floor_seconds) if drawn_down else summary.wall_seconds
-    return round(so_far * (1 - summary.progress) / summary.progress, 1)
-
-
 async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     state = cast(RunState, fields.get("state", "running"))
     if state == "running":
@@ -189,6 +161,12 @@ async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
     if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.is_locked():
         return "interrupted", "the command that ran it is gone"
     return state, fields.get("reason", "")
+
+
+async def _count_playing(run: RunStore, fields: dict[str, str]) -> int:
+    """How many conversations workers have taken, which leaves out those still on the queue."""
+    queued = await run.queued_jobs(lane_key(fields.get("queue", ""), run.run_id))
+    return max(0, await run.count_released() - queued)
 
 
 def _progress(manifest: Manifest, totals: Counter[str]) -> float:
@@ -220,22 +198,6 @@ def _caching(totals: Counter[str], allowances: Sequence[Allowance], priced: bool
         saved_usd=Decimal(totals["cache_saved_pico"]) / PICO if priced else None,
         saved_seconds=round(uncached_floor - allowances[0].floor_seconds, 3) if allowances else 0,
     )
-
-
-def _binding(wall: float, totals: Counter[str], allowances: Sequence[Allowance]) -> Binding | None:
-    """What limited the run's speed."""
-    if not wall or not totals["status:ok"]:
-        return None
-    floor = allowances[0].floor_seconds if allowances else 0
-    queued = totals["waited_ms"] > 0.25 * totals["busy_ms"]
-    drawn_down = bool(allowances) and floor > 0.8 * allowances[0].burst_seconds
-    if queued and drawn_down and floor > 0.85 * wall:
-        return "allowance"
-    if totals["paused_ms"] / 1000 > 0.25 * wall:
-        return "provider_errors"
-    if totals["waited_ms"] > totals["busy_ms"] and (drawn_down or (allowances and totals["status:ok"] > 100)):
-        return "allowance"  # shared with other runs, or with other traffic
-    return "workers" if totals["short_of_workers_ms"] / 1000 > 0.5 * wall else "latency"
 
 
 def topic_of(conversation: int) -> str:

@@ -201,7 +201,16 @@ class RunStore:
         )
 
     async def advance(
-        self, queue: str, rq_queue: str, job_prefix: str, wanted: int, room: int, most: int | None = None
+        self,
+        queue: str,
+        rq_queue: str,
+        job_prefix: str,
+        wanted: int,
+        room: int,
+        most: int | None = None,
+        *,
+        room_alone: int = 0,
+        cpu_bound: bool = False,
     ) -> Advance:
         """Take one scheduler step. lua/advance.lua explains the arguments."""
         reply = await _ADVANCE(
@@ -212,6 +221,8 @@ class RunStore:
             wanted=wanted,
             room=room,
             most=most,
+            room_alone=room_alone,
+            cpu_bound=cpu_bound,
             lease_seconds=self.db.lease_seconds,
         )
         return Advance(reply["state"], reply["closing"], [(number, epoch) for number, epoch in reply["released"]])

@@ -17,7 +17,7 @@ _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript
 
 MAX_BODY_BYTES = 8_000_000
 MAX_SIGN_IN_BYTES = 4_000
-COOKIE = "tokenfloor_session"
+COOKIE_PREFIX = "tokenfloor_session_"
 SESSION_SECONDS = 7 * 86_400
 
 _PUBLIC_PATHS = {"/healthz", "/sign-in", "/sign-in.js", "/base.css", "/icon.svg"}
@@ -72,6 +72,7 @@ def guard(app: web.Application, token: Token) -> None:
     app.middlewares.append(check)
     app.on_response_prepare.append(add_headers)
     app.router.add_post("/sign-in", auth.sign_in)
+    app.router.add_post("/sign-out", auth.sign_out)
 
 
 def _too_large(limit: int) -> web.Response:
@@ -112,7 +113,7 @@ class _TokenAuth:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return _equal_in_constant_time(given.strip(), self._token)
-        session = request.cookies.get(COOKIE, "")
+        session = request.cookies.get(self._cookie_name(request), "")
         expiry = session.partition(".")[0]
         return (
             session.isascii() and _equal_in_constant_time(session, self._session(expiry)) and int(expiry) > time.time()
@@ -143,9 +144,19 @@ class _TokenAuth:
             return self.challenge(request)
         return self._with_session(request, web.Response(status=303, headers={"Location": "./"}))
 
+    async def sign_out(self, request: web.Request) -> web.Response:
+        response = web.json_response({})
+        response.del_cookie(self._cookie_name(request))
+        return response
+
+    def _cookie_name(self, request: web.Request) -> str:
+        """Name the cookie after the server, because a browser keeps one set of cookies for all of a host's ports."""
+        server = f"server {request.host}".encode(errors="backslashreplace")
+        return COOKIE_PREFIX + hmac.new(self._token.encode(), server, sha256).hexdigest()[:12]
+
     def _with_session(self, request: web.Request, response: web.Response) -> web.Response:
         response.set_cookie(
-            COOKIE,
+            self._cookie_name(request),
             self._session(str(int(time.time()) + SESSION_SECONDS)),
             max_age=SESSION_SECONDS,
             httponly=True,

@@ -1,30 +1,40 @@
 """The routes that the live page polls, and their JSON. The text is formatted here, so the script only draws."""
 
 import asyncio
-import heapq
 import logging
+import math
 import time
 from contextlib import suppress
 from dataclasses import asdict
-from functools import lru_cache
 from pathlib import Path
 
 from aiohttp import web
+from redis.exceptions import RedisError
 
-from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
+from tokenfloor.app.lookup import archive_of
+from tokenfloor.archive import HEAD_FILE, Archive, check_run_id, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.ratelimit.status import Gauge
 from tokenfloor.reports.plan_wording import is_a_guess
-from tokenfloor.reports.wording import bottleneck_in_words, counted, dollars, duration, head_start_note, limit_in_words
+from tokenfloor.reports.wording import (
+    bottleneck_in_words,
+    counted,
+    dollars,
+    duration,
+    head_start_note,
+    roughly,
+    time_left,
+)
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.queue import STANDING_QUEUE
+from tokenfloor.store.run import run_overviews
 from tokenfloor.web.background import repeating
 from tokenfloor.web.conversations import FILTERS, PAGE_ROWS, open_run
 from tokenfloor.web.snapshot import (
     RECENT_RUNS,
+    REDIS_TIMEOUT_SECONDS,
     SAMPLE_SECONDS,
     SPAN_SECONDS,
     History,
@@ -36,29 +46,65 @@ from tokenfloor.web.snapshot import (
 
 log = logging.getLogger(__name__)
 
-ARCHIVES_EVERY_SECONDS = 10
+ARCHIVES_FRESH_SECONDS = 2
 SPANS = (30, 60, 600)  # unless one is asked for, the shortest that shows the runs whole
 
-MORE_ALLOWANCE = "more allowance would help, and more workers would not"
+NO_REDIS = "Redis does not answer. Workers send nothing until it is back, and only archived runs can be shown."
 
 
 def add_live_page(app: web.Application, db: Database, observer: Observer) -> None:
     live = _LivePage(db, observer)
     app.cleanup_ctx.append(lambda _: repeating(live.sample, SAMPLE_SECONDS))
-    app.cleanup_ctx.append(lambda _: repeating(live.list_archives, ARCHIVES_EVERY_SECONDS))
     app.router.add_get("/live/overview", live.overview)
+    app.router.add_get("/live/runs", live.runs)
+    app.router.add_get("/live/runs/{id}/progress", live.progress)
     app.router.add_get("/live/runs/{id}", live.run)
     app.router.add_get("/live/runs/{id}/conversations/{number}", live.conversation)
 
 
+class _ArchivedRuns:
+    """The JSON of every archived run, by id. An archive is read again only when it has been written again."""
+
+    def __init__(self) -> None:
+        self._read: dict[tuple[Path, int], Json | None] = {}
+        self._listed_at, self._lock = float("-inf"), asyncio.Lock()
+
+    async def views(self) -> dict[str, Json]:
+        async with self._lock:
+            if time.monotonic() - self._listed_at > ARCHIVES_FRESH_SECONDS:
+                self._read, self._listed_at = await asyncio.to_thread(self._list), time.monotonic()
+        return {view["id"]: view for view in self._read.values() if view}
+
+    def _list(self) -> dict[tuple[Path, int], Json | None]:
+        versions = []
+        for head in runs_folder().glob(f"*/{HEAD_FILE}"):
+            with suppress(OSError):
+                versions.append((head.parent, head.stat().st_mtime_ns))
+        return {
+            version: self._read[version] if version in self._read else _archived(version[0]) for version in versions
+        }
+
+
+def _archived(folder: Path) -> Json | None:
+    try:
+        archive = Archive(folder)
+    except InputError as error:
+        log.warning("%s", error)
+        return None
+    return run_view(archive.manifest, archive.summary)
+
+
 class _LivePage:
-    """The live page's handlers. Redis is sampled once for all the pages that are open."""
+    """The live page's handlers. Redis is sampled once for all the pages that are open.
+
+    While Redis does not answer, each reply has `trouble`, and whatever the archives can tell.
+    """
 
     def __init__(self, db: Database, observer: Observer) -> None:
         self._db, self._observer = db, observer
         self._history, self._sampled = History(), asyncio.Event()
         self._latest: Snapshot | None = None
-        self._archived: list[Json] = []
+        self._archives = _ArchivedRuns()
 
     async def sample(self) -> None:
         before, self._latest = self._latest, await self._observer.snapshot()
@@ -68,17 +114,70 @@ class _LivePage:
             self._history.add(time.time(), self._latest)
         self._sampled.set()
 
-    async def list_archives(self) -> None:
-        self._archived = await asyncio.to_thread(_latest_archives)
+    async def _snapshot(self) -> Snapshot | None:
+        await self._sampled.wait()
+        return self._latest
 
     async def overview(self, request: web.Request) -> web.Response:
-        await self._sampled.wait()
-        if self._latest is None:
-            raise TokenfloorError("Redis is unreachable. Workers send nothing until it is back.")
-        longest = max((run.summary.wall_seconds for run in self._latest.running or self._latest.runs[:1]), default=0)
+        snapshot = await self._snapshot()
+        listed = await self._stopped_runs(snapshot, 1)
+        if snapshot is None:
+            return web.json_response(listed | {"headline": {"title": "Redis does not answer"}, "trouble": NO_REDIS})
+        longest = max((run.summary.wall_seconds for run in snapshot.running or snapshot.runs[:1]), default=0)
         fitting = next((span for span in SPANS if span > longest), SPAN_SECONDS)
         seconds = _integer(request.query.get("seconds", str(fitting)), "seconds", 10, SPAN_SECONDS)
-        return web.json_response(overview_view(self._latest, self._history.last(seconds, time.time()), self._archived))
+        return web.json_response(listed | overview_view(snapshot, self._history.last(seconds, time.time())))
+
+    async def runs(self, request: web.Request) -> web.Response:
+        page = _integer(request.query.get("page", "1"), "page", 1, 10**6)
+        return web.json_response(await self._stopped_runs(await self._snapshot(), page))
+
+    async def _stopped_runs(self, snapshot: Snapshot | None, page: int) -> Json:
+        """Return a page of the runs that have stopped, newest first. A page past the end is the last one."""
+        archived = await self._archives.views()
+        in_redis = {overview.run_id: overview for overview in (snapshot.stopped if snapshot else ())}
+        started = {run_id: view["created_at"] for run_id, view in archived.items()}
+        started |= {run_id: float(overview.created_at) for run_id, overview in in_redis.items()}
+        for observed in snapshot.running if snapshot else ():
+            started.pop(observed.summary.run_id, None)
+        pages = max(1, math.ceil(len(started) / RECENT_RUNS))
+        page = min(page, pages)
+        ids = sorted(started, key=lambda run_id: (-started[run_id], run_id))[(page - 1) * RECENT_RUNS :][:RECENT_RUNS]
+
+        views, trouble = dict(archived), None if snapshot else NO_REDIS
+        try:
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                for overview in (in_redis[run_id] for run_id in ids if run_id in in_redis):
+                    if found := await self._observer.run_snapshot(overview):
+                        view = run_view(found.manifest, found.summary)
+                        views[overview.run_id] = _with_gate(view, archived.get(overview.run_id))
+        except (RedisError, TimeoutError):
+            trouble = NO_REDIS
+        stopped = [views[run_id] for run_id in ids if run_id in views]
+        return {"stopped": stopped, "total": len(started), "page": page, "pages": pages, "trouble": trouble}
+
+    async def progress(self, request: web.Request) -> web.Response:
+        check_run_id(run_id := request.match_info["id"])
+        snapshot = await self._snapshot()
+        for observed in snapshot.running if snapshot else ():
+            if observed.summary.run_id == run_id:
+                return web.json_response({"run": live_run_view(observed)})
+        view, trouble = None, NO_REDIS
+        with suppress(RedisError, TimeoutError):
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                if snapshot:
+                    view, trouble = await self._view_from_redis(run_id), ""
+        archived = (await self._archives.views()).get(run_id)
+        if not view and not archived and (archive := await asyncio.to_thread(archive_of, run_id)):  # says if damaged
+            archived = run_view(archive.manifest, archive.summary)
+        if not view and not archived:
+            raise TokenfloorError(trouble) if trouble else InputError(f"There is no run {run_id!r} here.")
+        return web.json_response({"run": _with_gate(view, archived) if view else archived, "trouble": trouble})
+
+    async def _view_from_redis(self, run_id: str) -> Json | None:
+        overview = next((each for each in await run_overviews(self._db) if each.run_id == run_id), None)
+        observed = overview and await self._observer.run_snapshot(overview)
+        return live_run_view(observed) if observed else None
 
     async def run(self, request: web.Request) -> web.Response:
         if (shown := request.query.get("show", "all")) not in FILTERS:
@@ -86,10 +185,7 @@ class _LivePage:
         page = _integer(request.query.get("page", "1"), "page", 1, 10**6)
         run = await open_run(self._db, request.match_info["id"])
         rows = await run.rows(shown, (page - 1) * PAGE_ROWS)
-        view = run_view(run.manifest, run.summary)
-        if self._latest and run.summary.state == "running":
-            same = (observed for observed in self._latest.running if observed.manifest.token == run.manifest.token)
-            view = next((live_run_view(observed, self._latest) for observed in same), view)
+        view = run_view(run.manifest, run.summary) | {"gate": None}
         return web.json_response({"run": view, "rows": rows[:PAGE_ROWS], "more": len(rows) > PAGE_ROWS})
 
     async def conversation(self, request: web.Request) -> web.Response:
@@ -107,31 +203,16 @@ def _integer(text: str, name: str, least: int, most: int) -> int:
     raise InputError(f"{name} must be a whole number from {least:,} to {most:,}")
 
 
-def _latest_archives() -> list[Json]:
-    heads = []
-    for head in runs_folder().glob(f"*/{HEAD_FILE}"):
-        with suppress(OSError):
-            heads.append((head.stat().st_mtime_ns, head.parent))
-    return [view for written, folder in heapq.nlargest(RECENT_RUNS, heads) if (view := _archived(folder, written))]
+def _with_gate(view: Json, archived: Json | None) -> Json:
+    """Add the gate's result, if the archive is of the run as it is now. From Redis, it would take every outcome."""
+    if archived and all(archived[name] == view[name] for name in ("created_at", "state", "conversations", "calls")):
+        return view | {"gate": archived["gate"]}
+    return view
 
 
-@lru_cache(maxsize=2 * RECENT_RUNS)
-def _archived(folder: Path, _written: int) -> Json | None:
-    try:
-        archive = Archive(folder)
-    except InputError as error:
-        log.warning("%s", error)
-        return None
-    return run_view(archive.manifest, archive.summary)
-
-
-def overview_view(snapshot: Snapshot, window: Window, archived: list[Json]) -> Json:
-    """Return the JSON of the front page."""
-    runs = [live_run_view(observed, snapshot) for observed in snapshot.runs]
-    running = [view for view in runs if view["state"] == "running"]
-    in_redis = {view["id"] for view in runs}
-    stopped = [view for view in runs if view["state"] != "running"] + [v for v in archived if v["id"] not in in_redis]
-    stopped.sort(key=lambda view: view["created_at"], reverse=True)
+def overview_view(snapshot: Snapshot, window: Window) -> Json:
+    """Return the JSON of the front page, apart from the runs that have stopped."""
+    running = [live_run_view(observed) for observed in snapshot.running]
     return {
         "headline": _headline(running),
         "depth": snapshot.depth,
@@ -141,32 +222,17 @@ def overview_view(snapshot: Snapshot, window: Window, archived: list[Json]) -> J
         "allowances": _allowances(snapshot.gauges),
         "history": asdict(window),
         "running": running,
-        "stopped": stopped[:RECENT_RUNS],
     }
 
 
-def live_run_view(observed: RunSnapshot, snapshot: Snapshot) -> Json:
-    """Return a run's JSON, with its bottleneck and the time left if it is running."""
-    view = run_view(observed.manifest, observed.summary)
-    if observed.summary.state != "running":
+def live_run_view(observed: RunSnapshot) -> Json:
+    """Return the JSON of a run in Redis. While it runs, that says who plays it."""
+    summary, priority = observed.summary, observed.overview.priority
+    view = run_view(observed.manifest, summary)
+    if summary.state != "running":
         return view
-    standing, left = observed.overview.queue == STANDING_QUEUE, observed.summary.seconds_left
-    binding, sentence = _bottleneck(observed.summary)
-    proxy = observed.manifest.proxy
-    if proxy and binding in ("allowance", "latency"):
-        sentence = bottleneck_in_words(observed.summary)
-    if not standing and not proxy and (own := snapshot.queues.get(observed.overview.queue)) and not own.workers:
-        binding, sentence = "workers", "Its command is starting workers."
-    elif binding in ("allowance", "latency", None) and (ahead := _ahead_of(observed, snapshot)):
-        binding, sentence = "allowance", f"It waits behind {ahead}, which has a higher priority: {MORE_ALLOWANCE}."
-    return view | {
-        "binding": binding,
-        "sentence": sentence,
-        "seconds_left": left,
-        "left": None if left is None else _roughly(left),
-        "origin": ("any client" if proxy else "standing workers" if standing else "its own workers")
-        + (f" · priority {observed.overview.priority}" if observed.overview.priority else ""),
-    }
+    origin = "any client" if summary.proxy else "standing workers" if summary.pace.submitted else "its own workers"
+    return view | {"origin": f"{origin} · priority {priority}" if priority else origin}
 
 
 def run_view(manifest: Manifest, summary: Summary) -> Json:
@@ -176,19 +242,24 @@ def run_view(manifest: Manifest, summary: Summary) -> Json:
     planned_wall, planned_floor, planned_cost = (
         (plan.wall_seconds, plan.floor_seconds, plan.cost_usd) if plan else [None] * 3
     )
+    head_start = "" if summary.state == "running" else head_start_note(summary)
     return {
         "id": summary.run_id,
         "suite": summary.suite,
         "state": summary.state,
+        "gate": summary.gate and ("passed" if summary.gate.passed else "failed"),
         "proxy": summary.proxy,
         "created_at": summary.created_at.timestamp(),
         "conversations": summary.conversations.model_dump(),
         "progress": summary.progress,
-        "binding": summary.binding,
-        "sentence": f"{bottleneck_in_words(summary)} {head_start_note(summary)}".strip(),
+        "seconds_left": summary.seconds_left,
+        "left": time_left(summary),
+        "cause": summary.pace.cause or summary.binding,
+        "sentence": f"{bottleneck_in_words(summary)} {head_start}".strip(),
         "notices": [text for text in (summary.reason, *summary.notices) if text],
         "calls": counted(summary.usage.calls, "call") if summary.usage_known else "",
         "refused": summary.attempts.refused,
+        "unconfirmed": summary.attempts.unconfirmed,
         "guessed": plan is not None and is_a_guess(plan),
         "time": _time_and_plan(wall if timed else None, planned_wall),
         "floor": _time_and_plan(floor if timed and summary.allowances else None, planned_floor),
@@ -201,18 +272,6 @@ def run_view(manifest: Manifest, summary: Summary) -> Json:
     }
 
 
-def _ahead_of(observed: RunSnapshot, snapshot: Snapshot) -> str | None:
-    """Return the id of the highest-priority run that outranks this one on one of its keys."""
-
-    def keys_of(run: RunSnapshot) -> set[str]:
-        return {key for model in run.manifest.models.values() for key in model.prices}
-
-    above = (other for other in snapshot.running if other.overview.priority > observed.overview.priority)
-    if observed.summary.binding == "latency":  # by its answered calls, which show nothing of a wait that has not ended
-        above = (other for other in above if other.summary.binding == "allowance")
-    return next((other.overview.run_id for other in above if keys_of(other) & keys_of(observed)), None)
-
-
 def _time_and_plan(seconds: float | None, planned: float | None) -> Json:
     return {
         "value": seconds,
@@ -222,52 +281,25 @@ def _time_and_plan(seconds: float | None, planned: float | None) -> Json:
     }
 
 
-def _roughly(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    return f"{round(seconds / 60)} min" if seconds < 3570 else duration(seconds)
-
-
-def _bottleneck(summary: Summary) -> tuple[str | None, str]:
-    paused = summary.reason.startswith("paused")
-    if (
-        summary.reason
-        and summary.binding == "workers"
-        and not summary.reason.startswith(("paused", "waiting for", "Redis"))
-    ):
-        return "workers", "No living worker can play it: one that can would help, and more allowance would not."
-    if paused or summary.binding == "provider_errors":
-        return "provider_errors", (
-            "Pauses after the provider's errors set the pace: neither more workers nor more allowance would help."
-        )
-    if summary.binding == "allowance":
-        limit = f" of {limit_in_words(summary.allowances[0])}" if summary.allowances else ""
-        return "allowance", f"The limit{limit} sets the pace: {MORE_ALLOWANCE}."
-    if summary.binding == "workers":
-        return "workers", "The workers have no room left: more workers would help, and more allowance would not."
-    if summary.binding == "latency":
-        return "latency", ("Response time sets the pace: neither more workers nor more allowance would help.")
-    return None, "No call has been answered yet, so it is too early to say what sets the pace."
-
-
 def _headline(running: list[Json]) -> Json:
     if not running:
         return {"title": "Nothing is running", "sentence": "Any run on this Redis shows here as it starts."}
+    several = len(running) > 1
     running = [view for view in running if not view["proxy"]] or running  # a proxy has no end
     last = max(running, key=lambda view: float("inf") if view["seconds_left"] is None else view["seconds_left"])
-    if last["left"]:
+    if last["seconds_left"] is not None:
         ending = {1: "Ends", 2: "Both runs end"}.get(len(running), f"All {len(running)} runs end")
-        title = f"{ending} in about {last['left']}"
+        title = f"{ending} in about {roughly(last['seconds_left'])}"
     elif last["proxy"]:
         title = "A proxy is serving calls" if len(running) == 1 else f"{len(running)} proxies are serving calls"
     else:
-        title = f"{counted(len(running), 'run')}, with no end in sight yet"
+        title = f"{counted(len(running), 'run')}, time left unknown"
     return {
         "title": title,
         "seconds_left": last["seconds_left"],
-        "binding": last["binding"],
+        "cause": last["cause"],
         "sentence": last["sentence"],
-        "about": last["id"] if len(running) > 1 else None,
+        "about": last["id"] if several else None,
     }
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from statistics import fmean
@@ -10,11 +11,12 @@ from redis.exceptions import RedisError
 
 from tokenfloor.core.summary import Summary
 from tokenfloor.ratelimit.status import Draw, Gauge, gauges
+from tokenfloor.runs.forecast import Competitor
 from tokenfloor.runs.service import status_of
 from tokenfloor.store import counters, roster
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
-from tokenfloor.store.queue import STANDING_QUEUE, lane_key
+from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunOverview, RunStore, run_overviews
 
 RECENT_RUNS = 20  # that have stopped; every running one is shown
@@ -37,7 +39,7 @@ class RunSnapshot:
 
 @dataclass(frozen=True)
 class QueueLoad:
-    depth: int  # conversations that no worker has taken yet
+    depth: int  # conversations that are left, and that no worker is playing
     workers: int
     capacity: int
 
@@ -50,6 +52,7 @@ class Snapshot:
     queues: dict[str, QueueLoad]
     gauges: list[Gauge]
     counts: list[counters.Count]
+    stopped: Sequence[RunOverview] = ()  # every run in Redis that has stopped; `runs` has only the latest
 
     @property
     def running(self) -> list[RunSnapshot]:
@@ -83,32 +86,37 @@ class Observer:
         overviews = await run_overviews(self._db)
         live = sorted(filter(_is_live, overviews), key=lambda overview: -overview.priority)
         stopped = sorted((g for g in overviews if not _is_live(g)), key=lambda overview: -overview.advanced_at)
-        snapshots = await asyncio.gather(*map(self._run_snapshot, live + stopped[:RECENT_RUNS]))
+        known: dict[str, Competitor] = {}
+        snapshots = [await self.run_snapshot(overview, known) for overview in live]
+        snapshots += await asyncio.gather(*map(self.run_snapshot, stopped[:RECENT_RUNS]))
         runs = [run for run in snapshots if run]
         self._previous = {run.overview.run_id: run for run in runs}
         names = {STANDING_QUEUE, *(overview.queue for overview in live)}
         return Snapshot(
             runs=runs,
-            queues={name: await self._queue_load(name, live) for name in names},
+            queues={name: await self._queue_load(name, runs) for name in names},
             gauges=await gauges(self._db, (draw for run in runs for draw in run.draws)),
             counts=await counters.read(self._db),
+            stopped=stopped,
         )
 
-    async def _run_snapshot(self, overview: RunOverview) -> RunSnapshot | None:
+    async def run_snapshot(
+        self, overview: RunOverview, known: dict[str, Competitor] | None = None
+    ) -> RunSnapshot | None:
         before, store = self._previous.get(overview.run_id), RunStore(self._db, overview.run_id)
         if before and before.overview == overview and not _is_live(overview):
             return before
         unchanged = before and before.overview.created_at == overview.created_at and before.manifest
         if (manifest := unchanged or await store.manifest()) is None:
             return None
-        summary = await status_of(store, manifest, with_problems=False)
+        summary = await status_of(store, manifest, with_problems=False, known=known)
         return RunSnapshot(overview, manifest, summary, await store.draws())
 
-    async def _queue_load(self, queue: str, live: list[RunOverview]) -> QueueLoad:
+    async def _queue_load(self, queue: str, runs: list[RunSnapshot]) -> QueueLoad:
         depths = [
-            run.waiting + await RunStore(self._db, run.run_id).queued_jobs(lane_key(queue, run.run_id))
-            for run in live
-            if run.queue == queue
+            max(0, (counts := run.summary.conversations).total - counts.done - counts.playing)
+            for run in runs
+            if run.overview.queue == queue and run.summary.state == "running" and not run.summary.proxy
         ]
         capacities = await roster.capacities(self._db, queue)
         return QueueLoad(sum(depths), len(capacities), sum(capacities))

@@ -30,7 +30,21 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
 MIN_TICK_SECONDS = 0.02  # jobs that end together are followed by one advance
+CPU_BOUND = 0.9  # of one core
 DRAIN_SECONDS = 120  # for calls in flight to be answered, since they have been paid for
+
+
+class CpuMeter:
+    """Tells whether this process has been using all of a CPU core, which is all that Python can use."""
+
+    def __init__(self) -> None:
+        self._at, self._used, self._bound = time.monotonic(), time.process_time(), False
+
+    def is_bound(self) -> bool:
+        if (seconds := time.monotonic() - self._at) >= TICK_SECONDS:
+            self._bound = time.process_time() - self._used > CPU_BOUND * seconds
+            self._at, self._used = time.monotonic(), time.process_time()
+        return self._bound
 
 
 class Worker:
@@ -56,6 +70,7 @@ class Worker:
         self._claims: set[ConversationClaim] = set()
         self._jobs: dict[asyncio.Task[object], str] = {}  # each task's run id
         self._tick_now = asyncio.Event()
+        self._cpu = CpuMeter()
 
     @property
     def draining(self) -> bool:
@@ -221,13 +236,23 @@ class Worker:
         )
         for n in sorted(range(len(runs)), key=lambda n: (-demands[n].priority, demands[n].out)):
             released = await self._advance(
-                runs[n], scheduler.share_of_room(capacities[n], demands[n], demands[:n] + demands[n + 1 :])
+                runs[n],
+                scheduler.share_of_room(capacities[n], demands[n], demands[:n] + demands[n + 1 :]),
+                scheduler.share_of_room(capacities[n], demands[n], ()),
             )
             demands[n] = replace(demands[n], out=demands[n].out + released)
 
-    async def _advance(self, run: OpenRun, capacity: int) -> int:
+    async def _advance(self, run: OpenRun, capacity: int, room_alone: int = 0) -> int:
         """Run one step of the scheduler, and return how many conversations it released."""
-        step = await scheduler.advance(run.store, run.manifest, self._queue, capacity, self._providers.config)
+        step = await scheduler.advance(
+            run.store,
+            run.manifest,
+            self._queue,
+            capacity,
+            self._providers.config,
+            room_alone=room_alone,
+            cpu_bound=self._cpu.is_bound(),
+        )
         run.closing = step.closing
         if step.state != "running":
             self._tick_now.set()

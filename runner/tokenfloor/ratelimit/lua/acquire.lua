@@ -37,6 +37,7 @@ local prefixes = require('prefix_warming')
 
 -- A waiting queue asks often enough that its ticket stays posted, and that its silence is not taken for an outage.
 local MAX_WAIT_SECONDS = math.min(fair_queue.TICKET_SECONDS / 3, args.lease_seconds / 6)
+local WAIT_SLACK_SECONDS = 0.5  -- covers the moments between one wait and the next
 
 local route, keys = args.route, args.keys
 local account = accounts.load(accounts.id_of(route.credential))
@@ -122,6 +123,14 @@ local function wait_of(pools, ticket)
   return longest, wakeable
 end
 
+-- Notes that the run is waiting for the rate limit, or behind another run, for store/lua/lib/delays.lua.
+local function note_wait(pool, ticket, seconds)
+  if seconds == math.huge or breaker.pause_left(pool) > 0 then return end
+  local asks_again = now + math.min(seconds, MAX_WAIT_SECONDS)
+  local field = fair_queue.is_behind_another_run(account, pool, ticket) and 'outranked_until' or 'held_until'
+  redis.call('HSET', keys.run, field, asks_again + WAIT_SLACK_SECONDS)
+end
+
 local function grant(pools, waiter)
   local lease, stake = leases.open(pools, route, waiter.amounts), waiter.stake
   if stake and stake.month_cap then lease.month, lease.pico = stake.month, stake.pico end
@@ -161,6 +170,7 @@ for _, waiter in ipairs(args.waiters) do
     if waits_for_money then wait, ticket.wakeable = math.huge, true end
     if wait > 0 then
       account.tickets[args.queue_id] = ticket
+      note_wait(provider_pool, ticket, wait)
       break
     end
     grant(pools, waiter)

@@ -5,6 +5,8 @@
 --   keys, id, open_runs      the run's Redis keys, its id, and the key of its queue's set of open runs
 --   wanted                   how many conversations would keep the rate limit busy
 --   room                     how many the workers can hold
+--   room_alone               how many standing workers would hold for it with no other run; 0 for its own workers
+--   cpu_bound                the worker that calls is using all of a CPU core
 --   most?                    a cap on conversations at once, which holds even at the end of the run
 --   lease_seconds            how long a released conversation may go without a sign of life
 --   rq_queue, job_prefix     the key of RQ's list of jobs, and how this run's job ids begin
@@ -12,6 +14,7 @@
 --   closing                  every conversation has been started, or is about to be
 --   released                 [[conversation, epoch]], which the caller puts on the RQ queue
 local args = require('store.args')
+local delays = require('store.delays')
 local now = require('store.now')
 local outage = require('store.outage')
 
@@ -65,17 +68,22 @@ if outage.grace_is_over(awake_since, args.lease_seconds) then
 end
 
 local active, waiting = redis.call('ZCARD', keys.released), redis.call('LLEN', keys.waiting)
-if active + waiting == 0 then
-  redis.call('HSET', keys.run, 'state', 'finished')
-  return ended('finished', true)
-end
 
 -- The last conversations all start early, so that none is left to finish alone.
 local wanted = args.wanted
 if was_closing or waiting <= wanted then wanted = active + waiting end
 if abandoned then wanted = 0 end
 if args.most then wanted = math.min(wanted, args.most) end
-if math.min(wanted, active + waiting) > args.room then
+local playable = math.min(wanted, active + waiting)
+local delayed = delays.record(keys, {since = tonumber(advanced_at), active = active, room = args.room,
+  playable = math.min(playable, args.room_alone), cpu_bound = args.cpu_bound})
+
+if active + waiting == 0 then
+  redis.call('HSET', keys.run, 'state', 'finished')
+  return ended('finished', true)
+end
+
+if playable > args.room and not delayed then
   redis.call('HINCRBY', keys.totals, 'short_of_workers_ms', math.floor((now - advanced_at) * 1000))
 end
 

@@ -1,28 +1,23 @@
 // Follows the address after the #, and keeps its view fresh.
 import { update } from "./dom.js";
-import { overviewPage } from "./overview.js";
+import { overviewPage, runListPage } from "./overview.js";
+import { progressHeader } from "./progress.js";
 import { runPage, transcriptPage } from "./run.js";
 
 const REFRESH_MS = 1000;
-const PATIENCE_MS = 20000;
-const [view, trouble, pulse] = ["view", "trouble", "pulse"].map((id) => document.getElementById(id));
+const PATIENCE_MS = 10000; // longer than the server waits for Redis, so that it can say when Redis is at fault
+const [view, results, trouble, pulse] = ["view", "results", "trouble", "pulse"].map((id) => document.getElementById(id));
 let timer;
 let latest = 0;
 
-// `settled` says that there is no need to ask again.
+// No view is ever final: a run that has stopped can still get late replies, or be resumed.
 function route() {
   const [path, search] = location.hash.slice(1).split("?");
   const query = new URLSearchParams(search);
-  const [, id, number] = path.match(/^\/runs\/(\w[\w.-]*)(?:\/conversations\/(\d+))?$/) ?? [];
-  if (number) {
-    const settled = ({ status }) => !["playing", "waiting"].includes(status);
-    return { url: `live${path}`, title: (found) => found.name, draw: (found) => transcriptPage(found, id), settled };
-  }
-  if (id) {
-    const settled = ({ run }) => run.state !== "running";
-    return { url: `live${path}?${query}`, title: () => id, draw: (found) => runPage(found, query), settled };
-  }
-  return { url: `live/overview?${query}`, title: (found) => found.headline.title, draw: overviewPage, settled: () => false };
+  const [, id, below] = path.match(/^\/runs\/(\w[\w.-]*)(\/.+)?$/) ?? [];
+  if (id) return { id, url: `live/runs/${id}/progress`, title: () => id, draw: ({ run }) => (below ? [] : progressHeader(run)) };
+  if (path === "/runs") return { url: `live/runs?${query}`, title: () => "Earlier runs", draw: runListPage };
+  return { url: `live/overview?${query}`, title: (found) => found.headline.title, draw: overviewPage };
 }
 
 async function read(url) {
@@ -35,26 +30,67 @@ async function read(url) {
   }
 }
 
+// Elements are reused by position, so when a list changes, the focused link may come to lead to another run.
+function keepingFocus(redraw) {
+  const target = (link) => link.dataset.focus ?? link.getAttribute("href");
+  const focused = view.contains(document.activeElement) ? document.activeElement : null;
+  const [wanted, inTable] = focused ? [target(focused), Boolean(focused.closest("table"))] : [];
+  redraw();
+  if (!wanted || (focused.isConnected && target(focused) === wanted)) return;
+  const links = [...view.querySelectorAll("a")].filter((link) => target(link) === wanted);
+  const same = links.at(inTable ? -1 : 0);
+  if (same) same.focus({ preventScroll: true });
+  else focused.blur();
+}
+
+// With an `error`, what is on the page is old. With `trouble`, it is new but incomplete.
+function showConnection(found) {
+  const problem = found.error || found.trouble || "";
+  document.body.classList.toggle("stale", Boolean(found.error));
+  document.body.classList.toggle("troubled", Boolean(problem));
+  trouble.hidden = !problem;
+  const state = found.error ? "Out of date" : found.trouble ? "No Redis" : "Live";
+  if (trouble.textContent !== problem) trouble.textContent = problem; // or a screen reader would repeat it
+  if (pulse.textContent !== state) pulse.textContent = state;
+}
+
+async function showResults(id, turn) {
+  const [path, search] = location.hash.slice(1).split("?");
+  const query = new URLSearchParams(search);
+  const found = await read(`live${path}?${query}`);
+  if (turn !== latest || found.error) return;
+  update(results, (found.rows ? runPage(found, query) : transcriptPage(found, id)).filter(Boolean));
+}
+
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latest;
-  const { url, title, draw, settled } = route();
+  const { id, url, title, draw } = route();
   const found = await read(url);
   if (turn !== latest) return;
-  if (!document.hidden && (found.error || !settled(found))) timer = setTimeout(refresh, REFRESH_MS);
-  document.body.classList.toggle("stale", Boolean(found.error));
-  trouble.hidden = !found.error;
-  trouble.textContent = found.error ?? "";
-  pulse.textContent = found.error ? "Out of date" : "Live";
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  showConnection(found);
   if (found.error) return;
   document.title = `${title(found)} · tokenfloor`;
-  update(view, draw(found).filter(Boolean));
+  keepingFocus(() => update(view, draw(found).filter(Boolean)));
+  if (id && !found.run.proxy) showResults(id, turn);
+}
+
+async function signOut() {
+  const request = { method: "POST", headers: { "Content-Type": "application/json" } };
+  try {
+    await fetch("sign-out", { ...request, signal: AbortSignal.timeout(PATIENCE_MS) });
+    location.reload();
+  } catch {
+    alert("You are still signed in, because the server does not answer.");
+  }
 }
 
 addEventListener("hashchange", ({ oldURL, newURL }) => {
-  if (oldURL.split("?")[0] !== newURL.split("?")[0]) view.replaceChildren();
+  if (oldURL.split("?")[0] !== newURL.split("?")[0]) [view, results].forEach((part) => part.replaceChildren());
   refresh();
 });
-view.addEventListener("click", ({ target }) => document.getElementById(target.dataset.go)?.scrollIntoView());
+results.addEventListener("click", ({ target }) => document.getElementById(target.dataset.go)?.scrollIntoView());
+document.getElementById("sign-out").addEventListener("click", signOut);
 document.addEventListener("visibilitychange", refresh);
 refresh();

@@ -1,7 +1,7 @@
-// The front page: when it will end, what holds it back, and what would help.
+// The front page, which says when the runs will end and what holds them back, and the list of older runs.
 import { chart, roundUp } from "./chart.js";
 import { count, h, percent, pill } from "./dom.js";
-import { bindingPill, runCard, runLink } from "./run.js";
+import { breakable, causePill, gatePill, runCard, runLink, unfinished, withCode } from "./progress.js";
 
 const SPANS = { 30: "30 s", 60: "1 min", 600: "10 min", 3600: "1 h" };
 
@@ -13,8 +13,8 @@ function top({ headline, workers, capacity, depth, playing }) {
   return h("section.top",
     h("div",
       h("h1", headline.title, " ", headline.seconds_left > 90 && h("span", `at ${clock(Date.now() / 1000 + headline.seconds_left)}`)),
-      h("p.sentence", { id: "sentence" }, bindingPill(headline.binding),
-        headline.about && h("span.quiet", `${headline.about} ends last. `), headline.sentence)),
+      h("p.sentence", { id: "sentence" }, causePill(headline.cause),
+        headline.about && h("span.quiet", `${headline.about}: `), withCode(headline.sentence))),
     h("dl.figures",
       figure("depth", "Queue depth", depth, "waiting"),
       figure("playing", "Playing", playing, capacity ? `room for ${count(capacity)}` : "now"),
@@ -34,20 +34,48 @@ function charts({ allowances, history, depth, playing, workers }) {
     chart({ title: "Queue", about: "conversations and workers", lines, history, top: roundUp(most), tick: count }));
 }
 
+// The pass count is of the graded conversations, as in the terminal.
+function passedCell(run) {
+  const { passed, failed } = run.conversations;
+  if (run.proxy) return h("span.quiet", "a proxy");
+  return [
+    passed + failed ? [h("span.narrow", "Passed "), `${count(passed)} of ${count(passed + failed)}`] : h("span.quiet", "none graded"),
+    unfinished(run) > 0 && h("small.quiet", `${count(unfinished(run))} unfinished`),
+  ];
+}
+
 function stoppedTable(runs) {
-  const row = ({ id, state, proxy, conversations: { passed, failed, errored, total }, time, floor, spend, created_at }) => h("tr",
-    h("td", h("a", { href: runLink(id) }, id)),
-    h("td", pill(state)),
-    h("td", proxy ? "proxy" : `${count(passed)} of ${count(total)}`),
-    h("td.wide", failed ? h("a", { href: `${runLink(id)}?show=failed` }, count(failed)) : "0"),
-    h("td.wide", errored ? h("a", { href: `${runLink(id)}?show=errored` }, count(errored)) : "0"),
-    h("td.wide", time.text), h("td.wide", floor.text), h("td", spend.text),
-    h("td.wide.quiet", clock(created_at, { month: "short", day: "numeric" })));
+  const counted = ({ id, conversations }, status) =>
+    conversations[status] ? h("a", { href: `${runLink(id)}?show=${status}` }, count(conversations[status])) : "0";
+  const row = (run) => h("tr",
+    h("td.name", h("a", { href: runLink(run.id) }, breakable(run.id))),
+    h("td", run.gate ? gatePill(run.gate) : pill(run.state)),
+    h("td", passedCell(run)),
+    h("td.wide", counted(run, "failed")), h("td.wide", counted(run, "errored")),
+    h("td.wide", run.time.text), h("td.wide", run.floor.text), h("td", run.spend.text),
+    h("td.quiet", clock(run.created_at, { month: "short", day: "numeric" })));
   const wide = (...names) => names.map((name) => h("th.wide", name));
   return h("div.card.list", { id: "stopped" }, h("table",
     h("thead", h("tr", h("th", "Run"), h("th", "State"), h("th", "Passed"),
-      wide("Failed", "Errored", "Time", "Floor"), h("th", "Spend"), wide("Started"))),
+      wide("Failed", "Errored", "Time", "Floor"), h("th", "Spend"), h("th", "Started"))),
     h("tbody", runs.map(row))));
+}
+
+function pager({ page, pages, total }) {
+  const link = (number, name, text) => h("a", { href: `#/runs?page=${number}`, "data-focus": name }, text);
+  return pages > 1 && h("nav.spread.small", { "aria-label": "Pages of runs" },
+    h("span", page > 1 && link(page - 1, "newer", "← Newer")),
+    h("span.quiet", `Page ${count(page)} of ${count(pages)} · ${count(total)} runs`),
+    h("span", page < pages && link(page + 1, "older", "Older →")));
+}
+
+export function runListPage(list) {
+  return [
+    h("a.small.back", { href: "#/" }, "← Running now"),
+    h("h1", "Earlier runs"),
+    list.stopped.length ? stoppedTable(list.stopped) : h("p.quiet", "No run has ended yet."),
+    pager(list),
+  ];
 }
 
 function waysToStart() {
@@ -60,6 +88,8 @@ function waysToStart() {
 
 export function overviewPage(overview) {
   const { running, stopped, history } = overview;
+  const recent = stopped.length ? [h("h2.heading", "Recent runs"), stoppedTable(stopped), pager(overview)] : [];
+  if (!running) return [h("h1", overview.headline.title), ...recent];
   const latest = !running.length && stopped[0];
   const span = ([seconds, name]) =>
     h("a", { href: `#/?seconds=${seconds}`, "aria-current": Number(seconds) === history.seconds && "true" }, name);
@@ -70,7 +100,6 @@ export function overviewPage(overview) {
     charts(overview),
     running.length > 0 && h("h2.heading", "Running"),
     ...running.map((run) => runCard(run, running.length > 1)),
-    stopped.length > 0 && h("h2.heading", "Recent runs"),
-    stopped.length > 0 && stoppedTable(stopped),
+    ...recent,
   ];
 }

@@ -1,46 +1,7 @@
 // A run: its card, its conversations, and one transcript.
 import { count, h, percent, pill } from "./dom.js";
 
-const BINDINGS = { allowance: "Allowance", latency: "Latency", workers: "Workers", provider_errors: "Provider errors" };
-
-export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
-export const bindingPill = (binding) => binding && pill(binding, BINDINGS[binding]);
-
-function bar(parts) {
-  return h("div.bar", parts.map(([tone, share]) => {
-    const part = h(`i.${tone}`);
-    part.style.width = `${Math.max(0, Math.min(1, share)) * 100}%`;
-    return part;
-  }));
-}
-
-function measure(name, { value, text, plan, plan_text }, guessed) {
-  return h("div", h("dt", name), h("dd",
-    h("div.inline", h("b", text), h("span.quiet.small", plan_text && `of ${plan_text} ${guessed ? "guessed" : "planned"}`)),
-    plan > 0 && value !== null && bar([[value > plan ? "over" : "within", value / plan]])));
-}
-
-export function runCard(run, withSentence) {
-  const { total, passed, failed, errored, ungraded, playing } = run.conversations;
-  const done = Object.entries({ passed, failed, errored, ungraded });
-  const underWay = run.progress - (passed + failed + errored + ungraded) / total;
-  const tally = [...done, ["playing", playing]].filter(([status, number]) => number || status === "passed");
-  const facts = [run.calls, run.refused > 0 && `${count(run.refused)} refused`, !run.proxy && `${count(total)} conversations`];
-  return h("article.card.stack.run",
-    h("div.spread",
-      h("div.inline",
-        h("h3", h("a", { href: runLink(run.id) }, run.id)), pill(run.state),
-        h("span.quiet.small", [run.suite, run.origin].filter(Boolean).join(" · "))),
-      !run.proxy && h("span", h("b", percent(run.progress)), h("span.quiet", run.left && ` · about ${run.left} left`))),
-    !run.proxy && bar([...done.map(([status, number]) => [status, number / total]), ["playing", underWay]]),
-    h("div.spread.small",
-      !run.proxy && h("div.inline", tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`))),
-      h("span.quiet", facts.filter(Boolean).join(" · "))),
-    h("dl.measures", Object.entries({ Time: run.time, Floor: run.floor, Spend: run.spend })
-      .map(([name, figures]) => measure(name, figures, run.guessed))),
-    withSentence && run.sentence && h("p.sentence", bindingPill(run.binding), run.sentence),
-    run.notices.map((text) => h("p.notice", text)));
-}
+import { runLink } from "./progress.js";
 
 export function runPage({ run, rows, more }, query) {
   const shown = query.get("show") ?? "all";
@@ -51,10 +12,8 @@ export function runPage({ run, rows, more }, query) {
   const row = (each) => h("tr",
     h("td", h("a", { href: `${runLink(run.id)}/conversations/${each.number}` }, each.name)),
     h("td", pill(each.status)), h("td.why", each.why), h("td.wide", each.score));
-  const head = [h("a.small", { href: "#/" }, "← All runs"), runCard(run, true)];
-  if (run.proxy) return [...head, h("p.quiet", h("code", `tokenfloor ledger ${run.id}`), " lists its calls.")];
+  if (run.proxy) return [];
   return [
-    ...head,
     h("div.spread.heading", h("h2", "Conversations"), h("nav", ["all", "failed", "errored", "passed"].map(filter))),
     h("div.card.list", { id: "conversations" }, rows.length
       ? h("table",

@@ -68,6 +68,13 @@ function fair_queue.amounts_ahead(account, pool, ticket)
   return sums
 end
 
+function fair_queue.is_behind_another_run(account, pool, ticket)
+  for _, other in pairs(account.tickets) do
+    if other.run ~= ticket.run and other.pools[pool.name] and precedes(account, other, ticket) then return true end
+  end
+  return false
+end
+
 -- Whether any ticket waits for another call to end, and not just for time to pass.
 function fair_queue.any_wakeable(account)
   for _, ticket in pairs(account.tickets) do
