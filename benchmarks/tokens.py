@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measure import table
 
-from tokenfloor.planning.sizes.text import DEFAULT_RATES, size_of
+from tokenfloor.planning.sizes.text import size_of
 
 LANGUAGES = ("de", "pl", "vi", "ru", "uk", "bg", "el", "he", "ar", "fa", "hi", "th", "ja", "ko", "zh_Hans", "zh_Hant")
 TOKENIZERS = ("o200k_base", "cl100k_base")
@@ -32,7 +32,7 @@ def main() -> None:
     rows = []
     for language in LANGUAGES:
         text = text_in(language)
-        estimate = size_of(text).at(DEFAULT_RATES).tokens
+        estimate = size_of(text).tokens
         ratios = {name: estimate / len(encoding.encode(text)) for name, encoding in encodings.items()}
         rows.append({"language": language, "characters": len(text), **ratios})
     print(table(COLUMNS, rows))

@@ -11,7 +11,7 @@ from tokenfloor.core.errors import CallFailed
 from tokenfloor.core.tokens import least_tokens
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.estimates import UsageEstimator
-from tokenfloor.planning.sizes.text import DEFAULT_RATES, size_of
+from tokenfloor.planning.sizes.text import size_of
 from tokenfloor.providers.wire import build_request
 
 # One complaint in each language, with its tokens by o200k_base.
@@ -58,7 +58,7 @@ def size(text, **fields):
 @pytest.mark.parametrize("language", SAMPLES)
 def test_estimates_are_near_a_real_tokenizers_count(language):
     tokens, text = SAMPLES[language]
-    assert size_of(text).at(DEFAULT_RATES).tokens == pytest.approx(tokens, rel=0.25)
+    assert size_of(text).tokens == pytest.approx(tokens, rel=0.25)
     assert least_tokens(text.encode()) <= tokens
 
     estimator = UsageEstimator()

@@ -18,10 +18,10 @@ from tokenfloor.cli.commands.plan import app, show_accuracy
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Transcript
 from tokenfloor.core.transcript import Message, Turn
+from tokenfloor.planning.accuracy import content_of
 from tokenfloor.planning.drafting import draft
 from tokenfloor.planning.pricing import price
 from tokenfloor.planning.profile import profile_workload
-from tokenfloor.planning.sizes.text import content_of
 from tokenfloor.runs.start import freeze
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.profile_file import read_profile

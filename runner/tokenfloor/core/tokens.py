@@ -1,7 +1,7 @@
 """Estimates tokens from the size of a text, and sets the output cap of a role that states no `max_tokens`.
 
 These are the starting figures. metering/estimates.py then learns each model's ratio from its replies, and
-planning/sizes/ refines a plan's by the kind of text.
+planning/role_calibration.py fits one to an earlier run.
 """
 
 import math

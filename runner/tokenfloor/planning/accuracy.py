@@ -1,5 +1,7 @@
 """Compares frozen plans with what their runs really used, for `plan --accuracy`."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
@@ -11,11 +13,12 @@ from tokenfloor.core.plan import Basis, Plan
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Transcript
 from tokenfloor.core.summary import Calls, RoleSpend, Summary
+from tokenfloor.core.transcript import history
 from tokenfloor.core.usage import ROLES, Role, Usage
-from tokenfloor.planning.sizes.text import Content, content_of
 from tokenfloor.store.manifest import Manifest
 
 Measure = Literal["cost_usd", "input_tokens", "output_tokens", "wall_seconds"]
+Content = Literal["English", "CJK", "other language", "JSON", "code", "mixed"]
 Length = Literal["short", "long", "very long"]
 Figures = dict[Measure, Decimal | float | None]
 Reason = Literal["no_plan", "incomplete", "estimated_usage", "unreadable"]
@@ -25,6 +28,11 @@ MAX_TRANSCRIPTS = 200
 MAX_ESTIMATED = 0.001  # of a run's tokens; less cannot move an error that is shown to a tenth of a percent
 
 _NO_SPEND = RoleSpend(cost_usd=Decimal(0))
+_PIECE_CHARACTERS = 2_000  # one message may hold a question and then a file
+_CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff00-\uffef]")
+_FOREIGN_LETTER = re.compile(r"[^\W\d_a-zA-Z]")
+_JSON_MARK = re.compile(r'":|", ?"|\d, ?\d+, ?\d')
+_CODE_MARK = re.compile(r"[=_{}]|\w[(\[]|;$", re.MULTILINE)
 
 
 class ArchivedRun(Protocol):
@@ -146,6 +154,30 @@ def errors_of(pairs: Mapping[str, Pair]) -> Errors | None:
         worst_run=worst.run_id,
         aggregate=sum(pair.planned for pair in pairs.values()) / sum(pair.actual for pair in pairs.values()) - 1,
     )
+
+
+def content_of(transcripts: Iterable[Transcript], instructions: str = "") -> Content:
+    """Return the kind of content that has over half of the bytes. Instructions count once for each conversation."""
+    sizes = Counter[Content]()
+    for transcript in transcripts:
+        for text in (instructions, *(message.text for message in history(transcript.turns))):
+            for at in range(0, len(text), _PIECE_CHARACTERS):
+                piece = text[at : at + _PIECE_CHARACTERS]
+                sizes[_content_of_piece(piece)] += len(piece.encode(errors="replace"))
+    return next((content for content, size in sizes.items() if 2 * size > sizes.total()), "mixed")
+
+
+def _content_of_piece(piece: str) -> Content:
+    def share(pattern: re.Pattern[str]) -> float:
+        return len(pattern.findall(piece)) / len(piece)
+
+    if share(_CJK) > 0.25:  # at three bytes each, that is half of the piece
+        return "CJK"
+    if share(_JSON_MARK) > 0.01:
+        return "JSON"
+    if share(_CODE_MARK) > 0.015:
+        return "code"
+    return "other language" if share(_FOREIGN_LETTER) > 0.01 else "English"
 
 
 def _cohort(basis: Basis, calibrated: bool, runs: Sequence[Scored]) -> Cohort:

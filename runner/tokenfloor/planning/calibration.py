@@ -1,4 +1,4 @@
-"""What an earlier run tells the next plan: each arm's behaviour and endings, and the allowance that the run got."""
+"""Measures an earlier run for the next plan: each arm's turns and endings, and the allowance that the run got."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,10 +8,10 @@ from statistics import fmean, linear_regression
 
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
-from tokenfloor.planning.role_calibration import PlayedConversation, RoleFacts, role_facts
-from tokenfloor.planning.sizes.cues import CueReader, Cues, TurnKey
+from tokenfloor.planning.role_calibration import PlayedConversation, RoleCalibration, calibrate_role
+from tokenfloor.planning.sizes.named_results import NamedResults, ScriptReader, TurnKey, turn_key_of
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, TurnProfile, blend, fewest_turns, profile_of_turn
-from tokenfloor.planning.sizes.text import Content, TextSize, mean_size, size_of
+from tokenfloor.planning.sizes.text import TextSize, mean_size, size_of
 from tokenfloor.planning.workload import OVERHEAD_SECONDS
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
@@ -19,7 +19,7 @@ from tokenfloor.spec.suite import Suite
 from tokenfloor.vendors import least_cached_tokens, rules_for
 
 MIN_SIMILAR_TURNS = 4  # conversations; with fewer, a turn is taken to be like a wider set of turns
-MIN_CUES_FOLLOWED = 0.9
+MIN_NAMED_FETCHED = 0.9  # of the results that scripts name; with fewer, a plan does not go by them
 
 
 @dataclass(frozen=True)
@@ -31,26 +31,30 @@ class Behaviour:
     usual: TurnProfile
     results: dict[str, TextSize]  # by tool
     unnamed_results: dict[str, TextSize]  # of the turns whose script named none
-    takes_cues: bool  # the agent got the canned results that the script named
-    user_words: dict[Content | None, TextSize]  # under None, of all the scenarios
+    fetches_named: bool  # the agent got the canned results that the script named
+    user_words: TextSize | None  # of the simulated user, in one turn
 
     def of(self, turn_key: TurnKey) -> TurnProfile:
+        """Return the mean of the most similar turns of which there were enough."""
         wider = (turn_key[:length] for length in range(len(turn_key), 0, -1))
         return next((self.by_turn_key[each] for each in wider if each in self.by_turn_key), self.later)
 
 
 def behaviour_of(played: Sequence[PlayedConversation], prompts: Prompts) -> Behaviour:
+    """Measure every turn, and average those that are similar."""
     agent = played[0].suite.agent
-    reader, fewest = CueReader(agent.tools), min(MIN_SIMILAR_TURNS, len(played))
-    cued = [(one, reader.cues(one.scenario)) for one in played]
-    alike, words = defaultdict[TurnKey, list[TurnProfile]](list), defaultdict[Content | None, list[TextSize]](list)
-    for one, cues in cued:
+    reader, fewest = ScriptReader(agent.tools), min(MIN_SIMILAR_TURNS, len(played))
+    with_named = [(one, reader.named(one.scenario)) for one in played]
+    alike, words = defaultdict[TurnKey, list[TurnProfile]](list), list[TextSize]()
+    for one, named in with_named:
         for turn in one.turns:
             rows = one.split(turn)[1]
             profile = profile_of_turn(turn, sum(row.usage.output_tokens for row in rows), prompts)
-            alike[cues.turn_key(turn.number)].append(replace(profile, calls=len(rows)) if agent.is_own else profile)
+            alike[turn_key_of(turn.number, named)].append(
+                replace(profile, calls=len(rows)) if agent.is_own else profile
+            )
             if not turn.scripted:
-                words[cues.content].append(size_of(turn.user))
+                words.append(size_of(turn.user))
     means = {turn_key: blend(profiles) for turn_key, profiles in alike.items()}
 
     def pooled(some: list[TurnKey]) -> TurnProfile:
@@ -62,24 +66,25 @@ def behaviour_of(played: Sequence[PlayedConversation], prompts: Prompts) -> Beha
         for length in range(len(turn_key)):
             within[turn_key[: length + 1]].append(turn_key)
     opening = [(number + 1,) for number in range(round(fmean(len(one.turns) for one in played)) // 4)]
-    if words:
-        words[None] = [size for sizes in words.values() for size in sizes]
     return Behaviour(
         {wider: pooled(some) for wider, some in within.items() if sum(len(alike[each]) for each in some) >= fewest},
-        pooled([each for each in alike if each[:1] not in opening]),  # which is unlike the rest
+        pooled([each for each in alike if each[:1] not in opening]),  # opening turns are unlike later ones
         pooled(list(alike)),
-        *_results(cued),
-        {content: mean_size(sizes) for content, sizes in words.items() if content is None or len(sizes) >= fewest},
+        *_results(with_named),
+        mean_size(words) if words else None,
     )
 
 
-def _results(cued: Sequence[tuple[PlayedConversation, Cues]]) -> tuple[dict[str, TextSize], dict[str, TextSize], bool]:
+def _results(
+    with_named: Sequence[tuple[PlayedConversation, NamedResults]],
+) -> tuple[dict[str, TextSize], dict[str, TextSize], bool]:
+    """Measure each tool's results, then those that no script named, and whether the agent got what was named."""
     every, unnamed, as_named = (
         defaultdict[str, list[TextSize]](list),
         defaultdict[str, list[TextSize]](list),
         list[bool](),
     )
-    for turn, rows in ((turn, cues.named.get(turn.number, ())) for one, cues in cued for turn in one.turns):
+    for turn, rows in ((turn, named.get(turn.number, ())) for one, named in with_named for turn in one.turns):
         for call in turn.tool_calls:
             if (result := turn.result_of(call)) and not result.is_error:
                 every[call.name].append(size := size_of(result.text))
@@ -90,12 +95,12 @@ def _results(cued: Sequence[tuple[PlayedConversation, Cues]]) -> tuple[dict[str,
     return (
         {name: mean_size(sizes) for name, sizes in every.items()},
         {name: mean_size(sizes) for name, sizes in unnamed.items()},
-        sum(as_named) >= MIN_CUES_FOLLOWED * len(as_named),
+        sum(as_named) >= MIN_NAMED_FETCHED * len(as_named),
     )
 
 
 @dataclass(frozen=True)
-class HiddenPrompts:
+class OwnAgentPrompts:
     """An own agent's prompts, which only the ledger knows."""
 
     by_turn: dict[int, float]  # mean input tokens of a call
@@ -110,16 +115,18 @@ class HiddenPrompts:
 
 
 @dataclass(frozen=True)
-class ArmFacts:
+class ArmCalibration:
+    """What was measured of one arm in the earlier run."""
+
     suite: Suite  # as the arm played it
-    roles: dict[Caller, RoleFacts]
+    roles: dict[Caller, RoleCalibration]
     behaviour: Behaviour
     tool_seconds: dict[str, float]
     summary_tokens: float | None
     endings: dict[int, float]  # the chance of ending, by turns past the fewest
     later_ending: float | None
-    silent_endings: float  # the part of early endings at which the simulated user had nothing more to say
-    hidden: HiddenPrompts | None
+    user_endings: float  # the part of early endings at which the simulated user had nothing more to say
+    own_prompts: OwnAgentPrompts | None
     escalated: float | None  # the part of the scored turns that the judge saw
     chances_of_asking: dict[str, float]  # by evaluator, of the questions that a plan cannot be sure of
 
@@ -129,7 +136,7 @@ class Calibration:
     """All that a plan takes from an earlier run."""
 
     run_id: str
-    arms: dict[str | None, ArmFacts]
+    arms: dict[str | None, ArmCalibration]
     models: Mapping[str, str]  # the provider's names, by the config's
     allowances: tuple[Allowance, ...]
     left_by_others: float  # the part of the scarcest allowance that other traffic left
@@ -144,33 +151,33 @@ def calibrate(
     for one in played:
         by_arm[one.outcome.arm].append(one)
     selection = choose_for(suite)
-    arms = {arm: _arm_facts(models, some, config, selection) for arm, some in by_arm.items()}
+    arms = {arm: _calibrate_arm(models, some, config, selection) for arm, some in by_arm.items()}
     left, overhead = _pace(summary, played, config) if summary.complete and played else (1, None)
     return Calibration(summary.run_id, arms, models, summary.allowances, left, overhead)
 
 
-def _arm_facts(
+def _calibrate_arm(
     models: Mapping[str, str], played: Sequence[PlayedConversation], config: Config, selection: Selection | None
-) -> ArmFacts:
+) -> ArmCalibration:
     suite = played[0].suite
     prompts, roles = Prompts(suite, config, selection), {}
     for caller, speaker in prompts.speakers.items():
         now = config.models.get(speaker.model)
         if now and now.name == models.get(speaker.model):
-            roles[caller] = role_facts(caller, now.name, prompts, played, least_cached_tokens(now.name))
+            roles[caller] = calibrate_role(caller, now.name, prompts, played, least_cached_tokens(now.name))
 
     summaries = [row.usage.output_tokens for one in played for turn in one.turns for row in one.split(turn)[0][-1:]]
     tool_seconds = defaultdict[str, list[float]](list)
     for row in (row for one in played for row in one.rows if row.role == "tool"):
         tool_seconds[row.model].append(row.seconds)
-    return ArmFacts(
+    return ArmCalibration(
         suite,
         {caller: facts for caller, facts in roles.items() if facts},
         behaviour_of(played, prompts),
         {name: fmean(seconds) for name, seconds in tool_seconds.items()},
         fmean(summaries) if summaries else None,
         *_endings(played),
-        _hidden_prompts(played, config) if suite.agent.is_own else None,
+        _own_agent_prompts(played, config) if suite.agent.is_own else None,
         _escalated(played),
         _chances_of_asking(prompts, played),
     )
@@ -204,7 +211,7 @@ def _endings(played: Sequence[PlayedConversation]) -> tuple[dict[int, float], fl
     return by_turn, did.total() / could.total() if could else None, silent / max(1, did.total())
 
 
-def _hidden_prompts(played: Sequence[PlayedConversation], config: Config) -> HiddenPrompts | None:
+def _own_agent_prompts(played: Sequence[PlayedConversation], config: Config) -> OwnAgentPrompts | None:
     usages = [(row.turn, row.usage) for one in played for row in one.rows_of["agent"]]
     if not (total := sum(usage.input_tokens for _, usage in usages)):
         return None
@@ -216,7 +223,7 @@ def _hidden_prompts(played: Sequence[PlayedConversation], config: Config) -> Hid
     growth = linear_regression(later, [means[number] for number in later]).slope if len(later) > 1 else 0
     read = sum(usage.cache_read_tokens for _, usage in usages)
     written = sum(usage.cache_write_tokens for _, usage in usages)
-    return HiddenPrompts(means, max(0, growth), read / total, written / total, _price_factor(played, config))
+    return OwnAgentPrompts(means, max(0, growth), read / total, written / total, _price_factor(played, config))
 
 
 def _price_factor(played: Sequence[PlayedConversation], config: Config) -> float:

@@ -1,49 +1,22 @@
-"""What an earlier run's ledger says of one caller: its tokenizer, its replies, its latency and its cache."""
+"""Measures one caller in an earlier run's ledger: its token ratio, its replies, its latency and its cache."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 from statistics import fmean
-from typing import NamedTuple
 
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, scored_turns
-from tokenfloor.planning.sizes.text import DEFAULT_RATES, KINDS, NOTHING, Rates, TextSize, mean_size, size_of_messages
+from tokenfloor.planning.sizes.text import NOTHING, TextSize, size_of_messages
 from tokenfloor.spec.suite import Scenario, Suite
 
-MAX_FITTED_CALLS = 600
-
-# How far from the usual rates a tokenizer may be, as parts of them: all together, and each kind by itself.
-_SPREAD_OF_ALL = 0.25
-_SPREAD_BY_KIND = {"prose_byte": 0.15, "letter": 1.5, "message": 1, "tool_call": 1.5, "request": 6}
-_SPREADS = tuple(_SPREAD_BY_KIND.get(kind, 0.5) for kind in KINDS)
-_LEAST_PART = 0.02  # no text is free
-
-
-class Observation(NamedTuple):
-    """The difference between two prompts, and between the provider's token counts for them."""
-
-    size: TextSize
-    tokens: float
-    length: float  # in tokens, of the text that differs; longer text gives a noisier count
-
-
-def fit(counted: Iterable[Observation]) -> Rates:
-    """Fits token rates by least squares, pulled towards the usual ones so that an absent kind keeps a sensible rate."""
-    import numpy as np  # slow to import, and a suite's first plan fits nothing
-
-    counts, tokens, lengths = map(np.array, zip(*((o.size.counts, o.tokens, o.length) for o in counted), strict=True))
-    by_kind = counts * DEFAULT_RATES
-    expected = by_kind.sum(1)
-    terms = np.column_stack([by_kind, expected])
-    weighted = terms.T / (1 + 0.2 * lengths + (0.02 * lengths) ** 2)  # by the inverse of each count's variance
-    prior = np.diag([spread**-2 for spread in (*_SPREADS, _SPREAD_OF_ALL)])
-    *each, common = np.linalg.solve(prior + weighted @ terms, weighted @ (tokens - expected)).tolist()
-    return tuple(rate * max(_LEAST_PART, 1 + common + own) for rate, own in zip(DEFAULT_RATES, each, strict=True))
+MAX_FITTED_CONVERSATIONS = 200
+_MIN_SPREAD_TOKENS = 50  # prompts that differ by less say little of the ratio
 
 
 @dataclass(frozen=True)
@@ -95,12 +68,12 @@ class PlayedConversation:
 
 
 @dataclass(frozen=True)
-class RoleFacts:
+class RoleCalibration:
     """What was measured of one role in the earlier run."""
 
     model: str  # the provider's name
-    rates: Rates | None  # None when no prompt could be rebuilt
-    prefix_tokens: float  # by those rates
+    ratio: float | None  # the provider's tokens for each estimated one; None when no prompt could be rebuilt
+    prefix_tokens: float  # at that ratio
     prefix_error: float  # what the provider counted beyond that
     output_tokens: float
     seconds: float
@@ -111,21 +84,23 @@ class RoleFacts:
     stores: bool  # whether any call wrote to the cache or read from it
 
 
-def role_facts(
+def calibrate_role(
     caller: Caller, model: str, prompts: Prompts, played: Sequence[PlayedConversation], least_cached: int
-) -> RoleFacts | None:
+) -> RoleCalibration | None:
+    """Measure one caller. None if it made no call."""
     if not (rows := [row for one in played for row in one.rows_of[caller]]):
         return None
     prefix = sum(prompts.fixed(caller), NOTHING)
-    rates, error = _tokenizer(prefix, (rebuilt(caller, prompts, one) for one in played))
-    prefix_tokens = prefix.at(rates or DEFAULT_RATES).tokens
+    fitted = played[:: math.ceil(len(played) / MAX_FITTED_CONVERSATIONS)]
+    ratio, error = _fit_ratio(prefix, [pair for one in fitted for pair in _rebuilt_prompts(caller, prompts, one)])
+    prefix_tokens = prefix.at(ratio or 1).tokens
     least = min([least_cached, *(row.usage.cache_read_tokens for row in rows if row.usage.cache_read_tokens)])
     counted = prefix_tokens + error
-    stored = [tokens for one in played for tokens in _stored(caller, prompts, one, rates or DEFAULT_RATES, counted)]
+    stored = [tokens for one in played for tokens in _stored(caller, prompts, one, ratio or 1, counted)]
     questions = sum(_questions(caller, one) for one in played)
-    return RoleFacts(
+    return RoleCalibration(
         model,
-        rates,
+        ratio,
         prefix_tokens,
         error,
         fmean(row.usage.output_tokens for row in rows),
@@ -146,7 +121,7 @@ def _questions(caller: Caller, one: PlayedConversation) -> int:
     return len(one.scored) + 1 if caller == "judge" and one.suite.judge and not one.suite.judge.screen else 0
 
 
-def rebuilt(caller: Caller, prompts: Prompts, one: PlayedConversation) -> list[tuple[TextSize, int]]:
+def _rebuilt_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> list[tuple[TextSize, int]]:
     """Each prompt's size past its prefix, with the provider's count, as far as the transcript can rebuild it."""
     build = {"agent": _agent_prompts, "user": _user_prompts, "evaluators": _rubric_prompts}.get(caller, _judge_prompts)
     return [(size, row.usage.input_tokens) for size, row in build(caller, prompts, one) if not row.estimated]
@@ -198,33 +173,33 @@ def _running_totals(opening: TextSize, turns: Sequence[TextSize]) -> list[TextSi
     return list(accumulate(turns, initial=opening))
 
 
-def _tokenizer(prefix: TextSize, threads: Iterator[list[tuple[TextSize, int]]]) -> tuple[Rates | None, float]:
-    """Fits the rates, and the prefix's error. Each text counts once, however many prompts repeated it."""
-    firsts, counted = [], list[Observation]()
-    for thread in islice(filter(None, threads), MAX_FITTED_CALLS):
-        firsts.append(thread[0])
-        counted += [Observation(b - a, n - m, abs(n - m)) for (a, m), (b, n) in pairwise(thread)]
-        if len(counted) > MAX_FITTED_CALLS:
-            break
-    if not firsts:
+def _fit_ratio(prefix: TextSize, prompts: Sequence[tuple[TextSize, int]]) -> tuple[float | None, float]:
+    """Fit the provider's tokens for each estimated one, and what it counts in the prefix beyond that.
+
+    The ratio comes from what the prompts have more than the shortest, since a provider may add text of its own to
+    the prefix. Together the two give the mean prompt exactly.
+    """
+    if not prompts:
         return None, 0
-    opening, tokens = mean_size([size for size, _ in firsts]), fmean(count for _, count in firsts)
-    counted += [Observation(size - opening, count - tokens, size.at(DEFAULT_RATES).tokens) for size, count in firsts]
-    rates = fit([*counted, Observation(prefix + opening, tokens, tokens)])
-    return rates, tokens - (prefix + opening).at(rates).tokens
+    pairs = [(prefix.tokens + size.tokens, count) for size, count in prompts]
+    estimated, counted = map(fmean, zip(*pairs, strict=True))
+    least_estimated, least_counted = min(pairs)
+    more_counted = max(0, counted - least_counted) + _MIN_SPREAD_TOKENS * max(1, counted) / estimated
+    ratio = more_counted / (estimated - least_estimated + _MIN_SPREAD_TOKENS)
+    return ratio, counted - ratio * estimated
 
 
 def _stored(
-    caller: Caller, prompts: Prompts, one: PlayedConversation, rates: Rates, prefix_tokens: float
+    caller: Caller, prompts: Prompts, one: PlayedConversation, ratio: float, prefix_tokens: float
 ) -> Iterator[float]:
     """For each call, how much of its prompt earlier calls of the conversation had left in the cache."""
     if caller == "evaluators":
         shown = _running_totals(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
         for rubric in prompts.rubrics(one.scenario, one.turns):
             if rubric.stored > rubric.start:
-                yield prefix_tokens + (shown[rubric.stored] - shown[rubric.start]).at(rates).tokens
+                yield prefix_tokens + (shown[rubric.stored] - shown[rubric.start]).at(ratio).tokens
         return
-    passing = prompts.question(False).at(rates).tokens if caller in ("judge", "screen") else 0
+    passing = prompts.question(False).at(ratio).tokens if caller in ("judge", "screen") else 0
     window = one.suite.agent.context.window if caller == "agent" else None
     first_of_turn: dict[int, LedgerRow] = {}  # a grader that is asked again stores nothing more
     for before, row in pairwise(one.rows_of[caller]):

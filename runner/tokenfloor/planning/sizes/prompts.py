@@ -71,7 +71,7 @@ class Prompts:
         model = self._config.models[self.speakers[caller].model]
         bare = replace(prompt, system="", messages=())
         definitions = build_request(self._config.keys[model.keys[0]], model, bare).prefix
-        return REQUEST + size_of(prompt.system, bool(prompt.system)), TextSize(size_of(definitions).counts)
+        return REQUEST + size_of(prompt.system, bool(prompt.system)), TextSize(size_of(definitions).tokens)
 
     def opening(self, caller: Caller, scenario: Scenario) -> TextSize:
         """What a role is told of the scenario, with the greeting and the history."""

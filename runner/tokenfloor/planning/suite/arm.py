@@ -8,9 +8,16 @@ from tokenfloor.core.tokens import HIGHEST_CAP
 from tokenfloor.core.transcript import Message
 from tokenfloor.dialogue.agent import Recap, shown, summary_prompts
 from tokenfloor.grading.evaluators import Selection
-from tokenfloor.planning.calibration import ArmFacts, Calibration, HiddenPrompts
-from tokenfloor.planning.role_calibration import RoleFacts
-from tokenfloor.planning.sizes.cues import CueReader, Cues, NamedResult, TurnKey, canned_results
+from tokenfloor.planning.calibration import ArmCalibration, Calibration, OwnAgentPrompts
+from tokenfloor.planning.role_calibration import RoleCalibration
+from tokenfloor.planning.sizes.named_results import (
+    NamedResult,
+    NamedResults,
+    ScriptReader,
+    TurnKey,
+    canned_results,
+    turn_key_of,
+)
 from tokenfloor.planning.sizes.prompts import (
     BLANK_TURN,
     ROLE_OF,
@@ -23,9 +30,7 @@ from tokenfloor.planning.sizes.prompts import (
 )
 from tokenfloor.planning.sizes.text import (
     NOTHING,
-    Content,
     TextSize,
-    TokenSize,
     mean_size,
     size_of,
     size_of_messages,
@@ -55,39 +60,39 @@ class AnswerEstimate:
 
     calls: float
     output_tokens: float  # of one call
-    shown: dict[Caller, TokenSize]
-    within: TokenSize
-    reply: TokenSize
+    shown: dict[Caller, TextSize]
+    within: TextSize
+    reply: TextSize
     tool_calls: Shares
 
 
 class AnswerEstimator:
-    """Estimates the agent's answer to each turn, from its turn profile and the script's cues."""
+    """Estimates the agent's answer to each turn, from its turn profile and the results that the script names."""
 
     def __init__(
         self,
         agent: Agent,
         prompts: Prompts,
         roles: dict[Caller, RoleEstimate],
-        earlier: ArmFacts | None,
+        earlier: ArmCalibration | None,
         assumed: Assumptions,
     ) -> None:
         self._agent, self._prompts, self._roles, self._earlier, self._assumed = agent, prompts, roles, earlier, assumed
-        self._rates = roles["agent"].rates
+        self._ratio = roles["agent"].ratio
         self._max_calls = MAX_OWN_CALLS if agent.is_own else agent.max_steps
         self._calls, self._output = self._calls_and_output()
         calls_are_set = assumed.is_set("agent.calls_per_turn")
         as_it_was = earlier and not calls_are_set and self._output == earlier.roles["agent"].output_tokens
         self._behaviour = earlier.behaviour if earlier and as_it_was else None
-        self._cues_give_calls = not (earlier or calls_are_set or agent.budget)
+        self._script_gives_calls = not (earlier or calls_are_set or agent.budget)
         # A tool that has changed since the earlier run gives what the suite now says.
         self._unchanged = {tool.name for tool in agent.tools if earlier and tool in earlier.suite.agent.tools}
         self._results = self._tool_results()
         self._answer, self._assumed_profile = cache(self._estimate_answer), cache(self._assume)
 
-    def at(self, number: int, cues: Cues) -> AnswerEstimate:
-        turn_key = cues.turn_key(number) if self._behaviour else ()
-        return self._answer(turn_key, cues.named.get(number, ()), cues.tools)
+    def at(self, number: int, named: NamedResults, named_tools: frozenset[str]) -> AnswerEstimate:
+        turn_key = turn_key_of(number, named) if self._behaviour else ()
+        return self._answer(turn_key, named.get(number, ()), named_tools)
 
     def _calls_and_output(self) -> tuple[float, float]:
         agent, earlier, assumed, most = self._agent, self._earlier, self._assumed, self._max_calls
@@ -102,28 +107,28 @@ class AnswerEstimator:
         return assumed.measured(name, found, min(most, CALLS_WITH_TOOLS), why, 1, most), output
 
     def _tool_results(self) -> dict[str, TextSize]:
-        agent, rates, earlier, assumed = self._agent, self._rates, self._earlier, self._assumed
+        agent, ratio, earlier, assumed = self._agent, self._ratio, self._earlier, self._assumed
         results = dict(earlier.behaviour.results) if earlier and agent.is_own else {}
         for tool in agent.tools:
             name, canned = _result_tokens(tool.name), canned_results(tool)
             found = earlier.behaviour.results.get(tool.name) if earlier and tool.name in self._unchanged else None
-            size = found or (mean_size([*map(size_of, canned)]) if canned else size_of_prose(TOOL_RESULT_TOKENS, rates))
+            size = found or (mean_size([*map(size_of, canned)]) if canned else size_of_prose(TOOL_RESULT_TOKENS, ratio))
             if canned and not found:
-                tokens = assumed.take(name, size.at(rates).tokens, "suite")
+                tokens = assumed.take(name, size.at(ratio).tokens, "suite")
             else:
-                tokens = assumed.measured(name, found.at(rates).tokens if found else None, TOOL_RESULT_TOKENS, "live")
-            results[tool.name] = size_of_prose(tokens, rates) if assumed.is_set(name) else size
+                tokens = assumed.measured(name, found.at(ratio).tokens if found else None, TOOL_RESULT_TOKENS, "live")
+            results[tool.name] = size_of_prose(tokens, ratio) if assumed.is_set(name) else size
         if agent.is_own and not results and not earlier:
             tokens = assumed.take("agent.tool_result_tokens", TOOL_RESULT_TOKENS, "default", UNTIL_A_RUN)
-            results[""] = size_of_prose(tokens, rates)
+            results[""] = size_of_prose(tokens, ratio)
         return results
 
     def _assume(self, calls: float) -> TurnProfile:
         calls = min(max(1, calls), self._max_calls)
-        return assumed_profile(calls, self._output, size_of_prose(self._output, self._rates), self._prompts)
+        return assumed_profile(calls, self._output, size_of_prose(self._output, self._ratio), self._prompts)
 
-    def _cued_results(self, named: tuple[NamedResult, ...]) -> dict[str, TextSize]:
-        if self._earlier and not self._earlier.behaviour.takes_cues:
+    def _named_sizes(self, named: tuple[NamedResult, ...]) -> dict[str, TextSize]:
+        if self._earlier and not self._earlier.behaviour.fetches_named:
             return {}
         unnamed = self._earlier.behaviour.unnamed_results if self._earlier else {}
         sizes = {name: size for name, size in unnamed.items() if name in self._unchanged} | _sizes(named)
@@ -135,7 +140,7 @@ class AnswerEstimator:
         """Estimates one answer. `scripted` are the tools whose results any turn of the scenario names."""
         weights = dict.fromkeys(self._results, 1.0)
         profile = self._behaviour.of(turn_key) if self._behaviour else self._assumed_profile(self._calls)
-        if self._cues_give_calls and scripted:
+        if self._script_gives_calls and scripted:
             # Such a tool is called where it is named, once for an error and once for a result. Others are as usual.
             usual = (self._calls - 1) / len(weights)
             steps = {(row.tool, row.fails) for row in named}
@@ -143,7 +148,7 @@ class AnswerEstimator:
             profile = self._assumed_profile(1 + sum(weights.values()))
         else:
             named = tuple(row for row in named if not row.fails)
-        sizes = self._results | self._cued_results(named)
+        sizes = self._results | self._named_sizes(named)
 
         def among_tools(shares: Shares) -> Shares:
             """Calls of a tool that the agent does not have now are spread over those that it has."""
@@ -158,11 +163,11 @@ class AnswerEstimator:
             calls=profile.calls,
             output_tokens=profile.output_tokens / profile.calls if profile.calls else 0,
             shown={
-                caller: (profile.shown[ROLE_OF[caller]] + (NOTHING if caller == "user" else returned)).at(role.rates)
+                caller: (profile.shown[ROLE_OF[caller]] + (NOTHING if caller == "user" else returned)).at(role.ratio)
                 for caller, role in self._roles.items()
             },
-            within=(profile.within + results(profile.tool_reads)).at(self._rates),
-            reply=profile.reply.at(self._rates),
+            within=(profile.within + results(profile.tool_reads)).at(self._ratio),
+            reply=profile.reply.at(self._ratio),
             tool_calls=among_tools(profile.tool_calls),
         )
 
@@ -202,16 +207,16 @@ class ArmEstimate:
         self._earlier_arms = sorted(past.arms.items(), key=lambda item: item[0] != arm) if past else []
         self._earlier = next((earlier for earlier, _ in self._on_same_model("agent") if self._alike(earlier)), None)
         self.roles = {caller: self._role(caller) for caller in self.prompts.speakers}
-        self.hidden = self._hidden()
+        self.own_prompts = self._own_prompts()
         self.user_calls, self.user_step = self._user_steps()
-        self.cue_reader = CueReader(suite.agent.tools)
+        self.script_reader = ScriptReader(suite.agent.tools)
         self.answers = AnswerEstimator(suite.agent, self.prompts, self.roles, self._earlier, assumed)
         self._chances_of_asking: dict[str, float] = {}
         self.escalated = self._escalated()
         if suite.agent.context.summarise_after_tokens:
             self.summariser, self.summary_request, self.recap = self._summaries()
         self._endings, self._later_ending = self._chances_of_ending()
-        self.silent_endings = self._earlier.silent_endings if self._earlier else 1
+        self.user_endings = self._earlier.user_endings if self._earlier else 1
 
     def chance_of_asking(self, evaluator: str) -> float:
         """The chance that an evaluator calls a model, when code may settle its question first."""
@@ -228,18 +233,14 @@ class ArmEstimate:
         judge = next((earlier.suite.judge for earlier, _ in self._on_same_model("judge")), None)
         return bool(judge and judge.one_pass)
 
-    def user_words(self, content: Content) -> tuple[TextSize, float]:
+    def user_words(self) -> tuple[TextSize, float]:
         """What the simulated user says in a turn, and the output tokens that it is billed for."""
         if not (role := self.roles.get("user")):
             return NOTHING, 0
         for earlier, facts in self._on_same_model("user"):
-            if (usual := earlier.behaviour.user_words.get(None)) and facts.output_tokens:
-                scale, words = (
-                    role.output_tokens / facts.output_tokens,
-                    earlier.behaviour.user_words.get(content, usual),
-                )
-                return words * scale, max(0, role.output_tokens + scale * (words - usual).at(role.rates).tokens)
-        return size_of_prose(role.output_tokens, role.rates), role.output_tokens
+            if (words := earlier.behaviour.user_words) and facts.output_tokens:
+                return words * (role.output_tokens / facts.output_tokens), role.output_tokens
+        return size_of_prose(role.output_tokens, role.ratio), role.output_tokens
 
     def chance_of_ending(self, past_fewest: int, turns_left: int) -> float:
         """The chance that a turn is the last. With no earlier run, all lengths are equally likely."""
@@ -260,20 +261,20 @@ class ArmEstimate:
             if tool.is_live
         }
 
-    def _user_steps(self) -> tuple[float, TokenSize]:
+    def _user_steps(self) -> tuple[float, TextSize]:
         """The simulated user's model calls in a turn, and what each but the last adds to its prompt."""
         if not (self.suite.user and self.suite.user.tools):
-            return 1, TokenSize()
-        rates = self.roles["user"].rates
+            return 1, TextSize()
+        ratio = self.roles["user"].ratio
         alike = (facts for past, facts in self._on_same_model("user") if past.suite.user and past.suite.user.tools)
         found = next((facts.asks for facts in alike), None)
         calls = self._assumed.measured("user.calls_per_turn", found, USER_CALLS_WITH_TOOLS, "with tools", 1, 20)
-        return calls, size_of_prose(USER_STEP_TOKENS, rates).at(rates)
+        return calls, size_of_prose(USER_STEP_TOKENS, ratio).at(ratio)
 
-    def _alike(self, earlier: ArmFacts) -> bool:
+    def _alike(self, earlier: ArmCalibration) -> bool:
         return _same_agent(self.suite.agent, earlier.suite.agent)
 
-    def _on_same_model(self, caller: Caller) -> list[tuple[ArmFacts, RoleFacts]]:
+    def _on_same_model(self, caller: Caller) -> list[tuple[ArmCalibration, RoleCalibration]]:
         name = self._config.models[self.prompts.speakers[caller].model].name
         return [
             (earlier, facts)
@@ -302,25 +303,30 @@ class ArmEstimate:
         usual = screen.sample + (1 - screen.sample) * float(ESCALATED)
         return self._assumed.measured("screen.escalated", found, usual, "with the sample", most=1)
 
-    def _hidden(self) -> HiddenPrompts | None:
-        hidden, budget = self._earlier and self._earlier.hidden, self.suite.agent.budget
-        if hidden:
-            first = min(hidden.by_turn)
-            more = self._assumed.take("agent.first_input_tokens", hidden.by_turn[first], "run") - hidden.by_turn[first]
-            growth = self._assumed.take("agent.later_growth_tokens", hidden.growth, "run", "for each further turn")
-            read = self._assumed.take(f"agent{CACHE_HIT_RATE}", hidden.read_share, "run", "of all its input", most=1)
-            by_turn = {number: tokens + more for number, tokens in hidden.by_turn.items()}
+    def _own_prompts(self) -> OwnAgentPrompts | None:
+        own_prompts, budget = self._earlier and self._earlier.own_prompts, self.suite.agent.budget
+        if own_prompts:
+            first = min(own_prompts.by_turn)
+            more = (
+                self._assumed.take("agent.first_input_tokens", own_prompts.by_turn[first], "run")
+                - own_prompts.by_turn[first]
+            )
+            growth = self._assumed.take("agent.later_growth_tokens", own_prompts.growth, "run", "for each further turn")
+            read = self._assumed.take(
+                f"agent{CACHE_HIT_RATE}", own_prompts.read_share, "run", "of all its input", most=1
+            )
+            by_turn = {number: tokens + more for number, tokens in own_prompts.by_turn.items()}
             factor = self._assumed.take(
-                "agent.price_factor", hidden.price_factor, "run", "for other models that it calls"
+                "agent.price_factor", own_prompts.price_factor, "run", "for other models that it calls"
             )
             self.roles["agent"] = self.roles["agent"].at_price_times(factor)
-            return HiddenPrompts(by_turn, growth, read, min(hidden.write_share, 1 - read))
+            return OwnAgentPrompts(by_turn, growth, read, min(own_prompts.write_share, 1 - read))
         if budget:
             each = self._assumed.take("agent.input_tokens", budget.input_tokens / budget.calls, "suite", "its budget")
-            return HiddenPrompts({1: each}, 0, 0, 0)
+            return OwnAgentPrompts({1: each}, 0, 0, 0)
         return None
 
-    def _summaries(self) -> tuple[RoleEstimate, TokenSize, TokenSize]:
+    def _summaries(self) -> tuple[RoleEstimate, TextSize, TextSize]:
         """Who summarises, what it is asked, and what the agent is shown in place of the turns."""
         agent, role = self.suite.agent, self.roles["agent"]
         most = agent.max_tokens or HIGHEST_CAP
@@ -339,11 +345,11 @@ class ArmEstimate:
                 model=agent.context.model,
                 price=highest_price(self._config, model),
                 rules=rules_for(key, model.name, api_for(key, model, {})),
-                instructions=TokenSize(),
+                instructions=TextSize(),
                 definition_tokens=0,
                 history_hits=0,
             )
-        return summariser, request.at(role.rates), (wrapping + size_of_prose(tokens, role.rates)).at(role.rates)
+        return summariser, request.at(role.ratio), (wrapping + size_of_prose(tokens, role.ratio)).at(role.ratio)
 
     def _chances_of_ending(self) -> tuple[dict[int, float], float | None]:
         open_ended = (s.last_turn - fewest_turns(s) for s in self.suite.scenarios)

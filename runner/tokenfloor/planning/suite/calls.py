@@ -7,9 +7,8 @@ from typing import NamedTuple, Protocol
 
 from tokenfloor.core.tokens import BYTES_PER_TOKEN
 from tokenfloor.planning.levers import SCORE_TOKENS
-from tokenfloor.planning.sizes.cues import Cues
 from tokenfloor.planning.sizes.prompts import Caller, RubricQuestion, fewest_turns, scored_turns
-from tokenfloor.planning.sizes.text import TextSize, TokenSize, size_of
+from tokenfloor.planning.sizes.text import TextSize, size_of
 from tokenfloor.planning.suite.arm import AnswerEstimate, ArmEstimate
 from tokenfloor.planning.suite.role import RoleEstimate
 from tokenfloor.planning.workload import SCREENING, SUMMARY, VERDICT
@@ -51,12 +50,12 @@ class CallEstimate:
     role: RoleEstimate
     odds: Odds
     count: float
-    query: TokenSize
-    history: TokenSize
+    query: TextSize
+    history: TextSize
     output_tokens: float  # of one
     stored_tokens: float = 0  # what earlier calls of the conversation left in the cache for the first of these
     last_tokens: float = 0  # what the last of these is shown
-    passing_tokens: float = 0  # what is not marked for the cache
+    unmarked_tokens: float = 0  # what is not marked for the cache
     step: str = ""
     serial: bool = True
     cache_shares: tuple[float, float] | None = None  # read and written, where they are measured and not worked out
@@ -73,7 +72,7 @@ class CallEstimate:
         if later > 0 and (before := own - self.last_tokens) >= (least - prefix) * later:
             of_history += (prefix - shared) * later + before
         read = max(0, shared * (self.count - cold) * role.prefix_hits + of_history * role.history_hits)
-        marked = prefix * self.count + own - self.passing_tokens
+        marked = prefix * self.count + own - self.unmarked_tokens
         return read, max(0, marked - read) if role.writes_cost and marked >= least * self.count else 0
 
 
@@ -86,11 +85,13 @@ class CallSource(Protocol):
 def user_and_agent(estimate: ArmEstimate, scenario: Scenario) -> list[CallSource]:
     simulated = "user" in estimate.roles and len(scenario.script) < scenario.last_turn
     user: list[CallSource] = [_UserCalls(estimate, scenario)] if simulated else []
-    return [*user, _OwnAgentCalls(estimate) if estimate.hidden else _AgentCalls(estimate, scenario)]
+    return [*user, _OwnAgentCalls(estimate) if estimate.own_prompts else _AgentCalls(estimate, scenario)]
 
 
-def expected_turns(estimate: ArmEstimate, scenario: Scenario, cues: Cues) -> Iterator[ExpectedTurn]:
-    words, billed = estimate.user_words(cues.content)
+def expected_turns(estimate: ArmEstimate, scenario: Scenario) -> Iterator[ExpectedTurn]:
+    words, billed = estimate.user_words()
+    named = estimate.script_reader.named(scenario)
+    named_tools = frozenset(row.tool for rows in named.values() for row in rows)
     fewest, last, alive, just_ended = fewest_turns(scenario), scenario.last_turn, 1.0, 0.0
     for number in range(1, last + 1):
         chance = (
@@ -100,8 +101,8 @@ def expected_turns(estimate: ArmEstimate, scenario: Scenario, cues: Cues) -> Ite
             number,
             size_of(scenario.script[number]) if number in scenario.script else words,
             billed,
-            estimate.answers.at(number, cues),
-            asked=Odds(alive + just_ended * estimate.silent_endings * bool(scenario.max_turns), number <= fewest, 1),
+            estimate.answers.at(number, named, named_tools),
+            asked=Odds(alive + just_ended * estimate.user_endings * bool(scenario.max_turns), number <= fewest, 1),
             played=Odds(alive, number <= fewest, 1),
             ends=Odds(max(_UNLIKELY, alive * chance) if number >= fewest else 0, number == fewest, number == last),
         )
@@ -113,7 +114,7 @@ class _UserCalls:
         self._role, self._script = estimate.roles["user"], scenario.script
         self._calls, self._step = estimate.user_calls, estimate.user_step
         self._last = next(number for number in range(scenario.last_turn, 0, -1) if number not in self._script)
-        self._stored, self._new = TokenSize(), estimate.prompts.opening("user", scenario).at(self._role.rates)
+        self._stored, self._new = TextSize(), estimate.prompts.opening("user", scenario).at(self._role.ratio)
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
         role, stored, new = self._role, self._stored, self._new
@@ -124,17 +125,17 @@ class _UserCalls:
             yield CallEstimate(
                 role, turn.asked, calls, query, stored * calls, turn.words_billed, stored.tokens, last, passing
             )
-            self._stored, new = stored + new + steps, TokenSize()
-        self._new = new + turn.words.at(role.rates) + turn.answer.shown["user"]
+            self._stored, new = stored + new + steps, TextSize()
+        self._new = new + turn.words.at(role.ratio) + turn.answer.shown["user"]
 
 
 class _AgentCalls:
     def __init__(self, estimate: ArmEstimate, scenario: Scenario) -> None:
         self._estimate, self._role, self._last = estimate, estimate.roles["agent"], scenario.last_turn
         self._context = estimate.suite.agent.context
-        self._turns: deque[tuple[TokenSize, float]] = deque()  # each with its messages
-        self._recap, self._kept, self._messages, self._stored = TokenSize(), TokenSize(), 0.0, 0.0
-        self._opening = estimate.prompts.opening("agent", scenario).at(self._role.rates)
+        self._turns: deque[tuple[TextSize, float]] = deque()  # each with its messages
+        self._recap, self._kept, self._messages, self._stored = TextSize(), TextSize(), 0.0, 0.0
+        self._opening = estimate.prompts.opening("agent", scenario).at(self._role.ratio)
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
         window, agent = self._context.window, self._estimate.suite.agent
@@ -142,7 +143,7 @@ class _AgentCalls:
             self._drop(keep=window - 1)
         if self._summary_is_due():
             yield self._summarise(turn)
-        answer, words, before = turn.answer, turn.words.at(self._role.rates), self._recap + self._kept
+        answer, words, before = turn.answer, turn.words.at(self._role.ratio), self._recap + self._kept
         if turn.number == 1:
             words += self._opening
         whole = words + answer.shown["agent"]
@@ -159,9 +160,9 @@ class _AgentCalls:
         )
         if not (agent.tools or agent.is_own):  # with tools, any call may be followed by another
             if window and turn.number >= window:
-                calls.passing_tokens, last_shown = last_shown, 0
+                calls.unmarked_tokens, last_shown = last_shown, 0
             elif turn.number == self._last:
-                calls.passing_tokens = last_shown - self._stored
+                calls.unmarked_tokens = last_shown - self._stored
         yield calls
         self._turns.append((whole, 2 * answer.calls))
         self._kept, self._messages, self._stored = self._kept + whole, self._messages + 2 * answer.calls, last_shown
@@ -190,15 +191,15 @@ class _AgentCalls:
 
 class _OwnAgentCalls:
     def __init__(self, estimate: ArmEstimate) -> None:
-        assert estimate.hidden
-        self._role, self._hidden = estimate.roles["agent"], estimate.hidden
+        assert estimate.own_prompts
+        self._role, self._own_prompts = estimate.roles["agent"], estimate.own_prompts
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
-        count, hidden = turn.answer.calls, self._hidden
-        history = TokenSize(max(0, hidden.input_tokens(turn.number) - self._role.prefix_tokens) * count)
-        shares = hidden.read_share, hidden.write_share
+        count, own_prompts = turn.answer.calls, self._own_prompts
+        history = TextSize(max(0, own_prompts.input_tokens(turn.number) - self._role.prefix_tokens) * count)
+        shares = own_prompts.read_share, own_prompts.write_share
         yield CallEstimate(
-            self._role, turn.played, count, TokenSize(), history, turn.answer.output_tokens, cache_shares=shares
+            self._role, turn.played, count, TextSize(), history, turn.answer.output_tokens, cache_shares=shares
         )
 
 
@@ -212,14 +213,14 @@ class JudgeCalls:
             range(judge.from_turn, self._last + 1) if judge and judge.one_pass and self._last > 1 else ()
         )
         self._output_has_scores = estimate.measured_in_one_pass
-        self._on_a_turn, self._on_the_whole = (estimate.prompts.question(v).at(self._role.rates) for v in (False, True))
-        self._shown, self._stored = estimate.prompts.opening(caller, scenario).at(self._role.rates), 0.0
+        self._on_a_turn, self._on_the_whole = (estimate.prompts.question(v).at(self._role.ratio) for v in (False, True))
+        self._shown, self._stored = estimate.prompts.opening(caller, scenario).at(self._role.ratio), 0.0
         screen = estimate.suite.judge.screen if estimate.suite.judge and caller == "judge" else None
         self._asked = Odds(estimate.escalated, min(estimate.escalated, screen.sample), 1) if screen else Odds(1, 1, 1)
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
         caller = self._role.caller
-        self._shown += turn.words.at(self._role.rates) + turn.answer.shown[caller]
+        self._shown += turn.words.at(self._role.ratio) + turn.answer.shown[caller]
         if turn.number in self._scored:
             # Scores are given beside the conversation, which waits only for the last.
             step, serial = SCREENING if caller == "screen" else "", turn.number == self._last
@@ -235,23 +236,23 @@ class JudgeCalls:
                 verdict = replace(verdict, output_tokens=output, cache_shares=(0, 0))
             yield verdict
 
-    def _ask(self, odds: Odds, question: TokenSize, unmarked: float, step: str, serial: bool) -> CallEstimate:
+    def _ask(self, odds: Odds, question: TextSize, unmarked: float, step: str, serial: bool) -> CallEstimate:
         role, asks = self._role, self._role.asks
         calls = CallEstimate(role, odds, asks, question * asks, self._shown * asks, role.output_tokens, self._stored)
         # A question that is asked again finds the turns in the cache, and its own words never.
         last, passing = self._shown.tokens + question.tokens * asks, (question.tokens + unmarked) * asks
-        return replace(calls, last_tokens=last, passing_tokens=passing, step=step, serial=serial)
+        return replace(calls, last_tokens=last, unmarked_tokens=passing, step=step, serial=serial)
 
 
 class EvaluatorCalls:
     def __init__(self, estimate: ArmEstimate, scenario: Scenario) -> None:
-        self._estimate, self._role, self._shown = estimate, estimate.roles["evaluators"], [TokenSize()]
+        self._estimate, self._role, self._shown = estimate, estimate.roles["evaluators"], [TextSize()]
         self._by_turn = defaultdict[int | None, list[RubricQuestion]](list)
         for rubric in estimate.prompts.rubrics(scenario):
             self._by_turn[rubric.turn].append(rubric)
 
     def calls(self, turn: ExpectedTurn) -> Iterator[CallEstimate]:
-        self._shown.append(self._shown[-1] + turn.words.at(self._role.rates) + turn.answer.shown["evaluators"])
+        self._shown.append(self._shown[-1] + turn.words.at(self._role.ratio) + turn.answer.shown["evaluators"])
         for rubric in self._by_turn[turn.number]:
             yield self._ask(rubric, turn.played)
         for rubric in self._by_turn[None] if turn.ends.likely else ():
@@ -260,7 +261,7 @@ class EvaluatorCalls:
     def _ask(self, rubric: RubricQuestion, odds: Odds) -> CallEstimate:
         role, played = self._role, len(self._shown) - 1
         start, stored, stop = (self._shown[min(at, played)] for at in (rubric.start, rubric.stored, rubric.stop))
-        question, history = rubric.closing.at(role.rates), stop - start
+        question, history = rubric.closing.at(role.ratio), stop - start
         if not rubric.certain:
             odds = odds.and_(Odds(self._estimate.chance_of_asking(rubric.key), 0, 1))
         passing = question.tokens + (0 if rubric.stores else history.tokens)

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.price import Price
-from tokenfloor.core.tokens import cap_to_hold, first_cap, highest_cap
-from tokenfloor.planning.role_calibration import RoleFacts
+from tokenfloor.core.tokens import TOKENS_PER_PROSE_BYTE, cap_to_hold, first_cap, highest_cap
+from tokenfloor.planning.role_calibration import RoleCalibration
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
-from tokenfloor.planning.sizes.text import DEFAULT_RATES, KINDS, Rates, TokenSize
+from tokenfloor.planning.sizes.text import TextSize
 from tokenfloor.planning.suite.assumptions import UNTIL_A_RUN, Assumptions
 from tokenfloor.planning.workload import exact
 from tokenfloor.providers.prices import price_of, scaled
@@ -27,13 +27,15 @@ CACHE_HIT_RATE = ".cache_hit_rate"
 
 @dataclass(frozen=True, eq=False)
 class RoleEstimate:
+    """The expected figures of one caller's calls, which are the same in every scenario."""
+
     caller: Caller
     model: str
     price: Price | None
     rules: Rules
     max_tokens: int | None
-    rates: Rates
-    instructions: TokenSize
+    ratio: float
+    instructions: TextSize
     definition_tokens: float
     output_tokens: float
     seconds: float
@@ -55,16 +57,21 @@ class RoleEstimate:
 
 
 def estimate_role(
-    caller: Caller, prompts: Prompts, config: Config, assumed: Assumptions, facts: RoleFacts | None, behaves: bool
+    caller: Caller,
+    prompts: Prompts,
+    config: Config,
+    assumed: Assumptions,
+    facts: RoleCalibration | None,
+    is_unchanged: bool,
 ) -> RoleEstimate:
-    """Estimates a role. Unless it `behaves` as before, `facts` give only its model's tokenizer and cache."""
+    """Estimates a role. Unless it `is_unchanged`, `facts` give only its model's tokenizer and cache."""
     speaker = prompts.speakers[caller]
     model = config.models[speaker.model]
     own = speaker if isinstance(speaker, Agent) and speaker.is_own else None
-    behaviour = facts if behaves else None
-    rates = _rates(caller, assumed, facts)
+    behaviour = facts if is_unchanged else None
+    ratio = _ratio(caller, assumed, facts)
 
-    instructions, definitions = (size.at(rates) for size in prompts.fixed(caller))
+    instructions, definitions = (size.at(ratio) for size in prompts.fixed(caller))
     stated = prefix = instructions.tokens + definitions.tokens
     if not own:
         error = facts.prefix_error * min(1, prefix / facts.prefix_tokens) if facts else 0
@@ -93,7 +100,7 @@ def estimate_role(
         price=highest_price(config, model, by_own_agent=caller == "agent" and prompts.agent_is_own),
         rules=rules_for(key, model.name, None if own else api_for(key, model, speaker.params)),
         max_tokens=None if own else speaker.max_tokens or min(most, cap_to_hold(output, first)),
-        rates=rates,
+        ratio=ratio,
         instructions=instructions * (stated / prefix),
         definition_tokens=definitions.tokens * stated / prefix,
         output_tokens=output,
@@ -115,20 +122,17 @@ def highest_price(config: Config, model: Model, by_own_agent: bool = False) -> P
     return None if None in prices else max(filter(None, prices), key=lambda price: price.input)
 
 
-def _rates(caller: Caller, assumed: Assumptions, facts: RoleFacts | None) -> Rates:
-    if facts and facts.rates:
-        scale = assumed.take(f"{caller}.tokenizer", 1, "run", _described(facts.rates), 0.01, 100)
-        return tuple(rate * scale for rate in facts.rates)
-    scale = assumed.take("tokenizer", 1, "default", _described(DEFAULT_RATES), 0.01, 100)
-    return tuple(rate * scale for rate in DEFAULT_RATES)
-
-
-def _described(rates: Rates) -> str:
-    return f"{1 / rates[KINDS.index('prose_byte')]:.1f} bytes of prose a token"
+def _ratio(caller: Caller, assumed: Assumptions, facts: RoleCalibration | None) -> float:
+    """Return the model's tokens for each estimated one. `--set` gives a factor on it."""
+    fitted = facts.ratio if facts else None
+    detail = f"{1 / TOKENS_PER_PROSE_BYTE / (fitted or 1):.1f} bytes a token"
+    if fitted:
+        return fitted * assumed.take(f"{caller}.tokenizer", 1, "run", detail, 0.01, 100)
+    return assumed.take("tokenizer", 1, "default", detail, 0.01, 100)
 
 
 def _cache(
-    caller: Caller, model: Model, marked: bool, assumed: Assumptions, facts: RoleFacts | None
+    caller: Caller, model: Model, marked: bool, assumed: Assumptions, facts: RoleCalibration | None
 ) -> tuple[float, float, bool]:
     """The hit rates on the prefix and on the history, and whether writes are billed."""
     name = caller + CACHE_HIT_RATE
@@ -138,6 +142,8 @@ def _cache(
     else:
         usual = 1 if marked else BEST_EFFORT_HITS
         hits = assumed.measured(name, known[-1] if known else None, usual, "of what can be cached", most=1)
-    if assumed.is_set(name) or (marked and not model.cache):
-        return hits, hits, marked and hits > 0
-    return known[0] if known else hits, hits, marked and not (known and facts and not facts.stores)
+    if marked and not model.cache and not assumed.is_set(name):
+        return 0, 0, False
+    # Writes are billed whatever the hit rate, so a higher rate never costs more than a lower one.
+    writes_cost = marked and not (model.cache and known and facts and not facts.stores)
+    return known[0] if known and not assumed.is_set(name) else hits, hits, writes_cost

@@ -12,7 +12,7 @@ from tokenfloor.core.summary import Allowance, config_name
 from tokenfloor.grading.evaluators import choose_for
 from tokenfloor.planning.calibration import Calibration
 from tokenfloor.planning.levers import resized
-from tokenfloor.planning.sizes.cues import CueReader
+from tokenfloor.planning.sizes.named_results import ScriptReader
 from tokenfloor.planning.sizes.prompts import ROLE_OF
 from tokenfloor.planning.suite.arm import ArmEstimate
 from tokenfloor.planning.suite.assumptions import Assumptions
@@ -186,22 +186,25 @@ def _with_burst(limits: Limits, outer: Limits) -> Limits:
 
 def tracks_of(scenarios: Sequence[Scenario]) -> dict[str, list[Scenario]]:
     """Groups scenarios within a factor of two in turns and text, since price tiers depend on a call's size."""
-    bands = defaultdict[tuple[int, int], list[Scenario]](list)
-    for scenario in scenarios:
-        bands[scenario.last_turn.bit_length(), max(_SHORT_BITS, _bytes(scenario).bit_length())].append(scenario)
+    # The longest have a group of their own, or the time of the longest conversation would be a mean with shorter ones.
+    longest = {bool(s.max_turns): s.last_turn for s in sorted(scenarios, key=lambda s: s.last_turn)}
+    bands = defaultdict[tuple[int, ...], list[Scenario]](list)
+    for s in scenarios:
+        is_open, size = bool(s.max_turns), max(_SHORT_BITS, scenario_bytes(s).bit_length())
+        bands[s.last_turn.bit_length(), is_open, s.last_turn == longest[is_open], size].append(s)
     if len(bands) == 1:
         return {"": list(scenarios)}
     return {alike[0].id + (f" and {len(alike) - 1:,} like it" if alike[1:] else ""): alike for alike in bands.values()}
 
 
-def sampled(scenarios: Sequence[Scenario], part: float, reader: CueReader) -> list[WeightedScenario]:
+def sampled(scenarios: Sequence[Scenario], part: float, reader: ScriptReader) -> list[WeightedScenario]:
     """Picks about `part` of the scenarios. Each stands for others with the same calls, so call counts stay exact."""
     shapes = defaultdict[Hashable, list[tuple[int, Scenario]]](list)
     for s in scenarios:
         given = map(bool, (s.max_turns, s.end_on_tool, s.goal or s.criteria, s.reference, s.context, s.tool_path))
         named = [(number, row) for number, rows in reader.named(s).items() for row in rows]
         steps = frozenset((number, row.tool, row.fails) for number, row in named)
-        size = _bytes(s) + sum(len(row.text) for _, row in named)
+        size = scenario_bytes(s) + sum(len(row.text) for _, row in named)
         shapes[s.last_turn, tuple(s.script), steps, len(s.listed_criteria), *given].append((size, s))
     weighted, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
     for alike in shapes.values():
@@ -219,7 +222,8 @@ def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scena
     return min(sized, key=lambda pair: abs(pair[0] - size))
 
 
-def _bytes(scenario: Scenario) -> int:
+def scenario_bytes(scenario: Scenario) -> int:
+    """Return the size of the text that a scenario adds to prompts."""
     texts = (*scenario.script.values(), scenario.goal, scenario.criteria_text, scenario.reference)
     texts += (*scenario.context, scenario.persona, *(each.content or "" for each in scenario.history))
     return len("".join(texts).encode(errors="replace"))
@@ -268,7 +272,7 @@ def suite_workload(
     selection = choose_for(suite)
     rubrics = sum(each.calls_a_model for each in selection.evaluators.values()) if selection else 0
     work = sum(scenario.last_turn for scenario in suite.scenarios) * max(1, len(suite.arms)) * (1 + rubrics)
-    reader = CueReader(suite.agent.tools)
+    reader = ScriptReader(suite.agent.tools)
     tracks = {
         name: sampled(alike, MAX_WALKED_TURNS / work, reader) for name, alike in tracks_of(suite.scenarios).items()
     }
@@ -344,7 +348,7 @@ class _Track:
         cold = {v: min(1, len(config.models[v.model].keys) / conversations) for v in estimate.roles.values()}
         for scenario, count in scenarios:
             sources, unwarmed = _call_sources(estimate, scenario), cold.copy()
-            for turn in expected_turns(estimate, scenario, estimate.cue_reader.cues(scenario)):
+            for turn in expected_turns(estimate, scenario):
                 for tool, times in turn.answer.tool_calls.items():
                     self._tool_calls[tool] += times * turn.played.likely * count
                 for source in sources:

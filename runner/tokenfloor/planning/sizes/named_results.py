@@ -1,14 +1,11 @@
-"""Cues: what a scenario's script tells of its turns before they are played, such as the tool results they ask for."""
+"""Finds the canned tool results that a scenario's script names, so that a plan knows their sizes and their turns."""
 
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
-from tokenfloor.planning.sizes.text import PIECE_CHARACTERS, Content, content_of_texts
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.tools import Row, Tool
 
@@ -25,26 +22,17 @@ class NamedResult(NamedTuple):
     fails: bool
 
 
-# Groups similar turns, widest part first: a turn's number, whether it names a result and an error, and its content.
-TurnKey = tuple[int | tuple[bool, bool] | Content, ...]
+NamedResults = dict[int, tuple[NamedResult, ...]]  # by turn
+TurnKey = tuple[int | tuple[bool, bool], ...]
 
 
-@dataclass(frozen=True)
-class Cues:
-    content: Content
-    named: dict[int, tuple[NamedResult, ...]]  # by turn
-
-    @cached_property
-    def tools(self) -> frozenset[str]:
-        """The tools whose results any turn names."""
-        return frozenset(row.tool for rows in self.named.values() for row in rows)
-
-    def turn_key(self, number: int) -> TurnKey:
-        fails = {row.fails for row in self.named.get(number, ())}
-        return number, (False in fails, True in fails), self.content
+def turn_key_of(number: int, named: NamedResults) -> TurnKey:
+    """Return what similar turns share: their number, and whether they name a result and an error."""
+    fails = {row.fails for row in named.get(number, ())}
+    return number, (False in fails, True in fails)
 
 
-class CueReader:
+class ScriptReader:
     """Matches the words of a script with the canned results of the agent's tools."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
@@ -57,14 +45,9 @@ class CueReader:
             rarest = min(sorted(words), key=uses.__getitem__)
             self._by_rarest_word[rarest].append((words, NamedResult(name, _text(row), bool(row.error))))
 
-    def named(self, scenario: Scenario) -> dict[int, tuple[NamedResult, ...]]:
+    def named(self, scenario: Scenario) -> NamedResults:
         script = scenario.script if self._by_rarest_word else {}
         return {number: rows for number, words in script.items() if (rows := self._named_by(_words(words)))}
-
-    def cues(self, scenario: Scenario) -> Cues:
-        named = self.named(scenario)
-        texts = [*scenario.script.values(), *(row.text for rows in named.values() for row in rows if not row.fails)]
-        return Cues(content_of_texts(text[:PIECE_CHARACTERS] for text in texts or [scenario.goal]), named)
 
     def _named_by(self, said: set[str]) -> tuple[NamedResult, ...]:
         near = (pair for word in sorted(said) for pair in self._by_rarest_word.get(word, ()))
