@@ -1,6 +1,7 @@
 """Turns a workload into a plan: its tokens, its cost and its duration."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 from tokenfloor.core.plan import Plan, RolePlan, TurnLine
@@ -89,12 +90,24 @@ def _role(priced: list[Priced], whole: Decimal | None) -> RolePlan:
     return RolePlan(**dict(_usage([group for group, _ in priced])), cost_usd=cost, share=share)
 
 
+def _caching_loss(groups: Sequence[CallGroup]) -> Decimal:
+    """Return what the calls that write to a cache cost beyond the same calls with no cache."""
+    writers = {(group.role, group.model) for group in groups if group.cache_write_tokens}
+    loss = ZERO
+    for group in (group for group in groups if (group.role, group.model) in writers):
+        uncached = replace(group, cache_read_tokens=ZERO, cache_write_tokens=ZERO)
+        loss += group.calls * ((group.cost_each() or ZERO) - (uncached.cost_each() or ZERO))
+    return round(loss, 4)
+
+
 def _notices(workload: Workload, time: Timing) -> Iterator[str]:
     if unpriced := dict.fromkeys(group.model for group in workload.groups if group.calls and group.price is None):
         yield f"No price is known for {', '.join(unpriced)}, so the cost is unknown. State its `price`."
     if time.unpaced:
         advice = "State `limits`" + (", or let a run learn them" if workload.basis == "suite" else "")
         yield f"No limit is known for {', '.join(time.unpaced)}, so the floor is unknown. {advice}."
+    if (loss := _caching_loss(workload.groups)) > 0:
+        yield f"Writing to the cache is planned to cost ${loss:,.4f} more than reading from it saves."
     for meter in time.meters:
         if meter.period_seconds == DAY and meter.charged > meter.limit:
             yield (

@@ -68,7 +68,8 @@ def _split(caller: C, turns: int) -> C:
         caller.query_tokens,
     )
     if instructions is None:
-        fixed = caller.cached_tokens or Decimal(round(caller.input_tokens / 3))
+        # Not what is cached: a smaller prefix leaves more to the history, so caching could raise a longer run's cost.
+        fixed = Decimal(round(caller.input_tokens / 3))
         instructions = min(room, max(ZERO, fixed - getattr(caller, "tool_tokens", ZERO)))
         room -= instructions
     if query is None:
