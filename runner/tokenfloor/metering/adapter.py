@@ -13,7 +13,8 @@ from tokenfloor.core.errors import CallFailed, TokenfloorError
 from tokenfloor.core.prompt import Prompt, Reply, Request
 from tokenfloor.core.usage import Role, Usage
 from tokenfloor.metering.credentials import Credentials
-from tokenfloor.metering.network import ChunkHandler, Exchange
+from tokenfloor.metering.network import Exchange
+from tokenfloor.metering.streams import ChunkHandler
 from tokenfloor.providers.errors import ErrorDecision, read_provider_error
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.parsing import as_object, parse

@@ -5,8 +5,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from ipaddress import ip_address
@@ -20,15 +19,12 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.metering.streams import ChunkHandler, Streams
 
 IDLE_SECONDS = 4  # many servers close an idle connection at 5 s, and a request that crosses that close is lost
 PROBE_SECONDS = 60  # NATs drop a connection after 120 s of silence, and a model may think for longer
 
 CONNECT_SECONDS = 10
-LAST_BYTES_SECONDS = 0.1
-MAX_STREAM_BYTES = 128 * 2**20
-
-ChunkHandler = Callable[[bytes], bool]  # takes a chunk of a stream, and says whether it was the last
 
 
 def new_session(trace_configs: Iterable[aiohttp.TraceConfig] = ()) -> aiohttp.ClientSession:
@@ -181,6 +177,7 @@ class Transport:
         tracing = aiohttp.TraceConfig()
         tracing.on_request_chunk_sent.append(_note_sent)
         self._session = new_session([tracing])
+        self._streams = Streams()
         self._proxies: dict[str, str | None] = {}
         return self
 
@@ -200,7 +197,7 @@ class Transport:
         started = time.monotonic()
         try:
             async with (
-                asyncio.timeout(None) as exchange._deadline,
+                asyncio.timeout(timeout_seconds) as exchange._deadline,
                 self._session.request(
                     method,
                     url,
@@ -208,7 +205,7 @@ class Transport:
                     headers=headers,
                     allow_redirects=False,
                     proxy=self._proxy_for(url),
-                    timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS),
+                    timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
                     trace_request_ctx=exchange,
                 ) as response,
             ):
@@ -220,7 +217,7 @@ class Transport:
                 exchange.sent_at = exchange.sent_at or started
                 if on_chunk and response.status == 200 and response.content_type != "application/json":
                     exchange.streamed = True
-                    await _read_stream(response.content, on_chunk)
+                    await self._streams.read(response, on_chunk)
                 else:
                     exchange.body = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -235,17 +232,6 @@ class Transport:
         if url not in self._proxies:  # once, since on macOS it asks the system
             self._proxies[url] = proxy_for(url)
         return self._proxies[url]
-
-
-async def _read_stream(content: aiohttp.StreamReader, on_chunk: ChunkHandler) -> None:
-    while chunk := await content.readany():
-        if content.total_bytes > MAX_STREAM_BYTES:
-            raise aiohttp.ClientPayloadError(f"the stream is longer than {MAX_STREAM_BYTES // 2**20} MB")
-        if on_chunk(chunk):
-            with suppress(TimeoutError, aiohttp.ClientError):
-                async with asyncio.timeout(LAST_BYTES_SECONDS):
-                    await content.wait_eof()  # so that the connection can be used again
-            return
 
 
 async def _note_sent(_session: object, context: SimpleNamespace, _chunk: object) -> None:

@@ -13,7 +13,8 @@ from tokenfloor.core.redaction import HIDDEN
 from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.metering.adapter import CallAdapter, Receipt
 from tokenfloor.metering.credentials import Credentials
-from tokenfloor.metering.network import ChunkHandler, Exchange, NoAnswer
+from tokenfloor.metering.network import Exchange, NoAnswer
+from tokenfloor.metering.streams import ChunkHandler
 from tokenfloor.providers.errors import ErrorDecision, is_malformed_output, read_provider_error
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats import WireFormat, format_of
