@@ -63,7 +63,7 @@ def test_a_near_miss_does_not_become_data(refusal, heading, meant):
         ('id,opening,lacks\na,Hi,x\nb,"Hi,x\nc,Hi,x', "c.csv:3: a quote is not closed"),
         ("id,opening,lacks,Lacks\na,Hi,x,y", "c.csv:1: the column 'Lacks' repeats"),
         ("id,opening,lacks\n,Hi,x", "c.csv:2: id is missing"),
-        ("opening,lacks\nHi,x", "c.csv:1: has no `id` column"),
+        ("question,answer\nHi,x", "c.csv:1: has no column that tokenfloor knows"),
         ("id,opening\n", "c.csv:1: has no scenario"),
         ("id,opening\na,Tromsø".encode("cp1252"), "c.csv:2: is not UTF-8"),
     ],

@@ -7,16 +7,18 @@ from typing import Any
 
 import regex
 
+from tokenfloor.spec.cell_lists import listed_values, written_list
 from tokenfloor.spec.checks import sentence_fields
 from tokenfloor.spec.documents import Fields, Items, Location, SizeBudget
 from tokenfloor.spec.problems import Problems
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.spec.templates import MISSING, PLACEHOLDER, as_text, column_value, fill_text, near_miss, placeholders_in
 from tokenfloor.spec.tools import Tool
-from tokenfloor.spec.values import Unquoted
+from tokenfloor.spec.values import FormattedNumber, Unquoted
 
 _TEXTS = ("script", "goal", "persona", "criteria", "reference", "context", "history")
 _TYPED = ("equals", "one_of", "exactly")  # the fields of a check that hold JSON values
+_ONE_VALUE = ("contains", "lacks", "called", "never_called")  # those that hold one text
 _PATH = re.compile(r"[\w -]+(?:\.[\w -]+|\[-?[0-9]+\])+")  # such as order.lines[0]
 _REPEATED = re.compile(r"\}\}(?:[*+?]|\{[0-9,])")
 
@@ -43,7 +45,16 @@ class ColumnFiller:
             if name == "checks" and isinstance(value, list):
                 filled[name] = checks = Items()
                 for check, at in zip(value, getattr(value, "places", [place] * len(value)), strict=True):
-                    checks.put(self._check(check, at), at)
+                    for each in self._checks(check, at):
+                        checks.put(each, at)
+            elif name in ("context", "criteria") and isinstance(value, str | list):
+                texts = value if isinstance(value, list) else [value]
+                lists = [self._listed(name, text, place) for text in texts]
+                if all(values is None for values in lists):
+                    filled[name] = self._fill(value, place)
+                else:
+                    pairs = zip(texts, lists, strict=True)
+                    filled[name] = [v for text, vs in pairs for v in ([self._fill(text, place)] if vs is None else vs)]
             else:
                 filled[name] = self._fill(value, place, typed=name == "tool_results")
         self._type_rows(scenario.get("tool_results"), filled.get("tool_results"))
@@ -96,26 +107,62 @@ class ColumnFiller:
             return value if found is MISSING else found
         return fill_text(value, partial(self._lookup, place))
 
-    def _check(self, check: Any, place: Location) -> Any:
+    def _listed(self, field: str, text: Any, place: Location) -> list[Any] | None:
+        """Return the values of a list, if `text` is a placeholder and nothing else, and its column holds one."""
+        if not isinstance(text, str) or not (alone := PLACEHOLDER.fullmatch(text)):
+            return None
+        value = self._lookup(place, alone[1].strip())
+        if isinstance(value, list):
+            return [item for item in value if item is not None]
+        try:
+            return listed_values(field, value) if isinstance(value, str) else None
+        except ValueError as error:
+            self._problems.add(place, f"scenario {self._scenario.get('id')!r}: in {text}, {error}")
+            return None
+
+    def _checks(self, check: Any, place: Location) -> list[Any]:
+        """Fill a check. Where a column gives it a list of texts or tools, it becomes one check for each."""
         if next(placeholders_in(check), None) is None:
-            return check
+            return [check]
         if isinstance(check, str):  # parsed first, so that no value can be read as a part of the sentence
             try:
                 check = sentence_fields(check)
             except ValueError:
-                return check
+                return [check]
         if not isinstance(check, dict):
-            return check
+            return [check]
+        filled = self._check(check, place)
+        lists = {n: values for n in _ONE_VALUE if (values := self._listed(n, check.get(n), place)) is not None}
+        for name in placeholders_in(None if "lacks" in lists else check.get("lacks")):
+            value = column_value(self._scenario.get("data"), name)
+            if isinstance(value, list) or (isinstance(value, str) and written_list(value)):  # no reply would have it
+                fault = f"{{{{{name}}}}} is a list, so it must stand alone after `lacks`"
+                self._problems.add(place, f"scenario {self._scenario.get('id')!r}: {fault}")
+        if not lists:
+            return [filled]
+        first = {name: values[0] for name, values in lists.items() if values}
+        others = {name: value for name, value in filled.items() if name not in lists} | first
+        return [others | {name: value} for name, values in lists.items() for value in values]
+
+    def _check(self, check: dict[str, Any], place: Location) -> Fields:
         filled = Fields(place)
         for name, value in check.items():
             if name == "matches" and isinstance(value, str):
                 wrap = "(?:{})" if _REPEATED.search(value) else "{}"
                 filled.put(name, fill_text(value, partial(self._lookup, place), partial(_as_pattern, wrap)), place)
+            elif name in ("at_most", "at_least") and isinstance(value, str):
+                filled.put(name, fill_text(value, partial(self._lookup, place), _as_number), place)
             elif name != "python":
                 filled.put(name, self._fill(value, place, typed=name in _TYPED), place)
             else:
                 filled.put(name, value, place)
-        self._type_arguments(check, filled)
+        options = check.get("one_of")
+        if isinstance(options, list) and len(options) == 1 and isinstance(options[0], Unquoted):
+            options = options[0]  # from the sentence `seat one of {{seats}}`
+        if (listed := self._listed("one_of", options, place)) is not None:
+            filled["one_of"] = listed
+        else:
+            self._type_arguments(check, filled)
         return filled
 
     def _type_arguments(self, written: dict[str, Any], check: Fields) -> None:
@@ -134,8 +181,6 @@ class ColumnFiller:
             check.update({"one_of": readings} if len(readings) > 1 else {"equals": readings[0]})
         elif options := _pairs(written.get("one_of"), check.get("one_of")):
             check["one_of"] = [each for before, option in options for each in _readings(before, option, schema)]
-        if isinstance(options_given := check.get("one_of"), list) and isinstance(written.get("one_of"), list):
-            check["one_of"] = _flattened(written["one_of"], options_given)
 
     def _type_rows(self, written: Any, overrides: Any) -> None:
         """Likewise for the arguments that a row of `tool_results` matches."""
@@ -155,14 +200,12 @@ def _as_pattern(wrap: str, value: Any) -> str:
     return wrap.format(regex.escape(as_text(value)))
 
 
+def _as_number(value: Any) -> str:
+    return value.digits if isinstance(value, FormattedNumber) else as_text(value)
+
+
 def _pairs(written: Any, filled: Any) -> list[tuple[Any, Any]]:
     return list(zip(written, filled, strict=True)) if isinstance(written, list) else []
-
-
-def _flattened(written: list[Any], options: list[Any]) -> list[Any]:
-    """The sentence `seat one of {{seats}}` takes a list's items as its options."""
-    lone_list = len(written) == 1 and isinstance(written[0], Unquoted) and isinstance(options[0], list)
-    return options[0] if lone_list else options
 
 
 def _part_of(schema: Any, step: str) -> Any:
@@ -186,11 +229,11 @@ def _as_schema_says(written: Any, value: Any, schema: Any) -> Any:
         return [_as_schema_says(before, item, _part_of(schema, "*")) for before, item in _pairs(written, value)]
     if value is written or not isinstance(value, str) or not (types := _types(schema)):
         return value
-    return str(value) if "string" in types else Unquoted(value)
+    return str(value) if "string" in types else Unquoted(_as_number(value))
 
 
 def _readings(written: Any, value: Any, schema: Any) -> list[Any]:
     from_a_cell = value is not written and isinstance(value, str) and not isinstance(value, Unquoted)
-    if from_a_cell and not _types(schema) and not isinstance(Unquoted(value).meaning(), str):
-        return [value, Unquoted(value)]
+    if from_a_cell and not _types(schema) and not isinstance(Unquoted(_as_number(value)).meaning(), str):
+        return [value, Unquoted(_as_number(value))]
     return [_as_schema_says(written, value, schema)]

@@ -1,5 +1,7 @@
 """Lists and dicts that remember the line of each entry, and the size limits on the files that they come from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ MAX_FILE_BYTES = 50_000_000
 MAX_VALUES = 5_000_000  # in a suite, with aliases, defaults and named files written out
 MAX_CHARACTERS = 200_000_000  # likewise
 MAX_NESTING = 64
+MAX_COLUMNS = 2_000
 
 
 class Location(NamedTuple):
@@ -17,6 +20,9 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+Row = tuple[Location, list[str]]  # the cells of a table's row
 
 
 class Fields(dict[str, Any]):
@@ -105,13 +111,24 @@ FILES_READ: set[Path] = set()  # the files that suites and configs were read fro
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with or without a byte order mark. Raises InputError."""
+    with _reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_bytes(path: Path) -> bytes:
+    with _reading(path):
+        return path.read_bytes()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         if not path.is_file():
             raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
         FILES_READ.add(path.resolve())
-        return path.read_text(encoding="utf-8-sig")
+        yield
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: is not UTF-8; save it as UTF-8 (in Excel, as CSV UTF-8)") from None

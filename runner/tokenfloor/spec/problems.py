@@ -16,6 +16,10 @@ from tokenfloor.spec.values import FieldError
 
 MAX_SHOWN = 100
 
+_WRITTEN_BY_HAND = (".yaml", ".yml", "suite")
+# What differs from row to row in the messages about one mistake: the value that is quoted, or a column's number.
+_ROW_DETAIL = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")( is already used at .*)?|at column [0-9]+""")
+
 M = TypeVar("M", bound=BaseModel)
 
 _MAPPING = "must be a mapping of `name: value` lines; check its indentation"
@@ -52,10 +56,15 @@ class Problems:
     """The errors found so far. `raise_any` raises them as one InputError."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[Location, str], None] = {}  # a fault in the defaults is found once for each scenario
+        # By file and kind of mistake. A fault in the defaults is found once for each scenario.
+        self._found: dict[tuple[str, str], dict[tuple[Location, str], None]] = {}
+        self.count = 0
 
     def add(self, place: Location, message: str) -> None:
-        self._found[place, message] = None
+        self.count += 1
+        is_about_a_row = message.startswith("scenario ") or not place.file.lower().endswith(_WRITTEN_BY_HAND)
+        kind = _ROW_DETAIL.sub("", message, count=1) if is_about_a_row else message
+        self._found.setdefault((place.file, kind), {})[place, message] = None
         if len(self._found) > MAX_SHOWN:
             self.raise_any()
 
@@ -99,11 +108,25 @@ class Problems:
     def raise_any(self) -> None:
         if not self._found:
             return
-        found = sorted(self._found, key=lambda problem: problem[0])
+        found = sorted(
+            (each for alike in self._found.values() for each in _merged(list(alike))), key=lambda problem: problem[0]
+        )
         lines = [_printable(f"{place}: {message}") for place, message in found[:MAX_SHOWN]]
         if len(found) > MAX_SHOWN:
             lines.append(f"Stopped after {MAX_SHOWN} problems.")
         raise (OverLimit if len(found) > MAX_SHOWN else InputError)("\n".join(lines))
+
+
+def _merged(alike: list[tuple[Location, str]]) -> list[tuple[Location, str]]:
+    """Report a mistake that is repeated once, with where else it is. Two that differ in a value are both shown."""
+    (place, message), *others = sorted(alike, key=lambda problem: problem[0])
+    if not others or (len(others) == 1 and others[0][1] != message):
+        return alike
+    lines = list(dict.fromkeys(other.line for other, _ in others if other != place))
+    if not lines:
+        return [(place, f"{message} (and {len(others):,} more like this)")]
+    listed = ", ".join(map(str, lines[:5])) + (f" and {len(lines) - 5:,} more" if lines[5:] else "")
+    return [(place, f"{message} (also on line{'s' * (len(lines) > 1)} {listed})")]
 
 
 def _printable(line: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads people's scores for turns, and their verdicts on conversations, from CSV or TSV rating sheets."""
+"""Reads people's scores for turns, and their verdicts on conversations, from rating sheets in CSV, TSV or .xlsx."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.documents import Location, read_text
-from tokenfloor.spec.includes import MAX_COLUMNS, sheet_rows
+from tokenfloor.spec.documents import Location, Row
 from tokenfloor.spec.problems import Problems
+from tokenfloor.spec.tables import read_table
 
 CONTEXT_COLUMNS = ("scenario", "earlier turns", "user", "agent", "rubric")
 COLUMNS = ("id", *CONTEXT_COLUMNS, "score", "notes")
@@ -20,13 +20,11 @@ _LETTERS = "bcdfghjklmnpqrstvwxz"  # no digit for a spreadsheet to take for a nu
 _SCORE = re.compile(r"'?\+?0*([1-5])(?:[.,]0*)?(?:[eE]\+?0+)?(?:\s*/\s*5)?")
 _VERDICTS = dict.fromkeys(("pass", "passed", "p", "yes", "y", "true", "1", "1.0", "1,0"), 1)
 _VERDICTS |= dict.fromkeys(("fail", "failed", "f", "no", "n", "false", "0", "0.0", "0,0"), 0)
-_SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip")
+_SKIPPED = ("", "-", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "skip", "null", "nan")
 _NO_RATER_NAMED = re.compile(
     r"(your |my )?((score|rating)s?\W*(1\W*(to)?\W*5\W*)?|verdicts?\W*(pass\W*(or)?\W*fail\W*)?)"
 )
 _NOTES = re.compile(r"\b(note|comment|remark|reason)s?\b")
-
-Row = tuple[Location, list[str]]
 
 
 @dataclass
@@ -85,16 +83,10 @@ def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
 
 class _Sheet:
     def __init__(self, path: Path, problems: Problems, notices: list[str]) -> None:
-        if path.suffix.casefold() in (".xlsx", ".xls", ".ods", ".numbers"):
-            raise InputError(f"{path}: save it as CSV (in Excel, as CSV UTF-8)")
         self._problems, self._notices = problems, notices
-        _, rows = sheet_rows(read_text(path), str(path), "id,score")
-        self._place, self._header = next(rows)
-        if any(self._header[MAX_COLUMNS:]):
-            raise InputError(f"{self._place}: has more than the limit of {MAX_COLUMNS:,} columns")
+        no_header = "has no `id` column; the first row names the columns, such as id,score"
+        self._place, self._header, rows = read_table(path, lambda heading: heading == "id", no_header)
         self._names = [" ".join(heading.casefold().replace("_", " ").split()) for heading in self._header]
-        if "id" not in self._names:
-            raise InputError(f"{self._place}: has no `id` column")
         self._rows = list(self._turn_rows(rows))
 
     def ratings(self, file_rater: str) -> Iterator[tuple[Location, str, str, int]]:
@@ -119,14 +111,14 @@ class _Sheet:
                 else:
                     yield place, cells[id_column].casefold(), (named or file_rater) if plain else heading, score
 
-    def _turn_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
+    def _turn_rows(self, rows: list[Row]) -> Iterator[Row]:
         column, skipped = self._names.index("id"), []
         for place, cells in rows:
             if column < len(cells) and cells[column].casefold().startswith((_PREFIX, _VERDICT_PREFIX)):
                 if any(cell and (n >= len(self._names) or not self._names[n]) for n, cell in enumerate(cells)):
                     self._problems.add(place, "a cell has no heading; name its column")
                 yield place, cells
-            elif cells != self._header:  # repeated, where sheets were joined
+            else:
                 skipped.append(place.line)
         if skipped:
             lines = ", ".join(map(str, skipped[:10])) + (" and more" if skipped[10:] else "")

@@ -23,6 +23,7 @@ from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, URL_ONLY, Arm
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults, unfilled_requests
+from tokenfloor.spec.templates import placeholders_in
 from tokenfloor.spec.tool_sources import ToolSources
 from tokenfloor.spec.tools import Tool
 from tokenfloor.spec.values import JsonObject
@@ -79,7 +80,8 @@ def suite_from_text(
     inline_rubric_files(fields.get("evaluators"), problems, budget, reads_files=path is not None)
     profile = _take_profile(fields, problems, path)
     stated, written = fields.get("scenarios"), list[Fields]()
-    for entry in includes.scenarios(stated or Items(), location_of(fields, "scenarios")):
+    placeholders = set(placeholders_in([fields.get("defaults"), fields.get("agent")]))
+    for entry in includes.scenarios(stated or Items(), location_of(fields, "scenarios"), placeholders):
         if len(written) == MAX_SCENARIOS:
             raise OverLimit(f"{entry.place}: more than the limit of {MAX_SCENARIOS:,} scenarios; split the suite")
         includes.read_texts(entry)

@@ -6,7 +6,7 @@ import math
 import re
 from functools import cache
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -38,6 +38,28 @@ class Unquoted(str):
         if _FLOAT.fullmatch(self):
             return float(self)
         return math.nan if _NOT_FINITE.fullmatch(self) else str(self)
+
+
+class FormattedNumber(str):
+    """A workbook's number as it is shown, such as €1,200.00. `digits` is the number alone."""
+
+    digits: str
+
+    def __new__(cls, text: str, digits: str = "") -> Self:
+        cell = super().__new__(cls, text)
+        cell.digits = digits
+        return cell
+
+
+class UnreadableCell(str):
+    """A workbook's cell that has no usable value. `reason` is reported if the cell is needed."""
+
+    reason: str
+
+    def __new__(cls, text: str, reason: str) -> Self:
+        cell = super().__new__(cls, text)
+        cell.reason = reason
+        return cell
 
 
 def _describe_fields(schema: Json, model: type) -> None:
@@ -90,6 +112,7 @@ def as_json(value: Any) -> Any:
         raise ValueError("holds a number that is not finite; if it is text, put it in quotes")
     if isinstance(value, str):
         value.encode()  # half of a surrogate pair could be neither stored nor sent
+        return str(value)
     return value
 
 
