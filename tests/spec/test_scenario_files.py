@@ -151,11 +151,20 @@ def test_openpyxl_is_not_imported_without_a_workbook(load):
 def test_null_and_nan_are_empty_cells(load, refusal):
     row = '{"id": 1, "opening": "Hi", "turn_2": NaN, "tags": null, "lacks": ["y", null], "city": null}'
     sheet = as_csv(["id", "opening", "turn_2", "tags", "lacks", "contains"], [1, "Hi", "NaN", "null", "y", "NaN"])
-    for body, files in ((JSON, {"c.json": f"[{row}]"}), (JSON.replace("json", "jsonl"), {"c.jsonl": row}), (CSV, sheet)):
+    for body, files in (
+        (JSON, {"c.json": f"[{row}]"}),
+        (JSON.replace("json", "jsonl"), {"c.jsonl": row}),
+        (CSV, sheet),
+    ):
         (scenario,) = load("defaults: {data: {city: Oslo}}\n" + body, files).scenarios
         assert (scenario.script, scenario.tags, scenario.data) == ({1: "Hi"}, [], {"city": "Oslo"})
         assert described(scenario) == ['lacks "y"']
     assert "could be an empty cell or a word" in refusal(CSV, as_csv(HEADER, ["a", "Hi", "NaN"]))
+
+
+def test_a_whole_number_that_pandas_wrote_with_a_point(load):
+    (scenario,) = load("scenarios: {file: c.jsonl}", {"c.jsonl": '[{"opening": "Hi", "lacks": 4471.0}]'}).scenarios
+    assert described(scenario) == ['lacks "4471"']
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ class JsonReader:
 
     def rows(self, text: str, one_a_line: bool) -> Iterator[Fields]:
         """Yield each object. `one_a_line` says that the file is named as JSON Lines."""
-        start = None if one_a_line else _ARRAY_START.match(text)
+        start = _ARRAY_START.match(text)
         if not (start or one_a_line or _OBJECT_LINE.match(text)):
             raise InputError(
                 f'{self._place}: must be an array with one object for each scenario, such as [{{"opening": "Hi"}}]; '

@@ -214,7 +214,9 @@ class RowReader:
         return read_yaml(cell, place, self._problems, self._budget)
 
     def _checks(self, column: str, cell: Any, place: Location) -> list[Any]:
-        if not isinstance(cell, str):
+        if isinstance(cell, Unquoted):  # pandas writes 4471 as 4471.0 in a column that has empty cells
+            values: Any = [cell.removesuffix(".0")]
+        elif not isinstance(cell, str):
             values = cell if isinstance(cell, list) else [cell]
         elif column in _TEXT_CHECKS:
             values = check_values(column, cell)
