@@ -53,6 +53,12 @@ def test_an_override_does_not_reach_through_an_alias():
         ("turns", "write name=value"),
         ("turns=0", "turns should be greater than or equal to 1"),
         ("input_tokens=6.800", "must be a whole number"),
+        ("tokens_per_minute=400.000", "limits.tokens_per_minute must be a whole number, and its dot could mean two"),
+        ("agent.price.input=2,5", "price.input has a comma that could mean two things"),
+        ("agent.price={input: 2,5, output: 1}", "price.input has a comma that could mean two things"),
+        ("agent.price.input=€3", "must be in US dollars"),
+        ("conversation_seconds=2m", "must be a number with no unit"),
+        ("answer.1=a", "there is no open question '1'"),
         ("input_tokens=1e999999", "input_tokens"),
         ("calls_per_turn=nan", "calls_per_turn"),
         ("cached_tokens=7000", "is more than input_tokens"),
@@ -85,6 +91,46 @@ def test_the_command_needs_no_config(tmp_path):
     (tmp_path / "p.yaml").write_text(MEANS, "utf-8")
     plan = json.loads(tokenfloor_plan(tmp_path, "p.yaml", "--set", "scenarios=160", "--ledger", "--json"))
     assert (plan["cost_usd"], plan["roles"]["judge"]["calls"], len(plan["ledger"])) == (142.9008, 2080, 37)
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ("tokens_per_minute=400,000", "tokens_per_minute=400000"),
+        ("tokens_per_minute=400 000", "tokens_per_minute=400000"),
+        ("tokens_per_minute=1.5M", "tokens_per_minute=1500000"),
+        (
+            "limits={tokens_per_minute: 1,450,000, requests_per_minute: 5k}",
+            "limits={tokens_per_minute: 1450000, requests_per_minute: 5000}",
+        ),
+        ("scenarios=1,200", "scenarios=1200"),
+        ("input_tokens=6.8k", "input_tokens=6800"),
+        (
+            "agent.price={input: $2.50, output: 8 USD, cache_read: $0.125}",
+            "agent.price={input: 2.5, output: 8, cache_read: 0.125}",
+        ),
+    ],
+)
+def test_numbers_are_read_as_people_type_them(typed, plain):
+    assert read_profile(MEANS, "p", [typed]).profile == read_profile(MEANS, "p", [plain]).profile
+
+
+def test_thousands_in_a_file_are_read_and_text_is_left_alone():
+    text = MEANS.replace("400000", "450,000").replace("worked", '"é: 1,000, or so"')
+    profile = read_profile(text, "p").profile
+    assert (profile.name, profile.limits.tokens_per_minute) == ("é: 1,000, or so", 450_000)
+
+
+def test_a_draft_with_a_question_has_no_bill_until_it_is_answered(tmp_path):
+    task = "500 conversations of 5-10 turns"
+    drafted = json.loads(tokenfloor_plan(tmp_path, "--draft", task, "--json"))
+    assert (drafted["cost_usd"], drafted["questions"]["2"]["words"]) == (None, "5-10 turns")
+    shown = tokenfloor_plan(tmp_path, "--draft", task, "d.yaml")
+    assert "$" not in shown
+    assert "--set answer.2=c  10 turns in each conversation" in shown
+    tokenfloor_plan(tmp_path, "d.yaml", "--set", "draft.reviewed=true", status=2)
+    answered = json.loads(tokenfloor_plan(tmp_path, "d.yaml", "--set", "answer.2=c", "--json"))
+    assert answered["roles"]["agent"]["calls"] == 5_000
 
 
 def test_a_draft_is_written_once_and_never_over_a_file(tmp_path):

@@ -1,21 +1,48 @@
 """The models of a profile, which describes a suite by numbers alone for planning, and of the `costs` section."""
 
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tokenfloor.spec import values
 from tokenfloor.spec.config import Limits, StatedPrice
-from tokenfloor.spec.values import Count, FieldError, Name, Spec, TurnNumber, whole_number
+from tokenfloor.spec.typed_numbers import typed_count, typed_dollars, typed_duration, typed_number
+from tokenfloor.spec.values import FieldError, Name, Spec
 
 MAX_CADENCES = 12
 MAX_STEP_CALLS = 2_000  # in one conversation
 
-Amount = Annotated[Decimal, Field(ge=0, le=10**9, max_digits=30)]
-Minutes = Annotated[float, Field(gt=0, le=10**6)]
+
+def _typed_fields(reader_of: Callable[[str], Callable[[Any], Any]]) -> BeforeValidator:
+    """Accept typed numbers in the fields of a model that the config shares."""
+
+    def read(fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        plain = {}
+        for name, value in fields.items():
+            try:
+                plain[name] = reader_of(name)(value)
+            except ValueError as error:
+                raise FieldError(name, str(error)) from None
+        return plain
+
+    return BeforeValidator(read)
+
+
+_Decimal = Annotated[Decimal, Field(ge=0, le=10**9, max_digits=30)]
+Amount = Annotated[_Decimal, BeforeValidator(typed_number)]
+Dollars = Annotated[_Decimal, BeforeValidator(typed_dollars)]
+Tokens = Annotated[_Decimal, BeforeValidator(values.whole_number), BeforeValidator(typed_count)]
+Count = Annotated[values.Count, BeforeValidator(typed_count)]
+TurnNumber = Annotated[values.TurnNumber, BeforeValidator(typed_count)]
 Many = Annotated[Count, Field(le=1_000_000)]
-Tokens = Annotated[Amount, BeforeValidator(whole_number)]
-Seconds = Annotated[float, Field(ge=0, le=10**6)]
+Minutes = Annotated[float, Field(gt=0, le=10**6), BeforeValidator(typed_duration)]
+Seconds = Annotated[float, Field(ge=0, le=10**6), BeforeValidator(typed_duration)]
+TypedPrice = Annotated[StatedPrice, _typed_fields(lambda _: typed_dollars)]
+TypedLimits = Annotated[Limits, _typed_fields(lambda name: typed_duration if "seconds" in name else typed_count)]
 
 
 class Cadence(Spec):
@@ -26,7 +53,7 @@ class Cadence(Spec):
     """How many scenarios such a run plays. By default, all."""
     repeats: Many | None = None
     """By default, as many as one run has."""
-    run_usd: Amount | None = None
+    run_usd: Dollars | None = None
     """What such a run is known to cost, in place of the plan's figure."""
     max_minutes: Minutes | None = None
 
@@ -40,7 +67,7 @@ class Maintenance(Spec):
     chores: Annotated[dict[Name, MaintenanceTask], Field(min_length=1, max_length=50)]
     at_scenarios: Many | None = None
     """The size of the suite when the hours were counted. By default, its size in the file."""
-    day_rate: Amount | None = None
+    day_rate: Dollars | None = None
     currency: Name = "USD"
     hours_per_day: Annotated[Decimal, Field(ge=1, le=24, max_digits=30)] = Decimal(8)
     route: Literal["hours", "whole_days"] = "hours"
@@ -70,8 +97,8 @@ class ProfileRole(Spec):
     query_tokens: Tokens | None = None
     """The part of the input that is the turn's own words."""
     max_tokens: Count | None = None
-    price: StatedPrice | None = None
-    limits: Limits | None = None
+    price: TypedPrice | None = None
+    limits: TypedLimits | None = None
     """Rate limits that apply to this role alone."""
 
     def stated_parts(self) -> Decimal:
@@ -90,7 +117,7 @@ class ProfileRole(Spec):
 class ProfileTool(Spec):
     definition_tokens: Tokens = Decimal(150)
     result_tokens: Tokens = Decimal(500)
-    fee_usd: Amount = Decimal(0)
+    fee_usd: Dollars = Decimal(0)
     """The fee for each call."""
     seconds: Seconds = 0
 
@@ -129,11 +156,11 @@ class ProfileAgent(ProfileRole):
     calls_per_turn: Annotated[Amount, Field(gt=0, le=1_000)] = Decimal(1)
     tool_tokens: Tokens = Decimal(0)
     """The part of the input that is tool definitions."""
-    tool_fees_per_turn_usd: Amount = Decimal(0)
+    tool_fees_per_turn_usd: Dollars = Decimal(0)
     tools: Annotated[dict[Name, ProfileTool], Field(max_length=100)] = Field(default={})
     steps: list[Step] | None = None
     """What happens in each turn before the answer, whose length is `output_tokens`."""
-    cheaper_price: StatedPrice | None = None
+    cheaper_price: TypedPrice | None = None
     """The price of the model that takes bounded decisions."""
 
     def stated_parts(self) -> Decimal:
@@ -208,12 +235,35 @@ class Drafted(Spec):
     """The task's words. With none, the value is a default."""
 
 
+class TakenNumber(Spec):
+    words: Name
+    taken_as: Name
+
+
+class Choice(Spec):
+    means: Name
+    set: Annotated[list[Name], Field(max_length=10)] = Field(default=[])
+    """What this answer changes, each written as for `--set`."""
+
+
+class Question(Spec):
+    """A number in the task that was not understood, or that could mean two things."""
+
+    words: Name
+    why: Name
+    choices: dict[Name, Choice]
+
+
 class Draft(Spec):
     """Where a drafted profile's quantities came from."""
 
     task: Annotated[str, Field(max_length=2_000)]
     reviewed: bool = False
     """Set it once a person has checked the numbers."""
+    questions: dict[Name, Question] = Field(default={})
+    """The profile has no bill until each of these is answered or deleted."""
+    numbers: dict[Name, TakenNumber] = Field(default={})
+    """How each other number in the task was taken."""
     quantities: dict[Name, Drafted] = Field(default={})
     unread: list[Name] = Field(default=[])
     """Words of the task that no rule could use."""
@@ -229,7 +279,7 @@ class Profile(Spec):
     arms: Annotated[Count, Field(le=100)] = 1
     provider: Literal["openai", "anthropic", "azure"] = "openai"
     """The provider whose rules decide how a call counts against the limits."""
-    limits: Limits = Limits()
+    limits: TypedLimits = Limits()
     conversation_seconds: Seconds | None = None
     """How long one conversation waits for models."""
     workers: Many = 8
@@ -238,6 +288,10 @@ class Profile(Spec):
     roles: Roles
     costs: Costs | None = None
     draft: Draft | None = None
+
+    @property
+    def open_questions(self) -> dict[str, Question]:
+        return self.draft.questions if self.draft else {}
 
     @model_validator(mode="after")
     def _steps_fit(self) -> Self:

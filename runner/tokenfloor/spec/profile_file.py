@@ -1,6 +1,7 @@
 """Reads and writes profiles. A profile names no other file, so one from a stranger is safe to read."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -13,13 +14,18 @@ from tokenfloor.core.usage import ROLES
 from tokenfloor.spec.config import Limits
 from tokenfloor.spec.documents import Fields, Items, Location, OverLimit, SizeBudget, read_text
 from tokenfloor.spec.problems import Problems
-from tokenfloor.spec.profile import Profile, ProfileAgent, ProfileJudge
+from tokenfloor.spec.profile import Profile, ProfileAgent, ProfileJudge, Question
+from tokenfloor.spec.typed_numbers import with_quoted_thousands
 from tokenfloor.spec.yaml_reader import read_yaml
 
 MAX_PROFILE_CHARACTERS = 100_000
 MAX_PROFILE_VALUES = 5_000
 MAX_OVERRIDES = 200
 MAX_NAME_PARTS = 40
+
+_UNANSWERED = (
+    "# There is no bill while draft.questions has entries. Put in the right numbers, then delete each entry.\n"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,40 @@ def is_profile(path: Path) -> bool:
 
 
 def load_profile(path: Path, overrides: Sequence[str] = ()) -> LoadedProfile:
-    return read_profile(read_text(path), str(path), overrides)
+    """Read a profile that is to be priced. A draft that still has questions is refused."""
+    loaded = read_profile(read_text(path), str(path), overrides)
+    if questions := loaded.profile.open_questions:
+        heading = f"{path}: this draft has no bill until its questions are answered."
+        raise InputError("\n".join([heading, *question_lines(questions), how_to_answer(questions, in_file=True)]))
+    return loaded
+
+
+def question_lines(questions: dict[str, Question]) -> Iterator[str]:
+    """Yield each question of a draft, with the option that gives each answer."""
+    for key, question in questions.items():
+        yield f'"{question.words}": {question.why}'
+        yield from (f"  --set answer.{key}={letter}  {choice.means}" for letter, choice in question.choices.items())
+
+
+def how_to_answer(questions: dict[str, Question], in_file: bool) -> str:
+    options = "one of these options" if len(questions) == 1 else "one option for each question"
+    if in_file:
+        return f"Plan the file with {options}. Or put the right numbers in it, and delete draft.questions."
+    return f"Run the command again with {options}, or reword the sentence."
+
+
+def overrides_for_answers(profile: Profile, answers: Sequence[str]) -> list[str]:
+    """Return the overrides that make each choice, written as `answer.1=a`, and that close its question."""
+    made = []
+    for answer in answers:
+        name, _, letter = (part.strip() for part in answer.partition("="))
+        if not (question := profile.open_questions.get(key := name.removeprefix("answer."))):
+            raise InputError(f"--set {name}: there is no open question {key!r}")
+        if not (choice := question.choices.get(letter.lower())):
+            raise InputError(f"--set {name}: choose from {', '.join(question.choices)}")
+        taken = json.dumps({"words": question.words, "taken_as": choice.means}, ensure_ascii=False)
+        made += [*choice.set, f"draft.questions.{key}=", f"draft.numbers.{key}={taken}"]
+    return made
 
 
 def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedProfile:
@@ -59,18 +98,18 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedP
         raise _too_large(top)
     if len(overrides) > MAX_OVERRIDES:
         raise InputError(f"more than the limit of {MAX_OVERRIDES} overrides")
-    written = fields = read_yaml(text, top, problems, budget)
+    written = fields = read_yaml(with_quoted_thousands(text), top, problems, budget)
     if not isinstance(fields, Fields):
         raise InputError(f"{top}: a profile is a mapping with `name`, `scenarios`, `turns` and `roles`")
+    if answers := [override for override in overrides if override.lstrip().startswith("answer.")]:
+        # An answer completes what the file says, so it comes first and is not counted as a change.
+        for override in overrides_for_answers(read_profile(text, file).profile, answers):
+            written = fields = _overridden(fields, override, top, problems, budget)[0]
     names = set()
     for number, override in enumerate(overrides, 1):
-        place = Location("--set", number)
-        name, equals, value = override.partition("=")
-        path = _full_path(name.strip().split("."))
-        if not equals or not all(path) or len(path) > MAX_NAME_PARTS:
-            raise InputError(f"{place}: write name=value, such as turns=24 or agent.cached_tokens=2400")
-        fields = _with_value(fields, path, read_yaml(value, place, problems, budget), place)
-        names.add(".".join(path))
+        if override not in answers:
+            fields, path = _overridden(fields, override, Location("--set", number), problems, budget)
+            names.add(".".join(path))
     pinned = set()
     for path, value in _pinned_sizes(written, fields):
         fields = _with_value(fields, path, value, top)
@@ -83,7 +122,8 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedP
 
 def profile_text(profile: Profile) -> str:
     fields = profile.model_dump(exclude_unset=True, exclude_none=True)
-    return yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=116)
+    text = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=116)
+    return _UNANSWERED + text if profile.open_questions else text
 
 
 class _Dumper(yaml.SafeDumper):
@@ -93,6 +133,17 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(Decimal, _Dumper.decimal)
+
+
+def _overridden(
+    fields: Fields, override: str, place: Location, problems: Problems, budget: SizeBudget
+) -> tuple[Fields, list[str]]:
+    """Return the fields with one override applied, and the path that it set."""
+    name, equals, value = override.partition("=")
+    path = _full_path(name.strip().split("."))
+    if not equals or not all(path) or len(path) > MAX_NAME_PARTS:
+        raise InputError(f"{place}: write name=value, such as turns=24 or agent.cached_tokens=2400")
+    return _with_value(fields, path, read_yaml(with_quoted_thousands(value), place, problems, budget), place), path
 
 
 def _too_large(place: Location) -> InputError:

@@ -124,10 +124,11 @@ def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool)
 def _draft(task: str, file: Path | None, overrides: list[str], ledger: bool, as_json: bool) -> None:
     from tokenfloor.planning.drafting import draft
     from tokenfloor.planning.profile import profile_workload
+    from tokenfloor.reports.draft import draft_lines
     from tokenfloor.spec.profile_file import profile_text, read_profile
 
     loaded = read_profile(draft(task), "draft", overrides)
-    text = profile_text(loaded.profile)
+    text, record = profile_text(loaded.profile), loaded.profile.draft
     if file:
         try:
             with file.open("x", encoding="utf-8") as new:
@@ -135,10 +136,18 @@ def _draft(task: str, file: Path | None, overrides: list[str], ledger: bool, as_
         except OSError as error:
             raise InputError(f"{file}: was not written: {error.strerror}") from None
         output.warn(f"Wrote {file}. Check its numbers, then set draft.reviewed to true.")
-    if file or as_json or ledger:
-        _show(profile_workload(loaded), loaded.profile.costs, ledger, as_json, {"profile": text})
-    else:
+    readings = "".join(f"{line}\n" for line in draft_lines(record, in_file=bool(file))) if record else ""
+    if not (file or as_json or ledger):
         output.say(text)
+        output.warn(readings)  # standard output stays a profile, for a redirect
+        return
+    more = {"profile": text} | (record.model_dump(mode="json", include={"numbers", "questions"}) if record else {})
+    if not as_json:
+        output.say(readings)
+    if not loaded.profile.open_questions:
+        _show(profile_workload(loaded), loaded.profile.costs, ledger, as_json, more)
+    elif as_json:
+        output.document({"cost_usd": None} | more)
 
 
 def _show(workload: "Workload", costs: "Costs | None", ledger: bool, as_json: bool, more: "Json | None" = None) -> None:

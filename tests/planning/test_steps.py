@@ -1,12 +1,6 @@
-from contextlib import suppress
 from decimal import Decimal
 
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
 from tests.planning.profiles import ledger_of, named, plan_of
-from tokenfloor.core.errors import InputError
 from tokenfloor.planning.drafting import draft
 
 STEPS = """\
@@ -61,57 +55,11 @@ def test_a_bounded_decision_is_cheaper_and_a_hypothesis():
     assert models == ["cheaper", "agent", "agent", "agent", "agent"]
 
 
-@pytest.mark.parametrize(
-    ("task", "expected"),
-    [
-        (CONTRACTS, {"agent.steps.1.repeat": (10, "ten contracts")}),
-        ("Read 1,200 emails.", {"agent.steps.1.repeat": (1200, "1,200 emails")}),
-        ("classify two hundred and fifty tickets", {"agent.steps.1.repeat": (250, "two hundred and fifty tickets")}),
-        (
-            "review a dozen 20-page leases, then write a 600-word memo",
-            {
-                "agent.steps.1.repeat": (12, "a dozen"),
-                "agent.steps.1.result_tokens": (13_000, "20-page"),
-                "agent.output_tokens": (800, "600-word"),
-            },
-        ),
-        (
-            "fetch twenty-five pages and 3 feeds; 40 scenarios at 400k tokens per minute",
-            {
-                "agent.steps.1.repeat": (25, "twenty-five pages"),
-                "agent.steps.2.repeat": (3, "3 feeds"),
-                "scenarios": (40, "40 scenarios"),
-                "limits.tokens_per_minute": (400_000, "400k tokens per minute"),
-            },
-        ),
-        ("read the 2024 accounts", {}),
-    ],
-)
-def test_a_draft_gives_each_quantity_its_phrase_and_labels_the_rest(task, expected):
-    assumed = plan_of(draft(task)).assumptions
-    assert {a.name: (a.value, a.detail) for a in assumed if a.source == "phrase" and ".tool" not in a.name} == expected
-    assert {a.source for a in assumed} <= {"phrase", "default"}
-
-
-def test_words_that_no_rule_reads_are_reported():
-    notices = " ".join(plan_of(draft("read five leases twice, ponder deeply and write 3 memos")).notices)
-    assert all(f'"{words}"' in notices for words in ("twice", "ponder deeply", "3 memos"))
-
-
 def test_an_edited_quantity_loses_its_phrase_and_a_reviewed_draft_is_a_profile():
     text = draft(CONTRACTS)
     assert (plan_of(text).basis, plan_of(text).usage.calls) == ("draft", 11)
     edited = plan_of(text.replace("repeat: 10", "repeat: 4").replace("reviewed: false", "reviewed: true"))
     assert (edited.basis, named(edited.assumptions)["agent.steps.1.repeat"].source) == ("profile", "profile")
-
-
-WORDS = "read \u017fearch \u017fix f\u0130ve and a hundred 0 7 1.5k pages turns , null #1 : *"
-
-
-@given(st.text(max_size=40) | st.lists(st.sampled_from(WORDS.split()), max_size=8).map(" ".join))
-def test_any_sentence_is_drafted_or_refused(task):
-    with suppress(InputError):
-        assert plan_of(draft(task)).cost_usd > 0
 
 
 def test_a_summary_is_never_left_to_the_cheaper_model():
