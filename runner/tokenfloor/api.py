@@ -53,7 +53,7 @@ def resume(
     run_id: str, *, workers: int = 2, options: RunOptions = _DEFAULT_OPTIONS, config: File | None = None
 ) -> Summary:
     """Finish a run, on workers of its own."""
-    return resume_run(run_id, load_config(_path(config)), workers, options, Unwatched())
+    return resume_run(_id(run_id, config), load_config(_path(config)), workers, options, Unwatched())
 
 
 def submit(
@@ -70,21 +70,21 @@ def submit(
 
 def resubmit(run_id: str, *, options: RunOptions = _DEFAULT_OPTIONS, config: File | None = None) -> Summary:
     """Hand what is left of a run to the standing workers, and return at once."""
-    return submit_again(run_id, load_config(_path(config)), options, None)
+    return submit_again(_id(run_id, config), load_config(_path(config)), options, None)
 
 
 def wait(run_id: str, *, seconds: float | None = None, config: File | None = None) -> Summary:
     """Wait until the run stops. After `seconds` it raises TimeoutError, and the run goes on."""
-    return watch_run(run_id, _path(config), Unwatched(), seconds).summary
+    return watch_run(_id(run_id, config), _path(config), Unwatched(), seconds).summary
 
 
 def cancel(run_id: str, *, config: File | None = None) -> Summary:
     """Cancel a run. One that has stopped already is left as it is."""
-    return cancel_run(run_id, _path(config)).summary
+    return cancel_run(_id(run_id, config), _path(config)).summary
 
 
 def status(run: File, *, config: File | None = None) -> Summary:
-    """Return a run's summary. `run` is an id, or an archive's folder."""
+    """Return a run's summary. `run` is an id, an archive's folder, or `latest`."""
     with lookup.find_run(str(run), _path(config), warn) as found:
         return found.summary
 
@@ -92,6 +92,10 @@ def status(run: File, *, config: File | None = None) -> Summary:
 def list_runs(*, config: File | None = None) -> list[Summary]:
     """List all runs, newest first."""
     return lookup.list_runs(_path(config), warn)
+
+
+def _id(run_id: str, config: File | None) -> str:
+    return lookup.resolve_latest(run_id, _path(config), warn)
 
 
 def _path(file: File | None) -> Path | None:

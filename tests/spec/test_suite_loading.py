@@ -1,7 +1,8 @@
 import pytest
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.spec.suite import Scenario, Suite, select
+from tokenfloor.spec.selection import select
+from tokenfloor.spec.suite import Scenario, Suite
 
 TAGGED = """\
 defaults: {checks: [contains ok], opening: Hello}

@@ -2,18 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from tokenfloor.app.redis_server import config_or_default, is_empty, redis_for
 from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, proxy_ledger, runs_folder
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
+from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.config import load_config
+from tokenfloor.spec.project import this_project
+from tokenfloor.spec.suite import Scenario
+from tokenfloor.store.checkpoint import turns_in
 from tokenfloor.store.connection import UNREACHABLE, Database, connected, redis_lost
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.proxy import recent_rows
@@ -21,6 +26,9 @@ from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import PAGE, RunStore, run_ids
 
 Warn = Callable[[str], None]
+Row = TypeVar("Row")
+
+LATEST = "latest"
 
 
 @dataclass(frozen=True)
@@ -30,13 +38,23 @@ class FoundRun:
     manifest: Manifest
     summary: Summary
     folder: Path | None  # of its archive; None while it runs
-    ledger: Callable[[], Iterator[LedgerRow]]
+    rows: "Archive | _RowsInRedis"
     submitted: bool = False  # Redis has it on the standing workers' queue
+
+    @property
+    def name(self) -> str:
+        """What a command can call this run: its id, or the folder of a copy of its archive."""
+        run_id = self.manifest.run_id
+        return run_id if self.folder in (None, folder_of(run_id)) else str(self.folder)
+
+    def ledger(self) -> Iterator[LedgerRow]:
+        return self.rows.ledger()
 
 
 @contextmanager
 def find_run(name: str, config_path: Path | None, warn: Warn) -> Iterator[FoundRun]:
-    """Find a run by its id or its archive's folder. The ledger can be read until the block ends."""
+    """Find a run by its id, its archive's folder or as `latest`. Its rows can be read until the block ends."""
+    name = resolve_latest(name, config_path, warn)
     run_id, archive = _resolve(name)
     with ExitStack() as stack:
         found = None
@@ -60,7 +78,9 @@ def ended_run(name: str, config_path: Path | None, warn: Warn) -> Archive:
     with find_run(name, config_path, warn) as found:
         refuse_proxy(found, name)
         if found.folder is None:
-            raise TokenfloorError(f"Run {name!r} is still running. `tokenfloor watch {name}` waits for its end.")
+            raise TokenfloorError(
+                f"Run {found.name!r} is still running. `tokenfloor watch {found.name}` waits for its end."
+            )
     return Archive(found.folder)
 
 
@@ -77,22 +97,66 @@ def no_run(name: str) -> InputError:
     return InputError(f"There is no run {name!r}. `tokenfloor runs` lists them.")
 
 
-def list_runs(config_path: Path | None, warn: Warn) -> list[Summary]:
-    """List all runs, newest first. One that cannot be read gets a warning, and does not hide the rest."""
+def is_in_project(manifest: Manifest, project: str) -> bool:
+    """Whether a run was started in this project. Format 1 does not say, so there the suite's folder decides."""
+    if manifest.origin.project is None:
+        return manifest.suite.folder.is_relative_to(project)
+    return manifest.origin.project == project
+
+
+def resolve_latest(name: str, config_path: Path | None, warn: Warn) -> str:
+    """Turn `latest` into the id of this project's newest run. Any other name is returned as it is."""
+    if name != LATEST or os.path.isfile(Path(LATEST, HEAD_FILE)):  # noqa: PTH113
+        return name
+    manifests = {run_id: archive.manifest for run_id, archive in all_archives(warn).items()}
+    with _errors_as_warnings(warn), _redis(config_path) as redis:
+        manifests |= redis.manifests(but=manifests) if redis else {}
+    newest = newest_in_project(manifests)
+    if newest == LATEST and any(each.created_at > manifests[LATEST].created_at for each in manifests.values()):
+        warn(f"This is the run whose id is {LATEST!r}, and there are newer ones.")
+    return newest
+
+
+def newest_in_project(manifests: Mapping[str, Manifest]) -> str:
+    """Return the id that `latest` stands for. A run that has that very id keeps it."""
+    if LATEST in manifests:
+        return LATEST
+    project = this_project()
+    runs = (run_id for run_id, manifest in manifests.items() if not manifest.probe)
+    by_age = sorted(runs, key=lambda run_id: manifests[run_id].created_at, reverse=True)
+    if own := next((run_id for run_id in by_age if is_in_project(manifests[run_id], project)), None):
+        return own
+    elsewhere = f" The newest run of any project is {by_age[0]!r}." if by_age else ""
+    raise InputError(f"There is no latest run, since no run was started in this project ({project}).{elsewhere}")
+
+
+def all_archives(warn: Warn) -> dict[str, Archive]:
+    """Open every archive, by its run's id. One that cannot be read gets a warning, and does not hide the rest."""
     archives = {}
     for head in runs_folder().glob(f"*/{HEAD_FILE}"):
         with _errors_as_warnings(warn):
             archives[head.parent.name] = Archive(head.parent)
-    summaries = {run_id: archive.summary for run_id, archive in archives.items()}
+    return archives
+
+
+def list_runs(config_path: Path | None, warn: Warn) -> list[Summary]:
+    """List the summaries of all runs, newest first."""
+    return [run.summary for run in all_runs(config_path, warn)]
+
+
+def all_runs(config_path: Path | None, warn: Warn) -> list[FoundRun]:
+    """List all runs, newest first. Only the rows of those that are archived can be read."""
+    archives = all_archives(warn)
+    runs = {run_id: _found_in(archive) for run_id, archive in archives.items()}
     if config_path:
         load_config(config_path)  # one that was asked for by name must be right
     with _errors_as_warnings(warn), _redis(config_path) as redis:
         for run_id in redis.run_ids() if redis else ():
-            if redis and not (run_id in summaries and summaries[run_id].complete):
+            if redis and not (run_id in runs and runs[run_id].summary.complete):
                 with _errors_as_warnings(warn):
                     if found := redis.look_up(run_id, archives.get(run_id)):
-                        summaries[run_id] = found.summary
-    return sorted(summaries.values(), key=lambda summary: summary.created_at, reverse=True)
+                        runs[run_id] = found
+    return sorted(runs.values(), key=lambda run: run.summary.created_at, reverse=True)
 
 
 def archive_of(run_id: str) -> Archive | None:
@@ -124,7 +188,7 @@ def _resolve(name: str) -> tuple[str | None, Archive | None]:
 
 
 def _found_in(archive: Archive) -> FoundRun:
-    return FoundRun(archive.manifest, archive.summary, archive.folder, archive.ledger)
+    return FoundRun(archive.manifest, archive.summary, archive.folder, archive)
 
 
 @contextmanager
@@ -144,6 +208,10 @@ class _BlockingLookup:
     def run_ids(self) -> list[str]:
         return self._loop.run(run_ids(self._db))
 
+    def manifests(self, but: Container[str]) -> dict[str, Manifest]:
+        stores = (RunStore(self._db, run_id) for run_id in self.run_ids() if run_id not in but)
+        return {store.run_id: manifest for store in stores if (manifest := self._loop.run(store.manifest()))}
+
     def look_up(self, run_id: str, archive: Archive | None) -> FoundRun | None:
         return self._loop.run(self._look_up(RunStore(self._db, run_id), archive))
 
@@ -152,21 +220,41 @@ class _BlockingLookup:
             return None
         summary = await status_of(run, manifest)
         held = summary.state == "running" or await run.is_locked()  # the lock's owner will archive it
-        if manifest.proxy and (held or not folder_of(run.run_id).exists()):  # part of its ledger is where it ran
-            return FoundRun(
-                manifest, summary, None, lambda: proxy_ledger(run.run_id, *self._loop.run(recent_rows(run)))
-            )
-        if held:
-            return FoundRun(manifest, summary, None, lambda: self._rows(run.ledger()))
+        if held or (manifest.proxy and not folder_of(run.run_id).exists()):  # part of its ledger is where it ran
+            return FoundRun(manifest, summary, None, _RowsInRedis(self._loop, run, manifest))
         if archive is None or archive.summary.model_dump_json() != summary.model_dump_json():
             archive = Archive(await export(run, manifest, summary))
         return replace(_found_in(archive), submitted=await run.queue() == STANDING_QUEUE)
 
-    def _rows(self, rows: AsyncIterator[LedgerRow]) -> Iterator[LedgerRow]:
-        async def next_page() -> list[LedgerRow]:
+
+@dataclass(frozen=True)
+class _RowsInRedis:
+    """Reads the rows of a run that is not archived yet, with the methods of an Archive."""
+
+    loop: asyncio.Runner
+    run: RunStore
+    manifest: Manifest
+
+    def scenarios(self) -> Iterator[Scenario]:
+        return self._rows(self.run.scenarios(self.manifest.scenario_count))
+
+    def outcomes(self) -> Iterator[Outcome]:
+        return (outcome for _, outcome in self._rows(self.run.outcomes(self.manifest.conversations)))
+
+    def transcripts(self) -> Iterator[Transcript]:
+        stored = self._rows(self.run.conversations(self.manifest))
+        return (Transcript(conversation=name, turns=tuple(turns_in(fields))) for name, fields in stored)
+
+    def ledger(self) -> Iterator[LedgerRow]:
+        if self.manifest.proxy:
+            return proxy_ledger(self.run.run_id, *self.loop.run(recent_rows(self.run)))
+        return self._rows(self.run.ledger())
+
+    def _rows(self, rows: AsyncIterator[Row]) -> Iterator[Row]:
+        async def next_page() -> list[Row]:
             return [row for _ in range(PAGE) if (row := await anext(rows, None))]
 
-        while page := self._loop.run(next_page()):
+        while page := self.loop.run(next_page()):
             yield from page
 
 

@@ -32,6 +32,7 @@ from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.start import new_run_id, taken_over
 from tokenfloor.runs.summary import finalise
 from tokenfloor.spec.config import Config
+from tokenfloor.spec.project import find_origin
 from tokenfloor.spec.secrets import NO_KEY, TOKEN_VARIABLE, require_secrets, without_secrets
 from tokenfloor.spec.suite import Agent, Suite
 from tokenfloor.store import proxy
@@ -88,6 +89,7 @@ def proxy_manifest(config: Config, run_id: str | None) -> Manifest:
         run_id=new_run_id(suite) if run_id is None else run_id,
         token=uuid4().hex,
         created_at=datetime.now(UTC),
+        origin=find_origin(),
         suite=suite,
         scenario_count=0,
         total_turns=0,

@@ -52,7 +52,7 @@ def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choic
     """Load the suite and config that `run` or `submit` was given. Returns them with the run's id."""
     config = load_config(config_path)
     command = ["tokenfloor", "run", str(path), *(["--config", str(config_path)] if config_path else [])]
-    suite = choice.of(load_suite(path, config, save_tool_lists=True), command)
+    suite = choice.of(load_suite(path, config, save_tool_lists=True), command, config)
     return suite, config, new_run_id(suite) if run_id is None else run_id
 
 

@@ -18,7 +18,8 @@ from tokenfloor.core.errors import InputError, TokenfloorError
 BAD_INPUT, INCOMPLETE = 2, 3
 HELP_ORDER = (
     *("demo", "init", "plan", "run", "resume", "submit", "worker", "serve", "proxy", "watch", "status"),
-    *("cancel", "runs", "report", "ledger", "compare", "judge", "keys", "import", "calibrate", "evaluators"),
+    *("cancel", "runs", "show", "history", "delete"),
+    *("report", "ledger", "compare", "judge", "keys", "import", "calibrate", "evaluators"),
 )
 
 

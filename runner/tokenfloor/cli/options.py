@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from tokenfloor.core.bounds import MAX_CAP_USD, MAX_PRIORITY
+from tokenfloor.core.bounds import MAX_CAP_USD, MAX_LABEL, MAX_PRIORITY
 
 DEFAULT_WORKERS = 2
 MAX_WORKERS = 64
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the folder of its archive.")]
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the folder of its archive, or `latest`.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id, or `latest`.")]
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite's YAML file.")]
 Cassettes = Annotated[
     str | None, typer.Option(metavar="MODE", help="For tools: replay, record, record_missing or live.")
@@ -45,7 +45,27 @@ Repeats = Annotated[int | None, typer.Option(metavar="N", help="Play each scenar
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with this tag. Repeatable.")
 ]
-Only = Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this scenario. Repeatable.")]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="ID", help="Only these scenarios, such as a,b or 'refund-*'. Repeatable.")
+]
+Arms = Annotated[
+    list[str] | None, typer.Option("--arm", metavar="NAME", help="Only these arms, written as for --only. Repeatable.")
+]
+AgentModel = Annotated[
+    str | None, typer.Option("--model", metavar="NAME", help="A model of the config, in place of the agent's.")
+]
+
+
+def _check_label(label: str | None) -> str | None:
+    if label is not None and (len(label) > MAX_LABEL or not label.isprintable()):
+        raise typer.BadParameter(f"must be one line of at most {MAX_LABEL} characters")
+    return label
+
+
+Label = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", callback=_check_label, help="A few words to know the run by in `runs` and `history`."),
+]
 Preset = Annotated[
     str | None, typer.Option(metavar="NAME", help="A set of evaluators, in place of the suite's preset.")
 ]

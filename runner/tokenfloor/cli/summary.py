@@ -23,7 +23,16 @@ def print_summary(summary: Summary, folder: Path | None, as_json: bool, next_com
     if as_json:
         output.document(summary.model_dump(mode="json") | {"archive": folder and str(folder)})
     else:
-        output.show(summary_view(summary, folder, next_command))
+        output.show(summary_view(summary, folder, next_command, _show_command(summary, folder)))
+
+
+def _show_command(summary: Summary, folder: Path | None) -> str:
+    """The command that prints the run's first failure, or else its first error."""
+    if not summary.problems:
+        return ""
+    first = min(summary.problems, key=lambda problem: problem.status != "failed").conversation
+    run = summary.run_id if folder in (None, folder_of(summary.run_id)) else str(folder)
+    return shlex.join(["tokenfloor", "show", run, *["--"] * first.startswith("-"), first])
 
 
 def print_runs(summaries: Sequence[Summary], as_json: bool, if_none: str) -> None:

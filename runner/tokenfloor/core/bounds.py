@@ -2,3 +2,4 @@
 
 MAX_PRIORITY = 1000
 MAX_CAP_USD = 1_000_000
+MAX_LABEL = 100  # characters

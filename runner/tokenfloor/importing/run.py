@@ -28,6 +28,7 @@ from tokenfloor.importing.files import files_in
 from tokenfloor.importing.grading import Grader
 from tokenfloor.importing.recordings import Recording, read_recording
 from tokenfloor.spec.config import home
+from tokenfloor.spec.project import find_origin
 from tokenfloor.spec.suite import MAX_REPEATS, Agent, Suite
 from tokenfloor.store.manifest import Manifest
 
@@ -195,6 +196,7 @@ class _Writer:
             run_id=self._run_id,
             token=uuid4().hex,
             created_at=self._now,
+            origin=find_origin(),
             suite=Suite(
                 name=self._suite.name if self._suite else "imported",
                 agent=Agent(model=UNKNOWN, system=self._system),
@@ -213,6 +215,7 @@ class _Writer:
         usage = Calls(calls=self._calls, **self._usage.model_dump()) if known else Calls()
         summary = Summary(
             run_id=self._run_id,
+            origin=manifest.origin,
             suite=manifest.suite.name,
             state="finished",
             reason="no conversation has a grade" if counts.ungraded == counts.total else "",

@@ -84,7 +84,7 @@ def _indented(columns: int, text: str, style: str = "") -> Padding:
     return Padding(Text(text, style), (0, 0, 0, columns), expand=False)
 
 
-def summary_view(summary: Summary, folder: Path | None, next_command: str) -> RenderableType:
+def summary_view(summary: Summary, folder: Path | None, next_command: str, show_command: str = "") -> RenderableType:
     """Render the summary that ends a run. The gate's result comes last, so that it stays on the screen."""
     sections: dict[str, list[RenderableType]] = {
         "Results": list(_results(summary)),
@@ -102,6 +102,8 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str) -> Re
             rows.add_row(label, Group(*parts))
             rows.add_row()
     ending = [_whole_line("Archive", str(folder))] if folder else []
+    if show_command:
+        ending.append(_whole_line("See why", show_command))
     if next_command:
         ending.append(_whole_line("Next", next_command))
     return Group(title_view(summary), *problems_view(summary.problems), rows, *ending)

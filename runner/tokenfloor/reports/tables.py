@@ -46,6 +46,12 @@ def runs_table(summaries: Iterable[Summary]) -> Iterator[str]:
     return _aligned(headings, "<<<>>>>", map(_run_cells, summaries))
 
 
+def conversations_table(rows: Iterable[tuple[str, str, Sequence[str]]]) -> Iterator[str]:
+    """Format conversations, each given as its name, its status and the reasons for that."""
+    cells = ((name, status, one_line("; ".join(reasons), 160)) for name, status, reasons in rows)
+    return _aligned(("conversation", "status", "why"), "<<<", cells)
+
+
 def _ledger_cells(row: LedgerRow) -> list[str]:
     tokens = (row.usage.input_tokens, row.usage.cache_read_tokens, row.usage.output_tokens)
     role = f"{row.role}: {row.evaluator}" if row.evaluator else row.role

@@ -158,6 +158,7 @@ class Regrading:
         self.manifest = frozen.model_copy(
             update={
                 "source": Source(run_id=old.run_id, seats=slots),
+                "origin": old.origin.model_copy(update={"project": frozen.origin.project}),  # the commit that played
                 "models": old.models | frozen.models,
                 "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in slots),
             }

@@ -51,12 +51,15 @@ def unmetered(suite: Suite, totals: Counter[str]) -> str:
 
 
 def unused_models(suite: Suite, totals: Counter[str]) -> list[str]:
-    """Notices for arms whose agent ignored the arm's model. Such arms would only seem to do equally well."""
-    models = {arm: suite.arm(arm).agent.model for arm in suite.arms}
+    """Notices for agents that ignored their arm's model, or `--model`. Two models would only seem to do alike."""
+    arms: list[str | None] = [*suite.arms] or [None]
+    models = {arm: suite.arm(arm).agent.model for arm in arms}
+    matters = len(set(models.values())) > 1 or bool(suite.chosen and suite.chosen.model)
     return [
-        f"The agent of arm {arm!r} called other models, and never its own, {model!r}. Have it use the turn's `model`."
+        f"The agent{f' of arm {arm!r}' if arm else ''} called other models, and never its own, {model!r}. "
+        "Have it use the turn's `model`."
         for arm, model in models.items()
-        if len(set(models.values())) > 1 and totals[called_model(arm, False)] and not totals[called_model(arm, True)]
+        if matters and totals[called_model(arm, False)] and not totals[called_model(arm, True)]
     ]
 
 

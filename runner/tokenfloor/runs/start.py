@@ -24,6 +24,7 @@ from tokenfloor.runs import code, consent, scheduler
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import RequiredAccess, prompted_roles
+from tokenfloor.spec.project import find_origin
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store import roster
 from tokenfloor.store.connection import UNREACHABLE
@@ -72,6 +73,7 @@ def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) ->
         run_id=run_id,
         token=uuid4().hex,
         created_at=datetime.now(UTC),
+        origin=find_origin(suite.folder),
         suite=suite.model_copy(update={"scenarios": []}),
         scenario_count=len(suite.scenarios),
         total_turns=sum(scenario.last_turn for scenario in suite.scenarios) * suite.conversations_each,

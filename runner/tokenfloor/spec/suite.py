@@ -12,7 +12,6 @@ from tokenfloor.spec.checks import PythonCheck, ToolErrors, WrittenCheck
 from tokenfloor.spec.documents import read_text
 from tokenfloor.spec.evaluators import Evaluators, Passages
 from tokenfloor.spec.history import History
-from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile import Costs, Profile
 from tokenfloor.spec.roles import Agent as Agent
 from tokenfloor.spec.roles import Arm, ModelRole
@@ -158,6 +157,15 @@ class Gate(Spec):
     """The lowest acceptable score of single evaluators, by key."""
 
 
+class Chosen(Spec):
+    """How large a suite was before a command chose from it, and the model that it put in place of the agent's."""
+
+    of_scenarios: int
+    of_arms: int
+    of_repeats: int
+    model: Name | None = None
+
+
 class Suite(Spec):
     name: Name
     clock: Annotated[AwareDatetime, BeforeValidator(_not_a_number)] | None = None
@@ -180,6 +188,8 @@ class Suite(Spec):
     """Where the user's code is found and run, as a path from the suite's file."""
     recorded: SkipJsonSchema[bool] = False
     """Its conversations have been played, so neither its agent nor its user is called. No file can say this."""
+    chosen: SkipJsonSchema[Chosen | None] = None
+    """Set by `select`, and None in a run of format 1. No file can say this either."""
 
     def arm(self, name: str | None) -> "Suite":
         """Return the suite with this arm's overrides applied."""
@@ -239,23 +249,3 @@ def load_suite(path: Path, config: "Config | None" = None, save_tool_lists: bool
     if config and (faults := dict.fromkeys(refused_tool_names(suite, config))):
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
     return suite
-
-
-def select(suite: Suite, tags: list[str], only: list[str], repeats: int | None) -> Suite:
-    """Keep the scenarios that have any of `tags` and are among `only`. An empty list rules nothing out."""
-    known_tags = {tag for scenario in suite.scenarios for tag in scenario.tags}
-    ids = {scenario.id for scenario in suite.scenarios}
-    faults = [f"no scenario has the tag {t!r}{suggestion(t, known_tags)}" for t in tags if t not in known_tags]
-    faults += [f"no scenario has the id {name!r}{suggestion(name, ids)}" for name in only if name not in ids]
-    wanted = set(only) or ids
-    chosen = [s for s in suite.scenarios if s.id in wanted and (not tags or not set(tags).isdisjoint(s.tags))]
-    if not chosen and not faults:
-        faults.append("no scenario matches both --tag and --only")
-    repeats = suite.repeats if repeats is None else repeats
-    if not 1 <= repeats <= MAX_REPEATS:
-        faults.append(f"--repeats must be from 1 to {MAX_REPEATS:,}")
-    elif (total := len(chosen) * repeats * max(1, len(suite.arms))) > MAX_CONVERSATIONS:
-        faults.append(f"{total:,} conversations are more than the limit of {MAX_CONVERSATIONS:,}")
-    if faults:
-        raise InputError("\n".join(faults))
-    return suite.model_copy(update={"scenarios": chosen, "repeats": repeats})

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from tokenfloor.core.baseline import Baseline
+from tokenfloor.core.origin import Origin
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
 from tokenfloor.core.record import Json, Record
@@ -68,6 +69,7 @@ class Manifest(Record):
     run_id: str
     token: str  # tells this run from any other that had, or will have, its id
     created_at: datetime
+    origin: Origin = Origin()
     suite: Suite  # without its scenarios, which are stored one by one
     scenario_count: int
     total_turns: int  # at most

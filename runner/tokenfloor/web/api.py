@@ -328,7 +328,7 @@ class _Api:
 
     def _suite_of(self, params: Submission) -> Suite:
         text = params.suite if isinstance(params.suite, str) else json.dumps(params.suite, ensure_ascii=False)
-        suite = params.of(suite_from_text(text, self._config.models))
+        suite = params.of(suite_from_text(text, self._config.models), config=self._config)
         stored = chain([suite.model_copy(update={"scenarios": []})], suite.scenarios)
         if any(size > MAX_STORED_BYTES for size in accumulate(len(part.model_dump_json()) for part in stored)):
             raise InputError(

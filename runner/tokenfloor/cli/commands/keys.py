@@ -64,7 +64,7 @@ def what_if(
     as_json: AsJson = False,
 ) -> None:
     """Say what a separate key, a higher limit or caching would buy. It calls no model."""
-    from tokenfloor.app.lookup import archive_named
+    from tokenfloor.app.lookup import archive_named, resolve_latest
     from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
     from tokenfloor.reports.keys import what_if_view
     from tokenfloor.spec.config import load_config
@@ -73,7 +73,7 @@ def what_if(
     if minutes is not None and not 0 < minutes <= MAX_MINUTES:
         raise InputError(f"--minutes must be above 0, and at most {MAX_MINUTES:,}")
     config = load_config(config_path)
-    if archive := archive_named(name):
+    if archive := archive_named(resolve_latest(name, config_path, output.warn)):
         answer = what_if_for_run(archive, config, minutes)
     elif name.endswith((".yaml", ".yml")) or os.path.isfile(name):  # noqa: PTH113 (Path raises on a long name)
         answer = what_if_for_suite(load_suite(Path(name), config), config, minutes)

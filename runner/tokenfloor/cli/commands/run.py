@@ -13,10 +13,13 @@ from tokenfloor.cli import output
 from tokenfloor.cli.baseline import Against, Detect, Tolerate, read_tolerance
 from tokenfloor.cli.options import (
     DEFAULT_WORKERS,
+    AgentModel,
+    Arms,
     AsJson,
     BudgetTier,
     Cassettes,
     ConfigPath,
+    Label,
     MaxCost,
     NewId,
     Only,
@@ -101,6 +104,9 @@ def run(
     stateless: Stateless = False,
     tags: Tags = None,
     only: Only = None,
+    arms: Arms = None,
+    model: AgentModel = None,
+    label: Label = None,
     cassettes: Cassettes = None,
     preset: Preset = None,
     budget_tier: BudgetTier = None,
@@ -124,7 +130,14 @@ def run(
     from tokenfloor.runs.options import Choice, RunOptions
 
     choice = Choice(
-        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+        tags=tags or [],
+        only=only or [],
+        arms=arms or [],
+        model=model,
+        repeats=repeats,
+        cassettes=cassettes,
+        preset=preset,
+        budget_tier=budget_tier,
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     earlier = EarlierRun(
@@ -142,7 +155,7 @@ def run(
         output.warn(str(nothing))
         return
     with _serving_metrics(config, metrics_port), _debugging() if debug else progress_display() as watcher:
-        options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
+        options = RunOptions(priority=priority, max_cost_usd=max_cost, label=label, yes=yes)
         summary = confirming_cost(
             partial(run_suite, suite, config, run_id, workers, watcher=watcher, builds_on=builds_on), options
         )
@@ -167,7 +180,7 @@ def resume(
     It may have been interrupted, cancelled, capped, stopped or partly errored. Calls that were answered are not paid
     for again.
     """
-    from tokenfloor.app.lookup import archive_of
+    from tokenfloor.app.lookup import archive_of, resolve_latest
     from tokenfloor.app.run import resume_run
     from tokenfloor.app.submit import submit_again
     from tokenfloor.cli.confirm import confirming_cost
@@ -179,6 +192,7 @@ def resume(
     if (wait or cancel_if_killed is not None) and not submit:
         raise InputError("--wait and its options go with --submit. Without that, `resume` stays to the end anyway.")
     options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
+    run_id = resolve_latest(run_id, config_path, output.warn)
     if (archive := archive_of(run_id)) and archive.summary.complete:
         summary = archive.summary
     elif submit:
@@ -201,6 +215,9 @@ def submit(
     repeats: Repeats = None,
     tags: Tags = None,
     only: Only = None,
+    arms: Arms = None,
+    model: AgentModel = None,
+    label: Label = None,
     cassettes: Cassettes = None,
     preset: Preset = None,
     budget_tier: BudgetTier = None,
@@ -222,11 +239,18 @@ def submit(
     if metrics_port is not None and not wait:
         raise InputError("--metrics-port needs --wait. For a run that goes on alone, `tokenfloor serve` has /metrics.")
     choice = Choice(
-        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+        tags=tags or [],
+        only=only or [],
+        arms=arms or [],
+        model=model,
+        repeats=repeats,
+        cassettes=cassettes,
+        preset=preset,
+        budget_tier=budget_tier,
     )
     suite, config, run_id = chosen_suite(suite_path, config_path, run_id, choice)
     with _serving_metrics(config, metrics_port):
-        options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
+        options = RunOptions(priority=priority, max_cost_usd=max_cost, label=label, yes=yes)
         start = partial(submit_suite, suite, config, run_id)
         _submit_and_report(start, options, wait, cancel_if_killed, config_path, as_json)
 

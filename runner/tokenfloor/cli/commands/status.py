@@ -17,11 +17,11 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
 
     It exits 0 for any run that exists, whatever the result.
     """
-    from tokenfloor.app.lookup import find_run
+    from tokenfloor.app.lookup import LATEST, find_run
     from tokenfloor.cli.summary import next_command, print_summary
 
     with find_run(run, config_path, output.warn) as found:
-        then = next_command(found.summary, config_path, found.submitted, run)
+        then = next_command(found.summary, config_path, found.submitted, found.name if run == LATEST else run)
         print_summary(found.summary, found.folder, as_json, then)
 
 
@@ -57,7 +57,7 @@ def ledger(
 @app.command(epilog=examples("watch nightly", "watch"))
 def watch(
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="The run's id. By default, every run that is running.")
+        str | None, typer.Argument(metavar="[ID]", help="The run's id, or `latest`. By default, all that are running.")
     ] = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -66,11 +66,13 @@ def watch(
 
     Stopping this command leaves the run going.
     """
+    from tokenfloor.app.lookup import resolve_latest
     from tokenfloor.app.submit import watch_all, watch_run
     from tokenfloor.cli.summary import finish, print_runs
     from tokenfloor.reports.progress import LineProgress, progress_display
 
     if run_id is not None:
+        run_id = resolve_latest(run_id, config_path, output.warn)
         with progress_display() as watcher:
             reached = watch_run(run_id, config_path, watcher)
         finish(reached.summary, config_path, as_json, reached.submitted)
@@ -85,9 +87,11 @@ def cancel(run_id: RunId, config_path: ConfigPath = None, as_json: AsJson = Fals
 
     Calls in flight are answered and recorded, and `tokenfloor resume` can go on from there.
     """
+    from tokenfloor.app.lookup import resolve_latest
     from tokenfloor.app.submit import cancel_run
     from tokenfloor.cli.summary import next_command, print_summary
 
+    run_id = resolve_latest(run_id, config_path, output.warn)
     reached = cancel_run(run_id, config_path)
     summary = reached.summary
     if summary.state != "cancelled":
