@@ -23,11 +23,12 @@ class NothingToPlay(TokenfloorError):
 
 @dataclass(frozen=True)
 class BuildsOn:
-    """What a new run takes from an earlier one. At most one of these is set."""
+    """What a new run takes from an earlier one."""
 
     against: Baseline | None = None
     reuse: Archive | None = None
     from_turn: "FromTurn | None" = None
+    notices: tuple[str, ...] = ()  # to say before the run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +66,7 @@ class EarlierRun:
             scenarios, said = failed_scenarios(suite, ended_run(self.failed, config_path, warn))
             if not scenarios:
                 raise NothingToPlay(said)
-            warn(said)
-            return suite.model_copy(update={"scenarios": scenarios}), BuildsOn()
+            return suite.model_copy(update={"scenarios": scenarios}), BuildsOn(notices=(said,))
         if self.reuse is not None:
             return suite, BuildsOn(reuse=ended_run(self.reuse, config_path, warn))
         if self.play_from is not None:
@@ -76,7 +76,7 @@ class EarlierRun:
             if self.turn is None:
                 raise InputError("--from needs --turn N, the first turn to play again.")
             again = FromTurn(ended_run(run, config_path, warn), conversation, self.turn, self.stateless, suite)
-            return again.suite, BuildsOn(from_turn=again)
+            return again.suite, BuildsOn(from_turn=again, notices=tuple(again.notices))
         return suite, BuildsOn()
 
 

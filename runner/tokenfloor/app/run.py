@@ -4,11 +4,11 @@ import asyncio
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from tokenfloor import archive
@@ -33,6 +33,7 @@ from tokenfloor.spec.config import Config, load_config
 from tokenfloor.spec.policy import DEFAULT_CASSETTES_FOLDER
 from tokenfloor.spec.secrets import check_headers, require_secrets
 from tokenfloor.spec.suite import Scenario, Suite, load_suite
+from tokenfloor.spec.suite_in_code import suite_from_code
 from tokenfloor.store.connection import UNREACHABLE, Database, connected, redis_lost
 from tokenfloor.store.eviction import require_no_eviction
 from tokenfloor.store.files import require_writable
@@ -48,11 +49,21 @@ Interrupts = threading.Semaphore  # each release, from any thread, acts on a run
 _NOTHING = BuildsOn()
 
 
-def chosen_suite(path: Path, config_path: Path | None, run_id: str | None, choice: Choice) -> tuple[Suite, Config, str]:
-    """Load the suite and config that `run` or `submit` was given. Returns them with the run's id."""
+def chosen_suite(
+    source: Path | Suite | Mapping[str, Any],
+    config_path: Path | None,
+    run_id: str | None,
+    choice: Choice,
+    save_tool_lists: bool = True,
+) -> tuple[Suite, Config, str]:
+    """Load the config, and the suite from a file or from code. Returns them with the run's id."""
     config = load_config(config_path)
-    command = ["tokenfloor", "run", str(path), *(["--config", str(config_path)] if config_path else [])]
-    suite = choice.of(load_suite(path, config, save_tool_lists=True), command, config)
+    if isinstance(source, Path):
+        name, whole = str(source), load_suite(source, config, save_tool_lists)
+    else:
+        name, whole = "SUITE", suite_from_code(source, config, save_tool_lists)
+    command = ["tokenfloor", "run", name, *(["--config", str(config_path)] if config_path else [])]
+    suite = choice.of(whole, command, config)
     return suite, config, new_run_id(suite) if run_id is None else run_id
 
 
@@ -68,14 +79,14 @@ def run_suite(
     interrupts: Interrupts | None = None,
 ) -> Summary:
     against, reuse, from_turn = builds_on.against, builds_on.reuse, builds_on.from_turn
+    for notice in builds_on.notices:
+        watcher.say(notice)
     _require_secrets(config, suite)
     suite, manifest = _freeze(suite, config, run_id, watcher)
     update = {"against": against, "probe": probe, "fingerprint": fingerprint(suite, config, manifest)}
     manifest = manifest.model_copy(update=update)
     if from_turn:
         manifest = from_turn.manifest(manifest, config)
-        for notice in from_turn.notices:
-            watcher.say(notice)
     make_store: Callable[[Database], RunStore] = partial(RunStore, run_id=run_id)
     if reuse:
         from tokenfloor.runs.reuse import Reuse  # it loads numpy

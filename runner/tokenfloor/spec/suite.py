@@ -240,12 +240,15 @@ def load_suite(path: Path, config: "Config | None" = None, save_tool_lists: bool
 
     It writes nothing, unless `save_tool_lists` has it keep MCP servers' lists of tools beside the cassettes.
     """
+    return read_suite(read_text(path), path, config, save_tool_lists)
+
+
+def read_suite(text: str, path: Path, config: "Config | None", save_tool_lists: bool) -> Suite:
+    """Read a suite from the text that a file at `path` would hold."""
     from tokenfloor.spec.suite_file import suite_from_text  # these two import this module
     from tokenfloor.spec.suite_rules import refused_tool_names
 
-    suite = suite_from_text(
-        read_text(path), None if config is None else list(config.models), path, config, save_tool_lists
-    )
+    suite = suite_from_text(text, None if config is None else list(config.models), path, config, save_tool_lists)
     if config and (faults := dict.fromkeys(refused_tool_names(suite, config))):
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
     return suite
