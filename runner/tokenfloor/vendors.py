@@ -50,6 +50,8 @@ class Rules:
 
     # How the one figure for `tokens` combines input with output.
     tokens: Literal["larger_of_input_and_cap", "input_plus_cap", "input_plus_output", "input"]
+    output_weight: int = 1  # what one output token counts as, with "input_plus_output"
+    holds_cap: bool = False  # all input and the output cap are held while a call is in flight
     estimates_from_text: bool = False  # the limiter takes a quarter of the text's bytes, if that is more than is billed
     cache_reads_are_free: bool = False
     fixed_windows: bool = False
@@ -60,7 +62,7 @@ class Rules:
     found: str | None = None  # one of CHARGING_RULES, which replaces `tokens`
 
     def charge(self, size: Size, usage: Usage) -> dict[Dimension, int]:
-        """Return what a call counts as: with estimated usage to reserve, and with reported usage to settle."""
+        """Return what a call counts as once it has ended."""
         counted = self._counted_input(usage)
         admitted = max(counted, estimate_tokens(size.text_bytes)) if self.estimates_from_text else counted
         match self.tokens:
@@ -69,12 +71,19 @@ class Rules:
             case "input_plus_cap":
                 tokens = admitted + (size.max_tokens or usage.output_tokens)
             case "input_plus_output":
-                tokens = admitted + max(usage.output_tokens, self.least_output)
+                tokens = admitted + self.output_weight * max(usage.output_tokens, self.least_output)
             case "input":
                 tokens = admitted
         if self.found:
             tokens = CHARGING_RULES[self.found][1](counted, usage.output_tokens, size)
         return {"requests": 1, "tokens": tokens, "input_tokens": counted, "output_tokens": usage.output_tokens}
+
+    def reserve(self, size: Size, likely: Usage, default_cap: int = 0) -> dict[Dimension, int]:
+        """Return what a call takes while it is in flight. `default_cap` applies where its request states none."""
+        amounts = self.charge(size, likely)
+        if self.holds_cap:
+            amounts["tokens"] = max(amounts["tokens"], likely.input_tokens + (size.max_tokens or default_cap))
+        return amounts
 
     def tokens_by_rule(self, size: Size, usage: Usage) -> dict[str, int]:
         """Return a call's charge in `tokens` under each of CHARGING_RULES, and as "stated" under this one."""
@@ -97,12 +106,13 @@ def least_cached_tokens(model_name: str) -> int:
     return 2048 if "opus-4-7" in model_name else 1024
 
 
-UrlForm = Literal["as_given", "adds_v1", "deployments"]
+UrlForm = Literal["as_given", "adds_v1", "adds_v1beta", "root", "deployments"]
 HeaderDialect = Literal["per_meter", "per_meter_with_windows", "prefixed", "per_period"]
 
 _CAP_OR_INPUT = Rules("larger_of_input_and_cap", estimates_from_text=True)
 _HALF = Decimal("0.5")
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:-(\d)(?!\d))?")
 _COUNTS_CACHE_READS = re.compile(r"claude-3[-.]5-haiku|claude-haiku-3[-.]5")
 
 
@@ -128,21 +138,25 @@ class Vendor:
     hosts: tuple[str, ...] = ()  # with their subdomains; none means any host
     when: Callable[[Endpoint], bool] = lambda key: True
     default_url: str | None = None  # of a key with this `provider` and no `base_url`
+    regional_url: str | None = None  # the same, of a key with a `region`, which goes in its braces
 
     # Requests.
     apis: tuple[Api, ...] = ("chat", "responses", "compact", "embeddings")
     default_api: Api = "chat"
     url_form: UrlForm = "as_given"
     secret_header: str | None = None  # None for a bearer token
+    aws_service: str | None = None  # a key with no secret signs its requests for this, with AWS credentials
     fixed_headers: tuple[tuple[str, str], ...] = ()
     # On Chat Completions. Ollama ignores the newer name silently, while a server that needs it says so.
     cap_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     longest_tool_name: int | None = None
     refuses_empty_messages: bool = False  # an assistant's, in the history
+    sdk_key_variables: tuple[str, ...] = ()  # users' code gets the gateway's key in these, if the config has the vendor
 
     # Limits. The default rule is cautious: it counts the output cap, and cached input too.
     rules: Rules = _CAP_OR_INPUT
     responses_rules: Rules | None = None  # where the Responses API is charged differently
+    output_weight: Callable[[str], int] = lambda model_name: 1
     header_dialect: HeaderDialect | None = None  # None where the reply must show it
     request_headers_are_daily: bool = False
     keeps_buckets: bool = False  # so a reset header is the time to refill, and never the end of a window
@@ -158,6 +172,18 @@ class Vendor:
 def _from_gpt_5_6(model_name: str) -> bool:
     version = _GPT_VERSION.match(model_name)
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+
+
+def _claude_version(model_name: str) -> tuple[int, int] | None:
+    found = _CLAUDE_VERSION.search(model_name)
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
+def _burndown_rate(model_name: str) -> int:
+    """How many tokens of Bedrock's quota one output token takes. A newer model is taken to be like the newest known."""
+    if version := _claude_version(model_name):
+        return 1 if version < (3, 7) else 5 if version < (4, 8) else 15 if version < (5, 0) else 10
+    return 10 if _from_gpt_5_6(model_name.rpartition("openai.")[2]) else 1
 
 
 COMPATIBLE = Vendor(name="an OpenAI-compatible server")
@@ -216,6 +242,34 @@ GROQ = Vendor(
     request_headers_are_daily=True,
 )
 GEMINI = Vendor(name="Gemini", hosts=("generativelanguage.googleapis.com",), rules=Rules("input"), flex_factor=_HALF)
+# Gemini's own API, on AI Studio or Vertex AI.
+GOOGLE = replace(
+    GEMINI,
+    provider="gemini",
+    hosts=(),
+    default_url="https://generativelanguage.googleapis.com",
+    apis=("gemini", "gemini_stream", "gemini_array"),
+    default_api="gemini",
+    url_form="adds_v1beta",
+    secret_header="x-goog-api-key",
+    sdk_key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+)
+BEDROCK = Vendor(
+    name="Bedrock",
+    provider="bedrock",
+    regional_url="https://bedrock-runtime.{}.amazonaws.com",
+    apis=("converse", "converse_stream"),
+    default_api="converse",
+    url_form="root",
+    aws_service="bedrock",
+    longest_tool_name=64,
+    sdk_key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+    rules=Rules("input_plus_output", holds_cap=True, cache_reads_are_free=True),
+    output_weight=_burndown_rate,
+    capacity_phrases=("model is not ready",),
+    # Most other models refuse a cache point.
+    cache_writes_billed=lambda model_name: (_claude_version(model_name) or (0, 0)) >= (3, 7),
+)
 OPENROUTER = Vendor(name="OpenRouter", hosts=("openrouter.ai",), passes_cache_control=True)
 MISTRAL = Vendor(
     name="Mistral", hosts=("api.mistral.ai",), refuses_empty_messages=True, rules=Rules("input_plus_output")
@@ -245,6 +299,8 @@ VENDORS = (
     XAI,
     COMPATIBLE,
     ANTHROPIC,
+    GOOGLE,
+    BEDROCK,
     replace(AZURE, hosts=(), when=_is_model_inference, default_api="chat", cap_field="max_tokens"),
     replace(AZURE, when=_is_dated, default_api="chat"),  # most dated versions have no Responses API
     AZURE,
@@ -282,6 +338,8 @@ def rules_for(key: Endpoint, model_name: str = "", api: Api | None = None) -> Ru
     vendor = vendor_of(key)
     special = vendor.responses_rules if (api or vendor.default_api) == "responses" else None
     rules = special or vendor.rules
+    if (weight := vendor.output_weight(model_name)) != rules.output_weight:
+        rules = replace(rules, output_weight=weight)
     return replace(rules, cache_reads_are_free=False) if _COUNTS_CACHE_READS.search(model_name) else rules
 
 

@@ -172,7 +172,7 @@ def test_a_frameworks_usage_is_read(imported, name):
 @pytest.mark.parametrize(
     ("message", "said"),
     [
-        ({"role": "assistant", "content": [{"toolUse": {"name": "look"}}]}, "a part with no `type`"),
+        ({"role": "assistant", "content": [{"hologram": {"name": "look"}}]}, "a part with no `type`"),
         ({"type": "ai", "content": [{"type": "hologram"}]}, "a part of the unknown type 'hologram'"),
         ({"role": "assistant", "parts": [{"type": "hologram"}]}, "a part of the unknown type 'hologram'"),
         ({"role": "assistant", "parts": [{"type": "tool-x", "state": "lost"}]}, "a tool call in the unknown state"),

@@ -156,7 +156,7 @@ def _url_of(listener: socket.socket) -> str:
 def command_environment(config: Config, url: str, token: str) -> dict[str, str]:
     """The environment of a client: the proxy's address and token, and none of the providers' secrets."""
     keys = {name: token if value == NO_KEY else value for name, value in without_secrets(config).items()}
-    changed = {**os.environ, **keys, **client_variables(url)}
+    changed = {**os.environ, **keys, **client_variables(url, keys)}
     return {name: value for name, value in changed.items() if value is not None}
 
 

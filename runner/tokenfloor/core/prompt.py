@@ -33,10 +33,22 @@ class Reply(Record):
     finish: Finish = "stop"
     hosted: tuple[Message, ...] = ()  # the calls that the provider ran before `message`, and their results
     unknown: str = ""  # what the reply holds that cannot be read
+    malformed: str = ""  # the provider's words, where it could not parse what the model wrote
     seconds: float = 0  # how long the provider took
 
 
-Api = Literal["chat", "messages", "responses", "compact", "embeddings"]
+Api = Literal[
+    "chat",
+    "messages",
+    "responses",
+    "compact",
+    "embeddings",
+    "gemini",
+    "gemini_stream",
+    "gemini_array",
+    "converse",
+    "converse_stream",
+]
 
 
 @dataclass(frozen=True)
@@ -60,3 +72,4 @@ class Request:
     prefix: str  # the fixed prefix as sent, in cache order: tools, schema, system
     streamed: bool = False
     asks_for_cache: bool = True  # False when the provider caches only what is marked, and nothing is
+    in_url: bytes = b""  # what only its URL says, such as the model; with the body, it tells requests apart

@@ -56,6 +56,13 @@ HIGHEST_CAP = 32_768
 # A reply that had begun to speak when it was cut off is near its end. One that was still thinking may be far from it.
 RISE_WHILE_SPEAKING, RISE_WHILE_THINKING = 2, 4
 _FIRST_CAP, _USERS_FIRST_CAP = 1024, 512
+_THINKING_BUDGETS = (
+    ("thinking", "budget_tokens"),
+    ("reasoning", "max_tokens"),
+    ("generationConfig", "thinkingConfig", "thinkingBudget"),
+    ("additionalModelRequestFields", "thinking", "budget_tokens"),
+    ("additionalModelRequestFields", "reasoning_config", "budget_tokens"),
+)
 
 
 def first_cap(role: str, params: Json) -> int:
@@ -77,9 +84,12 @@ def cap_to_hold(output_tokens: float, first: int) -> int:
 
 def _thinking_budget(params: Json) -> int:
     """Return the stated budget for thinking. Anthropic rejects a cap that is not above it."""
-    for name, field in (("thinking", "budget_tokens"), ("reasoning", "max_tokens")):
-        if isinstance(stated := params.get(name), dict) and isinstance(budget := stated.get(field), int):
-            return max(0, budget)
+    for path in _THINKING_BUDGETS:
+        stated: object = params
+        for name in path:
+            stated = stated.get(name) if isinstance(stated, dict) else None
+        if isinstance(stated, int):
+            return max(0, stated)
     return 0
 
 

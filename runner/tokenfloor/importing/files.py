@@ -72,7 +72,9 @@ class SpooledList:
 
 def is_message(value: object) -> bool:
     """Whether this is one message, in any format, and not a whole conversation."""
-    if not isinstance(value, dict) or not value.keys().isdisjoint(("messages", "traj", "conversations", "items")):
+    if not isinstance(value, dict) or not value.keys().isdisjoint(
+        ("messages", "traj", "conversations", "items", "contents")
+    ):
         return False
     return not value.keys().isdisjoint(("role", "type", "from"))
 

@@ -17,8 +17,7 @@ from tokenfloor.metering.network import Exchange
 from tokenfloor.metering.streams import ChunkHandler
 from tokenfloor.providers.errors import ErrorDecision, read_provider_error
 from tokenfloor.providers.formats import format_of
-from tokenfloor.providers.parsing import as_object, parse
-from tokenfloor.providers.prices import PriceModifiers, read_price_modifiers
+from tokenfloor.providers.prices import PriceModifiers
 from tokenfloor.providers.wire import build_request, read_reply
 from tokenfloor.providers.workarounds import NO_CACHE_MARKS, USE_CHAT, workaround_for
 from tokenfloor.ratelimit.route import Route
@@ -180,11 +179,12 @@ class PromptCall(CallAdapter[Reply]):
         return Reply.model_validate_json(journalled)
 
     def read(self, request: Request, exchange: Exchange, credentials: Credentials) -> Receipt[Reply]:
-        document = as_object(parse(credentials.scrub_body(exchange.body)))
+        wire = format_of(request.api)
+        document = wire.document(credentials.scrub_body(exchange.body))
         reply = read_reply(request.api, document, self._prompt)
         reply = reply.model_copy(update={"seconds": round(exchange.seconds, 4)})
         written = "" if reply.usage else reply.message.model_dump_json(include={"text", "reasoning", "tool_calls"})
-        return Receipt(reply, reply.compact_json(), reply.usage, len(written.encode()), read_price_modifiers(document))
+        return Receipt(reply, reply.compact_json(), reply.usage, len(written.encode()), wire.price_modifiers(document))
 
     def workaround(self, exchange: Exchange) -> str | None:
         """Return only a workaround that changes this request: none overrules an `api` that the config states."""

@@ -23,9 +23,9 @@ from tokenfloor.metering.flex import FlexWait
 from tokenfloor.metering.network import Exchange, NoAnswer, RequestBody
 from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
 from tokenfloor.providers.errors import ErrorDecision, classify_error
+from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.headers import read_limits
-from tokenfloor.providers.parsing import as_object, parse
-from tokenfloor.providers.prices import Bill, PriceModifiers, read_price_modifiers
+from tokenfloor.providers.prices import Bill, PriceModifiers
 from tokenfloor.providers.wire import UnreadableReply, url_of
 from tokenfloor.ratelimit.route import Route, fingerprint
 from tokenfloor.ratelimit.ticket import KeyUnusable, Lease, PoolHealth, Settlement, Ticket, unsent
@@ -158,7 +158,8 @@ class Attempt(Generic[Result]):
                 raise
             except UnreadableReply as error:
                 if error.usage:
-                    self._bill(error.usage, read_price_modifiers(as_object(parse(exchange.body))))
+                    wire = format_of(self._request.api)
+                    self._bill(error.usage, wire.price_modifiers(wire.document(exchange.body)))
                 return await self._failed(lease, exchange, headers)
             await self._answered(lease, exchange, receipt)
             return receipt
@@ -173,11 +174,12 @@ class Attempt(Generic[Result]):
 
     async def _send(self, exchange: Exchange, ours: dict[str, str]) -> None:
         key, adapter, body = self._route.key, self._adapter, RequestBody(self._request.body)
+        url = url_of(key, self._request.api, self._request.model)
+        headers = self._credentials.signed(url, adapter.headers(ours), self._request.body)
         request = self._request = replace(self._request, body=b"")  # so that its memory is freed once it is sent
-        url, chunk_handler = url_of(key, request.api, request.model), adapter.chunk_handler(request, self._credentials)
+        providers, chunk_handler = self._providers, adapter.chunk_handler(request, self._credentials)
         try:
             async with adapter.cancel_scope.stage(sending=True):
-                providers, headers = self._providers, adapter.headers(ours)
                 with providers.slow_calls.watching(exchange, self._call.claim, self._row, self._call.purpose.step):
                     await providers.transport.post(url, headers, body, key.timeout_seconds, exchange, chunk_handler)
         except (NoAnswer, Abandoned) as error:
@@ -195,7 +197,9 @@ class Attempt(Generic[Result]):
             attempt=self._row.attempt,
             claim=self._call.claim,
             route=route,
-            amounts=self._rules.corrected(found_rule).charge(request.size, self._likely),
+            amounts=self._rules.corrected(found_rule).reserve(
+                request.size, self._likely, route.model.stated_max_output
+            ),
             # A charge by the text's bytes is a guess too, so it is left out.
             least=self._rules.charge(
                 replace(request.size, text_bytes=0), self._estimator.least(request.size, self._previous)

@@ -93,7 +93,7 @@ class CacheMissDetector:
             return None
         advice = "Check that this model caches prompts, and that no proxy drops the cache's fields."
         if not request.asks_for_cache:
-            advice = "Its requests have no cache_control, and Anthropic caches nothing without it."
+            advice = "Its requests have no cache_control or cachePoint, and Claude caches nothing without it."
         return Finding(
             topic,
             f"The {self._role} has repeated a prefix of about {tokens:,.0f} tokens on {route.model_name!r}, "

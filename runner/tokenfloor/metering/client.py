@@ -15,7 +15,7 @@ from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Prompt, Reply, Size
 from tokenfloor.core.summary import Replier
 from tokenfloor.core.usage import Role, Usage
-from tokenfloor.metering.adapter import CallAdapter, PromptCall, Purpose, Receipt, Result
+from tokenfloor.metering.adapter import CallAdapter, MalformedOutput, PromptCall, Purpose, Receipt, Result
 from tokenfloor.metering.attempt import Attempt, Call, PreviousCalls, RetryAfter
 from tokenfloor.metering.default_caps import DefaultCap
 from tokenfloor.metering.estimates import cost_reservation
@@ -79,6 +79,9 @@ class MeteredClient:
         for each in paid:
             if kind := _incomplete_kind(each, replier) if each is reply else "retried":
                 await self.count_reply(replier, kind)
+        if reply.malformed:
+            await self.forget_last_reply(purpose.step)
+            raise MalformedOutput(reply.malformed)
         if reply.unknown:
             await self.forget_last_reply(purpose.step)
             raise CallFailed(reply.unknown, cause="a reply that cannot be read")
@@ -168,7 +171,7 @@ class MeteredClient:
             # A reply in the journal may answer the request as it was written before a workaround.
             for workarounds in history if self.claim.has_replies else history[-1:]:
                 request = known_as.request(route, workarounds)
-                field = self._last_fields[purpose.step] = slot.field(request.body)
+                field = self._last_fields[purpose.step] = slot.field(request.in_url + request.body)
                 if journalled := slot.take(field):
                     return adapter.from_journal(request, journalled)
             if adapter.asks_for_dearer_tier and (why := await self._stop_if_tier_escapes_cap(route)):

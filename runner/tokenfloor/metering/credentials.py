@@ -6,19 +6,23 @@ import json
 import math
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.redaction import LONG_SECRET, hide, scrub, secret_in
+from tokenfloor.metering.aws import AwsSigner
 from tokenfloor.providers.parsing import parse, serialise
 from tokenfloor.providers.wire import auth_headers
 from tokenfloor.ratelimit.ticket import KeyUnusable
 from tokenfloor.spec.addresses import FromEnv
 from tokenfloor.spec.config import HEADER_VALUE, Key
 from tokenfloor.spec.secrets import SERVICE_VARIABLES, headers_of, secret_of
+from tokenfloor.vendors import vendor_of
 
 TOKEN_SECONDS = 30 * 60  # for a token that does not say when it expires
 RENEW_EARLY_SECONDS = 120
+AWS_SECONDS = 3 * 60  # botocore renews temporary credentials when they have under 10 minutes left
 COMMAND_SECONDS = 60
 COMMAND_REST_SECONDS = 10  # between two runs of the command, whatever came of the first
 
@@ -33,6 +37,8 @@ class Credentials:
         self._expires_at = self._renew_at = 0.0
         self._failure: str | None = None  # of the last attempt to read them
         self._fetching = asyncio.Lock()
+        service = None if key.env or key.token_command else vendor_of(key).aws_service
+        self._signer = AwsSigner(service, key.aws_region or "") if service else None
 
     async def headers(self) -> dict[str, str]:
         async with self._fetching:
@@ -45,6 +51,10 @@ class Credentials:
             if self._failure and time.time() > self._expires_at:
                 raise KeyUnusable(self._failure)
             return self._headers
+
+    def signed(self, url: str, headers: Mapping[str, str], body: bytes, method: str = "POST") -> Mapping[str, str]:
+        """Return a request's headers with its signature, if this key signs. `headers()` must have been awaited."""
+        return self._signer.sign(method, url, headers, body) if self._signer else headers
 
     def renew(self, refused: dict[str, str]) -> bool:
         """Expire the token after a 401, and return whether a new one may help. Many 401s fetch only one."""
@@ -86,6 +96,9 @@ class Credentials:
         if self._key.token_command:
             secret = await _run(self._key.token_command)
             self._expires_at = _expiry(secret)
+        elif self._signer:
+            self._secrets.update(await asyncio.to_thread(self._signer.refresh))
+            self._expires_at = time.time() + AWS_SECONDS
         else:
             self._expires_at = math.inf
         sent = [extra[name] for name, value in self._key.headers.items() if isinstance(value, FromEnv)]

@@ -31,7 +31,9 @@ FRESH_SECONDS = 1  # how long a process goes by a cap that has been enough, befo
 # A reply that reaches the cap may come as a 400: OpenAI's words, and those of providers/errors.py for half a call.
 RAN_OUT = re.compile(r"model output limit was reached|the reply broke off")
 # The errors for a cap that is too high: the rate limiter's, and providers' about the model or its context.
-_TOO_HIGH = re.compile(r"max_?(completion_|output_?|new_)?tokens|context (length|window|limit|size)|too large", re.I)
+_TOO_HIGH = re.compile(
+    r"max(_|imum )?(completion_|output_?|new_)?tokens|context (length|window|limit|size)|too large", re.I
+)
 
 Send = Callable[[int], Awaitable[tuple[Reply, bool]]]  # a cap gives a reply, and whether it is from the journal
 

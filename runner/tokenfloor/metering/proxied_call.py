@@ -18,8 +18,8 @@ from tokenfloor.metering.streams import ChunkHandler
 from tokenfloor.providers.errors import ErrorDecision, is_malformed_output, read_provider_error
 from tokenfloor.providers.events import Event
 from tokenfloor.providers.formats import WireFormat, format_of
-from tokenfloor.providers.parsing import as_object, parse, serialise
-from tokenfloor.providers.prices import dearer_tier_field, read_price_modifiers
+from tokenfloor.providers.parsing import serialise
+from tokenfloor.providers.prices import dearer_tier_field
 from tokenfloor.providers.wire import UnreadableReply, raw_request, read_output
 from tokenfloor.providers.workarounds import NO_STREAM_USAGE
 from tokenfloor.ratelimit.route import Route
@@ -210,7 +210,7 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
         kept = _Journalled.model_validate_json(journalled)
         body = zlib.decompress(b64decode(kept.packed))
         if not kept.streamed:
-            return self._reply(as_object(parse(body)), body, False, kept.seconds)
+            return self._reply(self._wire.document(body), body, False, kept.seconds)
         relay = StreamRelay(self._wire, self._document, self._send, None)
         relay.feed(body)
         return self._reply(relay.assembly.document, bytes(relay.unsent), True, kept.seconds)
@@ -219,7 +219,7 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
         if self._relay and exchange.streamed:
             return self._read_stream(self._relay, exchange, credentials)
         body = credentials.scrub_body(exchange.body)
-        document = as_object(parse(body))
+        document = self._wire.document(body)
         output = self._wire.output(document)
         if output is None:
             raise UnreadableReply(self._wire.usage(document))
@@ -256,7 +256,7 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
         return ProxiedReply(body, streamed, parsed.messages, seconds, cut, parsed.finish, parsed.unknown)
 
     def _receipt(self, result: ProxiedReply, whole: bytes, document: Json, written: int) -> Receipt[ProxiedReply]:
-        usage, modifiers, journal = self._wire.usage(document), read_price_modifiers(document), None
+        usage, modifiers, journal = self._wire.usage(document), self._wire.price_modifiers(document), None
         if self.journalled and not result.cut:
             packed = b64encode(zlib.compress(whole, 1)).decode()
             kept = _Journalled(packed=packed, streamed=result.streamed, seconds=round(result.seconds, 4))

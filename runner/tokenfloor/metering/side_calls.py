@@ -24,7 +24,7 @@ async def make_side_call(
     for attempt in range(1, MAX_ATTEMPTS + 1):
         exchange, wait = Exchange(), 0.1 * 2.0**attempt
         try:
-            sent = {**await credentials.headers(), **headers}
+            sent = credentials.signed(url, {**await credentials.headers(), **headers}, body, method)
             await providers.transport.post(url, sent, body, key.timeout_seconds, exchange, method=method)
         except (NoAnswer, KeyUnusable) as error:
             reason = str(error)

@@ -64,18 +64,30 @@ _ACCOUNT_LABELS = (
     "model_terms_required",
     "deploymentnotfound",
 )
-_ACCOUNT_PHRASES = ("reached your specified", "credit balance is too low", "api key not valid", "not a valid model")
+_ACCOUNT_PHRASES = (
+    "reached your specified",
+    "credit balance is too low",
+    "api key not valid",
+    "not a valid model",
+    "provided model identifier is invalid",
+    "with on-demand throughput isn",  # Bedrock serves this model only through an inference profile
+    "prepayment credits are depleted",
+)
 # Looked for only before any quotation, since an error may quote a request whose user talks of budgets or keys.
 _ACCOUNT_OPENING = re.compile(
     r"[^'\"{\[]{0,200}?(?:"
     r"(?:incorrect|invalid) api key|api key (?:has )?expired|budget has been exceeded|exceededbudget"
     r"|insufficient (?:balance|credits)|used all available credits|organization has been disabled"
-    r"|location is not supported|invalid model name|model not (?:found|exist))",
+    r"|location is not supported|invalid model name|model not (?:found|exist)"
+    r"|project has exceeded its (?:monthly )?spending cap)",
     re.IGNORECASE,
 )
-# The server could not parse what its own model wrote: Groq's codes, then Ollama's and llama.cpp's words.
+# The server could not parse what its own model wrote: Groq's codes, then Ollama's, llama.cpp's and Nova's words.
 _MALFORMED_LABELS = ("tool_use_failed", "output_parse_failed", "json_validate_failed")
-_MALFORMED_OPENING = re.compile(r"[^'\"{\[]{0,200}?(?:error parsing|failed to parse) tool call", re.IGNORECASE)
+_MALFORMED_OPENING = re.compile(
+    r"[^'\"{\[]{0,200}?(?:(?:error parsing|failed to parse) tool call|invalid sequence as part of tooluse)",
+    re.IGNORECASE,
+)
 _CUT_OFF_PHRASES = ("max completion tokens", "unexpected end of", "missing closing quote")
 _THIS_CALL_LABELS = ("context_length_exceeded", "exceed_context_size_error", "request_too_large", "content_filter")
 _THIS_CALL_PHRASES = (
@@ -84,8 +96,16 @@ _THIS_CALL_PHRASES = (
     "context size",
     "maximum context length",
     "input was flagged",
+    "permission to access the file",  # Gemini's 403s for what one request refers to
+    "cachedcontent not found",
 )
-_THROTTLE_LABELS = ("rate_limit_exceeded", "rate_limit_error", "ratelimitreached", "resource_exhausted")
+_THROTTLE_LABELS = (
+    "rate_limit_exceeded",
+    "rate_limit_error",
+    "ratelimitreached",
+    "resource_exhausted",
+    "throttlingexception",
+)
 
 _METER = r"(?P<what>requests|(?:(?:input|output)[ _])?tokens) per (?P<period>min|day)"
 _NAMED_LIMITS = (
@@ -131,8 +151,9 @@ def read_provider_error(body: bytes) -> ProviderError:
 
 def _read(body: bytes) -> tuple[ProviderError, object]:
     parsed = parse(body)
-    document = as_object(next(iter(as_objects(parsed)), parsed))  # Gemini wraps its error in a list
-    holder = next(iter(as_objects(document.get("choices"))), None) or as_object(document.get("response"))
+    document = as_object(next(reversed(as_objects(parsed)), parsed))  # Gemini's may end a list of chunks
+    replies = as_objects(document.get("choices") or document.get("candidates"))
+    holder = next(iter(replies), None) or as_object(document.get("response"))
     found = document.get("error") or holder.get("error")
     error = as_object(found) or document
     message = as_text(found) or as_text(error.get("message")) or as_text(error.get("Message"))
@@ -196,7 +217,7 @@ def _status_meant(error: ProviderError) -> int:
         return int(coded)
     if error.labelled(*_THROTTLE_LABELS):
         return 429
-    return 400 if error.labelled("invalid_request_error", "invalid_prompt") else 502
+    return 400 if error.labelled("invalid_request_error", "invalid_prompt", "validationexception") else 502
 
 
 def _action(key: Key, status: int, should_retry: str, error: ProviderError, wait: float | None) -> Action:
@@ -218,6 +239,8 @@ def _action(key: Key, status: int, should_retry: str, error: ProviderError, wait
         return "retry"
     if status == 429 or error.labelled("slow_down"):
         return "wait"
+    if status == 424 and error.says("try your request again"):  # Bedrock's model had a fault
+        return "retry"
     return "retry" if status >= 500 or status in _TRANSIENT_STATUSES or should_retry == "true" else "fail"
 
 
@@ -287,6 +310,8 @@ def _named_limit(error: ProviderError) -> LimitReading | None:
         if (found := pattern.search(error.message.lower())) and (limit := parse_count(found["limit"].replace(",", ""))):
             dimension = cast(Dimension, found["what"].replace(" ", "_"))
             return LimitReading(dimension, "day" if found["period"] == "day" else "minute", limit)
+    if error.says("too many tokens per day"):
+        return LimitReading("tokens", "day", None)
     quotas = [(as_text(v.get("quotaId")), parse_count(str(v.get("quotaValue"))) or None) for v in _violations(error)]
     for name, limit in sorted(quotas, key=lambda quota: "PerDay" not in quota[0]):
         if "PerDay" in name or "PerMinute" in name:

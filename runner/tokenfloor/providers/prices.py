@@ -17,15 +17,18 @@ from tokenfloor.vendors import bills_cache_writes
 
 CACHE_WRITE_PREMIUM = Decimal("1.25")
 _RELEASE_SUFFIX = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest)$")
+# An id on Bedrock: perhaps an ARN's start and a geography, then the maker and model, and perhaps a version.
+_BEDROCK_ID = re.compile(r"(?:arn:.*/)?((?:us|us-gov|eu|apac|au|jp|ca|in)\.)?([a-z]+\..+?)(-v\d+)?(:\d+)?")
 
-_ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Decimal("1.1")
+ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _US_ONLY = Decimal(2), Decimal("2.5"), Decimal("1.1")
 _PLAIN_TIERS = ("", "auto", "default", "standard", "on_demand")
 _DEARER_TIERS = ("priority", "fast")
-_FAST_MODE = "fast mode"
+_TIER_FIELDS = {"service_tier": "", "speed": "", "serviceTier": "type", "performanceConfig": "latency"}
+FAST_MODE, HOSTED_TOOLS, AUDIO = "fast mode", "the provider's own tools", "audio"  # what a cost may leave out
 _UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")  # so a category that is new counts as billed
 _TICKS_IN_A_DOLLAR = 10**10
 _MAX_USD = 10_000  # no call costs this much, so such a figure is in some other unit
-_HOSTED_TOOLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
+_HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
 
 
 def price_of(key: Key, model: Model) -> Price | None:
@@ -38,7 +41,10 @@ def price_of(key: Key, model: Model) -> Price | None:
 
 def dearer_tier_field(fields: Json) -> str | None:
     """Return the name of the request's field that asks for a tier above the listed price, if one does."""
-    return next((name for name in ("service_tier", "speed") if fields.get(name) in _DEARER_TIERS), None)
+    for name, inner in _TIER_FIELDS.items():
+        if as_object(fields.get(name)).get(inner, fields.get(name)) in (*_DEARER_TIERS, "optimized"):
+            return name
+    return None
 
 
 def scaled(price: Price, factor: Decimal) -> Price:
@@ -59,6 +65,10 @@ def _listed(base_url: str, name: str) -> Price | None:
     seller = next((s for s in sellers if _is_at(s.api_pattern, base_url)), None)
     listing = seller.find_model(name, all_providers=sellers) if seller else None
     names = {name, _RELEASE_SUFFIX.sub("", name)}
+    if found := _BEDROCK_ID.fullmatch(name):
+        geography, model, version, minor = found.groups("")
+        names |= {start + model + end for start in ("", geography) for end in ("", version, version + minor)}
+        names |= {_RELEASE_SUFFIX.sub("", each) for each in names}
     if listing is None or not (listing.id.lower() in names or _spells_out(listing.match, names)):
         return None
     # One price holds for a whole run, so where it moves with the hour, take the dearest.
@@ -125,7 +135,7 @@ class PriceModifiers:
     @property
     def on_dearer_tier(self) -> bool:
         """Whether the call cost more than the listed price, by an amount that its reply does not state."""
-        return self.stated is None and (self.tier in _DEARER_TIERS or _FAST_MODE in self.unpriced)
+        return self.stated is None and (self.tier in _DEARER_TIERS or FAST_MODE in self.unpriced)
 
     def bill(self, price: Price | None, usage: Usage, flex_factor: Decimal | None = None) -> Bill:
         """Compute the cost of a call. `flex_factor` is what the flex tier does to this price, if that is known."""
@@ -153,6 +163,7 @@ class PriceModifiers:
 
 
 def read_price_modifiers(document: Json) -> PriceModifiers:
+    """Read a reply in one of OpenAI's or Anthropic's formats, whose fields proxies mix."""
     counts = as_object(document.get("usage"))
     inward = as_object(counts.get("input_tokens_details") or counts.get("prompt_tokens_details"))
     outward = as_object(counts.get("output_tokens_details") or counts.get("completion_tokens_details"))
@@ -160,20 +171,20 @@ def read_price_modifiers(document: Json) -> PriceModifiers:
     half_day = count_of(as_object(inward.get("cache_write_tokens_details")), "ttl_12h_tokens")
     tier = as_text(document.get("service_tier") or counts.get("service_tier"))
     hosted = any(as_object(counts.get("server_tool_use")).values())
-    hosted = hosted or any(item.get("type") in _HOSTED_TOOLS for item in as_objects(document.get("output")))
+    hosted = hosted or any(item.get("type") in _HOSTED_CALLS for item in as_objects(document.get("output")))
     unpriced = {
         "another model's price, as advisor or fallback": any(
             part.get("model") not in (None, document.get("model")) for part in as_objects(counts.get("iterations"))
         ),
-        _FAST_MODE: counts.get("speed") == "fast",
-        "the provider's own tools": hosted,
-        "audio": count_of(inward, "audio_tokens") or count_of(outward, "audio_tokens"),
+        FAST_MODE: counts.get("speed") == "fast",
+        HOSTED_TOOLS: hosted,
+        AUDIO: count_of(inward, "audio_tokens") or count_of(outward, "audio_tokens"),
     }
     return PriceModifiers(
         stated=Decimal(0) if _is_unbilled_refusal(document) else _stated_cost(counts),
         tier="" if tier in _PLAIN_TIERS else tier[:20],
         lasting_write_tokens=hour or half_day,
-        lasting_write_factor=_ONE_HOUR_WRITE if hour else _TWELVE_HOUR_WRITE,
+        lasting_write_factor=ONE_HOUR_WRITE if hour else _TWELVE_HOUR_WRITE,
         factor=_US_ONLY if counts.get("inference_geo") == "us" else Decimal(1),
         unpriced=tuple(what for what, applies in unpriced.items() if applies),
     )

@@ -1,11 +1,12 @@
 """Builds a request's body, URL and headers, and reads its reply into messages, in any wire format."""
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.prompt import Api, Prompt, Reply, Request, Size
@@ -63,12 +64,18 @@ def build_request(key: Key, model: Model, prompt: Prompt, workarounds: frozenset
     wire, prompt = format_of(api_for(key, model, prompt.params, workarounds)), _without_hosted_calls(prompt)
     document = wire.body(prompt, Recipient(vendor_of(key), model, workarounds))
     if model.flex:
-        document.setdefault("service_tier", "flex")
+        document |= {name: value for name, value in wire.flex_fields if name not in document}
     body, outline = serialise(document), wire.outline(document)
     definitions = definitions_of(outline)
     size = _size(prompt, definitions, outline.cap)
     prefix = _prefix(definitions, prompt.system)
-    return Request(api=wire.api, model=model.name, body=body, size=size, prefix=prefix)
+    return Request(
+        api=wire.api, model=model.name, body=body, size=size, prefix=prefix, in_url=_in_url(wire, model.name)
+    )
+
+
+def _in_url(wire: WireFormat, model_name: str) -> bytes:
+    return f"{wire.api} {model_name}\n".encode() if wire.names_model_in_url else b""
 
 
 @lru_cache(maxsize=16)
@@ -137,9 +144,10 @@ def read_output(wire: WireFormat, document: Json, cap: int = 0) -> ParsedOutput:
     finish = stopped or ("tool_calls" if calls_a_tool else "stop" if output.items else None)
     if spoken := [at for at, message in enumerate(messages) if message.role == "assistant"]:
         messages[spoken[-1]] = messages[spoken[-1]].model_copy(update={"finish": finish})
-    return ParsedOutput(
-        output, tuple(messages), finish, f"the model's reply has {problems[0].what}" if problems else ""
-    )
+    unknown = f"the model's reply has {problems[0].what}" if problems else ""
+    if output.unknown_ending:
+        unknown = f"the model's reply ended with {output.unknown_ending[:40]!r}, so it may not be whole"
+    return ParsedOutput(output, tuple(messages), finish, unknown)
 
 
 def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
@@ -169,7 +177,14 @@ def read_reply(api: Api, document: Json, prompt: Prompt) -> Reply:
             Message(role="assistant", tool_calls=hosted_calls),
             *(m for m in parsed.messages if m.role == "tool"),
         )
-    return Reply(message=message, usage=wire.usage(document), finish=finish, hosted=hosted, unknown=parsed.unknown)
+    return Reply(
+        message=message,
+        usage=wire.usage(document),
+        finish=finish,
+        hosted=hosted,
+        unknown=parsed.unknown,
+        malformed="" if finish == "length" else parsed.output.malformed,
+    )
 
 
 def raw_request(wire: WireFormat, body: bytes, document: Json, model_name: str, workarounds: frozenset[str]) -> Request:
@@ -184,6 +199,7 @@ def raw_request(wire: WireFormat, body: bytes, document: Json, model_name: str, 
         prefix=definitions.decode() + _system(outline),
         streamed=outline.streamed,
         asks_for_cache=outline.asks_for_cache,
+        in_url=_in_url(wire, model_name),
     )
 
 
@@ -248,7 +264,8 @@ class _SizeCounter:
 
 
 def url_of(key: Key, api: Api, model_name: str) -> str:
-    return _url(key, api, model_name, format_of(api).path, {})
+    wire = format_of(api)
+    return _url(key, api, model_name, wire.path_for(model_name, wire.path), dict(wire.query))
 
 
 def side_url_of(key: Key, path: str, query: Mapping[str, str]) -> str:
@@ -261,10 +278,18 @@ def _url(key: Key, api: Api, model_name: str, path: str, query: Mapping[str, str
     match vendor_of(key).url_form:
         case "adds_v1":
             base = f"{base.removesuffix('/v1')}/v1"
+        case "adds_v1beta":
+            base = _google_base(base)
         case "deployments":
             base, version = _azure_base(base, key.api_version, api, model_name)
     query = {**query, "api-version": version} if version else query
     return f"{base}/{path}?{urlencode(query)}" if query else f"{base}/{path}"
+
+
+def _google_base(base: str) -> str:
+    if re.search(r"/locations/[^/]+$", base):
+        return f"{base}/publishers/google"
+    return base if re.search(r"/v\d\w*(/|$)", urlsplit(base).path) else f"{base}/v1beta"
 
 
 def _azure_base(base: str, version: str | None, api: Api, deployment: str) -> tuple[str, str | None]:

@@ -26,9 +26,11 @@ from tokenfloor.vendors import VENDORS, is_hosted, of_provider, vendor_of
 
 CONFIG_NAME = "tokenfloor.yaml"
 DEFAULT_URLS = {vendor.provider: vendor.default_url for vendor in VENDORS if vendor.default_url}
+_REGIONAL_URLS = {vendor.provider: vendor.regional_url for vendor in VENDORS if vendor.regional_url}
 HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 
 _CLOUD_HOST = re.compile(r"(^|\.)(azure|googleapis)\.com$")
+_BEDROCK_HOST = re.compile(r"(?:^|[./])bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?(?:amazonaws|api\.aws)")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_HEADER = re.compile(
     r"auth|(api|subscription|access|virtual|functions)[-_]?key|token$|secret|passw|cookie", re.I
@@ -42,9 +44,9 @@ def _base_url(url: str) -> str:
         raise ValueError("must have no query; use `env` for a secret, and `api_version` for Azure's version")
     parts = check_address(url, "https://host/v1 or http://127.0.0.1:8080/v1", "name a variable with `env`")
     host = parts.hostname or ""
-    if parts.scheme == "http" and (is_hosted(host) or _CLOUD_HOST.search(host)):
+    if parts.scheme == "http" and (is_hosted(host) or _CLOUD_HOST.search(host) or _BEDROCK_HOST.search(host)):
         raise ValueError("must start with https://, or the secret would cross the internet unencrypted")
-    if ending := re.search(r"/(chat/completions|v1/messages)/?$", url):
+    if ending := re.search(r"/(chat/completions|v1/messages|models/[^/]+:\w+|model/[^/]+/converse)/?$", url):
         raise ValueError(f"must stop before {ending[0]}, which is added to each call")
     return url.rstrip("/")
 
@@ -105,12 +107,14 @@ Headers = Annotated[
 class Key(Spec):
     """An API key: its provider, where its secret is kept, and its rate limits."""
 
-    provider: Literal["openai", "anthropic", "azure"]
+    provider: Literal["openai", "anthropic", "azure", "gemini", "bedrock"]
     """Use openai for any OpenAI-compatible server too."""
     base_url: Annotated[str, AfterValidator(_base_url)] = ""
-    """The API's address. By default, OpenAI's or Anthropic's."""
+    """The API's address. By default, the provider's own."""
+    region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z0-9]+)+$")] | None = None
+    """Bedrock's AWS region, such as us-east-1."""
     env: Variable | None = None
-    """The variable that holds the secret."""
+    """The variable that holds the secret. A Bedrock key without one uses your AWS credentials."""
     token_command: Annotated[list[Text], Field(min_length=1)] | None = None
     """In place of env: a command, as a list of words, that prints a token."""
     headers: Headers = Field(default={})
@@ -132,14 +136,33 @@ class Key(Spec):
     @model_validator(mode="before")
     @classmethod
     def _default_url(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and "base_url" not in fields and str(fields.get("provider")) in DEFAULT_URLS:
-            return fields | {"base_url": DEFAULT_URLS[fields["provider"]]}
-        return fields
+        if not isinstance(fields, dict) or "base_url" in fields:
+            return fields
+        provider, region = str(fields.get("provider")), fields.get("region")
+        if provider in _REGIONAL_URLS and isinstance(region, str) and re.fullmatch(r"[a-z0-9-]+", region):
+            return fields | {"base_url": _REGIONAL_URLS[provider].format(region)}
+        return fields | {"base_url": DEFAULT_URLS[provider]} if provider in DEFAULT_URLS else fields
+
+    @property
+    def aws_region(self) -> str | None:
+        return found[1] if (found := _BEDROCK_HOST.search(self.base_url)) else self.region
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.provider not in _REGIONAL_URLS:
+            if self.region:
+                raise FieldError("region", "is only for `provider: bedrock`; for Vertex AI, it goes in `base_url`")
+        elif not self.aws_region and not (self.base_url and (self.env or self.token_command)):
+            raise ValueError("needs a `region`, such as us-east-1")
+        elif self.region not in (None, self.aws_region):
+            raise FieldError("region", f"is not that of `base_url`, which is {self.aws_region}")
         if not self.base_url:
             raise ValueError("needs a `base_url`, such as https://RESOURCE.openai.azure.com/openai/v1")
+        if re.search(r"/(openai|openapi)(/v1)?$", self.base_url) and vendor_of(self).url_form in (
+            "adds_v1beta",
+            "root",
+        ):
+            raise FieldError("base_url", "is an OpenAI-compatible address; use it with `provider: openai`")
         if self.env and self.token_command:
             raise FieldError("token_command", "cannot go with `env`; keep one")
         if not (self.env or self.token_command) and self.base_url in DEFAULT_URLS.values():
@@ -190,6 +213,11 @@ class Model(Spec):
     @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(self.key))
+
+    @property
+    def stated_max_output(self) -> int:
+        """`max_output_tokens` if the config gives it, or else 0."""
+        return self.max_output_tokens if "max_output_tokens" in self.model_fields_set else 0
 
     @model_validator(mode="after")
     def _falls_back_from_flex(self) -> Self:
@@ -311,8 +339,9 @@ def _check_references(fields: Fields, problems: Problems) -> None:
                 problems.add(model.places["key"], f"models.{name}.key is not under `keys`{suggestion(key_name, keys)}")
         vendors = [vendor for key in named if key in keys for vendor in of_provider(keys[key].get("provider"))]
         if vendors and not set.intersection(*(set(vendor.apis) for vendor in vendors)):
+            odd = next(vendor.provider for vendor in vendors if "chat" not in vendor.apis)
             problems.add(
-                model.places["key"], f"models.{name}.key mixes anthropic with another wire format; make two models"
+                model.places["key"], f"models.{name}.key mixes {odd} with another wire format; make two models"
             )
         elif model.get("api") in ("chat", "responses") and any(model["api"] not in vendor.apis for vendor in vendors):
             problems.add(model.places["api"], f"models.{name}.api is not one that its key's provider speaks; remove it")

@@ -33,8 +33,14 @@ _STORED_BY_FORMAT_1 = {"max_tokens": 1024}  # its manifests spell out the defaul
 # Fields of the request body that tokenfloor writes, or that would make a call cost more than was reserved for it.
 _RESERVED_PARAMS = frozenset(
     {"model", "messages", "system", "tools", "functions", "stream", "stream_options", "n", "best_of"}
-    | {"max_tokens", "max_completion_tokens", "temperature"}
+    | {"max_tokens", "max_completion_tokens", "temperature", "contents", "systemInstruction"}
 )
+# The same inside Gemini's and Bedrock's settings, in lower case and without underscores.
+_RESERVED_INNER_PARAMS = {
+    "generationconfig": ("maxoutputtokens", "candidatecount"),
+    "inferenceconfig": ("maxtokens",),
+    "additionalmodelrequestfields": ("maxtokens",),
+}
 
 
 class Context(Spec):
@@ -66,6 +72,11 @@ def _reserved_param_errors(params: Json) -> Iterator[tuple[str, str]]:
         if name in _RESERVED_PARAMS:
             beside = {"max_tokens": name, "max_completion_tokens": "max_tokens", "temperature": name}.get(name)
             yield name, "is set by tokenfloor; " + (f"put `{beside}` beside params" if beside else "remove it")
+        reserved = _RESERVED_INNER_PARAMS.get(name.replace("_", "").lower(), ())
+        for inner in params[name] if isinstance(params[name], dict) else ():
+            if (plain := inner.replace("_", "").lower()) in reserved:
+                advice = "put `max_tokens` beside params" if plain.startswith("max") else "remove it"
+                yield name, f"has `{inner}`, which is set by tokenfloor; {advice}"
 
 
 def _no_reserved_params(params: Json) -> Json:

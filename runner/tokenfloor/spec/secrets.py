@@ -9,11 +9,12 @@ from tokenfloor.core.redaction import WHOLE_WORD_BELOW, hide, secret_in
 from tokenfloor.spec.addresses import FromEnv
 from tokenfloor.spec.config import HEADER_VALUE, Config, Headers, Key
 from tokenfloor.spec.problems import suggestion
+from tokenfloor.vendors import vendor_of
 
 NO_KEY = "tokenfloor-no-conversation"
 TOKEN_VARIABLE = "TOKENFLOOR_TOKEN"
 SERVICE_VARIABLES = ("TOKENFLOOR_REDIS_URL", TOKEN_VARIABLE)
-PROVIDER_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
+_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
 _OTHER_SECRET_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", *SERVICE_VARIABLES)
 
 # Some secrets are valid names of variables, so only what looks like words is ever repeated.
@@ -50,18 +51,24 @@ def require_secrets(config: Config, model_names: Iterable[str]) -> None:
         raise InputError("\n".join(dict.fromkeys(faults)))
 
 
+def key_variables(config: Config) -> tuple[str, ...]:
+    """Return the variables from which providers' SDKs take their key, and in which users' code gets ours."""
+    return (*_KEY_VARIABLES, *(name for key in config.keys.values() for name in vendor_of(key).sdk_key_variables))
+
+
 def without_secrets(config: Config) -> dict[str, str | None]:
     """Return the changes that take our secrets out of the environment of users' code. None removes a variable."""
     names = {key.env for key in config.keys.values() if key.env}
     names |= {value.env for key in config.keys.values() for value in key.headers.values() if isinstance(value, FromEnv)}
+    names.update(key_variables(config))
     values = [
         config.redis_url or "",
-        *(os.environ.get(name, "") for name in (*names, *PROVIDER_KEY_VARIABLES, *_OTHER_SECRET_VARIABLES)),
+        *(os.environ.get(name, "") for name in (*names, *_OTHER_SECRET_VARIABLES)),
     ]
     secrets = {secret for secret in map(secret_in, values) if len(secret) >= WHOLE_WORD_BELOW}
     copies = [name for name, value in os.environ.items() if _contains_secret(value, secrets)]
     # A key's variable stays set, since users' code reads it at import.
-    return dict.fromkeys((*copies, *_OTHER_SECRET_VARIABLES)) | dict.fromkeys((*names, *PROVIDER_KEY_VARIABLES), NO_KEY)
+    return dict.fromkeys((*copies, *_OTHER_SECRET_VARIABLES)) | dict.fromkeys(names, NO_KEY)
 
 
 def _contains_secret(value: str, secrets: set[str]) -> bool:

@@ -15,15 +15,14 @@ from tokenfloor_workers.gateway.request import GatewayRequest
 
 KEEP_ALIVE_SECONDS = 3.0
 _SHORTEST_KEEP_ALIVE_SECONDS = 0.02
-_JSON, _EVENTS = "application/json", "text/event-stream"
+_JSON = "application/json"
 
 
 def error_response(api: Api, error: TokenfloorError) -> web.Response:
     """An error response with a status that clients do not retry, since tokenfloor has done the retrying."""
     status = error.status if isinstance(error, Rejected) else 424
-    return web.Response(
-        status=status, body=_error_body(api, error), content_type=_JSON, headers={"x-should-retry": "false"}
-    )
+    headers = {"x-should-retry": "false"} | format_of(api).error_headers(status)
+    return web.Response(status=status, body=_error_body(api, error), content_type=_JSON, headers=headers)
 
 
 def _error_body(api: Api, error: TokenfloorError) -> bytes:
@@ -42,7 +41,8 @@ class Delivery:
     ) -> None:
         self._request, self._call, self._retries = request, call, incoming.retries
         self._api: Api = incoming.api
-        self._streamed = incoming.document.get("stream") is True
+        self._wire = format_of(incoming.api)
+        self._streamed = self._wire.outline(incoming.document).streamed
         self._response: web.StreamResponse | None = None  # once the status has gone out
         headers = request.headers
         timeout = number(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout"))
@@ -95,17 +95,20 @@ class Delivery:
 
     async def _begin(self) -> web.StreamResponse:
         if self._response is None:
-            headers = {"content-type": _EVENTS if self._streamed else _JSON, "cache-control": "no-cache"}
+            headers = {"content-type": self._content_type(self._streamed), "cache-control": "no-cache"}
             self._response = web.StreamResponse(headers=headers)
             await self._response.prepare(self._request)
         return self._response
+
+    def _content_type(self, streamed: bool) -> str:
+        return self._wire.stream_content_type if streamed else _JSON
 
     async def _keep_alive(self) -> None:
         if self._response is None and self._takes_interim:  # this leaves the true status still to be sent
             if transport := self._request.transport:
                 transport.write(b"HTTP/1.1 102 Processing\r\n\r\n")
         else:
-            await (await self._begin()).write(b": waiting\n\n" if self._streamed else b" ")
+            await (await self._begin()).write(self._wire.stream_keep_alive if self._streamed else b" ")
 
     async def _finish(self, outcome: ProxiedReply | TokenfloorError) -> web.StreamResponse:
         response = self._response
@@ -120,7 +123,7 @@ class Delivery:
                 return error_response(self._api, outcome)
             last = self._error_event(outcome)
         elif response is None:
-            return web.Response(body=outcome.body, content_type=_EVENTS if outcome.streamed else _JSON)
+            return web.Response(body=outcome.body, content_type=self._content_type(outcome.streamed))
         else:
             last = outcome.body
             if outcome.model_error:
@@ -133,5 +136,5 @@ class Delivery:
     def _error_event(self, error: TokenfloorError) -> bytes:
         document = as_object(parse(_error_body(self._api, error)))
         if not document.get("error"):
-            document = format_of(self._api).error_document(str(error), "api_error")
-        return format_of(self._api).error_event(document)
+            document = self._wire.error_document(str(error), "api_error")
+        return self._wire.error_event(document)

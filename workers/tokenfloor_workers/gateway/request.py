@@ -17,11 +17,12 @@ from tokenfloor.spec.config import HEADER_VALUE
 from tokenfloor.store.manifest import Manifest
 
 MAX_BODY_BYTES = 32 * 2**20  # Anthropic's own limit
-KEY_HEADERS = ("authorization", "x-api-key", "api-key")  # where SDKs put their API key
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")  # where SDKs put their API key
 FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
-_APIS = {wire.path: wire.api for wire in FORMATS}
-_PATH = re.compile(rf"(?:/v1|/openai|/models){{0,3}}(?:/deployments/(?P<deployment>.+?))?/(?P<api>{'|'.join(_APIS)})/?")
+_PATHS = [(wire, re.compile(wire.path_pattern(wire.path))) for wire in FORMATS]
+_AWS_ACCESS_KEY = re.compile(r"Credential=(\S+?)/\d{8}/")
+_AWS_ATTEMPT = re.compile(r"attempt=(\d{1,3})")
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,29 @@ def _malformed(api: Api, reason: str) -> Rejected:
     return Rejected(reason, 400, Rejected.by_us(api, reason).body)
 
 
-def api_of(path: str) -> tuple[Api, str | None] | None:
-    """The API at this path, and the deployment if an Azure client names one there."""
-    found = _PATH.fullmatch(path)
-    return (_APIS[found["api"]], found["deployment"]) if found else None
+def api_of(request: web.Request) -> tuple[Api, str | None] | None:
+    """The API at a request's URL, and the model if the URL names one."""
+    for wire, pattern in _PATHS:
+        if (found := pattern.fullmatch(request.path)) and all(request.query.get(k) == v for k, v in wire.query):
+            return wire.api, found["model"]
+    return None
+
+
+def api_of_client(request: web.Request) -> Api:
+    """An API that the caller's SDK speaks, for a request whose path does not tell."""
+    if "anthropic-version" in request.headers:
+        return "messages"
+    if "x-goog-api-key" in request.headers or "x-goog-api-client" in request.headers or "key" in request.query:
+        return "gemini"
+    return "converse" if "amz-sdk-request" in request.headers or request.path.startswith("/model/") else "chat"
 
 
 def tokens_in(request: web.Request) -> list[str]:
-    """The API keys that a request shows."""
+    """The API keys that a request shows. Of a request signed for AWS, that is the access key's id."""
     authorization, *plain = (request.headers.get(name, "") for name in KEY_HEADERS)
     scheme, _, bearer = authorization.partition(" ")
-    return [token.strip() for token in (bearer if scheme.lower() == "bearer" else "", *plain) if token]
+    shown = [bearer] if scheme.lower() == "bearer" else _AWS_ACCESS_KEY.findall(bearer)
+    return [token.strip() for token in (*shown, *plain, request.query.get("key")) if token]
 
 
 async def read_bytes(request: web.Request, api: Api) -> bytes:
@@ -86,18 +99,23 @@ def forwarded_headers(request: web.Request, api: Api) -> dict[str, str]:
 
 
 async def read_request(
-    request: web.Request, api: Api, deployment: str | None, manifest: Manifest, own: str
+    request: web.Request, api: Api, in_url: str | None, manifest: Manifest, own: str
 ) -> GatewayRequest:
     body, document = await read_body(request, api)
     if document.get("background"):
         raise Rejected.by_us(api, "a background response cannot be metered; leave out `background`")
     if not isinstance(document.get("stream"), bool | None):
         raise _malformed(api, "`stream` must be true or false")
-    model = model_named(api, deployment or as_text(document.get("model")), manifest, own)
+    model = model_named(api, in_url or as_text(document.get("model")), manifest, own)
     headers = forwarded_headers(request, api)
     identity = sha256(f"{api}\n{model}\n".encode() + body).digest()
-    retries = int(min(100, number(request.headers.get("x-stainless-retry-count")) or 0))
-    return GatewayRequest(api, model, body, document, headers, identity, retries)
+    return GatewayRequest(api, model, body, document, headers, identity, _retries(request))
+
+
+def _retries(request: web.Request) -> int:
+    if attempt := _AWS_ATTEMPT.search(request.headers.get("amz-sdk-request", "")):
+        return min(100, max(0, int(attempt[1]) - 1))
+    return int(min(100, number(request.headers.get("x-stainless-retry-count")) or 0))
 
 
 def model_named(api: Api, asked: str, manifest: Manifest, own: str) -> str:

@@ -14,14 +14,22 @@ from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
 from tokenfloor_workers.gateway.in_flight import InFlightCall
-from tokenfloor_workers.gateway.request import MAX_BODY_BYTES, GatewayRequest, api_of, read_request, tokens_in
+from tokenfloor_workers.gateway.request import (
+    MAX_BODY_BYTES,
+    GatewayRequest,
+    api_of,
+    api_of_client,
+    read_request,
+    tokens_in,
+)
 from tokenfloor_workers.gateway.session import GatewaySession
 from tokenfloor_workers.gateway.side_calls import forward_side_call, side_call_of
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NOT_SERVED = (
     "is not passed on, since it could spend outside the ledger. The gateway takes Chat Completions, Responses, "
-    "Messages, embeddings, compaction, token counts, moderation and the list of models"
+    "Messages, generateContent, Converse, embeddings, compaction, token counts, moderation and the "
+    "list of models"
 )
 _STRAY = (
     "the gateway refused a call from the agent's process that belongs to no conversation, since it was not sent "
@@ -83,7 +91,7 @@ class ApiServer(ABC, Generic[S]):
         """Find the session that a request's key stands for. Raises Rejected if there is none."""
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        found, side_call = api_of(request.path), side_call_of(request)
+        found, side_call = api_of(request), side_call_of(request)
         api = api_for(request)
         seen = None
         try:
@@ -150,7 +158,7 @@ def api_for(request: web.Request) -> Api:
     """The API in whose format to write an error for this request."""
     if side_call := side_call_of(request):
         return side_call.api
-    return found[0] if (found := api_of(request.path)) else "chat"
+    return found[0] if (found := api_of(request)) else api_of_client(request)
 
 
 def digest(token: str) -> bytes:

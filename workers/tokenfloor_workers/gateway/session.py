@@ -175,13 +175,13 @@ class TurnCalls:
             self.carried_history = incoming.refers_to(self._earlier_words)
 
     def _note_results(self, incoming: GatewayRequest) -> None:
-        calls = (
-            (sent, call.id) for sent, reply in self._tool_replies() for call in reply.tool_calls if not call.hosted
-        )
-        if unanswered := [call for call in calls if call not in self._results]:
-            history = format_of(incoming.api).history(incoming.document)
-            results = {message.tool_call_id: message for message in history}  # of an id used again, the last
-            self._results |= {call: results[call[1]] for call in unanswered if call[1] in results}
+        calls = [(sent, call) for sent, reply in self._tool_replies() for call in reply.tool_calls if not call.hosted]
+        if any((sent, call.id) not in self._results for sent, call in calls):
+            wire = format_of(incoming.api)
+            found = wire.results_in(incoming.document, [call for _, call in calls])
+            for (sent, call), result in zip(calls, found, strict=True):
+                if result:
+                    self._results.setdefault((sent, call.id), result)
 
 
 class GatewaySession:
@@ -197,7 +197,7 @@ class GatewaySession:
 
     def base_url(self, vendor: Vendor) -> str:
         """The gateway's address, in the form that this vendor's SDK takes."""
-        return self.url if vendor.url_form == "adds_v1" else f"{self.url}/v1"
+        return f"{self.url}/v1" if vendor.url_form in ("as_given", "deployments") else self.url
 
     @asynccontextmanager
     async def turn(self, purpose: Purpose, earlier_words: str = "", replay: bool = False) -> AsyncIterator[TurnCalls]:

@@ -10,9 +10,9 @@ from tokenfloor.core.sdk_variables import client_variables
 Overrides = Mapping[str, str | None]  # None removes a variable
 
 
-def gateway_variables(gateway: str, cassettes: bool = False) -> dict[str, str | None]:
-    """Return the variables that point providers' SDKs, and recorded tools, at the gateway."""
-    return {**client_variables(gateway), ROUTE_VARIABLE: gateway + ROUTE if cassettes else None}
+def with_gateway(overrides: Overrides, gateway: str, cassettes: bool = False) -> dict[str, str | None]:
+    """Add the variables that point providers' SDKs, and recorded tools, at the gateway."""
+    return {**overrides, **client_variables(gateway, overrides), ROUTE_VARIABLE: gateway + ROUTE if cassettes else None}
 
 
 def with_key(overrides: Overrides, api_key: str) -> Overrides:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenfloor_workers.host import CallScope, CodeFailed, Host, ProcessLost
-from tokenfloor_workers.host.environment import gateway_variables
+from tokenfloor_workers.host.environment import with_gateway
 
 _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 
@@ -18,7 +18,7 @@ _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 async def _probe(
     folder: str, targets: list[str], interpreter: str | None, overrides: dict[str, Any], cassettes: bool
 ) -> dict[str, Any]:
-    async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes), interpreter) as host:
+    async with Host(Path(folder), with_gateway(overrides, _NO_GATEWAY, cassettes), interpreter) as host:
         for target in targets:
             try:
                 await host.load(target, "probe")

@@ -21,7 +21,7 @@ from tokenfloor.store.run import RunStore
 from tokenfloor_workers.conversation import RunContext
 from tokenfloor_workers.gateway import Gateway, GatewaySession
 from tokenfloor_workers.host import Host
-from tokenfloor_workers.host.environment import gateway_variables
+from tokenfloor_workers.host.environment import with_gateway
 from tokenfloor_workers.tools import Toolbox, serve_cassette
 
 
@@ -104,7 +104,7 @@ class OpenRun(RunContext):
                 self.manifest = self.manifest.model_copy(update={"models": added | self.manifest.models})
             overrides = without_secrets(config)
             if runs_code:
-                overrides |= gateway_variables(await self.gateway.start(), cassettes=suite.cassettes is not None)
+                overrides = with_gateway(overrides, await self.gateway.start(), cassettes=suite.cassettes is not None)
             debug_stdin = int(os.environ[DEBUG_STDIN]) if DEBUG_STDIN in os.environ else None
             self._hosts = {
                 path: Host(

@@ -14,7 +14,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.runs.code import find_interpreter, project_python
 from tokenfloor.spec.tools import McpServer
 from tokenfloor_workers.host import CallScope, CodeFailed, Host
-from tokenfloor_workers.host.environment import child_environment, gateway_variables
+from tokenfloor_workers.host.environment import child_environment, with_gateway
 from tokenfloor_workers.tools.mcp_client import McpConnection, McpFailed
 
 _NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
@@ -44,7 +44,7 @@ async def _discover(
 
 
 async def _describe(source: Json, folder: str, python: str | None, overrides: dict[str, Any]) -> Json:
-    async with Host(Path(folder), overrides | gateway_variables(_NO_GATEWAY, cassettes=True), python) as host:
+    async with Host(Path(folder), with_gateway(overrides, _NO_GATEWAY, cassettes=True), python) as host:
         try:
             described: Json = (await host.call(_DESCRIBE, source, CallScope("discover", keywords=True)))["value"]
         except CodeFailed as error:

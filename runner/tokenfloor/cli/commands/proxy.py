@@ -9,6 +9,7 @@ from tokenfloor.cli import output
 from tokenfloor.cli.options import AsJson, ConfigPath, MaxCost, Priority, examples
 
 if TYPE_CHECKING:
+    from tokenfloor.spec.config import Config
     from tokenfloor.web.token import Token
 
 DEFAULT_PORT = 8751
@@ -64,7 +65,7 @@ def proxy(
     def announce(name: str, url: str) -> None:
         output.warn(f"Proxy {name} is at {url}." + ("" if command else " Set these for the client. Ctrl-C stops it."))
         if not command:
-            (output.warn if as_json else output.say)(_exports(url, token))
+            (output.warn if as_json else output.say)(_exports(config, url, token))
 
     summary, status = run_proxy(config, settings, LineProgress(), announce)
     folder, then = folder_of(summary.run_id), next_command(summary, config_path, submitted=False)
@@ -75,10 +76,12 @@ def proxy(
     raise typer.Exit(status)
 
 
-def _exports(url: str, token: "Token") -> str:
+def _exports(config: "Config", url: str, token: "Token") -> str:
     """The shell's lines that point a client at the proxy. A token of the user's own is never shown."""
     from tokenfloor.core.sdk_variables import base_url_variables
-    from tokenfloor.spec.secrets import PROVIDER_KEY_VARIABLES, TOKEN_VARIABLE
+    from tokenfloor.spec.secrets import TOKEN_VARIABLE, key_variables
 
-    keys = dict.fromkeys(PROVIDER_KEY_VARIABLES, token.value if token.made else f"${TOKEN_VARIABLE}")
-    return "\n".join(f'export {name}="{value}"' for name, value in sorted((base_url_variables(url) | keys).items()))
+    keys = dict.fromkeys(key_variables(config), token.value if token.made else f"${TOKEN_VARIABLE}")
+    return "\n".join(
+        f'export {name}="{value}"' for name, value in sorted((base_url_variables(url, keys) | keys).items())
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.prompt import Api
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Ending
 from tokenfloor.importing.exports import inspect_ai, sharegpt, tau_bench
@@ -11,6 +12,7 @@ from tokenfloor.importing.exports.export import Export
 from tokenfloor.importing.exports.otel_conversations import Traces
 from tokenfloor.importing.exports.otel_spans import spans_in
 from tokenfloor.importing.files import SpooledList, is_message, records_in
+from tokenfloor.providers.formats import format_of, gemini
 from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.spec.documents import Location, too_deep
 
@@ -46,12 +48,30 @@ def _read(record: Json, place: Location, traces: Traces) -> Iterator[Export]:
         yield sharegpt.read(record, place)
     elif is_message(record):
         raise InputError(f"{place}: is a single message; put each conversation's messages in a list")
+    elif isinstance(contents := record.get("contents"), list) and "messages" not in record:
+        yield _with_reply("gemini", {"system": gemini.system_of(record)} | record | {"messages": contents}, place)
+    elif isinstance(record.get("messages"), list) and "message" in as_object(record.get("output")):
+        yield _with_reply("converse", record, place)
     elif "messages" not in record and (items := _responses_items(record)):
         error = as_text(as_object(record.get("error")).get("message"))
         ending = Ending(by="error", reason=f"the response failed: {error}") if error else None
         yield Export(place, {"system": record.get("instructions")} | record | {"messages": items}, ending=ending)
     else:
         yield Export(place, record)
+
+
+def _with_reply(api: Api, record: Json, place: Location) -> Export:
+    """Read a request's fields, with those of its response beside them if it has one."""
+    wire = format_of(api)
+    if (output := wire.output(record)) is None:
+        if record.get("candidates"):
+            raise InputError(f"{place}: its `candidates` hold no reply")
+        return Export(place, record)
+    reply = [item | {"finish_reason": output.stopped} for item in output.items]
+    ending = None
+    if reason := output.unknown_ending or output.malformed:
+        ending = Ending(by="error", reason=f"the model's reply ended with {reason}")
+    return Export(place, record | {"messages": record["messages"] + reply}, ending=ending, usage=wire.usage(record))
 
 
 def _responses_items(record: Json) -> object:

@@ -9,7 +9,7 @@ from tokenfloor.core.transcript import Ending
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.exports.export import Export, total_usage, usage_of
 from tokenfloor.importing.files import SpooledList
-from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
+from tokenfloor.providers.formats.content import UnknownPart, attachment_part, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
 from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse
 
@@ -127,7 +127,7 @@ def _resolved(value: object, attachments: Json) -> object:
 
 
 def _translate(written: Json, attachments: Json, stop_reasons: Json) -> list[Json]:
-    content = [items.attachment(p["type"]) if kind_of(p) in _MEDIA else p for p in parts_of(written.get("content"))]
+    content = [attachment_part(p["type"]) if kind_of(p) in _MEDIA else p for p in parts_of(written.get("content"))]
     message = as_object(_resolved(written | {"content": content}, attachments))
     parts, call_id = as_objects(message["content"]), message.get("tool_call_id")
     if message.get("role") == "tool":

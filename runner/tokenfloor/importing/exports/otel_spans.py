@@ -8,7 +8,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
 from tokenfloor.importing.exports.export import usage_of
-from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of, text_in
+from tokenfloor.providers.formats.content import UnknownPart, attachment_part, kind_of, parts_of, text_in
 from tokenfloor.providers.frameworks import items
 from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
 from tokenfloor.spec.documents import Location
@@ -157,7 +157,7 @@ def _translate(message: Json, finish_reason: object) -> list[Json]:
         elif kind == "reasoning":
             translated.add_part(items.reasoning(part.get("content")))
         elif kind in ("blob", "file", "uri"):
-            translated.add_part(items.attachment(part.get("modality") or part.get("mime_type")))
+            translated.add_part(attachment_part(part.get("modality") or part.get("mime_type")))
         elif kind in ("tool_call", "server_tool_call"):
             arguments = part.get("arguments", part.get("server_tool_call"))
             translated.add_part(items.tool_call(part.get("id"), part.get("name"), arguments, kind != "tool_call"))

@@ -6,7 +6,7 @@ from collections import deque
 from tokenfloor.core.record import Json
 from tokenfloor.importing.exports.export import Export
 from tokenfloor.providers.formats import split_reasoning
-from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
+from tokenfloor.providers.formats.content import UnknownPart, attachment_part, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
 from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse
 from tokenfloor.spec.documents import Location
@@ -103,4 +103,4 @@ class _Translator:
 
 def _media(part: Json) -> Json:
     kind = kind_of(part)
-    return items.attachment(kind.removesuffix("_url")) if kind.endswith("_url") else part
+    return attachment_part(kind.removesuffix("_url")) if kind.endswith("_url") else part

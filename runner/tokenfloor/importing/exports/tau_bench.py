@@ -8,6 +8,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Ending
 from tokenfloor.importing.exports.export import Export, total_usage, usage_of
 from tokenfloor.importing.files import SpooledList
+from tokenfloor.providers.formats.content import attachment_part
 from tokenfloor.providers.frameworks import items
 from tokenfloor.providers.parsing import as_object, as_objects, as_text
 from tokenfloor.spec.documents import Location
@@ -88,7 +89,7 @@ def _translate(message: Json) -> list[Json]:
     return [
         {
             "role": role,
-            "content": [items.attachment("audio")] if message.get("is_audio") else message.get("content"),
+            "content": [attachment_part("audio")] if message.get("is_audio") else message.get("content"),
             "tool_calls": [{"id": call.get("id"), "function": call} for call in calls],
             "finish_reason": choice.get("finish_reason"),
         }

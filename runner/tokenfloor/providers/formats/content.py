@@ -83,6 +83,12 @@ def attachment_of(part: Json) -> str | None:
     return _ATTACHMENTS.get(kind_of(part))
 
 
+def attachment_part(media_type: object, data: object = None) -> Json:
+    """Build an attachment, from a media type such as `image/png` or a kind such as `image`. `data` only sizes it."""
+    kind = as_text(media_type).partition("/")[0]
+    return {"type": kind if kind in ("image", "audio", "video") else "file", "data": as_text(data)}
+
+
 def without_data_urls(text: str, attachments: list[str]) -> str:
     """Replaces each picture or file that is written into the text by its kind, and adds that to `attachments`."""
 

@@ -1,5 +1,9 @@
-"""Reads a list of messages in any mix of Chat Completions, Responses and Messages, whose shapes do not clash."""
+"""Reads a list of messages in any mix of Chat Completions, Responses and Messages, whose shapes do not clash.
 
+Gemini's and Converse's messages come here translated into Messages, by their own modules.
+"""
+
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -32,7 +36,15 @@ _FINISH_REASONS: dict[Finish, tuple[str, ...]] = {
     "stop": ("stop", "end_turn", "stop_sequence"),
     "tool_calls": ("tool_calls", "tool_call", "tool_use", "function_call"),
     "length": ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
-    "refusal": ("refusal", "content_filter", "safety", "prohibited_content", "recitation", "guardrail_intervened"),
+    "refusal": (
+        "refusal",
+        "content_filter",
+        "safety",
+        "prohibited_content",
+        "recitation",
+        "guardrail_intervened",
+        "content_filtered",
+    ),
 }
 
 # Items and blocks in which nobody speaks and no tool runs.
@@ -128,6 +140,7 @@ class _Reader:
         self._unknown = unknown
         self._draft: _Draft | None = None
         self._last_ids: dict[str, str] = {}  # by tool, for a result that does not name its call
+        self._unanswered: dict[str, deque[str]] = {}  # by tool, the ids of its latest calls, for the same
 
     def report(self, problem: UnknownPart) -> None:
         placed = UnknownPart(problem.what, self.index, problem.malformed)
@@ -153,7 +166,7 @@ class _Reader:
         elif role == "user":
             self._user(parts_of(item.get("content")))
         else:
-            self._result(item.get("tool_call_id") or item.get("name"), item.get("content"), item)
+            self._result(item.get("tool_call_id"), item.get("content"), item)
 
     def end_assistant_message(self) -> None:
         draft, self._draft = self._draft, None
@@ -162,6 +175,9 @@ class _Reader:
         speech, thought = split_reasoning("".join(draft.texts))
         speech = without_data_urls(speech, draft.attachments)
         calls = read_tool_calls(draft.calls, repr((len(self.messages), draft.calls)).encode())
+        self._unanswered |= {call.name: deque() for call in calls}
+        for call in calls:
+            self._unanswered[call.name].append(call.id)
         self.messages.append(
             Message(
                 role="assistant",
@@ -188,7 +204,11 @@ class _Reader:
         self._open.hosted.append(hosted)
 
     def _result(self, call_id: object, content: object, holder: Json) -> None:
+        """A result with no id answers the first call of its tool that has no result yet."""
         self.end_assistant_message()
+        if not call_id:
+            name = as_text(holder.get("name"))
+            call_id = waiting.popleft() if (waiting := self._unanswered.get(name)) else name
         self.messages.append(read_result(call_id, content, holder))
 
     def _user(self, parts: list[Json]) -> None:
@@ -210,7 +230,7 @@ class _Reader:
             self.messages.append(Message(role="user", text=text, attachments=tuple(attachments)))
 
     def _assistant(self, item: Json) -> None:
-        if self._draft and (self._draft.texts or self._draft.calls):
+        if self._draft and (self._draft.texts or self._draft.calls) and not item.get("continues"):
             self.end_assistant_message()
         self._open.thoughts.append(_reasoning_fields(item))
         for tool in as_objects(item.get("executed_tools")):  # Groq's hosted tools
@@ -247,7 +267,7 @@ class _Reader:
             self._call(part.get("id"), part.get("name"), part.get("input"), hosted=kind != "tool_use")
         elif kind.endswith("_tool_result"):
             failed = part.get("is_error") is True or kind_of(as_object(part.get("content"))).endswith("_error")
-            self._result(part.get("tool_use_id"), part.get("content"), {"is_error": failed})
+            self._result(part.get("tool_use_id"), part.get("content"), {"is_error": failed, "name": part.get("name")})
         elif kind not in _BOOKKEEPING:
             self.report(unknown_part(part))
 

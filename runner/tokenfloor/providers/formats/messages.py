@@ -28,6 +28,7 @@ class Messages(WireFormat):
     api: Api = "messages"
     title = "Messages"
     path = "messages"
+    counter_path = "messages/count_tokens"
 
     def body(self, prompt: Prompt, to: Recipient) -> Json:
         marked = to.model.cache and workaround.NO_CACHE_MARKS not in to.workarounds

@@ -7,12 +7,13 @@ from typing import Protocol
 
 from tokenfloor.core.prompt import Api, Prompt
 from tokenfloor.core.record import Json
-from tokenfloor.core.transcript import Finish, Message
+from tokenfloor.core.transcript import Finish, Message, ToolCall
 from tokenfloor.core.usage import Usage
 from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event, Splitter
 from tokenfloor.providers.formats.items import read_messages, tool_names
-from tokenfloor.providers.parsing import serialise
+from tokenfloor.providers.parsing import as_object, parse, serialise
+from tokenfloor.providers.prices import PriceModifiers, read_price_modifiers
 from tokenfloor.providers.usage import StreamUsage
 from tokenfloor.spec.config import Model
 from tokenfloor.vendors import Vendor
@@ -54,6 +55,9 @@ class Output:
     stopped: Finish | None = None  # "length" or "refusal", if it did not end by itself
     void: bool = False  # paid for, but the provider says not to use it
     declined: bool = False  # the model refused in words, so the built-in agent makes none of its tool calls
+    malformed: str = ""  # the provider's words, where it could not parse what the model wrote
+    unknown_ending: str = ""  # the provider's reason for the end, where it does not tell if the reply is whole
+    written: list[Json] = field(default_factory=list)  # the reply's own parts, where `items` are a translation
 
 
 class Assembly(ABC):
@@ -96,10 +100,26 @@ class WireFormat(Protocol):
 
     api: Api
     title: str
-    path: str  # below the provider's base URL
+    path: str  # below the provider's base URL, or after the model where the URL names it
+    counter_path: str | None = None  # the same, of the free call that counts a request's tokens
+    query: tuple[tuple[str, str], ...] = ()
+    names_model_in_url: bool = False
     under_deployment: bool = True  # Azure's dated URL for it names the deployment
     generates: bool = True  # its replies have output tokens
     optional: bool = False  # a server may lack it, or a thing that it stores, and still serve the model
+    flex_fields: tuple[tuple[str, object], ...] = (("service_tier", "flex"),)  # of a request for the flex tier
+    stream_content_type: str = "text/event-stream"
+    stream_keep_alive: bytes = b": waiting\n\n"  # what a client skips
+
+    # URLs. `operation` is `path` or `counter_path`.
+
+    def path_for(self, model_name: str, operation: str) -> str:
+        """The path below the provider's base URL."""
+        return operation
+
+    def path_pattern(self, operation: str) -> str:
+        """A regular expression for the paths at which SDKs call the gateway. Its group `model` may name the model."""
+        return rf"(?:/v1|/openai|/models){{0,3}}(?:/deployments/(?P<model>.+?))?/{operation}/?"
 
     # Our own requests.
 
@@ -134,11 +154,20 @@ class WireFormat(Protocol):
         items = conversation if isinstance(conversation, list) else [{"role": "user", "content": conversation}]
         return read_messages(items, unknown=[])
 
+    def results_in(self, request: Json, calls: list[ToolCall]) -> list[Message | None]:
+        """Find in a request the result of each of these calls, which earlier replies made in this order."""
+        results = {message.tool_call_id: message for message in self.history(request)}  # of an id used again, the last
+        return [results.get(call.id) for call in calls]
+
     def offered_tools(self, request: Json) -> frozenset[str] | None:
         """The tools' names, or None if the model has more than the request lists, as on an MCP server."""
         return frozenset(tool_names(self.outline(request).tools))
 
     # Replies.
+
+    def document(self, body: bytes) -> Json:
+        """Parse a reply that came whole."""
+        return as_object(parse(body))
 
     @abstractmethod
     def output(self, document: Json) -> Output | None:
@@ -151,6 +180,9 @@ class WireFormat(Protocol):
     @abstractmethod
     def usage(self, document: Json) -> Usage | None:
         """Read the token counts. None when the reply reports none."""
+
+    def price_modifiers(self, document: Json) -> PriceModifiers:
+        return read_price_modifiers(document)
 
     # Streams.
 
@@ -168,6 +200,9 @@ class WireFormat(Protocol):
 
     def error_document(self, message: str, kind: str) -> Json:
         return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+    def error_headers(self, status: int) -> dict[str, str]:
+        return {}
 
     def error_event(self, document: Json) -> bytes:
         """Write a stream event that makes this API's SDK raise."""

@@ -38,6 +38,7 @@ class Responses(WireFormat):
     api: Api = "responses"
     title = "Responses"
     path = "responses"
+    counter_path = "responses/input_tokens"
     under_deployment = False
     optional = True
 

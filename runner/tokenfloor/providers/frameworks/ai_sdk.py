@@ -1,7 +1,7 @@
 """The Vercel AI SDK's model messages and UI messages, from version 4 on."""
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of, unknown_part
+from tokenfloor.providers.formats.content import UnknownPart, attachment_part, kind_of, parts_of, unknown_part
 from tokenfloor.providers.frameworks import items
 from tokenfloor.providers.parsing import as_object, as_objects, as_text
 
@@ -39,7 +39,7 @@ def translate(message: Json) -> list[Json]:
     for part in _parts(message):
         _add_part(translated, part)
     for file in as_objects(message.get("experimental_attachments")):
-        translated.add_part(items.attachment(file.get("contentType")))
+        translated.add_part(attachment_part(file.get("contentType")))
     fields = as_object(message.get("metadata")) | message
     finish_reason = fields.get("finishReason") or fields.get("finish_reason")
     return translated.close(tool_calls=message.get("tool_calls"), finish_reason=finish_reason, usage=usage_in(fields))
@@ -73,7 +73,7 @@ def _add_part(translated: items.ItemList, part: Json) -> None:
     if kind == "step-start":
         translated.end_message()
     elif kind == "file":
-        translated.add_part(items.attachment(part.get("mediaType") or part.get("mimeType")))
+        translated.add_part(attachment_part(part.get("mediaType") or part.get("mimeType")))
     elif kind == "tool-invocation" and "toolInvocation" in part:
         _add_invocation(translated, as_object(part["toolInvocation"]))
     elif kind == "dynamic-tool" or (kind.startswith("tool-") and "state" in part):
@@ -124,7 +124,7 @@ def _result(part: Json) -> Json:
 def _result_part(part: Json) -> Json:
     family = kind_of(part).partition("-")[0]
     if family in ("media", "image", "file"):
-        return items.attachment(part.get("mediaType") or family)
+        return attachment_part(part.get("mediaType") or family)
     if family != "text":
         raise unknown_part(part)
     return part

@@ -1,7 +1,6 @@
 """Builds the items that a translation gives. They are in the Messages format, which has a block for hosted tools."""
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.parsing import as_text
 
 
 def text(words: object) -> Json:
@@ -10,12 +9,6 @@ def text(words: object) -> Json:
 
 def reasoning(words: object) -> Json:
     return {"type": "thinking", "thinking": words}
-
-
-def attachment(media_type: object) -> Json:
-    """An attachment without its bytes, from a media type such as `image/png` or a kind such as `image`."""
-    kind = as_text(media_type).partition("/")[0]
-    return {"type": kind if kind in ("image", "audio", "video") else "file", "data": ""}
 
 
 def tool_call(call_id: object, name: object, arguments: object, hosted: bool = False) -> Json:

@@ -1,7 +1,7 @@
 """LangChain's messages, as `dumpd`, `messages_to_dict` and `model_dump` write them, with any content blocks."""
 
 from tokenfloor.core.record import Json
-from tokenfloor.providers.formats.content import UnknownPart, kind_of, parts_of
+from tokenfloor.providers.formats.content import UnknownPart, attachment_part, kind_of, parts_of
 from tokenfloor.providers.frameworks import items
 from tokenfloor.providers.parsing import as_object, as_objects, as_text
 
@@ -74,7 +74,7 @@ def _add_block(translated: items.ItemList, block: Json) -> None:
         failed = block.get("status") == "error"
         translated.add_item(items.tool_result(block.get("tool_call_id"), block.get("output"), failed))
     elif kind in ("text-plain", "media"):
-        translated.add_part(items.attachment(block.get("mime_type")))
+        translated.add_part(attachment_part(block.get("mime_type")))
     elif kind.endswith(_RESPONSES_ITEM_ENDINGS):
         translated.add_item(block)
     else:

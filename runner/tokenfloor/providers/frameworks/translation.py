@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
-from tokenfloor.providers.formats import UnknownPart, read_messages
+from tokenfloor.providers.formats import UnknownPart, converse, gemini, read_messages
 from tokenfloor.providers.frameworks import ai_sdk, langchain
 
 # Turns one message into items of a provider's format. Raises UnknownPart.
@@ -12,10 +12,10 @@ Translator = Callable[[Json], Sequence[Json]]
 
 
 def from_any_framework(message: Json) -> Sequence[Json]:
-    """A message that is already in a provider's format is returned as it is."""
-    for framework in (langchain, ai_sdk):
-        if framework.recognises(message):
-            items: list[Json] = framework.translate(message)
+    """A message that `read_messages` reads already is returned as it is."""
+    for source in (gemini, converse, langchain, ai_sdk):
+        if source.recognises(message):
+            items: list[Json] = source.translate(message)
             return items
     return [message]
 

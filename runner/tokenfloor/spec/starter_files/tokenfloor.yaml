@@ -3,7 +3,7 @@
 # this file, and keep that out of version control.
 keys:
   eval:
-    provider: openai              # openai (or anything compatible), anthropic or azure
+    provider: openai              # openai (or anything compatible), anthropic, azure, gemini or bedrock
     env: OPENAI_API_KEY
     # base_url: http://127.0.0.1:8080/v1
     # limits: {tokens_per_minute: 200000}       # left out, they are learned from the provider

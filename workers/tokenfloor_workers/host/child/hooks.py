@@ -28,30 +28,70 @@ _NATIVE_DRIVERS = (
 
 
 def sign_requests_to(gateway: str, current_key: Callable[[], str | None]) -> None:
-    """Patch httpx so that each request to the gateway carries the key of the call under way, from any thread.
+    """Patch the SDKs' HTTP clients, so that each request to the gateway carries the key of the call under way.
 
     Users build an SDK client once, at import, before there is a conversation.
     """
+
+    def key() -> str:
+        return current_key() or "tokenfloor-no-turn"  # the process's own key would error the turns under way
+
+    root = "{0.scheme}://{0.netloc}/".format(urlsplit(gateway))
+    if os.environ.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "").startswith(root[:-1]):
+        _sign_botocore(root, key)
+    if os.environ.get("GOOGLE_GEMINI_BASE_URL", "").startswith(root[:-1]):
+        _sign_aiohttp(root, key)
     for name in ("httpx2", "httpx"):  # the official SDKs use the first, and their older versions the second
         if importlib.util.find_spec(name):
             library = importlib.import_module(name)
             address = library.URL(gateway)
             for client in (library.Client, library.AsyncClient):
-                client.send = _signing(client.send, (address.scheme, address.netloc), current_key)
+                client.send = _signing(client.send, (address.scheme, address.netloc), key)
 
 
-def _signing(send: Any, origin: tuple[str, bytes], current_key: Callable[[], str | None]) -> Any:
+def _signing(send: Any, origin: tuple[str, bytes], current_key: Callable[[], str]) -> Any:
     @functools.wraps(send)
     def signed(client: Any, request: Any, **options: Any) -> Any:
         if (request.url.scheme, request.url.netloc) == origin:
-            key = current_key() or "tokenfloor-no-turn"  # the process's own key would error the turns under way
-            for header in ("x-api-key", "api-key"):
+            key = current_key()
+            for header in ("x-api-key", "api-key", "x-goog-api-key"):
                 if header in request.headers:
                     request.headers[header] = key
             request.headers["authorization"] = f"Bearer {key}"
         return send(client, request, **options)
 
     return signed
+
+
+def _sign_botocore(root: str, current_key: Callable[[], str]) -> None:
+    if not importlib.util.find_spec("botocore"):
+        return
+    session = importlib.import_module("botocore.httpsession").URLLib3Session
+    send = session.send
+
+    def signed(client: Any, request: Any) -> Any:
+        if request.url.startswith(root):
+            request.headers["authorization"] = f"Bearer {current_key()}"
+        return send(client, request)
+
+    session.send = signed
+
+
+def _sign_aiohttp(root: str, current_key: Callable[[], str]) -> None:
+    """Google's asynchronous client uses aiohttp wherever that is installed."""
+    if not importlib.util.find_spec("aiohttp"):
+        return
+    session = importlib.import_module("aiohttp").ClientSession
+    send = session._request
+
+    def signed(client: Any, method: str, url: Any, **options: Any) -> Any:
+        if str(url).startswith(root):
+            headers = dict(options.get("headers") or {})
+            others = {name: value for name, value in headers.items() if name.lower() != "x-goog-api-key"}
+            options["headers"] = {**others, "x-goog-api-key": current_key()}
+        return send(client, method, url, **options)
+
+    session._request = signed
 
 
 def freeze_variables(names: Collection[str]) -> None:
