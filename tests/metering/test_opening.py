@@ -78,3 +78,19 @@ def test_an_opening_prompt_has_no_thinking_budget_and_no_prefix_that_cannot_be_c
     real = Prompt(SYSTEM, (), 9000, params={"thinking": {"type": "enabled", "budget_tokens": 4000}, "top_k": 5})
     assert opening_prompt(real, caches=True).params == {"top_k": 5}
     assert opening_prompt(real, caches=False).system == ""
+
+
+@pytest.mark.usefixtures("counts_as_large")
+@pytest.mark.slow
+@pytest.mark.parametrize("readable", [True, False])
+async def test_a_judge_that_answers_last_is_tried_on_a_first_turn_before_all_may_play(redis_url, sandbox, readable):
+    garbled = None if readable else "Hmm."
+    provider = sandbox(latency_seconds=0.2, respond=lambda body: garbled if body["model"] == "judge" else None)
+    config = config_for(provider, key={"limits": {"tokens_per_minute": 10**9}})
+    judge = {"model": "judge", "rubric": "5: kind. 1: rude.", "one_pass": True}
+    run = await play(redis_url, config, suite_of(30, 8, judge=judge), workers=1)
+    rows = sorted(run.ledger(), key=lambda row: row.at)
+    opening, first_verdict = [place for place, row in enumerate(rows) if row.role == "judge"][:2]
+    assert (rows[opening].conversation, rows[first_verdict].turn) == (OPENING_CALL, 8)
+    begun = {row.conversation for row in rows[:first_verdict]} - {OPENING_CALL}
+    assert len(begun) > 10 if readable else len(begun) == 10

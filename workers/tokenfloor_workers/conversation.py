@@ -36,7 +36,7 @@ class RunContext:
     manifest: Manifest
     advance_soon: Callable[[], None]  # asks the scheduler to look at the run now
     closing: bool = field(default=False, init=False)  # every conversation has been started
-    judge_has_answered: dict[str | None, bool] = field(default_factory=dict, init=False)  # by arm; False if it failed
+    judge_has_answered: dict[str | None, bool] = field(default_factory=dict, init=False)  # by arm; False once asked
     had_whole_reply: set[tuple[str | None, str, str]] = field(default_factory=set, init=False)  # arm, role and model
     scoring_progress: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # set and cleared at once
     _replies: int = field(default=0, init=False)

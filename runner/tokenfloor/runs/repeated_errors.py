@@ -77,6 +77,7 @@ def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
     """A cap on conversations at once, while a large run has yet to hear from a grader that answers only at the end.
 
     A judge that scores early turns needs none: each conversation waits for it instead, in the workers' jobs/grade.py.
+    An answer to the judge's opening call, made there too, lifts the cap.
     """
     third, graded = manifest.conversations // 3, totals["passed"] + totals["failed"]
     if manifest.conversations < LARGE_RUN or manifest.source or graded + totals["ungraded"] >= third:
@@ -86,8 +87,12 @@ def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
     if manifest.evaluators and manifest.evaluators.most_calls(1) and not evaluated:
         return third
     short = manifest.total_turns < EARLY_TURNS * manifest.conversations
-    judges = filter(None, (arm.judge for arm in manifest.suite.played()))
-    late = any(short or not judge.calls_for_each_turn or judge.from_turn >= EARLY_TURNS for judge in judges)
+    arms = zip(manifest.suite.arms or [None], manifest.suite.played(), strict=True)
+    late = any(
+        short or judge.from_turn >= EARLY_TURNS if judge.calls_for_each_turn else not totals[answers_of("judge", name)]
+        for name, arm in arms
+        if (judge := arm.judge)
+    )
     return third if late and not graded else None
 
 

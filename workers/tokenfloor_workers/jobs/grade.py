@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from tokenfloor.core.errors import NO_REPLY, CallFailed
@@ -23,8 +23,9 @@ from tokenfloor.grading.judge import (
     turns_in_one_pass,
     verdict_prompt,
 )
-from tokenfloor.metering.client import Purpose
-from tokenfloor.runs.repeated_errors import LARGE_RUN, answers_of, count_error, is_about_one_prompt
+from tokenfloor.metering.client import MeteredClient, Purpose
+from tokenfloor.metering.opening_call import OPENING_CALL, is_worth_opening
+from tokenfloor.runs.repeated_errors import EARLY_TURNS, LARGE_RUN, answers_of, count_error, is_about_one_prompt
 from tokenfloor.spec.suite import Judge
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Conversation
@@ -79,7 +80,10 @@ class Grader:
 
     async def score_turns(self) -> None:
         """Score turns beside the dialogue. One at a time, so that each call finds the last one's prompt cache."""
-        if not self._judge or not self._judge.calls_for_each_turn or self._verdict_gives_the_score:
+        if not self._judge or self._verdict_gives_the_score:
+            return
+        if not self._judge.calls_for_each_turn:
+            await self._send_opening_call(self._judge)
             return
         turns, number = self._conversation.turns, self._judge.from_turn
         try:
@@ -94,6 +98,27 @@ class Grader:
                 number += 1
         finally:
             self._scoring_reached(None)
+
+    async def _send_opening_call(self, judge: Judge) -> None:
+        """Try a judge that answers only at the end on a first turn, since a large run is held back until it answers.
+
+        One conversation of each arm on each worker does so. Its answer grades nothing.
+        """
+        conversation, arm = self._conversation, self._conversation.slot.arm
+        manifest, has_answered = conversation.manifest, conversation.run.judge_has_answered
+        held_back = manifest.conversations >= LARGE_RUN and conversation.scenario.last_turn >= EARLY_TURNS
+        if arm in has_answered or conversation.turns or not (held_back and is_worth_opening(manifest.plan)):
+            return
+        has_answered[arm] = False
+        await self._wake.wait()
+        if self._dialogue_over:
+            return
+        prompt = verdict_prompt(judge, conversation.scenario, conversation.turns[:1], with_score=False)
+        client = MeteredClient(conversation.client.providers, self._claim, manifest, OPENING_CALL)
+        with suppress(CallFailed):  # the verdicts will meet the same error
+            reply = await client.ask(judge.model, prompt, Purpose("judge", turn=0, step=OPENING_CALL))
+            if read_verdict(reply, False, prompt.messages, conversation.scenario.listed_criteria).passed is not None:
+                await conversation.store.add_to_total(answers_of("judge", arm))
 
     async def verdict(self, wanted: bool = True) -> Verdict | None:
         """Ask for the verdict on the whole conversation. Its `passed` is None when the judge gave none.
