@@ -13,12 +13,14 @@ from openpyxl import Workbook
 
 from tests.support.in_process import play
 from tests.support.project import config_for, suite_of
+from tests.support.service import ended, standing, submit
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec import workbooks
 from tokenfloor.spec.documents import FILES_READ
 from tokenfloor.spec.ratings import read_ratings
 from tokenfloor.spec.suite import Suite
 from tokenfloor.spec.suite_file import suite_from_text
+from tokenfloor.store.connection import connected
 
 CSV, XLSX, JSON = (f"scenarios: {{file: c.{kind}}}\n" for kind in ("csv", "xlsx", "json"))
 CHECKED = "defaults: {checks: [lacks x]}\n"
@@ -93,6 +95,8 @@ def test_titles_merged_cells_and_empty_rows(load):
     book = workbook(["Cases for March"], [], [*HEADER, "tags"], ["a", "Hi", "x", "money"], ["b", "Yo", "x"])
     book.active.merge_cells("A1:D1")
     book.active.merge_cells("D4:D9")
+    book.active["A10"] = "Refunds"
+    book.active.merge_cells("A10:D10")
     book.active["A1048576"].number_format = "0.00"
     assert [(each.id, each.tags) for each in load(XLSX, saved(book)).scenarios] == [("a", ["money"]), ("b", ["money"])]
 
@@ -265,6 +269,14 @@ def test_one_mistake_in_every_row_is_one_message(refusal, defaults, row):
     line = json.dumps({"id": "N", "opening": "Hi"} | row)
     found = refusal(defaults + JSON, {"c.json": "[" + ",\n".join(line.replace("N", str(n)) for n in range(300)) + "]"})
     assert "\n" not in found and any(end in found for end in ("6 and 294 more)", "299 more like this", "critera"))
+
+
+async def test_a_workbook_is_submitted_to_a_standing_worker(tmp_path, sandbox, redis_url):
+    workbook(["Question", "lacks"], ["Hi", '["forbidden", "secret"]'], [600.0, "forbidden"]).save(tmp_path / "c.xlsx")
+    config = config_for(sandbox())
+    suite = suite_of({"file": str(tmp_path / "c.xlsx"), "columns": {"Question": "opening"}})
+    async with standing(redis_url, config), connected(redis_url) as db:
+        assert (await ended(await submit(db, config, suite))).conversations.passed == 2
 
 
 async def test_mt_bench_runs_from_its_own_file(shared, sandbox, redis_url):

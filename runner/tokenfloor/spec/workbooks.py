@@ -57,7 +57,10 @@ class Workbook:
         self.visible_sheet_names: list[str] = [each.title for each in book.worksheets if each.sheet_state == "visible"]
 
     def rows(self, name: str) -> list[Row]:
-        """Return the rows of a sheet that are not empty. A cell that is merged downwards counts in each of its rows."""
+        """Return the rows of a sheet that are not empty.
+
+        A cell that is merged downwards counts in each of its rows. One merged across every column is a title.
+        """
         sheet, rows = self._book[name], dict[int, list[str]]()
         with sheet._get_source() as source:
             parser = _Parser(source, sheet)
@@ -65,8 +68,14 @@ class Workbook:
                 for cell in cells:
                     if text := self._text(sheet, cell):
                         self._put(rows.setdefault(number, []), number, cell["column"], text)
+        merges = parser.merged_cells.mergeCell if parser.merged_cells else ()
+        width = max(map(len, rows.values()), default=0)
+        left = min((next(n for n, text in enumerate(row, 1) if text) for row in rows.values()), default=0)
+        for merged in merges:
+            if merged.min_col <= left < width <= merged.max_col:
+                rows.pop(merged.min_row, None)
         numbers = sorted(rows)
-        for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():
+        for merged in merges:
             for text in rows.get(merged.min_row, [])[merged.min_col - 1 : merged.min_col]:
                 for number in numbers[bisect_left(numbers, merged.min_row + 1) : bisect_right(numbers, merged.max_row)]:
                     self._put(rows[number], number, merged.min_col, text)
