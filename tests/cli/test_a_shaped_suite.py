@@ -37,10 +37,10 @@ def test_it_is_planned_run_reported_and_judged_again(sandbox, redis_url, tmp_pat
         assert "Is brief." in printed and "0.75" in printed
         project.cli("report", "trial", "--html", "report.html")
         page.goto((tmp_path / "report.html").as_uri())
-        page.click("details.conversation summary")
+        page.click(".rows tbody a")
         page.wait_for_selector(".transcript")
-        shown = page.inner_text(".transcript")
-        assert all(words in shown for words in ("Agent, before", "User's call", "a click", "Is kind.", "scored 0.75"))
+        shown = page.inner_text(".conversation")
+        assert all(words in shown for words in ("Before turn 1", "User's call", "a click", "Is kind.", "scored 0.75"))
 
         project.write(suite=suite | {"scenarios": [scenario | {"criteria": ["Is kind.", "Is brief.", "Is right."]}]})
         again = project.cli("judge", "trial", "--suite", "suite.yaml", "--id", "again")

@@ -6,8 +6,11 @@ from tests.analysis.builders import played, run_of
 from tokenfloor.core.results import CheckResult, Transcript, TurnScore, Verdict, Violation
 from tokenfloor.core.summary import Conversations, Problem
 from tokenfloor.core.transcript import Message, ToolCall, Turn
+from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.gate import judge_run
+from tokenfloor.providers.tool_calls import read_tool_calls
 from tokenfloor.reports.contents import build_report
+from tokenfloor.spec.checks import ArgumentCheck
 
 MARKUP = "</script><img src=x> ]]> & @team #1 [a](b) ![c](d) www.example.com `` | \\| $x$ \x00\x1b[2J\uffff\n# Tromsø"
 JUDGE = {"model": "m", "rubric": "5: right.\n1: wrong."}
@@ -30,6 +33,23 @@ def conversation_of(name, status="P", scores=(5, 4), words="Fine.", broken=(), k
         Turn(number=n, user=f"{name} asks {n}", scripted=True, messages=messages) for n in range(1, len(scores) + 1)
     ]
     return outcome.model_copy(update=grades), spend, Transcript(conversation=outcome.conversation, turns=turns)
+
+
+PRICE_CHECK = ArgumentCheck(tool="book", argument="price", at_most=600)
+
+
+def booking():
+    """One long turn, whose seventh call breaks PRICE_CHECK. Its numbers are ones that parsing would change."""
+    seats = ", ".join(f'{{"seat": {n}, "fee": 1.10, "city": "Troms\\u00f8"}}' for n in range(40))
+    messages = []
+    for number, price in enumerate(["500"] * 6 + ["610.10", "500"]):
+        calls = read_tool_calls([("c", "book", f'{{"order":1234567890123456789,"price":{price}}}')], b"")
+        messages.append(Message(role="assistant", tool_calls=calls, reasoning="Late is best." * (number == 1)))
+        messages.append(Message(role="tool", tool_call_id="c", text=f"[{seats}]" if number < 6 else "done"))
+    turn = Turn(number=1, user="Book me a seat.", scripted=True, messages=messages, output="DEBUG picked the late one")
+    (outcome, spend), checks = played("booking", "F"), run_checks([PRICE_CHECK], [turn])
+    outcome = outcome.model_copy(update={"checks": tuple(checks), "problems": (checks[0].breaches[0].message,)})
+    return outcome, spend, Transcript(conversation=outcome.conversation, turns=[turn])
 
 
 def run_with(conversations, **settings):

@@ -6,19 +6,16 @@ import math
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokenfloor.analysis import ArmFindings, Cliff, Estimate, RunData
-from tokenfloor.analysis.rates import user_left_goal
 from tokenfloor.core.record import Json
-from tokenfloor.core.results import CheckResult, Outcome
-from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.grading.tool_calls import with_failures_flagged
+from tokenfloor.core.transcript import Turn
 from tokenfloor.reports.contents import Report, interval_of
-from tokenfloor.reports.csv import arguments_text
+from tokenfloor.reports.conversations import Listed, conversation_row, conversation_view, list_conversations
+from tokenfloor.reports.page_files import joined_script, joined_styles
 from tokenfloor.reports.sections import graded_by_turn, report_sections
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import (
@@ -37,6 +34,7 @@ _MAX_LABELS = 15
 
 # The limit on one page's transcripts. Passed conversations may fill only half, which keeps room for the others.
 MAX_CHARACTERS = 100_000_000
+_LEFT_OUT = "This page is full, so it leaves out this transcript. `tokenfloor show` and `tokenfloor serve` have it."
 
 
 @dataclass(frozen=True)
@@ -113,93 +111,34 @@ def _y_of_share(share: float) -> float:
     return 100 * (1 - share)
 
 
-def conversation_documents(run: RunData, max_characters: int = MAX_CHARACTERS) -> Iterator[str]:
-    """Yield each conversation as JSON for the page's script, escaped for use inside a <script> element."""
-    waiting = {outcome.conversation: outcome for outcome in run.outcomes}
-    written = 0
-    for transcript in run.transcripts():
-        if outcome := waiting.pop(transcript.conversation, None):
-            fits = written < max_characters / (2 if outcome.status == "passed" else 1)
-            text = _as_json(_conversation(run, outcome, transcript.turns if fits else ()) | {"leftOut": not fits})
-            written += len(text)
-            yield text
-    yield from (_as_json(_conversation(run, outcome, ())) for outcome in waiting.values())
+def viewer_data(run: RunData, max_characters: int = MAX_CHARACTERS) -> Iterator[tuple[int | None, str]]:
+    """Yield the viewer's JSON: each conversation with its number, and last, with None, the rows of the list."""
+    listed = list_conversations(run.manifest, run.summary, list(run.scenarios.values()), run.outcomes)
+    waiting = {each.name: each for each in listed}
+
+    def with_turns() -> Iterator[tuple[Listed, Sequence[Turn]]]:
+        for transcript in run.transcripts():
+            if each := waiting.pop(transcript.conversation, None):
+                yield each, transcript.turns
+        yield from ((each, ()) for each in waiting.values())
+
+    rows, written, left_out = [], 0, 0
+    for each, turns in with_turns():
+        rows.append(conversation_row(each, turns))
+        if turns and written >= max_characters / (2 if each.status == "passed" else 1):
+            view, left_out = conversation_view(each, ()) | {"turns": [], "missing": _LEFT_OUT}, left_out + 1
+        else:
+            view = conversation_view(each, turns)
+        text = _in_script(view)
+        written += len(text)
+        yield each.number, text
+    full = f"This page is full, so it leaves out {counted(left_out, 'transcript')}, and does not search them."
+    yield None, _in_script({"rows": sorted(rows, key=lambda row: row["number"]), "notices": [full] * bool(left_out)})
 
 
-def _as_json(document: Json) -> str:
+def _in_script(document: Json) -> str:
+    """Return JSON that is safe inside a <script> element."""
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c")
-
-
-def _conversation(run: RunData, outcome: Outcome, turns: Sequence[Turn]) -> Json:
-    scenario = run.scenarios.get(outcome.scenario)
-    turns = with_failures_flagged(turns, scenario.tool_errors if scenario else None)
-    breaches: dict[int | None, list[str]] = {}
-    for check in outcome.checks:
-        for breach in check.breaches:
-            breaches.setdefault(breach.turn, []).append(breach.message)
-    # By turn, and None for the whole conversation. The page shows any number of grades, each under its name.
-    grades: dict[int | None, list[Json]] = {}
-    for score in outcome.scores:
-        name = "Screen" if score.by == "screen" else "Judge"
-        grades.setdefault(score.turn, []).append(_grade(name, score.score, score.reason, score.raw))
-    if verdict := outcome.verdict:
-        word = None if verdict.passed is None else "pass" if verdict.passed else "fail"
-        grades[None] = [_grade("Verdict", word, verdict.reason, verdict.raw)]
-        for each in verdict.criteria:
-            grades[None].append(
-                _grade("Criterion", "pass" if each.met else "fail", f"{each.criterion} ({each.reason})", None)
-            )
-    for key, found in outcome.evaluations.results.items() if outcome.evaluations else ():
-        shown = "n/a" if found.status == "not_applicable" else None if found.score is None else f"{found.score:.2f}"
-        tone = {} if found.score is None else {"tone": round(1 + 4 * found.score)}  # as the judge's score of that size
-        grades.setdefault(None, []).append(_grade("Evaluator", shown, f"{key}: {found.reason}", found.raw) | tone)
-    ending, traceback = outcome.ending.reason, ""
-    if outcome.ending.by == "agent_failure":
-        ending, _, traceback = ending.partition("\n")
-    return {
-        "name": outcome.conversation,
-        "status": outcome.status,
-        "arm": outcome.arm,
-        "tags": outcome.tags,
-        "goal": scenario and scenario.goal,
-        "problems": [problem.removesuffix(traceback).rstrip() for problem in outcome.problems],
-        "apart": user_left_goal(outcome),
-        "ending": ending,
-        "traceback": traceback,
-        "checks": list(map(_check, outcome.checks)),
-        "grades": grades.get(None, []),
-        "turns": [_turn(turn, grades.get(turn.number, []), breaches.get(turn.number, [])) for turn in turns],
-    }
-
-
-def _check(result: CheckResult) -> Json:
-    text = result.check if result.score is None else f"{result.check}: scored {result.score:.3g}"
-    flags = {"broken": bool(result.breaches), "undecided": bool(result.undecided), "exercised": result.exercised}
-    return {"text": text} | flags
-
-
-def _turn(turn: Turn, grades: Sequence[Json], breaches: Sequence[str]) -> Json:
-    said = {"number": turn.number, "user": turn.user, "steps": list(_steps(turn.messages))}
-    said |= {
-        "earlier": list(_steps(turn.before)),
-        "userSteps": [step for step in _steps(turn.user_steps) if step[0] != "agent"],
-    }
-    return said | {"crashed": turn.broken, "grades": grades, "breaches": breaches}
-
-
-def _grade(name: str, value: int | str | None, reason: str, raw: str | None) -> Json:
-    return {"name": name, "value": value, "reason": reason} | ({"raw": raw} if raw else {})
-
-
-def _steps(messages: Sequence[Message]) -> Iterator[Sequence[str]]:
-    """Yield the kind and the text of each reply, tool call and tool result."""
-    for message in messages:
-        if message.role == "tool":
-            yield "error" if message.is_error else "result", message.text
-        elif message.text:
-            yield "user" if message.role == "user" else "agent", message.text
-        for call in message.tool_calls:
-            yield "call", f"{call.name} {arguments_text(call)}"
 
 
 @dataclass(frozen=True)
@@ -214,8 +153,7 @@ class Tile:
 
 def report_page(report: Report) -> Iterator[str]:
     """Yield the HTML report in pieces, so that a large one is never held in memory."""
-    folder = files(__package__) / "page"
-    script, style = ((folder / name).read_text("utf-8") for name in ("report.js", "report.css"))
+    script, style = joined_script("report.js"), joined_styles("base.css", "report.css", "viewer.css")
     loader = PackageLoader(__package__, "page")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters["percent"] = lambda value: f"{value:.2f}%"
@@ -227,10 +165,7 @@ def report_page(report: Report) -> Iterator[str]:
         tiles=list(_tiles(report)),
         sections=report_sections(report),
         plots=plots(graded_by_turn(report)),
-        arms=list(run.manifest.suite.arms),
-        tags=list(report.findings.tags),
-        set_apart=report.findings.set_apart,
-        conversations=conversation_documents(run),
+        viewer_data=viewer_data(run),
         style=style,
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),

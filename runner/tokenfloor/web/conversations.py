@@ -1,4 +1,4 @@
-"""Reads a run's conversations a page at a time: from Redis while it has them, and then from the archive."""
+"""Reads a run's conversations for the HTTP API: from Redis while it has them, and then from the archive."""
 
 import asyncio
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Summary
 from tokenfloor.core.transcript import Turn
 from tokenfloor.grading.tool_calls import with_failures_flagged
+from tokenfloor.reports.conversations import list_conversations
 from tokenfloor.reports.wording import one_line
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.suite import Scenario
@@ -98,21 +99,10 @@ class _ArchivedRun:
         return await asyncio.to_thread(read)
 
     def _conversations(self) -> Iterator[tuple[Json, Scenario | None, Outcome | None]]:
-        """Yield the conversations under the numbers they had in Redis, so that links keep working."""
-        scenarios, outcomes = list(self.archive.scenarios()), self.archive.outcomes()
-        if self.summary.conversations.done == self.summary.conversations.total:
-            by_id = {scenario.id: scenario for scenario in scenarios}
-            yield from ((_row(n, outcome), by_id.get(outcome.scenario), outcome) for n, outcome in enumerate(outcomes))
-            return
-        upcoming = next(outcomes, None)
-        for number in range(self.manifest.conversations):
-            scenario = scenarios[self.manifest.slot(number).scenario_index]
-            name = self.manifest.name_of(number, scenario)
-            if upcoming and upcoming.conversation == name:
-                yield _row(number, upcoming), scenario, upcoming
-                upcoming = next(outcomes, None)
-            else:
-                yield _unfinished(number, name, "unfinished"), scenario, None
+        scenarios = list(self.archive.scenarios())
+        for each in list_conversations(self.manifest, self.summary, scenarios, self.archive.outcomes()):
+            row = _row(each.number, each.outcome) if each.outcome else _unfinished(each.number, each.name, each.status)
+            yield row, each.scenario, each.outcome
 
 
 def _row(number: int, outcome: Outcome) -> Json:
@@ -134,6 +124,6 @@ def _details(row: Json, scenario: Scenario | None, outcome: Outcome | None, turn
     turns = with_failures_flagged(turns, scenario.tool_errors if scenario else None)
     return row | {
         "goal": scenario and scenario.goal,
-        "outcome": outcome and outcome.model_dump(mode="json"),
+        "outcome": outcome and outcome.model_dump(mode="json", exclude={"unanswered_turn": _NOT_SHOWN}),
         "turns": [turn.model_dump(mode="json", exclude=_NOT_SHOWN) for turn in turns],
     }

@@ -25,6 +25,7 @@ from tokenfloor.web.editor import editor_app
 from tokenfloor.web.guards import MAX_BODY_BYTES, add_assets, error_response, guard
 from tokenfloor.web.live import add_live_page
 from tokenfloor.web.metrics import exposition
+from tokenfloor.web.results import add_viewer
 from tokenfloor.web.snapshot import REDIS_TIMEOUT_SECONDS, Observer
 from tokenfloor.web.token import Token, token_for
 
@@ -54,6 +55,7 @@ def service_app(config: Config, db: Database, token: Token) -> web.Application:
     """Return the whole app of `serve`."""
     app = metrics_app(config, db, token)
     add_assets(app)
+    add_viewer(app, db)
     add_api(app, config, db)
     add_live_page(app, db, app[OBSERVER])
     app.router.add_get("/plan", _redirect_to_editor)

@@ -43,3 +43,29 @@ export function update(parent, wanted) {
 export const count = (number) => number.toLocaleString("en");
 export const percent = (ratio) => `${Math.floor(ratio * 100 + 1e-9)}%`;
 export const pill = (tone, text = tone) => h(`span.pill.${tone}`, text);
+
+const drawnAs = new WeakMap();
+
+// Sets the children of `parent`. An element that would be drawn as before is kept whole, with whatever the reader has
+// unfolded in it. If the focus is lost all the same, it goes to the element with the same `data-key`.
+export function redraw(parent, children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const kept = new Map([...parent.children].map((child) => [drawnAs.get(child), child]));
+  const wanted = children.filter(Boolean).map((child) => {
+    const markup = child.outerHTML;
+    const old = kept.get(markup);
+    kept.delete(markup);
+    drawnAs.set(child, markup);
+    return old ?? child;
+  });
+  const staying = new Set(wanted);
+  for (const child of [...parent.childNodes]) if (!staying.has(child)) child.remove();
+  let next = parent.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else parent.insertBefore(child, next);
+  }
+  if (focused && !parent.contains(document.activeElement)) {
+    [...parent.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused)?.focus({ preventScroll: true });
+  }
+}
