@@ -79,8 +79,8 @@ def test_the_page_follows_the_run_down_to_a_transcript(stack, page):  # noqa: F8
     page.click("nav a:has-text('Failed 1')")
     page.wait_for_selector("nav a[aria-current]:has-text('Failed')")
     assert "<img" in page.inner_text("td.why")
-    page.click("#conversations a")
-    assert page.inner_text(".said.user p") == MARKUP
+    page.click(".rows tbody a")
+    assert page.inner_text(".step.user p") == MARKUP
     assert page.locator("main img, #bold").count() == 0
 
     page.click("nav >> text=Plan")

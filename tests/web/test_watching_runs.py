@@ -57,27 +57,33 @@ async def test_a_run_that_is_overtaken_names_the_one_ahead(redis_url, sandbox):
 async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_url, sandbox):
     config, failing = config_for(sandbox()), scripted("failing", checks=[{"contains": "never said"}])
     await leave_waiting(redis_url, config, suite_of([scripted("fine"), failing], repeats=30))
-    paths = ["", "?page=2", "?show=failed", "?show=passed&page=2", "/conversations/59"]
+    paths = ["", "?page=2", "?status=failed", "?status=passed&page=2", "/59"]
     async with served(redis_url) as client:
         assert "No worker is playing it" in (await headline_when(client, "no_worker"))["sentence"]
-        assert {row["status"] for row in (await read(client, "/live/runs/trial"))["rows"]} == {"waiting"}
+        before = await read(client, "/live/runs/trial/results")
+        assert {row["status"] for row in before["rows"]} == {"waiting"} and before["gate"] is None
+        assert (await read(client, f"/live/runs/trial/results?since={before['revision']}"))["rows"] == []
         async with standing(redis_url, config):
             await eventually((folder_of("trial") / HEAD_FILE).exists)
         assert Archive(folder_of("trial")).summary.conversations.failed == 30
-        live = [await read(client, f"/live/runs/trial{path}") for path in paths]
+        live = [await read(client, f"/api/runs/trial/conversations{path}") for path in paths]
+        after = await read(client, f"/live/runs/trial/results?since={before['revision']}")
+        assert [row["status"] for row in after["rows"]] == ["passed", "failed"] * 30
+        assert after["gate"]["word"] == "Failed"
+        run = (await read(client, "/live/runs/trial/progress"))["run"]
 
     with Redis.from_url(redis_url) as redis:
         redis.delete(*keys.RunKeys("trial").all(60))
     async with served(redis_url) as client:
-        assert [await read(client, f"/live/runs/trial{path}") for path in paths] == live
+        assert [await read(client, f"/api/runs/trial/conversations{path}") for path in paths] == live
 
         async def listed():
             return (await read(client, "/live/overview"))["stopped"]
 
-        assert await eventually(listed) == [live[0]["run"] | {"gate": "failed"}]
-        for wrong in ("trial?page=0", "trial?show=x", "trial/conversations/60", "other", "..%2Ftrial"):
+        assert await eventually(listed) == [run | {"gate": "failed"}]
+        for wrong in ("trial/conversation?name=x", "other/results", "..%2Ftrial/search"):
             assert (await client.get(f"/live/runs/{wrong}")).status == 400, wrong
-    assert [(len(page["rows"]), page["more"]) for page in live[:4]] == [
+    assert [(len(page["conversations"]), page["more"]) for page in live[:4]] == [
         (50, True),
         (10, False),
         (30, False),

@@ -24,7 +24,6 @@ from tokenfloor.store.run import RunStore
 
 PAGE_ROWS = 50
 _NOT_SHOWN = {name: {"__all__": {"native"}} for name in ("messages", "user_steps")}
-FILTERS = ("all", "failed", "errored", "passed")
 
 
 async def open_run(db: Database, run_id: str) -> "_RunInRedis | _ArchivedRun":
@@ -106,18 +105,16 @@ class _ArchivedRun:
 
 
 def _row(number: int, outcome: Outcome) -> Json:
-    scores = [score.score for score in outcome.scores if score.score is not None]
     return {
         "number": number,
         "name": outcome.conversation,
         "status": outcome.status,
         "why": one_line("; ".join(outcome.problems), 240),
-        "score": f"{sum(scores) / len(scores):.1f}" if scores else "",
     }
 
 
 def _unfinished(number: int, name: str, status: str) -> Json:
-    return {"number": number, "name": name, "status": status, "why": "", "score": ""}
+    return {"number": number, "name": name, "status": status, "why": ""}
 
 
 def _details(row: Json, scenario: Scenario | None, outcome: Outcome | None, turns: list[Turn]) -> Json:

@@ -31,7 +31,6 @@ from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import run_overviews
 from tokenfloor.web.background import repeating
-from tokenfloor.web.conversations import FILTERS, PAGE_ROWS, open_run
 from tokenfloor.web.snapshot import (
     RECENT_RUNS,
     REDIS_TIMEOUT_SECONDS,
@@ -58,8 +57,6 @@ def add_live_page(app: web.Application, db: Database, observer: Observer) -> Non
     app.router.add_get("/live/overview", live.overview)
     app.router.add_get("/live/runs", live.runs)
     app.router.add_get("/live/runs/{id}/progress", live.progress)
-    app.router.add_get("/live/runs/{id}", live.run)
-    app.router.add_get("/live/runs/{id}/conversations/{number}", live.conversation)
 
 
 class _ArchivedRuns:
@@ -178,22 +175,6 @@ class _LivePage:
         overview = next((each for each in await run_overviews(self._db) if each.run_id == run_id), None)
         observed = overview and await self._observer.run_snapshot(overview)
         return live_run_view(observed) if observed else None
-
-    async def run(self, request: web.Request) -> web.Response:
-        if (shown := request.query.get("show", "all")) not in FILTERS:
-            raise InputError(f"show must be one of {', '.join(FILTERS)}")
-        page = _integer(request.query.get("page", "1"), "page", 1, 10**6)
-        run = await open_run(self._db, request.match_info["id"])
-        rows = await run.rows(shown, (page - 1) * PAGE_ROWS)
-        view = run_view(run.manifest, run.summary) | {"gate": None}
-        return web.json_response({"run": view, "rows": rows[:PAGE_ROWS], "more": len(rows) > PAGE_ROWS})
-
-    async def conversation(self, request: web.Request) -> web.Response:
-        run = await open_run(self._db, request.match_info["id"])
-        number = _integer(
-            request.match_info["number"], "the conversation's number", 0, run.summary.conversations.total - 1
-        )
-        return web.json_response(await run.conversation(number))
 
 
 def _integer(text: str, name: str, least: int, most: int) -> int:

@@ -2,11 +2,13 @@
 import { update } from "./dom.js";
 import { overviewPage, runListPage } from "./overview.js";
 import { progressHeader } from "./progress.js";
-import { runPage, transcriptPage } from "./run.js";
+import { serverSource } from "./results.js";
+import { createViewer } from "./viewer.js";
 
 const REFRESH_MS = 1000;
 const PATIENCE_MS = 10000; // longer than the server waits for Redis, so that it can say when Redis is at fault
 const [view, results, trouble, pulse] = ["view", "results", "trouble", "pulse"].map((id) => document.getElementById(id));
+const viewer = createViewer(results, serverSource);
 let timer;
 let latest = 0;
 
@@ -15,7 +17,7 @@ function route() {
   const [path, search] = location.hash.slice(1).split("?");
   const query = new URLSearchParams(search);
   const [, id, below] = path.match(/^\/runs\/(\w[\w.-]*)(\/.+)?$/) ?? [];
-  if (id) return { id, url: `live/runs/${id}/progress`, title: () => id, draw: ({ run }) => (below ? [] : progressHeader(run)) };
+  if (id) return { id, url: `live/runs/${id}/progress`, title: () => !below && id, draw: ({ run }) => (below ? [] : progressHeader(run)) };
   if (path === "/runs") return { url: `live/runs?${query}`, title: () => "Earlier runs", draw: runListPage };
   return { url: `live/overview?${query}`, title: (found) => found.headline.title, draw: overviewPage };
 }
@@ -54,14 +56,6 @@ function showConnection(found) {
   if (pulse.textContent !== state) pulse.textContent = state;
 }
 
-async function showResults(id, turn) {
-  const [path, search] = location.hash.slice(1).split("?");
-  const query = new URLSearchParams(search);
-  const found = await read(`live${path}?${query}`);
-  if (turn !== latest || found.error) return;
-  update(results, (found.rows ? runPage(found, query) : transcriptPage(found, id)).filter(Boolean));
-}
-
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latest;
@@ -70,10 +64,11 @@ async function refresh() {
   if (turn !== latest) return;
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
   showConnection(found);
+  results.hidden = found.error ? !results.dataset.view : Boolean(found.run?.proxy);
   if (found.error) return;
-  document.title = `${title(found)} · tokenfloor`;
+  if (title(found)) document.title = `${title(found)} · tokenfloor`; // a conversation's title is the viewer's
   keepingFocus(() => update(view, draw(found).filter(Boolean)));
-  if (id && !found.run.proxy) showResults(id, turn);
+  if (id && !found.run.proxy) viewer.show();
 }
 
 async function signOut() {
@@ -87,10 +82,9 @@ async function signOut() {
 }
 
 addEventListener("hashchange", ({ oldURL, newURL }) => {
-  if (oldURL.split("?")[0] !== newURL.split("?")[0]) [view, results].forEach((part) => part.replaceChildren());
+  if (oldURL.split("?")[0] !== newURL.split("?")[0]) view.replaceChildren();
   refresh();
 });
-results.addEventListener("click", ({ target }) => document.getElementById(target.dataset.go)?.scrollIntoView());
 document.getElementById("sign-out").addEventListener("click", signOut);
 document.addEventListener("visibilitychange", refresh);
 refresh();
