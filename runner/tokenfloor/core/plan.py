@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tokenfloor.core.record import Record
-from tokenfloor.core.summary import Binding, Calls, Dollars, RoleSpend
+from tokenfloor.core.summary import Binding, Calls, Dollars, RoleSpend, RunState
 from tokenfloor.core.usage import Role
 
 Source = Literal["suite", "profile", "config", "run", "override", "phrase", "default"]
@@ -86,10 +86,27 @@ class FourCosts(Record):
     not_covered: tuple[str, ...] = ()
 
 
+class ProbeResult(Record):
+    """What a probe played and spent, and how sure the plan from it is."""
+
+    run_id: str
+    scenarios: int
+    conversations: int
+    measured: int  # the conversations that ran to their end, which are all that a plan uses
+    spent_usd: Dollars | None
+    state: RunState
+    margin: float | None  # half the width of a 90% interval, as a part of the cost; None if the probe cannot tell
+
+    @property
+    def is_whole(self) -> bool:
+        return self.measured == self.conversations
+
+
 class Plan(Record):
     name: str
     basis: Basis
     calibrated_from: str | None = None  # a run's id
+    probe: ProbeResult | None = None  # of that run, if it was a probe
     guessed: tuple[str, ...] = ()  # the callers whose replies no run has measured, and nobody has stated
     scenarios: int
     conversations: int

@@ -108,7 +108,7 @@ class _RunError(NamedTuple):
 def score(run: ArchivedRun) -> Scored | LeftOut:
     """Sets a run's plan beside its results, or says why they cannot be compared."""
     manifest, summary = run.manifest, run.summary
-    if (plan := manifest.plan) is None or summary.imported:
+    if (plan := manifest.plan) is None or summary.imported or manifest.played_from:
         return LeftOut(run_id=manifest.run_id, reason="no_plan")
     if not summary.complete or (summary.rounds and summary.rounds.stopped_for):  # the plan was for every round
         return LeftOut(run_id=manifest.run_id, reason="incomplete")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, linear_regression
 
+from tokenfloor.archive import Archive
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
 from tokenfloor.planning.role_calibration import PlayedConversation, RoleCalibration, calibrate_role
@@ -136,6 +137,8 @@ class Calibration:
     """All that a plan takes from an earlier run."""
 
     run_id: str
+    archive: Archive
+    played: Sequence[PlayedConversation]
     arms: dict[str | None, ArmCalibration]
     models: Mapping[str, str]  # the provider's names, by the config's
     allowances: tuple[Allowance, ...]
@@ -143,17 +146,16 @@ class Calibration:
     overhead_seconds: float | None
 
 
-def calibrate(
-    suite: Suite, models: Mapping[str, str], summary: Summary, played: Sequence[PlayedConversation], config: Config
-) -> Calibration:
-    """Measures an earlier run from its suite, models and summary, and a sample of its conversations."""
+def calibrate(archive: Archive, played: Sequence[PlayedConversation], config: Config) -> Calibration:
+    """Measures an earlier run from its summary and a sample of its conversations."""
+    summary, models = archive.summary, {name: model.name for name, model in archive.manifest.models.items()}
     by_arm = defaultdict[str | None, list[PlayedConversation]](list)
     for one in played:
         by_arm[one.outcome.arm].append(one)
-    selection = choose_for(suite)
+    selection = choose_for(archive.manifest.suite)
     arms = {arm: _calibrate_arm(models, some, config, selection) for arm, some in by_arm.items()}
     left, overhead = _pace(summary, played, config) if summary.complete and played else (1, None)
-    return Calibration(summary.run_id, arms, models, summary.allowances, left, overhead)
+    return Calibration(summary.run_id, archive, played, arms, models, summary.allowances, left, overhead)
 
 
 def _calibrate_arm(

@@ -20,6 +20,7 @@ from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.planning.calibration import Calibration, calibrate
 from tokenfloor.planning.pricing import price
+from tokenfloor.planning.probe import margin_of_error, probe_result
 from tokenfloor.planning.profile import profile_workload
 from tokenfloor.planning.role_calibration import PlayedConversation
 from tokenfloor.planning.suite.workload import suite_workload
@@ -52,7 +53,16 @@ def calibrated(suite: Suite, config: Config, make: Callable[[Calibration | None]
 
 
 def workload_of(suite: Suite, config: Config, overrides: Sequence[str] = ()) -> Workload:
-    workload, notices = calibrated(suite, config, lambda past: suite_workload(suite, config, past, overrides))
+    """Return a suite's workload, calibrated by its last run."""
+
+    def make(past: Calibration | None) -> Workload:
+        workload = suite_workload(suite, config, past, overrides)
+        if not (past and past.archive.manifest.probe):
+            return workload
+        margin = None if workload.guessed else margin_of_error(past, suite, config)
+        return replace(workload, probe=probe_result(past.archive, past.played, margin))
+
+    workload, notices = calibrated(suite, config, make)
     if suite.profile:
         notices.append(f"A run freezes the plan of the profile {suite.profile.name!r}, and not this one.")
     return replace(workload, notices=(*notices, *workload.notices), flex_factors=_flex_factors(suite, config))
@@ -87,12 +97,23 @@ def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, 
         try:
             archive = Archive(folder)
             if _is_same_suite(archive, suite) and (found := calibration_from(archive, config)):
-                return found, notices
+                return found, [*notices, *_if_unfinished(found)]
         except NewerFormat:
             notices.append(f"Run {folder.name} does not calibrate this plan: a later tokenfloor archived it.")
         except (InputError, *ARCHIVE_ERRORS):
             notices.append(damaged_run_notice(folder.name))
     return None, notices
+
+
+def _if_unfinished(past: Calibration) -> Iterator[str]:
+    """Warn of a run whose finished conversations are no fair sample. The costly ones are the likeliest to be cut."""
+    manifest, summary = past.archive.manifest, past.archive.summary
+    if summary.state == "capped" or (manifest.probe and len(past.played) < manifest.conversations):
+        finished = len(past.played) if manifest.probe else summary.conversations.passed + summary.conversations.failed
+        yield (
+            f"This plan may be too low. It rests on run {past.run_id}, which finished only {finished:,} of its "
+            f"{manifest.conversations:,} conversations, and those may be the cheaper ones."
+        )
 
 
 def damaged_run_notice(run_id: str) -> str:
@@ -103,8 +124,7 @@ def calibration_from(archive: Archive, config: Config) -> Calibration | None:
     """Calibrates from a run. None if it finished no conversation on a model that the config still has."""
     if archive.summary.imported or archive.manifest.suite.recorded or not (played := sample_of(archive)):
         return None
-    models = {name: model.name for name, model in archive.manifest.models.items()}
-    found = calibrate(archive.manifest.suite, models, archive.summary, played, config)
+    found = calibrate(archive, played, config)
     return found if any(arm.roles for arm in found.arms.values()) else None
 
 

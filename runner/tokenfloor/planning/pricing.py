@@ -8,7 +8,7 @@ from tokenfloor.core.plan import Plan, RolePlan, TurnLine
 from tokenfloor.core.summary import Calls
 from tokenfloor.core.usage import ROLES, Usage
 from tokenfloor.planning.timing import DAY, Timing, timing
-from tokenfloor.planning.workload import ZERO, CallGroup, Workload
+from tokenfloor.planning.workload import ZERO, CallGroup, Workload, exact
 
 Priced = tuple[CallGroup, Decimal | None]  # with the cost of one call
 
@@ -20,17 +20,23 @@ def price(workload: Workload) -> Plan:
     fees = sum((tool.calls * tool.fee_usd for tool in workload.tools), ZERO)
     cost = _total(((g.calls, each) for g, each in priced), fees)
     time, workers = timing(workload), min(workload.workers, workload.conversations)
+    low = _total(((_or(g.fewest_calls, g.calls), each) for g, each in priced), fees)
+    high = _total(((_or(g.most_calls, g.calls), each) for g, each in priced), fees)
+    if cost and low is not None and high is not None and workload.probe and workload.probe.margin:
+        factor = 1 + exact(workload.probe.margin)  # costs are skewed, so the range is in proportion
+        low, high = min(low, round_usd(cost / factor)), max(high, round_usd(cost * factor))
     return Plan(
         name=workload.name,
         basis=workload.basis,
         calibrated_from=workload.calibrated_from,
+        probe=workload.probe,
         guessed=workload.guessed,
         scenarios=workload.scenarios,
         conversations=workload.conversations,
         usage=_usage(workload.groups),
         cost_usd=cost,
-        cost_low_usd=_total(((_or(g.fewest_calls, g.calls), each) for g, each in priced), fees),
-        cost_high_usd=_total(((_or(g.most_calls, g.calls), each) for g, each in priced), fees),
+        cost_low_usd=low,
+        cost_high_usd=high,
         tool_fees_usd=round_usd(fees),
         roles={role: _role([pair for pair in priced if pair[0].role == role], cost) for role in ROLES},
         floor_seconds=None if time.unpaced else time.floor_seconds,

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from tokenfloor.core.limits import Dimension
-from tokenfloor.core.plan import Assumption, Basis
+from tokenfloor.core.plan import Assumption, Basis, ProbeResult
 from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Size
 from tokenfloor.core.tokens import BYTES_PER_TOKEN
@@ -124,9 +124,12 @@ def sum_limits(each: Iterable[Limits]) -> Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
+    """All the calls of a run, with the limits that they are made under."""
+
     name: str
     basis: Basis
     calibrated_from: str | None = None
+    probe: ProbeResult | None = None
     guessed: tuple[str, ...] = ()
     scenarios: int
     repeats: int = 1

@@ -63,6 +63,7 @@ def _headline(plan: Plan) -> Sections:
             text_table(words.ROLE_HEADINGS, "<>>>>>>", words.role_rows(plan)),
         ],
         "Time": [Text("unknown" if plan.binding is None else time, "bold"), *map(one_line, words.time_sentences(plan))],
+        "Probe": [*map(one_line, words.probe_sentences(plan.probe))] if plan.probe else [],
         "Notices": [Text(one_line(notice), "yellow") for notice in words.caveats(plan)],
     }
 

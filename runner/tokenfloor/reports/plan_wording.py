@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from tokenfloor.core.plan import Assumption, FourCosts, Lever, MeterPlan, Plan, TurnLine, WhatIf
+from tokenfloor.core.plan import Assumption, FourCosts, Lever, MeterPlan, Plan, ProbeResult, TurnLine, WhatIf
 from tokenfloor.reports.wording import counted, dollars, duration
 
 Cells = list[str]
@@ -33,6 +33,8 @@ def cost_in_words(plan: Plan) -> str:
     """Format the planned cost. A guess gets no range, because the range covers only the number of calls."""
     if plan.cost_usd and is_a_guess(plan):
         return f"a guess of {_roughly(plan.cost_usd)}"
+    if plan.cost_usd and plan.probe and plan.probe.measured and not plan.probe.is_whole:
+        return f"{dollars(plan.cost_usd)} or more"
     if plan.cost_low_usd == plan.cost_high_usd:
         return dollars(plan.cost_usd)
     return f"{dollars(plan.cost_usd)}, between {dollars(plan.cost_low_usd)} and {dollars(plan.cost_high_usd)}"
@@ -48,12 +50,25 @@ def caveats(plan: Plan | WhatIf) -> Iterator[str]:
         yield "Nobody has reviewed this draft. Its sizes and prices are defaults, unless the task gave them."
     elif is_a_guess(plan):
         yield (
-            "No run has measured this agent, so the bill and the time may be several times too high or too low. "
-            "A run of a few scenarios calibrates the next plan."
+            "This plan is a guess. No run has measured this agent, so the bill and the time may be several times too "
+            "high or too low. `tokenfloor plan SUITE --probe` plays a few scenarios under a small cap, and plans from "
+            "them."
         )
     elif plan.guessed:
         yield f"No run has measured the {' or the '.join(plan.guessed)} on today's model, so that part is a guess."
     yield from plan.notices
+
+
+def probe_sentences(probe: ProbeResult) -> Iterator[str]:
+    """Yield what a probe spent, and how sure the plan from it is."""
+    yield f"Run {probe.run_id} spent {dollars(probe.spent_usd)} on {counted(probe.scenarios, 'scenario')}."
+    if probe.margin is not None:
+        yield f"Going by how they differed, the cost is likely to be within {probe.margin:.0%} of this plan."
+    elif probe.is_whole:
+        yield "It cannot tell how far off this plan may be: it was not a sample of this suite, or was too small."
+    else:
+        why = {"capped": "It stopped at its cap", "finished": "It had errors"}.get(probe.state, "It stopped early")
+        yield f"{why}, and finished {probe.measured or 'none'} of {counted(probe.conversations, 'conversation')}."
 
 
 def plan_in_brief(plan: Plan, max_cost_usd: float | None = None) -> Iterator[str]:
