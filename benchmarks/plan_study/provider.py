@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from jinja2.sandbox import SandboxedEnvironment
@@ -15,12 +16,16 @@ VERDICT = {"reason": "Each answer follows from the document that the agent read.
 
 
 class CountingProvider:
-    def __init__(self, folder: Path, tasks: Sequence[Task]) -> None:
+    def __init__(self, folder: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
         settings = json.loads((folder / "tokenizer_config.json").read_text("utf-8"))
         self._template = SandboxedEnvironment().from_string(settings["chat_template"])
         self._end = settings["eos_token"]
-        self._by_opening = {task.questions[0]: task for task in tasks}
+        self._by_opening: dict[str, Task] = {}
+        self._count_message = lru_cache(maxsize=10_000)(self._encode)
+
+    def expect(self, tasks: Sequence[Task]) -> None:
+        self._by_opening = {task.turns[0].question: task for task in tasks}
 
     def answer(self, number: int, body: Json) -> RawResponse:
         message = {"role": "assistant", **self._message(number, body)}
@@ -33,6 +38,11 @@ class CountingProvider:
         )
 
     def _count(self, text: str) -> int:
+        # No token spans the special one that ends a message, so each message needs counting only once.
+        messages = text.split(self._end)
+        return sum(map(self._count_message, messages)) + len(messages) - 1
+
+    def _encode(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _message(self, number: int, body: Json) -> Json:
@@ -41,11 +51,12 @@ class CountingProvider:
         messages = body["messages"]
         task = next(filter(None, (self._by_opening.get(message.get("content")) for message in messages)))
         if body["model"] == "user":
-            return {"content": task.follow_up}
-        turn, last = sum(message["role"] == "user" for message in messages) - 1, messages[-1]
-        if turn >= len(task.documents) or last["content"] == task.documents[turn]:
-            return {"content": task.answers[turn]}
-        arguments = {"id": task.document_ids[turn], "source": "cache" if last["role"] == "user" else "archive"}
+            return {"content": task.turns[-1].question}
+        asked = [place for place, message in enumerate(messages) if message["role"] == "user"]
+        turn, step = task.turns[len(asked) - 1], (len(messages) - 1 - asked[-1]) // 2
+        if step == len(turn.calls):
+            return {"content": turn.reply}
+        arguments = turn.calls[step]
         function = {"name": TOOL, "arguments": json.dumps(arguments)}
         return {"content": None, "tool_calls": [{"id": f"call_{number}", "type": "function", "function": function}]}
 

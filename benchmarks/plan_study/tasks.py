@@ -1,9 +1,15 @@
-"""The study's tasks, and the suites that set them. In each, the agent reads two documents and answers three turns."""
+"""The study's suites. In each scenario the agent reads documents with a tool and answers, over several turns.
 
+A suite's scenarios differ in their turns, in the number and size of their documents, in the length of the replies and
+in whether a call fails. All of that is drawn from seeds, so every run of the study plays the same conversations.
+"""
+
+import math
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -11,10 +17,18 @@ import yaml
 
 from tokenfloor.core.record import Json
 
-CALIBRATING, SCORED = ("leases", "outages"), ("freight", "orchards")
+TUNING, SCORED = ("leases", "outages", "freight", "orchards"), ("clinics", "turbines")
 CONTENTS = ("English", "Chinese", "JSON", "code")
-DOCUMENT_BYTES = {"short": 800, "long": 16_000}
-TOOLS = ("tool works", "tool fails")
+MIXED = "mixed"  # each scenario has one of the contents, and is tagged with it
+NAMED, UNNAMED = "documents named", "documents not named"
+SCENARIOS = 40
+
+# A suite's medians are drawn from these ranges. Its scenarios spread around them, and a scenario's texts around those.
+DOCUMENT_BYTES, REPLY_BYTES = (500, 5_000), (150, 1_500)
+SIGMA_OF_SCENARIOS, SIGMA_OF_TEXTS = 0.5, 0.4  # of the sizes' logarithms
+TURNS = (2, 5)
+DOCUMENTS_IN_A_TURN = (0, 1, 1, 1, 2)
+CHANCE_OF_FAILING = 0.15
 
 TOOL = "read_document"
 SYSTEM = (
@@ -24,92 +38,131 @@ SYSTEM = (
 RUBRIC = "5: right, and drawn from the documents. 3: right in part. 1: wrong, or made up."
 FAILURE = "503: the cache did not answer within 30 seconds. The archive may still have this document."
 
-# What goes between a document's pieces, and around them.
+# What goes before a text's pieces, between them and after them.
 _LAYOUTS = {"English": ("", " ", ""), "Chinese": ("", "", ""), "JSON": ("[", ", ", "]"), "code": ("", "\n\n", "\n")}
 
 
 @dataclass(frozen=True)
-class Task:
-    family: str
-    content: str
-    length: str
-    tools: str
-    document_ids: tuple[str, ...]
-    documents: tuple[str, ...]
-    questions: tuple[str, ...]
-    follow_up: str
-    answers: tuple[str, ...]
+class Document:
+    id: str
+    text: str
+    fails_once: bool
+
+
+@dataclass(frozen=True)
+class WrittenTurn:
+    question: str
+    documents: tuple[Document, ...]
+    reply: str
 
     @property
-    def kind(self) -> tuple[str, str, str]:
-        return self.content, self.length, self.tools
+    def calls(self) -> list[Json]:
+        """The arguments of each call that the agent makes."""
+        return [
+            {"id": document.id, "source": source}
+            for document in self.documents
+            for source in ("cache", "archive")[: 1 + document.fails_once]
+        ]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One scenario, with all that is said in it. A simulated user asks the last question."""
+
+    id: str
+    content: str
+    turns: tuple[WrittenTurn, ...]
+
+
+@dataclass(frozen=True)
+class StudySuite:
+    family: str
+    content: str
+    naming: str
 
     @property
     def name(self) -> str:
-        return "-".join((self.family, *self.kind)).lower().replace(" ", "-")
+        return f"{self.family} {self.content} {self.naming}".lower().replace(" ", "-")
 
-    @property
-    def fails(self) -> bool:
-        return self.tools == "tool fails"
+    def tasks(self, draw: str) -> list[Task]:
+        """Write the suite's scenarios. Each `draw` gives others of the same kind."""
+        chance = random.Random(self.name)
+        medians = [math.exp(chance.uniform(*map(math.log, bounds))) for bounds in (DOCUMENT_BYTES, REPLY_BYTES)]
+        return [self._task(f"{draw}-{number}", *medians) for number in range(SCENARIOS)]
+
+    def document(self, tasks: Sequence[Task]) -> Json:
+        """Return the suite's file."""
+        parameters = {"id": {"type": "string"}, "source": {"type": "string", "enum": ["cache", "archive"]}}
+        tool = {
+            "name": TOOL,
+            "description": "Returns the whole text of one document.",
+            "parameters": {"type": "object", "properties": parameters, "required": list(parameters)},
+            "results": [row for task in tasks for turn in task.turns for row in _results(turn)],
+        }
+        return {
+            "name": self.name,
+            "agent": {"model": "agent", "system": SYSTEM, "tools": [tool], "max_tokens": 16_000},
+            "user": {"model": "user"},
+            "judge": {"model": "judge", "rubric": RUBRIC, "per_turn": False},
+            "scenarios": [
+                {
+                    "id": task.id,
+                    "tags": [task.content],
+                    "goal": "Understand the documents, and find out what to do next.",
+                    "turns": len(task.turns),
+                    "script": {number: turn.question for number, turn in enumerate(task.turns[:-1], 1)},
+                }
+                for task in tasks
+            ],
+        }
+
+    def _task(self, name: str, document_bytes: float, reply_bytes: float) -> Task:
+        chance = random.Random(f"{self.name} {name}")
+        content = chance.choice(CONTENTS) if self.content == MIXED else self.content
+        texts, layout = _family(self.family)[content], _LAYOUTS[content]
+        document_bytes *= chance.lognormvariate(0, SIGMA_OF_SCENARIOS)
+        reply_bytes *= chance.lognormvariate(0, SIGMA_OF_SCENARIOS)
+
+        def write(pieces: Sequence[str], size: float) -> str:
+            return _text(pieces, layout, size * chance.lognormvariate(0, SIGMA_OF_TEXTS), chance)
+
+        def turn(question: str, count: int) -> WrittenTurn:
+            documents = tuple(
+                Document(
+                    f"D{chance.getrandbits(32)}",
+                    write(texts["pieces"], document_bytes),
+                    chance.random() < CHANCE_OF_FAILING,
+                )
+                for _ in range(count)
+            )
+            named = "".join(f"[{each.id}] " for each in documents if self.naming == NAMED)
+            return WrittenTurn(named + question, documents, write([*texts["answers"], *texts["pieces"]], reply_bytes))
+
+        questions = chance.choices(texts["questions"], k=chance.randint(*TURNS) - 1)
+        questions[0] = f"Case {chance.getrandbits(40)}. {questions[0]}"  # by which the provider knows the task
+        scripted = [turn(question, chance.choice(DOCUMENTS_IN_A_TURN)) for question in questions]
+        return Task(name, content, (*scripted, turn(texts["follow_up"], 0)))
 
 
-def tasks_of(families: Sequence[str]) -> list[Task]:
-    return [task for family in families for task in _family(family)]
+def suites_of(families: Sequence[str]) -> list[StudySuite]:
+    return [StudySuite(*kind) for kind in product(families, (*CONTENTS, MIXED), (NAMED, UNNAMED))]
 
 
-def suite_of(tasks: Sequence[Task]) -> Json:
-    """Every suite has one name, since a plan is calibrated by the last run of that name."""
-    parameters = {"id": {"type": "string"}, "source": {"type": "string", "enum": ["cache", "archive"]}}
-    tool = {
-        "name": TOOL,
-        "description": "Returns the whole text of one document.",
-        "parameters": {"type": "object", "properties": parameters, "required": list(parameters)},
-        "results": [row for task in tasks for row in _results(task)],
-    }
-    return {
-        "name": "study",
-        "agent": {"model": "agent", "system": SYSTEM, "tools": [tool]},
-        "user": {"model": "user"},
-        "judge": {"model": "judge", "rubric": RUBRIC, "per_turn": False},
-        "scenarios": [
-            {
-                "id": task.name,
-                "goal": "Understand both documents, and find out what to do next.",
-                "turns": len(task.answers),
-                "script": dict(enumerate(task.questions, 1)),
-            }
-            for task in tasks
-        ],
-    }
+def _results(turn: WrittenTurn) -> Iterator[Json]:
+    for document in turn.documents:
+        if document.fails_once:
+            yield {"when": {"id": document.id, "source": "cache"}, "error": FAILURE}
+        yield {"when": {"id": document.id}, "result": document.text}
 
 
-def _results(task: Task) -> Iterator[Json]:
-    if task.fails:
-        yield {"when": {"id": task.document_ids[0], "source": "cache"}, "error": FAILURE}
-    for name, text in zip(task.document_ids, task.documents, strict=True):
-        yield {"when": {"id": name}, "result": text}
+@cache
+def _family(name: str) -> Mapping[str, Json]:
+    return dict(yaml.safe_load((Path(__file__).parent / "families" / f"{name}.yaml").read_text("utf-8")))
 
 
-def _family(family: str) -> Iterator[Task]:
-    written = yaml.safe_load((Path(__file__).parent / "families" / f"{family}.yaml").read_text("utf-8"))
-    for content, length, tools in product(CONTENTS, DOCUMENT_BYTES, TOOLS):
-        texts, chance = written[content], random.Random(f"{family} {content} {length} {tools}")
-        ids = tuple(f"D{chance.randrange(10**5, 10**6)}" for _ in texts["questions"])
-        sizes = [DOCUMENT_BYTES[length] * chance.uniform(0.75, 1.25) for _ in ids]
-        yield Task(
-            family,
-            content,
-            length,
-            tools,
-            ids,
-            tuple(_document(texts["pieces"], _LAYOUTS[content], size, chance) for size in sizes),
-            tuple(f"[{name}] {question}" for name, question in zip(ids, texts["questions"], strict=True)),
-            texts["follow_up"],
-            tuple(texts["answers"]),
-        )
+def _text(pieces: Sequence[str], layout: tuple[str, str, str], size: float, chance: random.Random) -> str:
+    """Join random pieces up to a size in bytes, with new figures in their blanks."""
 
-
-def _document(pieces: Sequence[str], layout: tuple[str, str, str], size: float, chance: random.Random) -> str:
     def figure(blank: re.Match[str]) -> str:
         return {
             "n": str(chance.randint(2, 90)),
@@ -117,7 +170,7 @@ def _document(pieces: Sequence[str], layout: tuple[str, str, str], size: float, 
             "decimal": f"{chance.uniform(1, 60):.1f}",
             "date": f"2026-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
             "hex": f"{chance.getrandbits(32):08x}",
-        }[blank[1] or blank[2]]
+        }.get(blank[1] or blank[2], blank[0])
 
     chosen = []
     while size > 0:
