@@ -66,7 +66,7 @@ def test_what_is_refused_before_anything_is_spent(tmp_path, config, options, com
 
 
 def test_a_probe_plans_the_suite_and_is_not_paid_for_again(tmp_path, sandbox, redis_url):
-    config = config_of(sandbox(respond=respond, bytes_per_token=3)) | {"redis_url": redis_url}
+    config = config_of(sandbox(respond=respond, bytes_per_token=3, caching=False)) | {"redis_url": redis_url}
     suite = small_suite(15, 2, gate={"pass_rate": 1})
     with Project(tmp_path, config, suite) as project:
         probed = project.cli("plan", "suite.yaml", "--probe", "--json")
