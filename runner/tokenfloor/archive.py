@@ -3,8 +3,10 @@
 import asyncio
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -64,6 +66,36 @@ def check_writable(run_id: str) -> None:
     """Raise InputError if this run could not be archived. Call it before anything is spent."""
     check_run_id(run_id)
     require_writable(folder_of(run_id), "the run's archive", "Put that right, or set TOKENFLOOR_HOME.")
+
+
+def mark_deleted(manifest: Manifest) -> None:
+    """Leave an empty file which says that a run was deleted, so that no copy of it in a Redis is archived again."""
+    make_folder(_deletion_mark(manifest).parent)
+    _deletion_mark(manifest).touch()
+
+
+def is_deleted(manifest: Manifest) -> bool:
+    return _deletion_mark(manifest).exists()
+
+
+def require_not_deleted(manifest: Manifest) -> None:
+    if is_deleted(manifest):
+        raise InputError(f"Run {manifest.run_id!r} has been deleted.")
+
+
+def _deletion_mark(manifest: Manifest) -> Path:
+    """The mark is named for the token, so that a new run can take the id. A digest of it is safe in a path."""
+    return home() / "deleted" / sha256(manifest.token.encode()).hexdigest()[:32]
+
+
+def remove(folder: Path) -> None:
+    """Delete an archive's folder. Of a link to one, only the link is deleted."""
+    if folder.is_symlink():
+        folder.unlink()
+        return
+    (folder / HEAD_FILE).unlink(missing_ok=True)  # first, so that no reader takes the rest for an archive
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
 
 
 class Archive:
@@ -161,6 +193,7 @@ def write_head(folder: Path, manifest: Manifest, summary: Summary) -> None:
 
 async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
     """Write the archive, or write it again. Only then may Redis let the run expire."""
+    require_not_deleted(manifest)
     folder = folder_of(manifest.run_id)
     if (folder / HEAD_FILE).exists() and Archive(folder).manifest.token != manifest.token:
         raise InputError(f"{folder} holds another run of the same id; move it, and run `tokenfloor status` again")
@@ -170,12 +203,20 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
         else:
             with writing_rows(folder) as write:
                 await _copy_rows(run, manifest, write)
+                if await run.token() != manifest.token:  # then rows are missing, and must not replace whole files
+                    raise TokenfloorError(f"Run {manifest.run_id!r} left Redis while it was being archived.")
         write_head(folder, manifest, summary)
     except OSError as error:
         raise TokenfloorError(
             f"Cannot write the archive in {folder}: {error.strerror}. The run is still in Redis; "
             f"put that right, and `tokenfloor resume {manifest.run_id}` archives it."
         ) from None
+    finally:
+        if is_deleted(manifest):  # while it was being written
+            remove(folder)
+            require_not_deleted(manifest)
+        with suppress(OSError):
+            folder.rmdir()  # if it is empty, since it would keep the id in use
     if await run.state() != "running":
         done = summary.complete and not manifest.proxy  # a proxy can be started again under its id
         await run.set_lifetime(manifest.conversations, COMPLETE_SECONDS if done else RESUMABLE_SECONDS)

@@ -9,7 +9,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from tokenfloor.app.redis_server import config_or_default, is_empty, redis_for
-from tokenfloor.archive import HEAD_FILE, RUN_ID, Archive, check_run_id, export, folder_of, proxy_ledger, runs_folder
+from tokenfloor.archive import (
+    HEAD_FILE,
+    RUN_ID,
+    Archive,
+    check_run_id,
+    export,
+    folder_of,
+    is_deleted,
+    proxy_ledger,
+    runs_folder,
+)
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
@@ -210,13 +220,14 @@ class _BlockingLookup:
 
     def manifests(self, but: Container[str]) -> dict[str, Manifest]:
         stores = (RunStore(self._db, run_id) for run_id in self.run_ids() if run_id not in but)
-        return {store.run_id: manifest for store in stores if (manifest := self._loop.run(store.manifest()))}
+        stored = (self._loop.run(store.manifest()) for store in stores)
+        return {manifest.run_id: manifest for manifest in stored if manifest and not is_deleted(manifest)}
 
     def look_up(self, run_id: str, archive: Archive | None) -> FoundRun | None:
         return self._loop.run(self._look_up(RunStore(self._db, run_id), archive))
 
     async def _look_up(self, run: RunStore, archive: Archive | None) -> FoundRun | None:
-        if (manifest := await run.manifest()) is None:
+        if (manifest := await run.manifest()) is None or is_deleted(manifest):
             return None
         summary = await status_of(run, manifest)
         held = summary.state == "running" or await run.is_locked()  # the lock's owner will archive it

@@ -35,11 +35,15 @@ def _show_command(summary: Summary, folder: Path | None) -> str:
     return shlex.join(["tokenfloor", "show", run, *["--"] * first.startswith("-"), first])
 
 
-def print_runs(summaries: Sequence[Summary], as_json: bool, if_none: str) -> None:
+def print_runs(summaries: Sequence[Summary], as_json: bool, if_none: str, others_from: int | None = None) -> None:
+    """Print a list of runs. Those from the place `others_from` on are other projects'."""
     if as_json:
         output.document_of_rows(summary.model_dump(mode="json", exclude={"problems"}) for summary in summaries)
     else:
-        output.lines(runs_table(summaries) if summaries else [if_none])
+        lines = list(runs_table(summaries)) if summaries else [if_none]
+        if others_from is not None and others_from < len(summaries):
+            lines.insert(1 + others_from, "Other projects:")
+        output.lines(lines)
 
 
 def finish(summary: Summary, config: Path | None, as_json: bool, submitted: bool = False) -> NoReturn:

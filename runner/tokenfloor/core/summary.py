@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tokenfloor.core.baseline import Rounds
+from tokenfloor.core.origin import Origin
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import RunEvaluations, StartingPoint
 from tokenfloor.core.usage import Role, Usage
@@ -139,6 +140,8 @@ class Summary(Record):
     state: RunState
     reason: str = ""  # why it stopped, or what it is waiting for
     created_at: datetime
+    label: str | None = None
+    origin: Origin = Origin()
     conversations: Conversations
     arms: dict[str, Conversations] = Field(default={})  # without `playing`
     progress: float  # the part of all turns that have been played

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 from rich.cells import cell_len
 
@@ -38,18 +38,29 @@ def _ledger_values(row: LedgerRow, columns: Sequence[str]) -> list[Value]:
 
 def ledger_table(rows: Iterable[LedgerRow]) -> Iterator[str]:
     headings = ("UTC", "conversation", "turn", "role", "model", "in", "cached", "out", "cost", "status")
-    return _aligned(headings, "<<><<>>>><", map(_ledger_cells, rows))
+    return aligned(headings, "<<><<>>>><", map(_ledger_cells, rows))
 
 
 def runs_table(summaries: Iterable[Summary]) -> Iterator[str]:
-    headings = ("id", "started (UTC)", "result", "passed", "errored", "cost", "time")
-    return _aligned(headings, "<<<>>>>", map(_run_cells, summaries))
+    headings = ("id", "started (UTC)", "result", "passed", "errored", "cost", "time", "commit", "label")
+    return aligned(headings, "<<<>>>><<", map(_run_cells, summaries), drop_empty=True)
+
+
+def result_of(summary: Summary) -> str:
+    """Sum a run up in a word: passed, failed or incomplete if it has finished, and otherwise its state."""
+    if summary.gate:
+        return "passed" if summary.gate.passed else "failed"
+    return "incomplete" if summary.state == "finished" and not summary.proxy else summary.state
+
+
+def commit_in_words(commit: str | None, dirty: bool | None) -> str:
+    return f"{commit[:7]}{'-dirty' if dirty else ''}" if commit else ""
 
 
 def conversations_table(rows: Iterable[tuple[str, str, Sequence[str]]]) -> Iterator[str]:
     """Format conversations, each given as its name, its status and the reasons for that."""
     cells = ((name, status, one_line("; ".join(reasons), 160)) for name, status, reasons in rows)
-    return _aligned(("conversation", "status", "why"), "<<<", cells)
+    return aligned(("conversation", "status", "why"), "<<<", cells)
 
 
 def _ledger_cells(row: LedgerRow) -> list[str]:
@@ -66,23 +77,27 @@ def _ledger_cells(row: LedgerRow) -> list[str]:
 
 def _run_cells(summary: Summary) -> list[str]:
     counts = summary.conversations
-    result: str = "incomplete" if summary.state == "finished" and not summary.proxy else summary.state
-    if summary.gate:
-        result = "passed" if summary.gate.passed else "failed"
     return [
-        *(summary.run_id, f"{summary.created_at.astimezone(UTC):%Y-%m-%d %H:%M}", result),
+        *(summary.run_id, f"{summary.created_at.astimezone(UTC):%Y-%m-%d %H:%M}", result_of(summary)),
         *(("-", "-") if summary.proxy else (f"{counts.passed}/{counts.total}", str(counts.errored))),
         *(dollars(summary.cost_usd), "unknown" if summary.imported else duration(summary.wall_seconds)),
+        *(commit_in_words(summary.origin.git_commit, summary.origin.git_dirty), summary.label or ""),
     ]
 
 
-def _aligned(headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Pad rows into columns. The first rows set the widths, and a wider cell that comes later is not cut."""
+def aligned(
+    headings: Sequence[str], sides: str, rows: Iterable[Sequence[str]], drop_empty: bool = False
+) -> Iterator[str]:
+    """Pad rows into columns. The first rows set the widths, and a wider cell that comes later is not cut.
+
+    `drop_empty` reads all the rows first, and leaves out each column that has nothing in it.
+    """
     cleaned = ([one_line(cell) for cell in row] for row in chain([headings], rows))
-    first = list(islice(cleaned, ROWS_MEASURED))
+    first = list(islice(cleaned, None if drop_empty else ROWS_MEASURED))
+    kept = [not drop_empty or any(column[1:]) for column in zip(*first, strict=True)]
     widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
     for row in chain(first, cleaned):
-        yield "  ".join(map(_padded, row, sides, widths)).rstrip()
+        yield "  ".join(compress(map(_padded, row, sides, widths), kept)).rstrip()
 
 
 def _padded(cell: str, side: str, width: int) -> str:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from uuid import uuid4
 
-from tokenfloor.archive import check_run_id, folder_of
+from tokenfloor.archive import check_run_id, folder_of, require_not_deleted
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.tasks import supervise
 from tokenfloor.core.tokens import BYTES_PER_TOKEN, first_cap
@@ -155,12 +155,15 @@ def _opening(suite: Suite, config: Config) -> int:
 
 async def begin(store: RunStore, manifest: Manifest, queue: str, options: RunOptions) -> None:
     """Apply the options, open the run and tell the workers. Every start and every resume comes through here."""
+    require_not_deleted(manifest)
     await consent.renew_overrun_limit(store, manifest, options)
     earlier = await store.header()
     priority = int(earlier.get("priority", 0)) if options.priority is None else options.priority
     if options.max_cost_usd is not None:
         check_cap(manifest, options.max_cost_usd)
         await store.set_cap(Decimal(str(options.max_cost_usd)))
+    if options.label is not None:
+        await store.set_label(options.label)
     await start(store, manifest, queue, priority)
     await roster.publish_news(store.db, queue, RUN_OPENED)
 

@@ -70,6 +70,8 @@ def suite_from_text(
         )
     if path is None and "folder" in fields:
         problems.add(fields.places["folder"], "folder cannot be chosen here: the workers use their own")
+    if "chosen" in fields:
+        problems.add(fields.places["chosen"], "chosen is not a known key")
     if "recorded" in fields:
         problems.add(fields.places["recorded"], "`recorded` is no key of a suite; see `tokenfloor import`")
     includes = Includes(problems, budget, reads_files=path is not None)

@@ -142,6 +142,11 @@ class RunKeys:
         """String: the id of the command that is starting or running the run. Expires in seconds unless renewed."""
         return f"{self.run}:driver"
 
+    @property
+    def deleted(self) -> str:
+        """String: the run was deleted, so a reply that comes late must not write its keys again. Expires in a week."""
+        return f"{self.run}:deleted"
+
     def conversation(self, number: int | str) -> str:
         """Hash: finished turns, scores, journalled replies and the holder."""
         return f"{self.run}:conversation:{number}"
@@ -149,7 +154,7 @@ class RunKeys:
     @cached_property
     def for_scripts(self) -> dict[str, str]:
         """The keys that Lua scripts get as `args.keys`. They add a number to `conversation`."""
-        return {part: getattr(self, part) for part in _PARTS} | {"conversation": self.conversation("")}
+        return {part: getattr(self, part) for part in (*_PARTS, "deleted")} | {"conversation": self.conversation("")}
 
     def all(self, conversations: int) -> list[str]:
         parts = (*_PARTS, "manifest", "notices", "workarounds", "output_caps")

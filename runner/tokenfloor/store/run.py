@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from redis import exceptions
 
+from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import RunState
@@ -20,6 +21,7 @@ from tokenfloor.store.connection import TIMEOUT_SECONDS, Database, Script
 from tokenfloor.store.manifest import Manifest, RecordedConversation
 
 LOCK_SECONDS = 5  # a run's lock expires after this, unless renewed
+DELETED_SECONDS = 7 * 86_400
 PAGE = 500
 CONVERSATIONS_AT_ONCE = 50
 
@@ -74,6 +76,7 @@ class RunStore:
 
     async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
         """Store a new run, under its lock. The manifest goes last, so that a run which exists is whole."""
+        await self.db.delete(self.keys.deleted)
         for page in pages(range(len(scenarios))):
             await self.db.hset(self.keys.manifest, mapping={str(n): scenarios[n].model_dump_json() for n in page})
         await _REGISTER_RUN(
@@ -109,7 +112,12 @@ class RunStore:
         return Manifest.model_validate_json(stored) if stored else None
 
     async def scenario(self, index: int) -> Scenario:
-        return Scenario.model_validate_json(await self.db.hget(self.keys.manifest, str(index)) or "")
+        return self._parse_scenario(await self.db.hget(self.keys.manifest, str(index)))
+
+    def _parse_scenario(self, stored: str | bytes | None) -> Scenario:
+        if stored is None:
+            raise TokenfloorError(f"Run {self.run_id!r} left Redis while it was being read.")
+        return Scenario.model_validate_json(stored)
 
     async def scenarios(self, count: int) -> AsyncIterator[Scenario]:
         async for _, stored in self._numbered(self.keys.manifest, count):
@@ -149,7 +157,7 @@ class RunStore:
             except TimeoutError:
                 raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
             for number, scenario, fields in zip(page, replies[::2], replies[1::2], strict=True):
-                yield manifest.name_of(number, Scenario.model_validate_json(scenario)), fields
+                yield manifest.name_of(number, self._parse_scenario(scenario)), fields
 
     async def ledger(self) -> AsyncIterator[LedgerRow]:
         """Yield the ledger's rows in the order in which they ended, and then those that have not ended."""
@@ -249,6 +257,9 @@ class RunStore:
         """Set the most that the run may spend, over all its starts."""
         await self.db.hset(self.keys.run, "max_cost_pico", totals.pico(usd))
 
+    async def set_label(self, label: str) -> None:
+        await self.db.hset(self.keys.run, "label", label)
+
     async def cap_pico(self) -> int | None:
         stored = await self.db.hget(self.keys.run, "max_cost_pico")
         return int(stored) if stored else None
@@ -341,6 +352,15 @@ class RunStore:
     async def delete(self, conversations: int, queue: str) -> None:
         """Delete a run that is alone on its queue."""
         await self.db.delete(keys.open_runs(queue), *self.keys.all(conversations))
+
+    async def remove(self, conversations: int) -> None:
+        """Remove a stopped run. Its keys are given an expiry first, so that none is left if this is interrupted."""
+        await self.set_lifetime(conversations, DELETED_SECONDS)
+        await self.db.set(self.keys.deleted, 1, ex=DELETED_SECONDS)
+        await self.db.delete(self.keys.manifest, self.keys.run, self.keys.epochs)  # now no reader or worker finds it
+        await self.db.zrem(keys.RUNS, self.run_id)
+        for page in pages(self.keys.all(conversations)):
+            await self.db.unlink(*page)
 
     def _run_arguments(self, queue: str) -> dict[str, Any]:
         return {"keys": self.keys.for_scripts, "id": self.run_id, "open_runs": keys.open_runs(queue)}

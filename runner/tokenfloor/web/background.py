@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 from tokenfloor.app.lookup import archive_of
-from tokenfloor.archive import export
+from tokenfloor.archive import export, is_deleted
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.tasks import supervise
 from tokenfloor.runs.summary import finalise
@@ -59,7 +59,7 @@ def archiving(db: Database) -> AsyncIterator[None]:
 
 
 async def _archive(run: RunStore) -> None:
-    if (manifest := await run.manifest()) is None:
+    if (manifest := await run.manifest()) is None or is_deleted(manifest):
         return
     summary, before = await finalise(run, manifest), archive_of(run.run_id)
     if summary.state != "running" and not (before and before.summary.model_dump_json() == summary.model_dump_json()):

@@ -69,6 +69,8 @@ def plan(
     detect: Detect = None,
     tags: Tags = None,
     only: Only = None,
+    arms: Arms = None,
+    model: AgentModel = None,
     preset: Preset = None,
     budget_tier: BudgetTier = None,
     cassettes: Cassettes = None,
@@ -85,7 +87,14 @@ def plan(
     from tokenfloor.spec.profile_file import is_profile
 
     choice = Choice(
-        tags=tags or [], only=only or [], repeats=repeats, cassettes=cassettes, preset=preset, budget_tier=budget_tier
+        tags=tags or [],
+        only=only or [],
+        arms=arms or [],
+        model=model,
+        repeats=repeats,
+        cassettes=cassettes,
+        preset=preset,
+        budget_tier=budget_tier,
     )
     if (probe or against or detect is not None) and (accuracy or task is not None or not file or is_profile(file)):
         raise InputError("--probe goes only with a suite" if probe else "--against and --detect go only with a suite")
@@ -129,7 +138,7 @@ def _plan_suite(
         suite, config, _ = chosen_suite(file, config_path, None, choice)
     else:
         config = load_config(config_path)
-        suite = choice.of(load_suite(file, config))
+        suite = choice.of(load_suite(file, config), config=config)
     workload = workload_of(suite, config, overrides)  # so a wrong option is found before a probe spends anything
     baseline = read_baseline(against, suite, None, detect, config_path)
     if probe:

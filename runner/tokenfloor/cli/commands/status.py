@@ -1,4 +1,4 @@
-"""The commands that inspect or stop runs: `status`, `runs`, `ledger`, `watch` and `cancel`."""
+"""The commands that inspect or stop runs: `status`, `ledger`, `watch` and `cancel`."""
 
 from typing import Annotated
 
@@ -23,15 +23,6 @@ def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) ->
     with find_run(run, config_path, output.warn) as found:
         then = next_command(found.summary, config_path, found.submitted, found.name if run == LATEST else run)
         print_summary(found.summary, found.folder, as_json, then)
-
-
-@app.command(epilog=examples("runs"))
-def runs(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
-    """List runs, newest first."""
-    from tokenfloor.app.lookup import list_runs
-    from tokenfloor.cli.summary import print_runs
-
-    print_runs(list_runs(config_path, output.warn), as_json, "No runs yet. `tokenfloor demo` makes one, with no key.")
 
 
 @app.command(epilog=examples("ledger nightly", "ledger nightly --csv > calls.csv"))

@@ -87,7 +87,9 @@ local function record_result(pool, lease, marks, charged)
   elseif call.result == 'faulted' and breaker.record_fault(pool, call.caller) then
     reply.outage, paused_seconds = true, select(2, breaker.pause(pool, lease, call))
   end
-  if paused_seconds > 0 then runs.add_to_totals(keys, {paused_ms = string.format('%d', paused_seconds * 1000)}) end
+  if paused_seconds > 0 and not runs.is_deleted(keys) then
+    runs.add_to_totals(keys, {paused_ms = string.format('%d', paused_seconds * 1000)})
+  end
   reply.ever_answered = pool.heard_at ~= nil
   reply.troubled_seconds = now - (pool.troubled_since or now)
   return reply
@@ -124,7 +126,9 @@ if described then headers.reconcile(described, described == pool and marks or {}
 -- 4. Pause or recover, and count the call towards the run's floor.
 local reply = record_result(pool, lease, marks, charged)
 if call.result == 'answered' then prefixes.mark_warm(account, call.prefix) end
-if call.result ~= 'refused' and call.result ~= 'unsent' then run_charges.add(account, call) end
+if call.result ~= 'refused' and call.result ~= 'unsent' and not runs.is_deleted(keys) then
+  run_charges.add(account, call)
+end
 
 -- 5. Wake the waiters if one may now go sooner than it was told.
 local gained = main_meter and main_meter.level - level_before > WAKE_GAIN_SECONDS * meters.rate(main_meter)

@@ -14,6 +14,7 @@ local ledger = {}
 --   cost?, guessed?                  in picodollars, and whether that rests on a guess at the usage
 --   field?, reply?                   the journal's field, and the reply to keep there
 function ledger.record(keys, entry)
+  if runs.is_deleted(keys) then return end  -- the month keeps the call's worst cost
   if redis.call('SADD', keys.attempts, entry.attempt) == 1 then
     redis.call('RPUSH', keys.ledger, entry.row)
     redis.call('HDEL', keys.unanswered, entry.attempt)
