@@ -10,6 +10,8 @@ import typer
 from tokenfloor.cli import output
 from tokenfloor.cli.baseline import Against, Detect, read_baseline
 from tokenfloor.cli.options import (
+    AgentModel,
+    Arms,
     AsJson,
     BudgetTier,
     Cassettes,
