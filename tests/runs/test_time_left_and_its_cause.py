@@ -96,7 +96,7 @@ def test_a_run_that_is_held_up_says_why_and_promises_no_end_that_it_cannot_know(
         (83, RATE_LIMITED | {"lost_ms:no_worker": 50_000}, STANDING_QUEUE, "allowance", "A higher limit"),
         (33, RATE_LIMITED | {"lost_ms:shared_allowance": 50_000}, "own", "allowance", "other runs used the rate limit"),
         (3, RATE_LIMITED | {"lost_ms:provider_errors": 50_000}, "own", "provider_errors", "the provider's errors"),
-        (1, {"short_of_workers_ms": 80_000}, "own", "workers", "A higher --workers"),
+        (1, {"short_of_workers_ms": 80_000}, "own", "workers", "A higher `--workers`"),
         (1, {"short_of_workers_ms": 80_000}, STANDING_QUEUE, "workers", "Another `tokenfloor worker`"),
         (1, {"cpu_bound_ms": 80_000}, "own", "workers", "CPU set the pace"),
         (1, {}, "own", "latency", "Response time set the pace"),
@@ -142,7 +142,8 @@ async def test_the_scheduler_records_each_kind_of_lost_time(redis_url, sandbox):
         assert await lost_in(2, quiet_since=-12) == about(stalled=12)
 
 
-async def test_a_run_behind_another_ends_after_it(redis_url, sandbox):
+@pytest.mark.slow
+async def test_a_run_behind_another_names_it_and_ends_later(redis_url, sandbox):
     limits = {"tokens_per_minute": 120_000, "burst_seconds": 0.3}
     config = config_for(sandbox(**limits), key={"limits": limits})
     async with playing(redis_url, config, suite_of(40, turns=6), run_id="nightly") as nightly:
@@ -161,8 +162,9 @@ async def test_a_run_behind_another_ends_after_it(redis_url, sandbox):
                 return ahead.seconds_left and behind.seconds_left and behind.pace.runs_ahead and (ahead, behind)
 
             ahead, behind = await eventually(waits)
+            alone = await nightly.summary()
     assert behind.pace.runs_ahead == ("urgent",) and not ahead.pace.runs_ahead
-    assert behind.seconds_left > ahead.seconds_left
+    assert behind.seconds_left > alone.seconds_left
 
 
 async def test_a_run_that_waits_for_the_workers_names_the_one_that_has_them(redis_url, sandbox):

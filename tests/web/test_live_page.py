@@ -71,7 +71,8 @@ def test_the_list_of_runs_and_the_session(page, redis_url):  # noqa: F811
 
         page.set_viewport_size({"width": 360, "height": 740})
         page.goto(f"{first}/#/runs")
-        assert len(page.get_by_role("link", name=LONG_NAME).evaluate("link => [...link.getClientRects()]")) <= 6
+        expect(page.locator("h1")).to_have_text("Earlier runs")
+        expect(names.nth(1)).to_have_text(LONG_NAME)
         assert names.nth(1).bounding_box()["height"] < 50
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
@@ -138,7 +139,7 @@ def test_a_run_is_followed_through_a_cancel_a_resume_and_the_death_of_its_worker
         expect(card).to_contain_text(dollars(Decimal(str(status["cost_usd"]))))
 
         release.set()
-        project.start("resume", "trial")
+        project.start("resume", "trial", "--submit")
         expect(card).to_contain_text(re.compile("running.*3 playing"))
 
         page.goto(url)

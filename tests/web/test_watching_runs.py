@@ -29,7 +29,7 @@ async def headline_when(client, cause):
     [
         (TIGHT, {"limits": TIGHT}, 500, "allowance", "fewer tokens would help, and more workers would not"),
         ({"latency_seconds": 0.2}, {}, 500, "latency", "a higher limit would not"),
-        ({"latency_seconds": 0.2}, {}, 1, "workers", "A higher --workers would help"),
+        ({"latency_seconds": 0.2}, {}, 1, "workers", "A higher `--workers` would help"),
         ({"intercept": lambda *_: THROTTLED}, {}, 500, "provider_errors", "the provider's errors"),
     ],
 )

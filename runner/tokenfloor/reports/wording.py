@@ -146,7 +146,7 @@ def _time_lost(summary: Summary, delay: Delay, seconds: float) -> str:
     what = {
         "no_worker": "no worker was running it or could reach Redis",
         "provider_errors": "it waited after the provider's errors",
-        "stalled": "it waited for a call, a tool or an agent that was far slower than usual",
+        "stalled": "it waited for a call, a tool or an agent that was slow to answer",
         "shared_allowance": "it waited while other runs used the rate limit",
         "shared_workers": "it waited while other runs used the workers",
     }[delay]
@@ -171,7 +171,7 @@ def _what_sets_the_pace(summary: Summary, cause: Cause) -> str:
         case "no_worker":
             return "No worker is playing it."
         case "stalled":
-            return "It is waiting for a call, a tool or an agent that is far slower than usual."
+            return "It is waiting for a call, a tool or an agent that has been silent for a long time."
         case "shared_allowance" | "shared_workers":
             shared = "the rate limit" if cause == "shared_allowance" else "the workers"
             if ahead := summary.pace.runs_ahead:
@@ -189,7 +189,7 @@ def _runs(ids: Sequence[str]) -> str:
 def _remedy(summary: Summary, cause: Cause) -> str:
     """Say what would help, in terms of the command that started the run."""
     submitted = summary.pace.submitted
-    more_workers = "Another `tokenfloor worker`" if submitted else "A higher --workers"
+    more_workers = "Another `tokenfloor worker`" if submitted else "A higher `--workers`"
     match cause:
         case "allowance":
             scarcest = summary.allowances[0] if summary.allowances else None
@@ -208,9 +208,11 @@ def _remedy(summary: Summary, cause: Cause) -> str:
         case "provider_errors":
             return "Another time or another deployment would help, and more workers would not."
         case "shared_allowance":
-            return "A higher limit or a higher --priority would help, and more workers would not."
-        case "no_worker" if submitted:
-            return "It needs a `tokenfloor worker` that can serve it."
+            return "A higher limit or a higher `--priority` would help, and more workers would not."
+        case "no_worker" if submitted and summary.state != "running":
+            return "Keeping a `tokenfloor worker` running would help."
+        case "no_worker" if submitted and not summary.reason:  # a reason says what is missing
+            return "Check that a `tokenfloor worker` is running, and can reach Redis."
         case "no_worker" | "stalled":
             return ""
 

@@ -83,8 +83,7 @@ async def with_other_runs(
     if manifest.proxy or summary.pace.cause in ("no_worker", "provider_errors", "stalled"):
         return summary
     fields = await store.header()
-    outranked = "outranked_until" in fields
-    outranked = outranked and float(fields["outranked_until"]) > await store.db.seconds() - RECENT_SECONDS
+    outranked = float(fields.get("outranked_until", 0)) > float(fields["advanced_at"]) - RECENT_SECONDS
     if not outranked and fields.get("delay") != "shared_workers":
         return summary
     own = await _competitor(store, manifest, summary, int(fields["priority"]))
@@ -137,7 +136,7 @@ async def _others(store: RunStore, priority: int, known: dict[str, Competitor]) 
             summary = await summarise(run, manifest, with_problems=False)
             known[run.run_id] = await _competitor(run, manifest, summary, overview.priority)
         other = known.get(run.run_id)
-        if other and other.summary.state == "running" and other.summary.pace.cause not in ("no_worker", "stalled"):
+        if other and other.summary.state == "running" and other.summary.pace.cause != "no_worker":
             others.append(other)
     return sorted(others, key=lambda other: -other.priority)
 

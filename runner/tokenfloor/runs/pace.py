@@ -63,6 +63,8 @@ def with_pace(
         cause, left = "stalled", None
     elif not manifest.proxy:  # a delay that is over does not set the pace now
         cause = _cause_apart_from_delays(summary, totals)
+        if cause == "latency" and float(fields.get("held_until", 0)) > now and _is_saturated(summary, totals):
+            cause = "allowance"  # early on, the calls that are still waiting are in no total
     return with_cause(summary, cause, seconds_left=None if summary.reason.startswith("Redis") else left)
 
 
@@ -88,7 +90,8 @@ def seconds_left(summary: Summary, plan: Plan | None) -> float | None:
     if not (plan and plan.wall_seconds) or "agent" in plan.guessed:
         return by_pace
     if by_pace is None:
-        return plan.wall_seconds - own_seconds(summary) if plan.wall_seconds > own_seconds(summary) else None
+        planned = plan.wall_seconds - own_seconds(summary)
+        return planned if planned > 0 else None
     shared = any(allowance.other_traffic for allowance in summary.allowances)  # then the two floors are not alike
     if shared or not plan.calibrated_from or plan.binding != "allowance":
         return by_pace
@@ -105,6 +108,11 @@ def _at_the_pace_so_far(summary: Summary) -> float | None:
     if drawn_down or "shared_allowance" in summary.pace.lost_seconds:
         so_far = max(so_far, summary.floor_seconds)
     return round(so_far * (1 - summary.progress) / summary.progress, 1)
+
+
+def _is_saturated(summary: Summary, totals: Counter[str]) -> bool:
+    emptiest = max((allowance.saturation or 0 for allowance in summary.allowances), default=0)
+    return emptiest > 0.7 and totals["waited_ms"] > 0.25 * totals["busy_ms"]
 
 
 def _cause_so_far(summary: Summary, totals: Counter[str]) -> Cause | None:
