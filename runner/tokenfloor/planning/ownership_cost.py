@@ -41,7 +41,8 @@ def _in_time(plan: Plan, max_minutes: float | None) -> bool | None:
 
 
 def _line(workload: Workload, name: str, cadence: Cadence) -> CadenceLine:
-    sized = resized(workload, cadence.scenarios or workload.scenarios, cadence.repeats)
+    scenarios = min(cadence.scenarios or workload.scenarios, workload.scenarios)
+    sized = resized(workload, scenarios, cadence.repeats)
     plan = price(sized)
     run = plan.cost_usd if cadence.run_usd is None else cadence.run_usd
     return CadenceLine(

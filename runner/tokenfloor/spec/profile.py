@@ -6,10 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenfloor.spec import values
 from tokenfloor.spec.config import Limits, StatedPrice
 from tokenfloor.spec.typed_numbers import typed_count, typed_dollars, typed_duration, typed_number
-from tokenfloor.spec.values import FieldError, Name, Spec
+from tokenfloor.spec.values import MAX_TURNS, FieldError, Name, Spec
 
 MAX_CADENCES = 12
 MAX_STEP_CALLS = 2_000  # in one conversation
@@ -35,10 +34,11 @@ def _typed_fields(reader_of: Callable[[str], Callable[[Any], Any]]) -> BeforeVal
 _Decimal = Annotated[Decimal, Field(ge=0, le=10**9, max_digits=30)]
 Amount = Annotated[_Decimal, BeforeValidator(typed_number)]
 Dollars = Annotated[_Decimal, BeforeValidator(typed_dollars)]
-Tokens = Annotated[_Decimal, BeforeValidator(values.whole_number), BeforeValidator(typed_count)]
-Count = Annotated[values.Count, BeforeValidator(typed_count)]
-TurnNumber = Annotated[values.TurnNumber, BeforeValidator(typed_count)]
-Many = Annotated[Count, Field(le=1_000_000)]
+_WHOLE = BeforeValidator(typed_count)
+Tokens = Annotated[_Decimal, _WHOLE]
+Count = Annotated[int, Field(ge=1, le=10**15), _WHOLE]
+TurnNumber = Annotated[int, Field(ge=1, le=MAX_TURNS), _WHOLE]
+Many = Annotated[int, Field(ge=1, le=1_000_000), _WHOLE]
 Minutes = Annotated[float, Field(gt=0, le=10**6), BeforeValidator(typed_duration)]
 Seconds = Annotated[float, Field(ge=0, le=10**6), BeforeValidator(typed_duration)]
 TypedPrice = Annotated[StatedPrice, _typed_fields(lambda _: typed_dollars)]
@@ -50,7 +50,7 @@ class Cadence(Spec):
 
     runs_per_month: Amount
     scenarios: Many | None = None
-    """How many scenarios such a run plays. By default, all."""
+    """How many scenarios such a run plays, if the suite has that many. By default, all."""
     repeats: Many | None = None
     """By default, as many as one run has."""
     run_usd: Dollars | None = None
@@ -127,7 +127,7 @@ class Step(Spec):
 
     tool: Name | None = None
     steps: Annotated[list["Step"], Field(min_length=1)] | None = None
-    repeat: Annotated[Count, Field(le=MAX_STEP_CALLS)] = 1
+    repeat: Annotated[int, Field(ge=1, le=MAX_STEP_CALLS), _WHOLE] = 1
     output_tokens: Tokens = Decimal(80)
     result_tokens: Tokens | None = None
     """The size of the tool's result. By default, the tool's `result_tokens`."""
@@ -275,8 +275,8 @@ class Profile(Spec):
     turns: TurnNumber
     measured_at_turns: TurnNumber | None = None
     """The length at which the means and `conversation_seconds` hold. By default, `turns` in the file."""
-    repeats: Annotated[Count, Field(le=1_000)] = 1
-    arms: Annotated[Count, Field(le=100)] = 1
+    repeats: Annotated[int, Field(ge=1, le=1_000), _WHOLE] = 1
+    arms: Annotated[int, Field(ge=1, le=100), _WHOLE] = 1
     provider: Literal["openai", "anthropic", "azure"] = "openai"
     """The provider whose rules decide how a call counts against the limits."""
     limits: TypedLimits = Limits()

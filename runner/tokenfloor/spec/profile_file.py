@@ -23,7 +23,7 @@ MAX_PROFILE_VALUES = 5_000
 MAX_OVERRIDES = 200
 MAX_NAME_PARTS = 40
 
-_UNANSWERED = (
+UNANSWERED_HEADER = (
     "# There is no bill while draft.questions has entries. Put in the right numbers, then delete each entry.\n"
 )
 
@@ -94,13 +94,9 @@ def overrides_for_answers(profile: Profile, answers: Sequence[str]) -> list[str]
 def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedProfile:
     """Parse a profile and apply overrides, each written as `name=value` with dots between the parts of the name."""
     problems, budget, top = Problems(), _ProfileBudget(), Location(file, 1)
-    if len(text) > MAX_PROFILE_CHARACTERS:
-        raise _too_large(top)
     if len(overrides) > MAX_OVERRIDES:
         raise InputError(f"more than the limit of {MAX_OVERRIDES} overrides")
-    written = fields = read_yaml(with_quoted_thousands(text), top, problems, budget)
-    if not isinstance(fields, Fields):
-        raise InputError(f"{top}: a profile is a mapping with `name`, `scenarios`, `turns` and `roles`")
+    written = fields = _fields(text, top, problems, budget)
     if answers := [override for override in overrides if override.lstrip().startswith("answer.")]:
         # An answer completes what the file says, so it comes first and is not counted as a change.
         for override in overrides_for_answers(read_profile(text, file).profile, answers):
@@ -111,7 +107,7 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedP
             fields, path = _overridden(fields, override, Location("--set", number), problems, budget)
             names.add(".".join(path))
     pinned = set()
-    for path, value in _pinned_sizes(written, fields):
+    for path, value in pinned_sizes(written, fields):
         fields = _with_value(fields, path, value, top)
         pinned.add(".".join(path))
     profile = problems.validate(Profile, fields)
@@ -120,10 +116,26 @@ def read_profile(text: str, file: str, overrides: Sequence[str] = ()) -> LoadedP
     return LoadedProfile(profile, frozenset(names), frozenset(pinned))
 
 
+def read_fields(text: str, file: str) -> Fields:
+    """Parse a profile's YAML without checking its fields."""
+    fields = _fields(text, Location(file, 1), problems := Problems(), _ProfileBudget())
+    problems.raise_any()
+    return fields
+
+
+def _fields(text: str, top: Location, problems: Problems, budget: SizeBudget) -> Fields:
+    if len(text) > MAX_PROFILE_CHARACTERS:
+        raise _too_large(top)
+    fields = read_yaml(with_quoted_thousands(text), top, problems, budget)
+    if not isinstance(fields, Fields):
+        raise InputError(f"{top}: a profile is a mapping with `name`, `scenarios`, `turns` and `roles`")
+    return fields
+
+
 def profile_text(profile: Profile) -> str:
     fields = profile.model_dump(exclude_unset=True, exclude_none=True)
     text = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=116)
-    return _UNANSWERED + text if profile.open_questions else text
+    return UNANSWERED_HEADER + text if profile.open_questions else text
 
 
 class _Dumper(yaml.SafeDumper):
@@ -140,7 +152,7 @@ def _overridden(
 ) -> tuple[Fields, list[str]]:
     """Return the fields with one override applied, and the path that it set."""
     name, equals, value = override.partition("=")
-    path = _full_path(name.strip().split("."))
+    path = full_path(name.strip().split("."))
     if not equals or not all(path) or len(path) > MAX_NAME_PARTS:
         raise InputError(f"{place}: write name=value, such as turns=24 or agent.cached_tokens=2400")
     return _with_value(fields, path, read_yaml(with_quoted_thousands(value), place, problems, budget), place), path
@@ -152,7 +164,7 @@ def _too_large(place: Location) -> InputError:
     )
 
 
-def _full_path(path: list[str]) -> list[str]:
+def full_path(path: list[str]) -> list[str]:
     """Expand a short name, such as agent.cached_tokens, to its path from the top of the profile."""
     if path[0] in Profile.model_fields:
         return path
@@ -190,7 +202,7 @@ def _with_value(node: Any, path: list[str], value: Any, place: Location) -> Any:
     return fields
 
 
-def _pinned_sizes(written: Fields, changed: Fields) -> list[tuple[list[str], Any]]:
+def pinned_sizes(written: Fields, changed: Fields) -> list[tuple[list[str], Any]]:
     """Return the fields to add so that measurements stay tied to the file's size when an override changes that."""
     pins = []
     if "measured_at_turns" not in changed and written.get("turns") not in (None, changed.get("turns")):

@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from tokenfloor.spec.values import whole_number
+
 _SCALES = {"": 1, "k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}
 _GROUPED = r"[1-9][0-9]{0,2}(?:[, '\u00a0\u202f][0-9]{3}){1,5}"
 _TYPED = re.compile(rf"(?P<digits>(?:{_GROUPED}|[0-9]{{0,20}})(?:\.[0-9]{{1,20}})?) ?(?P<scale>[a-z]*)")
@@ -28,8 +30,9 @@ def typed_number(value: Any) -> Any:
 def typed_count(value: Any) -> Any:
     """The same for a whole number, where 400.000 could be 400 or 400,000."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", value.strip()):
-        raise ValueError("must be a whole number, and its dot could mean two things; write thousands as 1,500 or 1500")
-    return typed_number(value)
+        thousands = value.strip().replace(".", ",")
+        raise ValueError(f"must be a whole number, and its dot could mean two things; for thousands, write {thousands}")
+    return whole_number(typed_number(value))
 
 
 def typed_dollars(value: Any) -> Any:
