@@ -97,9 +97,11 @@ def test_a_large_bill_needs_a_yes_and_a_cap_holds_over_all_suites(provider, redi
     assert " 6 errors in " in done.stdout and "--tokenfloor-yes" in done.stdout
     assert not provider.books.calls
     (tmp_path / "other.yaml").write_text((tmp_path / "suite.yaml").read_text())
-    done = run_pytest(tmp_path, "suite.yaml", "other.yaml", "--tokenfloor-max-cost=0.002")
+    done = run_pytest(tmp_path, "suite.yaml", "other.yaml", "--tokenfloor-max-cost=0.0035")
     assert done.returncode == 1 and "the run is capped" in done.stdout and " failed" not in done.stdout.splitlines()[-1]
-    assert 0 < sum(run.cost_usd for run in api.list_runs()) <= 0.002
+    second, first = api.list_runs()
+    assert 0 < first.cost_usd + second.cost_usd <= 0.0035
+    assert first.reason.endswith("cap of $0.0035") and float(second.reason.rpartition("$")[2]) < 0.0035
 
 
 @pytest.mark.slow

@@ -173,6 +173,7 @@ def test_the_command_plays_from_a_turn_and_its_run_is_no_whole_trial(sandbox, re
 
         done = run("b", "--from", f"{FORMAT_1 / 'archive'}:cheap@full#1", "--turn", 2, "--repeats", 3)
         assert (done.status, len(provider.books.calls)) == (0, 3), done.stderr
+        assert "again from turn 2" in project.archive("b").summary.notices[0]
         assert "Reused 0 of 1" in run("c", "--reuse", "b").stderr
         for refused in (project.cli("compare", "c", "b"), run("d", "--against", "b"), project.cli("judge", "b")):
             assert refused.status == 2

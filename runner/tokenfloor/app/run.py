@@ -85,9 +85,10 @@ def run_suite(
     suite, manifest = _freeze(suite, config, run_id, watcher)
     update = {"against": against, "probe": probe, "fingerprint": fingerprint(suite, config, manifest)}
     manifest = manifest.model_copy(update=update)
+    make_store: Callable[[Database], RunStore] = partial(RunStore, run_id=run_id)
     if from_turn:
         manifest = from_turn.manifest(manifest, config)
-    make_store: Callable[[Database], RunStore] = partial(RunStore, run_id=run_id)
+        make_store = partial(StoreWithNotices, run_id=run_id, notices=from_turn.notices)
     if reuse:
         from tokenfloor.runs.reuse import Reuse  # it loads numpy
 
@@ -289,18 +290,29 @@ class LocalRun:
         (self._stop_at_once if self._interrupted.is_set() else self._interrupted).set()
 
 
-class RegradingStore(RunStore):
+class StoreWithNotices(RunStore):
+    """A RunStore whose `create` also stores notices for the run's summary."""
+
+    def __init__(self, db: Database, run_id: str, notices: Sequence[str]) -> None:
+        super().__init__(db, run_id)
+        self._notices = notices
+
+    async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
+        await super().create(manifest, scenarios)
+        for number, notice in enumerate(self._notices):
+            await self.notice(f"start:{number}", notice)
+
+
+class RegradingStore(StoreWithNotices):
     """A RunStore whose `create` also stores the conversations that are to be graded."""
 
     def __init__(self, db: Database, regrading: "GradesAgain") -> None:
-        super().__init__(db, regrading.manifest.run_id)
+        super().__init__(db, regrading.manifest.run_id, regrading.notices)
         self._regrading = regrading
 
     async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
         await self.store_recorded(self._regrading.conversations())
         await super().create(manifest, scenarios)
-        for number, notice in enumerate(self._regrading.notices):
-            await self.notice(f"regrading:{number}", notice)
 
 
 def judge_again(regrading: "Regrading", config: Config, workers: int, options: RunOptions, watcher: Watcher) -> Summary:

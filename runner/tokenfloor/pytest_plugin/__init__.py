@@ -7,6 +7,7 @@ a suite that was asked for.
 import re
 import tempfile
 from functools import cache
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @cache
 def _matching(root: Path, patterns: tuple[str, ...]) -> set[Path]:
-    return {path for pattern in patterns for path in root.glob(pattern)}
+    return {root / name for pattern in patterns for name in glob(pattern, root_dir=root, recursive=True)}  # noqa: PTH207
 
 
 @pytest.hookimpl(optionalhook=True)

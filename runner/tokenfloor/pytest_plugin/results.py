@@ -50,7 +50,7 @@ class RunResults:
         if len(outcomes) < self._repeats or unsound:
             return self._unfinished()
         if any(outcome.status == "ungraded" for outcome in outcomes):
-            return Result("skipped", "it was played, and nothing in the suite passes or fails it")
+            return Result("error", "It was played, and nothing in the suite passes or fails it.")
         return Result("passed")
 
     def of_gate(self) -> Result:

@@ -174,11 +174,11 @@ class FromTurn:
 
     def _in_words(self, suite: Suite) -> str:
         start = self.start
-        said = f"Playing {start.conversation} of run {start.run_id} again from turn {start.turn}."
+        said = f"This run plays {start.conversation} of run {start.run_id} again from turn {start.turn}."
         said += " The user's words in that turn are kept"
         said += ", and so are the earlier turns, which are not graded." if self._kept else "."
         unused = [name for name, part in (("gate", suite.gate), ("evaluators", suite.evaluators)) if part]
-        return said + (f" This run does without the suite's {' and '.join(unused)}." if unused else "")
+        return said + (f" It does without the suite's {' and '.join(unused)}." if unused else "")
 
 
 def _find(earlier: Archive, name: str) -> tuple[Outcome, Transcript]:
