@@ -14,7 +14,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
 from tokenfloor.spec.checks import ContainsCheck, LacksCheck
 from tokenfloor.spec.config import CONFIG_NAME, Config
-from tokenfloor.spec.includes import LONG_TEXTS
+from tokenfloor.spec.includes import LONG_TEXTS, ScenarioFile
 from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.suite_file import SuiteFile
 
@@ -66,11 +66,13 @@ def suite_schema() -> Json:
     scenario["patternProperties"] = {"^turn_[1-9][0-9]*$": _TEXT}
     shared = {name: field for name, field in scenario["properties"].items() if name != "id"}
     described = {"description": schema["properties"]["defaults"]["description"]}
-    entry = {"anyOf": [{"$ref": "#/$defs/Scenario"}, _FILE]}
+    models["ScenarioFile"] = ScenarioFile.model_json_schema()
+    file = {"$ref": "#/$defs/ScenarioFile"}
+    entry = {"anyOf": [{"$ref": "#/$defs/Scenario"}, file]}
     schema["properties"]["defaults"] = (
         scenario | described | {"title": "Defaults", "properties": shared, "required": []}
     )
-    schema["properties"]["scenarios"] = {"anyOf": [{"type": "array", "items": entry, "minItems": 1}, _FILE]}
+    schema["properties"]["scenarios"] = {"anyOf": [{"type": "array", "items": entry, "minItems": 1}, file]}
     return _DIALECT | schema | {"title": "Suite"}
 
 
