@@ -47,6 +47,12 @@ def test_none_of_fifty_sentences_is_misread_and_few_need_a_question():
         "The agent reads 900 leases per turn; 5 turns | calls=900 ask",
         "30 cases with 0 repeats | scenarios=30 ask",
         "500 conversations a day | ask",
+        "1k scenarios with 10 turns per scenario at 2 requests per second | scenarios=1000 turns=10 rpm=120",
+        "TPM: 450k; test cases: 100; turns = 8 | tpm=450000 scenarios=100 turns=8",
+        "I run a team of 5 people and want to test 100 conversations | scenarios=100 ask",
+        "Run 80 tests, and re-run the failures 3 times | scenarios=80 ask",
+        "Run 50 evals with max 4096 output tokens | scenarios=50 ask",
+        "The agent sends 200 emails | ask",
     ],
 )
 def test_a_sentence_is_read_as_its_writer_meant_or_asked_about(line):

@@ -68,17 +68,21 @@ def with_key_renamed(text: str, path: Sequence[str], name: str) -> str:
     return _replaced(text, key, _flow(name))
 
 
+def _end_of(event: Any) -> int:
+    return int(event.end_mark.index)
+
+
 def _parse(text: str) -> _Node:
     events: Iterator[Any] = yaml.parse(text, Loader=yaml.CBaseLoader)
 
     def read(event: Any) -> _Node:
         start = event.start_mark.index
-        node = _Node(event, start + len(text[start : event.end_mark.index].rstrip()))
+        node = _Node(event, start + len(text[start : _end_of(event)].rstrip()))
         if node.is_collection:
             while not isinstance(inner := next(events), yaml.CollectionEndEvent):
                 first = read(inner)
                 node.entries.append((None, first) if node.is_list else (first, read(next(events))))
-            node.end = inner.end_mark.index if event.flow_style else node.entries[-1][1].end
+            node.end = _end_of(inner) if event.flow_style else node.entries[-1][1].end
         return node
 
     return read(next(event for event in events if isinstance(event, yaml.MappingStartEvent)))

@@ -1,7 +1,7 @@
 """A number with the words around it, and the rules that need no more than its own clause."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from math import ceil
 
@@ -18,7 +18,7 @@ PERIOD = "|".join(v.IN_A_MONTH)
 HOW_OFTEN = re.compile(rf"\b(?:(?:every|each|a|per) ({PERIOD})|({'|'.join(v.PERIOD_OF)}))\b")
 LIMIT = re.compile(
     r"[ -]?(?:(?P<short>[io]?tpm|rpm|tpd|rpd)\b|(?:(?P<side>input|output) )?(?P<unit>token|tok|request|req|api call)s?"
-    r"(?: (?:per|a|an|each|every) | ?/ ?|-per-)(?P<period>min|day)(?:ute)?\b)"
+    r"(?: (?:per|a|an|each|every) | ?/ ?|-per-)(?P<period>sec|min|day)(?:ond|ute)?\b)"
 )
 UNKNOWN = "No rule says what this number counts."
 TWO_WAYS = "This could mean more than one thing."
@@ -60,7 +60,8 @@ class Mention:
     @property
     def per(self) -> str:
         """The "day" of "500 chats a day", or the "language" of "20 chats in each language"."""
-        return found["what"] if (found := PER.search(self.after)) else ""
+        found = PER.search(self.after)
+        return found["what"] if found and MARK not in self.after[: found.start()] else ""
 
     @property
     def agent_acts(self) -> bool:
@@ -98,6 +99,7 @@ def read_limit(n: Mention) -> Reading | None:
         limit = f"limits.{f'{side}_' if side else ''}{unit}_per_{period}"
         is_traffic = period == "day" and not short and not re.search(r"limit|cap|allow|quota|max", n.clause)
         of_one_role = re.search(v.JUDGE, n.clause)
+        n = replace(n, value=n.value * 60) if found["period"] == "sec" else n
         return n.means(limit, doubt="Is this a limit on the whole suite?" if is_traffic or of_one_role else "")
     if re.search(r"^ (?:\w+ )?(?:at a time|in parallel|in flight)|^ (?:concurrent|parallel|simultaneous)", rest):
         return n.means(m.IN_FLIGHT, doubt="" if n.counts("request|call") else TWO_WAYS)
@@ -128,7 +130,7 @@ def read_times(n: Mention) -> Reading | None:
     of_the_suite = re.search(cue, n.before) or re.match(r"(?: times)? each\b", rest) or n.counts("run")
     of_a_role = (
         n.agent_acts
-        or re.search(rf"{v.JUDGE}|\b(?:retr[yi]|ask|running|code|script|command)", n.before)
+        or re.search(rf"{v.JUDGE}|\b(?:retr[yi]|fail|flak|ask|running|code|script|command)", n.before)
         or HOW_OFTEN.search(rest)
     )
     is_clear = of_the_suite and not of_a_role and (is_times or n.counts("run"))

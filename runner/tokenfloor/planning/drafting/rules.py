@@ -72,6 +72,9 @@ class Reader:
             if per := PER.match(rest[len(shown) :]):
                 shown += per[0]
             words = self._sentence.words(numeral.at, numeral.at + 1 + len(shown))
+            if not rest and (label := re.search(r"([a-z][\w ]*?) ?[:=] ?$", before)):  # "turns: 8"
+                noun = rest = f" {label[1]}"
+                words, before = self._sentence.words(start + label.start(), end), before[: label.start()]
             value = max(numeral.values, default=Decimal(1))
             answers = bool(verb and verb["answer"])
             mention = Mention(numeral, value, before, noun, rest[len(noun) :], words, step, answers)
@@ -80,7 +83,7 @@ class Reader:
             elif not verb and not before.strip() and self._continues_a_list(mention, start):
                 mention = replace(mention, step=self._add(self.steps[-1].tool, self.steps[-1].verb))
             mentions.append(mention)
-        known = f"{v.JUDGE}|{v.SIMULATED_USER}|{HOW_OFTEN.pattern}"
+        known = f"{v.TESTING}|{v.JUDGE}|{v.SIMULATED_USER}|{HOW_OFTEN.pattern}"
         if not (mentions or step or (verb and verb["answer"]) or re.search(known, clause)):
             self.unread.append(self._sentence.words(start, end))
         return mentions
@@ -157,7 +160,8 @@ class Reader:
             for field in dict.fromkeys(named or nouns)
         ]
         of_more = re.search(rf"{v.WHOLE}|\b(?:{v.CONVERSATION})s? (?:is|are|of|has|uses|takes)\b", n.clause)
-        unclear = len(meanings) > 1 or of_more or found[1] == "input" or re.search(v.JUDGE, n.clause)
+        is_a_cap = re.search(r"\b(?:max\w*|cap\w*|limit\w*|window)\b", n.clause)  # which is not a mean
+        unclear = len(meanings) > 1 or of_more or is_a_cap or found[1] == "input" or re.search(v.JUDGE, n.clause)
         return Reading(n.words, meanings, TWO_WAYS if unclear else "")
 
     def _things(self, n: Mention) -> Reading:
@@ -175,7 +179,9 @@ class Reader:
             return either if is_work else n.means(m.SCENARIOS)
         if re.search(r"\b(?:for|on) each of (?:the |our )?$", n.before):
             return either if n.agent_acts else n.means(m.SCENARIOS, doubt=QUALIFIED if self._suite_is_counted else "")
-        is_object = bool(n.step) and MARK not in n.before and not re.search(r" (?:for|with|by|into|to|in) ", n.before)
+        is_object = (
+            bool(n.step) and MARK not in n.before and not re.search(r" (?:for|with|by|into|to|in|of) ", n.before)
+        )
         if not (self._suite_is_counted or n.agent_acts or n.per):
             later = self._text[n.numeral.at :]
             later = re.split(f"{MARK}(?=[ -]\\w+s\\b)", later[1:])[0]  # "each" after another count is about that one
@@ -188,7 +194,8 @@ class Reader:
             is_tested = is_subject and not n.step and re.search(v.TESTING, n.clause)
             if (one_each and is_object) or is_queue or is_tested:
                 return either if re.search(v.PRODUCT, later) and not one_each and n.step else n.means(m.SCENARIOS)
-        if n.step and is_object and n.step.tool != "classify" and (n.value <= FEW or n.agent_acts or n.per):
+        is_few = n.value <= FEW or n.per or (n.agent_acts and self._suite_is_counted)
+        if n.step and is_object and is_few and n.step.tool != "classify" and not n.counts(v.PARTICIPANT):
             together = re.match("read|compar", n.step.verb) or n.step.tool in ("search", "fetch")
             if together or n.agent_acts or n.per or self._suite_is_counted or re.search(v.PRODUCT, self._text):
                 return Reading(n.words, calls)

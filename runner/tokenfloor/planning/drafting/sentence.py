@@ -48,7 +48,9 @@ _PATTERNS: dict[Kind, str] = {
     "unreadable": rf"[^\s{MARK}]*[\d¼-¾\u2150-\u2189](?:\S*\w)?",
 }
 _NUMERAL = re.compile("|".join(rf"(?<![a-z0-9])(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
-_CLAUSE_END = re.compile(r"[;,.:?!](?= |$)|[()]| [-\u2013\u2014x\u00d7*&+] | (?:and then|and|then|but|so that) ")
+_CLAUSE_END = re.compile(
+    rf"[;,.?!](?= |$)|:(?= (?!{MARK}(?:[;,.]|$)))|[()]| [-\u2013\u2014x\u00d7*&+] | (?:and then|and|then|but|so that) "
+)
 _LOWER = str.maketrans(string.ascii_uppercase + MARK, string.ascii_lowercase + " ")  # keeps every index
 
 
