@@ -10,6 +10,7 @@ from typing import IO, Any, TextIO
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
+from tokenfloor.providers.parsing import read_float
 from tokenfloor.spec.documents import Location
 
 MAX_TOTAL_BYTES = 1_000_000_000
@@ -20,7 +21,7 @@ _LONG_LISTS = ("simulations", "samples", "reductions", "resourceSpans")  # of ta
 _CHUNK = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # Python writes NaN for what it does not know
+_DECODER = json.JSONDecoder(parse_float=read_float, parse_constant=lambda _: None)  # Python writes NaN for unknown
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:

@@ -1,6 +1,8 @@
 """Reading JSON that someone else wrote, where any field may be missing or of the wrong type."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -9,6 +11,8 @@ from tokenfloor.core.record import Json
 
 # The group is an escape to keep. What else matches is half of a surrogate pair.
 _ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
+
+_OBJECT_ARGUMENTS = re.compile(rb'"(?:input|args|arguments)"\s*:\s*\{')
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,12})?"
 _PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
@@ -33,6 +37,56 @@ def parse(data: bytes | str) -> Any:
 
 def serialise(value: object) -> bytes:
     return to_json(value, inf_nan_mode="null")
+
+
+class WrittenFloat(float):
+    """A number that Python would spell differently from its JSON text, such as 1.10. It keeps that text for display."""
+
+    text: str
+
+
+def read_float(text: str) -> float:
+    if repr(value := float(text)) == text:
+        return value
+    written = WrittenFloat(value)
+    written.text = text
+    return written
+
+
+def parse_as_written(data: bytes | str) -> Any:
+    """Parse JSON so that `text_as_written` can give its numbers back unchanged. Raises ValueError."""
+    from_json(data, allow_inf_nan=False)  # which is stricter, about depth and broken characters
+    return json.loads(data, parse_float=read_float)
+
+
+def parse_reply(body: bytes) -> Any:
+    """Parse a model's reply as `parse` does, and as written if it has a tool call whose arguments are an object."""
+    if _OBJECT_ARGUMENTS.search(body):
+        with suppress(ValueError):
+            return parse_as_written(body)
+    return parse(body)
+
+
+def text_as_written(value: object) -> str:
+    """Return what `json.dumps` does, but with each WrittenFloat as it was written."""
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{text_as_written(str(key))}: {text_as_written(each)}" for key, each in value.items())
+            + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(text_as_written, value)) + "]"
+    return value.text if isinstance(value, WrittenFloat) else json.dumps(value, ensure_ascii=False)
+
+
+def has_written_float(value: object) -> bool:
+    pending = [value]
+    for each in pending:
+        if isinstance(each, WrittenFloat):
+            return True
+        pending += each.values() if isinstance(each, dict) else each if isinstance(each, list) else ()
+    return False
 
 
 def as_object(value: object) -> Json:

@@ -1,14 +1,12 @@
 """Tool calls as models really write them: with broken arguments, and without ids."""
 
 import hashlib
-import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import ToolCall
-from tokenfloor.providers.parsing import as_text, parse, serialise
-
-_STRING_OR_DECIMAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?\d++[.eE][-+.eE\d]*+)')
+from tokenfloor.providers.parsing import as_text, has_written_float, parse, parse_as_written, serialise, text_as_written
 
 
 def read_tool_calls(written: Iterable[tuple[object, object, object]], body: bytes) -> tuple[ToolCall, ...]:
@@ -22,7 +20,7 @@ def read_tool_calls(written: Iterable[tuple[object, object, object]], body: byte
         if arguments is None or isinstance(arguments, str):
             value = parse(arguments) if arguments and arguments.strip() else {}
         if isinstance(value, dict):
-            exact = arguments if isinstance(arguments, str) and _is_respelled(arguments) else None
+            exact = _as_written(arguments)
             calls[call_id] = ToolCall(id=call_id, name=as_text(name), arguments=value, written_arguments=exact)
         else:
             raw = as_text(arguments) or serialise(arguments).decode()
@@ -30,9 +28,12 @@ def read_tool_calls(written: Iterable[tuple[object, object, object]], body: byte
     return tuple(calls.values())
 
 
-def _is_respelled(text: str) -> bool:
-    """Return whether JSON text has a number that would be written differently once it has been parsed."""
-    return any(repr(float(number)) != number for number in _STRING_OR_DECIMAL.findall(text) if number)
+def _as_written(arguments: object) -> str | None:
+    """Return the arguments as JSON text, if parsing has respelled any of their numbers."""
+    with suppress(ValueError):
+        value = parse_as_written(arguments) if isinstance(arguments, str) else arguments
+        return text_as_written(value) if has_written_float(value) else None
+    return None
 
 
 def arguments_to_send(call: ToolCall) -> Json:

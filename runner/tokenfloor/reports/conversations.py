@@ -212,16 +212,17 @@ def _unanswered_turn(listed: Listed, turns: Sequence[Turn]) -> Turn | None:
 
 
 def _turn(turn: Turn, scenario: Scenario | None, breaches: Sequence[Violation]) -> Json:
-    steps = _steps(turn.messages, scenario)
+    place = f"turn-{turn.number}"
+    steps = _steps(turn.messages, place, scenario)
     calls = [step for step in steps if step["kind"] == "call"]
     for number, call in enumerate(calls, 1):
-        call["id"] = f"turn-{turn.number}-call-{number}"
         call |= _without_empty(breaches=[each.message for each in breaches if each.call == number])
-    by_user = [step | {"by_user": True} for step in _steps(turn.user_steps, None) if step["kind"] in ("call", "result")]
+    user_steps = _steps(turn.user_steps, f"{place}-user")
+    by_user = [step | {"by_user": True} for step in user_steps if step["kind"] in ("call", "result")]
     return _without_empty(
         number=turn.number,
-        id=f"turn-{turn.number}",
-        before=_steps(turn.before, None),
+        id=place,
+        before=_steps(turn.before, "before"),
         steps=[*by_user, _without_empty(kind="user", text=turn.user, scripted=turn.scripted), *steps],
         seconds=turn.agent_seconds,
         breaches=[each.message for each in breaches if not each.call or each.call > len(calls)],
@@ -230,7 +231,7 @@ def _turn(turn: Turn, scenario: Scenario | None, breaches: Sequence[Violation]) 
     )
 
 
-def _steps(messages: Sequence[Message], scenario: Scenario | None) -> list[Json]:
+def _steps(messages: Sequence[Message], place: str, scenario: Scenario | None = None) -> list[Json]:
     """List what was said, thought and called, in order. A result goes with its call, as the checks pair them."""
     paired = []
     if any(message.tool_calls for message in messages):
@@ -248,7 +249,8 @@ def _steps(messages: Sequence[Message], scenario: Scenario | None) -> list[Json]
         if said := _without_empty(text=message.text, attachments=message.attachments, finish=finish):
             steps.append({"kind": "user" if message.role == "user" else "agent"} | said)
         for call, step in zip(message.tool_calls, calls, strict=False):
-            steps.append(_call(call) | ({"result": _result(step.result, step.failed)} if step.result else {}))
+            result = step.result and _result(step.result, step.failed)
+            steps.append(_call(call) | _without_empty(id=f"{place}-call-{step.number}", result=result))
     return steps
 
 

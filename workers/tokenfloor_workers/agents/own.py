@@ -10,15 +10,13 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import from_json
-
 from tokenfloor.core.errors import AgentFailed, CallFailed, Halted
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.dialogue.opening import written_opening
 from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
-from tokenfloor.providers.parsing import serialise
+from tokenfloor.providers.parsing import parse_as_written, serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
 from tokenfloor_workers.agents.memory import Memory, ReplayGuard, keeps_a_process
@@ -212,7 +210,7 @@ class OwnAgent:
             await guard.did_not_act()
             raise
         try:
-            return from_json(written, allow_inf_nan=False), turn["state"]
+            return parse_as_written(written), turn["state"]
         except ValueError:
             wanted = "JSON was expected" if agent.url else "its last line was expected to be JSON"
             raise InvalidAgentReply(written[:1_000].decode(errors="replace"), wanted) from None

@@ -4,12 +4,11 @@ import asyncio
 from typing import Any
 
 import aiohttp
-from pydantic_core import from_json
 
 from tokenfloor.core.errors import CallFailed, InputError
 from tokenfloor.core.record import Json
 from tokenfloor.metering.network import NOT_CONNECTED, describe, new_session, proxy_for
-from tokenfloor.providers.parsing import serialise
+from tokenfloor.providers.parsing import parse_as_written, serialise, text_as_written
 from tokenfloor.spec.addresses import resolve_address
 from tokenfloor.spec.config import Headers
 from tokenfloor.spec.roles import Agent
@@ -48,7 +47,7 @@ async def send_turn(agent: Agent, turn: Json, scope: CallScope, trace_id: str | 
     if agent.response is None:
         return body
     try:
-        document = from_json(body, allow_inf_nan=False)
+        document = parse_as_written(body)
     except ValueError:
         raise InvalidAgentReply(body[:1_000].decode(errors="replace"), "JSON was expected") from None
     return serialise(_answer(agent.response, document, turn))
@@ -99,14 +98,18 @@ def _step_messages(paths: ResponsePaths, step: Any, call_id: str) -> list[Json]:
             f"{as_text(step)[:200]}; set `tool_name` and `tool_arguments` under agent.response",
             "an unreadable answer",
         )
-    function = {"name": name, "arguments": "{}" if arguments in (MISSING, None) else as_text(arguments)}
+    function = {"name": name, "arguments": "{}" if arguments in (MISSING, None) else _text(arguments)}
     call = {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]}
     if error is not MISSING and error:
         return [call, {"role": "tool", "tool_call_id": call_id, "content": as_text(error), "is_error": True}]
     if result is MISSING:
         return [call]
     flags = {flag: step[flag] for flag in ("is_error", "isError", "status") if flag in step}
-    return [call, {"role": "tool", "tool_call_id": call_id, "content": as_text(result), **flags}]
+    return [call, {"role": "tool", "tool_call_id": call_id, "content": _text(result), **flags}]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else text_as_written(value)
 
 
 async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope, trace_id: str | None = None) -> bytes:

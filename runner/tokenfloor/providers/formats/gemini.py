@@ -13,7 +13,7 @@ from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event, Splitter
 from tokenfloor.providers.formats.content import SILENCE, attachment_part
 from tokenfloor.providers.formats.protocol import Assembly, Outline, Output, Recipient, WireFormat
-from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse_reply, serialise
 from tokenfloor.providers.prices import AUDIO, HOSTED_TOOLS, PriceModifiers
 from tokenfloor.providers.tool_calls import arguments_to_send
 from tokenfloor.providers.usage import count_of
@@ -207,7 +207,7 @@ class GeminiArray(Gemini):
 
     def document(self, body: bytes) -> Json:
         assembly = self.assembly()
-        for chunk in _listed(parse(body)):
+        for chunk in _listed(parse_reply(body)):
             assembly.feed(Event(b"", b"", chunk, None, ""))
         return assembly.document if assembly.model_finished and assembly.error is None else {}
 
@@ -381,7 +381,7 @@ class _ChunkSplitter(Splitter):
     def read(self, raw: bytes) -> Event:
         event = super().read(raw)
         if not event.payload:
-            event.payload, event.data = raw, as_object(parse(raw))
+            event.payload, event.data = raw, as_object(parse_reply(raw))
         candidate = next(iter(as_objects(event.data.get("candidates"))), {})
         for part in _listed(as_object(candidate.get("content")).get("parts")):
             if text := as_text(part.get("text")):

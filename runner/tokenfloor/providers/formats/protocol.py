@@ -12,7 +12,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.providers.errors import ProviderError
 from tokenfloor.providers.events import Event, Splitter
 from tokenfloor.providers.formats.items import read_messages, tool_names
-from tokenfloor.providers.parsing import as_object, parse, serialise
+from tokenfloor.providers.parsing import as_object, parse_reply, serialise
 from tokenfloor.providers.prices import PriceModifiers, read_price_modifiers
 from tokenfloor.providers.usage import StreamUsage
 from tokenfloor.spec.config import Model
@@ -167,7 +167,7 @@ class WireFormat(Protocol):
 
     def document(self, body: bytes) -> Json:
         """Parse a reply that came whole."""
-        return as_object(parse(body))
+        return as_object(parse_reply(body))
 
     @abstractmethod
     def output(self, document: Json) -> Output | None:

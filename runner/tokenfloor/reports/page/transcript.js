@@ -11,6 +11,7 @@ const speech = (text) => text && h("p.text", text);
 const breach = (text) => h("p.breach.text", text);
 const attached = (kinds) => kinds && h("p.aside", `Attached: ${kinds.join(", ")}`);
 const place = (id) => id && { "data-at": id, tabindex: "-1" };
+const linked = (id, linkToPlace, ...parts) => (id && linkToPlace ? h("a.permalink", linkToPlace(id), parts) : parts);
 const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
 
 function resultView({ text, failed, attachments }) {
@@ -18,18 +19,18 @@ function resultView({ text, failed, attachments }) {
     h("p.aside", failed ? "Error" : "Result", !text && !attachments && ": empty"), text && codeBlock(text), attached(attachments));
 }
 
-function callView({ id, name, text, result, breaches, hosted, malformed, by_user }) {
+function callView({ id, name, text, result, breaches, hosted, malformed, by_user }, linkToPlace) {
   const notes = [hosted && "run by the provider", malformed && "the arguments are not a JSON object", !result && "no result was seen"];
   return step("tool", by_user ? "User's call" : "Tool call",
     h(`div.call${breaches ? ".broke" : ""}`, place(id), { role: "group", "aria-label": `Call of ${name ?? "a tool"}` },
-      h("p.title", h("b.text", name), breaches && pill("failed", "broke a check"), h("span.aside", notes.filter(Boolean).join(" · "))),
+      h("p.title", linked(id, linkToPlace, h("b.text", name)), breaches && pill("failed", "broke a check"), h("span.aside", notes.filter(Boolean).join(" · "))),
       breaches?.map(breach),
       text && text !== "{}" && codeBlock(text, { folded: !breaches }),
       result && resultView(result)));
 }
 
-function stepView(each) {
-  if (each.kind === "call") return callView(each);
+function stepView(each, linkToPlace) {
+  if (each.kind === "call") return callView(each, linkToPlace);
   if (each.kind === "result") return step("tool", "Tool", h("div.call", resultView(each)));
   if (each.kind === "reasoning") return step("reasoning", "", h("details", h("summary", "Reasoning"), speech(each.text)));
   return step(each.kind, each.kind === "user" ? "User" : "Agent",
@@ -43,12 +44,13 @@ function gradeView({ state, tone, name, reason, raw }) {
 
 const printedView = (text) => text && step("printed", "Printed", codeBlock(text));
 
-export function turnView(turn) {
+// `linkToPlace(id)`, where it is given, returns the attributes of a link to a call or a turn.
+export function turnView(turn, linkToPlace) {
   const notes = [turn.steps.some((each) => each.scripted) && "scripted", turn.seconds >= 0.001 && duration(turn.seconds)];
   return h(`section.turn${turn.failing ? ".failing" : ""}`, place(turn.id), { "aria-label": `Turn ${turn.number}` },
-    h("h3", `Turn ${turn.number}`, turn.failing && pill("failed", "failing turn"), turn.unanswered && pill("errored", "not finished"),
+    h("h3", linked(turn.id, linkToPlace, `Turn ${turn.number}`), turn.failing && pill("failed", "failing turn"), turn.unanswered && pill("errored", "not finished"),
       h("span.aside", notes.filter(Boolean).join(" · "))),
-    turn.steps.map(stepView),
+    turn.steps.map((each) => stepView(each, linkToPlace)),
     printedView(turn.output),
     turn.breaches && step("broke", "Check", turn.breaches.map(breach)),
     turn.crashed && step("broke", "", h("p.breach", "The agent failed before it had answered.")),
@@ -57,12 +59,12 @@ export function turnView(turn) {
 }
 
 // Returns the parts of a transcript, in order. They belong in an element of class `transcript`.
-export function transcriptParts({ turns, status, missing, traceback, output, ending }) {
+export function transcriptParts({ turns, status, missing, traceback, output, ending }, linkToPlace) {
   const none = status === "waiting" ? "It has not started yet." : status === "playing" ? "Its first turn is being played." : "No turn was played.";
   return [
     missing ? h("p.notice", missing) : !turns.length && h("p.aside.turn", none),
-    turns[0]?.before && h("section.turn", h("h3", "Before turn 1"), turns[0].before.map(stepView)),
-    ...turns.map(turnView),
+    turns[0]?.before && h("section.turn", h("h3", "Before turn 1"), turns[0].before.map((each) => stepView(each, linkToPlace))),
+    ...turns.map((turn) => turnView(turn, linkToPlace)),
     (traceback || output || ending) && h("section.turn.end",
       traceback && step("printed", "Traceback", codeBlock(traceback, { folded: false })),
       printedView(output),
@@ -70,15 +72,16 @@ export function transcriptParts({ turns, status, missing, traceback, output, end
   ].filter(Boolean);
 }
 
-// Returns what is known of the conversation as a whole. `linkToPlace(id)` gives the attributes of a link to a call or turn.
+// Returns what is known of the conversation as a whole.
 export function factsParts(conversation, linkToPlace) {
   const { status, problems, goal, checks, grades = [], tags, set_apart, reused_from, played_from } = conversation;
   const fact = (title, ...body) => h("section.fact", h("h3", title), body);
   const problem = ({ text, at }) => h(`div.problem.${status}`, speech(text),
-    at && h("a", linkToPlace(at), at.includes("call") ? "Go to the call" : `Go to ${at.replace("-", " ")}`));
+    at && linkToPlace && h("a", linkToPlace(at), at.includes("call") ? "Go to the call" : `Go to ${at.replace("-", " ")}`));
   const check = ({ text, state, reason }) => gradeView({ state, tone: CHECK_TONES[state], reason: [text, reason].filter(Boolean).join("\n") });
   // A failed verdict's reason is among the problems already.
-  const once = (grade) => (grade.reason && problems?.some(({ text }) => text.endsWith(grade.reason)) && grade.label === "Verdict" ? { ...grade, reason: "" } : grade);
+  const isRepeated = ({ label, reason }) => label === "Verdict" && problems?.some(({ text }) => text.endsWith(reason));
+  const once = (grade) => (isRepeated(grade) ? { ...grade, reason: "" } : grade);
   return [
     problems && fact(status === "errored" ? "Why it errored" : "Why it failed", problems.map(problem)),
     set_apart && fact("Set apart", h("p", "The simulated user left its goal, so this may not be the agent's doing.")),

@@ -86,7 +86,7 @@ export function createViewer(root, source) {
     const isOther = before?.address.run !== address.run || before.conversation?.name !== conversation.name;
     if (isOther) [facts, transcript].forEach((part) => part.replaceChildren());
     redraw(facts, factsParts(conversation, linkToPlace).map(marked));
-    redraw(transcript, transcriptParts(conversation).map(marked));
+    redraw(transcript, transcriptParts(conversation, linkToPlace).map(marked));
     const title = marked(h("h2", { tabindex: "-1", "data-key": "title" }, h("span.text", conversation.name), pill(conversation.status)));
     const hits = facts.querySelectorAll("mark").length + transcript.querySelectorAll("mark").length;
     redraw(heading, [
