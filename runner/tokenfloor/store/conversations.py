@@ -27,7 +27,8 @@ async def stored_fields(run: RunStore, numbers: Sequence[int]) -> list[dict[str,
 
 async def playing(run: RunStore) -> set[int]:
     """Return the numbers of the conversations that a job holds."""
-    released = [int(str(number)) for number in await run.db.zrange(run.keys.released, 0, -1)]
+    members = await run.db.zrange(run.keys.released, 0, -1)  # each is NUMBER:EPOCH
+    released = [int(str(member).partition(":")[0]) for member in members]
     held = await _for_each(run, released, lambda pipeline, key: pipeline.hexists(key, "holder"))
     return {number for number, is_held in zip(released, held, strict=True) if is_held}
 

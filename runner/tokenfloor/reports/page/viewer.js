@@ -39,6 +39,7 @@ export function createViewer(root, source) {
   const list = createList({ change, prepare: () => source.search(currentAddress().run, []).catch(() => {}) });
   const [summary, heading, facts, transcript] = [h("div.summary"), h("header"), h("div.facts"), h("div.transcript")];
   const page = h("article.conversation", h("div.side", heading, facts), transcript);
+  const stale = h("p.notice.outdated");
   let drawn = null; // what is on the page: {address, results, hits, choice, row, conversation}
   let loading = null;
   root.classList.add("viewer");
@@ -113,6 +114,7 @@ export function createViewer(root, source) {
     }, SAY_BUSY_AFTER_MS);
     try {
       const [found, before] = [await load(address), drawn];
+      stale.remove();
       if (!isWanted() || found === drawn) return;
       drawn = found;
       root.dataset.view = found.conversation ? "conversation" : "list";
@@ -120,7 +122,11 @@ export function createViewer(root, source) {
       else if (before?.conversation) document.title = `${address.run} · tokenfloor`;
       (found.conversation ? drawConversation : drawList)(found, before);
     } catch (error) {
-      if (!isWanted() || !isNews) return; // a failed refresh leaves the page as it is
+      if (!isWanted()) return;
+      if (!isNews) {
+        stale.textContent = `The conversations shown may be out of date. ${error.message}`;
+        return root.prepend(stale);
+      }
       drawn = null;
       const back = (address.conversation || address.q) && h("a", { href: linkTo({ run: address.run }) }, `← ${address.run}`);
       redraw(root, [h("p.notice", { role: "alert" }, error.message), back]);
