@@ -129,6 +129,7 @@ def test_a_run_is_followed_through_a_cancel_a_resume_and_the_death_of_its_worker
         assert project.cli("submit", "suite.yaml", "--id", "trial", "--yes").status == 0
         page.goto(f"{url}/#/runs/trial")
         expect(card).to_contain_text("running")
+        expect(page.locator("#results")).to_contain_text("case-0")
 
         wait_until(lambda: len(held) == 3)
         cancel = project.start("cancel", "trial")

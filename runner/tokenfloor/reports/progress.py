@@ -109,8 +109,10 @@ def progress_view(summary: Summary) -> RenderableType:
         rows.add_row("", limit_in_words(fullest))
     rows.add_row("Spend", _spend(summary))
     rows.add_row("Time", ", ".join(filter(None, [time_against_floor(summary), time_left(summary)])))
-    if waiting := summary.reason or _delay(summary):
-        rows.add_row("Waiting", Text(one_line(waiting), "yellow"))
+    if summary.pace.cause:
+        rows.add_row("Pace", Text(one_line(bottleneck_in_words(summary)), "yellow" if _delay(summary) else ""))
+    if summary.reason:
+        rows.add_row("Waiting", Text(one_line(summary.reason), "yellow"))
     return rows
 
 

@@ -1,5 +1,6 @@
 """Corrects a run's time left for the other runs that use its rate limit or its workers."""
 
+import asyncio
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -73,9 +74,10 @@ class Competitor:
         return bool(self.pools & other.pools if self.pools and other.pools else self.keys & other.keys)
 
 
-async def with_other_runs(
-    store: RunStore, manifest: Manifest, summary: Summary, known: dict[str, Competitor]
-) -> Summary:
+KnownRuns = dict[str, asyncio.Task[Competitor | None]]  # by id, those that have been read or are being read
+
+
+async def with_other_runs(store: RunStore, manifest: Manifest, summary: Summary, known: KnownRuns) -> Summary:
     """Allow for the runs of the same or a higher priority, if the run has had to wait for any.
 
     `known` caches the runs that have been read, for a caller that asks about many.
@@ -125,20 +127,25 @@ def _load(run: Competitor, own: Competitor, room: int) -> Load | None:
     return Load(run.priority, seconds, uses)
 
 
-async def _others(store: RunStore, priority: int, known: dict[str, Competitor]) -> list[Competitor]:
+async def _others(store: RunStore, priority: int, known: KnownRuns) -> list[Competitor]:
     """The other runs that are being played at this priority or a higher one, the highest first."""
-    others = []
+    reads = []
     for overview in await run_overviews(store.db):
-        if overview.state != "running" or overview.priority < priority or overview.run_id == store.run_id:
-            continue
-        run = RunStore(store.db, overview.run_id)
-        if run.run_id not in known and (manifest := await run.manifest()):
-            summary = await summarise(run, manifest, with_problems=False)
-            known[run.run_id] = await _competitor(run, manifest, summary, overview.priority)
-        other = known.get(run.run_id)
-        if other and other.summary.state == "running" and other.summary.pace.cause != "no_worker":
-            others.append(other)
-    return sorted(others, key=lambda other: -other.priority)
+        if overview.state == "running" and overview.priority >= priority and overview.run_id != store.run_id:
+            if overview.run_id not in known:
+                reading = _read_competitor(RunStore(store.db, overview.run_id), overview.priority)
+                known[overview.run_id] = asyncio.create_task(reading)
+            reads.append(known[overview.run_id])
+    return sorted(filter(None, await asyncio.gather(*reads)), key=lambda other: -other.priority)
+
+
+async def _read_competitor(store: RunStore, priority: int) -> Competitor | None:
+    if (manifest := await store.manifest()) is None:
+        return None
+    summary = await summarise(store, manifest, with_problems=False)
+    if summary.state != "running" or summary.pace.cause == "no_worker":
+        return None
+    return await _competitor(store, manifest, summary, priority)
 
 
 async def _competitor(store: RunStore, manifest: Manifest, summary: Summary, priority: int) -> Competitor:

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs import code, consent, start
-from tokenfloor.runs.forecast import Competitor, with_other_runs
+from tokenfloor.runs.forecast import KnownRuns, with_other_runs
 from tokenfloor.runs.offers import standing_workers, why_unserved
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.pace import without_worker
@@ -69,7 +69,7 @@ async def resubmit_run(store: RunStore, manifest: Manifest, options: RunOptions)
 
 
 async def status_of(
-    store: RunStore, manifest: Manifest, with_problems: bool = True, known: dict[str, Competitor] | None = None
+    store: RunStore, manifest: Manifest, with_problems: bool = True, known: KnownRuns | None = None
 ) -> Summary:
     """Finalise or summarise a run. While it runs, allow for other runs, and say so if no worker can serve it.
 

@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 
 from tokenfloor.core.summary import Summary
 from tokenfloor.ratelimit.status import Draw, Gauge, gauges
-from tokenfloor.runs.forecast import Competitor
+from tokenfloor.runs.forecast import KnownRuns
 from tokenfloor.runs.service import status_of
 from tokenfloor.store import counters, roster
 from tokenfloor.store.connection import Database
@@ -86,9 +86,8 @@ class Observer:
         overviews = await run_overviews(self._db)
         live = sorted(filter(_is_live, overviews), key=lambda overview: -overview.priority)
         stopped = sorted((g for g in overviews if not _is_live(g)), key=lambda overview: -overview.advanced_at)
-        known: dict[str, Competitor] = {}
-        snapshots = [await self.run_snapshot(overview, known) for overview in live]
-        snapshots += await asyncio.gather(*map(self.run_snapshot, stopped[:RECENT_RUNS]))
+        known: KnownRuns = {}
+        snapshots = await asyncio.gather(*(self.run_snapshot(each, known) for each in live + stopped[:RECENT_RUNS]))
         runs = [run for run in snapshots if run]
         self._previous = {run.overview.run_id: run for run in runs}
         names = {STANDING_QUEUE, *(overview.queue for overview in live)}
@@ -100,9 +99,7 @@ class Observer:
             stopped=stopped,
         )
 
-    async def run_snapshot(
-        self, overview: RunOverview, known: dict[str, Competitor] | None = None
-    ) -> RunSnapshot | None:
+    async def run_snapshot(self, overview: RunOverview, known: KnownRuns | None = None) -> RunSnapshot | None:
         before, store = self._previous.get(overview.run_id), RunStore(self._db, overview.run_id)
         if before and before.overview == overview and not _is_live(overview):
             return before

@@ -46,7 +46,7 @@ function passedCell(run) {
 
 function stoppedTable(runs) {
   const counted = ({ id, conversations }, status) =>
-    conversations[status] ? h("a", { href: `${runLink(id)}?show=${status}` }, count(conversations[status])) : "0";
+    conversations[status] ? h("a", { href: `${runLink(id)}?status=${status}` }, count(conversations[status])) : "0";
   const row = (run) => h("tr",
     h("td.name", h("a", { href: runLink(run.id) }, breakable(run.id))),
     h("td", run.gate ? gatePill(run.gate) : pill(run.state)),
