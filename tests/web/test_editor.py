@@ -14,6 +14,7 @@ from tokenfloor.spec.profile_file import read_fields, read_profile
 from tokenfloor.web.editor import editor_app
 from tokenfloor.web.editor_form import profile_form
 from tokenfloor.web.guards import add_assets, guard
+from tokenfloor.web.results import add_viewer
 from tokenfloor.web.token import Token
 
 TOKEN = "t" * 32
@@ -30,6 +31,7 @@ def mounted():
 def address():
     guard(app := mounted(), Token(TOKEN, made=False))
     add_assets(app)
+    add_viewer(app, db=None)  # for its stylesheet; no run is asked for
     loop, server = asyncio.new_event_loop(), TestServer(app)
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
