@@ -84,7 +84,50 @@ UI_MESSAGES = [
         "metadata": {"totalUsage": {"inputTokens": 300, "outputTokens": 15, "cachedInputTokens": 120}},
     },
 ]
+GEMINI = [
+    {"role": "user", "parts": [{"text": ASK}]},
+    {
+        "role": "model",
+        "parts": [{"text": THOUGHT, "thought": True}, *[{"functionCall": {"name": "look", "args": ROOM}}] * 2],
+    },
+    {
+        "role": "user",
+        "parts": [
+            {"functionResponse": {"name": "look", "response": {"error": "down"}}},
+            {"function_response": {"name": "look", "response": {"result": "free"}}, "text": None},
+        ],
+    },
+    {"role": "model", "parts": [{"text": ANSWER[:4]}]},  # as a chat keeps a stream
+    {"role": "model", "parts": [{"text": ANSWER[4:]}, {"inlineData": {"mimeType": "image/png", "data": BYTES}}]},
+]
+CONVERSE = [
+    {"role": "user", "content": [{"text": ASK}, {"cachePoint": {"type": "default"}}]},
+    {
+        "role": "assistant",
+        "content": [
+            {"reasoningContent": {"reasoningText": {"text": THOUGHT}}},
+            *({"toolUse": {"toolUseId": each, "name": "look", "input": ROOM}} for each in "ab"),
+        ],
+    },
+    {
+        "role": "user",
+        "content": [
+            {"toolResult": {"toolUseId": "a", "content": [{"text": "down"}], "status": "error"}},
+            {"toolResult": {"toolUseId": "b", "content": [{"text": "free"}, {"image": {"source": {"bytes": BYTES}}}]}},
+        ],
+    },
+    {"role": "assistant", "content": [{"text": ANSWER}]},
+]
+GEMINI_RESPONSE = {
+    "candidates": [{"content": {"parts": [{"text": ANSWER}]}, "finishReason": "STOP"}],
+    "usageMetadata": {"promptTokenCount": 300, "cachedContentTokenCount": 120, "candidatesTokenCount": 15},
+}
+CONVERSE_USAGE = {"inputTokens": 180, "cacheReadInputTokens": 120, "outputTokens": 15}
 FLAGGED = {
+    "gemini": GEMINI,
+    "gemini batch": {"request": {"contents": GEMINI[:3]}, "response": GEMINI_RESPONSE},
+    "converse": CONVERSE,
+    "converse call": {"messages": CONVERSE[:3], "output": {"message": CONVERSE[3]}, "usage": CONVERSE_USAGE},
     "responses": RESPONSES,
     "responses request": {"input": ASK, "output": RESPONSES[1:]},
     "langchain model_dump": LANGCHAIN,
@@ -163,7 +206,7 @@ def test_each_format_keeps_calls_results_and_speech(imported, name):
     assert BYTES not in transcript.model_dump_json()
 
 
-@pytest.mark.parametrize("name", ["langchain dumpd", "ai sdk ui"])
+@pytest.mark.parametrize("name", ["langchain dumpd", "ai sdk ui", "gemini batch", "converse call"])
 def test_a_frameworks_usage_is_read(imported, name):
     usage = imported(FLAGGED[name]).summary.usage
     assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == (300, 120, 15)
@@ -176,6 +219,8 @@ def test_a_frameworks_usage_is_read(imported, name):
         ({"type": "ai", "content": [{"type": "hologram"}]}, "a part of the unknown type 'hologram'"),
         ({"role": "assistant", "parts": [{"type": "hologram"}]}, "a part of the unknown type 'hologram'"),
         ({"role": "assistant", "parts": [{"type": "tool-x", "state": "lost"}]}, "a tool call in the unknown state"),
+        ({"role": "model", "parts": [{"hologram": {}}]}, "a part of the unknown type 'gemini.hologram'"),
+        ({"role": "user", "content": [{"image": {}}, {"smell": {}}]}, "a part of the unknown type 'converse.smell'"),
         ({"type": "teleport_call"}, "the unknown type 'teleport_call'"),
     ],
 )

@@ -57,7 +57,7 @@ def is_signed(request, body):
 
 def _example(schema):
     if "enum" in schema:
-        return schema["enum"][-1]
+        return schema["enum"][0]
     if schema["type"] == "object":
         return {name: _example(inner) for name, inner in schema["properties"].items()}
     return {"string": "Fine.", "boolean": True, "integer": 5, "number": 5, "array": []}[schema["type"]]

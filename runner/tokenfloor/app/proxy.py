@@ -26,7 +26,7 @@ from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import worker_environment
 from tokenfloor.core.errors import InputError, TokenfloorError
-from tokenfloor.core.sdk_variables import client_variables
+from tokenfloor.core.sdk_variables import aws_variables, client_variables
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.start import new_run_id, taken_over
@@ -156,7 +156,8 @@ def _url_of(listener: socket.socket) -> str:
 def command_environment(config: Config, url: str, token: str) -> dict[str, str]:
     """The environment of a client: the proxy's address and token, and none of the providers' secrets."""
     keys = {name: token if value == NO_KEY else value for name, value in without_secrets(config).items()}
-    changed = {**os.environ, **keys, **client_variables(url, keys)}
+    urls = client_variables(url, keys)
+    changed = {**os.environ, **keys, **urls, **aws_variables(urls, token)}
     return {name: value for name, value in changed.items() if value is not None}
 
 

@@ -34,3 +34,14 @@ def client_variables(url: str, keys: Mapping[str, str | None]) -> dict[str, str]
         # The Agents SDK would upload traces to OpenAI with a key that only the gateway knows.
         "OPENAI_AGENTS_DISABLE_TRACING": os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "1"),
     }
+
+
+def aws_variables(base_urls: Mapping[str, str | None], api_key: str) -> dict[str, str | None]:
+    """Return the changes that make a program's AWS SDK show our key, if `base_urls` point it at us. None removes one.
+
+    botocore sends a bearer token only over HTTPS, so the key goes as the access key's id of a signed request.
+    """
+    if not base_urls.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME"):
+        return {}
+    removed = dict.fromkeys(("AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"))
+    return {"AWS_ACCESS_KEY_ID": api_key, "AWS_SECRET_ACCESS_KEY": "unused", **removed}

@@ -33,7 +33,7 @@ _HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call",
 
 def price_of(key: Key, model: Model) -> Price | None:
     """Return a model's price: the config's, or else the one in genai-prices. None when it is unknown."""
-    price = _listed(key.base_url, model.name.lower()) if model.price is None else model.price
+    price = _listed(key.base_url, model.name.lower().removeprefix("models/")) if model.price is None else model.price
     if price and price.cache_write is None and bills_cache_writes(key, model.name):
         return price.model_copy(update={"cache_write": price.input * CACHE_WRITE_PREMIUM})
     return price

@@ -13,6 +13,7 @@ from tokenfloor.ratelimit.scripts import KnownLimits, read_levels, read_limits
 from tokenfloor.spec.config import LIMIT_SHAPE_FIELDS, Config, Key, Limits
 from tokenfloor.store.connection import Database
 from tokenfloor.store.run import RunStore
+from tokenfloor.vendors import vendor_of
 
 _WINDOWS: dict[str, Window] = {"bucket": "bucket", "window": "fixed", "sliding": "sliding"}
 
@@ -137,7 +138,9 @@ def _source_of_secret(key: Key) -> str:
     if key.env:
         # An unset `env` is not repeated: someone may have put the secret itself there.
         return key.env if os.environ.get(key.env, "").strip() else "missing"
-    return "token_command" if key.token_command else "none"
+    if key.token_command:
+        return "token_command"
+    return "AWS credentials" if vendor_of(key).aws_service else "none"
 
 
 def _figures(limits: Limits | None) -> dict[str, int]:

@@ -40,6 +40,9 @@ def _rows(facts: KeyFacts) -> Iterator[tuple[str, str]]:
         yield "Held to", ", ".join(limit_text(name, limit) for name, limit in facts.held_to.items())
     for index, model in enumerate(facts.models):
         yield "" if index else "Limits", f"{model.model}: {_limits(model)}"
+    answered = facts.probe.model if facts.probe and not facts.probe.error else None
+    if any(model.model == answered and not (model.stated or model.found) for model in facts.models):
+        yield "", "The reply showed no limits. State them under `limits`, or a run will learn them from 429s."
 
 
 def _limits(model: ModelLimits) -> str:

@@ -277,7 +277,7 @@ class Profile(Spec):
     """The length at which the means and `conversation_seconds` hold. By default, `turns` in the file."""
     repeats: Annotated[int, Field(ge=1, le=1_000), _WHOLE] = 1
     arms: Annotated[int, Field(ge=1, le=100), _WHOLE] = 1
-    provider: Literal["openai", "anthropic", "azure"] = "openai"
+    provider: Literal["openai", "anthropic", "azure", "gemini"] = "openai"
     """The provider whose rules decide how a call counts against the limits."""
     limits: TypedLimits = Limits()
     conversation_seconds: Seconds | None = None

@@ -16,6 +16,7 @@ from secrets import token_hex
 from typing import Any, Self
 
 from tokenfloor.core.redaction import hide
+from tokenfloor.core.sdk_variables import aws_variables
 from tokenfloor_workers.host.calls import CallScope, CodeFailed, CodeLost, CodeRaised, ProcessLost
 from tokenfloor_workers.host.environment import Overrides, child_environment, with_key, withheld_secrets
 from tokenfloor_workers.host.output import Output
@@ -199,7 +200,8 @@ class Host:
     async def _start_program(self, argv: Sequence[str], held: _Resources, api_key: str, keep_alive: bool) -> Program:
         held.output.secrets.add(api_key)
         program = Program(held.output, keep_alive)
-        await program.start(self._launcher, argv, child_environment(with_key(self._overrides, api_key)))
+        variables = {**with_key(self._overrides, api_key), **aws_variables(self._overrides, api_key)}
+        await program.start(self._launcher, argv, child_environment(variables))
         return program
 
     async def _wait_for_memory(self, conversation: str) -> None:

@@ -78,10 +78,11 @@ def proxy(
 
 def _exports(config: "Config", url: str, token: "Token") -> str:
     """The shell's lines that point a client at the proxy. A token of the user's own is never shown."""
-    from tokenfloor.core.sdk_variables import base_url_variables
+    from tokenfloor.core.sdk_variables import aws_variables, base_url_variables
     from tokenfloor.spec.secrets import TOKEN_VARIABLE, key_variables
 
-    keys = dict.fromkeys(key_variables(config), token.value if token.made else f"${TOKEN_VARIABLE}")
-    return "\n".join(
-        f'export {name}="{value}"' for name, value in sorted((base_url_variables(url, keys) | keys).items())
-    )
+    shown = token.value if token.made else f"${TOKEN_VARIABLE}"
+    keys = dict.fromkeys(key_variables(config), shown)
+    urls = base_url_variables(url, keys)
+    variables = sorted({**urls, **keys, **aws_variables(urls, shown)}.items())
+    return "\n".join(f'export {name}="{value}"' if value else f"unset {name}" for name, value in variables)

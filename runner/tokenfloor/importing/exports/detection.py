@@ -52,6 +52,9 @@ def _read(record: Json, place: Location, traces: Traces) -> Iterator[Export]:
         yield _with_reply("gemini", {"system": gemini.system_of(record)} | record | {"messages": contents}, place)
     elif isinstance(record.get("messages"), list) and "message" in as_object(record.get("output")):
         yield _with_reply("converse", record, place)
+    elif "contents" in (request := as_object(record.get("request"))) and "messages" not in record:  # Google's batches
+        rest = {name: value for name, value in record.items() if name != "request"}
+        yield from _read(rest | request | as_object(record.get("response")), place, traces)
     elif "messages" not in record and (items := _responses_items(record)):
         error = as_text(as_object(record.get("error")).get("message"))
         ending = Ending(by="error", reason=f"the response failed: {error}") if error else None

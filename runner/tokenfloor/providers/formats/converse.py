@@ -237,7 +237,8 @@ def _blocks(message: Message, model_name: str) -> list[Json]:
 def recognises(message: Json) -> bool:
     """Whether a message has blocks that only Converse has. One with text alone reads the same in any format."""
     blocks = as_objects(message.get("content"))
-    return any("type" not in block and not _OWN_BLOCKS.isdisjoint(block) for block in blocks)
+    fields = {name for block in blocks for name in block}
+    return "type" not in fields and not _OWN_BLOCKS.isdisjoint(fields)
 
 
 def translate(message: Json) -> list[Json]:
@@ -280,7 +281,7 @@ def _block(kind: str, value: object, by_model: bool) -> Json:
             content = [_result_part(part) for part in as_objects(fields.get("content"))]
             result = {"tool_use_id": fields.get("toolUseId"), "content": content or None}
             flag = {"is_error": fields["status"] == "error"} if "status" in fields else {}
-            return {"type": "server_tool_result" if by_model else "tool_result"} | result | flag
+            return {"type": "hosted_tool_result" if by_model else "tool_result"} | result | flag
         case _ if kind in _MEDIA:
             source = as_object(fields.get("source"))
             return attachment_part(kind, source.get("bytes") or source.get("text"))

@@ -32,6 +32,7 @@ _ANNOTATIONS = re.compile(r"thought|thoughtSignature|mediaResolution|mediaProces
 _UNLISTED_TOOLS = ("mcpServers", "computerUse")  # each gives the model functions that the request does not name
 _TIERS = {"flex": "flex", "priority": "priority", "standard": "", "unspecified": "", "on_demand": "", "": ""}
 _CODE_EXECUTION = "code_execution"
+_TOOL_IN_CODE = re.compile(r"print\((file_search|google_search)\.")  # how Gemini 2.5 may show a search in a stream
 _ROOT = r"(?:/v1\w*){0,2}(?:/projects/[^/]+/locations/[^/]+)?(?:/publishers/google)?"
 
 
@@ -271,8 +272,8 @@ def _model_parts(message: Message) -> list[Json]:
 
 def recognises(message: Json) -> bool:
     """Whether a message is one of Gemini's contents. Other formats with `parts` give each a `type`."""
-    parts = _listed(message.get("parts"))
-    untyped = bool(parts) and not any("type" in part for part in parts)
+    parts = message.get("parts")
+    untyped = bool(parts) and not any("type" in part for part in _listed(parts))
     return message.get("content") is None and (untyped or (message.get("role") == "model" and not parts))
 
 
@@ -314,7 +315,8 @@ def _block(kind: str, fields: Json) -> Json:
         case "functionResponse":
             return _function_result(fields)
         case "executableCode":
-            return _hosted_call(call_id, _CODE_EXECUTION, {name: fields.get(name) for name in ("language", "code")})
+            tool = found[1] if (found := _TOOL_IN_CODE.match(as_text(fields.get("code")))) else _CODE_EXECUTION
+            return _hosted_call(call_id, tool, {name: fields.get(name) for name in ("language", "code")})
         case "codeExecutionResult":
             failed = fields.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
             return _hosted_result(call_id, _CODE_EXECUTION, fields.get("output"), failed)
@@ -330,7 +332,7 @@ def _function_result(fields: Json) -> Json:
     """Gemini asks for a function's value under `output`, and its failure under `error`. SDKs also use `result`."""
     response = as_object(fields.get("response"))
     content = fields.get("response")
-    if len(response) == 1 and response.keys() & {"output", "result"}:
+    if len(response) == 1 and (response.keys() & {"output", "result"} or as_text(response.get("error"))):
         (content,) = response.values()
     if media := [block for part in _listed(fields.get("parts")) for block in _blocks(part)]:
         content = [content, *media]
@@ -343,7 +345,7 @@ def _hosted_call(call_id: object, name: str, arguments: object) -> Json:
 
 
 def _hosted_result(call_id: object, name: str, content: object, failed: bool = False) -> Json:
-    return {"type": "server_tool_result", "tool_use_id": call_id, "name": name, "content": content, "is_error": failed}
+    return {"type": "hosted_tool_result", "tool_use_id": call_id, "name": name, "content": content, "is_error": failed}
 
 
 def _hosted_name(kind: str) -> str:
@@ -404,7 +406,8 @@ class _GeminiAssembly(Assembly):
     def _take(self, event: Event) -> None:
         chunk = event.data
         self.begun = True
-        self._fields["usageMetadata"] = self._fields.get("usageMetadata", {}) | as_object(chunk.get("usageMetadata"))
+        if "promptTokenCount" in as_object(chunk.get("usageMetadata")):  # each is a total, so the newest stands
+            self._fields["usageMetadata"] = chunk["usageMetadata"]
         if as_object(chunk.get("promptFeedback")).get("blockReason"):
             self._fields["promptFeedback"], self.model_finished = chunk["promptFeedback"], True
         for candidate in as_objects(chunk.get("candidates")):

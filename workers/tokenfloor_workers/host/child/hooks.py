@@ -64,17 +64,19 @@ def _signing(send: Any, origin: tuple[str, bytes], current_key: Callable[[], str
 
 
 def _sign_botocore(root: str, current_key: Callable[[], str]) -> None:
+    """A request to the gateway needs no AWS signature. Others keep theirs, with the user's own credentials."""
     if not importlib.util.find_spec("botocore"):
         return
-    session = importlib.import_module("botocore.httpsession").URLLib3Session
-    send = session.send
+    signer = importlib.import_module("botocore.signers").RequestSigner
+    sign = signer.sign
 
-    def signed(client: Any, request: Any) -> Any:
+    def signed(self: Any, operation_name: str, request: Any, *arguments: Any, **options: Any) -> None:
         if request.url.startswith(root):
-            request.headers["authorization"] = f"Bearer {current_key()}"
-        return send(client, request)
+            request.headers["api-key"] = current_key()
+        else:
+            sign(self, operation_name, request, *arguments, **options)
 
-    session.send = signed
+    signer.sign = signed
 
 
 def _sign_aiohttp(root: str, current_key: Callable[[], str]) -> None:
