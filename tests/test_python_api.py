@@ -1,4 +1,4 @@
-"""The Python API: suites built in code, the async forms, and the examples of docs/python.md."""
+"""The Python API: suites built in code, and the async forms."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import tokenfloor
-from tests.cli.reader import ROOT, blocks_of
+from tests.conftest import ROOT
 from tests.support.project import SECRET, Project, config_for, scripted, suite_of
 from tokenfloor import api
 from tokenfloor.spec.config import load_config
@@ -78,23 +78,6 @@ def test_a_mistake_is_named_by_its_keys_and_a_function_by_its_module(sandbox, pr
             suite_from_code(suite, config)
     named = suite_from_code(with_agent(scripted), config)
     assert (named.agent.python, named.folder) == ("tests.support.project:scripted", ROOT)
-
-
-@pytest.mark.slow
-def test_the_examples_of_the_manual_run(sandbox, project, monkeypatch, capsys, tmp_path):
-    provider = sandbox()
-    project(provider, suite_of(2))
-    monkeypatch.syspath_prepend(tmp_path)
-    for _, text in blocks_of((ROOT / "docs/python.md").read_text("utf-8")):
-        if text.startswith("# shop.py"):
-            Path("shop.py").write_text(text)
-        else:
-            exec(text, {})
-    printed = capsys.readouterr().out
-    assert printed.startswith("2 passed, for 0.00")
-    assert "case-1 passed () This is the stand-in" in printed
-    assert printed.endswith("Nothing failed.\nfinished\n")
-    assert len(provider.books.calls) == 6  # none for the run that reuses another
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from tokenfloor.spec.config import CONFIG_NAME, Config
 from tokenfloor.spec.includes import LONG_TEXTS, ScenarioFile
 from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.suite_file import SuiteFile
+from tokenfloor.spec.tool_sources import SOURCES, ToolSource
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _FILE = {"$ref": "#/$defs/File"}
@@ -54,6 +55,17 @@ def suite_schema() -> Json:
     }
     for kind in (ContainsCheck, LacksCheck):
         models[kind.__name__]["properties"][kind.key] |= _SCALAR
+    source = ToolSource.model_json_schema()["properties"]
+    models["ToolSource"] = models["Tool"] | {
+        "title": "ToolSource",
+        "description": ToolSource.__doc__,
+        "properties": models["Tool"]["properties"] | source,
+        "required": [],
+        "anyOf": [{"required": [kind]} for kind in SOURCES],
+    }
+    for name in ("Agent", "SimulatedUser"):
+        tools, many = models[name]["properties"]["tools"], {"$ref": "#/$defs/ToolSource"}
+        tools["anyOf"] = [{"type": tools.pop("type"), "items": {"anyOf": [tools.pop("items"), many]}}, many]
     for role, name in (("agent", "Agent"), ("user", "SimulatedUser"), ("judge", "Judge")):
         overrides = {field: {"$ref": f"#/$defs/{name}/properties/{field}"} for field in models[name]["properties"]}
         models["Arm"]["properties"][role] = {"type": "object", "properties": overrides, "additionalProperties": False}
@@ -61,6 +73,7 @@ def suite_schema() -> Json:
     own = models["Evaluators"]["properties"]["own"]
     own["items"] = {"anyOf": [own["items"], {"type": "string"}, _FILE]}
     scenario = models["Scenario"]
+    scenario["properties"]["criteria"]["anyOf"] = [_SCALAR, _FILE, {"type": "array", "items": _SCALAR}]
     script = {"type": "object", "patternProperties": {"^[1-9][0-9]*$": _TEXT}, "additionalProperties": False}
     scenario["properties"] |= {"id": _SCALAR, "opening": _TEXT, "script": script}
     scenario["patternProperties"] = {"^turn_[1-9][0-9]*$": _TEXT}

@@ -6,7 +6,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from tests.cli.reader import ROOT, Reader, blocks_of, with_free_ports
+from tests.docs.reader import ROOT, Reader, blocks_of, with_free_ports
 from tokenfloor.archive import Archive
 
 README = (ROOT / "README.md").read_text("utf-8")
@@ -45,7 +45,3 @@ def test_a_reader_with_no_key_sees_what_the_pages_show(tmp_path, home):
     planned = re.search(r"(\d+) calls, calibrated.*Cost +(\S+).*Time +(.+?) expected", reader.printed_by("plan"), re.S)
     line = "Plan: 8 scenarios, 40 conversations, {} calls, calibrated by run recording; about {}; about {} (floor "
     assert reader.printed_by("--id base").startswith(line.format(*planned.groups()))
-
-
-def test_the_readme_lists_every_page():
-    assert set(re.findall(r"^\| \[.+?\]\(docs/(.+?)\)", README, re.M)) == {page.name for page in ROOT.glob("docs/*.md")}

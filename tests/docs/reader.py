@@ -1,9 +1,13 @@
-"""A reader of the manual, who types what a page shows.
+"""Follows a page of the manual as a reader would: it saves the files that the page shows, and types the commands.
 
-In an `sh` block, each line is a command. It exits 0, unless its comment says `exits N`. One that ends in `&` stays
-until the reader leaves, and one whose comment says `Ctrl-C` gets that once it shows progress. A block whose first line
-is `# FILE` replaces those sections of a YAML file. Each line of a `text` block is in what the block before it printed.
-"""
+| Block | What is done with it |
+|---|---|
+| `sh` | Each line is run. It must exit 0, unless its comment says `exits N`. A line that ends in `&` keeps running, and one whose comment says `Ctrl-C` is interrupted once it shows progress. |
+| first line `# FILE` or `// FILE`, or `file=FILE` after the language | It is saved. YAML with no `name` replaces only its own sections of a file that exists. |
+| any other `python` | It is run as a script. |
+| `text` | Each line must be in what the block before it printed. `…` stands for any text. After `text varies`, numbers may differ. |
+| any other `yaml`, or `not-run` after the language | Nothing. test_pages.py checks its syntax. |
+"""  # noqa: E501
 
 import os
 import re
@@ -15,16 +19,32 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen, check_output
 from tempfile import NamedTemporaryFile
+from typing import NamedTuple
 
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
-READY = "stand-in provider is at|[Rr]eady to accept connections|live page is at|plays up to"
+READY = "provider is at|proxy is at|[Rr]unning on|[Rr]eady to accept connections|live page is at|plays up to"
 REACTION_SECONDS = 2  # so that turns are under way; the run's floor keeps it going for five
 
 
+class Block(NamedTuple):
+    language: str
+    marks: str
+    text: str
+
+    @property
+    def file(self):
+        found = re.search(r"file=(\S+)", self.marks) or re.match(r"(?:#|//) ([\w./-]*\.\w+)\n", self.text)
+        return found and found[1]
+
+
 def blocks_of(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
+    return [Block(*found) for found in re.findall(r"^```(\w+)([^\n]*)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)]
+
+
+def lines_of(script):
+    return script.replace("\\\n", " ").splitlines()
 
 
 def with_free_ports(page):
@@ -40,25 +60,40 @@ class Reader(ExitStack):
         super().__init__()
         self.folder, self._printed = folder, {}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.variables = os.environ | {"PATH": path, "TOKENFLOOR_HOME": str(home)}
+        # A page that named a real provider would meet this proxy, which takes no connections.
+        self._no_proxy = self.enter_context(socket.socket())
+        self._no_proxy.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{self._no_proxy.getsockname()[1]}"
+        self.variables = os.environ | {"PATH": path, "TOKENFLOOR_HOME": str(home), "https_proxy": proxy}
 
     def follow(self, blocks):
         last = ""
-        for language, text in blocks:
-            if language == "sh":
-                last = "".join(map(self.type, text.splitlines()))
-            elif language == "yaml":
-                self.edit(text)
-            else:
-                for line in text.splitlines():
-                    assert _gist(line) in _gist(last), f"the page shows {line!r}, and this was printed:\n{last}"
+        for block in blocks:
+            if "not-run" in block.marks:
+                continue
+            if block.file:
+                self.save(block)
+            elif block.language == "sh":
+                last = "".join(map(self.type, lines_of(block.text)))
+            elif block.language == "python":
+                (self.folder / "example.py").write_text(block.text, "utf-8")
+                last = self.type("python example.py")
+            elif block.language == "text":
+                for line in block.text.splitlines():
+                    shown = _pattern(line, "varies" in block.marks)
+                    assert re.search(shown, _gist(last)), f"the page shows {line!r}, and this was printed:\n{last}"
 
-    def edit(self, text):
-        path = self.folder / re.match(r"# (\S+)", text)[1]
-        path.write_text("".join((_sections(path.read_text("utf-8")) | _sections(text)).values()), "utf-8")
+    def save(self, block):
+        path, text = self.folder / block.file, block.text
+        if block.language == "yaml" and path.exists() and "name" not in _sections(text):
+            text = "".join((_sections(path.read_text("utf-8")) | _sections(text)).values())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
 
     def type(self, line):
         command, _, comment = map(str.strip, line.partition("  # "))
+        if not command or command.startswith("#"):
+            return ""
         if command.startswith("cd "):
             self.folder /= command.removeprefix("cd ")
             return ""
@@ -94,6 +129,11 @@ class Reader(ExitStack):
 
 def _sections(text):
     return {part.partition(":")[0]: part for part in re.split(r"(?m)^(?=\w+:)", text)[1:]}
+
+
+def _pattern(line, numbers_vary):
+    pattern = ".*?".join(re.escape(part.strip()) for part in _gist(line).split("…"))
+    return re.sub(r"\d(?:[\d,]|\\\.\d)*", r"[\\d.,]+", pattern) if numbers_vary else pattern
 
 
 def _gist(text):
