@@ -7,7 +7,14 @@ from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Ending, Message, ToolCall, Turn
 from tokenfloor.providers.formats.items import read_messages
 from tokenfloor.providers.parsing import parse_reply
-from tokenfloor.reports.conversations import MISSING_TRANSCRIPT, Listed, conversation_row, conversation_view
+from tokenfloor.reports.conversations import (
+    MISSING_TRANSCRIPT,
+    Listed,
+    conversation_row,
+    conversation_view,
+    searched_text,
+    texts_in,
+)
 from tokenfloor.spec.suite import Scenario
 
 SCENARIO = Scenario(id="a", script={1: "Hello."}, checks=[PRICE_CHECK])
@@ -87,3 +94,20 @@ def test_a_row_has_the_opening_words_where_there_is_no_goal():
     outcome, _, transcript = conversation_of("a", "F", scores=(5, 2, None), words="its recorded reward is 0")
     row = conversation_row(Listed(3, "a", SCENARIO, outcome), transcript.turns)
     assert (row["about"], row["squares"], row["score"], row["number"]) == ("a asks 1", "5x-", 3.5, 3)
+
+
+def test_the_server_searches_the_words_that_a_report_does():
+    def said(name):
+        call = ToolCall(id=name, name=f"{name}-tool", arguments={f"{name}-key": 1})
+        return [
+            Message(role="assistant", text=name, reasoning=f"{name}-why", tool_calls=[call], attachments=[f"{name}-a"]),
+            Message(role="tool", tool_call_id=name, text=f'"{name}-r\\u00c9sult"'),
+        ]
+
+    turn = Turn(
+        number=1, user="Hi", scripted=True, output="out", before=said("b"), user_steps=said("u"), messages=said("m")
+    )
+    listed = Listed(0, "a", SCENARIO, conversation_of("a", "F", scores=(2,), broken=[1], tags=["tag"])[0])
+    words = set(searched_text(listed, [turn]).split())
+    assert words == set(" ".join(texts_in(conversation_view(listed, [turn]))).lower().split())
+    assert {"m-why", '"u-résult"', "because", "out"} <= words

@@ -135,8 +135,30 @@ def lacks_transcript(outcome: Outcome, turns: Sequence[Turn]) -> bool:
     return not turns and (bool(outcome.scores) or not may_have_none)
 
 
-def searched_text(view: Json) -> str:
-    """Return the text of a `conversation_view` that a search looks in, in lower case."""
+def searched_text(listed: Listed, turns: Sequence[Turn]) -> str:
+    """Return the text that a search looks in, in lower case.
+
+    It has the words of `conversation_view`, which is what page/search.js searches. The turns are read directly, since
+    shaping them would take most of the time.
+    """
+    found = texts_in(conversation_view(listed, ()))
+    for score in listed.outcome.scores if listed.outcome else ():
+        found += (score.reason, score.raw or "")
+    for turn in turns:
+        found += (turn.user, turn.output)
+        for messages, has_speech in ((turn.before, True), (turn.user_steps, False), (turn.messages, True)):
+            for message in messages:
+                if message.role == "tool":
+                    found += (_unescaped(message.text), *message.attachments)
+                elif has_speech:
+                    found += (message.text, message.reasoning, *message.attachments)
+                for call in message.tool_calls:
+                    found += (call.name, _arguments(call))
+    return "\n".join(found).lower()
+
+
+def texts_in(view: Json) -> list[str]:
+    """List the texts in a `conversation_view` that users, models and graders wrote."""
     found: list[str] = []
     pending: list[Any] = [view]
     for value in pending:
@@ -146,7 +168,7 @@ def searched_text(view: Json) -> str:
             pending += [each for key, each in value.items() if key not in _NOT_SEARCHED]
         elif isinstance(value, (list, tuple)):
             pending += value
-    return "\n".join(found).lower()
+    return found
 
 
 def _without_empty(**fields: object) -> Json:
@@ -235,7 +257,7 @@ def _steps(messages: Sequence[Message], place: str, scenario: Scenario | None = 
     """List what was said, thought and called, in order. A result goes with its call, as the checks pair them."""
     paired = []
     if any(message.tool_calls for message in messages):
-        turn = Turn.model_construct(number=1, user="", scripted=False, messages=tuple(messages))
+        turn = Turn(number=1, user="", scripted=False, messages=tuple(messages))
         paired = steps_in([turn], scenario.tool_errors if scenario else None)
     answers, calls, steps = {id(each.result) for each in paired}, iter(paired), []
     for message in messages:
@@ -254,8 +276,12 @@ def _steps(messages: Sequence[Message], place: str, scenario: Scenario | None = 
     return steps
 
 
+def _arguments(call: ToolCall) -> str:
+    return _unescaped(call.written_arguments or arguments_text(call))
+
+
 def _call(call: ToolCall) -> Json:
-    text = _unescaped(call.written_arguments or arguments_text(call))
+    text = _arguments(call)
     return _without_empty(kind="call", name=call.name, text=text, hosted=call.hosted, malformed=call.arguments is None)
 
 

@@ -1,6 +1,6 @@
 """The routes that the viewer reads a run from in `serve`, and the viewer's own files.
 
-A run is read once into an index, which holds each conversation's row, and its text once somebody searches. The index
+A run is read once into an index, which holds each conversation's row, and its text to search in. The index
 of a run in Redis then reads only the conversations that can have changed. The browser filters, sorts and pages.
 """
 
@@ -71,7 +71,7 @@ class _Entry:
     row: Json
     version: int  # of the index, when this last changed
     is_final: bool  # it cannot change while the run goes on
-    text: str | None = None
+    text: str  # to search in
 
     @property
     def listed(self) -> Listed:
@@ -88,14 +88,14 @@ class _Index(ABC):
         self._id, self._version = token_hex(4), 0
         self._summary: Summary | None = None
         self._notices: list[str] = []
-        self._refreshing, self._reading_texts = asyncio.Lock(), asyncio.Lock()
+        self._refreshing = asyncio.Lock()
 
     @abstractmethod
     async def refresh(self, summary: Summary) -> None:
         """Bring the entries up to date with the run."""
 
     @abstractmethod
-    async def _turns(self, numbers: Sequence[int]) -> list[Sequence[Turn]]: ...
+    async def _turns(self, number: int) -> Sequence[Turn]: ...
 
     def _put(self, listed: Listed, outcome_json: str | None, turns: Sequence[Turn]) -> None:
         row, old = conversation_row(listed, turns), self._entries.get(listed.number)
@@ -103,7 +103,7 @@ class _Index(ABC):
             self._version += 1
             is_final = listed.outcome is not None and not listed.outcome.resumable
             self._entries[listed.number] = _Entry(
-                replace(listed, outcome=None), outcome_json, row, self._version, is_final
+                replace(listed, outcome=None), outcome_json, row, self._version, is_final, searched_text(listed, turns)
             )
 
     def results(self, since: str) -> Json:
@@ -125,17 +125,12 @@ class _Index(ABC):
     async def conversation(self, name: str) -> Json:
         for number, entry in self._entries.items():
             if entry.without_outcome.name == name:
-                return conversation_view(entry.listed, (await self._turns([number]))[0])
+                return conversation_view(entry.listed, await self._turns(number))
         raise InputError(f"The run has no conversation named {name!r}.")
 
     async def search(self, words: Sequence[str]) -> list[int]:
         """Return the numbers of the conversations that have all the words."""
-        async with self._reading_texts:
-            unread = [(number, entry) for number, entry in self._entries.items() if entry.text is None]
-            for page in pages(unread, CONVERSATIONS_AT_ONCE):
-                for (_, entry), turns in zip(page, await self._turns([number for number, _ in page]), strict=True):
-                    entry.text = searched_text(conversation_view(entry.listed, turns))
-        texts = [(number, entry.text or "") for number, entry in self._entries.items()]
+        texts = [(number, entry.text) for number, entry in self._entries.items()]
         return await asyncio.to_thread(lambda: [n for n, text in texts if all(word in text for word in words)])
 
 
@@ -174,11 +169,10 @@ class _ArchiveIndex(_Index):
         if damage or missing:
             self._notices = [f"The archive is damaged: {counted(missing, 'transcript')} cannot be read.{damage}"]
 
-    async def _turns(self, numbers: Sequence[int]) -> list[Sequence[Turn]]:
-        def read(number: int) -> Sequence[Turn]:
-            return self.archive.transcript_at(self._offsets[number]).turns if number in self._offsets else ()
-
-        return await asyncio.to_thread(lambda: list(map(read, numbers)))
+    async def _turns(self, number: int) -> Sequence[Turn]:
+        if number not in self._offsets:
+            return ()
+        return (await asyncio.to_thread(self.archive.transcript_at, self._offsets[number])).turns
 
 
 class _RedisIndex(_Index):
@@ -220,7 +214,8 @@ class _RedisIndex(_Index):
             return number not in outcomes and (progress(number), entry.row["status"]) != ("waiting", "waiting")
 
         for page in pages(list(filter(may_have_changed, numbers)), CONVERSATIONS_AT_ONCE):
-            for number, turns in zip(page, await self._turns(page), strict=True):
+            for number, fields in zip(page, await stored.stored_fields(self._store, page), strict=True):
+                turns = turns_in(fields)
                 slot, written = self._manifest.slot(number), outcomes.get(number)
                 scenario, outcome = (
                     self._scenarios[slot.scenario_index],
@@ -229,8 +224,8 @@ class _RedisIndex(_Index):
                 name = self._manifest.name_of(number, scenario)
                 self._put(Listed(number, name, scenario, outcome or None, progress(number), slot.arm), written, turns)
 
-    async def _turns(self, numbers: Sequence[int]) -> list[Sequence[Turn]]:
-        return [turns_in(fields) for fields in await stored.stored_fields(self._store, numbers)]
+    async def _turns(self, number: int) -> Sequence[Turn]:
+        return turns_in(await self._store.conversation(number))
 
 
 def _progress_of(summary: Summary) -> object:

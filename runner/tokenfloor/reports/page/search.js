@@ -1,7 +1,7 @@
 // Search: a conversation matches when it has every word, in any order and any case.
 import { h } from "./dom.js";
 
-// As `searched_text` in reports/conversations.py, which the server searches with.
+// As `texts_in` in reports/conversations.py, so that a report and the server find the same conversations.
 const NOT_SEARCHED = new Set(["kind", "id", "at", "status", "state", "tone", "label", "finish", "missing"]);
 const MAX_MARKS = 2000;
 
