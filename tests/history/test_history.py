@@ -77,6 +77,7 @@ def test_what_a_scenarios_results_show(results, setups, edits, kinds):
     trials = [
         Trial(
             str(n),
+            "a",
             passed=int(result in "Pu~"),
             failed=int(result in "Ff~"),
             scenario_digest=edit,

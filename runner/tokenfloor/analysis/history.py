@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise, takewhile
 from typing import TypeVar
 
-from tokenfloor.core.history import Finding
+from tokenfloor.core.history import Finding, FindingKind
 
 T = TypeVar("T")
 
@@ -24,6 +24,7 @@ class Trial:
     """One scenario's results in one run and arm. At least one conversation passed or failed."""
 
     run_id: str
+    conversation: str  # the one to read first
     passed: int
     failed: int
     scenario_digest: str
@@ -42,17 +43,17 @@ def findings_of(trials: Sequence[Trial]) -> list[Finding]:
 
 
 def _failing(trials: Sequence[Trial]) -> Finding | None:
-    failing, last = _last(trials, lambda trial: not trial.passed), trials[-1].run_id
+    failing = _last(trials, lambda trial: not trial.passed)
     if not failing or len(trials) == 1:
         return None
     first = failing[0]
     if len(failing) == len(trials):
         evidence = f"failed in all {len(trials)} runs that graded it"
-        return Finding(kind="always_failing", since=first.run_id, evidence=evidence, run_id=last)
+        return _finding("always_failing", failing, evidence)
     before = trials[-len(failing) - 1]
     edited = ", when the scenario was edited" if before.scenario_digest != first.scenario_digest else ""
     evidence = f"has failed since {first.run_id}{edited}; it last passed in {before.run_id}"
-    return Finding(kind="newly_broken", since=first.run_id, evidence=evidence, run_id=last)
+    return _finding("newly_broken", failing, evidence)
 
 
 def _flaky(trials: Sequence[Trial]) -> Finding | None:
@@ -61,8 +62,10 @@ def _flaky(trials: Sequence[Trial]) -> Finding | None:
         return None
     failing = [trial for trial in trials if trial.failed]
     failed, total = sum(trial.failed for trial in trials), sum(trial.passed + trial.failed for trial in trials)
-    evidence = f"failed {failed:,} of {total:,} conversations, in {len(failing)} of {len(trials)} runs"
-    return Finding(kind="flaky", since=failing[0].run_id, evidence=evidence, run_id=failing[-1].run_id)
+    evidence = f"failed in {len(failing)} of {len(trials)} runs" if len(trials) > 1 else "its repeats disagreed"
+    if total > len(trials):
+        evidence += f" ({failed:,} of {total:,} conversations failed)"
+    return _finding("flaky", failing, evidence)
 
 
 def _flips(trials: Sequence[Trial]) -> bool:
@@ -106,7 +109,12 @@ def _not_exercised(trials: Sequence[Trial]) -> Iterator[Finding]:
         idle_before = sum(check in trial.idle for trial in before)
         if before and (not idle_before or _rate(idle_before, len(before)) ** len(streak) < UNLIKELY):
             evidence = f"{check}: last exercised in {before[-1].run_id}"
-            yield Finding(kind="not_exercised", since=streak[0].run_id, evidence=evidence, run_id=streak[-1].run_id)
+            yield _finding("not_exercised", streak, evidence)
+
+
+def _finding(kind: FindingKind, shown_by: Sequence[Trial], evidence: str) -> Finding:
+    first, last = shown_by[0], shown_by[-1]
+    return Finding(kind=kind, since=first.run_id, run_id=last.run_id, conversation=last.conversation, evidence=evidence)
 
 
 def _rate(alike: int, of: int) -> float:

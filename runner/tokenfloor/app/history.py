@@ -18,7 +18,7 @@ from tokenfloor.core.bounds import HISTORY_RUNS
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.history import ArmResult, Cell, FindingKind, History, Month, PastRun, RunKind, ScenarioHistory
 from tokenfloor.core.results import Outcome
-from tokenfloor.reports.conversations import list_conversations
+from tokenfloor.runs.fingerprint import TOO_MANY_FILES
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile import Cadence, Costs
 from tokenfloor.spec.project import this_project
@@ -58,7 +58,7 @@ def build_history(
     distinct = {archive.manifest.token: archive for archive in copies_first}.values()  # so a copy does not count
     mine = [archive for archive in distinct if all_projects or is_in_project(archive.manifest, project)]
     mine.sort(key=lambda archive: archive.manifest.created_at)
-    names = list(dict.fromkeys(a.manifest.suite.name for a in reversed(mine) if _is_listed(a)))
+    names = list(dict.fromkeys(a.manifest.suite.name for a in reversed(mine) if is_listed(a)))
     if not names or (suite is not None and suite not in names):
         which = "no run" if suite is None else f"no run of a suite named {suite!r}"
         where = "" if all_projects else f" in this project ({project})"
@@ -66,7 +66,7 @@ def build_history(
         raise InputError(f"There is {which}{where}{suggestion(suite or '', names)}{hint}")
     suite = suite or names[0]
     of_suite = [archive for archive in mine if archive.manifest.suite.name == suite and not archive.manifest.proxy]
-    listed = [archive for archive in of_suite if _is_listed(archive) and matches(archive.summary.label or "", label)]
+    listed = [archive for archive in of_suite if is_listed(archive) and matches(archive.summary.label or "", label)]
     if not listed:
         raise InputError(f"No run of the suite {suite!r} has the label {label!r}.")
     runs = []
@@ -86,7 +86,7 @@ def build_history(
     )
 
 
-def _is_listed(archive: Archive) -> bool:
+def is_listed(archive: Archive) -> bool:
     """Whether a run is one of its suite's scenarios, from their start. Imports, probes and proxies are not."""
     manifest = archive.manifest
     return not (archive.summary.imported or manifest.proxy or manifest.probe or manifest.played_from)
@@ -96,28 +96,24 @@ def _read(archive: Archive) -> _Run:
     manifest, scenarios = archive.manifest, list(archive.scenarios())
     digests = {scenario.id: _digest(scenario.model_dump(mode="json", exclude={"tags"})) for scenario in scenarios}
     setups = {arm: _setup_digest(manifest, arm) for arm in manifest.suite.arms or [None]}
-    grouped: defaultdict[RowKey, list[tuple[int, Outcome]]] = defaultdict(list)
-    for listed in list_conversations(manifest, archive.summary, scenarios, archive.outcomes()):
-        if outcome := listed.outcome:
-            grouped[outcome.scenario, outcome.arm, _chosen_model(manifest)].append((listed.number, outcome))
+    grouped: defaultdict[RowKey, list[Outcome]] = defaultdict(list)
+    for outcome in archive.outcomes():
+        grouped[outcome.scenario, outcome.arm, _chosen_model(manifest)].append(outcome)
     cells, trials, reused = {}, {}, 0
-    for key, numbered in grouped.items():
-        outcomes = [outcome for _, outcome in numbered]
+    for key, outcomes in grouped.items():
         played = [] if manifest.source else [outcome for outcome in outcomes if not outcome.reused_from]
         reused += 0 if manifest.source else len(outcomes) - len(played)
+        if graded := [outcome for outcome in played if outcome.status in ("passed", "failed")]:
+            trials[key] = _trial(archive.folder.name, graded, digests[key[0]], setups[key[1]])
         counts = Counter(outcome.status for outcome in outcomes)
-        number, first = min(numbered, key=lambda each: (each[1].status != "failed", each[1].status != "errored"))
         cells[key] = Cell(
             passed=counts["passed"],
             failed=counts["failed"],
             errored=counts["errored"],
             played=bool(played),
-            edited=False,
-            conversation=first.conversation,
-            number=number,
+            not_exercised=len(trials[key].idle) if graded else 0,
+            conversation=_first_to_read(outcomes),
         )
-        if graded := [outcome for outcome in played if outcome.status in ("passed", "failed")]:
-            trials[key] = _trial(archive.folder.name, graded, digests[key[0]], setups[key[1]])
     return _Run(archive, digests, cells, trials, reused)
 
 
@@ -125,7 +121,12 @@ def _trial(run_id: str, graded: Sequence[Outcome], scenario_digest: str, setup_d
     passed = [outcome for outcome in graded if outcome.status == "passed"]
     exercised = frozenset(check.check for outcome in graded for check in outcome.checks if check.exercised)
     idle = frozenset(check.check for outcome in passed for check in outcome.checks) - exercised
-    return Trial(run_id, len(passed), len(graded) - len(passed), scenario_digest, setup_digest, exercised, idle)
+    failed = len(graded) - len(passed)
+    return Trial(run_id, _first_to_read(graded), len(passed), failed, scenario_digest, setup_digest, exercised, idle)
+
+
+def _first_to_read(outcomes: Sequence[Outcome]) -> str:
+    return min(outcomes, key=lambda outcome: (outcome.status != "failed", outcome.status != "errored")).conversation
 
 
 def _setup_digest(manifest: Manifest, arm: str | None) -> str | None:
@@ -135,7 +136,8 @@ def _setup_digest(manifest: Manifest, arm: str | None) -> str | None:
         return None
     settings = suite.model_dump(mode="json", include={"agent", "user", "judge", "evaluators", "clock"})
     models = {name: model.name for name, model in manifest.models.items()}
-    commit = manifest.origin.git_commit if manifest.runs_code else None
+    files_seen = manifest.fingerprint and TOO_MANY_FILES not in manifest.fingerprint  # as --reuse trusts them
+    commit = manifest.origin.git_commit if manifest.runs_code and not files_seen else None
     return _digest([settings, models, manifest.code, manifest.fingerprint, commit])
 
 
@@ -201,7 +203,9 @@ def _rows(runs: Sequence[_Run], past: Sequence[PastRun]) -> list[ScenarioHistory
         for key in dict.fromkeys(key for run in runs[start:] for key in run.cells)
     ]
     order = get_args(FindingKind)
-    return sorted(rows, key=lambda row: order.index(row.findings[0].kind) if row.findings else len(order))
+    return sorted(
+        rows, key=lambda row: order.index(row.findings[0].kind) if row.findings else len(order) + (not row.has_trouble)
+    )
 
 
 def _cells(runs: Sequence[_Run], key: RowKey) -> list[Cell | None]:
@@ -237,7 +241,7 @@ def _month_cost(cadence: Cadence, archives: Sequence[Archive]) -> Decimal | None
     """Price a month of a cadence at its stated cost, or else by the plan of the last run of the whole suite."""
     if cadence.run_usd is not None:
         return cadence.run_usd * cadence.runs_per_month
-    for manifest in (archive.manifest for archive in reversed(archives) if _is_listed(archive)):
+    for manifest in (archive.manifest for archive in reversed(archives) if is_listed(archive)):
         chosen, count, repeats = manifest.suite.chosen, manifest.scenario_count, manifest.suite.repeats
         whole = Chosen(
             of_scenarios=count, of_arms=len(manifest.suite.arms), of_repeats=chosen.of_repeats if chosen else repeats

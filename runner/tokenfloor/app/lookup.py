@@ -140,6 +140,12 @@ def newest_in_project(manifests: Mapping[str, Manifest]) -> str:
     raise InputError(f"There is no latest run, since no run was started in this project ({project}).{elsewhere}")
 
 
+async def stored_manifests(db: Database, but: Container[str]) -> dict[str, Manifest]:
+    """Read the manifests of the runs in Redis, by id, leaving out those in `but`."""
+    stored = [await RunStore(db, run_id).manifest() for run_id in await run_ids(db) if run_id not in but]
+    return {manifest.run_id: manifest for manifest in stored if manifest and not is_deleted(manifest)}
+
+
 def all_archives(warn: Warn) -> dict[str, Archive]:
     """Open every archive, by its run's id. One that cannot be read gets a warning, and does not hide the rest."""
     archives = {}
@@ -219,9 +225,7 @@ class _BlockingLookup:
         return self._loop.run(run_ids(self._db))
 
     def manifests(self, but: Container[str]) -> dict[str, Manifest]:
-        stores = (RunStore(self._db, run_id) for run_id in self.run_ids() if run_id not in but)
-        stored = (self._loop.run(store.manifest()) for store in stores)
-        return {manifest.run_id: manifest for manifest in stored if manifest and not is_deleted(manifest)}
+        return self._loop.run(stored_manifests(self._db, but))
 
     def look_up(self, run_id: str, archive: Archive | None) -> FoundRun | None:
         return self._loop.run(self._look_up(RunStore(self._db, run_id), archive))

@@ -42,9 +42,9 @@ class Cell(Record):
     failed: int
     errored: int
     played: bool  # False if all were reused or only judged again, and so are not new evidence
-    edited: bool  # the scenario differs from the last run that had it
+    edited: bool = False  # the scenario differs from the last run that had it
+    not_exercised: int  # checks that passed only because no conversation called their tool
     conversation: str  # the one to read first: a failure, if there is one
-    number: int  # of that conversation in its run
 
 
 class Finding(Record):
@@ -53,6 +53,7 @@ class Finding(Record):
     kind: FindingKind
     since: str  # the first run that shows it
     run_id: str  # the last run that shows it
+    conversation: str  # in that run
     evidence: str
 
 
@@ -68,6 +69,10 @@ class ScenarioHistory(Record):
     @property
     def name(self) -> str:
         return self.scenario + (f"@{self.arm}" if self.arm else "") + (f" with {self.model}" if self.model else "")
+
+    @property
+    def has_trouble(self) -> bool:
+        return bool(self.findings) or any(cell.failed or cell.errored for cell in self.cells if cell)
 
 
 class Month(Record):
@@ -87,6 +92,6 @@ class History(Record):
     suite: str
     runs: tuple[PastRun, ...]  # oldest first
     earlier_runs: int  # left out by the limit
-    scenarios: tuple[ScenarioHistory, ...]  # those with findings first
+    scenarios: tuple[ScenarioHistory, ...]  # those with findings first, and then those with a failure or an error
     month: Month
     other_suites: tuple[str, ...]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 from shlex import join
 
-from tokenfloor.core.history import ArmResult, Cell, FindingKind, History, Month, PastRun, ScenarioHistory
+from tokenfloor.core.history import ArmResult, Cell, FindingKind, History, Month, PastRun
 from tokenfloor.reports.tables import aligned, commit_in_words
 from tokenfloor.reports.wording import counted, dollars, duration, escape_controls, one_line, percent
 
@@ -19,6 +19,7 @@ FINDING_TITLES: dict[FindingKind, str] = {
 }
 MARKS = {
     ".": "passed",
+    "o": "passed, with a check not exercised",
     "F": "failed",
     "~": "repeats disagreed",
     "E": "errored",
@@ -67,7 +68,7 @@ def mark_of(cell: Cell | None) -> str:
         return "="
     if cell.failed:
         return "~" if cell.passed else "F"
-    return "." if cell.passed else "E"
+    return "E" if not cell.passed else "o" if cell.not_exercised else "."
 
 
 def month_in_words(month: Month) -> str:
@@ -77,7 +78,7 @@ def month_in_words(month: Month) -> str:
     if month.unpriced_runs:
         spent += f", leaving out the unknown cost of {month.unpriced_runs:,}"
     if month.planned_runs is None:
-        return f"{spent}. To compare that with a plan, give the suite `costs.cadence`."
+        return f"{spent}. To compare that with a plan, add costs.cadence to the suite."
     planned = "an unknown cost" if month.planned_usd is None else dollars(month.planned_usd)
     runs = f"{month.planned_runs:,g} run{'' if month.planned_runs == 1 else 's'}"
     return f"{spent}. Planned for the whole month: {planned} in {runs}."
@@ -96,20 +97,17 @@ def _note(run: PastRun) -> str:
 
 
 def _grid(history: History, every_scenario: bool) -> Iterator[str]:
-    rows = history.scenarios if every_scenario else list(filter(_is_eventful, history.scenarios))[:MAX_ROWS]
+    rows = history.scenarios if every_scenario else [row for row in history.scenarios if row.has_trouble][:MAX_ROWS]
     if rows:
         marks = ((one_line(row.name, 60), "".join(map(mark_of, row.cells))) for row in rows)
         yield ""
         yield from aligned(("scenario", _ruler(len(history.runs))), "<<", marks)
-        yield "  ".join(f"{mark} {meaning}" for mark, meaning in MARKS.items())
+        used = {mark_of(cell) for row in rows for cell in row.cells}
+        yield "   ".join(f"{mark} {meaning}" for mark, meaning in MARKS.items() if mark in used)
     if hidden := len(history.scenarios) - len(rows):
         without_failure = "" if len(rows) == MAX_ROWS else " with no failure or error"
         yield from [""] * (not rows)
         yield f"--all adds {counted(hidden, 'scenario')}{without_failure} to the grid."
-
-
-def _is_eventful(row: ScenarioHistory) -> bool:
-    return bool(row.findings) or any(cell.failed or cell.errored for cell in row.cells if cell)
 
 
 def _ruler(runs: int) -> str:
@@ -138,8 +136,5 @@ def nothing_found(runs: Sequence[PastRun]) -> str:
 
 def _show_command(history: History) -> str:
     """The command that prints a conversation of the first finding."""
-    for row in history.scenarios[:1]:
-        for run, cell in zip(history.runs, row.cells, strict=True):
-            if cell and row.findings and run.run_id == row.findings[0].run_id:
-                return join(["tokenfloor", "show", run.run_id, cell.conversation])
-    return ""
+    first = next((finding for row in history.scenarios for finding in row.findings), None)
+    return join(["tokenfloor", "show", first.run_id, first.conversation]) if first else ""

@@ -6,13 +6,12 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
 from aiohttp import web
 from redis.exceptions import RedisError
 
 from tokenfloor.app.lookup import archive_of
-from tokenfloor.archive import HEAD_FILE, Archive, check_run_id, runs_folder
+from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
@@ -30,6 +29,7 @@ from tokenfloor.reports.wording import (
 from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import run_overviews
+from tokenfloor.web.archives import ArchiveCache
 from tokenfloor.web.background import repeating
 from tokenfloor.web.snapshot import (
     RECENT_RUNS,
@@ -59,36 +59,14 @@ def add_live_page(app: web.Application, db: Database, observer: Observer) -> Non
     app.router.add_get("/live/runs/{id}/progress", live.progress)
 
 
-class _ArchivedRuns:
-    """The JSON of every archived run, by id. An archive is read again only when it has been written again."""
+class _ArchivedRuns(ArchiveCache[Json]):
+    """The JSON of every archived run."""
 
     def __init__(self) -> None:
-        self._read: dict[tuple[Path, int], Json | None] = {}
-        self._listed_at, self._lock = float("-inf"), asyncio.Lock()
+        super().__init__(lambda archive: run_view(archive.manifest, archive.summary), ARCHIVES_FRESH_SECONDS)
 
     async def views(self) -> dict[str, Json]:
-        async with self._lock:
-            if time.monotonic() - self._listed_at > ARCHIVES_FRESH_SECONDS:
-                self._read, self._listed_at = await asyncio.to_thread(self._list), time.monotonic()
-        return {view["id"]: view for view in self._read.values() if view}
-
-    def _list(self) -> dict[tuple[Path, int], Json | None]:
-        versions = []
-        for head in runs_folder().glob(f"*/{HEAD_FILE}"):
-            with suppress(OSError):
-                versions.append((head.parent, head.stat().st_mtime_ns))
-        return {
-            version: self._read[version] if version in self._read else _archived(version[0]) for version in versions
-        }
-
-
-def _archived(folder: Path) -> Json | None:
-    try:
-        archive = Archive(folder)
-    except InputError as error:
-        log.warning("%s", error)
-        return None
-    return run_view(archive.manifest, archive.summary)
+        return {view["id"]: view for view in (await self.read()).values()}
 
 
 class _LivePage:

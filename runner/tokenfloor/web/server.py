@@ -23,6 +23,7 @@ from tokenfloor.web.api import add_api
 from tokenfloor.web.background import archiving
 from tokenfloor.web.editor import editor_app
 from tokenfloor.web.guards import MAX_BODY_BYTES, add_assets, error_response, guard
+from tokenfloor.web.history import add_history
 from tokenfloor.web.live import add_live_page
 from tokenfloor.web.metrics import exposition
 from tokenfloor.web.results import add_viewer
@@ -56,6 +57,7 @@ def service_app(config: Config, db: Database, token: Token) -> web.Application:
     app = metrics_app(config, db, token)
     add_assets(app)
     add_viewer(app, db)
+    add_history(app, db)
     add_api(app, config, db)
     add_live_page(app, db, app[OBSERVER])
     app.router.add_get("/plan", _redirect_to_editor)

@@ -1,5 +1,6 @@
 // Follows the address after the #, and keeps its view fresh.
 import { update } from "./dom.js";
+import { historyPage } from "./history.js";
 import { overviewPage, runListPage } from "./overview.js";
 import { progressHeader } from "./progress.js";
 import { serverSource } from "./results.js";
@@ -18,6 +19,7 @@ function route() {
   const query = new URLSearchParams(search);
   const [, id, below] = path.match(/^\/runs\/(\w[\w.-]*)(\/.+)?$/) ?? [];
   if (id) return { id, url: `live/runs/${id}/progress`, title: () => !below && id, draw: ({ run }) => (below ? [] : progressHeader(run)) };
+  if (path === "/history") return { url: `live/history?${query}`, title: () => "History", draw: (found) => historyPage(found, query) };
   if (path === "/runs") return { url: `live/runs?${query}`, title: () => "Earlier runs", draw: runListPage };
   return { url: `live/overview?${query}`, title: (found) => found.headline.title, draw: overviewPage };
 }
@@ -56,10 +58,19 @@ function showConnection(found) {
   if (pulse.textContent !== state) pulse.textContent = state;
 }
 
+function markCurrentPage() {
+  const current = location.hash.startsWith("#/history") ? "#/history" : "#/";
+  for (const link of document.querySelectorAll(".masthead nav a")) {
+    if (link.getAttribute("href") === current) link.setAttribute("aria-current", "page");
+    else link.removeAttribute("aria-current");
+  }
+}
+
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latest;
   const { id, url, title, draw } = route();
+  markCurrentPage();
   const found = await read(url);
   if (turn !== latest) return;
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
