@@ -192,6 +192,8 @@ def _past_run(run: _Run, kind: RunKind) -> PastRun:
 def _rows(runs: Sequence[_Run], past: Sequence[PastRun]) -> list[ScenarioHistory]:
     """Make the grid. A scenario or an arm that the last whole run lacks, and no later run has, has left the suite."""
     start = max((place for place, run in enumerate(past) if run.kind == "whole" and not run.model), default=0)
+    places = {name: n for n, name in enumerate(dict.fromkeys(name for run in runs[start:] for name in run.scenarios))}
+    keys = {key for run in runs[start:] for key in run.cells}
     rows = [
         ScenarioHistory(
             scenario=key[0],
@@ -200,7 +202,7 @@ def _rows(runs: Sequence[_Run], past: Sequence[PastRun]) -> list[ScenarioHistory
             findings=findings_of([run.trials[key] for run in runs if key in run.trials]),
             cells=_cells(runs, key),
         )
-        for key in dict.fromkeys(key for run in runs[start:] for key in run.cells)
+        for key in sorted(keys, key=lambda key: (places[key[0]], key[2] or "", key[1] or ""))
     ]
     order = get_args(FindingKind)
     return sorted(
