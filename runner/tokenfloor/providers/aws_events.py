@@ -74,7 +74,7 @@ class FrameSplitter(Splitter):
             error = {
                 "error": {"type": headers.get(":exception-type") or headers.get(":error-code"), "message": message}
             }
-            return _Frame(raw, serialise(error), error, None, "")
+            return _Frame(raw, serialise({**error, "message": message}), error, None, "")
         delta = as_object(data.get("delta"))
         holder = as_object(delta.get("toolUse") or delta.get("reasoningContent")) or delta
         at = next(((holder, name) for name in ("text", "input") if as_text(holder.get(name))), None)
