@@ -1,7 +1,7 @@
 """Compare first, probed and calibrated plans with what their suites then cost, as a real tokenizer counts."""
 
 import argparse
-import json
+import asyncio
 import os
 import shutil
 import subprocess
@@ -19,20 +19,26 @@ from provider import CountingProvider
 from tasks import CONTENTS, MIXED, NAMED, SCORED, TUNING, UNNAMED, StudySuite, suites_of
 
 from tests.support.mock_provider import Settings, serve_in_thread
-from tests.support.project import TOKENFLOOR
+from tokenfloor import api
+from tokenfloor.app.probe import run_probe
 from tokenfloor.app.redis_server import private_redis
+from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command
 from tokenfloor.archive import Archive, runs_folder
 from tokenfloor.core.plan import Plan
-from tokenfloor.core.record import Json
 from tokenfloor.planning.accuracy import Pair, errors_of
 from tokenfloor.planning.planner import plan_to_freeze
 from tokenfloor.reports.plan_accuracy import error_cells
+from tokenfloor.reports.progress import LineProgress
+from tokenfloor.runs.offers import standing_workers
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.suite import load_suite
+from tokenfloor.store.connection import connected
+from tokenfloor.store.queue import STANDING_QUEUE
 
 PRICE = {"input": 3, "output": 15}
 FIRST, PROBED, CALIBRATED = COLUMNS = ("First plan", "Probed", "Calibrated")
 STEPS = ("probe", "whole", "earlier")
+RUN_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -45,37 +51,52 @@ class Result:
 
 @contextmanager
 def serving(provider: CountingProvider, folder: Path) -> Iterator[None]:
-    """Start the provider and a Redis, and write the config that names them."""
+    """Start the provider, a Redis and a worker, and write their config."""
     with (
         TemporaryDirectory() as for_redis,
         serve_in_thread(Settings(intercept=provider.answer)) as sandbox,
         private_redis(Path(for_redis)) as redis_url,
     ):
-        os.environ.update(TOKENFLOOR_REDIS_URL=redis_url, STUDY_KEY=uuid4().hex)
+        os.environ.update(TOKENFLOOR_REDIS_URL=redis_url, TOKENFLOOR_HOME=for_redis, STUDY_KEY=uuid4().hex)
         limits = {"tokens_per_minute": 10**9, "requests_per_minute": 10**6}
         key = {"provider": "openai", "base_url": f"{sandbox.url}/v1", "env": "STUDY_KEY", "limits": limits}
         models = {role: {"key": "study", "name": role, "price": dict(PRICE)} for role in ("agent", "user", "judge")}
-        (folder / "tokenfloor.yaml").write_text(yaml.safe_dump({"keys": {"study": key}, "models": models}))
-        yield
+        (config := folder / "tokenfloor.yaml").write_text(yaml.safe_dump({"keys": {"study": key}, "models": models}))
+        with subprocess.Popen(worker_command(config, STANDING_QUEUE, DEFAULT_CAPACITY), stdout=sys.stderr) as worker:
+            try:
+                asyncio.run(_wait_for_worker(redis_url))
+                yield
+            finally:
+                worker.terminate()
+
+
+async def _wait_for_worker(redis_url: str) -> None:
+    async with connected(redis_url) as db, asyncio.timeout(RUN_SECONDS):
+        while not await standing_workers(db):
+            await asyncio.sleep(0.1)
 
 
 def play(suite: StudySuite, step: str, provider: CountingProvider, folder: Path) -> None:
     """Play one of a suite's three runs, unless it is there. Each has its own data folder, and so sees no other."""
     home = folder / suite.name / step
-    if (home / "printed.json").exists():
+    if (home / "played").exists():
         return
     shutil.rmtree(home, ignore_errors=True)
     home.mkdir(parents=True)
     provider.expect(tasks := suite.tasks("earlier" if step == "earlier" else "scored"))
     file = home.with_name("earlier.yaml" if step == "earlier" else "suite.yaml")
-    file.write_text(yaml.safe_dump(suite.document(tasks), allow_unicode=True), "utf-8")
-    command = ["plan", str(file), "--probe"] if step == "probe" else ["run", str(file), "--workers", "1"]
-    environment = os.environ | {"TOKENFLOOR_HOME": str(home)}
-    done = subprocess.run([*TOKENFLOOR, *command, "--json"], cwd=folder, env=environment, capture_output=True)
-    printed: Json = json.loads(done.stdout or "{}")
-    if done.returncode and not printed.get("probe"):  # a probe that its cap cut short is scored like any other
-        sys.exit(f"The {step} run of {suite.name} did not go as written:\n{done.stderr.decode()}")
-    (home / "printed.json").write_bytes(done.stdout)
+    file.write_text(yaml.dump(suite.document(tasks), Dumper=yaml.CSafeDumper, allow_unicode=True), "utf-8")
+    os.environ["TOKENFLOOR_HOME"] = str(home)
+    config = load_config(folder / "tokenfloor.yaml")
+    if step == "probe":  # one that its cap cuts short is scored like any other
+        loaded = load_suite(file, config)
+        run_probe(loaded, config, plan_to_freeze(loaded, config), None, LineProgress())
+    else:
+        api.submit(file, run_id=(run_id := f"{suite.name}-{step}"), config=config.path)
+        summary = api.wait(run_id, seconds=RUN_SECONDS, config=config.path)
+        if summary.conversations.passed != len(tasks):
+            sys.exit(f"Run {run_id} did not go as written: {summary.reason or summary.problems}")
+    (home / "played").touch()
 
 
 def result_of(suite: StudySuite, folder: Path) -> Result:
