@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import Assumption, Source
 from tokenfloor.spec.problems import suggestion
+from tokenfloor.spec.typed_numbers import typed_number
 
 MAX_VALUE = 10**12
 UNTIL_A_RUN = "until a run measures it"
@@ -77,7 +78,7 @@ class Assumptions:
 def _read(override: str) -> tuple[str, float]:
     name, _, written = override.partition("=")
     try:
-        value = float(written)
+        value = float(typed_number(written))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
