@@ -10,7 +10,7 @@ from tokenfloor.archive import Archive
 from tokenfloor.core.summary import Allowance, Summary
 from tokenfloor.grading.evaluators import Selection, choose_for
 from tokenfloor.planning.role_calibration import PlayedConversation, RoleCalibration, calibrate_role
-from tokenfloor.planning.sizes.named_results import NamedResults, ScriptReader, TurnKey, turn_key_of
+from tokenfloor.planning.sizes.named_results import NamedCounts, NamedResults, ScriptReader, counts_of
 from tokenfloor.planning.sizes.prompts import Caller, Prompts, TurnProfile, blend, fewest_turns, profile_of_turn
 from tokenfloor.planning.sizes.text import TextSize, mean_size, size_of
 from tokenfloor.planning.workload import OVERHEAD_SECONDS
@@ -19,7 +19,7 @@ from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Suite
 from tokenfloor.vendors import least_cached_tokens, rules_for
 
-MIN_SIMILAR_TURNS = 4  # conversations; with fewer, a turn is taken to be like a wider set of turns
+MIN_SIMILAR_TURNS = 4  # with fewer, a turn is taken to be like those of any number
 MIN_NAMED_FETCHED = 0.9  # of the results that scripts name; with fewer, a plan does not go by them
 
 
@@ -27,50 +27,44 @@ MIN_NAMED_FETCHED = 0.9  # of the results that scripts name; with fewer, a plan 
 class Behaviour:
     """How the agent, its tools and the simulated user behaved in the earlier run."""
 
-    by_turn_key: dict[TurnKey, TurnProfile]
-    later: TurnProfile  # for a turn that few conversations reached, or none
+    by_turn: dict[tuple[NamedCounts, int], TurnProfile]  # by what a turn's script names, and its number
+    by_named: dict[NamedCounts, TurnProfile]  # for a number that few conversations reached, or none
     usual: TurnProfile
     results: dict[str, TextSize]  # by tool
     unnamed_results: dict[str, TextSize]  # of the turns whose script named none
     fetches_named: bool  # the agent got the canned results that the script named
     user_words: TextSize | None  # of the simulated user, in one turn
 
-    def of(self, turn_key: TurnKey) -> TurnProfile:
-        """Return the mean of the most similar turns of which there were enough."""
-        wider = (turn_key[:length] for length in range(len(turn_key), 0, -1))
-        return next((self.by_turn_key[each] for each in wider if each in self.by_turn_key), self.later)
+    def of(self, named: NamedCounts, number: int) -> TurnProfile:
+        """Return the mean of the most similar turns that the run had."""
+        if (named, number) in self.by_turn:
+            return self.by_turn[named, number]
+        return self.by_named[min(self.by_named, key=lambda each: math.dist(each, named))]
 
 
 def behaviour_of(played: Sequence[PlayedConversation], prompts: Prompts) -> Behaviour:
     """Measure every turn, and average those that are similar."""
     agent = played[0].suite.agent
-    reader, fewest = ScriptReader(agent.tools), min(MIN_SIMILAR_TURNS, len(played))
+    reader = ScriptReader(agent.tools)
     with_named = [(one, reader.named(one.scenario)) for one in played]
-    alike, words = defaultdict[TurnKey, list[TurnProfile]](list), list[TextSize]()
+    alike, words = defaultdict[tuple[NamedCounts, int], list[TurnProfile]](list), list[TextSize]()
     for one, named in with_named:
         for turn in one.turns:
             rows = one.split(turn)[1]
             profile = profile_of_turn(turn, sum(row.usage.output_tokens for row in rows), prompts)
-            alike[turn_key_of(turn.number, named)].append(
-                replace(profile, calls=len(rows)) if agent.is_own else profile
-            )
+            profile = replace(profile, calls=len(rows)) if agent.is_own else profile
+            alike[counts_of(named.get(turn.number, ())), turn.number].append(profile)
             if not turn.scripted:
                 words.append(size_of(turn.user))
-    means = {turn_key: blend(profiles) for turn_key, profiles in alike.items()}
-
-    def pooled(some: list[TurnKey]) -> TurnProfile:
-        total = sum(len(alike[each]) for each in some)
-        return blend([means[each] for each in some], [len(alike[each]) / total for each in some])
-
-    within = defaultdict[TurnKey, list[TurnKey]](list)
-    for turn_key in alike:
-        for length in range(len(turn_key)):
-            within[turn_key[: length + 1]].append(turn_key)
-    opening = [(number + 1,) for number in range(round(fmean(len(one.turns) for one in played)) // 4)]
+    opening = round(fmean(len(one.turns) for one in played)) // 4  # these turns are unlike later ones
+    every, later = (defaultdict[NamedCounts, list[TurnProfile]](list) for _ in range(2))
+    for (counts, number), profiles in alike.items():
+        every[counts] += profiles
+        later[counts] += profiles if number > opening else []
     return Behaviour(
-        {wider: pooled(some) for wider, some in within.items() if sum(len(alike[each]) for each in some) >= fewest},
-        pooled([each for each in alike if each[:1] not in opening]),  # opening turns are unlike later ones
-        pooled(list(alike)),
+        {key: blend(each) for key, each in alike.items() if len(each) >= min(MIN_SIMILAR_TURNS, len(played))},
+        {counts: blend(later[counts] or profiles) for counts, profiles in every.items()},
+        blend([profile for profiles in alike.values() for profile in profiles]),
         *_results(with_named),
         mean_size(words) if words else None,
     )

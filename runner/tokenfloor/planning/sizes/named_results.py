@@ -23,13 +23,12 @@ class NamedResult(NamedTuple):
 
 
 NamedResults = dict[int, tuple[NamedResult, ...]]  # by turn
-TurnKey = tuple[int | tuple[bool, bool], ...]
+NamedCounts = tuple[int, int]  # how many results a turn names, and how many errors
 
 
-def turn_key_of(number: int, named: NamedResults) -> TurnKey:
-    """Return what similar turns share: their number, and whether they name a result and an error."""
-    fails = {row.fails for row in named.get(number, ())}
-    return number, (False in fails, True in fails)
+def counts_of(rows: Sequence[NamedResult]) -> NamedCounts:
+    errors = sum(row.fails for row in rows)
+    return len(rows) - errors, errors
 
 
 class ScriptReader:

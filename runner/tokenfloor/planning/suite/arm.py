@@ -14,9 +14,8 @@ from tokenfloor.planning.sizes.named_results import (
     NamedResult,
     NamedResults,
     ScriptReader,
-    TurnKey,
     canned_results,
-    turn_key_of,
+    counts_of,
 )
 from tokenfloor.planning.sizes.prompts import (
     BLANK_TURN,
@@ -91,8 +90,7 @@ class AnswerEstimator:
         self._answer, self._assumed_profile = cache(self._estimate_answer), cache(self._assume)
 
     def at(self, number: int, named: NamedResults, named_tools: frozenset[str]) -> AnswerEstimate:
-        turn_key = turn_key_of(number, named) if self._behaviour else ()
-        return self._answer(turn_key, named.get(number, ()), named_tools)
+        return self._answer(number if self._behaviour else 1, named.get(number, ()), named_tools)
 
     def _calls_and_output(self) -> tuple[float, float]:
         agent, earlier, assumed, most = self._agent, self._earlier, self._assumed, self._max_calls
@@ -134,12 +132,12 @@ class AnswerEstimator:
         sizes = {name: size for name, size in unnamed.items() if name in self._unchanged} | _sizes(named)
         return {name: size for name, size in sizes.items() if not self._assumed.is_set(_result_tokens(name))}
 
-    def _estimate_answer(
-        self, turn_key: TurnKey, named: tuple[NamedResult, ...], scripted: frozenset[str]
-    ) -> AnswerEstimate:
+    def _estimate_answer(self, number: int, named: tuple[NamedResult, ...], scripted: frozenset[str]) -> AnswerEstimate:
         """Estimates one answer. `scripted` are the tools whose results any turn of the scenario names."""
         weights = dict.fromkeys(self._results, 1.0)
-        profile = self._behaviour.of(turn_key) if self._behaviour else self._assumed_profile(self._calls)
+        profile = (
+            self._behaviour.of(counts_of(named), number) if self._behaviour else self._assumed_profile(self._calls)
+        )
         if self._script_gives_calls and scripted:
             # Such a tool is called where it is named, once for an error and once for a result. Others are as usual.
             usual = (self._calls - 1) / len(weights)
