@@ -1,6 +1,7 @@
 """`plan --probe`: which scenarios it plays, what it says, and what becomes of its run."""
 
 import random
+import re
 from collections import Counter
 from decimal import Decimal
 
@@ -8,7 +9,7 @@ import pytest
 import typer
 
 from tests.planning.suites import config_of, plan_of, respond, small_suite
-from tests.support.in_process import load
+from tests.support.in_process import load, play
 from tests.support.project import Project, scripted, suite_of
 from tokenfloor.archive import runs_folder
 from tokenfloor.cli.commands.plan import plan
@@ -65,6 +66,7 @@ def test_what_is_refused_before_anything_is_spent(tmp_path, config, options, com
     assert not list(runs_folder().glob("*"))
 
 
+@pytest.mark.slow
 def test_a_probe_plans_the_suite_and_is_not_paid_for_again(tmp_path, sandbox, redis_url):
     config = config_of(sandbox(respond=respond, bytes_per_token=3, caching=False)) | {"redis_url": redis_url}
     suite = small_suite(15, 2, gate={"pass_rate": 1})
@@ -84,6 +86,21 @@ def test_a_probe_plans_the_suite_and_is_not_paid_for_again(tmp_path, sandbox, re
     assert whole.json["usage"]["calls"] + archive.summary.usage.calls == planned["usage"]["calls"]
     assert planned["cost_low_usd"] < whole.json["cost_usd"] + probe["spent_usd"] < planned["cost_high_usd"]
     assert probe["margin"] == 0.05  # its scenarios are all alike
+
+
+async def test_the_margin_follows_how_scenarios_differ_and_holds_only_for_the_suite_that_was_probed(redis_url, sandbox):
+    def uneven(body):
+        return "word " * (80 if "case-1 " in str(body) else 5)
+
+    config, suite = config_of(sandbox(respond=uneven, caching=False)), suite_of(3, turns=2)
+    head = (await play(redis_url, config, suite)).folder / "run.json"
+    head.write_text(re.sub(r'"probe": ?false', '"probe":true', head.read_text()))
+    probed, larger = plan_of(suite, config=config), plan_of(suite, "scenarios=30", config=config)
+    changed = plan_of(suite, "turns=9", config=config), plan_of(suite_of(2, turns=2), config=config)
+
+    assert probed.probe.margin == larger.probe.margin > 0.5
+    assert probed.cost_low_usd < probed.cost_usd < probed.cost_high_usd
+    assert [each.probe.margin for each in changed] == [None, None]
 
 
 def test_a_probe_that_its_cap_cuts_short_says_that_the_plan_may_be_low(tmp_path, sandbox, redis_url, capsys):

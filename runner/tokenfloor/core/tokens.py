@@ -38,13 +38,21 @@ def count_characters(utf8: bytes) -> tuple[int, ...]:
     return tuple(map(kinds.count, range(len(_FIRST_BYTES))))
 
 
+def text_tokens(utf8: bytes) -> float:
+    """Estimate a text's tokens: ASCII by its bytes, and other characters by their script."""
+    if utf8.isascii():
+        return len(utf8) / BYTES_PER_TOKEN
+    wide = utf8.translate(None, _ASCII)
+    of_wide: float = sum(map(mul, count_characters(wide), TOKENS_PER_CHARACTER.values()))
+    return (len(utf8) - len(wide)) / BYTES_PER_TOKEN + of_wide
+
+
 def script_bytes(utf8: bytes) -> int:
     """Return what to add to a text's length, to get that of English with as many tokens. It may be negative."""
     if utf8.isascii():
         return 0
     wide = utf8.translate(None, _ASCII)
-    tokens = sum(map(mul, count_characters(wide), TOKENS_PER_CHARACTER.values()))
-    return round(tokens / TOKENS_PER_PROSE_BYTE) - len(wide)
+    return round(text_tokens(wide) / TOKENS_PER_PROSE_BYTE) - len(wide)
 
 
 def least_tokens(utf8: bytes) -> int:

@@ -39,7 +39,8 @@ class Behaviour:
         """Return the mean of the most similar turns that the run had."""
         if (named, number) in self.by_turn:
             return self.by_turn[named, number]
-        return self.by_named[min(self.by_named, key=lambda each: math.dist(each, named))]
+        nearest = min(self.by_named, key=lambda each: (abs(each[0] - named[0]), abs(each[1] - named[1])))
+        return self.by_named[nearest]
 
 
 def behaviour_of(played: Sequence[PlayedConversation], prompts: Prompts) -> Behaviour:

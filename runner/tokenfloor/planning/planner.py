@@ -24,7 +24,7 @@ from tokenfloor.planning.probe import margin_of_error, probe_result
 from tokenfloor.planning.profile import profile_workload
 from tokenfloor.planning.role_calibration import PlayedConversation
 from tokenfloor.planning.suite.workload import suite_workload
-from tokenfloor.planning.workload import Workload
+from tokenfloor.planning.workload import LIMIT_FIELDS, Workload
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.policy import prompted_roles
 from tokenfloor.spec.profile_file import LoadedProfile
@@ -59,7 +59,12 @@ def workload_of(suite: Suite, config: Config, overrides: Sequence[str] = ()) -> 
         workload = suite_workload(suite, config, past, overrides)
         if not (past and past.archive.manifest.probe):
             return workload
-        margin = None if workload.guessed else margin_of_error(past, suite, config)
+        as_measured = not workload.guessed and all(
+            each.name == "scenarios" or each.name.endswith(LIMIT_FIELDS)
+            for each in workload.assumptions
+            if each.source == "override"
+        )
+        margin = margin_of_error(past, suite, config) if as_measured else None
         return replace(workload, probe=probe_result(past.archive, past.played, margin))
 
     workload, notices = calibrated(suite, config, make)

@@ -103,7 +103,7 @@ def _caching_loss(groups: Sequence[CallGroup]) -> Decimal:
     for group in (group for group in groups if (group.role, group.model) in writers):
         uncached = replace(group, cache_read_tokens=ZERO, cache_write_tokens=ZERO)
         loss += group.calls * ((group.cost_each() or ZERO) - (uncached.cost_each() or ZERO))
-    return round(loss, 4)
+    return loss
 
 
 def _notices(workload: Workload, time: Timing) -> Iterator[str]:
@@ -112,8 +112,8 @@ def _notices(workload: Workload, time: Timing) -> Iterator[str]:
     if time.unpaced:
         advice = "State `limits`" + (", or let a run learn them" if workload.basis == "suite" else "")
         yield f"No limit is known for {', '.join(time.unpaced)}, so the floor is unknown. {advice}."
-    if (loss := _caching_loss(workload.groups)) > 0:
-        yield f"Writing to the cache is planned to cost ${loss:,.4f} more than reading from it saves."
+    if (loss := round(_caching_loss(workload.groups), 2)) > 0:
+        yield f"Writing to the cache is planned to cost ${loss:,} more than reading from it saves."
     for meter in time.meters:
         if meter.period_seconds == DAY and meter.charged > meter.limit:
             yield (

@@ -65,7 +65,7 @@ def probe_sentences(probe: ProbeResult) -> Iterator[str]:
     if probe.margin is not None:
         yield f"Going by how they differed, the cost is likely to be within {probe.margin:.0%} of this plan."
     elif probe.is_whole:
-        yield "It cannot tell how far off this plan may be: it was not a sample of this suite, or was too small."
+        yield "The margin of error is unknown: the probe had other scenarios or assumptions, or only one scenario."
     else:
         why = {"capped": "It stopped at its cap", "finished": "It had errors"}.get(probe.state, "It stopped early")
         yield f"{why}, and finished {probe.measured or 'none'} of {counted(probe.conversations, 'conversation')}."

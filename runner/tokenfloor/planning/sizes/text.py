@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenfloor.core.tokens import TOKENS_PER_PROSE_BYTE, script_bytes
+from tokenfloor.core.tokens import BYTES_PER_TOKEN, text_tokens
 from tokenfloor.core.transcript import Message
 from tokenfloor.providers.tool_calls import arguments_to_send
 
@@ -39,7 +39,7 @@ REQUEST = TextSize(REQUEST_TOKENS)
 
 def size_of(text: str, messages: int = 0) -> TextSize:
     utf8 = text.encode(errors="replace")
-    return TextSize((len(utf8) + script_bytes(utf8)) * TOKENS_PER_PROSE_BYTE + MESSAGE_TOKENS * messages, len(utf8))
+    return TextSize(text_tokens(utf8) + MESSAGE_TOKENS * messages, len(utf8))
 
 
 def size_of_messages(messages: Sequence[Message]) -> TextSize:
@@ -51,7 +51,7 @@ def size_of_messages(messages: Sequence[Message]) -> TextSize:
 
 def size_of_prose(tokens: float, ratio: float) -> TextSize:
     """Return the size of text that is not written yet, and that a model with this ratio will count as `tokens`."""
-    return TextSize(1, 1 / TOKENS_PER_PROSE_BYTE) * (tokens / ratio)
+    return TextSize(1, BYTES_PER_TOKEN) * (tokens / ratio)
 
 
 def mean_size(sizes: Sequence[TextSize]) -> TextSize:

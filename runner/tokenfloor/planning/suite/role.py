@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from tokenfloor.core.price import Price
-from tokenfloor.core.tokens import TOKENS_PER_PROSE_BYTE, cap_to_hold, first_cap, highest_cap
+from tokenfloor.core.tokens import BYTES_PER_TOKEN, cap_to_hold, first_cap, highest_cap
 from tokenfloor.planning.role_calibration import RoleCalibration
 from tokenfloor.planning.sizes.prompts import Caller, Prompts
 from tokenfloor.planning.sizes.text import TextSize
@@ -125,7 +125,7 @@ def highest_price(config: Config, model: Model, by_own_agent: bool = False) -> P
 def _ratio(caller: Caller, assumed: Assumptions, facts: RoleCalibration | None) -> float:
     """Return the model's tokens for each estimated one. `--set` gives a factor on it."""
     fitted = facts.ratio if facts else None
-    detail = f"{1 / TOKENS_PER_PROSE_BYTE / (fitted or 1):.1f} bytes a token"
+    detail = f"{BYTES_PER_TOKEN / (fitted or 1):.1f} bytes of ASCII a token"
     if fitted:
         return fitted * assumed.take(f"{caller}.tokenizer", 1, "run", detail, 0.01, 100)
     return assumed.take("tokenizer", 1, "default", detail, 0.01, 100)

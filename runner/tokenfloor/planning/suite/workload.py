@@ -64,7 +64,8 @@ def sampled(scenarios: Sequence[Scenario], part: float, reader: ScriptReader) ->
     weighted, left_out = [], 0  # bytes that earlier choices fell short by, which the next makes up for
     for alike in shapes.values():
         sized = sorted(alike, key=lambda pair: pair[0])
-        width = math.ceil(len(sized) / math.ceil(len(sized) * min(1, part)))
+        # At least two, since they may lie on both sides of the shortest prompt that a provider caches.
+        width = math.ceil(len(sized) / max(2, math.ceil(len(sized) * min(1, part))))
         for some in (sized[at : at + width] for at in range(0, len(sized), width)):
             left_out += sum(size for size, _ in some)
             size, typical = _nearest(some, left_out / len(some))
