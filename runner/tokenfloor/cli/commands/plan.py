@@ -200,10 +200,10 @@ def _finish_probe(archive: "Archive", is_whole: bool, file: Path, config_path: P
 
 def _as_options(choice: "Choice") -> list[str]:
     """Return the command-line options that make this choice."""
-    options = []
+    options, singular = [], {"tags": "tag", "arms": "arm"}
     for name, value in choice.model_dump(exclude_defaults=True).items():
         for each in value if isinstance(value, list) else [value]:
-            options += ["--tag" if name == "tags" else f"--{name.replace('_', '-')}", str(each)]
+            options += ["--" + singular.get(name, name).replace("_", "-"), str(each)]
     return options
 
 
