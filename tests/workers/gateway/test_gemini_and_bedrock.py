@@ -162,6 +162,7 @@ async def test_gemini_as_a_json_array_with_the_key_in_the_query_and_one_body_for
         assert sum((row.usage for row in await rig.ledger()), Usage()) == server.usage
 
 
+@pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")  # in google-genai itself
 async def test_googles_client_waits_counts_tokens_and_gets_errors_as_its_own(redis_url, monkeypatch):
     monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.02)
     begun = sse({"candidates": [{"content": {"parts": [{"text": "Well"}]}}]})
@@ -177,6 +178,12 @@ async def test_googles_client_waits_counts_tokens_and_gets_errors_as_its_own(red
                 ).total_tokens == 7
                 server.scripted = [web.Response(body=failed, content_type="text/event-stream")]  # retried unseen
                 assert await asyncio.to_thread(ask_gemini, client, True) == "Hello there."
+                server.scripted = [web.json_response({"error": {"message": "Too long."}}, status=400) for _ in "ab"]
+                with pytest.raises(errors.ClientError, match="Too long"):  # it does not retry a lost connection
+                    await asyncio.to_thread(ask_gemini, client, False)
+                with pytest.raises(errors.ClientError, match="Too long"):
+                    await client.aio.models.generate_content(model="agent", contents="Hi")
+                await client.aio.aclose()
                 assert seen.fault is None
                 server.scripted = [web.Response(body=begun + failed, content_type="text/event-stream")]
                 with pytest.raises(errors.ServerError, match="cut short: Overloaded"):

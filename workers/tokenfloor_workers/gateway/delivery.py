@@ -50,7 +50,8 @@ class Delivery:
         interval = min(longest, timeout / 4) if timeout else longest
         self._interval = max(_SHORTEST_KEEP_ALIVE_SECONDS, interval)
         # The official Python SDKs skip interim responses. Some other clients would take one for the reply.
-        self._takes_interim = headers.get("x-stainless-lang") == "python" and request.version == HttpVersion11
+        is_python = headers.get("x-stainless-lang") == "python" or "gl-python" in headers.get("x-goog-api-client", "")
+        self._takes_interim = is_python and request.version == HttpVersion11
         self._quiet = False
         self._sent = 0  # of the call's events
 
