@@ -174,7 +174,9 @@ class MeteredClient:
                 field = self._last_fields[purpose.step] = slot.field(request.in_url + request.body)
                 if journalled := slot.take(field):
                     return adapter.from_journal(request, journalled)
-            if adapter.asks_for_dearer_tier and (why := await self._stop_if_tier_escapes_cap(route)):
+            account = self.manifest.token, route.key_name, route.model_name
+            is_dearer = adapter.asks_for_dearer_tier or account in self.providers.dearer_by_default
+            if is_dearer and (why := await self._stop_if_tier_escapes_cap(route)):
                 raise Halted(why)
             usual_tier = call.retries.flex.fallback(route)  # the journal still knows the call by its flex request
             if usual_tier or adapter is not known_as:
@@ -188,8 +190,9 @@ class MeteredClient:
                 continue
             match outcome:
                 case Receipt():
-                    if outcome.modifiers.on_dearer_tier:  # an account can have it as its default
-                        await self._stop_if_tier_escapes_cap(route)
+                    # An account can have it as its default. A proxy does not stop, so it must refuse later calls.
+                    if outcome.modifiers.on_dearer_tier and await self._stop_if_tier_escapes_cap(route):
+                        self.providers.dearer_by_default.add(account)
                     return outcome.result
                 case RetryAfter(seconds):
                     async with adapter.cancel_scope.stage(sending=False):
@@ -204,7 +207,8 @@ class MeteredClient:
             return None
         why = (
             f"model {route.model_name!r} is called on a priority or fast tier, which costs more than its listed price, "
-            f"so {CAP_WOULD_NOT_HOLD}: give the model that tier's `price` in the config, in a new run"
+            f"so {CAP_WOULD_NOT_HOLD}: give the model that tier's `price` in the config, "
+            + ("and start the proxy again" if self.manifest.proxy else "in a new run")
         )
         await self.claim.run.stop("stopped", why)
         return why

@@ -72,6 +72,7 @@ class Providers:
         }
         self.credentials = {name: Credentials(name, key) for name, key in config.keys.items()}
         self.estimators: defaultdict[tuple[str, Role], UsageEstimator] = defaultdict(UsageEstimator)
+        self.dearer_by_default: set[tuple[str, str, str]] = set()  # a run's token, a key and a model
         self._workarounds = WeakValueDictionary[str, AdoptedWorkarounds]()
         self._cache_detectors: OrderedDict[tuple[str, str, Role], CacheMissDetector] = OrderedDict()
 

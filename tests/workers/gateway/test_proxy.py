@@ -23,6 +23,7 @@ from tests.support.waiting import eventually
 from tests.workers.gateway.rig import HELLO, create, say
 from tokenfloor import archive
 from tokenfloor.app.proxy import open_proxy_run, proxy_manifest
+from tokenfloor.core.price import Price
 from tokenfloor.core.usage import Usage
 from tokenfloor.metering.providers import open_providers
 from tokenfloor.runs.options import RunOptions
@@ -148,6 +149,21 @@ async def test_a_key_that_fails_leaves_the_proxy_serving_and_a_cap_does_not(sand
         await served.store.db.hset(served.store.keys.run, "max_cost_pico", 1)
         assert (await served.post(), await served.store.state()) == (424, "capped")
         assert len(provider.books.answered) == 1
+
+
+async def test_under_a_cap_only_the_calls_on_a_dearer_tier_are_refused(sandbox, redis_url):
+    provider, tier = sandbox(), {"service_tier": "priority"}
+    written = config_for(provider)
+    written["models"]["agent"] = {"key": "main", "name": "gpt-4o", "api": "chat"}  # at the listed price
+    choice = {"index": 0, "message": {"role": "assistant", "content": "Quick."}, "finish_reason": "stop"}
+    by_default = {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 2}} | tier
+    with patch("tokenfloor.store.manifest.price_of", return_value=Price(input=2, output=8)):
+        async with proxying(redis_url, written, max_cost_usd=50) as served:
+            with pytest.raises(openai.APIStatusError, match="start the proxy again"):
+                await served.client.chat.completions.create(model="agent", messages=HELLO, **tier)
+            assert await served.post() == 200
+            provider.intercept = lambda *_: RawResponse(200, body=by_default)
+            assert [await served.post(model=name) for name in ("agent", "agent", "judge")] == [200, 424, 200]
 
 
 async def test_conversations_are_spread_over_a_models_keys(sandbox, redis_url, monkeypatch):
