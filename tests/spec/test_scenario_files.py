@@ -166,9 +166,21 @@ def test_null_and_nan_are_empty_cells(load, refusal):
     assert "could be an empty cell or a word" in refusal(CSV, as_csv(HEADER, ["a", "Hi", "NaN"]))
 
 
-def test_a_whole_number_that_pandas_wrote_with_a_point(load):
+def test_a_whole_number_that_pandas_wrote_with_a_point(load, refusal):
     (scenario,) = load("scenarios: {file: c.jsonl}", {"c.jsonl": '[{"opening": "Hi", "lacks": 4471.0}]'}).scenarios
     assert described(scenario) == ['lacks "4471"']
+    rows = as_csv([*HEADER, "code", "contains"], ["a", "Hi", "4471.0", "[512.0, '2.0']", "2.0"])
+    (scenario,) = load("defaults: {checks: ['lacks {{code}}']}\n" + CSV, rows).scenarios
+    assert described(scenario) == ['lacks "512"', 'lacks "2.0"', 'lacks "4471"', 'contains "2.0"']
+    assert "could mean 42" in refusal(CSV, as_csv(HEADER, ["a", "Hi", "42.0"]))
+
+
+def test_a_sentence_of_a_suite_may_list_texts(load, refusal):
+    suite = "defaults:\n  checks:\n  - lacks %s\nscenarios:\n- id: a\n  opening: Hi\n  checks:\n  - lacks %s\n"
+    (scenario,) = load(suite % ('["a", "b"]', "['c','d'] in turn 1")).scenarios
+    assert described(scenario) == ['lacks "a"', 'lacks "b"', 'lacks "c" in turn 1', 'lacks "d" in turn 1']
+    assert described(load(suite % ("[REDACTED]", '"[a, b]"')).scenarios[0]) == ['lacks "[REDACTED]"', 'lacks "[a, b]"']
+    assert "could be a list or one text" in refusal(suite % ("x", "[a, b]"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from tokenfloor.spec.values import Unquoted
+from tokenfloor.spec.values import FormattedNumber, Unquoted
 
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[“„][^“”]*+[”“]|\u2018[^\u2019]*+\u2019"""
 _ITEM = re.compile(rf"{_QUOTED}|-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|None|null|nan|NaN", re.DOTALL)
@@ -59,6 +59,8 @@ def is_bare_list(cell: str) -> bool:
 
 def listed_values(column: str, cell: str) -> list[str] | None:
     """Return a cell's values if it is a list, or None if it is one text. Raises ValueError if it could be either."""
+    if not isinstance(cell, FormattedNumber) and (digits := _whole_number(column, cell.strip())):
+        return [digits]
     cell, items = cell.strip(), written_list(cell)
     if column == "matches":  # [123] and ["'] are patterns
         if items is None and not (is_bare_list(cell) and _WORDS_WITH_COMMAS.search(cell)):
@@ -74,7 +76,19 @@ def listed_values(column: str, cell: str) -> list[str] | None:
             f"{cell[:60]!r} could be a list or one text, in `{column}`; "
             'write a list as ["a", "b"], and one text that has brackets as ["[a]"]'
         )
-    return [item for item in items if item and item.strip()]
+    texts = (item for item in items if item and item.strip())
+    return [(isinstance(text, Unquoted) and _whole_number(column, text)) or text for text in texts]
+
+
+def _whole_number(column: str, text: str) -> str | None:
+    """Return 4471 for 4471.0, as pandas writes it in a column with empty cells. A short one may be a version."""
+    if column not in ("contains", "lacks") or not re.fullmatch(r"[0-9]+\.0", text):
+        return None
+    if len(digits := text.removesuffix(".0")) > 2:
+        return digits
+    if column == "lacks":  # the wrong guess would pass unnoticed
+        raise ValueError(f'{text} in `lacks` could mean {digits}; write {digits}, or ["{text}"] for that very text')
+    return None
 
 
 def check_values(column: str, cell: str) -> list[str]:

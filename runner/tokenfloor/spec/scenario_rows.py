@@ -227,18 +227,22 @@ class RowReader:
         if not isinstance(values, list):
             raise ValueError(f"`{column}` must be a list, or have one value a line")
         values = [value for value in values if value is not None]
-        return [each for value in values for each in (_split_check(value) if column == "checks" else [{column: value}])]
+        return [each for value in values for each in (split_check(value) if column == "checks" else [{column: value}])]
 
 
-def _split_check(check: Any) -> list[Any]:
-    """Turn the sentence `lacks ["a", "b"]` into a check for each text."""
-    if isinstance(check, str) and "[" in check:
-        with suppress(ValueError):  # reported when the check is validated
-            fields = sentence_fields(check)
-            for kind in ("contains", "lacks"):
-                items = written_list(text) if isinstance(text := fields.get(kind), Unquoted) else None
-                if items and (len(items) > 1 or not isinstance(items[0], Unquoted)):
-                    return [fields | {kind: item} for item in items]
+def split_check(check: Any) -> list[Any]:
+    """Turn the sentence `lacks ["a", "b"]` into a check for each text. Raises ValueError for a list in doubt."""
+    if not isinstance(check, str) or "[" not in check:
+        return [check]
+    try:
+        fields = sentence_fields(check)
+    except ValueError:  # reported when the check is validated
+        return [check]
+    for kind in ("contains", "lacks"):
+        if isinstance(text := fields.get(kind), Unquoted):
+            items = listed_values(kind, text) if text.startswith("[") and "," in text else written_list(text)
+            if items and (len(items) > 1 or not isinstance(items[0], Unquoted)):
+                return [fields | {kind: item} for item in items]
     return [check]
 
 

@@ -21,6 +21,7 @@ from tokenfloor.spec.problems import Problems, suggestion
 from tokenfloor.spec.profile import Profile
 from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, URL_ONLY, Arm
+from tokenfloor.spec.scenario_rows import split_check
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
 from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults, unfilled_requests
 from tokenfloor.spec.templates import placeholders_in
@@ -236,7 +237,24 @@ def _defaults(fields: Fields, includes: Includes, problems: Problems) -> Fields:
     if "id" in defaults:
         problems.add(defaults.places["id"], "an id cannot be a default; give each scenario its own")
     includes.read_texts(defaults)
-    return _with_script(defaults, problems)
+    return _with_script(_with_lists_split(defaults, problems), problems)
+
+
+def _with_lists_split(fields: Fields, problems: Problems) -> Fields:
+    """Replace each sentence that lists texts with a check for each."""
+    if not isinstance(written := fields.get("checks"), list):
+        return fields
+    checks, copy = Items(), Fields(fields.place).merged_with(fields)
+    for index, check in enumerate(written):
+        place = location_of(fields, "checks", index)
+        try:
+            for each in split_check(check):
+                checks.put(each, place)
+        except ValueError as error:
+            problems.add(place, str(error))
+            checks.put(check, place)
+    copy["checks"] = checks
+    return copy
 
 
 def _with_script(fields: Fields, problems: Problems) -> Fields:
@@ -285,7 +303,7 @@ def _scenarios(
     scenarios: list[Scenario] = []
     seen: dict[str, Location] = {}
     for own in written:
-        fields = _with_defaults(_with_script(own, problems), defaults)
+        fields = _with_defaults(_with_script(_with_lists_split(own, problems), problems), defaults)
         for fault in misplaced_fields(fields):
             problems.add(*fault)
         if isinstance(name := fields.get("id"), str):
