@@ -81,6 +81,15 @@ def test_only_selected_scenarios_are_played_and_errors_are_not_failures(provider
 
 
 @pytest.mark.slow
+def test_a_gate_that_alone_failed_is_played_again(provider, redis_url, tmp_path):
+    Project(tmp_path, config_for(provider, redis_url=redis_url), suite_of(2, gate={"max_cost_usd": 0.0000001}))
+    assert " 1 failed, 2 passed in " in run_pytest(tmp_path, "suite.yaml").stdout
+    assert " 1 failed" in run_pytest(tmp_path, "suite.yaml", "--lf").stdout
+    assert " 1 skipped" in run_pytest(tmp_path, "suite.yaml", "-k", "not case").stdout
+    assert len(provider.books.calls) == 4
+
+
+@pytest.mark.slow
 def test_under_xdist_a_suite_is_played_once(provider, redis_url, tmp_path):
     arms = {"plain": {}, "kind": {"agent": {"system": "Be kind."}}}
     Project(tmp_path, config_for(provider, redis_url=redis_url), suite_of(4, arms=arms))

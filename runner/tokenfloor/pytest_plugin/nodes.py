@@ -18,6 +18,7 @@ from tokenfloor.spec.config import find_config, load_config
 from tokenfloor.spec.suite import load_suite
 
 _PLUGIN_NAME = "tokenfloor-runs"
+_GATE = "(gate)"
 
 
 class SuiteFile(pytest.File):
@@ -32,14 +33,16 @@ class SuiteFile(pytest.File):
         if not self.config.pluginmanager.has_plugin(_PLUGIN_NAME):
             self.config.pluginmanager.register(_Runs(self.session), _PLUGIN_NAME)
         arms: list[str | None] = [*suite.arms] or [None]
+        self.cases: list[Case] = []
         for scenario in suite.scenarios:
             for arm in arms:
                 name = f"{scenario.id}@{arm}" if arm else scenario.id
                 test = SuiteTest.from_parent(self, name=name, case=(scenario.id, arm))
+                self.cases.append((scenario.id, arm))
                 test.extra_keyword_matches.update(scenario.tags)
                 yield test
         if suite.gate:
-            yield SuiteTest.from_parent(self, name="(gate)", case=None)
+            yield SuiteTest.from_parent(self, name=_GATE, case=None)
 
 
 class SuiteTest(pytest.Item):
@@ -106,6 +109,14 @@ class _Runs:
             for item in self._session.items:
                 if isinstance(item, SuiteTest) and item.case and not item.is_marked_to_skip:
                     self._selected[item.path].append(item.case)
-        if not (cases := self._selected[file.path]):
+        if not (cases := self._selected[file.path] or (file.cases if self._asks_for_gate_alone(file) else [])):
             return GATE_LEFT_OUT
         return self._player.results_of(Selection(file.path, file.config_path, file.suite, frozenset(cases)))
+
+    def _asks_for_gate_alone(self, file: SuiteFile) -> bool:
+        """Whether the gate was named, or is all that failed last time. One that a filter left over is not paid for."""
+        config, tests = file.config, (item for item in self._session.items if item.path == file.path)
+        if any(test.name != _GATE for test in tests):
+            return False
+        again = any(config.getoption(name, False) for name in ("lf", "stepwise")) and not config.getoption("keyword")
+        return again or any(argument.endswith(f"{file.path.name}::{_GATE}") for argument in config.args)
