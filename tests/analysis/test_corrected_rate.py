@@ -57,6 +57,15 @@ def test_another_runs_ratings_are_said_to_be_old_and_give_a_wider_interval():
     assert found.pass_rate.high > report_of(run)[0].pass_rate.high
 
 
+@pytest.mark.parametrize("borrowed", [False, True])
+@pytest.mark.parametrize("fails_rated", [0, 1])
+def test_ratings_of_passes_say_nothing_of_the_judges_fails(borrowed, fails_rated):
+    """The judge fails 40% of the run, and people agree with every verdict that they see."""
+    rated, passes = np.array([fails_rated, 50]), np.array([0, 50])
+    value, low, high = corrected.prediction_powered(np.array([0.4, 0.6]), rated, passes, 100, borrowed)
+    assert low < value == pytest.approx(0.6) and high > (0.8 if fails_rated else 0.999)
+
+
 def test_a_few_ratings_correct_nothing():
     rate(run := lenient_run(), 3)
     assert report_of(run)[0].pass_rate is None

@@ -24,6 +24,7 @@ from tokenfloor.store.files import read_versioned, replacing
 
 FORMAT_VERSION = 1
 MIN_RATED = 10
+_FAIR_SAMPLE_Z = 3.5
 _Z = -NormalDist().inv_cdf(TAIL)
 
 
@@ -167,8 +168,8 @@ def prediction_powered(
     ratings as would be this precise alone.
     """
     labels = rated.sum(-1)
-    overall = (passes.sum(-1) / labels)[..., None]
-    value = unjudged + (shares * np.where(rated > 0, passes / np.maximum(rated, 1e-9), overall)).sum(-1)
+    # Where none of the judge's fails, or of its passes, was rated, its verdicts stand.
+    value = unjudged + (shares * np.where(rated > 0, passes / np.maximum(rated, 1e-9), np.arange(2))).sum(-1)
     smoothed = (passes + 1) / (rated + 2)  # a judge that has not erred yet still may
     centre, within = unjudged + (shares * smoothed).sum(-1), shares * smoothed * (1 - smoothed)
     spread = centre * (1 - centre)
@@ -176,10 +177,18 @@ def prediction_powered(
     between = spread if borrowed else spread - within.sum(-1)
     size = spread / ((shares * within / np.maximum(rated, 0.5)).sum(-1) + between / scenarios)
     if not borrowed:
-        size = np.clip(size, np.minimum(labels, scenarios), scenarios)
+        # Ratings are worth their number only if they are a fair sample of the judge's fails and passes.
+        part = shares[..., 1] / shares.sum(-1)
+        is_fair = np.abs(rated[..., 1] - labels * part) <= _FAIR_SAMPLE_Z * np.sqrt(labels * part * (1 - part)) + 0.5
+        size = np.clip(size, np.minimum(labels, scenarios) * is_fair, scenarios)
     middle = (value + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     margin = _Z * np.sqrt(np.abs(value * (1 - value)) / size + (_Z / (2 * size)) ** 2) / (1 + _Z**2 / size)
-    return value, np.clip(middle - margin, 0, value), np.clip(middle + margin, value, 1)
+    unrated = shares * (rated == 0)  # any of these verdicts may be wrong
+    low, high = (
+        np.minimum(middle - margin, value - unrated[..., 1]),
+        np.maximum(middle + margin, value + unrated[..., 0]),
+    )
+    return value, np.clip(low, 0, value), np.clip(high, value, 1)
 
 
 class _StoredVerdicts(Record):
