@@ -25,7 +25,7 @@ from tokenfloor_workers.agents.service import Declined, Unavailable, miswired, s
 from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.gateway import GatewaySession, TurnCalls
 from tokenfloor_workers.gateway.trace_context import traced_turn
-from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NoAnswerLine, NotStarted
+from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, NoAnswerLine, NotStarted, TimedOut
 from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
 
 # As Python, Node and the shell print them. Each says that something the agent depends on is not there.
@@ -33,6 +33,12 @@ _MISSING_DEPENDENCY = re.compile(
     r"^(?:[\w.]+\.)?(?:ModuleNotFoundError|ImportError|ConnectionRefusedError|gaierror|ConnectError)\b.*"
     r"|^.*\b(?:Cannot find (?:module|package)|connect ECONNREFUSED|getaddrinfo ENOTFOUND|can't open file)\b.*"
     r"|^.*: (?:command not found|No module named .*)$",
+    re.MULTILINE,
+)
+# What the providers' SDKs raise when a provider is slow, busy or down.
+_PROVIDERS_FAULT = re.compile(
+    r"^(?:[\w.]+\.)?(?:APITimeoutError|APIConnectionError|APIConnectionTimeoutError|ReadTimeout|ReadTimeoutError"
+    r"|RateLimitError|ThrottlingException|OverloadedError|InternalServerError|ServiceUnavailableError)\b",
     re.MULTILINE,
 )
 
@@ -107,6 +113,9 @@ class OwnAgent:
             totals = await conversation.store.totals()
             if not totals[routing.answered(conversation.slot.arm)]:
                 return miswired(f"the agent has given no answer that could be read: it {error}")
+        if self._agent.budget and (isinstance(error, TimedOut) or _PROVIDERS_FAULT.search(str(error))):
+            why = "the provider may be at fault, since the calls of an agent with a `budget` cannot be seen"
+            return CallFailed(f"{why}: it {error}", "a provider that is slow or down")
         return AgentFailed(f"the agent {error}")
 
     async def _replay(self, turn: Turn, replayed: Json) -> bool:

@@ -17,7 +17,7 @@ from tokenfloor.spec.service import ResponsePaths, request_value
 from tokenfloor.spec.templates import MISSING, as_text, fill_json, value_at
 from tokenfloor_workers.agents.returned import InvalidAgentReply
 from tokenfloor_workers.gateway.trace_context import with_trace_context
-from tokenfloor_workers.host import CallScope, CodeFailed
+from tokenfloor_workers.host import CallScope, CodeFailed, TimedOut
 from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES
 
 CONNECT_SECONDS = 10
@@ -120,7 +120,7 @@ async def post_turn(url: str, headers: Headers, turn: bytes, scope: CallScope, t
     posting = asyncio.create_task(_post(url, headers, turn, trace_id))
     try:
         if not await scope.in_time(posting):
-            raise CodeFailed(scope.timeout_message)
+            raise TimedOut(scope.timeout_message)
         return posting.result()
     except NOT_CONNECTED as error:
         raise miswired(f"the agent cannot be reached: {describe(error)}") from None
@@ -157,6 +157,8 @@ async def _post(url: str, headers: Headers, turn: bytes, trace_id: str | None) -
     if response.status in (502, 503):
         raise Unavailable(f"the agent's address answered HTTP {response.status}; is it up?", "the agent is down")
     if response.status not in (200, 201):
-        failure = Declined if 400 <= response.status < 500 else CodeFailed
+        failure = (
+            Declined if 400 <= response.status < 500 else TimedOut if response.status in (504, 524) else CodeFailed
+        )
         raise failure(f"answered HTTP {response.status}", answer.decode(errors="replace"))
     return answer

@@ -11,7 +11,18 @@ from tokenfloor_workers.host.calls import (
     NoAnswerLine,
     NotStarted,
     ProcessLost,
+    TimedOut,
 )
 from tokenfloor_workers.host.host import Host
 
-__all__ = ["CallScope", "CodeFailed", "CodeLost", "CodeRaised", "Host", "NoAnswerLine", "NotStarted", "ProcessLost"]
+__all__ = [
+    "CallScope",
+    "CodeFailed",
+    "CodeLost",
+    "CodeRaised",
+    "Host",
+    "NoAnswerLine",
+    "NotStarted",
+    "ProcessLost",
+    "TimedOut",
+]

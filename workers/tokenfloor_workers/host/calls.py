@@ -38,7 +38,11 @@ class CodeLost(CodeFailed):
         self.by_another = by_another  # it was killed, as the system does when memory runs out
 
 
-class NoAnswerLine(CodeFailed):
+class TimedOut(CodeFailed):
+    """The code gave no answer in time."""
+
+
+class NoAnswerLine(TimedOut):
     """A program that stays alive never answered its first turn, as when it waits for the end of its input."""
 
 

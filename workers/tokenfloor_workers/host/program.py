@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES, CallScope, CodeFailed, NoAnswerLine, NotStarted
+from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES, CallScope, CodeFailed, NoAnswerLine, NotStarted, TimedOut
 from tokenfloor_workers.host.output import Output
 from tokenfloor_workers.host.processes import Process, ProcessLauncher
 
@@ -64,7 +64,7 @@ class Program:
         if not in_time:
             if self._keep_alive and not self._answered:
                 return NoAnswerLine(f"{scope.timeout_message}; {_KEEP_ALIVE}", stderr)
-            return CodeFailed(scope.timeout_message, stderr)
+            return TimedOut(scope.timeout_message, stderr)
         if size > MAX_OUTPUT_BYTES:
             return CodeFailed(f"printed more than the limit of {MAX_OUTPUT_BYTES // 10**6} MB", stderr)
         if status:

@@ -14,7 +14,15 @@ from pydantic_core import from_json
 
 from tokenfloor import cassettes
 from tokenfloor.core.redaction import hide
-from tokenfloor_workers.host.calls import MAX_OUTPUT_BYTES, CallScope, CodeFailed, CodeLost, CodeRaised, NotStarted
+from tokenfloor_workers.host.calls import (
+    MAX_OUTPUT_BYTES,
+    CallScope,
+    CodeFailed,
+    CodeLost,
+    CodeRaised,
+    NotStarted,
+    TimedOut,
+)
 from tokenfloor_workers.host.output import Output
 from tokenfloor_workers.host.processes import Process, ProcessLauncher
 
@@ -94,7 +102,7 @@ class PythonProcess:
             self._send(request)
             try:
                 if not await scope.in_time(waiting):
-                    raise CodeFailed(scope.timeout_message, await self._stop(waiting))
+                    raise TimedOut(scope.timeout_message, await self._stop(waiting))
             except asyncio.CancelledError:
                 await self._stop(waiting)
                 raise
