@@ -25,6 +25,7 @@ from tokenfloor.store.checkpoint import own_history_in, turns_in
 from tokenfloor.store.files import describe_damage, read_versioned, replacing, require_writable
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import PAGE, RunStore
+from tokenfloor.store.totals import tool_evidence_in
 
 FORMAT_VERSION = 2
 HEAD_FILE = "run.json"
@@ -47,6 +48,7 @@ class Head(Record):
     format_version: int
     manifest: Manifest
     summary: Summary
+    tool_evidence: tuple[str, ...] | None = None  # see runs/tool_evidence.py; format 1 has none
 
 
 def check_run_id(run_id: str) -> None:
@@ -109,6 +111,7 @@ class Archive:
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is not a run's archive: {describe_damage(error)}") from None
         self.manifest, self.summary = head.manifest, head.summary
+        self.tool_evidence = head.tool_evidence
         self._format_version = head.format_version
 
     def scenarios(self) -> Iterator[Scenario]:
@@ -184,9 +187,10 @@ def writing_rows(folder: Path) -> Iterator[Callable[[BaseModel], None]]:
         yield lambda row: print(row.model_dump_json(), file=files[type(row)])
 
 
-def write_head(folder: Path, manifest: Manifest, summary: Summary) -> None:
+def write_head(folder: Path, manifest: Manifest, summary: Summary, tool_evidence: Iterable[str] = ()) -> None:
     """Write run.json. Do this after the rows, since it makes the folder an archive."""
-    head = Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary)
+    evidence = tuple(sorted({*manifest.tool_evidence, *tool_evidence}))
+    head = Head(format_version=FORMAT_VERSION, manifest=manifest, summary=summary, tool_evidence=evidence)
     with replacing(folder / HEAD_FILE) as file:
         print(head.model_dump_json(indent=2), file=file)
 
@@ -205,7 +209,7 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
                 await _copy_rows(run, manifest, write)
                 if await run.token() != manifest.token:  # then rows are missing, and must not replace whole files
                     raise TokenfloorError(f"Run {manifest.run_id!r} left Redis while it was being archived.")
-        write_head(folder, manifest, summary)
+        write_head(folder, manifest, summary, tool_evidence_in(await run.totals()))
     except OSError as error:
         raise TokenfloorError(
             f"Cannot write the archive in {folder}: {error.strerror}. The run is still in Redis; "

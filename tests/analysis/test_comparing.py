@@ -14,6 +14,7 @@ from tokenfloor.grading.evaluators import choose
 from tokenfloor.reports.compare import comparison_markdown, comparison_view
 from tokenfloor.reports.terminal import render_lines
 from tokenfloor.spec.evaluators import Evaluators
+from tokenfloor.store.manifest import Source
 
 JUDGE = {"model": "m", "rubric": "Be fair."}
 
@@ -179,3 +180,21 @@ def test_a_reused_conversation_is_no_new_trial():
     assert (copied.resolution, copied.pass_rate.p_value) == (None, 1) and "Reused" in copied.caveats[0]
     assert "could have missed any change" in "".join(comparison_markdown(copied))
     assert compared(a, graded(*["FF"] * 40, reused_from="another")).verdict == "worse"
+
+
+def with_manifest(run, **fields):
+    return side_of(replace(run, manifest=run.manifest.model_copy(update=fields)))
+
+
+def test_nor_is_it_one_beside_a_run_that_judged_it_again():
+    judged = with_manifest(run_of(graded(*["PF"] * 40), "judged"), source=Source(run_id="a", seats=()))
+    assert compare(judged, side_of(run_of(graded(*["PF"] * 40, reused_from="a"), "b"))).resolution is None
+
+
+def test_playing_only_the_failures_again_shows_no_improvement():
+    first = side_of(run_of(graded(*"F" * 20), "a"))
+    again = run_of(graded(*"PF" * 10), "b")
+    assert compare(first, side_of(again)).verdict == "better"
+    chosen = with_manifest(again, failed_in="a")
+    assert compare(first, chosen).verdict == compare(chosen, first).verdict == "within noise"
+    assert "only what failed" in compare(first, chosen).caveats[0]

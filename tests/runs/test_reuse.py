@@ -37,14 +37,17 @@ def test_each_run_pays_only_for_what_changed(sandbox, redis_url, tmp_path):
         suite["judge"]["rubric"] = "Be strict."
         assert run("c", "--reuse", "b") == ([0, 3], outcomes | {"case-0": ("passed", "b")})
         assert run("d", "--failed", "c") == ([1, 1], {"case-1": ("failed", None)})
+        assert project.archive("d").manifest.failed_in == project.archive("c").manifest.token
+        project.cli("judge", "b", "--suite", "suite.yaml", "--id", "judged", "--workers", 1)
+        assert [each.reused_from for each in project.archive("judged").outcomes()] == [None, "a", "a"]
         suite["agent"]["system"] = "Be kind."
         assert run("e", "--reuse", "c")[0] == [3, 3]
 
 
 def test_the_fingerprint_follows_data_and_variables_but_not_the_suite_or_logs(sandbox, tmp_path, monkeypatch):
     suite = suite_of() | {"agent": {"model": "agent", "command": ["sh", "agent.sh"]}}
-    project = Project(tmp_path, config_for(sandbox()), suite)
-    (tmp_path / "agent.sh").write_text("echo $TONE $SHOP_KEY")
+    project = Project(tmp_path, config_for(provider := sandbox()), suite)
+    (tmp_path / "agent.sh").write_text("echo $TONE $SHOP_KEY $KEYWORDS")
     (tmp_path / "data").mkdir()
 
     def taken():
@@ -60,7 +63,12 @@ def test_the_fingerprint_follows_data_and_variables_but_not_the_suite_or_logs(sa
     assert taken() == first
     (tmp_path / "data" / "orders.csv").write_text("1041,late")
     monkeypatch.setenv("TONE", "curt")
-    assert {name for name, _ in taken() ^ first} == {"data/orders.csv", "the variable TONE"}
+    monkeypatch.setenv("KEYWORDS", "refund")
+    config = config_for(provider, key={"headers": {"anthropic-beta": "context-1m"}})
+    project.write(config)
+    changed = {"data/orders.csv", "the variable TONE", "the variable KEYWORDS"}
+    changed |= {f"model {role!r}" for role in config["models"]}
+    assert {name for name, _ in taken() ^ first} == changed
 
 
 @pytest.mark.slow
@@ -75,7 +83,8 @@ def test_an_own_agent_is_reused_until_its_data_changes(sandbox, redis_url, tmp_p
         assert project.run("a").json["conversations"]["passed"] == 1
         project.cli("run", "suite.yaml", "--id", "b", "--workers", 1, "--reuse", "a")
         assert [(o.status, o.reused_from) for o in project.archive("b").outcomes()] == [("passed", "a")]
-        assert list(project.archive("b").transcripts()) == list(project.archive("a").transcripts())
+        first, reused = ([each.turns for each in project.archive(name).transcripts()] for name in "ab")
+        assert reused == first
         (code / "orders.db").write_text("1041")
         again = project.cli("run", "suite.yaml", "--id", "c", "--workers", 1, "--reuse", "b")
         assert "Reused 0 of 1 conversations from b. Played anew: 1 (orders.db changed)." in again.stderr

@@ -1,7 +1,7 @@
 """The measures on which two sides are compared, paired by scenario, and the change in each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import fmean
 from typing import Literal
@@ -12,7 +12,7 @@ from tokenfloor.analysis.data import Spend, evaluator_score, mean_score, passed,
 from tokenfloor.analysis.intervals import TAIL, Values, mean_difference, ratio_of_totals
 from tokenfloor.analysis.permutation import PValues, Stratum, permutation_test
 from tokenfloor.analysis.sequential import strata_of
-from tokenfloor.analysis.sides import Side, new_trials, same_evaluators
+from tokenfloor.analysis.sides import Side, chosen_for_failing, new_trials, same_evaluators
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 
@@ -54,16 +54,21 @@ class Pairs:
     a: Values
     b: Values
     strata: dict[str, Stratum]  # the conversations' own values, without any that both sides hold
+    favoured: Literal["a", "b"] | None = None  # by the choice of scenarios, so that its lead proves nothing
 
     @cached_property
     def tested(self) -> PValues:
-        return permutation_test(self.strata.values())
+        found = permutation_test(self.strata.values())
+        if self.favoured:
+            return replace(found, lower=1) if self.favoured == "a" else replace(found, higher=1)
+        return found
 
     def difference(self, tail: float = TAIL, level: float | None = None) -> Difference | None:
         """`level` replaces `tail` in the test of a run that was looked at after each round."""
         if not self.scenarios:
             return None
         low, high = mean_difference(self.b - self.a, tail)
+        above, below = low > 0 and self.favoured != "b", high < 0 and self.favoured != "a"
         difference = round(float((self.b - self.a).mean()), 12)
         return Difference(
             a=float(self.a.mean()),
@@ -71,7 +76,7 @@ class Pairs:
             difference=difference,
             verdict=_judgement(self.tested, difference, tail if level is None else level),
             p_value=self.tested.two_sided,
-            on_scenarios_like_these="better" if low > 0 else "worse" if high < 0 else "within noise",
+            on_scenarios_like_these="better" if above else "worse" if below else "within noise",
             low=float(low),
             high=float(high),
             scenarios=len(self.scenarios),
@@ -164,7 +169,8 @@ class Measures:
 
 def measures(a: Side, b: Side) -> Measures:
     def of_outcomes(measure: Callable[[Outcome], float | None]) -> Pairs:
-        return paired(a, b, lambda _, outcome: measure(outcome))
+        pairs = paired(a, b, lambda _, outcome: measure(outcome))
+        return replace(pairs, favoured="b" if chosen_for_failing(b, a) else "a" if chosen_for_failing(a, b) else None)
 
     def of_spend(measure: Callable[[Spend], float | None]) -> Pairs:
         return paired(a, b, lambda side, outcome: measure(side.run.spend[outcome.conversation]))

@@ -57,10 +57,17 @@ def new_trials(a: Side, b: Side) -> tuple[Outcome, ...]:
         return b.outcomes
 
     def origin(side: Side, outcome: Outcome) -> object:
-        return outcome.reused_from or side.run.manifest.run_id, outcome.scenario, outcome.arm, outcome.repeat
+        manifest = side.run.manifest
+        player = manifest.source.run_id if manifest.source else manifest.run_id
+        return outcome.reused_from or player, outcome.scenario, outcome.arm, outcome.repeat
 
     held = {origin(a, outcome): outcome.reused_from for outcome in a.outcomes}
     return tuple(o for o in b.outcomes if origin(b, o) not in held or not (o.reused_from or held[origin(b, o)]))
+
+
+def chosen_for_failing(later: Side, earlier: Side) -> bool:
+    """Whether `later` played only what failed in `earlier`. Chance alone then makes it look better."""
+    return later.run.manifest.failed_in == earlier.run.manifest.token
 
 
 def played_against(candidate: Side, baseline: Side) -> bool:
@@ -101,6 +108,11 @@ def caveats(a: Side, b: Side) -> Iterator[str]:
         summary = side.run.summary
         if summary.rounds and summary.rounds.stopped_for and side.repeat is None and not played_against(side, other):
             yield f"Run {letter} stopped early on how it did against {summary.rounds.against}, which can tilt its rate."
+        if chosen_for_failing(side, other):
+            yield (
+                f"Run {letter} played only what failed in the other, and some of that passes again by chance. "
+                "So it is never called the better one; a whole run can show that."
+            )
         if summary.state != "finished":
             counts = summary.conversations
             yield f"Run {letter} is {summary.state}, with {counts.done:,} of {counts.total:,} conversations done."

@@ -27,6 +27,7 @@ class BuildsOn:
 
     against: Baseline | None = None
     reuse: Archive | None = None
+    failed_in: str | None = None  # see Manifest.failed_in
     from_turn: "FromTurn | None" = None
     notices: tuple[str, ...] = ()  # to say before the run
 
@@ -63,10 +64,12 @@ class EarlierRun:
         if self.failed is not None:
             from tokenfloor.runs.reuse import failed_scenarios
 
-            scenarios, said = failed_scenarios(suite, ended_run(self.failed, config_path, warn))
+            earlier = ended_run(self.failed, config_path, warn)
+            scenarios, said = failed_scenarios(suite, earlier)
             if not scenarios:
                 raise NothingToPlay(said)
-            return suite.model_copy(update={"scenarios": scenarios}), BuildsOn(notices=(said,))
+            builds_on = BuildsOn(failed_in=earlier.manifest.token, notices=(said,))
+            return suite.model_copy(update={"scenarios": scenarios}), builds_on
         if self.reuse is not None:
             return suite, BuildsOn(reuse=ended_run(self.reuse, config_path, warn))
         if self.play_from is not None:

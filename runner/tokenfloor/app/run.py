@@ -84,7 +84,7 @@ def run_suite(
     _require_secrets(config, suite)
     suite, manifest = _freeze(suite, config, run_id, watcher)
     update = {"against": against, "probe": probe, "fingerprint": fingerprint(suite, config, manifest)}
-    manifest = manifest.model_copy(update=update)
+    manifest = manifest.model_copy(update=update | {"failed_in": builds_on.failed_in})
     make_store: Callable[[Database], RunStore] = partial(RunStore, run_id=run_id)
     if from_turn:
         manifest = from_turn.manifest(manifest, config)

@@ -19,7 +19,7 @@ from dotenv import dotenv_values
 
 from tokenfloor.archive import HEAD_FILE
 from tokenfloor.runs.code import SCRIPTS, find_interpreter
-from tokenfloor.spec.config import Config, home
+from tokenfloor.spec.config import Config, Key, home
 from tokenfloor.spec.documents import FILES_READ
 from tokenfloor.spec.policy import DEFAULT_CASSETTES_FOLDER
 from tokenfloor.spec.suite import Suite
@@ -31,7 +31,7 @@ _MAX_HASHED_BYTES = 1_000_000  # a larger file goes by its size and the time of 
 _NEVER_READ = ("node_modules", "__pycache__", "site-packages")
 _CACHES = re.compile(r"\.(git|hg|tox|nox|idea|vscode|DS_Store|coverage|\w+_cache|.*\.sw[op])")
 _VARIABLE = re.compile(r"""(?:["']|env\.|\$\{?)([A-Z][A-Z0-9_]+)\b""")
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(KEY|TOKEN)(?![A-Z])|KEYS$|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 def model_part(name: str) -> str:
@@ -43,9 +43,7 @@ def fingerprint(suite: Suite, config: Config, manifest: Manifest) -> dict[str, s
     parts: dict[str, object] = {"tokenfloor's version": metadata.version("tokenfloor")}
     for name in manifest.models:
         model = config.models[name]
-        hosts = {
-            (key.provider, key.base_url, key.api_version or "") for key in map(config.keys.__getitem__, model.keys)
-        }
+        hosts = {_address(config.keys[key]) for key in model.keys}
         parts[model_part(name)] = model.name, model.api, model.max_output_tokens, sorted(hosts)
     folder, files = suite.folder.resolve(), list[Path]()
     if suite.cassettes:
@@ -59,6 +57,12 @@ def fingerprint(suite: Suite, config: Config, manifest: Manifest) -> dict[str, s
     else:
         parts |= {os.path.relpath(file, folder): _content(file) for file in files}
     return {name.encode(errors="backslashreplace").decode(): _digest(part) for name, part in parts.items()}
+
+
+def _address(key: Key) -> tuple[str, ...]:
+    """Where a key's calls go. A header can turn on a beta feature, or choose the model behind a gateway."""
+    headers = sorted(f"{name}: {value}" for name, value in key.headers.items() if isinstance(value, str))
+    return key.provider, key.base_url, key.api_version or "", *headers
 
 
 def _digest(part: object) -> str:

@@ -22,6 +22,7 @@ from tokenfloor.grading.judge import turn_prompt, turns_in_one_pass, verdict_pro
 from tokenfloor.importing.grading import Matcher
 from tokenfloor.planning.sizes.prompts import scored_turns
 from tokenfloor.planning.suite.role import OUTPUT_TOKENS
+from tokenfloor.runs import tool_evidence
 from tokenfloor.runs.start import freeze
 from tokenfloor.spec.checks import PythonCheck
 from tokenfloor.spec.config import Config, require_model
@@ -161,8 +162,11 @@ class Regrading:
                 "origin": old.origin.model_copy(update={"project": frozen.origin.project}),  # the commit that played
                 "models": old.models | frozen.models,
                 "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in slots),
+                "tool_evidence": tool_evidence.of_archive(archive),
+                "failed_in": old.failed_in,
             }
         )
+        tool_evidence.require_supported(archive, self.manifest, scenarios)
         fresh, accepts_cut_off = (
             changes.fresh or changes == Changes(),
             changes.suite and changes.suite.agent.accept_cut_off,
@@ -228,6 +232,7 @@ class KeptGrades:
             end_state=tuple(result for result in old.checks if result.check in python_checks),
             scores=scores,
             verdict=verdict,
+            reused_from=old.reused_from,
             evaluations=self._evaluations(old) if unchanged(_SHOWN_TO_AN_EVALUATOR) else {},
         )
 

@@ -42,6 +42,7 @@ class Reuse:
 
     def __init__(self, earlier: Archive, suite: Suite, manifest: Manifest, config: Config) -> None:
         self._old, self.suite, self.manifest = earlier.manifest, suite, manifest
+        self._arms: list[str | None] = [*suite.arms] or [None]
         self._finished = earlier.summary.state == "finished"
         before, now = self._old.fingerprint, manifest.fingerprint
         self._changed = sorted(part for part in before.keys() | now.keys() if before.get(part) != now.get(part))
@@ -55,7 +56,9 @@ class Reuse:
         if self._numbers:
             plan = plan_to_freeze(suite.model_copy(update=rest), config) if left else None
             update = {"reuses": self._old.run_id, "plan": plan, "estimate_usd": grading.cost_usd}
-            self.manifest = manifest.model_copy(update=update)
+            same_agents = not any(self._why_not_arm(arm) for arm in self._arms)
+            evidence = {"tool_evidence": earlier.tool_evidence or ()} if same_agents else {}
+            self.manifest = manifest.model_copy(update=update | evidence)
         self.notices = [self._in_words(reasons, grading.calls)]
 
     def conversations(self) -> Iterator[tuple[int, RecordedConversation]]:
@@ -68,8 +71,7 @@ class Reuse:
         """Fill `_numbers`. Counts the conversations to play: by reason, and by scenario index and arm."""
         outcomes = {(outcome.scenario, outcome.arm, outcome.repeat): outcome for outcome in earlier.outcomes()}
         scenarios = {scenario.id: scenario for scenario in earlier.scenarios()}
-        arms: list[str | None] = [*self.suite.arms] or [None]
-        by_arm = {arm: self._why_not_arm(arm) for arm in arms}
+        by_arm = {arm: self._why_not_arm(arm) for arm in self._arms}
         reasons, left = Counter[str](), Counter[tuple[int, str | None]]()
         for number in range(self.manifest.conversations):
             slot = self.manifest.slot(number)

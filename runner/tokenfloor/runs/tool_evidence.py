@@ -7,6 +7,8 @@ over the run, and the grades that it does not support become errors when the run
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from tokenfloor.archive import Archive
+from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.runs import routing
@@ -59,19 +61,47 @@ async def error_unsupported_grades(run: RunStore, manifest: Manifest, doubtful: 
     """Turn the grades that a stopped run's evidence does not support into errors. `resume` grades those again."""
     totals = await run.totals()
     known = _names_under(_KNOWN, totals)
-    unknown = _names_under(_CHECKED, totals) - known
     scenarios = [scenario async for scenario in run.scenarios(manifest.scenario_count)]
     async for number, outcome in run.outcomes(manifest.conversations):
         if outcome.arm not in doubtful or outcome.status == "errored" or outcome.ending.by == "agent_failure":
             continue
         scenario = scenarios[manifest.slot(number).scenario_index]
         unseen = why_unseen(manifest, totals, outcome.arm, scenario)
-        misspelt = [
-            f"a check names the tool {name!r}, which no conversation offered or called{suggestion(name, known)}"
-            for name in sorted(_checked_names(scenario) & unknown)
-        ]
-        if problems := [unseen] if unseen else misspelt:
+        if problems := [unseen] if unseen else _misspelt(scenario, known):
             await _make_errored(run, number, outcome, problems)
+
+
+def of_archive(archive: Archive) -> tuple[str, ...]:
+    """An archived run's evidence. Format 1 stored none, so its ledger and its transcripts must tell."""
+    suite = archive.manifest.suite
+    arms: list[str | None] = [*suite.arms] or [None]
+    own = {routing.answered(arm) for arm in arms if suite.arm(arm).agent.is_own}
+    if not own or own & {*(archive.tool_evidence or ())}:
+        return archive.tool_evidence or ()
+    arm_of = {outcome.conversation: outcome.arm for outcome in archive.outcomes()}
+    calls = {row.conversation for row in archive.ledger() if row.role == "agent" and not row.reported}
+    used = {each.conversation for each in archive.transcripts() if any(turn.tool_calls for turn in each.turns)}
+    seen = {routing.routed(arm) for name, arm in arm_of.items() if name in calls or name in used}
+    return tuple(sorted(own | seen))
+
+
+def require_supported(archive: Archive, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
+    """Raise InputError if `manifest` would grade an archived run's tool calls, and its evidence falls short."""
+    totals, by_id = Counter(manifest.tool_evidence), {scenario.id: scenario for scenario in scenarios}
+    known = _names_under(_KNOWN, totals)
+    for outcome in archive.outcomes():
+        if totals[routing.answered(outcome.arm)] and outcome.ending.by not in ("error", "agent_failure"):
+            scenario = by_id[outcome.scenario]
+            misspelt = _misspelt(scenario, known) if _lists_all_tools(totals, outcome.arm or "") else []
+            if why := why_unseen(manifest, totals, outcome.arm, scenario) or next(iter(misspelt), None):
+                raise InputError(f"Run {archive.manifest.run_id!r} cannot be graded so. In {scenario.id!r}, {why}")
+
+
+def _misspelt(scenario: Scenario, known: set[str]) -> list[str]:
+    return [
+        f"a check names the tool {name!r}, which no conversation offered or called{suggestion(name, known)}"
+        for name in sorted(_checked_names(scenario) - known)
+    ]
 
 
 async def _make_errored(run: RunStore, number: int, graded: Outcome, problems: list[str]) -> None:

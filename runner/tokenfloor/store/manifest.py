@@ -84,6 +84,8 @@ class Manifest(Record):
     proxy: bool = False  # it has no conversations, and its calls come from any client
     probe: bool = False  # `plan --probe` played it: a few of the suite's scenarios, so it is not a whole run
     reuses: str | None = None  # the run from which some of its conversations are taken
+    tool_evidence: tuple[str, ...] = ()  # of the run that played the conversations which this one does not
+    failed_in: str | None = None  # the token of the run whose failures chose its scenarios
     played_from: StartingPoint | None = None  # see runs/from_turn.py
     kept: KeptTurns | None = None  # with `played_from`
     fingerprint: dict[str, str] = Field(default={})  # see runs/fingerprint.py

@@ -84,3 +84,9 @@ def pico(usd: Decimal) -> int:
 
 def as_arguments(sums: Mapping[str, int]) -> dict[str, str]:
     return {name: str(amount) for name, amount in sums.items() if amount}
+
+
+def tool_evidence_in(totals: Counter[str]) -> set[str]:
+    """The totals that say what was seen of an own agent's tools: see runs/tool_evidence.py."""
+    prefixes = ("answered:", "routed:", "tool_known:", "tools_reported:", "tools_listed:", "tools_unlisted:")
+    return {name for name, count in totals.items() if count and name.startswith(prefixes)}

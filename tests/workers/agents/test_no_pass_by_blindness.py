@@ -1,13 +1,20 @@
+import json
 import sys
+from contextlib import nullcontext
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from tests.grading.evaluators.test_judging_again import again
 from tests.support.books import calls_by
-from tests.support.in_process import play
+from tests.support.in_process import load, play
 from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, scripted, suite_of
 from tests.workers.agents.test_own_agents import by_name
+from tokenfloor.archive import HEAD_FILE, Archive
+from tokenfloor.core.errors import InputError
+from tokenfloor.runs.regrade import Changes, Regrading
 from tokenfloor.runs.repeated_errors import MAX_ALIKE
 from tokenfloor.runs.routing import MAX_UNPROVEN
 
@@ -150,3 +157,47 @@ async def test_tool_use_is_graded_only_for_a_deployed_agent_that_reports_it(sand
     assert_outcomes(archive, expected | {"tools@closed": ("errored", "cannot be seen")})
     assert (stopped.state, stopped.conversations.passed) == ("stopped", 0)
     assert "the evaluator tool_call_success needs" in stopped.reason
+
+
+async def test_what_its_provider_may_have_caused_fails_no_agent_with_a_budget(own, sandbox, redis_url):
+    code = "import time\nclass APITimeoutError(Exception): pass\ndef reply(turn): exec(turn.data['does'])"
+    cases = {
+        "slow": ("time.sleep(600)", "errored", "no answer in 2 s"),
+        "gave-up": ("raise APITimeoutError('Request timed out.')", "errored", "the provider may be at fault"),
+        "bug": ("len(7)", "failed", "raised TypeError"),
+    }
+    scenarios = [scripted(name, data={"does": does}) for name, (does, *_) in cases.items()]
+    suite = own(code, scenarios, agent={"budget": BUDGET, "turn_timeout_seconds": 2})
+    archive = await play(redis_url, config_for(sandbox()), suite)
+    assert_outcomes(archive, {name: expected for name, (_, *expected) in cases.items()})
+
+
+async def test_judging_again_refuses_a_new_check_of_calls_that_were_not_seen(own, sandbox, redis_url):
+    code = f"""{CALL}
+def reply(turn):
+    return call(turn, tools=[{{"type": "function", "function": {{"name": "refund"}}}}], tool_choice="none")
+
+def unseen(turn): return "Done."
+def listed(turn): return [{{"role": "assistant", "content": "Done."}}]
+"""
+    config = config_for(sandbox(respond=lambda _: "Hello."))
+
+    def checking(check):
+        return Changes(suite=load(config, own(code, [scripted("case-0", checks=[check])]))[1])
+
+    for name, check, refusal in (
+        ("unseen", "never calls refund", "cannot be seen"),
+        ("reply", "never calls refnud", "did you mean 'refund'"),
+        ("listed", "never calls refund", None),
+    ):
+        agent = {"python": f"mine:{name}"} | ({} if name == "reply" else {"budget": BUDGET})
+        played = await play(redis_url, config, own(code, agent=agent), run_id=name)
+        judged = await again(redis_url, config, played, f"{name}-judged", checking("lacks sorry"))
+        head = json.loads((played.folder / HEAD_FILE).read_text())
+        del head["tool_evidence"]  # as 0.1.0 wrote it
+        (played.folder / HEAD_FILE).write_text(json.dumps(head))
+        for archive in (played, judged, *[Archive(played.folder)] * (name == "unseen")):
+            with pytest.raises(InputError, match=refusal) if refusal else nullcontext():
+                Regrading(archive, checking(check), load(config)[0], "new")
+        if name == "reply":
+            Regrading(Archive(played.folder), checking("never calls refund"), load(config)[0], "new")
