@@ -16,6 +16,7 @@ _TOKEN_COLUMNS = [name for name in TurnLine.model_fields if name.endswith("_toke
 
 
 def price(workload: Workload) -> Plan:
+    """Return a workload's plan, without levers."""
     priced = [(group, group.cost_each()) for group in workload.groups]
     fees = sum((tool.calls * tool.fee_usd for tool in workload.tools), ZERO)
     cost = _total(((g.calls, each) for g, each in priced), fees)

@@ -177,7 +177,7 @@ def _fit_ratio(prefix: TextSize, prompts: Sequence[tuple[TextSize, int]]) -> tup
     """Fit the provider's tokens for each estimated one, and what it counts in the prefix beyond that.
 
     The ratio comes from what the prompts have more than the shortest, since a provider may add text of its own to
-    the prefix. Together the two give the mean prompt exactly.
+    the prefix.
     """
     if not prompts:
         return None, 0

@@ -89,6 +89,7 @@ def user_and_agent(estimate: ArmEstimate, scenario: Scenario) -> list[CallSource
 
 
 def expected_turns(estimate: ArmEstimate, scenario: Scenario) -> Iterator[ExpectedTurn]:
+    """Yield each turn that a scenario may have, with its expected words and answer."""
     words, billed = estimate.user_words()
     named = estimate.script_reader.named(scenario)
     named_tools = frozenset(row.tool for rows in named.values() for row in rows)
@@ -110,6 +111,8 @@ def expected_turns(estimate: ArmEstimate, scenario: Scenario) -> Iterator[Expect
 
 
 class _UserCalls:
+    """The simulated user's calls, in the turns that are not scripted."""
+
     def __init__(self, estimate: ArmEstimate, scenario: Scenario) -> None:
         self._role, self._script = estimate.roles["user"], scenario.script
         self._calls, self._step = estimate.user_calls, estimate.user_step
@@ -130,6 +133,8 @@ class _UserCalls:
 
 
 class _AgentCalls:
+    """The built-in agent's calls, with its window or its summaries."""
+
     def __init__(self, estimate: ArmEstimate, scenario: Scenario) -> None:
         self._estimate, self._role, self._last = estimate, estimate.roles["agent"], scenario.last_turn
         self._context = estimate.suite.agent.context
@@ -190,6 +195,8 @@ class _AgentCalls:
 
 
 class _OwnAgentCalls:
+    """An own agent's calls, whose sizes come from the ledger or from its `budget`."""
+
     def __init__(self, estimate: ArmEstimate) -> None:
         assert estimate.own_prompts
         self._role, self._own_prompts = estimate.roles["agent"], estimate.own_prompts
@@ -204,6 +211,8 @@ class _OwnAgentCalls:
 
 
 class JudgeCalls:
+    """The calls of the judge or the screening judge: turns' scores, and the verdict."""
+
     def __init__(self, estimate: ArmEstimate, scenario: Scenario, caller: Caller) -> None:
         self._role, self._last = estimate.roles[caller], scenario.last_turn
         self._criteria = len(scenario.listed_criteria)
@@ -245,6 +254,8 @@ class JudgeCalls:
 
 
 class EvaluatorCalls:
+    """The evaluators' questions to a model."""
+
     def __init__(self, estimate: ArmEstimate, scenario: Scenario) -> None:
         self._estimate, self._role, self._shown = estimate, estimate.roles["evaluators"], [TextSize()]
         self._by_turn = defaultdict[int | None, list[RubricQuestion]](list)

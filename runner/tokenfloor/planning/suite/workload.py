@@ -118,6 +118,7 @@ class _Tally:
 def suite_workload(
     suite: Suite, config: Config, past: Calibration | None = None, overrides: Sequence[str] = ()
 ) -> Workload:
+    """Estimate all of a suite's calls, from `past` where it measured them and from defaults elsewhere."""
     assumed = Assumptions(overrides, past.run_id if past else None)
     scenarios = assumed.take_int("scenarios", len(suite.scenarios), "suite", MAX_SCENARIOS)
     suite = _with_turns(suite, assumed)
