@@ -109,7 +109,7 @@ def test_a_probe_that_its_cap_cuts_short_says_that_the_plan_may_be_low(tmp_path,
 
     config = config_of(sandbox(respond=dear_last, caching=False)) | {"redis_url": redis_url}
     config["models"]["agent"]["price"] = {"input": 0.01, "output": 1000}  # a call may cost $0.20
-    suite = suite_of(3, turns=3, agent={"max_tokens": 200})
+    suite = suite_of(3, turns=3, agent={"max_tokens": 200, "max_at_once": 1})
     Project(tmp_path, config, suite)
 
     with pytest.raises(typer.Exit) as exited:
