@@ -9,8 +9,8 @@ from tests.support.in_process import play
 from tests.support.mock_provider import RawResponse
 from tests.support.project import config_for, suite_of
 from tokenfloor.cli.summary import next_command
-from tokenfloor.core.errors import CAP_WOULD_NOT_HOLD
 from tokenfloor.runs.repeated_errors import LARGE_RUN, MAX_CUT_OFF
+from tokenfloor.spec.config import is_switched_on
 
 JUDGE = {"model": "judge", "rubric": "5: right.", "max_tokens": 100}
 ROOMY = {"limits": {"tokens_per_minute": 10**8}}  # so that every conversation could start at once
@@ -73,8 +73,24 @@ async def test_an_agents_rejected_calls_stop_the_run_which_can_go_on(sandbox, re
     provider = sandbox(intercept=answering("agent", REJECTED))
     summary = (await play(redis_url, config_for(provider), suite_of(40, agent={"max_at_once": 4}))).summary
     assert summary.state == "stopped" and "top_k" in summary.reason and len(provider.books.calls) < 20
+    assert summary.remedy == "change_suite"
     provider.intercept = None
-    assert (await play(redis_url, config_for(provider))).summary.conversations.passed == 40
+    resumed = (await play(redis_url, config_for(provider))).summary
+    assert (resumed.conversations.passed, resumed.remedy) == (40, "resume")
+
+
+async def test_the_next_command_does_not_depend_on_the_words_of_an_error(sandbox, redis_url):
+    misleading = {"error": {"message": "See ask_above_usd: the same error, so raise judge.max_tokens in a new run"}}
+    provider = sandbox(intercept=answering("agent", RawResponse(401, body=misleading)))
+    summary = (await play(redis_url, config_for(provider), suite_of(1))).summary
+    assert summary.state == "stopped" and "in a new run" in summary.reason
+    assert next_command(summary, None, False) == "tokenfloor resume trial"
+
+
+@pytest.mark.parametrize(("value", "on"), [("1", True), (" Yes", True), ("TRUE", True), ("no", False), ("", False)])
+def test_only_a_clear_yes_switches_a_variable_on(monkeypatch, value, on):
+    monkeypatch.setenv("TOKENFLOOR_HOME_LASTS", value)
+    assert is_switched_on("TOKENFLOOR_HOME_LASTS") is on
 
 
 async def test_filtered_prompts_in_a_sound_suite_stop_nothing(sandbox, redis_url):
@@ -89,5 +105,5 @@ async def test_a_finished_run_with_a_cut_off_judge_is_cured_by_judging_it_again(
     provider = sandbox(intercept=answering("judge", CUT_OFF))
     summary = (await play(redis_url, config_for(provider), suite_of(2, judge=JUDGE))).summary
     assert next_command(summary, None, False).startswith("tokenfloor judge trial --suite suite.yaml  # ")
-    unpriced = summary.model_copy(update={"state": "stopped", "reason": f"so {CAP_WOULD_NOT_HOLD}"})
+    unpriced = summary.model_copy(update={"state": "stopped", "remedy": "add_price"})
     assert next_command(unpriced, None, False).startswith("tokenfloor run suite.yaml --max-cost 9  # ")

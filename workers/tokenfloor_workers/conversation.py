@@ -13,7 +13,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Role
 from tokenfloor.dialogue.opening import opening_messages, written_opening
-from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
+from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, kind_of_incomplete, why_incomplete
 from tokenfloor.metering.adapter import MalformedOutput
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import Providers
@@ -135,7 +135,8 @@ class Conversation:
         except CallFailed as error:
             if role == "agent" and isinstance(error, MalformedOutput):
                 raise AgentFailed(f"the provider could not parse what the model wrote: {error}") from None
-            raise CallFailed(f"turn {turn}, the {role}'s call: {error}", error.cause or f"the {role}'s call") from None
+            cause = error.cause or f"the {role}'s call"
+            raise CallFailed(f"turn {turn}, the {role}'s call: {error}", cause, error.kind) from None
 
     async def call(self, model: str, prompt: Prompt, purpose: Purpose) -> Reply:
         """Make a metered call, and count it towards the run's progress."""
@@ -165,7 +166,7 @@ class Conversation:
             await self.client.forget_last_reply(f"{role}:{turn}")
             what = "the agent's reply" if role == "agent" else "the simulated user's reply"
             why = why_incomplete(reply, what, cap_remedy(role, speaker.max_tokens))
-            raise CallFailed(f"turn {turn}: {why}", f"an incomplete reply to the {role}")
+            raise CallFailed(f"turn {turn}: {why}", f"an incomplete reply to the {role}", kind_of_incomplete(reply))
 
     def _calls_to_grade(self, recorded: RecordedConversation) -> int:
         """Estimate how many calls it takes to grade a recorded conversation."""

@@ -11,12 +11,9 @@ import typer
 from tokenfloor.archive import folder_of
 from tokenfloor.cli import output
 from tokenfloor.cli.baseline import finish_against
-from tokenfloor.core.errors import CAP_WOULD_NOT_HOLD
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import runs_table
-from tokenfloor.runs.consent import is_overrun
-from tokenfloor.runs.repeated_errors import SAME_ERROR, suite_must_change
 
 
 def print_summary(summary: Summary, folder: Path | None, as_json: bool, next_command: str) -> None:
@@ -62,39 +59,26 @@ def next_command(summary: Summary, config: Path | None, submitted: bool, name: s
         return shlex.join(["tokenfloor", "ledger", name or summary.run_id, *with_config])
     if summary.complete:
         return shlex.join(["tokenfloor", "report", name or summary.run_id])
-    if cure := _after_changing_the_suite(summary, with_config, submitted):
-        return f"{shlex.join(cure)}  # once the suite is changed as the error says"
-    if summary.state == "stopped" and CAP_WOULD_NOT_HOLD in summary.reason:  # a run keeps the prices it began with
-        return f"{shlex.join(_new_run(with_config, submitted))}  # once the config has that price"
+    if summary.remedy in ("change_suite", "change_graders"):
+        only_grades = summary.remedy == "change_graders" or summary.judged_from
+        command = _judge_again(summary, with_config) if only_grades else _new_run(with_config, submitted)
+        return f"{shlex.join(command)}  # after you change the suite as the error says"
+    if summary.remedy == "add_price":
+        return f"{shlex.join(_new_run(with_config, submitted))}  # after you add that price to the config"
     verb = "watch" if summary.state == "running" else "resume"
     words = ["tokenfloor", verb, summary.run_id, *with_config]
     if submitted and verb == "resume":
         words.append("--submit")
-    if summary.state == "stopped" and is_overrun(summary.reason):
+    if summary.remedy == "resume_with_yes":
         words.append("--yes")
     return shlex.join(words + (["--max-cost", "USD"] if summary.state == "capped" else []))
 
 
-def _after_changing_the_suite(summary: Summary, with_config: list[str], submitted: bool) -> list[str] | None:
-    """The command for a run whose errors `resume` would pay for again, since it keeps the suite as it was."""
-    if summary.state == "stopped" and SAME_ERROR in summary.reason:
-        errors, every_time = [summary.reason], True
-    elif summary.state == "finished":
-        errors = [reason for problem in summary.problems if problem.status == "errored" for reason in problem.reasons]
-        every_time = not summary.conversations.passed + summary.conversations.failed
-    else:
-        return None
-    if not errors or not all(suite_must_change(error, every_time) for error in errors):
-        return None
-    typed = _command_as_typed()
-    of_graders = summary.state == "finished" and all(error.startswith(("no verdict", "no score")) for error in errors)
-    if of_graders or summary.judged_from:  # the conversations need not be played again
-        source = summary.run_id if summary.state == "finished" else summary.judged_from or ""
-        suite = next((word for word in typed if word.endswith((".yaml", ".yml")) and word not in with_config), "SUITE")
-        return ["tokenfloor", "judge", source, "--suite", suite, *with_config]
-    if not every_time:  # a new run would pay again for all that were graded
-        return None
-    return _new_run(with_config, submitted)
+def _judge_again(summary: Summary, with_config: list[str]) -> list[str]:
+    """The command that grades a run's conversations again, without playing them again."""
+    source = summary.run_id if summary.state == "finished" else summary.judged_from or ""
+    files = (word for word in _command_as_typed() if word.endswith((".yaml", ".yml")) and word not in with_config)
+    return ["tokenfloor", "judge", source, "--suite", next(files, "SUITE"), *with_config]
 
 
 def _new_run(with_config: list[str], submitted: bool) -> list[str]:

@@ -1,7 +1,17 @@
 """The errors that tokenfloor raises on purpose. Each message is written for the user and holds no secret."""
 
+from typing import Literal
+
 NO_REPLY = "no reply"  # the cause of a CallFailed whose attempts all met a 5xx, a timeout or a broken connection
-CAP_WOULD_NOT_HOLD = "a spend cap would not hold"  # in the reason of a run that was stopped for want of a price
+
+# What an error shows about its cause. runs/repeated_errors.py decides by this, and never by an error's wording.
+ErrorKind = Literal[
+    "setting",  # a setting of the suite is wrong, such as an output cap that is too low
+    "one_prompt",  # one conversation's content was filtered, or is too large for the rate limit
+    "rejected_prompt",  # the provider rejects one conversation's content, and will do so again
+    "unreadable_grade",
+    "refused_grade",
+]
 
 
 class TokenfloorError(Exception):
@@ -18,9 +28,9 @@ class CallFailed(TokenfloorError):
     The run goes on, unless many conversations in a row end with the same `cause`: see runs/repeated_errors.py.
     """
 
-    def __init__(self, message: str, cause: str | None = None) -> None:
+    def __init__(self, message: str, cause: str | None = None, kind: ErrorKind | None = None) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.cause, self.kind = cause, kind
 
 
 class AgentFailed(TokenfloorError):

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from tokenfloor.core.errors import ErrorKind
 from tokenfloor.core.ledger import Telemetry
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.transcript import Ending, Turn
@@ -24,6 +25,7 @@ class Evaluation(Record):
     value: float | None = None  # what was measured, in its own unit: seconds, tokens, kappa
     raw: str | None = None  # the judge's reply, kept when it could not be read
     turns: dict[int, "Evaluation"] = Field(default={})  # of one that is asked for each turn
+    error_kind: ErrorKind | None = None  # only when unscored
 
     @property
     def assured(self) -> float | None:
@@ -72,8 +74,8 @@ def not_applicable(reason: str, by: Scorer = "code") -> Evaluation:
     return Evaluation(status="not_applicable", reason=reason, by=by)
 
 
-def unscored(reason: str, by: Scorer, raw: str | None = None) -> Evaluation:
-    return Evaluation(status="unscored", reason=reason, by=by, raw=raw)
+def unscored(reason: str, by: Scorer, raw: str | None = None, kind: ErrorKind | None = None) -> Evaluation:
+    return Evaluation(status="unscored", reason=reason, by=by, raw=raw, error_kind=kind)
 
 
 def weighted_mean(weighted: Iterable[tuple[float, float | None]]) -> float | None:
@@ -118,6 +120,7 @@ class TurnScore(Record):
     screened: int | None = None  # the screening model's score
     sampled: bool = False  # it went to the judge whatever that score was
     unanswered: bool = False  # unscored because the provider gave no reply
+    error_kind: ErrorKind | None = None  # only when unscored
 
 
 class CriterionResult(Record):
@@ -137,6 +140,7 @@ class Verdict(Record):
     user_kept_to_goal: bool | None = None  # None when the judge did not say, or no user was simulated
     recorded: bool = False  # it came with an imported conversation, and is no judge's
     criteria: tuple[CriterionResult, ...] = ()  # where the scenario lists them
+    error_kind: ErrorKind | None = None  # only when unscored
 
 
 class PriorGrades(Record):

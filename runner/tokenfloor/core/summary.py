@@ -13,6 +13,8 @@ from tokenfloor.core.results import RunEvaluations, StartingPoint
 from tokenfloor.core.usage import Role, Usage
 
 RunState = Literal["running", "finished", "interrupted", "stopped", "capped", "cancelled"]
+# What finishes an incomplete run. All but the first two need a new run, since a run keeps its suite and prices.
+Remedy = Literal["resume", "resume_with_yes", "change_suite", "change_graders", "add_price"]
 Window = Literal["bucket", "fixed", "sliding"]  # how a limit for each minute frees up
 Binding = Literal["allowance", "latency", "workers", "provider_errors"]
 # Why a run lost time: no worker played it, the provider failed, nothing was answered, or other runs came first.
@@ -139,6 +141,7 @@ class Summary(Record):
     suite: str
     state: RunState
     reason: str = ""  # why it stopped, or what it is waiting for
+    remedy: Remedy = "resume"  # says nothing about a run that is running or complete
     created_at: datetime
     label: str | None = None
     origin: Origin = Origin()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import Literal
 
+from tokenfloor.core.errors import ErrorKind
 from tokenfloor.core.record import Json, Record
 
 # Why a model's reply ended. "length" is the output cap or the context window; "refusal" includes a content filter.
@@ -64,6 +65,7 @@ class Ending(Record):
 
     by: Literal["script", "turn_limit", "user", "tool", "agent_failure", "error", "recording"]
     reason: str
+    error_kind: ErrorKind | None = None
 
 
 def history(turns: Sequence[Turn]) -> list[Message]:

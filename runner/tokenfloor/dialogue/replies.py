@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tokenfloor.core.errors import ErrorKind
 from tokenfloor.core.tokens import HIGHEST_CAP
 from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.spec.checks import ExactlyCheck, NeverCalledCheck
@@ -26,6 +27,10 @@ def why_incomplete(reply: Message, what: str, remedy: str = "") -> str:
     tail = words if len(words) <= QUOTED_CHARACTERS else f"…{words[-QUOTED_CHARACTERS:]}"
     where = "in a tool call" if reply.tool_calls else f'after "{tail}"' if words else "before its first word"
     return f"{what} was cut off {where}" + (f": {remedy}" if remedy else "")
+
+
+def kind_of_incomplete(reply: Message) -> ErrorKind:
+    return "one_prompt" if reply.finish == "refusal" else "setting"
 
 
 def cap_remedy(role: str, stated: int | None) -> str:

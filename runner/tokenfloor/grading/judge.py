@@ -11,6 +11,7 @@ from dataclasses import replace
 from hashlib import sha256
 from html import escape
 
+from tokenfloor.core.errors import ErrorKind
 from tokenfloor.core.prompt import Prompt, Reply
 from tokenfloor.core.record import Json
 from tokenfloor.core.results import CriterionResult, TurnScore, Verdict
@@ -214,8 +215,8 @@ def read_scores(reply: Reply, turns: Sequence[int], shown: Sequence[Message] = (
 def _score_in(answer: Json, reply: Reply, turn: int) -> TurnScore:
     score = as_score(answer.get("score"))
     if score is None or only_echoes_instructions(answer):
-        reason = _why_unreadable(reply, answer, "score from 1 to 5")
-        return TurnScore(turn=turn, score=None, reason=reason, raw=reply.message.text)
+        reason, kind = _why_unreadable(reply, answer, "score from 1 to 5")
+        return TurnScore(turn=turn, score=None, reason=reason, raw=reply.message.text, error_kind=kind)
     return TurnScore(turn=turn, score=score, reason=as_reason(answer.get("reason")))
 
 
@@ -226,13 +227,13 @@ def read_verdict(
     answer = find_answer(reply, shown)
     passed = as_pass_or_fail(answer.get("verdict"))
     if passed is None or only_echoes_instructions(answer):
-        reason = _why_unreadable(reply, answer, "verdict of pass or fail")
-        return Verdict(passed=None, reason=reason, raw=reply.message.text)
+        reason, kind = _why_unreadable(reply, answer, "verdict of pass or fail")
+        return Verdict(passed=None, reason=reason, raw=reply.message.text, error_kind=kind)
     kept = as_yes_or_no(answer.get("user_on_goal")) if simulated_user else None
     results = _read_criteria(answer.get("criteria"), criteria)
     if len(results) < len(criteria):
-        reason = _why_unreadable(reply, answer, "result for each of the criteria")
-        return Verdict(passed=None, reason=reason, raw=reply.message.text)
+        reason, kind = _why_unreadable(reply, answer, "result for each of the criteria")
+        return Verdict(passed=None, reason=reason, raw=reply.message.text, error_kind=kind)
     passed = passed and all(result.met for result in results)
     return Verdict(passed=passed, reason=as_reason(answer.get("reason")), user_kept_to_goal=kept, criteria=results)
 
@@ -282,12 +283,14 @@ def only_echoes_instructions(answer: Json) -> bool:
     return all(any(f" {clause} " in text for text in _INSTRUCTION_TEXTS) for clause in clauses)
 
 
-def _why_unreadable(reply: Reply, answer: Json, wanted: str) -> str:
+def _why_unreadable(reply: Reply, answer: Json, wanted: str) -> tuple[str, ErrorKind]:
     if reply.finish == "length":
-        return "the judge's reply was cut off: raise judge.max_tokens"
+        return "the judge's reply was cut off: raise judge.max_tokens", "setting"
     if only_echoes_instructions(answer):
-        return "the judge's reason is empty or only echoes its instructions: try a more capable judge"
-    return "the judge refused to answer" if reply.finish == "refusal" else f"the judge's reply holds no {wanted}"
+        return "the judge's reason is empty or only echoes its instructions: try a more capable judge", "setting"
+    if reply.finish == "refusal":
+        return "the judge refused to answer", "refused_grade"
+    return f"the judge's reply has no {wanted}", "unreadable_grade"
 
 
 def in_sample(screen: Screen, scenario: str, repeat: int, turn: int) -> bool:

@@ -22,7 +22,7 @@ from tokenfloor.metering.estimates import PreviousCall, cost_reservation, weight
 from tokenfloor.metering.flex import FlexWait
 from tokenfloor.metering.network import Exchange, NoAnswer, RequestBody
 from tokenfloor.metering.providers import AdoptedWorkarounds, Providers
-from tokenfloor.providers.errors import ErrorDecision, classify_error
+from tokenfloor.providers.errors import ErrorDecision, classify_error, kind_of_rejection
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.headers import read_limits
 from tokenfloor.providers.prices import Bill, PriceModifiers
@@ -288,6 +288,8 @@ class Attempt(Generic[Result]):
         if exchange.status == 401 and self._credentials.renew(headers) and self._retries.may_renew_token():
             return
         failure = self._adapter.failure(decision, reason, exchange, self._credentials)
+        if isinstance(failure, CallFailed):
+            failure.kind = kind_of_rejection(exchange.status, decision.reason)
         if isinstance(failure, KeyUnusable) and len(self._route.model.keys) == 1:  # others are KeySelector's to try
             await self._call.claim.run.stop("stopped", f"key {self._route.key_name!r}: {failure}")
         raise failure

@@ -10,6 +10,7 @@ from typing import Literal, cast
 
 from pydantic_core import from_json
 
+from tokenfloor.core.errors import ErrorKind
 from tokenfloor.core.limits import Dimension, LimitReading
 from tokenfloor.core.record import Json
 from tokenfloor.providers.parsing import (
@@ -114,6 +115,9 @@ _NAMED_LIMITS = (
 )
 _WAIT_IN_UNITS = re.compile(rf"(?:try again|retry) in ({DURATION.pattern})\b", re.IGNORECASE)
 _WAIT_IN_SECONDS = re.compile(r"(?:try again in|retry after|wait) ([\d.]+) seconds?", re.IGNORECASE)
+_ABOUT_ONE_PROMPT = re.compile(
+    r"filter|flagged|content.{0,12}policy|refused to|too (long|large)|context (length|size)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -183,6 +187,14 @@ class ErrorDecision:
     reading: LimitReading | None = None  # the limit that the text names
     malformed_output: bool = False  # the fault is in what the model wrote, and not in the request
     flex_is_full: bool = False
+
+
+def kind_of_rejection(status: int, reason: str) -> ErrorKind | None:
+    """Tell from a provider's error whether the fault is in one prompt, or in a setting that every call shares."""
+    will_recur = status in (400, 413, 422)
+    if _ABOUT_ONE_PROMPT.search(reason):
+        return "rejected_prompt" if will_recur else "one_prompt"
+    return "setting" if will_recur else None
 
 
 def classify_error(key: Key, status: int, headers: Mapping[str, str], body: bytes) -> ErrorDecision:

@@ -153,5 +153,6 @@ def _error(answer: Answer, ticket: Ticket) -> Exception:
         )
     return CallFailed(
         f"the call needs at least {answer['amount']:,.0f} {unit}, and the whole allowance of key "
-        f"{route.key_name!r} is {answer['capacity']:,.0f}; shorten the prompt, lower max_tokens, or raise the limit"
+        f"{route.key_name!r} is {answer['capacity']:,.0f}; shorten the prompt, lower max_tokens, or raise the limit",
+        kind="one_prompt",
     )

@@ -1,13 +1,12 @@
 """Works out how many conversations the money left under a spend cap can finish, so that a cap buys whole results."""
 
 import math
-import os
 from collections import Counter
 from datetime import UTC, datetime
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.ratelimit.route import month_counters
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, in_ci, is_switched_on
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import pico, spent_pico
@@ -19,7 +18,7 @@ SETTLED_FACTOR = 1.1
 
 def require_lasting_month(manifest: Manifest, config: Config) -> None:
     """Raise InputError for a monthly cap whose count would be thrown away with a CI job."""
-    if config.redis_url or not _is_set("CI") or _is_set("TOKENFLOOR_HOME_LASTS"):
+    if config.redis_url or not in_ci() or is_switched_on("TOKENFLOOR_HOME_LASTS"):
         return
     for key in (key for name in manifest.models if name in config.models for key in config.models[name].keys):
         if config.keys[key].monthly_cap_usd:
@@ -28,10 +27,6 @@ def require_lasting_month(manifest: Manifest, config: Config) -> None:
                 "month's spend when the job ends. Set TOKENFLOOR_REDIS_URL to a Redis that all jobs share, or use "
                 "--max-cost in its place. If every job has the same TOKENFLOOR_HOME, set TOKENFLOOR_HOME_LASTS=1."
             )
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false")
 
 
 async def money_left(run: RunStore, manifest: Manifest, totals: Counter[str], config: Config | None) -> int | None:

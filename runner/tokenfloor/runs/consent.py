@@ -1,10 +1,10 @@
 """Asks before a surprising bill: a plan above `ask_above_usd`, or a run that has spent far more than its plan."""
 
-import os
 from decimal import Decimal
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.runs.options import RunOptions
+from tokenfloor.spec.config import is_switched_on
 from tokenfloor.store import totals
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
@@ -54,14 +54,8 @@ async def renew_overrun_limit(run: RunStore, manifest: Manifest, options: RunOpt
     await run.set_overrun_limit(limit)
 
 
-def is_overrun(reason: str) -> bool:
-    """Whether this is the reason of a run that was stopped for passing its plan."""
-    return "ask_above_usd" in reason
-
-
 def _has_consent(options: RunOptions) -> bool:
-    in_environment = os.environ.get("TOKENFLOOR_YES", "").strip().lower() in ("1", "true", "yes")
-    return options.yes or options.max_cost_usd is not None or in_environment
+    return options.yes or options.max_cost_usd is not None or is_switched_on("TOKENFLOOR_YES")
 
 
 def _usd(amount: Decimal) -> str:

@@ -65,7 +65,7 @@ def with_pace(
         cause = _cause_apart_from_delays(summary, totals)
         if cause == "latency" and float(fields.get("held_until", 0)) > now and _is_saturated(summary, totals):
             cause = "allowance"  # early on, the calls that are still waiting are in no total
-    return with_cause(summary, cause, seconds_left=None if summary.reason.startswith("Redis") else left)
+    return with_cause(summary, cause, seconds_left=left)
 
 
 def with_cause(summary: Summary, cause: Cause | None, **changes: object) -> Summary:

@@ -4,10 +4,12 @@ To take part, raise `CallFailed` with a `cause`. Errors are alike when their cau
 held back until its graders have answered once, so that their errors show before most of the money is spent.
 """
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
+from tokenfloor.core.errors import ErrorKind
+from tokenfloor.core.results import Outcome
+from tokenfloor.core.summary import Remedy
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.run import RunStore
 from tokenfloor.store.totals import of_arm
@@ -16,19 +18,22 @@ MAX_ALIKE = 10
 MAX_CUT_OFF = 3  # fewer, since each has paid for tens of thousands of tokens
 LARGE_RUN = 3 * MAX_ALIKE  # conversations
 EARLY_TURNS = 3  # a first score comes early if it is of a turn before this one, and this one is played
-SAME_ERROR = "the same error"
 
-# Such errors come back sooner than answers do, so ten in a row may be a small part of a sound suite.
-_ABOUT_ONE_PROMPT = re.compile(
-    r"filter|flagged|content.{0,12}policy|refused to|too (long|large)|context (length|size)|needs at least", re.I
-)
 # A run's suite is frozen, so `resume` would only meet these again.
-_SUITE_MUST_CHANGE = re.compile(r"raise \S+\.max_tokens|in a new run|HTTP 4(00|13|22)\b|try a more capable judge")
-_UNREADABLE_GRADE = re.compile(r"the judge's reply holds no|the judge refused")
+_WILL_RECUR: set[ErrorKind] = {"setting", "rejected_prompt"}
+# These may be chance, unless nothing has been graded.
+_MAY_RECUR: set[ErrorKind] = {"unreadable_grade", "refused_grade"}
 
 
 async def count_error(
-    run: RunStore, arm: str | None, cause: str, message: str, in_a_row: bool = True, reset_by: Sequence[str] = ()
+    run: RunStore,
+    arm: str | None,
+    cause: str,
+    message: str,
+    kind: ErrorKind | None = None,
+    *,
+    in_a_row: bool = True,
+    reset_by: Sequence[str] = (),
 ) -> None:
     """Count an error.
 
@@ -40,11 +45,11 @@ async def count_error(
     if count < MAX_ALIKE:
         return
     totals, (_, under_way, waiting) = await run.totals(), await run.backlog()
-    if is_about_one_prompt(message) and count < under_way:
-        return
+    if is_about_one_prompt(kind) and count < under_way:
+        return  # such errors come back sooner than answers do, so they may be a small part of a sound suite
     if in_a_row and not waiting and any(totals[name] for name in reset_by or graded):
         return  # others have succeeded and all have begun, so the gate's `max_errored` decides
-    await _stop(run, arm, count, message)
+    await _stop(run, arm, count, message, kind)
 
 
 async def count_cut_off(run: RunStore, manifest: Manifest, arm: str | None, role: str, model: str) -> None:
@@ -55,17 +60,18 @@ async def count_cut_off(run: RunStore, manifest: Manifest, arm: str | None, role
             f"model {model!r} was cut off as the {role}, though its cap had risen as far as it can: lower its "
             f"reasoning effort, use another model or state a higher {role}.max_tokens, in a new run"
         )
-        await _stop(run, arm, count, why)
+        await _stop(run, arm, count, why, "setting")
 
 
-async def _stop(run: RunStore, arm: str | None, count: int, message: str) -> None:
+async def _stop(run: RunStore, arm: str | None, count: int, message: str, kind: ErrorKind | None) -> None:
     where = f" in arm {arm!r}" if arm else ""
-    await run.stop("stopped", f"{SAME_ERROR} came {count} times{where}: {message.splitlines()[0]}")
+    remedy: Remedy = "change_suite" if kind in _WILL_RECUR | _MAY_RECUR else "resume"
+    await run.stop("stopped", f"the same error happened {count} times{where}: {message.splitlines()[0]}", remedy)
 
 
-def is_about_one_prompt(error: str) -> bool:
-    """Whether an error lies in what one conversation holds, such as words that are filtered, and not in a setting."""
-    return bool(_ABOUT_ONE_PROMPT.search(error))
+def is_about_one_prompt(kind: ErrorKind | None) -> bool:
+    """Whether an error comes from the content of one conversation, such as words that are filtered, and not a setting."""
+    return kind in ("one_prompt", "rejected_prompt", "refused_grade")
 
 
 def answers_of(grader: str, arm: str | None) -> str:
@@ -96,6 +102,24 @@ def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
     return third if late and not graded else None
 
 
-def suite_must_change(error: str, every_time: bool) -> bool:
-    """Whether only another suite cures an error. An unreadable grade may be chance, unless it comes `every_time`."""
-    return bool(_SUITE_MUST_CHANGE.search(error) or (every_time and _UNREADABLE_GRADE.search(error)))
+def remedy_for_errors(outcomes: Sequence[Outcome], none_graded: bool, regraded: bool) -> Remedy:
+    """Decide what fixes the errored conversations of a finished run. `regraded` is a run of `tokenfloor judge`."""
+    errored = [outcome for outcome in outcomes if outcome.status == "errored"]
+    recurring = _WILL_RECUR | _MAY_RECUR if none_graded else _WILL_RECUR
+    if not errored or not all(kind in recurring for outcome in errored for kind in _error_kinds(outcome)):
+        return "resume"
+    if regraded or all(outcome.ending.by != "error" for outcome in errored):
+        return "change_graders"
+    return "change_suite" if none_graded else "resume"  # a new run would pay again for all that were graded
+
+
+def _error_kinds(outcome: Outcome) -> list[ErrorKind | None]:
+    """List the kind of each error of an errored conversation. None is an error of no known kind."""
+    if outcome.ending.by == "error":
+        return [outcome.ending.error_kind]
+    if any(check.undecided for check in outcome.checks):
+        return [None]
+    if outcome.verdict and outcome.verdict.passed is None:
+        return [outcome.verdict.error_kind]
+    results = outcome.evaluations.results.values() if outcome.evaluations else ()
+    return [each.error_kind for each in results if each.status == "unscored" and each.by != "parts"] or [None]

@@ -14,6 +14,7 @@ from tokenfloor.core.summary import (
     Calls,
     Conversations,
     Problem,
+    Remedy,
     Replier,
     RoleSpend,
     RunState,
@@ -27,6 +28,7 @@ from tokenfloor.grading.gate import judge_run, missing_scores
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.pace import with_pace
+from tokenfloor.runs.repeated_errors import remedy_for_errors
 from tokenfloor.runs.rounds import drop_unneeded
 from tokenfloor.spec.suite import Suite
 from tokenfloor.store.manifest import Manifest
@@ -71,6 +73,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     fields = await run.header()
     totals = await run.totals()
     state, reason = await _state(run, fields)
+    writes_refused = state == "running" and bool(reason)
     if state == "finished" and (unmetered := routing.unmetered(manifest.suite, totals)):
         state, reason = "stopped", unmetered
     live = state == "running"
@@ -99,6 +102,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         judged_from=manifest.source and manifest.source.run_id,
         played_from=manifest.played_from,
         reason=reason,
+        remedy=cast(Remedy, fields.get("remedy", "resume")),
         created_at=manifest.created_at,
         label=fields.get("label") or None,
         origin=manifest.origin,
@@ -133,6 +137,8 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         notices=_notices(await run.notices(), manifest.suite, totals, allowances),
     )
     summary = with_pace(summary, manifest, fields, totals, now)
+    if writes_refused:
+        summary = summary.model_copy(update={"seconds_left": None})
     if not with_problems or manifest.proxy:
         return summary
     every, selection = run.outcomes(manifest.conversations), manifest.evaluators
@@ -150,7 +156,10 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     elif state == "finished" and summary.conversations.ungraded == manifest.conversations and not selection:
         reason = "no conversation has a grade"
     gate = judge_run(manifest.suite.gate, summary, not_passed)
-    return summary.model_copy(update={"problems": problems, "gate": gate, "reason": reason})
+    remedy, none_graded = summary.remedy, not totals["passed"] + totals["failed"]
+    if state == "finished":
+        remedy = remedy_for_errors(not_passed, none_graded, regraded=bool(manifest.source))
+    return summary.model_copy(update={"problems": problems, "gate": gate, "reason": reason, "remedy": remedy})
 
 
 async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:

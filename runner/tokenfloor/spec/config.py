@@ -271,6 +271,16 @@ def find_config(folder: Path) -> Path:
     )
 
 
+def is_switched_on(variable: str) -> bool:
+    """Whether one of tokenfloor's on-or-off variables is on. They lift guards, so only a clear yes counts."""
+    return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes")
+
+
+def in_ci() -> bool:
+    """Whether this is a CI job. Some services set CI to their own name."""
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
 def load_config(path: Path | None = None) -> Config:
     """Read the config at `path`, or else the nearest one, and load the .env beside it."""
     path = path or find_config(Path.cwd())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Json
-from tokenfloor.core.summary import RunState
+from tokenfloor.core.summary import Remedy, RunState
 from tokenfloor.store import keys
 from tokenfloor.store.claim import ConversationClaim
 from tokenfloor.store.connection import Database, Script
@@ -23,7 +23,7 @@ _TRIM_LEDGER, _TURN_ADDRESS, _RECENT_ROWS = (
 class ProxyStore(RunStore):
     """A proxy's run, as its metered calls use it."""
 
-    async def stop(self, state: RunState, reason: str) -> bool:
+    async def stop(self, state: RunState, reason: str, remedy: Remedy = "resume") -> bool:
         """Go on. A key that fails would stop a suite, but here it fails only the calls that need it."""
         return False
 

@@ -14,7 +14,7 @@ from redis import exceptions
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
-from tokenfloor.core.summary import RunState
+from tokenfloor.core.summary import Remedy, RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
 from tokenfloor.store.connection import TIMEOUT_SECONDS, Database, Script
@@ -244,12 +244,17 @@ class RunStore:
         """How many jobs wait on the run's RQ queue, whose key is `rq_queue`."""
         return await self.db.llen(rq_queue)
 
-    async def stop(self, state: RunState, reason: str) -> bool:
+    async def stop(self, state: RunState, reason: str, remedy: Remedy = "resume") -> bool:
         """Stop the run. False if it was not running."""
         queue = await self.queue() or ""
         return bool(
             await _STOP(
-                self.db, **self._run_arguments(queue), state=state, reason=reason, wake_channel=keys.WAKE_CHANNEL
+                self.db,
+                **self._run_arguments(queue),
+                state=state,
+                reason=reason,
+                remedy=remedy,
+                wake_channel=keys.WAKE_CHANNEL,
             )
         )
 

@@ -2,7 +2,7 @@
 
 from tokenfloor.core.errors import AgentFailed, CallFailed
 from tokenfloor.dialogue.agent import Recap, shown, step_prompt, summary_prompts, turns_to_summarise
-from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, why_incomplete
+from tokenfloor.dialogue.replies import cap_remedy, is_incomplete, kind_of_incomplete, why_incomplete
 from tokenfloor.store.checkpoint import Checkpoint
 from tokenfloor_workers.conversation import Answer, Conversation
 from tokenfloor_workers.tools import Toolbox
@@ -49,14 +49,14 @@ async def _summary(conversation: Conversation, number: int, through: int, recap:
         try:
             reply = await conversation.client.ask(agent.context.model or agent.model, prompt, purpose)
         except CallFailed as error:
-            raise CallFailed(f"turn {number}, the call for a summary: {error}", error.cause) from None
+            raise CallFailed(f"turn {number}, the call for a summary: {error}", error.cause, error.kind) from None
         into.seconds += reply.seconds
         if is_incomplete(reply.message):  # the agent would go on without what the summary had yet to say
             await conversation.client.forget_last_reply(step)
             why = why_incomplete(
                 reply.message, "the summary of the earlier turns", cap_remedy("agent", agent.max_tokens)
             )
-            raise CallFailed(f"turn {number}: {why}", "an incomplete summary")
+            raise CallFailed(f"turn {number}: {why}", "an incomplete summary", kind_of_incomplete(reply.message))
         if reply.message.text.strip() and not reply.message.tool_calls:
             return reply.message.text.strip()
     await conversation.claim.drop_replies([step])  # so that `resume` asks again

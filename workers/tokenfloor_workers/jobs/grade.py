@@ -158,10 +158,9 @@ class Grader:
                         break
         except CallFailed as error:
             if verdict.passed is None:
-                verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw)
+                verdict = Verdict(passed=None, reason=str(error), raw=verdict.raw, error_kind=error.kind)
             for turn in in_one_pass:
-                unanswered = TurnScore(turn=turn, score=None, reason=str(error), unanswered=error.cause == NO_REPLY)
-                self._scores.setdefault(turn, unanswered)
+                self._scores.setdefault(turn, _unscored(turn, error))
         return verdict
 
     def _all_scored(self, turns: Iterable[int]) -> bool:
@@ -211,11 +210,11 @@ class Grader:
         """Note whether the judge works. Once it has, each conversation counts only once towards stopping the run."""
         run, arm = self._conversation.run, self._conversation.slot.arm
         run.judge_has_answered[arm] = run.judge_has_answered.get(arm) or score.score is not None
-        never_works = not run.judge_has_answered[arm] and not is_about_one_prompt(score.reason)
+        never_works = not run.judge_has_answered[arm] and not is_about_one_prompt(score.error_kind)
         if score.score is None and (never_works or not self._error_counted):
             self._error_counted = True
             why = f"no score: {score.reason}"
-            await count_error(run.store, arm, "no score", why, reset_by=[answers_of("judge", arm)])
+            await count_error(run.store, arm, "no score", why, score.error_kind, reset_by=[answers_of("judge", arm)])
 
     async def _ask_score(self, judge: Judge, number: int, step: str) -> TurnScore:
         prompt = turn_prompt(judge, self._conversation.scenario, self._conversation.turns[:number], self._written)
@@ -225,7 +224,7 @@ class Grader:
                     if (score := read_score(reply, number, prompt.messages)).score is not None:
                         break
         except CallFailed as error:
-            return TurnScore(turn=number, score=None, reason=str(error), unanswered=error.cause == NO_REPLY)
+            return _unscored(number, error)
         return score
 
     async def _replies(
@@ -266,7 +265,9 @@ class EvaluatorRunner:
         elif asked:
             key, result = next(iter(asked.items()))
             why = f"no score from {key}: {result.reason}"
-            await count_error(store, arm, "no evaluation", why, reset_by=[answers_of("evaluators", arm)])
+            await count_error(
+                store, arm, "no evaluation", why, result.error_kind, reset_by=[answers_of("evaluators", arm)]
+            )
 
     async def _telemetry(self) -> Telemetry:
         conversation = self._conversation
@@ -295,6 +296,11 @@ class EvaluatorRunner:
             return (await self._conversation.host.call(target, argument, self._conversation.scope()))["value"]
         except CodeFailed as error:
             raise CallFailed(f"{target} {error.summary}") from None
+
+
+def _unscored(turn: int, error: CallFailed) -> TurnScore:
+    unanswered = error.cause == NO_REPLY
+    return TurnScore(turn=turn, score=None, reason=str(error), unanswered=unanswered, error_kind=error.kind)
 
 
 def _unscored_questions(found: Evaluations) -> Iterator[str]:

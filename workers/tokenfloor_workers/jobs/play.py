@@ -120,9 +120,10 @@ async def _outcome_of(run: OpenRun, conversation: Conversation) -> Outcome | Non
         if not expected:
             log.exception("Conversation %s of run %s broke", conversation.name, run.manifest.run_id)
         reason = str(error) if expected else f"a fault in tokenfloor: {type(error).__name__}: {error}"
+        kind = error.kind if isinstance(error, CallFailed) else None
         if isinstance(error, CallFailed) and error.cause:
-            await count_error(run.store, conversation.slot.arm, error.cause, reason)
-        return _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason))
+            await count_error(run.store, conversation.slot.arm, error.cause, reason, kind)
+        return _outcome(conversation, grader, "errored", [reason], Ending(by="error", reason=reason, error_kind=kind))
 
 
 async def _play(run: OpenRun, conversation: Conversation, grader: Grader) -> tuple[Ending, list[CheckResult]]:
@@ -169,7 +170,7 @@ async def _play_and_grade(run: OpenRun, conversation: Conversation, grader: Grad
     verdict = await grader.verdict(wanted=ending.by != "agent_failure")
     graded, evaluations = status_from_checks_and_verdict(ending, checks, verdict), None
     if verdict and verdict.passed is None and graded[0] == "errored":
-        await count_error(conversation.store, conversation.slot.arm, "no verdict", graded[1][0])
+        await count_error(conversation.store, conversation.slot.arm, "no verdict", graded[1][0], verdict.error_kind)
     if selection := conversation.manifest.evaluators:
         evaluations = await EvaluatorRunner(conversation, selection, run.ledger).results(_PASSED.get(graded[0]))
         graded = apply_pass_score(graded, selection, evaluations)

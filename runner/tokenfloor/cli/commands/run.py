@@ -1,6 +1,5 @@
 """The commands that start runs: `run`, `resume` and `submit`."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
     from tokenfloor.core.summary import Summary
     from tokenfloor.reports.progress import LineProgress
     from tokenfloor.runs.options import RunOptions
-    from tokenfloor.spec.config import Config
+    from tokenfloor.spec.config import Config, in_ci
 
 MetricsPort = Annotated[
     int | None, typer.Option(metavar="P", min=0, max=65_535, help="Serve /metrics on this port of 127.0.0.1 meanwhile.")
@@ -303,8 +302,7 @@ def _submit_and_report(
             watch = next_command(summary, config_path, submitted=True)
             output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
         return
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     with progress_display() as watcher:
-        waiting = Waiting(watcher, cancel_if_killed=in_ci if cancel_if_killed is None else cancel_if_killed)
+        waiting = Waiting(watcher, cancel_if_killed=in_ci() if cancel_if_killed is None else cancel_if_killed)
         summary = confirming_cost(lambda agreed: start(agreed, waiting), options)
     finish(summary, config_path, as_json, submitted=True)

@@ -103,7 +103,10 @@ def read_evaluation(reply: Reply, rubric: Definition, shown: Sequence[Message]) 
     reason = as_reason(answer.get("reason"))
     if reason and any(f" {bare_words(reason)} " in text for text in _INSTRUCTION_TEXTS):
         return unscored(
-            "the judge's reason only echoes its instructions: try a more capable judge", "model", reply.message.text
+            "the judge's reason only echoes its instructions: try a more capable judge",
+            "model",
+            reply.message.text,
+            "setting",
         )
     if as_yes_or_no(answer.get("applies")) is False:
         if rubric.applies_when:
@@ -112,7 +115,8 @@ def read_evaluation(reply: Reply, rubric: Definition, shown: Sequence[Message]) 
         return unscored("the judge set aside a rubric that always applies", "model", reply.message.text)
     read = read_score(reply, 0, shown)
     if read.score is None:
-        return unscored(read.reason.replace("judge.max_tokens", "evaluators.max_tokens"), "model", read.raw)
+        cut_off = "the judge's reply was cut off: raise evaluators.max_tokens"
+        return unscored(cut_off if reply.finish == "length" else read.reason, "model", read.raw, read.error_kind)
     return scored((read.score - 1) / 4, read.reason, read.score, "model")
 
 

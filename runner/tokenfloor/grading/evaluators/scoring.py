@@ -77,7 +77,7 @@ async def answer(question: Question, ask: Ask) -> Evaluation:
         if found.status == "unscored":
             found = read_evaluation(await ask(question.name, ask_again(question.prompt)), question.rubric, shown)
     except CallFailed as error:
-        return unscored(str(error), "model", found.raw if found else None)
+        return unscored(str(error), "model", found.raw if found else None, error.kind)
     return found
 
 

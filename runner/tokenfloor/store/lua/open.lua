@@ -30,7 +30,7 @@ end
 local opened_at, advanced_at, earlier_seconds = unpack(
   redis.call('HMGET', keys.run, 'opened_at', 'advanced_at', 'earlier_seconds'))
 earlier_seconds = opened_at and earlier_seconds + advanced_at - opened_at or 0
-redis.call('HDEL', keys.run, 'reason', 'closing', 'pause', 'paused_until', 'tethered_until', 'delay')
+redis.call('HDEL', keys.run, 'reason', 'remedy', 'closing', 'pause', 'paused_until', 'tethered_until', 'delay')
 redis.call('HSET', keys.run, 'state', 'running', 'queue', args.queue, 'priority', args.priority,
   'opened_at', now, 'advanced_at', now, 'awake_since', now, 'earlier_seconds', earlier_seconds)
 redis.call('SADD', args.open_runs, args.id)

@@ -79,7 +79,7 @@ end
 local function check_overrun(keys, limit)
   local spent = run_spent(keys)
   if spent <= limit then return nil end
-  redis.call('HSET', keys.run, 'state', 'stopped', 'reason', string.format(
+  redis.call('HSET', keys.run, 'state', 'stopped', 'remedy', 'resume_with_yes', 'reason', string.format(
     'it has spent %s, which is above ask_above_usd and over three times what was expected', dollars(spent)))
   return 'capped'
 end
