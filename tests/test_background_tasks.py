@@ -13,7 +13,7 @@ async def test_a_loop_that_breaks_is_logged_once_and_starts_again(caplog, monkey
         return 1 / divisors.pop()
 
     await tasks.supervise(loop, "Dividing")
-    assert (divisors, caplog.messages) == ([], ["Dividing failed, and starts again"])
+    assert (divisors, caplog.messages) == ([], ["Dividing failed, and is being restarted"])
 
 
 async def test_a_task_that_nobody_awaits_logs_its_error(caplog):

@@ -196,7 +196,7 @@ def _gateway() -> _Gateway | None:
         return _Gateway(_route, api_key)
     if _on_cassettes:
         raise NoConversation(
-            "a recorded tool was called outside any turn, in a process that is on cassettes, and was not run. Call it "
+            "a recorded tool was called outside any turn, in a process that uses cassettes, and was not run. Call it "
             "while answering a turn: inside cassettes.during(turn) in a `url` or `command` agent, where a thread of "
             "your own needs contextvars.copy_context().run."
         )

@@ -94,8 +94,8 @@ async def test_a_proxy_and_a_certificate_in_dot_env_serve_a_command_and_its_work
     ("password", "certificate", "advice"),
     [
         ("wrong-sesame", None, "the proxy answered HTTP 407"),
-        ("open-sesame", None, "name its certificate in SSL_CERT_FILE"),
-        ("open-sesame", "missing.pem", "missing.pem, which is no file"),
+        ("open-sesame", None, "set SSL_CERT_FILE to your company's certificate"),
+        ("open-sesame", "missing.pem", "missing.pem, which is not a file"),
     ],
 )
 async def test_a_failure_names_the_setting_and_never_the_password(proxy, monkeypatch, password, certificate, advice):

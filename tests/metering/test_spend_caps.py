@@ -111,7 +111,7 @@ def test_a_monthly_cap_is_refused_on_a_private_redis_in_ci(sandbox, monkeypatch)
     monkeypatch.delenv("CI", raising=False)
     budget.require_lasting_month(manifest, config)
     monkeypatch.setenv("CI", "true")
-    with pytest.raises(InputError, match="monthly_cap_usd of key 'main' cannot be kept"):
+    with pytest.raises(InputError, match="monthly_cap_usd of key 'main' cannot be enforced"):
         budget.require_lasting_month(manifest, config)
     budget.require_lasting_month(manifest, config.model_copy(update={"redis_url": "redis://127.0.0.1"}))
     monkeypatch.setenv("TOKENFLOOR_HOME_LASTS", "1")

@@ -129,7 +129,11 @@ def test_a_run_freezes_the_profile_that_its_suite_names_at_the_runs_size(tmp_pat
 
 @pytest.mark.parametrize(
     ("profile", "is_file", "complaint"),
-    [("gone.yaml", True, "no such file"), ({"turns": 1}, True, "path of a profile"), ("a.yaml", False, "name no file")],
+    [
+        ("gone.yaml", True, "no such file"),
+        ({"turns": 1}, True, "path of a profile"),
+        ("a.yaml", False, "refer to a file"),
+    ],
 )
 def test_a_profile_that_cannot_be_read_is_refused(tmp_path, profile, is_file, complaint):
     with pytest.raises(InputError, match=complaint):

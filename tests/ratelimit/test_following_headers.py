@@ -90,7 +90,7 @@ async def test_a_spent_day_is_an_error_and_not_a_wait(redis_url):
     async with client(redis_url, config_with({"requests_per_day": 2})) as worker:
         await worker.call(1)
         await worker.call(1)
-        with pytest.raises(KeyUnusable, match=r"daily limit of 2 requests is spent .*whole again in 24\.0 hours"):
+        with pytest.raises(KeyUnusable, match=r"daily limit of 2 requests is used up .*fully restored in 24\.0 hours"):
             await worker.call(1)
 
 

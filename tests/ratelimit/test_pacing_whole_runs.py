@@ -92,7 +92,7 @@ async def test_a_second_key_counts_only_in_another_organisation(
     run = await play(redis_url, two_keys(provider, monkeypatch), suite_of(20, 3, agent={"max_tokens": 500}))
     assert not provider.books.refused
     assert len([a for a in run.summary.allowances if a.meter == "tokens"]) == allowances
-    assert any("share one allowance" in notice for notice in run.summary.notices) == (allowances == 1)
+    assert any("share one rate limit" in notice for notice in run.summary.notices) == (allowances == 1)
     placements = {(row.conversation, row.key) for row in run.ledger()}
     assert len(placements) == 20
     assert {key for _, key in placements} == {"main", "second"}

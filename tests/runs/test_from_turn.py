@@ -130,7 +130,7 @@ async def test_an_own_agent_goes_on_only_if_its_messages_are_all_it_needs(sandbo
     scenarios = [scripted(kind, 2, data={"kind": kind}) for kind in ("plain", "process", "state")]
     suite = suite_of(scenarios, folder=str(tmp_path)) | {"agent": {"model": "agent", "python": "mine:reply"}}
     first = await play(redis_url, config, suite)
-    with pytest.raises(InputError, match="say so with --stateless"):
+    with pytest.raises(InputError, match="add --stateless"):
         await again(first, "plain", 2, config, suite)
     with pytest.raises(InputError, match="keeps a `state`"):
         await again(first, "state", 2, config, suite, stateless=True)

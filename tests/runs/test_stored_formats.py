@@ -189,7 +189,7 @@ async def test_its_redis_gives_the_same_archive_and_counters(stored_redis, redis
         assert lost(rows_in(name), rows_in(name, folder, version=2), name) == []
     reworded = json.dumps(HEAD["summary"]).replace(  # a notice is put into words when the summary is made
         "was refused with no header to say why. By feel, it takes",
-        "got 429s with no header to say why. From those, its limit is about",
+        "got 429s with no rate-limit headers. From those 429s, its rate limit is about",
     )
     assert lost(json.loads(reworded), Archive(folder).summary.model_dump(mode="json")) == []
     assert usd == pytest.approx(HEAD["summary"]["cost_usd"])

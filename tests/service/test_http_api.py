@@ -109,7 +109,7 @@ async def test_a_submission_reads_no_file_and_imports_nothing(api, provider, tmp
         suite_of(evaluators={"own": [str(private)]}),
         suite_of(evaluators={"own": [named]}),
     ):
-        assert "can name no file" in await api.refused(400, suite=suite)
+        assert "cannot refer to a file" in await api.refused(400, suite=suite)
     assert "folder cannot be chosen" in await api.refused(400, suite=suite_of(folder=str(tmp_path)))
     assert "may not call trap:f" in await api.refused(409, suite=suite_of(agent={"setup": "trap:f"}))
     assert "may not call trap:f" in await api.refused(409, suite=suite_of(evaluators={"own": [{"python": "trap:f"}]}))

@@ -26,7 +26,7 @@ def calls_so_far(run_id):
 
 @pytest.mark.slow
 def test_a_run_outlives_a_submitter_without_secrets_and_is_cancelled_and_resumed(project, provider, pace, redis_url):
-    with pytest.raises(api.InputError, match="no standing worker is alive"):
+    with pytest.raises(api.InputError, match="no standing worker is running"):
         api.submit("suite.yaml")
     (worker,) = start_workers(project, redis_url)
     (project.folder / ".env").unlink()
@@ -101,7 +101,7 @@ def test_workers_hold_one_revision_of_an_agent_until_it_is_deployed_again(projec
     deploy(project.folder / "deployed", "old")
     deploy(project.folder, "newer")
     (worker,) = start_workers(project, redis_url)
-    with pytest.raises(api.InputError, match=r"holds another revision of the agent, \w+: it differs in clerk\.py"):
+    with pytest.raises(api.InputError, match=r"has another revision of the agent, \w+: it differs in clerk\.py"):
         api.submit("suite.yaml", run_id="trial")
     deploy(project.folder / "deployed", "newer")
     wait_until(lambda: "new revision" in worker.stderr)

@@ -123,7 +123,7 @@ SERVICE = "url: 'http://127.0.0.1:1/', request: "
     [
         (SERVICE + "{a: '{{message}}', b: '{{conversationId}}'}", "", "did you mean {{conversation_id}}"),
         (SERVICE + "{a: '{{message}}', b: '{{state.thread}}'}", "", "no value for {{state.thread}}"),
-        (SERVICE + "{a: hello}", "", "never gives the user's words"),
+        (SERVICE + "{a: hello}", "", "does not include the user's message"),
         (SERVICE + "{a: '{{message}}'}", "history: [{role: assistant, content: Hi}]", "is never sent"),
         ("python: 'a:b', tools: [{name: t}]", "tool_results: {t: {error: down}}", "runs its tools itself"),
         ("tools: [{name: book}]", "tool_results: {bok: {error: down}}", "did you mean 'book'"),

@@ -35,7 +35,7 @@ def test_defaults_and_exact_prices():
         ("provider: azure, env: A", "needs a `base_url`"),
         (f"provider: openai, env: sk-{SECRET}", "name of a variable"),
         (f"{OPENAI}, api_key: {SECRET}", "not a known key"),
-        (f"{OPENAI}, base_url: 'https://me:{SECRET}@example.com'", "no credentials"),
+        (f"{OPENAI}, base_url: 'https://me:{SECRET}@example.com'", "must not contain credentials"),
         (f"{OPENAI}, base_url: 'https://example.com?key={SECRET}'", "no query"),
         (f"{OPENAI}, base_url: 'http://api.openai.com/v1'", "https://"),
         (f"{OPENAI}, headers: {{X-Api-Key: {SECRET}}}", "{env: VARIABLE}"),
@@ -63,7 +63,7 @@ def test_a_wrong_key_is_refused_without_its_secret(key, words):
     [
         ("key: evl", "did you mean 'eval'"),
         ("key: [eval, other]", "wire format"),
-        ("key: other, api: responses", "api is not one"),
+        ("key: other, api: responses", "api is not supported"),
         ("key: eval, price: {input: -1, output: 1}", "price.input"),
         ("key: eval, price: {input: 1, output: 1, cache_raed: 1}", "did you mean 'cache_read'"),
     ],

@@ -47,7 +47,7 @@ def _run_id_of(name: str) -> str:
     folder = Path(name).absolute()
     if archive.RUN_ID.fullmatch(folder.name) and folder.parent.resolve() == archive.runs_folder().resolve():
         return folder.name
-    raise InputError(f"{name!r} is neither a run's id nor an archive in {archive.runs_folder()}, so it is not deleted.")
+    raise InputError(f"{name!r} was not deleted: it is not a run id, and not an archive in {archive.runs_folder()}.")
 
 
 async def _delete_all(run_ids: Sequence[str], config_path: Path | None, warn: Warn) -> None:

@@ -21,7 +21,7 @@ from tokenfloor.store.run import RunStore
 
 POLL_SECONDS = 0.25
 BRIEF_OUTAGE_SECONDS = 2
-OUTAGE_NOTICE = "Redis was unreachable or refused writes for a while. Nothing was sent meanwhile."
+OUTAGE_NOTICE = "Redis was unreachable or refused writes for a while. No calls were sent during that time."
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ async def follow(
     while True:
         try:
             if await store.token() != manifest.token:
-                raise TokenfloorError(f"Run {store.run_id!r} is gone from Redis. Start it again, under a new id.")
+                raise TokenfloorError(f"Run {store.run_id!r} is no longer in Redis. Start it again with a new id.")
             if await store.state() == "running":  # archiving one that has stopped is how a full Redis gets room
                 await outages.check()
             if on_poll:

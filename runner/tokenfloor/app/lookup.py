@@ -89,7 +89,7 @@ def ended_run(name: str, config_path: Path | None, warn: Warn) -> Archive:
         refuse_proxy(found, name)
         if found.folder is None:
             raise TokenfloorError(
-                f"Run {found.name!r} is still running. `tokenfloor watch {found.name}` waits for its end."
+                f"Run {found.name!r} is still running. `tokenfloor watch {found.name}` waits until it ends."
             )
     return Archive(found.folder)
 
@@ -194,12 +194,13 @@ def _resolve(name: str) -> tuple[str | None, Archive | None]:
     if not RUN_ID.fullmatch(name):
         if copy is None:
             raise InputError(
-                f"{name!r} is neither a run's id nor a folder with a {HEAD_FILE} in it. `tokenfloor runs` lists ids."
+                f"{name!r} is not a run id, and not a folder that contains {HEAD_FILE}. `tokenfloor runs` lists the "
+                "ids."
             )
         return None, copy
     own = archive_of(name)
     if copy and own and copy.manifest.token != own.manifest.token:
-        raise InputError(f"{name!r} is both a run's id and another run's folder. Say ./{name} or {own.folder}.")
+        raise InputError(f"{name!r} is both a run id and the folder of another run. Write ./{name} or {own.folder}.")
     return (None, copy) if copy and not own else (name, own)
 
 

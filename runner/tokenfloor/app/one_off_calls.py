@@ -124,7 +124,7 @@ def probe_keys(config: Config, names: list[str], model: str | None, announce: Ca
             headers_of(key, config.keys[key])
         elif names:
             lack = f"Key {key!r} has no model {model!r}" if model else f"No model is on key {key!r}"
-            raise InputError(f"{lack}. Give one `key: {key}` in {config.path}, or probe another key.")
+            raise InputError(f"{lack}. Set `key: {key}` on a model in {config.path}, or probe another key.")
     for key, name in chosen.items():
         model_name = config.models[name].name
         announce(f"Calling {model_name} once on key {key!r}, for at most {MAX_PROBE_TOKENS} tokens of output.")
@@ -153,7 +153,7 @@ def rubrics_to_check(
     spec = spec.model_copy(update={"model": model or spec.model, "pass_score": None})
     selection = choose(spec, preset, "all", suite.judge if suite else None)
     if selection.model is None:
-        raise InputError("Say which model to check with --model, or give a --suite that has a judge.")
+        raise InputError("Choose which model to check with --model, or give a --suite that has a judge.")
     require_model(config, selection.model)
     if not (rubrics := [each for each in selection.evaluators.values() if example_questions(selection, each)]):
         raise InputError("None of these evaluators is a rubric with examples, so there is nothing to check.")

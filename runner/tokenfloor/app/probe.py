@@ -23,7 +23,7 @@ def run_probe(suite: Suite, config: Config, before: Plan, max_cost_usd: float | 
     for name in suite.all_model_names():
         if None in FrozenModel.of(config, name).prices.values():
             raise InputError(
-                f"--probe runs under a cap, which needs a price for model {name!r}. Give it one in {config.path}."
+                f"--probe has a spend cap, which needs a price for model {name!r}. Give it one in {config.path}."
             )
     cap = min(DEFAULT_CAP_USD, config.ask_above_usd) if max_cost_usd is None else Decimal(str(max_cost_usd))
     if not cap:

@@ -118,7 +118,10 @@ async def _continuing(store: RunStore, fresh: Manifest, watcher: Watcher) -> Man
         return fresh
     if earlier is None or not earlier.proxy or not folder.exists():
         raise InputError(f"The id {store.run_id!r} is in use. Choose another.")
-    watcher.say(f"The id {store.run_id!r} was used before, so its ledger, its cost and any cap go on from there.")
+    watcher.say(
+        f"The id {store.run_id!r} was used before, so this proxy adds to its ledger, and its earlier cost counts "
+        "towards any spend cap."
+    )
     return fresh.model_copy(update={"token": earlier.token, "created_at": earlier.created_at})
 
 
@@ -204,7 +207,7 @@ class _ProxyRun:
             )
         assert self._worker.stdout
         if not await self._worker.stdout.readline() and not self._interrupted.is_set():
-            raise TokenfloorError("The proxy could not start. Mend what its message above names, and try again.")
+            raise TokenfloorError("The proxy could not start. Fix the error above, and try again.")
         return self._worker
 
     async def _start_command(self, url: str) -> None:
@@ -261,7 +264,7 @@ class _ProxyRun:
     async def _archive(self, died: bool) -> Summary:
         store = self._store
         if await store.token() != self._manifest.token:
-            raise TokenfloorError(f"Proxy {store.run_id!r} is gone from Redis. Start it again, under a new id.")
+            raise TokenfloorError(f"Proxy {store.run_id!r} is no longer in Redis. Start it again with a new id.")
         await proxy.mark_time(store)
         await (store.stop("stopped", "the process that served its calls died") if died else store.stop("finished", ""))
         await proxy.forget_key_choices(store)

@@ -188,11 +188,13 @@ class _Server:
             file := append_only_file.newest_file(self._folder)
         ):
             if cut := append_only_file.cut_damaged_tail(file):
-                log.warning("Cut %s damaged bytes, as a power cut leaves them, off the end of %s", f"{cut:,}", file)
+                log.warning(
+                    "Removed %s damaged bytes from the end of %s. A power cut can cause this.", f"{cut:,}", file
+                )
                 return
             lines.append(
-                f"To start with an empty one, move {self._folder} away. Archived runs stay; "
-                "unfinished ones, and what was spent against a monthly cap, go with it."
+                f"To start with an empty Redis, move {self._folder} away. Archived runs are kept. Unfinished runs are "
+                "lost, and so is the record of what was spent towards a monthly cap."
             )
         raise TokenfloorError("\n".join(lines))
 
@@ -248,8 +250,8 @@ class _Server:
 
     def _unreachable(self) -> TokenfloorError:
         return TokenfloorError(
-            f"The private Redis is running but cannot be reached. End the process that {self._folder / 'redis.pid'} "
-            "names, and try again: its data is kept."
+            "The private Redis is running but cannot be reached. Stop the process whose id is in "
+            f"{self._folder / 'redis.pid'}, and try again. Its data is kept."
         )
 
 

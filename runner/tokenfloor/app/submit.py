@@ -126,7 +126,7 @@ class _WaitingSubmitter:
         with on_signals({signal.SIGINT: self._stop, signal.SIGTERM: self._stop, signal.SIGHUP: self._leave.set}):
             manifest = await start(store)
             await self._cancel_or_keep_alive()
-            watcher.say(f"Run {store.run_id} is with the standing workers. Ctrl-C cancels it.")
+            watcher.say(f"Run {store.run_id} was submitted to the standing workers. Ctrl-C cancels it.")
             following = asyncio.create_task(follow(store, manifest, watcher, self._cancel_or_keep_alive))
             leaving = asyncio.create_task(self._leave.wait())
             await asyncio.wait([following, leaving], return_when=asyncio.FIRST_COMPLETED)
@@ -148,7 +148,7 @@ class _WaitingSubmitter:
         if self._cancel_requested and not self._cancelled:
             await service.cancel(self._store, "the command that submitted it was stopped")
             self._cancelled = True
-            self._waiting.watcher.say("Cancelled. Waiting for the calls in flight, unless Ctrl-C comes again.")
+            self._waiting.watcher.say("Cancelled. Waiting for the calls in flight. Press Ctrl-C again to stop waiting.")
         elif self._waiting.cancel_if_killed:
             await self._store.keepalive(KEEPALIVE_LEASES * self._store.db.lease_seconds)
 

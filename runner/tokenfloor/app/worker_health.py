@@ -15,7 +15,7 @@ async def check(redis_url: str) -> None:
     async with connected(redis_url) as db:
         alive = await roster.has_worker_on(db, STANDING_QUEUE, socket.gethostname())
     if not alive:
-        raise TokenfloorError("No standing worker of this machine is alive.")
+        raise TokenfloorError("No standing worker is running on this machine.")
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ class WorkerPool:
             if given_up.is_set():
                 break
             if any(process.poll() is not None for process in self._processes):
-                raise TokenfloorError("A worker could not start. Mend what its message above names, and try again.")
+                raise TokenfloorError("A worker could not start. Fix the error above, and try again.")
             await asyncio.sleep(0.02)
         return sum(present)
 

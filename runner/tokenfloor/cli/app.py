@@ -103,4 +103,4 @@ def _explain(error: BaseException) -> tuple[str, int]:
             return "Interrupted.", INCOMPLETE
         case _:
             output.warn("".join(traceback.format_exception(error)))
-            return f"This {type(error).__name__} is a fault in tokenfloor. Please report it.", INCOMPLETE
+            return f"This {type(error).__name__} is a bug in tokenfloor. Please report it.", INCOMPLETE

@@ -14,19 +14,31 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the folder 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id, or `latest`.")]
 SuitePath = Annotated[Path, typer.Argument(metavar="SUITE", help="The suite's YAML file.")]
 Cassettes = Annotated[
-    str | None, typer.Option(metavar="MODE", help="For tools: replay, record, record_missing or live.")
+    str | None,
+    typer.Option(metavar="MODE", help="How tool calls use cassettes: replay, record, record_missing or live."),
 ]
 ConfigPath = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The config. By default, the nearest tokenfloor.yaml.")
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The config file. By default, the nearest tokenfloor.yaml."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 Workers = Annotated[
     int,
-    typer.Option(metavar="N", min=1, max=MAX_WORKERS, help="Processes to start. Each plays hundreds of conversations."),
+    typer.Option(
+        metavar="N",
+        min=1,
+        max=MAX_WORKERS,
+        help="How many worker processes to start. Each plays hundreds of conversations at once.",
+    ),
 ]
 Priority = Annotated[
     int | None,
-    typer.Option(metavar="N", min=-MAX_PRIORITY, max=MAX_PRIORITY, help="On a shared key, the higher goes first."),
+    typer.Option(
+        metavar="N",
+        min=-MAX_PRIORITY,
+        max=MAX_PRIORITY,
+        help="When runs share a rate limit, the run with the higher priority goes first.",
+    ),
 ]
 
 
@@ -38,9 +50,16 @@ def _check_max_cost(usd: float | None) -> float | None:
 
 MaxCost = Annotated[
     float | None,
-    typer.Option(metavar="USD", callback=_check_max_cost, help="Stop before the run's spend could pass this."),
+    typer.Option(
+        metavar="USD",
+        callback=_check_max_cost,
+        help="A spend cap in US dollars. The run stops before it could spend more.",
+    ),
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before a cost above the config's ask_above_usd.")]
+Yes = Annotated[
+    bool,
+    typer.Option("--yes", "-y", help="Do not ask for confirmation when the cost is above the config's ask_above_usd."),
+]
 Repeats = Annotated[int | None, typer.Option(metavar="N", help="Play each scenario this many times.")]
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="TAG", help="Only scenarios with this tag. Repeatable.")
@@ -49,10 +68,11 @@ Only = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="Only these scenarios, such as a,b or 'refund-*'. Repeatable.")
 ]
 Arms = Annotated[
-    list[str] | None, typer.Option("--arm", metavar="NAME", help="Only these arms, written as for --only. Repeatable.")
+    list[str] | None,
+    typer.Option("--arm", metavar="NAME", help="Only these arms, such as a,b or 'short-*'. Repeatable."),
 ]
 AgentModel = Annotated[
-    str | None, typer.Option("--model", metavar="NAME", help="A model of the config, in place of the agent's.")
+    str | None, typer.Option("--model", metavar="NAME", help="Run the agent on this model from the config.")
 ]
 
 
@@ -64,20 +84,23 @@ def _check_label(label: str | None) -> str | None:
 
 Label = Annotated[
     str | None,
-    typer.Option(metavar="TEXT", callback=_check_label, help="A few words to know the run by in `runs` and `history`."),
+    typer.Option(
+        metavar="TEXT", callback=_check_label, help="A short label for the run, which `runs` and `history` show."
+    ),
 ]
 Preset = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A set of evaluators, in place of the suite's preset.")
+    str | None, typer.Option(metavar="NAME", help="Use this preset of evaluators instead of the suite's.")
 ]
 JudgeModel = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The config's model that judges, and answers the evaluators.")
+    str | None, typer.Option(metavar="NAME", help="The model from the config to use for the judge and the evaluators.")
 ]
 BudgetTier = Annotated[
     str | None,
-    typer.Option(metavar="TIER", help="Drop the evaluators above it: trivial, low, medium, high or all."),
+    typer.Option(metavar="TIER", help="Leave out evaluators above this cost tier: trivial, low, medium, high or all."),
 ]
 NewId = Annotated[
-    str | None, typer.Option("--id", metavar="ID", help="A name for the run. By default, the suite's and the time.")
+    str | None,
+    typer.Option("--id", metavar="ID", help="A name for the run. By default, the suite's name with the date and time."),
 ]
 
 

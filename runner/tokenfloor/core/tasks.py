@@ -34,7 +34,7 @@ def supervise(loop: Callable[[], Awaitable[object]], name: str) -> asyncio.Task[
                 await loop()
             except Exception as error:
                 if repr(error) != last_error:
-                    log.exception("%s failed, and starts again", name)
+                    log.exception("%s failed, and is being restarted", name)
                 last_error = repr(error)
                 await asyncio.sleep(RESTART_SECONDS)
             else:

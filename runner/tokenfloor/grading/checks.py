@@ -163,7 +163,7 @@ def _exactly(check: ExactlyCheck, scope: _Scope) -> CheckResult:
             breaches.append(_breach(step, "; ".join(list(_differences(arguments, closest.arguments))[:5])))
         else:
             written = quoted(step.call.raw_arguments if arguments is None else arguments)
-            doubt = ", and only its text says that it failed; if that is enough, state the text in `tool_errors`"
+            doubt = ", and only its text says that it failed; if that is enough, list the text in `tool_errors`"
             breaches.append(_breach(step, f"{written} is a call that was not expected{doubt if step.failed else ''}"))
     for call in unmet:
         written = "" if call.arguments is None else f" {quoted(call.arguments)}"

@@ -81,7 +81,7 @@ def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]
         more = f" and {len(broken) - _MAX_NAMED} more" if len(broken) > _MAX_NAMED else ""
         reasons.append(f"must pass, and failed: {', '.join(broken[:_MAX_NAMED])}{more}")
     if gate.max_cost_usd and (summary.cost_usd is None or summary.cost_usd > Decimal(str(gate.max_cost_usd))):
-        cost = "an unknown sum" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
+        cost = "an unknown amount" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
         reasons.append(f"it cost {cost}, and the most allowed is ${gate.max_cost_usd:g}")
     if gate.max_minutes is not None and summary.wall_seconds > gate.max_minutes * 60:
         reasons.append(f"it took {summary.wall_seconds / 60:.2f} minutes, and the most allowed is {gate.max_minutes:g}")

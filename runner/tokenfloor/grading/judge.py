@@ -287,7 +287,7 @@ def _why_unreadable(reply: Reply, answer: Json, wanted: str) -> tuple[str, Error
     if reply.finish == "length":
         return "the judge's reply was cut off: raise judge.max_tokens", "setting"
     if only_echoes_instructions(answer):
-        return "the judge's reason is empty or only echoes its instructions: try a more capable judge", "setting"
+        return "the judge's reason is empty or only echoes its instructions: use a more capable judge model", "setting"
     if reply.finish == "refusal":
         return "the judge refused to answer", "refused_grade"
     return f"the judge's reply has no {wanted}", "unreadable_grade"

@@ -32,7 +32,7 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
         if path.is_dir():
             found = sorted(p for p in path.glob("[!.]*") if p.suffix.lower() in SUFFIXES and p.is_file())
             if not found:
-                raise InputError(f"{path}: holds no {', '.join(SUFFIXES)} file")
+                raise InputError(f"{path}: contains no {', '.join(SUFFIXES)} file")
         elif not path.is_file():
             raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
         elif path.suffix == ".eval":

@@ -84,8 +84,8 @@ class Grader:
         self.repeats[scenario] = max(self.repeats[scenario], repeat)
         if len(self.repeats) > MAX_SCENARIOS or len(self._names) > MAX_CONVERSATIONS:
             raise InputError(
-                f"{recording.place}: this passes the limit of {MAX_SCENARIOS:,} scenarios or "
-                f"{MAX_CONVERSATIONS:,} conversations; split the import"
+                f"{recording.place}: this exceeds the limit of {MAX_SCENARIOS:,} scenarios or {MAX_CONVERSATIONS:,} "
+                "conversations; split the import"
             )
         return name, repeat
 
@@ -110,5 +110,5 @@ class Grader:
         if recording.ending.by in ("error", "agent_failure"):
             return recording.ending
         if recording.passed is not False and not any(turn.messages for turn in recording.turns):
-            return Ending(by="error", reason="the recording holds no reply to check")
+            return Ending(by="error", reason="the recording has no reply to check")
         return ending_of_recording(recording.turns, scenario, self._accept_cut_off) or recording.ending

@@ -55,8 +55,8 @@ class Lengths(Record):
         if not self.too_short:
             return found
         return (
-            f"{found} These conversations are too short for a multi-turn suite to be worth its cost: "
-            "the same money buys far more single-turn cases."
+            f"{found} These conversations are too short for a multi-turn suite to be worth its cost. For the same "
+            "money you could run many more single-turn cases."
         )
 
 
@@ -170,7 +170,7 @@ class _Writer:
         if self._suite and not self._grader.checked:
             raise InputError(
                 "None of the suite's checks applies: no conversation has the id or the opening of a scenario with "
-                "checks. Put those that hold for any conversation under `defaults`."
+                "checks. Put checks that apply to every conversation under `defaults`."
             )
         for scenario in self._grader.scenarios.values():
             self._write(scenario)

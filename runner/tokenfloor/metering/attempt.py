@@ -219,7 +219,7 @@ class Attempt(Generic[Result]):
             why = f"the stream was cut short: {receipt.cut}" if receipt.cut else "the provider reported no usage"
             self._update_row(estimated=True, detail=why)
         elif bill.unpriced:
-            why = f"the cost takes no account of {' or '.join(bill.unpriced)}"
+            why = f"the cost does not include {' or '.join(bill.unpriced)}"
             self._update_row(estimated=True, price_incomplete=True, detail=why)
         rules = self._rules
         spared = usage.cache_read_tokens if rules.cache_reads_are_free else 0

@@ -80,7 +80,7 @@ class CacheMissDetector:
         elif any(found.start() <= at - start < found.end() for found in _TIME.finditer(second)):
             advice = "That is a timestamp: use the suite's clock, or move it into the last message."
         else:
-            advice = "Move what varies into the messages, after all that is fixed."
+            advice = "Move the part that changes into the messages, after everything that stays the same."
         return Finding(
             topic,
             f"The {self._role}'s prompt prefix on {route.model_name!r} keeps changing, so the cache is missed. "

@@ -146,8 +146,8 @@ class DefaultCap:
 
     async def _announce(self, cap: int) -> None:
         text = (
-            f"Model {self._model!r} needed more than {self.first:,} output tokens as the {self._role}, so its cap "
-            f"was raised to {cap:,}. For a cap that stays fixed, state `max_tokens`."
+            f"Model {self._model!r} needed more than {self.first:,} output tokens as the {self._role}, so its output "
+            f"cap was raised to {cap:,}. To keep the output cap fixed, set `max_tokens`."
         )
         await self._run.replace_notice(f"output_cap:{self._name}", text)
 

@@ -86,10 +86,11 @@ def describe(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         why = getattr(error.certificate_error, "verify_message", error.certificate_error)
         named = os.environ.get("SSL_CERT_FILE")
-        advice = "if your company signs it, name its certificate in SSL_CERT_FILE"
+        advice = "if your company signs it, set SSL_CERT_FILE to your company's certificate"
         if named:
             advice = (
-                f"SSL_CERT_FILE is {named}, which {'does not vouch for it' if Path(named).is_file() else 'is no file'}"
+                f"SSL_CERT_FILE is {named}, which "
+                f"{'does not vouch for it' if Path(named).is_file() else 'is not a file'}"
             )
         return f"the certificate of {error.host} is not trusted ({why}); {advice}"
     return str(error) or type(error).__name__

@@ -194,7 +194,7 @@ class ProxiedCall(CallAdapter[ProxiedReply]):
             raise Rejected.by_us(
                 self._wire.api,
                 f"model {route.model_name!r} is on key {route.key_name!r}, whose provider ({route.key.provider}) does "
-                f"not speak the {self._wire.title} API; use that provider's SDK, or another model",
+                f"not support the {self._wire.title} API; use that provider's SDK, or another model",
             )
         return raw_request(self._wire, self._body, self._document, route.model.name, workarounds)
 

@@ -22,11 +22,29 @@ _SCENARIOS_KEY = re.compile(rb"""(^|[{,]|\xef\xbb\xbf)[ \t]*["']?scenarios["']?[
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("tokenfloor_suites", "Patterns of the suite files to collect, from the rootdir.", type="args")
     add = parser.getgroup("tokenfloor", "playing tokenfloor's suites").addoption
-    add("--tokenfloor-config", metavar="FILE", type=Path, help="The config. By default, the nearest tokenfloor.yaml.")
+    add(
+        "--tokenfloor-config",
+        metavar="FILE",
+        type=Path,
+        help="The config file. By default, the nearest tokenfloor.yaml.",
+    )
     add("--tokenfloor-repeats", metavar="N", type=int, help="Play each scenario this many times.")
-    add("--tokenfloor-cassettes", metavar="MODE", help="For tools: replay, record, record_missing or live.")
-    add("--tokenfloor-max-cost", metavar="USD", type=float, help="The most that all the suites together may spend.")
-    add("--tokenfloor-yes", action="store_true", help="Go ahead though a plan is above the config's ask_above_usd.")
+    add(
+        "--tokenfloor-cassettes",
+        metavar="MODE",
+        help="How tool calls use cassettes: replay, record, record_missing or live.",
+    )
+    add(
+        "--tokenfloor-max-cost",
+        metavar="USD",
+        type=float,
+        help="A spend cap in US dollars, for all the suites together.",
+    )
+    add(
+        "--tokenfloor-yes",
+        action="store_true",
+        help="Run a suite even if its planned cost is above the config's ask_above_usd.",
+    )
     add("--tokenfloor-workers", metavar="N", type=int, default=2, help="How many worker processes a run starts.")
 
 
@@ -67,4 +85,4 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     reports = (report for reports in terminalreporter.stats.values() for report in reports)
     noted = (dict(report.user_properties) for report in reports if "tokenfloor" in getattr(report, "keywords", ()))
     for run_id, cost in {each[RUN_ID]: each[RUN_COST] for each in noted if RUN_ID in each}.items():
-        terminalreporter.write_line(f"Run {run_id} cost {cost}. To see it all: tokenfloor report {run_id}")
+        terminalreporter.write_line(f"Run {run_id} cost {cost}. For the full report: tokenfloor report {run_id}")

@@ -76,7 +76,7 @@ class RunResults:
     def _describe(self, wrong: list[Outcome]) -> str:
         """Say why these went wrong, and show the first as `tokenfloor show` does."""
         first = wrong[0]
-        status = "failed" if first.status == "failed" else "errored, which is no failure of the agent's"
+        status = "failed" if first.status == "failed" else "errored, which does not mean that the agent failed"
         count = f"{len(wrong)} of {self._repeats} repeats" if self._repeats > 1 else "The conversation"
         listed = Listed(0, first.conversation, self._scenarios[first.scenario], first, arm=first.arm)
         lines = [f"{count} {status}: {_reason(first)}", ""]

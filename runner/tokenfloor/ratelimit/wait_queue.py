@@ -142,17 +142,17 @@ def _error(answer: Answer, ticket: Ticket) -> Exception:
     if answer["result"] == "month_spent":
         spent, worst = answer["spent"] / PICO, (ticket.cost_reservation or {})["pico"] / PICO
         return KeyUnusable(
-            f"${spent:,.4f} is spent or held this month and the next call might cost ${worst:,.4f}, which would pass "
-            f"its monthly_cap_usd of ${route.key.monthly_cap_usd}; raise the cap, or wait for next month"
+            f"${spent:,.4f} is spent or reserved this month and the next call might cost ${worst:,.4f}, which would "
+            f"exceed its monthly_cap_usd of ${route.key.monthly_cap_usd}; raise the cap, or wait for next month"
         )
     unit = answer["meter"].partition("@")[0].removesuffix("_per_day").replace("_", " ")
     if answer["result"] == "exhausted":
         return KeyUnusable(
-            f"the daily limit of {answer['capacity']:,.0f} {unit} is spent (any headroom apart); "
-            f"it is whole again in {answer['full_in'] / 3600:.1f} hours"
+            f"the daily limit of {answer['capacity']:,.0f} {unit} is used up (apart from any headroom); it is fully "
+            f"restored in {answer['full_in'] / 3600:.1f} hours"
         )
     return CallFailed(
-        f"the call needs at least {answer['amount']:,.0f} {unit}, and the whole allowance of key "
-        f"{route.key_name!r} is {answer['capacity']:,.0f}; shorten the prompt, lower max_tokens, or raise the limit",
+        f"the call needs at least {answer['amount']:,.0f} {unit}, and the rate limit of key {route.key_name!r} is "
+        f"only {answer['capacity']:,.0f}; shorten the prompt, lower max_tokens, or raise the limit",
         kind="one_prompt",
     )

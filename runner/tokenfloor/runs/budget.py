@@ -23,9 +23,9 @@ def require_lasting_month(manifest: Manifest, config: Config) -> None:
     for key in (key for name in manifest.models if name in config.models for key in config.models[name].keys):
         if config.keys[key].monthly_cap_usd:
             raise InputError(
-                f"The monthly_cap_usd of key {key!r} cannot be kept: this is CI, and a private Redis forgets the "
+                f"The monthly_cap_usd of key {key!r} cannot be enforced: this is CI, and a private Redis forgets the "
                 "month's spend when the job ends. Set TOKENFLOOR_REDIS_URL to a Redis that all jobs share, or use "
-                "--max-cost in its place. If every job has the same TOKENFLOOR_HOME, set TOKENFLOOR_HOME_LASTS=1."
+                "--max-cost instead. If every job has the same TOKENFLOOR_HOME, set TOKENFLOOR_HOME_LASTS=1."
             )
 
 

@@ -129,8 +129,8 @@ def check_code(manifest: Manifest) -> None:
     if changed := [name for name, digest in manifest.code.items() if _digest(folder / name) != digest]:
         more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
         raise InputError(
-            f"The agent's code has changed since run {manifest.run_id!r} began: {changed[0]}{more}, in {folder}. "
-            "Put that back, or start a new run."
+            f"The agent's code has changed since run {manifest.run_id!r} began: {changed[0]}{more}, in {folder}. Undo "
+            "the change, or start a new run."
         )
 
 
@@ -144,9 +144,13 @@ def _imported_files(
     probe = [sys.executable, "-P", "-m", "tokenfloor_workers.host.probe"]
     done = subprocess.run(probe, input=request.encode(), stdout=subprocess.PIPE, check=False)
     if done.returncode:
-        raise TokenfloorError("The suite's code could not be tried; the message is above.")
+        raise TokenfloorError("The suite's code could not be loaded. See the message above.")
     if "fault" in (found := json.loads(done.stdout)):
-        advice = "" if interpreter else "\nIf it has an environment of its own, name its Python as `agent.interpreter`."
+        advice = (
+            ""
+            if interpreter
+            else ("\nIf the code has its own environment, set `agent.interpreter` to the Python of that environment.")
+        )
         raise ImportFailed(found["fault"] + advice)
     return [Path(file) for file in found["files"]]
 

@@ -86,13 +86,13 @@ class FromTurn:
             yield "a cassette is recorded from whole conversations. Give --cassettes replay, or --cassettes live"
         if cassettes != "replay" and (tool := next(self._live_writes(suite), None)):
             yield (
-                f"{tool} was called before then, and what that live tool changed cannot be brought back. "
-                "Mark it `read_only` if it changes nothing, or replay it from a cassette"
+                f"{tool} was called before then, and what that live tool changed cannot be restored. Mark it "
+                "`read_only` if it changes nothing, or replay it from a cassette"
             )
         if not self._kept:
             return
         if agent.has_setup_or_teardown:
-            yield "what the agent's `setup` built, and the earlier turns changed, is gone"
+            yield "the state that the agent's `setup` built, and that the earlier turns changed, is gone"
         if turns_to_summarise(agent.context, self._kept[:-1], Recap()):
             yield "by then the agent had a summary in place of its first turns, and summaries are not archived"
         if agent.is_own:
@@ -100,8 +100,8 @@ class FromTurn:
         speaks_again = any(n not in scenario.script for n in range(self.start.turn + 1, scenario.last_turn + 1))
         if suite.user and suite.user.python and speaks_again and not self._stateless:
             yield (
-                f"what the simulated user {suite.user.python} kept between turns cannot be brought back. "
-                "If it goes only by the `messages` that it is given, say so with --stateless"
+                f"what the simulated user {suite.user.python} kept between turns cannot be restored. If it uses only "
+                "the `messages` that it is given, add --stateless"
             )
 
     def _of_own_agent(self, suite: Suite) -> Iterator[str]:
@@ -111,16 +111,16 @@ class FromTurn:
         if (own and own.used_state) or (agent.response and agent.response.state):
             yield "the agent keeps a `state`, which is not archived"
         if suite.cassettes and suite.cassettes.mode == "replay":
-            yield "an own agent's place in its cassette is not archived"
+            yield "your agent's position in its cassette is not archived"
         if own is None and any(turn.tool_calls for turn in self._kept):
             yield (
-                "that archive does not say which of the earlier tool calls the agent returned, and so would be given "
-                "back. Play the scenario anew, and go on from that run"
+                "that archive does not say which of the earlier tool calls your agent returned, so its history cannot "
+                "be rebuilt. Play the scenario again from the start, and use --from on that run"
             )
         if not self._stateless:
             yield (
-                "what your agent or its tools kept between turns, in a process, a file or a server, cannot be brought "
-                "back. If they go only by the `messages` that each turn is given, say so with --stateless"
+                "what your agent or its tools kept between turns, in a process, a file or a server, cannot be "
+                "restored. If they use only the `messages` that each turn is given, add --stateless"
             )
 
     def _live_writes(self, suite: Suite) -> Iterator[str]:
@@ -178,7 +178,7 @@ class FromTurn:
         said += " The user's words in that turn are kept"
         said += ", and so are the earlier turns, which are not graded." if self._kept else "."
         unused = [name for name, part in (("gate", suite.gate), ("evaluators", suite.evaluators)) if part]
-        return said + (f" It does without the suite's {' and '.join(unused)}." if unused else "")
+        return said + (f" It does not use the suite's {' and '.join(unused)}." if unused else "")
 
 
 def _find(earlier: Archive, name: str) -> tuple[Outcome, Transcript]:
@@ -188,7 +188,7 @@ def _find(earlier: Archive, name: str) -> tuple[Outcome, Transcript]:
         hint = f"; name one such as {repeats[0]!r}" if repeats else suggestion(name, outcomes)
         raise InputError(f"Run {run_id!r} has no finished conversation {name!r}{hint}")
     if (transcript := next((each for each in earlier.transcripts() if each.conversation == name), None)) is None:
-        raise InputError(f"{name!r} has no stored turn in run {run_id!r}. Play its scenario anew, with --only.")
+        raise InputError(f"{name!r} has no stored turn in run {run_id!r}. Play its scenario again with --only.")
     return outcomes[name], transcript
 
 

@@ -20,7 +20,7 @@ from tokenfloor.store.connection import Database
 from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
 
-NO_WORKER = "no standing worker is alive on this Redis. Start one with `tokenfloor worker`"
+NO_WORKER = "no standing worker is running on this Redis. Start one with `tokenfloor worker`"
 
 
 class Unserved(InputError):
@@ -66,7 +66,7 @@ class Offer(Record):
         first = allowed[0]
         others = [name for name, digest in manifest.code.items() if first.code.get(name) != digest]
         detail = f"it differs in {_abridged(others)}" if others else f"not {revision}"
-        raise Unserved(f"holds another revision of the agent, {first.revision}: {detail}")
+        raise Unserved(f"has another revision of the agent, {first.revision}: {detail}")
 
     def why_cannot_serve(self, manifest: Manifest, revision: str | None = None) -> str | None:
         """Why the worker cannot serve this run, or None if it can."""

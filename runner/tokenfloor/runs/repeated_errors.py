@@ -57,8 +57,9 @@ async def count_cut_off(run: RunStore, manifest: Manifest, arm: str | None, role
     count = await run.count_error(f"{arm or ''}:cut off:{role}:{model}", reset_by=[])
     if count >= MAX_CUT_OFF and manifest.total_turns >= MAX_ALIKE:  # a smaller run has little left to save
         why = (
-            f"model {model!r} was cut off as the {role}, though its cap had risen as far as it can: lower its "
-            f"reasoning effort, use another model or state a higher {role}.max_tokens, in a new run"
+            f"model {model!r} was cut off as the {role}, even at the highest default output "
+            "cap: lower its reasoning effort, use another model or set a higher "
+            f"{role}.max_tokens, and start a new run"
         )
         await _stop(run, arm, count, why, "setting")
 
@@ -70,7 +71,7 @@ async def _stop(run: RunStore, arm: str | None, count: int, message: str, kind: 
 
 
 def is_about_one_prompt(kind: ErrorKind | None) -> bool:
-    """Whether an error comes from the content of one conversation, such as words that are filtered, and not a setting."""
+    """Whether an error comes from one conversation's content, such as filtered words, and not from a setting."""
     return kind in ("one_prompt", "rejected_prompt", "refused_grade")
 
 

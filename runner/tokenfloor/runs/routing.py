@@ -56,8 +56,8 @@ def unused_models(suite: Suite, totals: Counter[str]) -> list[str]:
     models = {arm: suite.arm(arm).agent.model for arm in arms}
     matters = len(set(models.values())) > 1 or bool(suite.chosen and suite.chosen.model)
     return [
-        f"The agent{f' of arm {arm!r}' if arm else ''} called other models, and never its own, {model!r}. "
-        "Have it use the turn's `model`."
+        f"The agent{f' of arm {arm!r}' if arm else ''} called other models, but never the suite's model, {model!r}. "
+        "Make it use the turn's `model`."
         for arm, model in models.items()
         if matters and totals[called_model(arm, False)] and not totals[called_model(arm, True)]
     ]
@@ -70,4 +70,4 @@ def _proven(totals: Counter[str], arm: str | None) -> bool:
 def _explain(totals: Counter[str], arm: str | None) -> str:
     whose = f" of arm {arm!r}" if arm else ""
     turns = "1 turn" if totals[silent(arm)] == 1 else f"{totals[silent(arm)]} turns"
-    return f"The agent{whose} answered {turns}, and no call of its reached the gateway. {_ADVICE}"
+    return f"The agent{whose} answered {turns}, but none of its calls reached the gateway. {_ADVICE}"

@@ -105,8 +105,8 @@ def check_models(manifest: Manifest, config: Config) -> None:
         frozen = manifest.models[name]
         if name not in config.models or config.models[name].name != frozen.name:
             raise InputError(
-                f"Run {manifest.run_id!r} needs model {name!r} to be {frozen.name!r}, and in {config.path} it is not. "
-                "Put that back, or start a new run."
+                f"Run {manifest.run_id!r} needs model {name!r} to be {frozen.name!r}, but {config.path} now says "
+                "something else. Change it back, or start a new run."
             )
 
 
@@ -114,7 +114,9 @@ def check_cap(manifest: Manifest, max_cost_usd: float | None) -> None:
     """Raise InputError if there is a spending cap and a model has no price."""
     for name in manifest.suite.all_model_names() if max_cost_usd is not None else ():
         if None in manifest.models[name].prices.values():
-            raise InputError(f"--max-cost needs a price for model {name!r}. Give it one in the config, for a new run.")
+            raise InputError(
+                f"--max-cost needs a price for model {name!r}. Give it one in the config, and start a new run."
+            )
 
 
 async def start(run: RunStore, manifest: Manifest, queue: str, priority: int) -> None:

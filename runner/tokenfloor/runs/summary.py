@@ -170,7 +170,7 @@ async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:
         except WritesRefused as refusal:  # then no lock can be renewed, and a missing one says nothing
             return state, str(refusal)
     if state == "running" and fields.get("queue") != STANDING_QUEUE and not await run.is_locked():
-        return "interrupted", "the command that ran it is gone"
+        return "interrupted", "the command that ran it is no longer running"
     return state, fields.get("reason", "")
 
 
@@ -243,8 +243,10 @@ def _about_replies(totals: Counter[str], suite: Suite) -> Iterator[str]:
         who, section = _REPLIERS[replier]
         if counts.cut_off:
             own = replier == "agent" and suite.agent.is_own
-            setting = "the cap in its own requests" if own else f"`{section}.max_tokens`"
-            yield f"The output cap cut off {_replies(counts.cut_off)} of {who}. To give it room, raise {setting}."
+            setting = "the output cap in its own requests" if own else f"`{section}.max_tokens`"
+            yield (
+                f"The output cap cut off {_replies(counts.cut_off)} of {who}. To allow longer replies, raise {setting}."
+            )
         if counts.filtered:
             yield f"The provider refused or filtered {_replies(counts.filtered)} of {who}."
         if counts.empty:
@@ -257,7 +259,7 @@ def _replies(count: int, kind: str = "") -> str:
 
 def _about_usage(totals: Counter[str]) -> Iterator[str]:
     if totals["estimated"]:
-        yield f"The provider reported no usage for {totals['estimated']:,} calls, so theirs is estimated."
+        yield f"The provider reported no usage for {totals['estimated']:,} calls, so their usage is estimated."
     if totals["price_incomplete"]:
         yield (
             f"The cost of {totals['price_incomplete']:,} calls leaves out a service tier or a fee that has no known "
@@ -265,11 +267,11 @@ def _about_usage(totals: Counter[str]) -> Iterator[str]:
         )
     if totals["reported"]:
         yield (
-            f"The agent's usage and cost in {totals['reported']:,} turns are as it reported them, not as measured. "
-            "Each such turn counts as one call."
+            f"The agent's usage and cost in {totals['reported']:,} turns are what it reported; tokenfloor did not "
+            "measure them. Each such turn counts as one call."
         )
     if totals["budgeted"]:
-        yield f"The agent reported no usage for {totals['budgeted']:,} turns, so its budget stands in."
+        yield f"The agent reported no usage for {totals['budgeted']:,} turns, so its `budget` is counted instead."
 
 
 def _about_allowance(allowance: Allowance) -> Iterator[str]:
@@ -278,20 +280,23 @@ def _about_allowance(allowance: Allowance) -> Iterator[str]:
     if allowance.meter == "in_flight":
         unit = "calls at once"
     if len(allowance.keys) > 1:
-        yield f"Keys {keys} share one allowance, so together they are no faster than one."
+        yield f"Keys {keys} share one rate limit, so together they are no faster than one."
     if allowance.source == "provider" and allowance.stated and allowance.stated != allowance.limit:
         advice = " To stay under a figure of your own, set `hold_to`." if allowance.stated < allowance.limit else ""
         yield (
             f"The config gives key {keys} {allowance.stated:,.0f} {unit}, but the provider says "
-            f"{allowance.limit:,.0f}, and the run went by that.{advice}"
+            f"{allowance.limit:,.0f}, so the run used the provider's figure.{advice}"
         )
     if allowance.charging_rule in CHARGING_RULES:
         charge, _ = CHARGING_RULES[allowance.charging_rule]
-        yield f"The provider's replies show that key {keys} is charged for {charge}. The pace and the floor go by that."
+        yield (
+            f"The provider's replies show that key {keys} is charged for {charge}. The run's pace and floor are based "
+            "on that."
+        )
     if allowance.source == "feel":
         yield (
-            f"Key {keys} got 429s with no header to say why. From those, its limit is about "
+            f"Key {keys} got 429s with no rate-limit headers. From those 429s, its rate limit is about "
             f"{allowance.limit:,.0f} {unit}."
         )
     if allowance.other_traffic:
-        yield f"Other traffic draws on the allowance of key {keys}. The run left it headroom."
+        yield f"Other traffic also uses the rate limit of key {keys}. The run left headroom for it."

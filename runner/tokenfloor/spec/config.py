@@ -155,7 +155,7 @@ class Key(Spec):
         elif not self.aws_region and not (self.base_url and (self.env or self.token_command)):
             raise ValueError("needs a `region`, such as us-east-1")
         elif self.region not in (None, self.aws_region):
-            raise FieldError("region", f"is not that of `base_url`, which is {self.aws_region}")
+            raise FieldError("region", f"does not match the region in `base_url`, which is {self.aws_region}")
         if not self.base_url:
             raise ValueError("needs a `base_url`, such as https://RESOURCE.openai.azure.com/openai/v1")
         if re.search(r"/(openai|openapi)(/v1)?$", self.base_url) and vendor_of(self).url_form in (
@@ -166,11 +166,11 @@ class Key(Spec):
         if self.env and self.token_command:
             raise FieldError("token_command", "cannot go with `env`; keep one")
         if not (self.env or self.token_command) and self.base_url in DEFAULT_URLS.values():
-            raise ValueError("needs `env`, the variable that holds its secret (or a `base_url`, for a local server)")
+            raise ValueError("needs `env`, the variable that contains its secret (or a `base_url`, for a local server)")
         if self.api_version and vendor_of(self).url_form != "deployments":
             raise FieldError("api_version", "is only for `provider: azure`")
         if self.shares and self.limits != Limits():
-            raise FieldError("limits", "cannot go with `shares`; state them on the other key, or use `hold_to`")
+            raise FieldError("limits", "cannot go with `shares`; set the limits on the other key, or use `hold_to`")
         return self
 
 
@@ -340,7 +340,10 @@ def _check_references(fields: Fields, problems: Problems) -> None:
             elif other not in keys:
                 problems.add(place, f"there is no key {other!r} to share{suggestion(other, keys.keys() - {name})}")
             elif keys[other].get("shares"):
-                problems.add(place, f"key {other!r} shares another's allowance itself; name the key that owns it")
+                problems.add(
+                    place,
+                    f"key {other!r} itself shares the rate limit of another key; name the key that owns the rate limit",
+                )
     for name, model in _section(fields, "models").items():
         stated = model.get("key")
         named = [key for key in (stated if isinstance(stated, list) else [stated]) if isinstance(key, str)]
@@ -354,7 +357,7 @@ def _check_references(fields: Fields, problems: Problems) -> None:
                 model.places["key"], f"models.{name}.key mixes {odd} with another wire format; make two models"
             )
         elif model.get("api") in ("chat", "responses") and any(model["api"] not in vendor.apis for vendor in vendors):
-            problems.add(model.places["api"], f"models.{name}.api is not one that its key's provider speaks; remove it")
+            problems.add(model.places["api"], f"models.{name}.api is not supported by its key's provider; remove it")
 
 
 def home() -> Path:

@@ -88,8 +88,8 @@ class SizeBudget:
         self.characters += characters
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             raise OverLimit(
-                f"{place}: with aliases, defaults and files written out, this passes the limit of "
-                f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters; split it"
+                f"{place}: with aliases, defaults and files written out, this exceeds the limit of {MAX_VALUES:,} "
+                f"values or {MAX_CHARACTERS:,} characters; split it"
             )
 
     def spend_on(self, place: Location, value: Any, times: int = 1, depth: int = 0) -> None:

@@ -187,7 +187,10 @@ def inline_rubric_files(evaluators: Any, problems: Problems, budget: SizeBudget,
         named = entry["file"] if isinstance(entry, Fields) and entry.keys() == {"file"} else entry
         if isinstance(named, str) and "\0" not in named:
             if not reads_files:
-                raise InputError(f"{place}: a suite that is sent as text can name no file; put in what it holds")
+                raise InputError(
+                    f"{place}: a suite that is sent as text cannot refer to a file; paste in the file's contents "
+                    "instead"
+                )
             with problems.reading(place):
                 fields = read_rubric_fields(Path(place.file).parent / named, problems, budget)
                 read.put(fields, fields.place)

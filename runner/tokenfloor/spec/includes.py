@@ -69,7 +69,10 @@ class Includes:
 
     def _file_in(self, value: Any, alone: bool = True) -> str | None:
         if (name := _file_named(value, alone)) is not None and not self._reads_files:
-            raise InputError(f"{value.place}: a suite that is sent as text can name no file; put in what it holds")
+            raise InputError(
+                f"{value.place}: a suite that is sent as text cannot refer to a file; paste in the file's contents "
+                "instead"
+            )
         return name
 
     def _read_text(self, fields: Fields, name: str) -> None:

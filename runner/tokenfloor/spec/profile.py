@@ -300,6 +300,6 @@ class Profile(Spec):
                 raise FieldError(("context", "flat"), "cannot go with `steps`; use a window")
             if self.turns * (1 + sum(step.calls for step in steps)) > MAX_STEP_CALLS:
                 raise FieldError(
-                    ("roles", "agent", "steps"), f"pass the limit of {MAX_STEP_CALLS:,} calls in a conversation"
+                    ("roles", "agent", "steps"), f"exceed the limit of {MAX_STEP_CALLS:,} calls in a conversation"
                 )
         return self

@@ -24,7 +24,7 @@ MAX_OVERRIDES = 200
 MAX_NAME_PARTS = 40
 
 UNANSWERED_HEADER = (
-    "# There is no bill while draft.questions has entries. Put in the right numbers, then delete each entry.\n"
+    "# The cost is not estimated while draft.questions has entries. Put in the right numbers, then delete each entry.\n"
 )
 
 
@@ -58,7 +58,7 @@ def load_profile(path: Path, overrides: Sequence[str] = ()) -> LoadedProfile:
     """Read a profile that is to be priced. A draft that still has questions is refused."""
     loaded = read_profile(read_text(path), str(path), overrides)
     if questions := loaded.profile.open_questions:
-        heading = f"{path}: this draft has no bill until its questions are answered."
+        heading = f"{path}: this draft has no cost estimate until its questions are answered."
         raise InputError("\n".join([heading, *question_lines(questions), how_to_answer(questions, in_file=True)]))
     return loaded
 
@@ -160,7 +160,7 @@ def _overridden(
 
 def _too_large(place: Location) -> InputError:
     return OverLimit(
-        f"{place}: passes a profile's limit of {MAX_PROFILE_VALUES:,} values or {MAX_PROFILE_CHARACTERS:,} characters"
+        f"{place}: exceeds a profile's limit of {MAX_PROFILE_VALUES:,} values or {MAX_PROFILE_CHARACTERS:,} characters"
     )
 
 

@@ -58,7 +58,9 @@ def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
     """Read and combine sheets. A rater's name comes from a `rater` column, the scores' heading, or the file's name."""
     ratings, problems = Ratings(), Problems()
     if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("A sheet is named twice, which would count its rater as two who agree. Name each once.")
+        raise InputError(
+            "A sheet is named twice, so its rater would count as two people who agree. Name each sheet once."
+        )
     stems_differ = len({path.stem.casefold() for path in paths}) == len(paths)
     raters: dict[str, str] = {}  # as first spelt
     for path in paths:
@@ -69,7 +71,9 @@ def read_ratings(paths: Sequence[Path], known_ids: Collection[str]) -> Ratings:
                 raise InputError(f"{place}: there are more raters than the limit of {MAX_RATERS}")
             kind, kept = ("conversation", ratings.verdicts) if _is_verdict(turn) else ("turn", ratings.scores)
             if turn not in known_ids:
-                problems.add(place, f"{turn!r} is no {kind} of this run; is the sheet from another run, arm or rubric?")
+                problems.add(
+                    place, f"{turn!r} is not a {kind} of this run; is the sheet from another run, arm or rubric?"
+                )
             elif (first := kept.setdefault(turn, {}).setdefault(rater, score)) != score:
                 problems.add(place, f"{rater!r} has scored {turn} both {first} and {score}; keep one")
     problems.raise_any()
@@ -103,7 +107,7 @@ class _Sheet:
                 heading = self._header[column]
                 plain = _NO_RATER_NAMED.fullmatch(self._names[column])
                 if (score := _rating(cells[id_column], cell)) is None:
-                    hint = "" if plain else ", or if this column is no rater's, put `note` in its heading"
+                    hint = "" if plain else ", or if this column is not a rater's scores, put `note` in its heading"
                     wanted = "pass or fail" if _is_verdict(cells[id_column]) else "a whole number from 1 to 5"
                     self._problems.add(place, f"{heading!r} is {cell[:40]!r}; give {wanted}{hint}")
                 elif rater_column is not None and plain and not named:
@@ -122,7 +126,7 @@ class _Sheet:
                 skipped.append(place.line)
         if skipped:
             lines = ", ".join(map(str, skipped[:10])) + (" and more" if skipped[10:] else "")
-            self._notices.append(f"{self._place.file}: passed over what has no turn's id, on line {lines}")
+            self._notices.append(f"{self._place.file}: skipped rows that have no turn id, on line {lines}")
 
     def _score_columns(self) -> set[int]:
         filled, numeric, id_column = set(), set(), self._names.index("id")
@@ -139,7 +143,9 @@ class _Sheet:
                 continue
             plain = _NO_RATER_NAMED.fullmatch(name)
             if not plain and column not in numeric:
-                self._notices.append(f"{self._place}: passed over the column {self._header[column]!r}: it has no score")
+                self._notices.append(f"{self._place}: skipped the column {self._header[column]!r}: it has no score")
             elif columns.setdefault("" if plain else name, column) != column:
-                self._problems.add(self._place, f"{self._header[column]!r} repeats a column; head each with its rater")
+                self._problems.add(
+                    self._place, f"{self._header[column]!r} repeats a column; use each rater's name as the heading"
+                )
         return set(columns.values())

@@ -186,7 +186,9 @@ class Agent(Party):
             if getattr(self, name):
                 raise FieldError(name, "would do nothing without `url`")
         if self.request is not None and {"message", "messages"}.isdisjoint(placeholders_in(self.request)):
-            raise FieldError("request", 'never gives the user\'s words; put "{{message}}" in it, with the quotes')
+            raise FieldError(
+                "request", 'does not include the user\'s message; put "{{message}}" in it, with the quotes'
+            )
         if self.keep_alive and not self.command:
             raise FieldError("keep_alive", "would do nothing without `command`")
         if not kinds:

@@ -103,8 +103,8 @@ def check_headers(headers: Headers, config: Config) -> None:
             continue
         if value.env in without_secrets(config):
             raise InputError(
-                f"The header {name} names a secret of tokenfloor's own, or a key's, which goes only to its provider. "
-                "Give it a secret of its own."
+                f"The header {name} uses the secret of tokenfloor or of an API key, which must not be sent to this "
+                "address. Give the header its own secret."
             )
         if not (secret := _secret(value)) or not HEADER_VALUE.fullmatch(secret):
             raise InputError(

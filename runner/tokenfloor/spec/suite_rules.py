@@ -43,14 +43,20 @@ def misplaced_fields(fields: Fields) -> Iterator[Fault]:
     if isinstance(data := fields.get("data"), Fields):
         for name in data:
             if name in _NEVER_DATA:
-                yield data.places[name], f"`{name}` under `data` would do nothing; move it left, beside `data`"
+                yield (
+                    data.places[name],
+                    (f"`{name}` under `data` would do nothing; indent it less, so that it is beside `data`"),
+                )
             else:
                 yield from _checks_within(name, data[name], data.places[name])
     script = fields.get("script")
     for holder in (fields, script) if isinstance(script, Fields) else (fields,):
         for name, text in holder.items():
             if isinstance(text, str) and _SWALLOWED_CHECKS.search(text):
-                yield holder.places[name], f"the text of `{name}` has taken in the `checks:` below it; move that left"
+                yield (
+                    holder.places[name],
+                    (f"the text of `{name}` includes the `checks:` below it; indent `checks:` less"),
+                )
 
 
 def _checks_within(name: str, value: Any, place: Location) -> Iterator[Fault]:
@@ -74,7 +80,7 @@ def scenario_faults(scenario: Scenario, fields: Fields, facts: SuiteFacts) -> It
     if len(scenario.script) < scenario.last_turn:
         turn = next(n for n in range(1, scenario.last_turn + 1) if n not in scenario.script)
         if not facts.has_user:
-            yield fields.place, f"{name} has no words for turn {turn}; script it, or give the suite a `user`"
+            yield fields.place, f"{name} has no user message for turn {turn}; script it, or give the suite a `user`"
         elif facts.user_needs_goal and not scenario.goal.strip():
             yield fields.place, f"{name} leaves turn {turn} to the simulated user, who needs a `goal`"
     for tool in scenario.end_on_tool:
@@ -115,7 +121,7 @@ def unfilled_requests(suite: Suite, columns: set[str]) -> Iterator[str]:
         for scenario in suite.scenarios:
             name = f"scenario {scenario.id!r}"
             if agent.is_own and (unset := scenario.tool_results.keys() - user_tools):
-                yield f"{name} sets the result of {min(unset)}, but an own agent runs its tools itself; use `data`"
+                yield f"{name} sets the result of {min(unset)}, but your agent runs its tools itself; use `data`"
             if agent.request is None:
                 continue
             if scenario.history and "messages" not in request_names:

@@ -84,7 +84,9 @@ class ToolSources:
 
     def _tools_of(self, item: Fields, agent: dict[str, Any]) -> list[Fields] | None:
         if self._folder is None:
-            raise InputError("a suite that is sent as text can name no file, module or server for its tools; list them")
+            raise InputError(
+                "a suite that is sent as text cannot take its tools from a file, module or server; list them"
+            )
         own, shared = Fields(item.place), Fields(item.place)
         for name, value in item.items():
             (own if name in ToolSource.model_fields else shared).put(name, value, item.places[name])

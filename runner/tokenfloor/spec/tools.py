@@ -146,7 +146,7 @@ class Tool(Spec):
             raise FieldError("headers", "would do nothing without `url`")
         if known := self.allowed_arguments:
             for name in (name for row in self.results for name in row.when if name not in known):
-                raise FieldError("results", f"names {name!r}, which is no parameter{suggestion(name, known)}")
+                raise FieldError("results", f"names {name!r}, which is not a parameter{suggestion(name, known)}")
         return self
 
 

@@ -109,7 +109,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("holds a number that is not finite; if it is text, put it in quotes")
+        raise ValueError("contains a number that is not finite; if it is text, put it in quotes")
     if isinstance(value, str):
         value.encode()  # half of a surrogate pair could be neither stored nor sent
         return str(value)
@@ -158,7 +158,7 @@ def check_address(url: str, example: str, advice: str) -> SplitResult:
         raise ValueError(f"must be an address such as {example}")
     long_values = (name for name, value in parse_qsl(parts.query) if len(value) >= LONG_SECRET)
     if "@" in parts.netloc or any(map(_SECRET_PARAMETER.fullmatch, long_values)):
-        raise ValueError(f"must hold no credentials; {advice}")
+        raise ValueError(f"must not contain credentials; {advice}")
     return parts
 
 

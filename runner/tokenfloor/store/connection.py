@@ -163,8 +163,8 @@ async def connected(url: str, patient: bool = False, lease_seconds: float = LEAS
             raise
         except exceptions.RedisError as error:
             raise InputError(
-                f"Cannot use Redis at {without_password(url)}: {error}\n"
-                "Start it, or leave out redis_url and TOKENFLOOR_REDIS_URL to get a private one."
+                f"Cannot use Redis at {without_password(url)}: {error}\nStart it, or unset redis_url and "
+                "TOKENFLOOR_REDIS_URL to get a private one."
             ) from error
         db.patient = patient
         yield db

@@ -90,7 +90,7 @@ async def test_each_rubric_has_two_examples_that_reach_the_judge(key):
         ({"include": ["fluancy"]}, (), "did you mean 'fluency'"),
         ({"include": ["cost"], "weights": {"cost": 0}}, (), "its weight is 0"),
         ({"preset": "safety", "weights": {"cost": 2}}, (), "cost, which is not chosen"),
-        ({"own": [{"key": "cost", "python": "a:b"}]}, (), "built-in one's key"),
+        ({"own": [{"key": "cost", "python": "a:b"}]}, (), "same key as a built-in evaluator"),
         ({"preset": "judge-quality", "pass_score": 0.5}, (), "only a whole run"),
     ],
 )

@@ -55,7 +55,7 @@ async def test_memory_comes_back_from_the_journal_at_no_cost(own, sandbox, redis
 async def test_an_agent_with_side_effects_is_not_replayed_and_never_failed_for_it(own, sandbox, redis_url, tmp_path):
     expected = {
         "process": ("errored", "has forgotten the earlier turns"),
-        "counter": ("errored", "may have failed only by forgetting"),
+        "counter": ("errored", "may have failed only because it lost its memory"),
         "state": ("passed", ""),
         "stateless": ("passed", ""),
     }

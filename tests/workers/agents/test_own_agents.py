@@ -106,14 +106,14 @@ async def test_an_agent_that_bypasses_the_gateway_stops_the_run_early(own, sandb
     code = "def reply(turn):\n    with open('turns', 'a') as log: log.write('x')\n    return 'From elsewhere.'"
     archive = await play(redis_url, config_for(sandbox()), own(code, 50, 3))
     assert (archive.summary.state, archive.summary.exit_status) == ("stopped", 3)
-    assert "no call of its reached the gateway" in archive.summary.reason
+    assert "none of its calls reached the gateway" in archive.summary.reason
     assert len((tmp_path / "turns").read_text()) <= routing.MAX_SILENT_TURNS + routing.MAX_UNPROVEN
 
 
 async def test_a_run_too_short_to_be_stopped_does_not_pass_unmetered(own, sandbox, redis_url):
     summary = (await play(redis_url, config_for(sandbox()), own("def reply(turn): return 'From elsewhere.'"))).summary
     assert (summary.state, summary.exit_status, summary.gate) == ("stopped", 3, None)
-    assert "no call of its reached the gateway" in summary.reason
+    assert "none of its calls reached the gateway" in summary.reason
 
 
 async def test_arms_get_their_params_side_by_side_and_a_canned_greeting_is_no_fault(own, sandbox, redis_url):
@@ -157,4 +157,4 @@ async def test_a_deployed_agent_is_billed_by_its_own_word_and_labelled(sandbox, 
     )
     assert [by_name(archive)[f"case-{n}"].status for n in (2, 3, 4)] == ["failed", "errored", "errored"]
     assert archive.summary.usage.input_tokens == 4 * 70 + 3 * 1000
-    assert any("4 turns are as it reported" in notice for notice in archive.summary.notices)
+    assert any("4 turns are what it reported" in notice for notice in archive.summary.notices)

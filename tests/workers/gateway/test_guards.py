@@ -43,9 +43,9 @@ async def test_a_bad_request_is_explained_and_not_sent(redis_url):
         (chat, good | {"model": "other"}, 404, "judge (grader-2)"),
         (chat, good | {"stream": 1}, 400, "true or false"),
         (chat, b" " * (MAX_BODY_BYTES + 1), 413, "32 MB"),
-        ("/v1/messages", good, 400, "does not speak the Messages API"),
+        ("/v1/messages", good, 400, "does not support the Messages API"),
         ("/v1/responses", good | {"background": True}, 400, "cannot be metered"),
-        ("/v1/files", good, 404, "POST /v1/files is not passed on"),
+        ("/v1/files", good, 404, "POST /v1/files is not forwarded"),
     ]
     async with rigged(redis_url) as rig, rig.turn() as seen:
         for path, body, status, words in cases:

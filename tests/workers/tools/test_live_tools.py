@@ -107,7 +107,7 @@ async def test_a_secret_header_is_sent_and_never_kept(redis_url, config, tmp_pat
         run = await play(redis_url, config, shop_suite(tmp_path, [asking(n, [(n, {})]) for n in variables], tools))
     assert [headers["Authorization"] for headers in heard] == ["Bearer shop-secret-1"]
     assert replies(run) == {"sent": ["Welcome, [secret]"]}
-    assert "not set" in problems(run)["unset"] and "only to its provider" in problems(run)["providers"]
+    assert "not set" in problems(run)["unset"] and "must not be sent to this address" in problems(run)["providers"]
     assert not any(b"shop-secret" in file.read_bytes() for file in folder_of("trial").iterdir())
 
 

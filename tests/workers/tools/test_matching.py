@@ -112,7 +112,7 @@ def test_writers_at_once_lose_nothing(tmp_path):
     assert replayed(cassette.read(tmp_path, "one"), *[("get", n) for n in range(40)]) == list(range(40))
 
 
-@pytest.mark.parametrize(("text", "cause"), [("<<<<<<< HEAD", "mend or delete"), ('{"format_version": 2}', "upgrade")])
+@pytest.mark.parametrize(("text", "cause"), [("<<<<<<< HEAD", "fix or delete"), ('{"format_version": 2}', "upgrade")])
 def test_a_file_that_cannot_be_read_is_named_and_never_overwritten(tmp_path, text, cause):
     (tmp_path / "one.json").write_text(text)
     with pytest.raises(CallFailed, match=rf"one\.json.*{cause}"):

@@ -50,7 +50,7 @@ async def test_only_what_is_missing_is_called_and_never_behind_a_write_that_was_
     topped_up = await run([more, blind], mode="record_missing", ignore=["trace"])
     assert [call["tool"] for call in live_calls(tmp_path)] == ["fare"]
     assert list(problems(topped_up)) == ["b"]
-    assert "would not see book" in problems(topped_up)["b"]
+    assert "would not see the effect of book" in problems(topped_up)["b"]
     assert replies(await run([more], ignore={"fare": ["trace"]})) == replies(topped_up)
 
 
@@ -62,7 +62,7 @@ async def test_a_changed_signature_errors_and_a_changed_description_does_not(run
     await run(scenarios, book(type="string"), mode="record")
     live_calls(tmp_path)
     assert problems(await run(scenarios, book(type="string", description="Where to."))) == {}
-    assert "another signature" in problems(await run(scenarios, book(enum=["Lisbon"])))["a"]
+    assert "a different signature" in problems(await run(scenarios, book(enum=["Lisbon"])))["a"]
     assert live_calls(tmp_path) == []
 
 

@@ -171,7 +171,7 @@ async def test_a_failure_is_an_error_when_a_new_process_has_lost_a_change(
     await play(redis_url, config, shop_suite(tmp_path, scenarios, tools))
     down = False
     found = problems(await play(redis_url, config))
-    assert found["changed"].startswith("errored") and f"{process} was started anew" in found["changed"]
+    assert found["changed"].startswith("errored") and f"{process} was restarted" in found["changed"]
     assert found["only-read"].startswith("failed")
 
 

@@ -31,9 +31,9 @@ class ReplayGuard:
     def refuse_a_repeat(self) -> None:
         if why := self._claim.checkpoint.side_effects.get(self._number):
             raise CallFailed(
-                f"turn {self._number} was interrupted and may have taken effect, since the agent's code {why}. "
-                "It is not played again (`agent.setup` or `agent.idempotent: true` allows that); "
-                "run this scenario anew"
+                f"turn {self._number} was interrupted and may have taken effect, since the agent's code {why}. It is "
+                "not played again (`agent.setup` or `agent.idempotent: true` allows that); run this scenario in a new "
+                "run"
             )
 
     async def may_act(self, why: str) -> None:
@@ -70,7 +70,7 @@ class Memory:
             self._unrestored_turns = len(turns)
             lost = (
                 f"the conversation was interrupted after turn {len(turns)}, and what the agent kept in its process "
-                f"could not be restored, since {why}. Keep it in `state`, or run this scenario anew"
+                f"could not be restored, since {why}. Keep it in `state`, or run this scenario in a new run"
             )
             first_lost_after = self._claim.checkpoint.memory_lost_after or len(turns)
             await self._claim.save(Checkpoint(memory_lost=lost, memory_lost_after=first_lost_after))
@@ -81,8 +81,8 @@ class Memory:
         if self._kept_turns and (state or forgot):
             sign = "it wrote to `state`" if state else "its requests lack the turn before"
             raise CallFailed(
-                f"turn {number}: the agent does not go by its `messages` alone, since {sign}. "
-                "What it kept from the earlier turns cannot be brought back, so play the scenario anew",
+                f"turn {number}: the agent uses more than its `messages`, since {sign}. What it kept from the earlier "
+                "turns cannot be restored, so play the scenario from the start",
                 "an agent that is not stateless",
             )
 
@@ -118,5 +118,5 @@ def excuse_lost_memory(conversation: Conversation, outcome: Outcome) -> Outcome:
         return outcome
     if any(breach.turn and breach.turn <= remembered for check in outcome.checks for breach in check.breaches):
         return outcome
-    problems = (f"it may have failed only by forgetting: {lost}", *outcome.problems)
+    problems = (f"it may have failed only because it lost its memory: {lost}", *outcome.problems)
     return outcome.model_copy(update={"status": "errored", "problems": problems})

@@ -49,7 +49,7 @@ def read_returned(value: Any, state: Any) -> Returned:
     """
     whole = value if isinstance(value, dict) and "reply" in value else {"reply": value}
     if unknown := whole.keys() - {"reply", "state", "usage"}:
-        raise InvalidAgentReply(sorted(unknown), "only `state` and `usage` may stand beside `reply`")
+        raise InvalidAgentReply(sorted(unknown), "only `state` and `usage` are allowed beside `reply`")
     reply, state = whole["reply"], whole.get("state", state)
     if not isinstance(state, dict):
         raise InvalidAgentReply(state, "the state must be a JSON object")

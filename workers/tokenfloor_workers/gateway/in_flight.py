@@ -97,7 +97,7 @@ class InFlightCall:
             self.outcome = error.with_traceback(None)
         except Exception as error:
             log.exception("A call of conversation %s broke", client.conversation)
-            self.outcome = CallFailed(f"a fault in tokenfloor: {type(error).__name__}")
+            self.outcome = CallFailed(f"a bug in tokenfloor: {type(error).__name__}")
         finally:
             self.outcome = self.outcome or Halted("the worker is stopping")
             self._adapter = None  # a turn's requests together grow with the square of its calls

@@ -129,7 +129,7 @@ class Proxy(ApiServer[ProxyCalls]):
 
     def _session_of(self, request: web.Request, api: Api) -> ProxyCalls:
         if not self._has_token(request):
-            raise Rejected.by_us(api, "the API key must be the proxy's token, which `tokenfloor proxy` names", 401)
+            raise Rejected.by_us(api, "the API key must be the proxy's token, which `tokenfloor proxy` prints", 401)
         return self._calls
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:

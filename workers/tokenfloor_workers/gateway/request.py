@@ -43,7 +43,7 @@ class GatewayRequest:
 
 def refusal_of(error: Rejected) -> CallFailed | None:
     """The error that a refused call gives its turn. None when a provider refused it, or would have."""
-    return CallFailed(f"the gateway refused a call of the agent's: {error}", error.cause) if error.cause else None
+    return CallFailed(f"the gateway refused a call from the agent: {error}", error.cause) if error.cause else None
 
 
 def _malformed(api: Api, reason: str) -> Rejected:

@@ -27,9 +27,9 @@ from tokenfloor_workers.gateway.side_calls import forward_side_call, side_call_o
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NOT_SERVED = (
-    "is not passed on, since it could spend outside the ledger. The gateway takes Chat Completions, Responses, "
-    "Messages, generateContent, Converse, embeddings, compaction, token counts, moderation and the "
-    "list of models"
+    "is not forwarded, since its cost would be missing from the ledger. The gateway accepts Chat Completions, "
+    "Responses, Messages, generateContent, Converse, embeddings, compaction, token counts, moderation and the list of "
+    "models"
 )
 _STRAY = (
     "the gateway refused a call from the agent's process that belongs to no conversation, since it was not sent "
@@ -151,7 +151,7 @@ class Gateway(ApiServer[GatewaySession]):
         for session in self._sessions.values():  # it came from one of the turns under way in that process
             if session.seen and session.shared_key in tokens:
                 session.seen.note_error(CallFailed(_STRAY, "a call that belongs to no conversation"))
-        raise Rejected.by_us(api, "this is not the key of a conversation under way; use the turn's api_key", 401)
+        raise Rejected.by_us(api, "this is not the key of a running conversation; use the turn's api_key", 401)
 
 
 def api_for(request: web.Request) -> Api:

@@ -75,7 +75,7 @@ async def relay(request: web.Request, api: Api, db: Database, turn_id: str, to: 
                 url.hostname, url.port or (443 if secure else 80), ssl=secure or None
             )
     except Rejected as error:
-        await report_relay_error(db, turn_id, f"the proxy refused a call of the agent's: {error}")
+        await report_relay_error(db, turn_id, f"the proxy refused a call from the agent: {error}")
         return error_response(api, error)
     except OSError as error:
         reason = (

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 async def end_broken_job(run: OpenRun, number: int, claim: ConversationClaim | None, error: Exception) -> None:
     """Error the conversation. If not even that can be done, stop the run."""
     log.error("Conversation number %d of run %s broke", number, run.manifest.run_id, exc_info=error)
-    reason = f"a fault in tokenfloor: {type(error).__name__}: {error}"
+    reason = f"a bug in tokenfloor: {type(error).__name__}: {error}"
     if not (claim and await _store_error(run, claim, type(error).__name__, reason)):
         await run.store.stop("stopped", f"conversation number {number} cannot be played: {reason.splitlines()[0]}")
 

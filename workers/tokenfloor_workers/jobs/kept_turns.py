@@ -26,7 +26,7 @@ async def advance_cassette(conversation: Conversation, toolbox: Toolbox) -> None
                 (now, _), before = await toolbox.result_of(call), turn.result_of(call)
                 if before and now.text != before.text and not live[call.name].read_only:
                     raise CallFailed(
-                        f"turn {turn.number}: the cassette has another result of {call.name} than the stored "
-                        "conversation had, so what follows would not fit it. Play the scenario anew",
+                        f"turn {turn.number}: the cassette's result for {call.name} differs from the one in the "
+                        "stored conversation, so the later turns would not match it. Play the scenario from the start",
                         "a cassette that has changed",
                     )

@@ -119,7 +119,7 @@ async def _outcome_of(run: OpenRun, conversation: Conversation) -> Outcome | Non
         expected = isinstance(error, CallFailed)
         if not expected:
             log.exception("Conversation %s of run %s broke", conversation.name, run.manifest.run_id)
-        reason = str(error) if expected else f"a fault in tokenfloor: {type(error).__name__}: {error}"
+        reason = str(error) if expected else f"a bug in tokenfloor: {type(error).__name__}: {error}"
         kind = error.kind if isinstance(error, CallFailed) else None
         if isinstance(error, CallFailed) and error.cause:
             await count_error(run.store, conversation.slot.arm, error.cause, reason, kind)

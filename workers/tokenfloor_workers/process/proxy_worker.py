@@ -31,7 +31,7 @@ class ProxyWorker:
     async def serve(self, on_ready: Callable[[], object] = lambda: None) -> None:
         """Run until drained, then wait for the calls in flight."""
         if (manifest := await self._store.manifest()) is None:
-            raise TokenfloorError(f"Proxy {self._store.run_id!r} is gone from Redis.")
+            raise TokenfloorError(f"Proxy {self._store.run_id!r} is no longer in Redis.")
         calls = ProxyCalls(self._providers, self._store, manifest)
         await calls.open()
 

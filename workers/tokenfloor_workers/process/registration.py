@@ -61,7 +61,7 @@ class WorkerRegistration:
                 try:
                     await self.refresh_offer()
                     await self.heartbeat()
-                    log.info("The agents' code has changed, and the new revision is on offer")
+                    log.info("The agents' code has changed. This worker now accepts runs of the new revision")
                 except TokenfloorError as error:
                     log.error("%s", error)
 
@@ -151,7 +151,9 @@ class _AdmittedRunStore(RunStore):
         scenario = await super().scenario(index)
         for target in self._suite.model_copy(update={"scenarios": [scenario]}).python_targets():
             if target not in self._admitted:
-                reason = f"scenario {scenario.id!r} names {target}, which the run was not admitted with"
+                reason = (
+                    f"scenario {scenario.id!r} names {target}, which was not in the suite when the run was accepted"
+                )
                 await self.stop("stopped", reason)
                 raise Halted(reason)
         return scenario

@@ -114,7 +114,7 @@ def read(folder: Path, scenario: str) -> dict[str, Track]:
     except NewerFormat as error:
         raise CallFailed(str(error)) from None
     except (OSError, ValueError) as error:
-        raise CallFailed(f"{path} cannot be read as a cassette; mend or delete it: {describe_damage(error)}") from None
+        raise CallFailed(f"{path} cannot be read as a cassette; fix or delete it: {describe_damage(error)}") from None
 
 
 def pooled(tracks: Mapping[str, Track], recorded: Mapping[str, Track]) -> dict[str, Track]:

@@ -124,7 +124,7 @@ class LiveCall:
             if self._earlier and not self._repeatable:
                 raise ToolUnavailable(
                     "was sent before and never answered. It may have taken effect, so it is not sent again "
-                    "(`idempotent: true` allows that); run this scenario anew",
+                    "(`idempotent: true` allows that); run this scenario in a new run",
                     may_have_run=True,
                 )
             if self._tool.python:  # first, or calls that the cap had spaced would leave together once it was done

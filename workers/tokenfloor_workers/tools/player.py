@@ -62,7 +62,11 @@ class CassettePlayer:
             if not use.replayed and mode == "replay":
                 self._refuse(use, self._why_missing(use))
             if not use.replayed and use.kind == "lookup" and (write := self._cursor.position.replayed_write):
-                self._refuse(use, f"is not recorded, and made now it would not see {write}, which was only played back")
+                self._refuse(
+                    use,
+                    f"is not recorded, and a live call now would not see the effect of {write}, which was only played "
+                    "back",
+                )
         self._cursor.begin(use)
         return use.outcome
 
@@ -90,20 +94,20 @@ class CassettePlayer:
     def check_arguments(self, use: Use) -> None:
         """Raise CallFailed if an argument holds a secret, which must not reach a cassette."""
         if variable := _variable_in(use.arguments):
-            self._refuse_secret(f"an argument of {use.tool} holds the value of {variable}; name it in `ignore`")
+            self._refuse_secret(f"an argument of {use.tool} contains the value of {variable}; name it in `ignore`")
 
     def check_result(self, outcome: Result) -> None:
         """Raise CallFailed if a result holds a secret."""
         if variable := _variable_in(outcome):
-            self._refuse_secret(f"what a tool gave back holds the value of {variable}; have the tool leave it out")
+            self._refuse_secret(f"a tool's result contains the value of {variable}; make the tool leave it out")
 
     def _refuse_secret(self, why: str) -> NoReturn:
-        self.fault = self.fault or f"a cassette takes no secret, and {why}"
+        self.fault = self.fault or f"a cassette must not contain a secret, but {why}"
         raise CallFailed(self.fault)
 
     def _why_missing(self, use: Use) -> str:
         if self._cursor.signature_changed(use):
-            return "has another signature than when it was recorded"
+            return "has a different signature from when it was recorded"
         if not self._cursor.knows_arguments(use):
             return "is not recorded"
         if use.kind == "lookup":

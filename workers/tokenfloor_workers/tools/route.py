@@ -56,7 +56,7 @@ async def serve_cassette(toolbox: Toolbox, request: web.Request) -> web.Response
         return _error_response(409, str(error))
     except (ValueError, RecursionError, web.HTTPRequestEntityTooLarge) as error:
         cause = " ".join(str(error).splitlines()[:3])[:300]
-        player.fault = player.fault or f"the agent sent the cassette route what it cannot read: {cause}"
+        player.fault = player.fault or f"the gateway cannot read the agent's cassette request: {cause}"
         return _error_response(400, player.fault)
 
 

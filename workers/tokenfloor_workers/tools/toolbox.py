@@ -24,9 +24,9 @@ _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _WITHHELD = ("messages", "data")
 
 NEVER_OPENED = (
-    "the suite is on cassettes, and the agent never opened its turn at the cassette route, so it was not told the "
-    "user's words: its tools could have gone live. Do each turn's work inside `with cassettes.during(turn):`, or run "
-    "with `--cassettes live`"
+    "the suite uses cassettes, but the agent did not call `cassettes.during(turn)`, so its tools could have run live. "
+    "It was not sent the user's message. Do each turn's work inside `with cassettes.during(turn):`, or run with "
+    "`--cassettes live`"
 )
 
 
@@ -143,8 +143,8 @@ class Toolbox:
         if not claim.checkpoint.memory_lost and (change := next(changes, None)):
             process = "MCP server" if tool.mcp else "tools' process"
             lost = (
-                f"the conversation was interrupted after it called {change}, and its {process} was started anew. "
-                "Give the agent a `setup`, so that it starts again from turn 1, or run this scenario anew"
+                f"the conversation was interrupted after it called {change}, and its {process} was restarted. Give "
+                "the agent a `setup`, so that it starts again from turn 1, or run this scenario in a new run"
             )
             await claim.save(Checkpoint(memory_lost=lost, memory_lost_after=self._resumed_after))
         return await live.make()

@@ -31,7 +31,7 @@ app = typer.Typer()
 evaluators = typer.Typer(rich_markup_mode=None)
 
 SuiteOption = Annotated[
-    Path | None, typer.Option("--suite", metavar="FILE", help="The suite whose evaluators and judge to use.")
+    Path | None, typer.Option("--suite", metavar="FILE", help="Use this suite's evaluators and judge.")
 ]
 
 
@@ -46,7 +46,8 @@ def judge(
     run: Run,
     run_id: NewId = None,
     suite_path: Annotated[
-        Path | None, typer.Option("--suite", metavar="FILE", help="Take its judge, checks, evaluators and gate.")
+        Path | None,
+        typer.Option("--suite", metavar="FILE", help="Use this suite's judge, checks, evaluators and gate."),
     ] = None,
     rubric_path: Annotated[
         Path | None, typer.Option("--rubric", metavar="FILE", help="A text file with the judge's rubric.")
@@ -54,8 +55,12 @@ def judge(
     model: JudgeModel = None,
     preset: Preset = None,
     budget_tier: BudgetTier = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Ask again even where nothing has changed.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would cost, and call no model.")] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Grade everything again, even where nothing has changed.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what it would cost, without calling a model.")
+    ] = False,
     workers: Workers = DEFAULT_WORKERS,
     max_cost: MaxCost = None,
     yes: Yes = False,
@@ -112,12 +117,17 @@ def judge(
     ),
 )
 def import_(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="JSON or JSON Lines, or a folder of them.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="JSON or JSON Lines files, or a folder of them.")
+    ],
     run_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="A name for the run. By default, one with the time.")
+        str | None,
+        typer.Option("--id", metavar="ID", help="A name for the run. By default, a name with the date and time."),
     ] = None,
     suite: Annotated[Path | None, typer.Option(metavar="FILE", help="Apply this suite's checks.")] = None,
-    draft: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draft scenarios, in this YAML file.")] = None,
+    draft: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write draft scenarios to this YAML file.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a run of recorded conversations.
@@ -141,7 +151,10 @@ def import_(
     output.say(f"Imported {run_id}: {graded}{errored}, {counts.ungraded:,} ungraded.")
     output.say("\n".join(made.summary.notices))
     if draft:
-        output.say(f"Scenarios drafted in {draft}: {made.drafted:,}. They hold real users' words; read before sharing.")
+        output.say(
+            f"Scenarios drafted in {draft}: {made.drafted:,}. They contain what real users wrote, so read them before "
+            "you share them."
+        )
     output.say(f"Next: tokenfloor report {shlex.quote(run_id)}")
 
 
@@ -190,7 +203,10 @@ def list_(
 @evaluators.command(epilog=examples("evaluators check --suite suite.yaml", "evaluators check fluency --model grader"))
 def check(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY]...", help="By default, the suite's, or else all.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY]...", help="The evaluators to check. By default, those of the suite, or else all of them."
+        ),
     ] = None,
     suite_path: SuiteOption = None,
     preset: Preset = None,
@@ -209,11 +225,11 @@ def check(
     from tokenfloor.spec.suite import load_suite
 
     if names and preset:
-        raise InputError("Name evaluators or give --preset, and not both.")
+        raise InputError("Name evaluators or give --preset, but not both.")
     config = load_config(config_path)
     suite = load_suite(suite_path, config) if suite_path else None
     selection, rubrics = rubrics_to_check(suite, names or [], preset, model, config)
-    output.warn(f"Putting {2 * len(rubrics)} examples to {selection.model}.")
+    output.warn(f"Testing {selection.model} on {2 * len(rubrics)} examples.")
     checked = check_rubrics_blocking(config, selection, rubrics, max_cost)
     if as_json:
         output.document(checked.model_dump(mode="json"))

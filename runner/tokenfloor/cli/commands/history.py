@@ -12,11 +12,11 @@ from tokenfloor.core.bounds import HISTORY_RUNS
 from tokenfloor.core.errors import InputError
 
 SuiteName = Annotated[
-    str | None, typer.Option("--suite", metavar="NAME", help="Only runs of the suite with this name or pattern.")
+    str | None, typer.Option("--suite", metavar="NAME", help="Only runs of suites that match this name or pattern.")
 ]
 WithLabel = Annotated[str | None, typer.Option("--label", metavar="TEXT", help="Only runs with this label or pattern.")]
 OlderThan = Annotated[
-    str | None, typer.Option(metavar="AGE", help="Only runs that began longer ago than this, such as 12h, 30d or 8w.")
+    str | None, typer.Option(metavar="AGE", help="Only runs older than this, such as 12h, 30d or 8w.")
 ]
 AllProjects = Annotated[bool, typer.Option("--all-projects", help="Include runs that were started in other projects.")]
 
@@ -31,10 +31,10 @@ def runs(
     ] = None,
     label: WithLabel = None,
     newer_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Only runs that began within this time.")
+        str | None, typer.Option(metavar="AGE", help="Only runs newer than this, such as 12h, 30d or 8w.")
     ] = None,
     older_than: OlderThan = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="At most this many runs.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="List at most this many runs.")] = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -49,7 +49,7 @@ def runs(
     )
     every, project = all_runs(config_path, output.warn), this_project()
     chosen = sorted(wanted.of(every), key=lambda run: not is_in_project(run.manifest, project))[:limit]
-    if_none = "No run matches." if every else "No runs yet. `tokenfloor demo` makes one, with no key."
+    if_none = "No run matches." if every else "No runs yet. `tokenfloor demo` makes one, and needs no API key."
     own = sum(is_in_project(run.manifest, project) for run in chosen)
     print_runs([run.summary for run in chosen], as_json, if_none, others_from=own)
 
@@ -60,9 +60,7 @@ def history(
         str | None, typer.Argument(metavar="[SUITE]", help="A suite's file or name. By default, the one that ran last.")
     ] = None,
     label: WithLabel = None,
-    limit: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many of the last runs to look at.")
-    ] = HISTORY_RUNS,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many of the latest runs to show.")] = HISTORY_RUNS,
     every_scenario: Annotated[bool, typer.Option("--all", help="Show the scenarios that always pass, too.")] = False,
     all_projects: AllProjects = False,
     config_path: ConfigPath = None,
@@ -94,12 +92,12 @@ def history(
 
 @app.command(epilog=examples("delete first-try latest", "delete --older-than 90d --label 'pr-*'"))
 def delete(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids, or `latest`.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Run ids, or `latest`.")] = None,
     older_than: OlderThan = None,
     suite: SuiteName = None,
     label: WithLabel = None,
     all_projects: AllProjects = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before deleting by age.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With --older-than, delete without asking.")] = False,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -131,7 +129,7 @@ def delete(
             output.warn("\n".join(runs_table(run.summary for run in old)))
             if not can_ask():
                 raise InputError(f"This would delete {counted(len(old), 'run')}. Add --yes to go ahead.")
-            if not says_yes(f"Delete {counted(len(old), 'run')} for good?"):
+            if not says_yes(f"Delete {counted(len(old), 'run')} permanently?"):
                 raise InputError("Nothing was deleted.")
     deleted = delete_runs(names, config_path, output.warn)
     if as_json:

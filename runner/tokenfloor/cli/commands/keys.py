@@ -17,7 +17,7 @@ MAX_MINUTES = 1_000_000
 
 app = typer.Typer()
 keys = typer.Typer(
-    help="Show allowances, who shares them, and what another would buy.",
+    help="Show each key's rate limits, which keys share them, and how much time higher limits would save.",
     epilog=examples("keys list", "keys probe", "keys what-if suite.yaml"),
     rich_markup_mode=None,
 )
@@ -35,8 +35,12 @@ def list_(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
 
 @keys.command(epilog=examples("keys probe", "keys probe eval --model grader"))
 def probe(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="By default, every key.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="By default, each key's first model.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY]...", help="The keys to probe. By default, every key.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model to call. By default, each key's first model.")
+    ] = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -58,7 +62,8 @@ def what_if(
         str, typer.Argument(metavar="RUN", help="A run's id, the folder of its archive, or a suite's file.")
     ],
     minutes: Annotated[
-        float | None, typer.Option(metavar="N", help="Say what allowance finishes in this time.")
+        float | None,
+        typer.Option(metavar="N", help="Show the rate limit that is needed to finish in this many minutes."),
     ] = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,

@@ -41,14 +41,23 @@ File = Annotated[
     Path | None, typer.Argument(metavar="FILE", help="A suite or a profile. With --draft, the profile to write.")
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change an assumption. Repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Change one of the plan's assumptions. Repeatable."),
 ]
-Ledger = Annotated[bool, typer.Option("--ledger", help="List each turn's tokens.")]
-Task = Annotated[str | None, typer.Option("--draft", metavar="TASK", help="Write a profile from a sentence, by rule.")]
+Ledger = Annotated[bool, typer.Option("--ledger", help="List the tokens of each turn.")]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        "--draft", metavar="TASK", help="Write a profile from a sentence that describes the task. No model is called."
+    ),
+]
 Probe = Annotated[
-    bool, typer.Option("--probe", help="Play a few scenarios, for at most $5 or --max-cost, and plan from them.")
+    bool,
+    typer.Option("--probe", help="Play a few scenarios, and base the plan on them. Spends at most $5, or --max-cost."),
 ]
-Accuracy = Annotated[bool, typer.Option("--accuracy", help="Compare each archived run's plan with its ledger.")]
+Accuracy = Annotated[
+    bool, typer.Option("--accuracy", help="Compare the plan of each archived run with what the run really used.")
+]
 
 
 @app.command(
@@ -104,7 +113,7 @@ def plan(
         raise InputError("--max-cost goes with --probe. Without that, `plan` spends nothing.")
     if accuracy:
         if file or overrides or ledger or task is not None or choice != Choice():
-            raise InputError("--accuracy looks at all archived runs, and goes with no file and no option but --json")
+            raise InputError("--accuracy looks at all archived runs, so it takes no file, and no option except --json")
         show_accuracy(as_json)
     elif task is None and file is None:
         raise InputError("name a suite or a profile to plan, or describe a task with --draft")

@@ -24,17 +24,34 @@ app = typer.Typer()
 )
 def proxy(
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this through the proxy, and then stop.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- COMMAND...]", help="A command to run with the proxy. The proxy stops when it ends."
+        ),
     ] = None,
     port: Annotated[
         int | None,
-        typer.Option(metavar="P", min=0, max=65_535, help=f"By default {DEFAULT_PORT}, or a free one for a command."),
+        typer.Option(
+            metavar="P",
+            min=0,
+            max=65_535,
+            help=f"The port to listen on. By default {DEFAULT_PORT}, or a free port if a command is given.",
+        ),
     ] = None,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in TOKENFLOOR_TOKEN.")
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            help="The address to listen on. If other machines can reach it, set a token in TOKENFLOOR_TOKEN.",
+        ),
     ] = "127.0.0.1",
     run_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="A name for its ledger. One that was used before goes on.")
+        str | None,
+        typer.Option(
+            "--id",
+            metavar="ID",
+            help="A name for the proxy's ledger. If it was used before, calls are added to that ledger.",
+        ),
     ] = None,
     max_cost: MaxCost = None,
     priority: Priority = 0,
@@ -63,7 +80,10 @@ def proxy(
     settings = ProxySettings(host, port, token.value, run_id, options, command or (), command_to_stderr=as_json)
 
     def announce(name: str, url: str) -> None:
-        output.warn(f"Proxy {name} is at {url}." + ("" if command else " Set these for the client. Ctrl-C stops it."))
+        output.warn(
+            f"Proxy {name} is at {url}."
+            + ("" if command else " Set these variables for your client. Ctrl-C stops the proxy.")
+        )
         if not command:
             (output.warn if as_json else output.say)(_exports(config, url, token))
 

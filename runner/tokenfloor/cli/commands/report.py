@@ -34,7 +34,9 @@ DEFAULT_SIZE, MAX_SIZE = 50, 2000
 )
 def report(
     run: Run,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one page, with the transcripts.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report as one HTML file, with the transcripts.")
+    ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     config_path: ConfigPath = None,
@@ -91,18 +93,33 @@ def report(
 def calibrate(
     run: Run,
     sheets: Annotated[
-        list[Path] | None, typer.Argument(metavar="[SHEET]...", help="Sheets that are filled in.")
+        list[Path] | None, typer.Argument(metavar="[SHEET]...", help="Sheets that your raters have filled in.")
     ] = None,
-    export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a blind sample of turns, as CSV.")] = None,
+    export: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a sample of turns to this CSV file, without the judge's scores."),
+    ] = None,
     verdicts: Annotated[
         bool,
-        typer.Option("--verdicts", help="Export whole conversations, to pass or fail. They correct the pass rate."),
+        typer.Option(
+            "--verdicts",
+            help="Export whole conversations, for people to pass or fail. Their verdicts are used to correct the pass "
+            "rate.",
+        ),
     ] = False,
     size: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=MAX_SIZE, help=f"Rows in the sample ({DEFAULT_SIZE}).")
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=MAX_SIZE, help=f"The number of rows in the sample. By default, {DEFAULT_SIZE}."
+        ),
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Another seed gives another sample (0).")] = None,
-    semicolons: Annotated[bool, typer.Option("--semicolons", help="For an Excel that writes a half as 0,5.")] = False,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The random seed that chooses the sample. By default, 0.")
+    ] = None,
+    semicolons: Annotated[
+        bool,
+        typer.Option("--semicolons", help="Separate columns with semicolons, for an Excel that writes 0.5 as 0,5."),
+    ] = False,
     arm: Annotated[str | None, typer.Option(metavar="NAME", help="Only this arm's turns.")] = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -122,7 +139,7 @@ def calibrate(
     if export and export.suffix.casefold() != ".csv":
         raise InputError(f"{export}: the sheet is CSV, so end its name with .csv")
     if export and os.path.lexists(export):
-        raise InputError(f"{export}: exists already, and may hold someone's scores. Choose another name.")
+        raise InputError(f"{export}: exists already, and may contain someone's scores. Choose another name.")
     data = read_results(ended_run(run, config_path, output.warn))
     if sheets:
         _calibrate_from_sheets(data, arm, sheets, as_json)
@@ -131,7 +148,7 @@ def calibrate(
         _show_last_calibration(data, as_json, sheet=str(export), **{"verdicts" if verdicts else "turns": rows})
         if not as_json:
             kind, task = ("conversations", "`verdict`, pass or fail") if verdicts else ("turns", "`score`, from 1 to 5")
-            output.say(f"\nWrote {rows:,} {kind} to {export}. On a copy, each rater fills in {task}.")
+            output.say(f"\nWrote {rows:,} {kind} to {export}. Give each rater a copy, and ask them to fill in {task}.")
             output.say(
                 f"Next: {shlex.join(['tokenfloor', 'calibrate', run, *(['--arm', arm] if arm else []), str(export)])}"
             )
@@ -218,8 +235,10 @@ def _show_last_calibration(run: "RunData", as_json: bool, **more: object) -> Non
 )
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="The baseline: RUN, RUN@ARM, RUN#REPEAT or RUN@ARM#REPEAT.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The candidate. Every verdict is about it.")],
-    gate: Annotated[bool, typer.Option("--gate", help="Exit 1 on a regression, and 3 if B is incomplete.")] = False,
+    b: Annotated[str, typer.Argument(metavar="B", help="The candidate, which is compared with the baseline.")],
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Exit with 1 on a regression, and with 3 if B is incomplete.")
+    ] = False,
     tolerate: Tolerate = None,
     detect: Detect = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,

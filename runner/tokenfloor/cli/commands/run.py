@@ -42,7 +42,8 @@ if TYPE_CHECKING:
     from tokenfloor.spec.config import Config, in_ci
 
 MetricsPort = Annotated[
-    int | None, typer.Option(metavar="P", min=0, max=65_535, help="Serve /metrics on this port of 127.0.0.1 meanwhile.")
+    int | None,
+    typer.Option(metavar="P", min=0, max=65_535, help="Serve /metrics on this port of 127.0.0.1 during the run."),
 ]
 
 Debug = Annotated[
@@ -53,27 +54,34 @@ Failed = Annotated[
     str | None, typer.Option(metavar="RUN", help="Play only the scenarios that failed or errored in RUN.")
 ]
 Reuse = Annotated[
-    str | None, typer.Option(metavar="RUN", help="Take from RUN each conversation that nothing has changed for.")
+    str | None,
+    typer.Option(
+        metavar="RUN", help="Reuse the conversations of RUN whose scenario, agent and settings have not changed."
+    ),
 ]
 From = Annotated[
     str | None,
-    typer.Option("--from", metavar="RUN:CONVERSATION", help="Play this stored conversation again, from --turn."),
+    typer.Option("--from", metavar="RUN:CONVERSATION", help="Play this stored conversation again, starting at --turn."),
 ]
 FromTurn = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="With --from: the first turn that the agent answers again.")
 ]
 Stateless = Annotated[
-    bool, typer.Option("--stateless", help="With --from: your own code keeps nothing between turns but the messages.")
+    bool,
+    typer.Option(
+        "--stateless", help="With --from: confirm that your code keeps nothing between turns except the messages."
+    ),
 ]
 
 Wait = Annotated[
-    bool, typer.Option("--wait", help="Stay to the end, and exit as `run` does. Ctrl-C or SIGTERM cancels the run.")
+    bool,
+    typer.Option("--wait", help="Wait until the run ends, and exit as `run` does. Ctrl-C or SIGTERM cancels the run."),
 ]
 CancelIfKilled = Annotated[
     bool | None,
     typer.Option(
         "--cancel-if-killed/--go-on-if-killed",
-        help="With --wait: whether the run is cancelled a minute after this command is killed. In CI it is.",
+        help="With --wait: cancel the run a minute after this command is killed. This is the default in CI.",
     ),
 ]
 
@@ -165,7 +173,9 @@ def run(
 def resume(
     run_id: RunId,
     workers: Workers = DEFAULT_WORKERS,
-    submit: Annotated[bool, typer.Option("--submit", help="Hand it to the standing workers, and start none.")] = False,
+    submit: Annotated[
+        bool, typer.Option("--submit", help="Submit the run to the standing workers, instead of starting workers.")
+    ] = False,
     wait: Wait = False,
     cancel_if_killed: CancelIfKilled = None,
     max_cost: MaxCost = None,
@@ -189,7 +199,9 @@ def resume(
     from tokenfloor.spec.config import load_config
 
     if (wait or cancel_if_killed is not None) and not submit:
-        raise InputError("--wait and its options go with --submit. Without that, `resume` stays to the end anyway.")
+        raise InputError(
+            "--wait and its options need --submit. Without --submit, `resume` always waits until the run ends."
+        )
     options = RunOptions(priority=priority, max_cost_usd=max_cost, yes=yes)
     run_id = resolve_latest(run_id, config_path, output.warn)
     if (archive := archive_of(run_id)) and archive.summary.complete:
@@ -236,7 +248,9 @@ def submit(
     from tokenfloor.runs.options import Choice, RunOptions
 
     if metrics_port is not None and not wait:
-        raise InputError("--metrics-port needs --wait. For a run that goes on alone, `tokenfloor serve` has /metrics.")
+        raise InputError(
+            "--metrics-port needs --wait. To get metrics without waiting, use /metrics of `tokenfloor serve`."
+        )
     choice = Choice(
         tags=tags or [],
         only=only or [],
@@ -300,7 +314,7 @@ def _submit_and_report(
             print_summary(summary, None, as_json, "")
         else:
             watch = next_command(summary, config_path, submitted=True)
-            output.say(f"Run {summary.run_id} is with the standing workers.\nNext: {watch}")
+            output.say(f"Run {summary.run_id} was submitted to the standing workers.\nNext: {watch}")
         return
     with progress_display() as watcher:
         waiting = Waiting(watcher, cancel_if_killed=in_ci() if cancel_if_killed is None else cancel_if_killed)

@@ -13,9 +13,15 @@ app = typer.Typer()
 
 @app.command(epilog=examples("serve", "serve --port 9000 --host 0.0.0.0"))
 def serve(
-    port: Annotated[int, typer.Option(metavar="P", min=0, max=65_535, help="0 takes any free one.")] = 8750,
+    port: Annotated[
+        int, typer.Option(metavar="P", min=0, max=65_535, help="The port to listen on. 0 chooses a free port.")
+    ] = 8750,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token in TOKENFLOOR_TOKEN.")
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            help="The address to listen on. If other machines can reach it, set a token in TOKENFLOOR_TOKEN.",
+        ),
     ] = "127.0.0.1",
     config_path: ConfigPath = None,
 ) -> None:
@@ -35,7 +41,8 @@ def serve(
 @app.command(epilog=examples("worker", "worker --config /etc/tokenfloor.yaml --capacity 200"))
 def worker(
     capacity: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=5000, help="Conversations to play at once. By default, 500.")
+        int | None,
+        typer.Option(metavar="N", min=1, max=5000, help="How many conversations to play at once. By default, 500."),
     ] = None,
     config_path: ConfigPath = None,
 ) -> None:

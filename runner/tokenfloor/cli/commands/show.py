@@ -21,10 +21,14 @@ def show(
     run: Run,
     conversation: Annotated[
         str | None,
-        typer.Argument(metavar="[CONVERSATION]", help="Its name, or its scenario's id. By default, the first failure."),
+        typer.Argument(
+            metavar="[CONVERSATION]", help="A conversation's name, or a scenario's id. By default, the first failure."
+        ),
     ] = None,
     as_list: Annotated[bool, typer.Option("--list", help="List the conversations, with failures first.")] = False,
-    full: Annotated[bool, typer.Option("--full", help="Add the model's reasoning, and whole tool results.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Also show the model's reasoning, and tool results in full.")
+    ] = False,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:

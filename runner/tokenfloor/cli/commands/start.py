@@ -19,28 +19,22 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-OPENING = """\
-Orbit, a travel agent, meets simulated travellers under a real rate limit.
-The model is a stand-in on this machine, and its prices are invented:
-no key is needed, and nothing is spent.
+OPENING = (
+    "Orbit, a travel agent, talks to simulated travellers under a real rate limit.\nThe model is a mock provider on "
+    "this machine, with invented prices.\nYou need no API key, and nothing is spent.\n\n"
+)
+CLOSING = (
+    "\nThe mock provider makes mistakes on purpose, so there are failures to look at.\n  Turn by turn:    tokenfloor "
+    "report {run_id} --html report.html\n  Every call:      tokenfloor ledger {run_id}\n  Your own suite:  tokenfloor "
+    "init\n"
+)
 
-"""
-CLOSING = """
-The model was a stand-in, made to slip up so that there are failures to catch.
-  Turn by turn:    tokenfloor report {run_id} --html report.html
-  Every call:      tokenfloor ledger {run_id}
-  Your own suite:  tokenfloor init
-"""
-
-NEXT_STEPS = """
-Next{where}:
-  1. Name your provider and model in tokenfloor.yaml. The starter's is OpenAI.
-  2. Export the secret that it names (the starter's is OPENAI_API_KEY), or put
-     it in a .env file that you keep out of version control.
-  3. {edit}
-  4. tokenfloor plan suite.yaml    says what it will cost, and calls no model
-  5. tokenfloor run suite.yaml
-"""
+NEXT_STEPS = (
+    "\nNext{where}:\n  1. Name your provider and model in tokenfloor.yaml. The starter's is OpenAI.\n  2. Export the "
+    "secret that it names (the starter's is OPENAI_API_KEY), or put\n     it in a .env file that you keep out of "
+    "version control.\n  3. {edit}\n  4. tokenfloor plan suite.yaml    shows the cost, without calling a model\n  5. "
+    "tokenfloor run suite.yaml\n"
+)
 EDIT_BUILT_IN = "Put your agent's prompt, tools and scenarios in suite.yaml."
 EDIT_OWN = "Put your agent in agent.py, and your scenarios in suite.yaml."
 START_SERVICE = "\n     Start `python3 service.py` in another terminal."
@@ -48,7 +42,9 @@ START_SERVICE = "\n     Start `python3 service.py` in another terminal."
 
 @app.command(epilog=examples("demo", "demo --web"))
 def demo(
-    web: Annotated[bool, typer.Option("--web", help="Show it on the live page, which stays until Ctrl-C.")] = False,
+    web: Annotated[
+        bool, typer.Option("--web", help="Show the run on the live page, which stays up until you press Ctrl-C.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a travel suite against a stand-in model, with no key."""
@@ -113,10 +109,10 @@ def _run_demo(page: ExitStack | None, as_json: bool) -> None:
 
 @app.command(epilog=examples("init", "init evals --agent python"))
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write them.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder to write the files in.")] = Path(),
     agent: Annotated[
         Literal["python", "command", "url"] | None,
-        typer.Option(metavar="KIND", help="Also write an agent of your own to start from: python, command or url."),
+        typer.Option(metavar="KIND", help="Also write a starting point for your agent: python, command or url."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

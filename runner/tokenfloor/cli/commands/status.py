@@ -48,7 +48,8 @@ def ledger(
 @app.command(epilog=examples("watch nightly", "watch"))
 def watch(
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="The run's id, or `latest`. By default, all that are running.")
+        str | None,
+        typer.Argument(metavar="[ID]", help="The run's id, or `latest`. By default, every run that is running."),
     ] = None,
     config_path: ConfigPath = None,
     as_json: AsJson = False,
@@ -68,7 +69,9 @@ def watch(
             reached = watch_run(run_id, config_path, watcher)
         finish(reached.summary, config_path, as_json, reached.submitted)
     print_runs(
-        watch_all(config_path, LineProgress()), as_json, "Nothing is running. `tokenfloor runs` lists what has ended."
+        watch_all(config_path, LineProgress()),
+        as_json,
+        "Nothing is running. `tokenfloor runs` lists the runs that have ended.",
     )
 
 

@@ -103,7 +103,7 @@ def read_evaluation(reply: Reply, rubric: Definition, shown: Sequence[Message]) 
     reason = as_reason(answer.get("reason"))
     if reason and any(f" {bare_words(reason)} " in text for text in _INSTRUCTION_TEXTS):
         return unscored(
-            "the judge's reason only echoes its instructions: try a more capable judge",
+            "the judge's reason only echoes its instructions: use a more capable judge model",
             "model",
             reply.message.text,
             "setting",
@@ -112,7 +112,9 @@ def read_evaluation(reply: Reply, rubric: Definition, shown: Sequence[Message]) 
         if rubric.applies_when:
             return not_applicable(reason, "model")
         # It was told that the score is then ignored, so the score means nothing.
-        return unscored("the judge set aside a rubric that always applies", "model", reply.message.text)
+        return unscored(
+            "the judge said that the rubric does not apply, but this rubric always applies", "model", reply.message.text
+        )
     read = read_score(reply, 0, shown)
     if read.score is None:
         cut_off = "the judge's reply was cut off: raise evaluators.max_tokens"

@@ -59,8 +59,8 @@ def choose_for(suite: Suite, preset: str | None = None, budget_tier: str | None 
     selection = choose(suite.evaluators, preset, budget_tier, suite.judge)
     if selection.calls_a_model and selection.model is None:
         raise InputError(
-            "these evaluators need a model: set `evaluators.model`, give the suite a `judge`, "
-            "or keep to --budget-tier trivial"
+            "these evaluators need a model: set `evaluators.model`, give the suite a `judge`, or use --budget-tier "
+            "trivial"
         )
     return selection
 
@@ -122,7 +122,11 @@ def _wanted(spec: Evaluators, preset: str | None, known: Mapping[str, Evaluator]
         for name in dict.fromkeys((preset, spec.preset))
         if name is not None and name not in sets
     ]
-    faults += [f"your evaluator {key!r} has a built-in one's key; give it another" for key in own if key in catalogue()]
+    faults += [
+        f"your evaluator {key!r} has the same key as a built-in evaluator; give it another key"
+        for key in own
+        if key in catalogue()
+    ]
     for key in dict.fromkeys([*spec.include, *spec.weights]):
         if key not in known:
             faults.append(f"there is no evaluator {key!r}{suggestion(key, known)}")

@@ -68,7 +68,7 @@ def _with_reply(api: Api, record: Json, place: Location) -> Export:
     wire = format_of(api)
     if (output := wire.output(record)) is None:
         if record.get("candidates"):
-            raise InputError(f"{place}: its `candidates` hold no reply")
+            raise InputError(f"{place}: its `candidates` contain no reply")
         return Export(place, record)
     reply = [item | {"finish_reason": output.stopped} for item in output.items]
     ending = None

@@ -74,7 +74,7 @@ def to_json(value: Any) -> Any:
         return dataclasses.asdict(value)
     if isinstance(value, (date, Decimal)):
         return value.isoformat() if isinstance(value, date) else str(value)
-    raise TypeError(f"it holds a {type(value).__name__}")
+    raise TypeError(f"it contains a {type(value).__name__}")
 
 
 def source_files() -> list[str]:
