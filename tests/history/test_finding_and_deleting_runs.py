@@ -189,7 +189,7 @@ async def test_a_reply_that_comes_after_the_deletion_writes_nothing_back(redis, 
         deleted.set()
 
     provider.intercept = delete_before_answering
-    with pytest.raises(TokenfloorError, match="(left|disappeared from) Redis"):
+    with pytest.raises(TokenfloorError, match="left Redis"):
         async with playing(redis_url, config_for(provider), suite_of(1)):
             await deleted.wait()
     assert sorted(redis.keys("tokenfloor:run*")) == ["tokenfloor:run:trial:deleted", "tokenfloor:run:trial:driver"]

@@ -32,7 +32,7 @@ def test_each_run_pays_only_for_what_changed(sandbox, redis_url, tmp_path):
         suite["scenarios"][1]["checks"] = [{"contains": "forbidden"}]
         outcomes = {"case-0": ("passed", None), "case-1": ("failed", "a"), "case-2": ("passed", "a")}
         assert run("b", "--reuse", "a") == ([1, 1], outcomes)
-        said = "Reused 2 of 3 conversations from a. Played anew: 1 (the scenario changed)."
+        said = "Reused 2 of 3 conversations from a. Played again: 1 (the scenario changed)."
         assert said in project.archive("b").summary.notices
         suite["judge"]["rubric"] = "Be strict."
         assert run("c", "--reuse", "b") == ([0, 3], outcomes | {"case-0": ("passed", "b")})
@@ -87,4 +87,4 @@ def test_an_own_agent_is_reused_until_its_data_changes(sandbox, redis_url, tmp_p
         assert reused == first
         (code / "orders.db").write_text("1041")
         again = project.cli("run", "suite.yaml", "--id", "c", "--workers", 1, "--reuse", "b")
-        assert "Reused 0 of 1 conversations from b. Played anew: 1 (orders.db changed)." in again.stderr
+        assert "Reused 0 of 1 conversations from b. Played again: 1 (orders.db changed)." in again.stderr

@@ -47,7 +47,8 @@ class EarlierRun:
     def __post_init__(self) -> None:
         if sum(name is not None for name in (self.against, self.failed, self.reuse, self.play_from)) > 1:
             raise InputError(
-                "Give only one of --against, --failed, --reuse and --from: each says what is played in its own way."
+                "Use only one of --against, --failed, --reuse and --from. Each of them chooses which conversations "
+                "are played."
             )
         if self.tolerance and self.against is None:
             raise InputError("--tolerate and --detect do nothing without --against; add it.")

@@ -107,7 +107,7 @@ def run_suite(
         watcher.say(rounds_plan_in_words(plan_rounds(against, suite, manifest.plan), against.tolerance.detect))
     if suite.cassettes and suite.cassettes.mode in ("record", "record_missing"):
         folder = suite.folder / (suite.cassettes.folder or DEFAULT_CASSETTES_FOLDER)
-        require_writable(folder, "cassettes", "Put that right, or set `cassettes.folder`.")
+        require_writable(folder, "cassettes", "Fix that, or set `cassettes.folder`.")
         watcher.say(f"Tools may be called live, and their results are recorded under {folder}")
     return _run_new(make_store, manifest, suite, config, workers, options, watcher, interrupts)
 
@@ -121,7 +121,7 @@ def _freeze(suite: Suite, config: Config, run_id: str, watcher: Watcher) -> tupl
             raise
     watcher.say(
         f"The suite's code cannot be imported in tokenfloor's environment, so it runs in {moved.agent.interpreter}. "
-        "Set `agent.interpreter` to choose."
+        "Set `agent.interpreter` to choose another Python."
     )
     return moved, start.freeze(moved, config, run_id)
 
@@ -192,8 +192,8 @@ def _already_complete(run_id: str) -> Summary:
         raise no_run(run_id)
     if not (summary := archive.Archive(folder).summary).complete:
         raise InputError(
-            f"Run {run_id!r} is archived, but is not in this Redis: it has expired, or ran on another. "
-            "Set TOKENFLOOR_REDIS_URL to that one, or start a new run."
+            f"Run {run_id!r} is archived, but is not in this Redis: it has expired, or it used another Redis. Set "
+            "TOKENFLOOR_REDIS_URL to that Redis, or start a new run."
         )
     return summary
 
@@ -261,8 +261,8 @@ class LocalRun:
             try:
                 if await self._store.queue() != self._queue:
                     raise TokenfloorError(
-                        f"Run {self._store.run_id!r} is gone from Redis, or was resumed elsewhere. "
-                        "`tokenfloor runs` shows which."
+                        f"Run {self._store.run_id!r} is no longer in Redis, or was resumed elsewhere. `tokenfloor "
+                        "runs` shows which."
                     )
                 if await self._store.state() != "running":
                     return
@@ -280,11 +280,13 @@ class LocalRun:
             await self._store.stop("interrupted", "")
         except UNREACHABLE as error:
             self._watcher.say(
-                f"{describe_outage(error)}. Waiting up to two minutes to store the replies that are paid for. "
-                "Ctrl-C again gives them up."
+                f"{describe_outage(error)}. Waiting up to two minutes to save the replies that are already paid for. "
+                "Press Ctrl-C again to discard them."
             )
         else:
-            self._watcher.say("Stopping once the calls in flight are answered. Ctrl-C again gives them up.")
+            self._watcher.say(
+                "Stopping once the calls in flight are answered. Press Ctrl-C again to stop now and lose their replies."
+            )
 
     def _interrupt(self) -> None:
         (self._stop_at_once if self._interrupted.is_set() else self._interrupted).set()

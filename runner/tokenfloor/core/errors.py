@@ -3,7 +3,6 @@
 from typing import Literal
 
 NO_REPLY = "no reply"  # the cause of a CallFailed whose attempts all met a 5xx, a timeout or a broken connection
-CAP_WOULD_NOT_HOLD = "a spend cap would not hold"
 
 # What an error shows about its cause. runs/repeated_errors.py decides by this, and never by an error's wording.
 ErrorKind = Literal[

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from secrets import token_hex
 
-from tokenfloor.core.errors import CAP_WOULD_NOT_HOLD, CallFailed, Halted
+from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.ledger import LedgerRow, evaluator_of
 from tokenfloor.core.price import Price
 from tokenfloor.core.prompt import Prompt, Reply, Size
@@ -207,10 +207,10 @@ class MeteredClient:
             return None
         why = (
             f"model {route.model_name!r} is called on a priority or fast tier, which costs more than its listed price, "
-            f"so {CAP_WOULD_NOT_HOLD}: give the model that tier's `price` in the config, "
-            + ("and start the proxy again" if self.manifest.proxy else "in a new run")
+            "so the spend cap could be exceeded: give the model that tier's `price` in the config, "
+            + ("and start the proxy again" if self.manifest.proxy else "and start a new run")
         )
-        await self.claim.run.stop("stopped", why)
+        await self.claim.run.stop("stopped", why, "add_price")
         return why
 
     async def _send_opening_call(self, real: Prompt, role: Role, route: Route) -> None:

@@ -72,7 +72,7 @@ class SuiteTest(pytest.Item):
             self.result = run
         else:
             self.result = run.of_case(self.case) if self.case else run.of_gate()
-            cost = "an unknown sum" if run.summary.cost_usd is None else dollars(run.summary.cost_usd)
+            cost = "an unknown amount" if run.summary.cost_usd is None else dollars(run.summary.cost_usd)
             self.user_properties += [(RUN_ID, run.summary.run_id), (RUN_COST, cost)]
         if self.result.kind == "skipped":
             self.add_marker(pytest.mark.skip(reason=self.result.text))

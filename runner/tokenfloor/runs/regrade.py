@@ -79,7 +79,7 @@ def regrading_suite(archive: Archive, changes: Changes, config: Config) -> tuple
     is_a_copy = archive.folder.resolve() != folder_of(archive.manifest.run_id).resolve()
     if is_a_copy and not changes.suite and (functions := list(suite.python_targets())):
         raise InputError(
-            f"{archive.folder} may come from anyone, and judging it would run the Python that it names: "
+            f"{archive.folder} may be from an untrusted source, and judging it would run the Python that it names: "
             f"{', '.join(functions)}. Give --suite, with the evaluators that you want."
         )
     for name in suite.all_model_names():

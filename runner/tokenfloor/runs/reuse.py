@@ -136,10 +136,10 @@ class Reuse:
         if reasons:
             listed = [f"{count:,} ({why})" for why, count in reasons.most_common(_MAX_REASONS)]
             others = reasons.total() - sum(count for _, count in reasons.most_common(_MAX_REASONS))
-            said += f". Played anew: {', '.join(listed)}" + (f" and {others:,} more" if others else "")
+            said += f". Played again: {', '.join(listed)}" + (f" and {others:,} more" if others else "")
         gate = self.suite.gate
         if self._numbers and gate and (gate.max_cost_usd or gate.max_minutes):
-            said += ". The gate's limits on cost and time count only this run's own calls"
+            said += ". The gate's limits on cost and time count only the calls that this run makes"
         return f"{said}."
 
 

@@ -42,8 +42,8 @@ def why_unseen(manifest: Manifest, totals: Counter[str], arm: str | None, scenar
     if not _is_blind(totals, arm) or not (grader := _grader_of_tools(manifest, scenario)):
         return None
     return (
-        f"{grader} needs the agent's tool calls, and they cannot be seen: no call of its reached the gateway, and it "
-        "returned only its reply. Have it return the list of messages that it added, tool calls included"
+        f"{grader} needs the agent's tool calls, and they cannot be seen: none of its calls reached the gateway, and "
+        "it returned only its reply. Make it return the list of messages that it added, tool calls included"
     )
 
 

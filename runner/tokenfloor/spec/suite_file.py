@@ -74,7 +74,7 @@ def suite_from_text(
     if "chosen" in fields:
         problems.add(fields.places["chosen"], "chosen is not a known key")
     if "recorded" in fields:
-        problems.add(fields.places["recorded"], "`recorded` is no key of a suite; see `tokenfloor import`")
+        problems.add(fields.places["recorded"], "`recorded` is not a key of a suite; see `tokenfloor import`")
     includes = Includes(problems, budget, reads_files=path is not None)
     for role in ROLES:
         includes.read_texts(fields.get(role))
@@ -158,7 +158,7 @@ def _take_profile(fields: Fields, problems: Problems, path: Path | None) -> Prof
         return None
     place = fields.places["profile"]
     if path is None:
-        problems.add(place, "a suite that is sent as text can name no file; remove `profile`")
+        problems.add(place, "a suite that is sent as text cannot refer to a file; remove `profile`")
     elif not isinstance(name, str) or "\0" in name:
         problems.add(place, "profile must be the path of a profile's file, such as contracts.yaml")
     else:

@@ -116,7 +116,7 @@ class RunStore:
 
     def _parse_scenario(self, stored: str | bytes | None) -> Scenario:
         if stored is None:
-            raise TokenfloorError(f"Run {self.run_id!r} disappeared from Redis while it was being read.")
+            raise TokenfloorError(f"Run {self.run_id!r} left Redis while it was being read.")
         return Scenario.model_validate_json(stored)
 
     async def scenarios(self, count: int) -> AsyncIterator[Scenario]:

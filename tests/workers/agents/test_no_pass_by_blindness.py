@@ -51,8 +51,8 @@ def misshapen(turn): return {{"answer": "Hello"}}
 """
     cases = {
         "model": ({"swallows": {"model": "guard-mini"}}, "errored", "'guard-mini' is not in the config"),
-        "sdk": ({"swallows": {"path": "messages"}}, "errored", "does not speak the Messages API"),
-        "path": ({"swallows": {"path": "batches"}}, "errored", "POST /v1/batches is not passed on"),
+        "sdk": ({"swallows": {"path": "messages"}}, "errored", "does not support the Messages API"),
+        "path": ({"swallows": {"path": "batches"}}, "errored", "POST /v1/batches is not forwarded"),
         "malformed": ({"swallows": {"stream": "yes"}}, "passed", ""),
         "import": ({"does": "import not_installed"}, "errored", "No module named 'not_installed'"),
         "bug": ({"does": "len(7)"}, "failed", "raised TypeError"),
@@ -131,7 +131,7 @@ async def test_an_agent_that_ignores_its_arms_model_gets_a_notice(own, sandbox, 
     arms = {"a": {}, "b": {"agent": {"model": "judge"}}}
     suite = own(f"{CALL}\ndef reply(turn): return call(turn, model='agent')", arms=arms)
     notices = (await play(redis_url, config_for(sandbox()), suite)).summary.notices
-    assert [notice.partition(" called")[0] for notice in notices if "never its own" in notice] == [
+    assert [notice.partition(" called")[0] for notice in notices if "never the suite's model" in notice] == [
         "The agent of arm 'b'"
     ]
 

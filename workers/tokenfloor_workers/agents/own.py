@@ -15,7 +15,7 @@ from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message, Turn
 from tokenfloor.core.usage import Usage
 from tokenfloor.dialogue.opening import written_opening
-from tokenfloor.dialogue.replies import is_incomplete, why_incomplete
+from tokenfloor.dialogue.replies import is_incomplete, kind_of_incomplete, why_incomplete
 from tokenfloor.providers.parsing import parse_as_written, serialise
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.vendors import vendor_of
@@ -87,9 +87,9 @@ class OwnAgent:
             await client.count_reply("agent", "cut_off" if reply.finish == "length" else "filtered")
         if is_incomplete(reply, accept_cut_off):
             await client.forget_last_reply(f"agent:{number}")
-            remedy = "raise the output cap in the agent's own request, in a new run"
+            remedy = "raise the output cap in the agent's own request, and start a new run"
             why = why_incomplete(reply, "the last reply of the agent's model", remedy)
-            raise CallFailed(f"turn {number}: {why}", "an incomplete reply to the agent")
+            raise CallFailed(f"turn {number}: {why}", "an incomplete reply to the agent", kind_of_incomplete(reply))
 
     async def _load(self) -> None:
         host, name = self._conversation.host, self._conversation.id
