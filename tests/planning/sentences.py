@@ -48,6 +48,8 @@ def outcome(line):
     sentence, labels = line.split(" | ")
     expected, profile = Counter(labels.split()), drafted(sentence)
     should_ask, found = expected.pop("ask", 0), labels_of(profile)
+    if "turns=1" in expected and profile.turns == 1:  # the default, whether or not a word set it
+        found["turns=1"] = 1
     if not profile.open_questions:
         return "right" if found == expected and not should_ask else "misread"
     if found - expected:

@@ -11,17 +11,17 @@ from tests.planning.sentences import drafted, labels_of, outcome
 from tokenfloor.core.errors import InputError
 from tokenfloor.planning.drafting import draft
 
-FIFTY = Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines()
+LABELLED = Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines()
 SUPPORT = (
     "Test our support bot on 200 customer conversations of about 8 turns each, "
     "with a limit of 400,000 tokens per minute"
 )
 
 
-def test_none_of_fifty_sentences_is_misread_and_few_need_a_question():
-    outcomes = {line: outcome(line) for line in FIFTY}
-    assert [line for line in FIFTY if outcomes[line] == "misread"] == []
-    assert list(outcomes.values()).count("right") >= 43
+def test_no_labelled_sentence_is_misread_and_few_need_a_question():
+    outcomes = {line: outcome(line) for line in LABELLED}
+    assert [line for line in LABELLED if outcomes[line] == "misread"] == []
+    assert list(outcomes.values()).count("right") >= 100
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_none_of_fifty_sentences_is_misread_and_few_need_a_question():
         "Read 1,200 emails. | ask",
         "100 scenarios split over 4 runs | scenarios=100 ask",
         "Run 20 scenarios in English, French and German | scenarios=20 ask",
-        "Run 100 conversations for each of our 5 brands | ask",
+        "Run 100 conversations for each of our 5 brands | scenarios=500",
         "60 cases against GPT-4o and Claude 3.5 Sonnet | scenarios=60 ask",
         "We don't need 1000 scenarios | ask",
         "The agent reads 5 leases; 20 cases of 8 turns | scenarios=20 turns=8 ask",
@@ -49,7 +49,16 @@ def test_none_of_fifty_sentences_is_misread_and_few_need_a_question():
         "500 conversations a day | ask",
         "1k scenarios with 10 turns per scenario at 2 requests per second | scenarios=1000 turns=10 rpm=120",
         "TPM: 450k; test cases: 100; turns = 8 | tpm=450000 scenarios=100 turns=8",
-        "I run a team of 5 people and want to test 100 conversations | scenarios=100 ask",
+        "I run a team of 5 people and want to test 100 conversations | scenarios=100",
+        "Compare our bot with the vendor's on 100 chats | scenarios=100 ask",
+        "200 conversations and 30 personas | ask",
+        "100 test cases, 20 hard cases among them | ask",
+        "100 test cases, 20 edge cases included | ask",
+        "Our knowledge base has 5,000 records | ask",
+        "We get 4,000 tickets | ask",
+        "The agent makes 12 calls | ask",
+        "Summarise 300 reviews into a report | ask",
+        "40 cases for pass@3 | scenarios=40 repeats=3",
         "Run 80 tests, and re-run the failures 3 times | scenarios=80 ask",
         "Run 50 evals with max 4096 output tokens | scenarios=50 ask",
         "The agent sends 200 emails | ask",
@@ -70,9 +79,20 @@ def test_an_answer_gives_the_plan_of_a_sentence_that_needed_none():
 
 
 def test_a_models_name_and_a_year_are_shown_as_no_quantity():
-    profile = drafted("read the 2024 accounts with gpt-4.1")
+    profile = drafted("answer from the 2024 accounts with gpt-4.1")
     assert not labels_of(profile)
     assert ["not a quantity" in number.taken_as for number in profile.draft.numbers.values()] == [True, True]
+
+
+def test_a_step_that_no_number_counts_is_shown():
+    shown = drafted("The agent looks up the order; 90 chats").draft.numbers.values()
+    assert [number.taken_as[:13] for number in shown if number.words == "looks up"] == ["1 search call"]
+    assert not drafted("Run MT-Bench, 80 questions").roles.agent.steps
+
+
+def test_a_judge_at_the_end_does_not_score_each_turn():
+    assert not drafted("90 chats of 7 turns, judged at the end").roles.judge.per_turn
+    assert drafted("90 chats of 7 turns, judged on every turn and at the end").roles.judge.per_turn
 
 
 def test_words_that_no_rule_reads_are_reported():

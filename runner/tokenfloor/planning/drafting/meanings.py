@@ -8,6 +8,7 @@ SCENARIOS, TURNS, REPEATS, ARMS, WORKERS = "scenarios", "turns", "repeats", "arm
 ANSWER, INSTRUCTIONS, QUERY = (f"{AGENT}.{part}_tokens" for part in ("output", "instruction", "query"))
 RUNS = "costs.cadence.regular.runs_per_month"
 MINUTES = "costs.max_minutes"
+WINDOW = "context.window"
 IN_FLIGHT = "limits.max_in_flight"
 PRICES = {part: f"{AGENT}.price.{part}" for part in ("input", "output", "cache_read")}
 
@@ -17,6 +18,7 @@ _SAID = {
     "turns": "{n} turn{s} in each conversation",
     "repeats": "{n} repeat{s} of each scenario",
     "arms": "{n} version{s} of the agent, each playing every scenario",
+    "window": "the agent keeps only the latest {n} turn{s}",
     "workers": "{n} worker{s}",
     "output_tokens": "{n} token{s} in each of the agent's answers",
     "instruction_tokens": "{n} token{s} of instructions in every call",

@@ -20,6 +20,7 @@ LIMIT = re.compile(
     r"[ -]?(?:(?P<short>[io]?tpm|rpm|tpd|rpd)\b|(?:(?P<side>input|output) )?(?P<unit>token|tok|request|req|api call)s?"
     r"(?: (?:per|a|an|each|every) | ?/ ?|-per-)(?P<period>sec|min|day)(?:ond|ute)?\b)"
 )
+FEW = 25  # more things than this are seldom handled in one conversation
 UNKNOWN = "No rule says what this number counts."
 TWO_WAYS = "This could mean more than one thing."
 QUALIFIED = "The words around this number may change what it counts."
@@ -64,6 +65,21 @@ class Mention:
         return found["what"] if found and MARK not in self.after[: found.start()] else ""
 
     @property
+    def is_for_each(self) -> bool:
+        """Whether this is a number for each of something else, as in "20 chats per language" or "20 chats in each"."""
+        return bool(self.per or re.match(r"(?: (?:in|for|on|from|of))? (?:each|apiece)(?: one| of them)?$", self.after))
+
+    @property
+    def is_hedged(self) -> bool:
+        """Whether the words next to the number make it a part, a change or a denial of something else."""
+        before = re.search(rf"(?:{v.HEDGE_BEFORE})(?: [\w']+){{0,2}} ?$", self.before)
+        return bool(before or re.search(v.HEDGE_AFTER, self.noun + " ".join(self.after.split(" ")[:3])))
+
+    @property
+    def counts_them(self) -> bool:
+        return bool(re.search(r"\b(?:there are|we have|we've got) $", self.before)) and self.after == " of them"
+
+    @property
     def agent_acts(self) -> bool:
         return bool(re.search(rf"^ ?(?:it|(?:the|our|my|an?|each) (?:[\w-]+ ){{0,2}}{v.AGENT}) ", self.before))
 
@@ -72,6 +88,18 @@ class Mention:
 
     def is_only(self, note: str) -> Reading:
         return Reading(self.words, note=note)
+
+
+def read_aside(n: Mention) -> Reading | None:
+    """Read a number that says nothing about the size of the suite."""
+    if re.search(r"\b(?:temperature|temp|top[_-]?p)(?: of| is| at)? $", n.before) or n.counts("temperature"):
+        return n.is_only("a sampling setting, which does not change the plan") if n.value <= 2 else None
+    if re.search(r"\b(?:team|staff) of $", n.before):
+        return n.is_only("the size of a team, which does not change the plan")
+    is_scale = n.numeral.kind == "range" and min(n.numeral.values) <= 1 and n.noun in ("", " scale")
+    if is_scale and re.search(rf"{v.JUDGE}|\bscale\b", n.clause):
+        return n.is_only("a scale for scores, which does not change the plan")
+    return None
 
 
 def read_money(n: Mention) -> Reading:
@@ -142,11 +170,17 @@ def read_suite_shape(n: Mention) -> Reading | None:
     if n.counts(v.TURN) or re.match(rf"[ -]?(?:{v.TURN})\b", n.noun):
         is_rounds = "round" in n.noun and not re.search(v.CONVERSATION, n.clause)
         of_context = re.search(r"remember|keep|window|memory|history|within|escalat", n.before)
+        if re.search(r"\b(?:keep|remember|see|send)\w* (?:\w+ ){0,2}(?:last|latest|recent) $", n.before):
+            return n.means(m.WINDOW)
         if is_rounds:
             return n.means(m.TURNS, m.REPEATS, doubt=TWO_WAYS)
         return n.means(m.TURNS, doubt=QUALIFIED if of_context or re.search(rf"{v.JUDGE} ", n.before) else "")
-    if n.counts(v.REPEAT) and not n.step:
+    if (n.counts(v.REPEAT) and not n.step) or (n.counts("trie|attempt") and n.is_for_each and not n.agent_acts):
         return n.means(m.REPEATS)
+    if n.before.endswith(("pass@", "pass^")):
+        return n.means(m.REPEATS)
+    if n.counts("shot") and n.value == 1:
+        return n.is_only("one answer, which the agent gives in every turn anyway")
     if n.counts("worker"):
         return n.means(m.WORKERS)
     if n.counts(f"{v.ARM}|prompt") and not n.step:
@@ -155,7 +189,9 @@ def read_suite_shape(n: Mention) -> Reading | None:
             return n.means(m.ARMS, doubt="" if compared and n.value <= 10 and not n.agent_acts else TWO_WAYS)
         if n.value <= 5:
             return n.means(m.ARMS, m.SCENARIOS, doubt=TWO_WAYS)
-    if n.counts("message") and not n.step:
+    if n.counts("message|msg") and not n.step:
+        if re.search(rf"^ {v.USER} |^ \w+ (?:from|by) (?:the |each )?{v.USER}\b", n.noun + n.after) and n.value <= FEW:
+            return n.means(m.TURNS)
         meanings = [
             Meaning(m.TURNS, n.value),
             Meaning(m.TURNS, Decimal(ceil(n.value / 2))),
@@ -164,6 +200,8 @@ def read_suite_shape(n: Mention) -> Reading | None:
         return Reading(n.words, meanings, "A turn is two messages: the user's, and the agent's reply.")
     if n.counts("question|follow-up") and not n.step:
         if re.search(r"\b(?:each|every)\b.* ask(?:s|ing)? (?:\w+ )?$", n.before) and n.counts("question"):
+            return n.means(m.TURNS, doubt=TWO_WAYS if n.agent_acts else "")
+        if re.fullmatch(f"{v.CONVERSATION}|{v.USER}|interview|call", n.per) and n.value <= FEW:
             return n.means(m.TURNS, doubt=TWO_WAYS if n.agent_acts else "")
         if n.per or re.match(r" each\b", n.after) or "ask" in n.before:
             return n.means(m.TURNS, m.SCENARIOS, doubt=TWO_WAYS)

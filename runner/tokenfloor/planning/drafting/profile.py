@@ -1,6 +1,7 @@
 """Writes the profile for a sentence, with how each of its numbers was taken and the questions that remain."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from string import ascii_lowercase
 from typing import Any
 
@@ -45,7 +46,8 @@ def draft(task: str) -> str:
         elif meaning:
             taken.append(meaning)
             quantities[meaning.field] = {"value": str(meaning.value), "phrase": reading.words[:200]}
-    numbered = {str(key): reading for key, reading in enumerate(reader.readings + _roles(reader), 1)}
+    readings = reader.readings + _uncounted_steps(reader) + _roles(reader)
+    numbered = {str(key): reading for key, reading in enumerate(readings, 1)}
     record = {
         "questions": {key: _question(r, fields, taken) for key, r in numbered.items() if r.doubt},
         "numbers": {
@@ -76,14 +78,27 @@ def _defaults(reader: Reader) -> Json:
     if reader.role(vocabulary.SIMULATED_USER):
         roles["user"] = _USER
     if reader.role(vocabulary.JUDGE):
-        roles["judge"] = _JUDGE
+        roles["judge"] = _JUDGE | {"per_turn": _judges_each_turn(reader)}
     return {"name": "draft", "scenarios": 1, "turns": 1, "roles": roles}
 
 
+def _judges_each_turn(reader: Reader) -> bool:
+    return bool(reader.role(vocabulary.EACH_TURN) or not reader.role(vocabulary.AT_THE_END))
+
+
+def _uncounted_steps(reader: Reader) -> list[Reading]:
+    """Show each step that a verb alone added, since it raises the bill as a number would."""
+    once = [(step.verb, step.meaning("repeat", Decimal(1))) for step in reader.steps]
+    taken = {reading.taken.field for reading in reader.readings if reading.taken}
+    asked = {one.field for reading in reader.readings if reading.doubt for one in reading.meanings}
+    return [Reading(verb, note=str(calls)) for verb, calls in once if calls.field not in taken | asked]
+
+
 def _roles(reader: Reader) -> list[Reading]:
+    judged = "every turn, and each whole conversation" if _judges_each_turn(reader) else "each conversation once"
     notes = {
         vocabulary.SIMULATED_USER: "a model plays the user, with one call in each turn",
-        vocabulary.JUDGE: "a judge scores every turn, and each whole conversation",
+        vocabulary.JUDGE: f"a judge scores {judged}",
     }
     return [Reading(words, note=note) for pattern, note in notes.items() if (words := reader.role(pattern))]
 
@@ -111,7 +126,7 @@ def _numbers_in(node: Any, name: str = "") -> list[tuple[str, Any]]:
     if isinstance(node, dict | list):
         parts = node.items() if isinstance(node, dict) else enumerate(node, 1)
         return [found for key, part in parts for found in _numbers_in(part, f"{name}.{key}".lstrip("."))]
-    return [] if isinstance(node, str) else [(name, node)]
+    return [] if isinstance(node, str | bool) else [(name, node)]
 
 
 def _yaml(fields: Json) -> str:

@@ -5,15 +5,20 @@ becomes a question, so a gap in these rules costs the user an answer and not a w
 """
 
 import re
-from collections import defaultdict
 from dataclasses import replace
 from decimal import Decimal
-from math import ceil, prod
 
 from tokenfloor.planning.drafting import meanings as m
 from tokenfloor.planning.drafting import vocabulary as v
+from tokenfloor.planning.drafting.combinations import (
+    add_kinds_of_scenario,
+    doubt_steps_of_long_conversations,
+    multiply_groups,
+    without_conflicts,
+)
 from tokenfloor.planning.drafting.meanings import Meaning, Reading
 from tokenfloor.planning.drafting.mentions import (
+    FEW,
     HOW_OFTEN,
     LIMIT,
     PER,
@@ -23,14 +28,15 @@ from tokenfloor.planning.drafting.mentions import (
     UNKNOWN,
     Mention,
     Step,
+    read_aside,
     read_limit,
     read_money,
     read_suite_shape,
     read_times,
 )
-from tokenfloor.planning.drafting.sentence import MARK, Sentence
+from tokenfloor.planning.drafting.sentence import LISTED_KINDS, MARK, Sentence
 
-FEW = 25  # more things than this are seldom handled in one conversation
+ONCE_FOR_EACH = "Is the suite played once for each?"
 
 _VERBS = "|".join(f"(?P<{tool}>{verbs})" for tool, (verbs, _) in v.TOOLS.items())
 _VERB = re.compile(rf"{v.BEFORE_A_VERB}\b(?P<verb>(?:(?P<answer>{v.ANSWERING})|{_VERBS})(?:e|e?s|ing)?)\b")
@@ -49,10 +55,12 @@ class Reader:
         self.unread: list[str] = []
         mentions = [mention for span in sentence.clauses for mention in self._mentions(*span)]
         self._suite_is_counted = any(n.counts(v.CONVERSATION) and n.noun[:1] == " " for n in mentions)
-        pairs = [(mention, self._checked(mention, self._read(mention))) for mention in mentions]
-        _doubt_steps_of_long_conversations(pairs)
+        pairs = [(n, read_aside(n) or self._checked(n, self._read(n))) for n in mentions]
+        multiply_groups(pairs)
+        add_kinds_of_scenario(pairs, self._text)
+        doubt_steps_of_long_conversations(pairs)
         readings = [reading for _, reading in pairs]
-        self.readings = _without_conflicts(readings + self._how_often(readings) + self._named_variants(pairs))
+        self.readings = without_conflicts(readings + self._how_often(readings) + self._named_variants(pairs))
 
     def role(self, pattern: str) -> str | None:
         """Return the words that ask for a judge or a simulated user, if any do."""
@@ -63,7 +71,7 @@ class Reader:
     def _mentions(self, start: int, end: int) -> list[Mention]:
         clause = self._text[start:end]
         verb = _VERB.search(clause)
-        step = self._step(verb, clause) if verb else None
+        step = self._step(verb, clause, is_first=start == 0) if verb else None
         mentions = []
         for numeral in (numeral for numeral in self._sentence.numerals if start <= numeral.at < end):
             before, rest = self._text[start : numeral.at], self._text[numeral.at + 1 : end]
@@ -88,13 +96,14 @@ class Reader:
             self.unread.append(self._sentence.words(start, end))
         return mentions
 
-    def _step(self, verb: re.Match[str], clause: str) -> Step | None:
+    def _step(self, verb: re.Match[str], clause: str, is_first: bool) -> Step | None:
         tool, rest = next((tool for tool in v.TOOLS if verb[tool]), None), clause[verb.end() :]
         if not tool or re.match(rf" (?:{v.AGENT}|(?:{v.CONVERSATION})s?)\b", rest):  # "test cases"
             return None
         if re.match("run|test|execut|compar|check|creat|schedul", verb["verb"]):
             by_agent = re.search(rf"\b{v.AGENT} (?:\w+ )?$", clause[: verb.start("verb")])
             by_user = verb["verb"].startswith("test") or _OF_THE_SUITE.search(rest) or HOW_OFTEN.search(rest)
+            by_user = by_user or (verb["verb"] == "run" and (is_first or re.search(r"\b(?:we|i)\b", clause)))
             by_user = by_user or re.match(rf" (?:each|all|every|{MARK}(?: times|x|$))", rest)
             if (by_user and not by_agent) or any(re.search(nouns, rest) for nouns in v.TOOL_CALLS.values()):
                 return None
@@ -172,6 +181,10 @@ class Reader:
             return Reading(n.words, calls)
         if n.value == 1 and (n.answers or n.before.endswith("into ")) and n.numeral.kind == "plain":
             return n.is_only("one answer, which the agent gives in every turn anyway")
+        if n.noun == " n" or re.match(r"-(?:case|scenario|question|conversation|test) \w", n.noun):
+            return n.means(m.SCENARIOS)
+        if self._is_one_for_each_scenario(n):
+            return n.means(m.SCENARIOS)
         if not n.noun or n.noun[0] == "-" or n.counts(f"{v.UNIT}|judge|language|retrie|attempt|trie|request|tool"):
             return n.means(m.SCENARIOS, m.TURNS, m.REPEATS, doubt=UNKNOWN)
         if n.counts(v.CONVERSATION):
@@ -201,6 +214,21 @@ class Reader:
                 return Reading(n.words, calls)
         return either if calls else n.means(m.SCENARIOS, m.TURNS, m.REPEATS, doubt=UNKNOWN)
 
+    def _is_one_for_each_scenario(self, n: Mention) -> bool:
+        """Whether these things are the suite, as in "we have 340 rows" and "translate 800 articles"."""
+        if self._suite_is_counted or n.is_for_each:
+            return False
+        if not n.noun.endswith("s") or n.noun[0] == "-":
+            return n.counts_them and bool(re.search(rf"\b(?:{v.CONVERSATION})s?\b", self._text[: n.numeral.at]))
+        if n.step:
+            one_by_one = re.match("extract|translat|summari|proofread", n.step.verb) and MARK not in n.before
+            return bool(one_by_one) and n.value > FEW and not (n.agent_acts or re.search(v.PRODUCT, self._text))
+        is_background = n.agent_acts or re.search(r"\b(?:gets?|receives?|asks?|knows?|base|index|each)\b", n.before)
+        is_given = re.search(r"\btested (?:on|with) $", n.before) or (
+            n.agent_acts and re.search(r"\b(?:on|for|to) each(?:$|[,.;])", self._text[n.numeral.at :])
+        )
+        return n.counts(v.ITEM) and n.value >= 10 and bool(is_given or not is_background)
+
     def _checked(self, n: Mention, reading: Reading) -> Reading:
         """Turn a reading into a question if the number is not exact, or if its neighbours qualify it."""
         if n.numeral.kind == "vague":
@@ -221,20 +249,18 @@ class Reader:
         name = taken.field.rpartition(".")[2]
         is_bound = taken.field.startswith(("limits.", "costs.max"))
         before = re.sub(r"\b(?:no|not) (?:more|longer) than |\bless than ", "", n.before) if is_bound else n.before
-        hedged = re.search(rf"(?:{v.HEDGE_BEFORE})(?: [\w']+){{0,2}} ?$", before) or re.search(
-            v.HEDGE_AFTER, n.noun + " ".join(n.after.split(" ")[:3])
-        )
+        hedged = replace(n, before=before).is_hedged and taken.field != m.WINDOW and not n.counts_them
         allowed = {
-            "turns": f"{v.CONVERSATION}|{v.PARTICIPANT}|call|ticket",
+            "turns": f"{v.CONVERSATION}|{v.PARTICIPANT}|{v.ITEM}",
             "repeats": f"{v.CONVERSATION}|{v.PARTICIPANT}",
             "repeat": f"{v.CONVERSATION}|{v.TURN}|question|task",
             "scenarios": "run|pull|pr|release|commit|merge|deploy",
         }.get(name, f"(?!{v.CONVERSATION}|{PERIOD}|min).*" if name.endswith("_tokens") else ".*")
         is_a_rate = n.per and not re.fullmatch(f"(?:{allowed})s?", n.per)
-        if name == "scenarios" and re.match(r" (?:each|apiece)$", n.after):  # "3 products, 20 cases each"
+        if name == "scenarios" and n.is_for_each and not n.per:  # "3 products, 20 cases each"
             is_a_rate = True
         if name in ("turns", "repeats", "repeat") and re.search(v.WHOLE, n.clause):
-            hedged = hedged or re.search(v.WHOLE, n.clause)
+            hedged = True
         return replace(reading, doubt=QUALIFIED) if hedged or is_a_rate or not taken.is_possible else reading
 
     def _how_often(self, readings: list[Reading]) -> list[Reading]:
@@ -246,54 +272,38 @@ class Reader:
                 continue
             runs = Meaning(m.RUNS, round(v.IN_A_MONTH[often[1] or v.PERIOD_OF[often[2]]], 1))
             describes_a_thing = often[2] and re.match(
-                rf" (?!(?:{v.FUNCTION_WORD}|runs?)\b)\w", self._text[often.end() :]
+                rf" (?!(?:{v.FUNCTION_WORD}|(?:run|regression|eval|test|suite|job)s?)\b)\w", self._text[often.end() :]
             )
             found.append(Reading(words, [runs], "Is this how often the suite runs?" if describes_a_thing else ""))
         return found
 
     def _named_variants(self, pairs: list[tuple[Mention, Reading]]) -> list[Reading]:
-        """Ask about several models or languages, which may multiply the suite without a number saying so."""
+        """Find a comparison, or several models or languages, which multiply the suite with no number saying so."""
         if any(one.field == m.ARMS for _, reading in pairs for one in reading.meanings):
             return []
         models = {n.words: None for n, _ in pairs if n.numeral.kind == "model" and not re.search(v.JUDGE, n.clause)}
         languages = {self._sentence.words(*found.span()): None for found in re.finditer(v.LANGUAGE, self._text)}
-        return [
-            Reading(", ".join(names), [Meaning(m.ARMS, Decimal(len(names)))], "Is the suite played once for each?")
-            for names in (models, {} if "translat" in self._text else languages)
+        languages = {} if "translat" in self._text else languages
+        two, compared = re.search(v.TWO_VERSIONS, self._text), re.search(v.COMPARISON, self._text)
+        found = [
+            Reading(", ".join(names), [Meaning(m.ARMS, Decimal(len(names)))], ONCE_FOR_EACH)
+            for names in (models, languages)
             if len(names) > 1
         ]
+        if len(found) == 1 and len(models) > 1 and re.search(rf"{MARK} (?:vs\.?|versus) {MARK}", self._text):
+            found[0].doubt = ""
+        if not found and (words := two or compared):
+            is_clear = two and (two[0] == "a/b" or compared)
+            arms = [Meaning(m.ARMS, Decimal(2))]
+            found = [Reading(self._sentence.words(*words.span()), arms, "" if is_clear else ONCE_FOR_EACH)]
+        return found
 
 
 def _noun(rest: str) -> str:
     """Return the noun phrase at the start of `rest`. It ends at its first plural, as in "200 chats look fine"."""
+    if listed := re.match(LISTED_KINDS, rest):
+        return listed[0]
     found = _NOUN_PHRASE.match(rest)
     assert found
     plural = re.search(rf"(?:[a-z][^\Wsu]s|people)\b(?! (?:{v.CONVERSATION}|call|ticket|email|question)s\b)", found[0])
     return found[0][: plural.end()] if plural else found[0]
-
-
-def _doubt_steps_of_long_conversations(pairs: list[tuple[Mention, Reading]]) -> None:
-    """Steps happen in every turn, but "reads five leases" may mean five in the whole conversation."""
-    turns = max((one.value for _, r in pairs for one in r.meanings[:1] if one.field == m.TURNS), default=1)
-    for mention, reading in pairs:
-        calls = reading.taken
-        if turns > 1 and calls and calls.field.endswith(".repeat") and not re.search(v.TURN, mention.per):
-            reading.meanings = list(dict.fromkeys([calls, replace(calls, value=Decimal(ceil(calls.value / turns)))]))
-            reading.doubt = "Is this in every turn, or spread over the whole conversation?"
-
-
-def _without_conflicts(readings: list[Reading]) -> list[Reading]:
-    """Replace the readings that would set one field by a single question."""
-    by_field = defaultdict(list)
-    for reading in readings:
-        if reading.taken or reading.doubt == QUALIFIED:
-            by_field[reading.meanings[0].field].append(reading)
-    for field, rivals in by_field.items():
-        if len(rivals) > 1:
-            values = [rival.meanings[0].value for rival in rivals]
-            values += [sum(values, Decimal(0)), Decimal(prod(values))] if field == m.SCENARIOS else []
-            first = rivals[0]
-            first.meanings = [replace(first.meanings[0], value=value) for value in dict.fromkeys(values)]
-            first.words, first.doubt = ", ".join(r.words for r in rivals), "These numbers count the same kind of thing."
-            readings = [reading for reading in readings if not any(reading is rival for rival in rivals[1:])]
-    return readings

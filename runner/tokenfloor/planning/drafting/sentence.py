@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from tokenfloor.planning.drafting.vocabulary import CONVERSATION
 from tokenfloor.spec.typed_numbers import typed_count, typed_number
 
 MARK = "§"  # stands for a number in `Sentence.masked`, so that a rule need not know how it was written
+# "billing and shipping scenarios", where the "and" does not end a clause
+LISTED_KINDS = rf"(?: [a-z-]+)? [a-z-]+(?<!s)(?:, [a-z-]+)* (?:and|or) [a-z-]+(?: test)? (?:{CONVERSATION})s\b"
 
 Kind = Literal["plain", "money", "percent", "range", "vague", "model", "label", "unreadable"]
 
@@ -17,13 +20,13 @@ _SMALL = {word: n for n, word in enumerate(f"{_UNITS} seventeen eighteen ninetee
 _TENS = {"twenty": 20, "thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "seventy": 70, "eighty": 80, "ninety": 90}
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _TIMES = {"once": 1, "twice": 2, "thrice": 3}
-_WORDS = _SMALL | _TENS | _TIMES | {"a": 1, "single": 1}
+_WORDS = _SMALL | _TENS | _TIMES | {"a": 1, "single": 1, "couple": 2}
 
 _ONES, _TEN, _SCALE = (rf"(?:{'|'.join(words)})\b" for words in (_SMALL, _TENS, _SCALES))
 _BELOW_100 = rf"(?:{_TEN}(?:-{_ONES}| {_ONES}(?!-))?|{_ONES})"
 _DIGITS = r"(?:[0-9]{1,3}(?: [0-9]{3})+(?![-0-9,.])|[0-9]+(?:[.,][0-9]+)*|\.[0-9]+)(?: ?k\b|m\b)?"
 _NUMBER = (
-    rf"(?:{_DIGITS}|{_BELOW_100}|(?:half )?a(?= {_SCALE}))"
+    rf"(?:{_DIGITS}|{_BELOW_100}|(?:(?:half )?a|a couple(?: of)?)(?= {_SCALE}))"
     rf"(?:[ -]{_SCALE}(?: (?:and )?{_BELOW_100}(?!-))?){{0,4}}"
 )
 _JOINED_UNIT = r"(?=(?:x|tpm|rpm|tpd|rpd|mins?)?\b)(?![.,/:][0-9])"
@@ -36,7 +39,7 @@ _PATTERNS: dict[Kind, str] = {
     rf"|o[134]\b{_EDITION}",
     "label": r"24/7|[0-9]{1,2}(?::[0-9]{2})? ?[ap]m\b|[0-9]{4}-[0-9]{2}-[0-9]{2}|#[0-9]+"
     rf"|(?:tier|version|level|phase|iso|soc|office)[ -][0-9]+(?:\.[0-9]+)*\b{_NOT_COUNTING}"
-    r"|(?!x[0-9]|usd)[a-z]{1,3}[0-9]+(?:\.[0-9]+)*[a-z]?\b|(?:each|every|which|no|this|that|new|old) one\b(?!-)"
+    r"|(?!x[0-9]|usd)[a-z]{1,3}[0-9]+(?:\.[0-9]+)*[a-z]?\b|(?:each|every|which|no|this|that|new|old|quick) one\b(?!-)"
     r"|one by one|at once",
     "range": rf"between \$?{_NUMBER} and \$?{_NUMBER}|{_NUMBER}(?: ?[-\u2013\u2014] ?(?![a-z])| to | or ){_NUMBER}\b",
     "money": rf"(?:[$€£]|usd ?){_NUMBER}\b|{_NUMBER} ?(?:[$€£]|(?:dollars?|usd|bucks|euros?|pounds?|cents?)\b)",
@@ -45,7 +48,7 @@ _PATTERNS: dict[Kind, str] = {
     "vague": r"(?:(?:a few|a couple(?: of)?|several|(?<!how )many|a handful of|(?:lots|a lot|loads|tons) of|multiple)"
     rf"(?: {_SCALE})?|(?<!per )(?:{'|'.join(_SCALES)})s?(?: of)?|tens of|half|(?:a )?(?:third|quarter|fifth|tenth)s? of"
     r"|double|triple|both|a pair of|every (?:other|second|third|fourth|fifth|tenth)|multi(?=-?turn))(?:\b|(?=turn))",
-    "unreadable": rf"[^\s{MARK}]*[\d¼-¾\u2150-\u2189](?:\S*\w)?",
+    "unreadable": rf"[^\s{MARK}(\[\"“~≈=:@^]*[\d¼-¾\u2150-\u2189](?:\S*\w)?",
 }
 _NUMERAL = re.compile("|".join(rf"(?<![a-z0-9])(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
 _CLAUSE_END = re.compile(
@@ -77,7 +80,8 @@ class Sentence:
             done = found.end()
         self.masked += lower[done:]
         self._origins += range(done, len(text) + 1)
-        edges = [0, *(edge for end in _CLAUSE_END.finditer(self.masked) for edge in end.span()), len(self.masked)]
+        unbroken = re.sub(MARK + LISTED_KINDS, lambda found: MARK + "_" * (len(found[0]) - 1), self.masked)
+        edges = [0, *(edge for end in _CLAUSE_END.finditer(unbroken) for edge in end.span()), len(self.masked)]
         self.clauses = [span for span in zip(edges[::2], edges[1::2], strict=True) if self.words(*span)]
 
     def words(self, start: int, end: int) -> str:
@@ -103,7 +107,7 @@ def _value(words: str, typed_dots: bool) -> Decimal:
     total = part = Decimal(0)
     if digits := re.match(_DIGITS, words):
         part, words = Decimal((typed_number if typed_dots else typed_count)(digits[0])), words[digits.end() :]
-    for word in re.findall("[a-z]+", words):
+    for word in re.findall("[a-z]+", words.replace("a couple", "couple")):
         if _SCALES.get(word, 0) >= 1_000:
             total, part = total + part * _SCALES[word], Decimal(0)
         elif word in _SCALES:

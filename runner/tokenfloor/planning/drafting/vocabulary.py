@@ -41,8 +41,14 @@ CONVERSATION = (
 )
 # These count scenarios only where the sentence is about testing with them.
 PARTICIPANT = "customer|user|caller|people|person|shopper|patient|student|client|question|prompt|task|query|querie"
+# These count scenarios where nothing else does, since each is what one conversation is about.
+ITEM = (
+    "row|record|item|sample|input|question|querie|prompt|task|problem|ticket|email|call|thread|interview|claim|issue"
+    "|complaint|[ie]nquirie|lead|topic|attempt|attack|jailbreak"
+)
+USER = "(?:user|customer|caller|patient|client)"
 TURN = "turn|exchange|round|back-and-forth"
-REPEAT = "repeat|repetition|rerun|re-run|trial"
+REPEAT = "repeat|repetition|rerun|re-run|trial|seed|epoch"
 ARM = "model|variant|version|arm|configuration|config|llm|\\w*bot"
 TOOL_CALLS = {"search": "search|searche|lookup|look-up", "tool": "(?:tool|function|api)[ -]call|step"}
 UNIT = r"second|sec|minute|min|hour|hr|day|week|month|year|[kmg]b|\w*byte|character|line|sentence|paragraph|point|star"
@@ -60,17 +66,30 @@ FUNCTION_WORD = (
 # Next to one of these, a number is a part, a change, a bound or a denial of something else.
 HEDGE_BEFORE = (
     r"\b(?:not|n't|never|no longer|instead of|rather than|out of|except|another|extra|additional|plus|minus|remaining"
-    r"|other|first|the last|top|of (?:them|which|those|these)|if|unless|after"
-    r"|before|every|than|at least|used to|had|was|were|from|by"
+    r"|other|first|the last|(?<!our )top|of (?:them|which|those|these)|if|unless|after"
+    r"|before|every|than|at least|used to|had|was|were|(?:up|down) from|by"
     r"|add|adding|drop"
-    r"|skip|remove|rest|some|most|split|spread|divided|shared|batch\w*)|n't|[-+\u2212<>]"
+    r"|skip|remove|rest|some|split|spread|divided|shared|batch\w*)|n't|[-+\u2212<>]"
 )
 HEDGE_AFTER = (
     r"\b(?:more|extra|additional|fewer|less|of (?:them|which|those|these|the)|out of|combined|between them)\b|^\+"
 )
 WHOLE = r"\b(?:total\w*|altogether|in all|overall)\b"
 
-JUDGE = r"\b(?:judg(?:e[sd]?|ing)|grad(?:er?s?|ed|ing)|scor(?:ers?|ed|ing)|(?:score|rate)s? (?:each|every|the))\b(?! §)"
+JUDGE = (
+    r"\b(?:judg(?:e[sd]?|ing)|grad(?:ers?|ed|ing)|grades?(?! § (?!(?:\w+ )?\w+s\b))|scor(?:ers?|ed|ing(?! §))"
+    r"|(?:score|rate)s? (?:each|every|the))\b"
+)
+AT_THE_END = (
+    r"(?:judg|grad|scor)[^,.;]{0,40}\b(?:at the end|final|outcome|once per (?!turn)|whole (?:conv|chat|dial))"
+    r"|\b(?:final|end-of-\w+) (?:\w+ )?(?:judg|grad|scor)"
+)
+TWO_VERSIONS = (
+    rf"\ba/b\b|\b(?:old|current|existing|new) (?:(?:{ARM}|prompt|agent) )?(?:and|vs\.?|versus|against|with|to) "
+    rf"(?:the |our |a )?(?:new|old|current|existing|§)|\bbefore and after\b"
+)
+EACH_TURN = rf"\b(?:judg|grad|scor|rat)\w* (?:\w+ ){{0,2}}(?:each|every|per) (?:{TURN}|reply|answer|response)"
+COMPARISON = rf"\b(?:vs|versus|side by side|head to head)\b|\bcompar\w+ (?:\w+ ){{0,3}}(?:{ARM}|prompt|agent)s?\b"
 SIMULATED_USER = (
     r"\b(?:(?:simulat\w+|synthetic|fake|pretend|virtual|ai|llm)\b[^,.;]{0,25}?\b(?:user|customer|caller|patient|client)s?"
     r"|user simulat\w+|play(?:s|ing)? the (?:user|customer))\b"
