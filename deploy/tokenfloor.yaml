@@ -1,4 +1,4 @@
-# The config of docker-compose.yml's `sandbox` profile. Its models are stand-ins, and its prices are invented.
+# The config of docker-compose.yml's `sandbox` profile. It uses the mock provider, with invented prices.
 # For real providers, set TOKENFLOOR_CONFIG in .env to a config of your own.
 keys:
   sandbox:

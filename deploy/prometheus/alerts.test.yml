@@ -47,7 +47,7 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, job: tokenfloor}
-            exp_annotations: {summary: "serve cannot be scraped. While it is down, it archives no runs."}
+            exp_annotations: {summary: "Prometheus cannot reach tokenfloor serve. While it is down, it archives no runs."}
       - alertname: TokenfloorRedisDown
         eval_time: 2m
         exp_alerts:
@@ -57,7 +57,7 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, queue: standing}
-            exp_annotations: {summary: "Submitted runs are waiting, and no standing worker is alive."}
+            exp_annotations: {summary: "Submitted runs are waiting, and no standing worker is running."}
       - alertname: TokenfloorShortOfWorkers
         eval_time: 11m
         exp_alerts:
@@ -67,12 +67,12 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "A run is open, and no call is being answered."}
+            exp_annotations: {summary: "A run is running, but no call is being answered."}
       - alertname: TokenfloorRefused
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, key: eval}
-            exp_annotations: {summary: "Key eval keeps getting 429s. Other traffic may share its allowance."}
+            exp_annotations: {summary: "Key eval keeps getting 429s. Other traffic may share its rate limit."}
       - alertname: TokenfloorProviderErrors
         eval_time: 15m
         exp_alerts:

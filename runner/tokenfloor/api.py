@@ -124,7 +124,7 @@ def submit(
 
 
 def resubmit(run_id: str, *, options: RunOptions = _DEFAULT_OPTIONS, config: File | None = None) -> Summary:
-    """Hand what is left of a run to the standing workers, and return at once."""
+    """Submit what is left of a run to the standing workers, and return at once."""
     return submit_again(_id(run_id, config), load_config(_path(config)), options, None)
 
 

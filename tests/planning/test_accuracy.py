@@ -161,7 +161,7 @@ def test_runs_that_would_give_a_wrong_error_are_named_and_left_out(archived, sho
     assert found["cohorts"][0]["whole"]["cost_usd"] == pytest.approx(
         {"runs": 1, "median": 0.1, "worst": 0.1, "worst_run": "good", "aggregate": 0.1}
     )
-    assert "No plan was frozen: imported." in shown(as_json=False)
+    assert "The run has no stored plan: imported." in shown(as_json=False)
 
 
 def test_an_unknown_price_or_limit_leaves_out_that_measure_alone(archived, shown):

@@ -79,7 +79,7 @@ def test_a_damaged_archive_is_skipped(archived, name):
     plan = plan_of(small_suite())
 
     assert plan.calibrated_from == "sound"
-    assert plan.notices == ("Run damaged does not calibrate this plan: its archive is damaged.",)
+    assert plan.notices == ("Run damaged is not used for this plan, because its archive is damaged.",)
 
 
 def test_figures_that_no_run_could_give_are_skipped(archived):
@@ -88,7 +88,7 @@ def test_figures_that_no_run_could_give_are_skipped(archived):
     plan = plan_of(small_suite())
 
     assert plan.calibrated_from is None
-    assert plan.notices == ("Run edited does not calibrate this plan: its archive is damaged.",)
+    assert plan.notices == ("Run edited is not used for this plan, because its archive is damaged.",)
     config, suite = load(config_of(), small_suite())
     assert plan.notices[0] in what_if_for_suite(suite, config, None).notices
 
@@ -180,5 +180,5 @@ def test_what_if_for_a_run_says_that_caching_would_save_money(archived, tmp_path
 
     shown = capsys.readouterr().out
     assert "calibrated by run old, which took" in shown
-    assert "It would save money, and no time." in shown
-    assert "No allowance finishes in 0.1 s" in shown
+    assert "It would save money, but no time." in shown
+    assert "No rate limit is high enough to finish in 0.1 s" in shown

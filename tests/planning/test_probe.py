@@ -118,7 +118,7 @@ def test_a_probe_that_its_cap_cuts_short_says_that_the_plan_may_be_low(tmp_path,
     later = plan_of(suite, config=config)
 
     assert exited.value.exit_code == 3
-    assert "It stopped at its cap, and finished 2 of 3 conversations." in said
+    assert "It stopped at its spend cap, and finished 2 of 3 conversations." in said
     assert f"Next: tokenfloor resume {later.probe.run_id}" in said
     assert later.probe.spent_usd <= 0.35
     assert later.probe.margin is None

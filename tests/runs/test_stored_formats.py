@@ -161,7 +161,7 @@ def test_it_calibrates_a_plan(home, sandbox):
 
     (home / "runs" / "fixture" / HEAD_FILE).write_text(json.dumps(HEAD | {"format_version": 3}))
     plan = plan_to_freeze(load_suite(FIXTURE / "suite.yaml", config), config)
-    assert plan.calibrated_from is None and "a later tokenfloor archived it" in plan.notices[0]
+    assert plan.calibrated_from is None and "a newer version of tokenfloor archived it" in plan.notices[0]
 
 
 def test_the_cassettes_play_back_and_are_written_again_as_they_were(tmp_path):

@@ -42,7 +42,7 @@ def _program(
         bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run multi-turn evaluations of LLM agents at the floor that the rate limit sets.
+    """Run multi-turn evaluations of LLM agents, as fast as your rate limit allows.
 
     Exit status: 0 passed, 1 the gate failed, 2 bad input and nothing spent, 3 incomplete.
     """

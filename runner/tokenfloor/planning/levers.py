@@ -190,10 +190,12 @@ def _options(workload: Workload, plan: Plan) -> Iterator[_Option]:
     yield _Option(
         "caching",
         "Cache instructions and tool definitions",
-        "They must come first, and be the same bytes in every call.",
+        "They must come first, and be exactly the same in every call.",
         cached(workload),
     )
-    catch = "Not every model has it. Replies are slower and may wait for capacity, which the time here leaves out."
+    catch = (
+        "Not every model has it. Replies are slower and may wait for capacity. The time shown does not include that."
+    )
     yield _Option("flex", "Use the flex tier", catch, on_flex(workload))
     if scoring := [group for group in workload.groups if scores_a_turn(group)]:
         yield from _judging(workload, scoring)
@@ -207,15 +209,15 @@ def _options(workload: Workload, plan: Plan) -> Iterator[_Option]:
             compacted(workload, above, SUMMARY_TOKENS),
         )
     if fewer := workload.scenarios // 2:
-        catch = "Less is covered, and intervals are about 40% wider."
+        catch = "You test fewer cases, and confidence intervals are about 40% wider."
         yield _Option("fewer_scenarios", f"Cut scenarios to {fewer:,}", catch, resized(workload, fewer))
-    more, catch = 2 * workload.scenarios, "More is covered, and intervals are about 30% narrower."
+    more, catch = 2 * workload.scenarios, "You test more cases, and confidence intervals are about 30% narrower."
     yield _Option("more_scenarios", f"Raise scenarios to {more:,}", catch, resized(workload, more))
     if plan.binding == "allowance":
         yield _Option(
             "another_allowance",
-            "Add a second allowance of the same size",
-            "A second key of the same organisation adds nothing.",
+            "Add a second rate limit of the same size",
+            "A second key in the same organisation does not help, because it shares the rate limit.",
             doubled_allowance(workload, plan.meters[0].allowance),
         )
 
@@ -234,6 +236,7 @@ def _judging(workload: Workload, scoring: list[CallGroup]) -> Iterator[_Option]:
         yield _Option(
             "screening_judge",
             f"Screen turns with the cheapest model ({cheapest.model})",
-            f"A hypothesis: that it finds the bad turns, and sends {ESCALATED:.0%} to the judge.",
+            f"This assumes that the screening model finds the bad turns, and sends {ESCALATED:.0%} of all turns to "
+            "the judge.",
             screened(workload, cheapest, ESCALATED),
         )

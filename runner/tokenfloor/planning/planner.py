@@ -69,7 +69,7 @@ def workload_of(suite: Suite, config: Config, overrides: Sequence[str] = ()) -> 
 
     workload, notices = calibrated(suite, config, make)
     if suite.profile:
-        notices.append(f"A run freezes the plan of the profile {suite.profile.name!r}, and not this one.")
+        notices.append(f"A run stores the plan of the profile {suite.profile.name!r}, not this plan.")
     return replace(workload, notices=(*notices, *workload.notices), flex_factors=_flex_factors(suite, config))
 
 
@@ -104,7 +104,9 @@ def last_calibration(suite: Suite, config: Config) -> tuple[Calibration | None, 
             if _is_same_suite(archive, suite) and (found := calibration_from(archive, config)):
                 return found, [*notices, *_if_unfinished(found)]
         except NewerFormat:
-            notices.append(f"Run {folder.name} does not calibrate this plan: a later tokenfloor archived it.")
+            notices.append(
+                f"Run {folder.name} is not used for this plan, because a newer version of tokenfloor archived it."
+            )
         except (InputError, *ARCHIVE_ERRORS):
             notices.append(damaged_run_notice(folder.name))
     return None, notices
@@ -116,13 +118,13 @@ def _if_unfinished(past: Calibration) -> Iterator[str]:
     if summary.state == "capped" or (manifest.probe and len(past.played) < manifest.conversations):
         finished = len(past.played) if manifest.probe else summary.conversations.passed + summary.conversations.failed
         yield (
-            f"This plan may be too low. It rests on run {past.run_id}, which finished only {finished:,} of its "
+            f"This plan may be too low. It is based on run {past.run_id}, which finished only {finished:,} of its "
             f"{manifest.conversations:,} conversations, and those may be the cheaper ones."
         )
 
 
 def damaged_run_notice(run_id: str) -> str:
-    return f"Run {run_id} does not calibrate this plan: its archive is damaged."
+    return f"Run {run_id} is not used for this plan, because its archive is damaged."
 
 
 def calibration_from(archive: Archive, config: Config) -> Calibration | None:

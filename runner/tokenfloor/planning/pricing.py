@@ -109,10 +109,10 @@ def _caching_loss(groups: Sequence[CallGroup]) -> Decimal:
 
 def _notices(workload: Workload, time: Timing) -> Iterator[str]:
     if unpriced := dict.fromkeys(group.model for group in workload.groups if group.calls and group.price is None):
-        yield f"No price is known for {', '.join(unpriced)}, so the cost is unknown. State its `price`."
+        yield f"No price is known for {', '.join(unpriced)}, so the cost is unknown. Set its `price`."
     if time.unpaced:
-        advice = "State `limits`" + (", or let a run learn them" if workload.basis == "suite" else "")
-        yield f"No limit is known for {', '.join(time.unpaced)}, so the floor is unknown. {advice}."
+        advice = "Set `limits`" + (", or let a run learn them" if workload.basis == "suite" else "")
+        yield f"No rate limit is known for {', '.join(time.unpaced)}, so the floor is unknown. {advice}."
     if (loss := round(_caching_loss(workload.groups), 2)) > 0:
         yield f"Writing to the cache is planned to cost ${loss:,} more than reading from it saves."
     for meter in time.meters:

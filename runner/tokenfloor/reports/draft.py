@@ -15,7 +15,7 @@ def draft_lines(draft: Draft, in_file: bool) -> Iterator[str]:
             yield f"  {quoted:{width}}  {number.taken_as}"
         yield ""
     if draft.questions:
-        yield "There is no bill yet, because the sentence leaves something open."
+        yield "There is no cost estimate yet, because part of the sentence is unclear."
         yield ""
         yield from question_lines(draft.questions)
         yield ""

@@ -20,11 +20,13 @@ def listing_view(listing: Listing) -> RenderableType:
         table.add_row(*(row[heading] for heading in headings))
     notes = [Text(f"Dropped: {each.key} ({each.reason}).", "yellow") for each in listing.dropped]
     if listing.model:
-        notes.append(Text(f"Each is priced alone, for one run of the suite on {one_line(listing.model)}."))
+        notes.append(
+            Text(f"Each price is for that evaluator alone, in one run of the suite on {one_line(listing.model)}.")
+        )
     else:
         notes.append(Text("Give --suite to see what each would cost."))
     if listing.chosen:
-        notes.append(Text(f"Those with a weight, together: {price_words(listing.chosen)}.", "bold"))
+        notes.append(Text(f"All the evaluators with a weight, together: {price_words(listing.chosen)}.", "bold"))
     return Group(table, "", Text(f"Presets: {', '.join(listing.presets)}."), *notes)
 
 
@@ -56,7 +58,13 @@ def examples_view(checked: ExamplesChecked) -> RenderableType:
         notes.append(Text(f"The rest were not checked: {one_line(checked.stopped)}", "yellow"))
     told = f"{sum(check.told_apart for check in checked.checks)} of {len(checked.checks)}"
     result = f"{one_line(checked.model)} told {told} apart, in {price_words(checked)}."
-    return Group(table, "", *notes, Text(result, "bold"), Text("These are easy cases, and no measure of accuracy."))
+    return Group(
+        table,
+        "",
+        *notes,
+        Text(result, "bold"),
+        Text("These are easy examples, so they do not measure the judge's accuracy."),
+    )
 
 
 def _mark(found: Evaluation) -> str:

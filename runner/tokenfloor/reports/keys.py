@@ -33,7 +33,7 @@ def _rows(facts: KeyFacts) -> Iterator[tuple[str, str]]:
     if facts.organisation:
         yield "Account", facts.organisation
     elif facts.probe and not facts.probe.error:
-        yield "Account", "The provider does not say. If this key shares another's allowance, state that with `shares`."
+        yield "Account", "The provider does not say. If this key shares a rate limit with another key, set `shares`."
     if facts.shares_with:
         yield "Shared", f"with {', '.join(facts.shares_with)}: together they are no faster than one"
     if facts.held_to:
@@ -42,7 +42,7 @@ def _rows(facts: KeyFacts) -> Iterator[tuple[str, str]]:
         yield "" if index else "Limits", f"{model.model}: {_limits(model)}"
     answered = facts.probe.model if facts.probe and not facts.probe.error else None
     if any(model.model == answered and not (model.stated or model.found) for model in facts.models):
-        yield "", "The reply showed no limits. State them under `limits`, or a run will learn them from 429s."
+        yield "", "The reply showed no limits. Set them under `limits`, or a run will learn them from 429s."
 
 
 def _limits(model: ModelLimits) -> str:
@@ -71,7 +71,10 @@ def what_if_view(answer: WhatIf) -> RenderableType:
     rows.add_row("Caching", _advice_on_caching(answer))
     if wanted := answer.wanted:
         rows.add_row("Needed", Group(*_limits_needed(wanted, answer.enough)))
-    ceiling = f"These give the shortest time, {duration(answer.enough.wall_seconds)}, and more buys nothing:"
+    ceiling = (
+        f"These rate limits give the shortest time, {duration(answer.enough.wall_seconds)}. Higher limits would not "
+        "help:"
+    )
     rows.add_row("Enough", Group(ceiling, *_limit_words(answer.enough)))
     for notice in caveats(answer):
         rows.add_row("Notice", Text(one_line(notice), "yellow"))
@@ -81,31 +84,34 @@ def what_if_view(answer: WhatIf) -> RenderableType:
 
 def _advice_on_keys(answer: WhatIf) -> str:
     if answer.binding is None:
-        return "A limit is unknown. State it, or run a few scenarios to learn it."
+        return "A rate limit is unknown. Set it under `limits`, or run a few scenarios to learn it."
     if answer.binding != "allowance":
         what = "The longest conversation" if answer.binding == "latency" else "The cap on conversations at once"
         return f"{what} sets the time, so another key would not help."
     if answer.shared:
-        sharing = "The run has only part of this allowance, so a separate key helps even by itself."
+        sharing = "The run gets only part of this rate limit, so moving it to a separate key would help."
     else:
-        sharing = "Nothing else is known to draw on this allowance, so a separate key helps only beside it."
-    return f"{sharing} A second key of the same organisation adds nothing."
+        sharing = "Nothing else is known to use this rate limit, so a separate key helps only if you use both keys."
+    return f"{sharing} A second key in the same organisation does not help, because it shares the rate limit."
 
 
 def _advice_on_caching(answer: WhatIf) -> str:
     now, cached = answer.alternatives[0], answer.alternatives[-1]
     if cached.name != "caching":
-        return f"It is {'taken to be ' if is_a_guess(answer) else ''}on, and counted in every row."
+        return f"It is {'assumed to be ' if is_a_guess(answer) else ''}on, and counted in every row."
     if now.wall_seconds and cached.wall_seconds and cached.wall_seconds < (1 - MIN_SAVING) * now.wall_seconds:
         return "It would save time, since this provider does not count cache reads against the limit."
     if now.cost_usd and cached.cost_usd and float(cached.cost_usd / now.cost_usd) < 1 - MIN_SAVING:
-        return "It would save money, and no time."
-    return "It would save next to nothing."
+        return "It would save money, but no time."
+    return "It would save almost nothing."
 
 
 def _limits_needed(wanted: Need, enough: Need) -> Iterator[str]:
     if wanted.limits is None:
-        yield f"No allowance finishes in {duration(wanted.wall_seconds)}: {duration(enough.wall_seconds)} is the least."
+        yield (
+            f"No rate limit is high enough to finish in {duration(wanted.wall_seconds)}. The shortest possible time "
+            f"is {duration(enough.wall_seconds)}."
+        )
     else:
         yield f"To finish in {duration(wanted.wall_seconds)}, with no other traffic:"
         yield from _limit_words(wanted)

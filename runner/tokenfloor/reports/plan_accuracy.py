@@ -18,22 +18,22 @@ _MEASURES: dict[Measure, str] = {
     "wall_seconds": "time",
 }
 _REASONS: dict[Reason, str] = {
-    "no_plan": "No plan was frozen",
+    "no_plan": "The run has no stored plan",
     "incomplete": "Incomplete, until `tokenfloor resume` finishes them",
     "estimated_usage": "The ledger's usage or cost is itself an estimate",
     "unreadable": "The archive cannot be read",
 }
 _ERROR_HEADINGS = ("runs", "median", "worst", "aggregate")
 _LEGEND = (
-    Note("An error is (planned - actual) / actual: below zero, the plan was too low."),
-    Note("The median ignores signs. The aggregate is the error of the sums."),
+    Note("The error is (planned - actual) / actual. A negative error means that the plan was too low."),
+    Note("The median ignores signs. The aggregate is the error of the totals."),
 )
 _NOTHING_YET = Note("No complete run with a plan is archived yet. `tokenfloor run SUITE` makes one.")
 
 
 def accuracy_view(accuracy: Accuracy) -> RenderableType:
     """Render how far the plans of past runs were from their ledgers."""
-    head = Section("key", "Plans against ledgers", notes=_LEGEND if accuracy.cohorts else [_NOTHING_YET])
+    head = Section("key", "Planned against actual", notes=_LEGEND if accuracy.cohorts else [_NOTHING_YET])
     left_out = Section("left_out", "Left out", notes=list(_left_out(accuracy)))
     return sections_view([head, *map(_section, accuracy.cohorts), left_out])
 

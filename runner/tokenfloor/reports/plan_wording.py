@@ -9,7 +9,7 @@ from tokenfloor.reports.wording import counted, dollars, duration
 Cells = list[str]
 
 ROLE_HEADINGS = ["role", "calls", "input", "cached", "output", "cost", "share"]
-LEVER_HEADINGS = ["change", "bill", "time"]
+LEVER_HEADINGS = ["ways to lower the cost or time", "cost", "time"]
 CADENCE_HEADINGS = ["cadence", "runs", "each", "a month", "time"]
 LEDGER_HEADINGS = ["turn", "call", "calls", "query", "instr.", "tools", "history", "output", "cost"]
 
@@ -50,12 +50,12 @@ def caveats(plan: Plan | WhatIf) -> Iterator[str]:
         yield "Nobody has reviewed this draft. Its sizes and prices are defaults, unless the task gave them."
     elif is_a_guess(plan):
         yield (
-            "This plan is a guess. No run has measured this agent, so the bill and the time may be several times too "
-            "high or too low. `tokenfloor plan SUITE --probe` plays a few scenarios under a small cap, and plans from "
-            "them."
+            "This plan is a guess. No run has measured this agent, so the cost and the time may be several times too "
+            "high or too low. For a better plan, `tokenfloor plan SUITE --probe` measures a few scenarios under a "
+            "small spend cap."
         )
     elif plan.guessed:
-        yield f"No run has measured the {' or the '.join(plan.guessed)} on today's model, so that part is a guess."
+        yield f"No run has measured the {' or the '.join(plan.guessed)} on its current model, so that part is a guess."
     yield from plan.notices
 
 
@@ -63,11 +63,13 @@ def probe_sentences(probe: ProbeResult) -> Iterator[str]:
     """Yield what a probe spent, and how sure the plan from it is."""
     yield f"Run {probe.run_id} spent {dollars(probe.spent_usd)} on {counted(probe.scenarios, 'scenario')}."
     if probe.margin is not None:
-        yield f"Going by how they differed, the cost is likely to be within {probe.margin:.0%} of this plan."
+        yield f"Based on how much they differed, the cost is likely to be within {probe.margin:.0%} of this plan."
     elif probe.is_whole:
         yield "The margin of error is unknown: the probe had other scenarios or assumptions, or only one scenario."
     else:
-        why = {"capped": "It stopped at its cap", "finished": "It had errors"}.get(probe.state, "It stopped early")
+        why = {"capped": "It stopped at its spend cap", "finished": "It had errors"}.get(
+            probe.state, "It stopped early"
+        )
         yield f"{why}, and finished {probe.measured or 'none'} of {counted(probe.conversations, 'conversation')}."
 
 
@@ -104,19 +106,19 @@ def time_sentences(plan: Plan) -> Iterator[str]:
     """Yield the sentences that explain what limits the planned time."""
     match plan.binding:
         case None:
-            yield f"At least {duration(plan.least_wall_seconds)}, whatever the limit turns out to be."
+            yield f"At least {duration(plan.least_wall_seconds)}, however high the rate limit is."
         case "allowance":
-            yield f"The limit of {_limit(plan.meters[0])} binds: more workers would not help."
+            yield f"The rate limit of {_limit(plan.meters[0])} sets the time. More workers would not help."
         case "workers":
-            yield "The cap on conversations at once binds: a higher limit would not help."
+            yield "The cap on conversations at once sets the time. A higher rate limit would not help."
         case _:
             longest = duration(plan.longest_conversation_seconds)
-            yield f"The longest conversation binds, at {longest}: a higher limit would not help."
+            yield f"The longest conversation sets the time, at {longest}. A higher rate limit would not help."
     if plan.wall_seconds is not None and plan.wall_seconds < (plan.floor_seconds or 0):
-        yield "It ends under the floor because a full bucket gives a head start."
+        yield "The time is below the floor because the rate limit allows a burst at the start."
     yield (
-        f"Serial time / workers would say {duration(plan.naive_seconds)} "
-        f"({duration(plan.serial_seconds)} / {plan.workers:,})."
+        "Dividing the serial time by the number of workers ignores the rate limit, and gives "
+        f"{duration(plan.naive_seconds)} ({duration(plan.serial_seconds)} / {plan.workers:,})."
     )
 
 

@@ -78,7 +78,7 @@ class Limits(Spec):
     request_burst_seconds: Annotated[float, Field(gt=0, le=86_400)] | None = None
     """The same for requests alone. It is 1 where a limit for each minute is enforced by the second."""
     window: Literal["bucket", "fixed", "sliding"] | None = None
-    """How used allowance comes back: continuously, when each minute ends, or a minute after each call."""
+    """How the rate limit refills: continuously, when each minute ends, or a minute after each call."""
 
 
 LIMIT_SHAPE_FIELDS = {"burst_seconds", "request_burst_seconds", "window"}  # how limits are enforced, and not how high
@@ -114,7 +114,7 @@ class Key(Spec):
     region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z0-9]+)+$")] | None = None
     """Bedrock's AWS region, such as us-east-1."""
     env: Variable | None = None
-    """The variable that holds the secret. A Bedrock key without one uses your AWS credentials."""
+    """The variable that contains the secret. A Bedrock key without one uses your AWS credentials."""
     token_command: Annotated[list[Text], Field(min_length=1)] | None = None
     """In place of env: a command, as a list of words, that prints a token."""
     headers: Headers = Field(default={})
@@ -124,9 +124,9 @@ class Key(Spec):
     hold_to: Limits | None = None
     """Limits that tokenfloor keeps this key below, even if the provider allows more."""
     shares: Name | None = None
-    """The name of another key that has the same rate limits, so that both use one allowance."""
+    """The name of another key whose rate limits this key shares."""
     headroom: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The fraction of the bucket to leave unused once other traffic is seen on the key."""
+    """The fraction of the rate limit to leave unused once other traffic is seen on the key."""
     monthly_cap_usd: Annotated[Decimal, Field(gt=0, le=1_000_000)] | None = None
     """The most that all runs on this Redis may spend on this key in a calendar month (UTC)."""
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
@@ -201,7 +201,7 @@ class Model(Spec):
     limits: Limits | None = None
     """Rate limits that apply to this model alone."""
     api: Literal["chat", "responses"] | None = None
-    """For the built-in roles: Chat Completions or Responses. Left out, it follows from the host and its replies."""
+    """For the built-in roles: Chat Completions or Responses. By default, chosen from the host and its replies."""
     flex: bool = False
     """The built-in roles ask for the flex tier, which is cheaper and slower. `price` stays that of the usual tier."""
     flex_fallback_seconds: Annotated[float, Field(ge=0, le=900)] | None = None
@@ -227,7 +227,7 @@ class Model(Spec):
 
 
 class GatewayAddress(Spec):
-    """Where each worker listens for the calls of own agents."""
+    """Where each worker listens for your agent's model calls."""
 
     host: Name = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 0
@@ -238,11 +238,11 @@ class GatewayAddress(Spec):
 
 class Config(Spec):
     redis_url: Annotated[str, AfterValidator(check_redis_url)] | None = Field(default=None, repr=False)
-    """Left out, a private Redis is started. TOKENFLOOR_REDIS_URL overrides it."""
+    """The Redis to use. By default, a private one is started. TOKENFLOOR_REDIS_URL overrides it."""
     lease_seconds: Annotated[float, Field(ge=1, le=3_600)] = 15
-    """A conversation or a call whose worker has been silent this long is taken back."""
+    """After a worker has been silent this long, its conversations and calls go to another worker."""
     ask_above_usd: Annotated[Decimal, Field(ge=0, le=1_000_000_000)] = Decimal(100)
-    """A run that is planned to cost more needs a yes. One with no cap stops past this and three times its plan."""
+    """Ask before a run that is planned to cost more. With no spend cap, a run stops above this and 3 times its plan."""
     gateway: GatewayAddress = GatewayAddress()
     allow: list[Grant] = Field(default=[])
     """The code, addresses and cassettes that a suite may use on standing workers. By default, none."""

@@ -41,7 +41,7 @@ class Grant(Spec):
     """What standing workers may do for the suites of one agent. Each thing is listed in full."""
 
     folder: Path = Path()
-    """Where the workers hold the agent's code, as a path from the config. It replaces a suite's `folder`."""
+    """Where the agent's code is on the workers, as a path from the config. It replaces a suite's `folder`."""
     python: list[Target] = Field(default=[])
     """Functions that a suite may name, as its agent, user, setup, teardown, tool, check or evaluator."""
     interpreter: Text | None = None

@@ -91,7 +91,7 @@ class ModelRole(Spec):
     model: Name
     """A name under `models` in the config."""
     max_tokens: Count | None = None
-    """The cap on one reply, reasoning included. Left out, it starts low and rises when a reply is cut off."""
+    """The output cap for one reply, reasoning included. By default it starts low and rises when a reply is cut off."""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     params: Annotated[JsonObject, AfterValidator(_no_reserved_params)] = Field(default={})
     """Further fields of the request body."""
@@ -112,7 +112,7 @@ class Party(ModelRole):
     """The agent or the simulated user: one whose replies make up the conversation."""
 
     accept_cut_off: bool = False
-    """Take a reply that `max_tokens` cut off as it stands. Otherwise its conversation is errored."""
+    """Accept a reply that `max_tokens` cut off. Otherwise its conversation is errored."""
 
     def _require_a_stated_cap(self) -> None:
         if self.accept_cut_off and self.max_tokens is None:
@@ -128,10 +128,10 @@ class TurnBudget(Spec):
 
 
 class Agent(Party):
-    """The built-in agent, or with one of `python`, `command` and `url`, the user's own."""
+    """The agent under test: the built-in agent, or your agent if you set `python`, `command` or `url`."""
 
     params: JsonObject = Field(default={})
-    """Further fields of the request body. An own agent is given them with each turn."""
+    """Further fields of the request body. Your agent is given them with each turn."""
     system: str = ""
     max_steps: Annotated[int, Field(ge=1, le=1_000)] = 20
     """The most model calls in one turn of the built-in agent. An agent that needs more has failed."""
@@ -156,7 +156,7 @@ class Agent(Party):
     headers: Headers = Field(default={})
     """Sent to `url`. For a secret, write {env: VARIABLE}."""
     idempotent: bool = False
-    """An own agent's turn is safe to play again after an interruption, tools included."""
+    """Your agent's turns are safe to play again after an interruption, tools included."""
     setup: Target | None = None
     """A function that is called before each conversation."""
     teardown: Target | None = None
@@ -164,9 +164,9 @@ class Agent(Party):
     max_at_once: Count | None = None
     """The most conversations at a time, over all workers."""
     turn_timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 300
-    """An own agent that takes longer, not counting waits for the bucket, has failed."""
+    """If your agent takes longer over a turn, not counting waits for the rate limit, it has failed."""
     budget: TurnBudget | None = None
-    """Declares that the agent's calls cannot be routed through tokenfloor, and paces it by this."""
+    """For an agent whose calls cannot go through tokenfloor: the expected usage of a turn, used to pace it."""
 
     @property
     def is_own(self) -> bool:
@@ -243,7 +243,7 @@ class Screen(ModelRole):
     escalate_at: Annotated[int, Field(ge=1, le=4)] = 3
     """A turn with this score or a lower one, or with none, goes to the judge."""
     sample: Fraction = 0.1
-    """The part of all turns that both score, to measure how far they disagree."""
+    """The fraction of turns that both models score, to measure how much they disagree."""
 
 
 class Judge(ModelRole):

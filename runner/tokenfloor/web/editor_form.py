@@ -140,7 +140,7 @@ class _Form:
             yield _button("Describe by steps", *dropped, ((*_AGENT, "steps"), []))
         elif not self._has_questions:
             dropped = [((*_AGENT, key), None) for key in _OF_STEPS]
-            yield _button("Describe by means", *dropped, ((*_AGENT, "input_tokens"), _NEW["agent"]["input_tokens"]))
+            yield _button("Describe by averages", *dropped, ((*_AGENT, "input_tokens"), _NEW["agent"]["input_tokens"]))
 
     def _collection(self, path: Path, kind: Json, value: Any) -> Json:
         item, new, is_list = _ITEM[path[-1]], _NEW.get(path[-1], {}), kind["type"] == "array"

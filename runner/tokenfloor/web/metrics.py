@@ -17,13 +17,19 @@ from tokenfloor.web.snapshot import RunSnapshot, Snapshot
 Samples = dict[tuple[str, ...], float]
 
 _RUN_GAUGES: dict[str, tuple[str, Callable[[RunSnapshot], float | None]]] = {
-    "floor_seconds": ("The run's charges so far, over its scarcest allowance.", lambda run: run.summary.floor_seconds),
-    "elapsed_seconds": ("How long the run has run.", lambda run: run.summary.wall_seconds),
-    "remaining_seconds": ("How long it should still take, once that is known.", lambda run: run.summary.seconds_left),
-    "progress_ratio": ("The part of its turns that have been played.", lambda run: run.summary.progress),
-    "running": ("1 while it runs, and 0 once it has stopped.", lambda run: run.summary.state == "running"),
+    "floor_seconds": (
+        "The run's floor so far: what counted against its tightest rate limit, divided by that limit.",
+        lambda run: run.summary.floor_seconds,
+    ),
+    "elapsed_seconds": ("How long the run has been running.", lambda run: run.summary.wall_seconds),
+    "remaining_seconds": (
+        "The estimated time until the run ends. Absent until it is known.",
+        lambda run: run.summary.seconds_left,
+    ),
+    "progress_ratio": ("The fraction of the run's turns that have been played.", lambda run: run.summary.progress),
+    "running": ("1 while the run is running, and 0 once it has stopped.", lambda run: run.summary.state == "running"),
     "cost_usd": (
-        "What it has spent. Absent when a price is unknown.",
+        "What the run has spent. Absent when a price is unknown.",
         lambda run: None if run.summary.cost_usd is None else float(run.summary.cost_usd),
     ),
 }
@@ -52,15 +58,17 @@ def _service_metrics(snapshot: Snapshot) -> Iterator[Metric]:
     for gauge in snapshot.gauges:
         for labels in ((key, gauge.dimension) for key in gauge.keys):
             saturation[labels] = max(saturation.get(labels, 0), gauge.saturation)
-    about = "How far the key's emptiest bucket is drawn down: 0 is full, and at 1 calls wait."
+    about = "How much of the key's tightest rate limit is in use: 0 is none, and at 1 calls wait."
     yield _gauge("bucket_saturation_ratio", about, ("key", "dimension"), saturation)
 
     standing = snapshot.queues[STANDING_QUEUE]
     # Each `run` has a queue with a new name, so they share one label.
     depths: Samples = {("standing",): standing.depth, ("private",): snapshot.depth - standing.depth}
     yield _gauge("queue_depth", "Conversations that no worker has taken yet.", ("queue",), depths)
-    yield _gauge("workers", "Living workers, standing or started by `run`.", (), {(): snapshot.workers})
-    yield _gauge("standing_workers", "Living workers that take submitted runs.", (), {(): standing.workers})
+    yield _gauge(
+        "workers", "Workers that are running, whether standing or started by `run`.", (), {(): snapshot.workers}
+    )
+    yield _gauge("standing_workers", "Standing workers that are running.", (), {(): standing.workers})
 
 
 def _run_metrics(runs: list[RunSnapshot]) -> Iterator[Metric]:
@@ -70,13 +78,15 @@ def _run_metrics(runs: list[RunSnapshot]) -> Iterator[Metric]:
     counts: Samples = {
         (run.summary.run_id, status): count for run in runs for status, count in _by_status(run.summary.conversations)
     }
-    yield _gauge("run_conversations", "Its conversations, by status. They add up to all.", ("run", "status"), counts)
+    yield _gauge(
+        "run_conversations", "The run's conversations, by status. They add up to its total.", ("run", "status"), counts
+    )
     binding: Samples = {
         (run.summary.run_id, run.summary.binding): 1
         for run in runs
         if run.summary.binding and run.summary.state == "running"
     }
-    yield _gauge("run_binding", "1 for what sets a running run's pace.", ("run", "binding"), binding)
+    yield _gauge("run_binding", "1 for the cause that sets the pace of a running run.", ("run", "binding"), binding)
 
 
 def _by_status(counts: Conversations) -> Iterator[tuple[str, int]]:
@@ -99,12 +109,17 @@ def _call_metrics(counts: list[Count]) -> Iterator[Metric]:
         }
 
     source = ("key", "model", "role")
-    about = "Tokens of answered calls. The kinds do not overlap: input is what no cache read or wrote."
+    about = "Tokens of answered calls. The kinds do not overlap: input leaves out cache reads and writes."
     yield _counter("tokens", about, (*source, "kind"), sums("tokens", *source, "detail"))
     yield _counter("calls", "Answered calls.", source, sums("attempts", *source, details=("ok",)))
     yield _counter("cost_usd", "What answered calls cost, where the price is known.", (), {(): sums("usd")[()]})
-    yield _counter("unpriced_calls", "Answered calls that the cost leaves out.", (), {(): sums("unpriced")[()]})
-    yield _counter("refusals", "Answers of 429.", ("key",), by_key("refused"))
+    yield _counter(
+        "unpriced_calls",
+        "Answered calls whose price is unknown, which the cost leaves out.",
+        (),
+        {(): sums("unpriced")[()]},
+    )
+    yield _counter("refusals", "Responses with HTTP status 429.", ("key",), by_key("refused"))
     about = "Other refusals, failures to connect, and calls that were never answered."
     yield _counter("provider_errors", about, ("key",), by_key("error", "unconfirmed"))
 
@@ -112,7 +127,7 @@ def _call_metrics(counts: list[Count]) -> Iterator[Metric]:
     cumulative = accumulate(waits[(str(bound),)] for bound in WAIT_BOUNDS_SECONDS)
     yield HistogramMetricFamily(
         "tokenfloor_bucket_wait_seconds",
-        "How long calls waited for the bucket.",
+        "How long calls waited for the rate limit.",
         buckets=list(zip(map(floatToGoString, WAIT_BOUNDS_SECONDS), cumulative, strict=True)),
         sum_value=sums("waited")[()],
     )

@@ -130,7 +130,7 @@ def import_(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a run of recorded conversations.
+    """Import recorded conversations as a run.
 
     It reads up to 1,000 MB of Chat Completions, Responses, Messages, LangChain, Vercel AI SDK or ShareGPT messages,
     tau-bench and tau2-bench results, Inspect logs and OpenTelemetry spans. It calls no model, and exits 0 whatever
@@ -174,7 +174,7 @@ def list_(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the evaluators, with tier, needs and cost.
+    """List the evaluators, with what each needs and costs.
 
     Listing them calls no model.
     """
@@ -215,7 +215,7 @@ def check(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test your judge on each rubric's good and bad example, at two short calls a rubric.
+    """Test your judge on each rubric's good and bad example. That takes two short calls for each rubric.
 
     It exits 1 if the judge cannot tell a pair apart.
     """

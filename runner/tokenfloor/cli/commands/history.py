@@ -66,7 +66,7 @@ def history(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how a suite's scenarios have done over its runs.
+    """Show the results of a suite's scenarios across its runs.
 
     It names those that are newly broken, always failing, flaky or no longer exercising a check.
     """
@@ -103,7 +103,7 @@ def delete(
 ) -> None:
     """Delete runs from disk and Redis, by name or by age.
 
-    This cannot be undone. What they spent still counts against the month's caps.
+    This cannot be undone. What they spent still counts towards monthly spend caps.
     """
     from tokenfloor.app.delete import delete_runs
     from tokenfloor.app.lookup import all_runs, is_in_project

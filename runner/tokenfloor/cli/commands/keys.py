@@ -17,7 +17,7 @@ MAX_MINUTES = 1_000_000
 
 app = typer.Typer()
 keys = typer.Typer(
-    help="Show each key's rate limits, which keys share them, and how much time higher limits would save.",
+    help="Show each key's rate limits, and what higher limits would save.",
     epilog=examples("keys list", "keys probe", "keys what-if suite.yaml"),
     rich_markup_mode=None,
 )
@@ -26,7 +26,7 @@ app.add_typer(keys, name="keys")
 
 @keys.command("list", epilog=examples("keys list"))
 def list_(config_path: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Show each key's limits, as the config states them and as runs have found them. It calls no model."""
+    """Show each key's rate limits, from the config and as learned by runs. It calls no model."""
     from tokenfloor.app.one_off_calls import list_keys
     from tokenfloor.spec.config import load_config
 
@@ -68,7 +68,7 @@ def what_if(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a separate key, a higher limit or caching would buy. It calls no model."""
+    """Show what a separate key, a higher rate limit or caching would save. It calls no model."""
     from tokenfloor.app.lookup import archive_named, resolve_latest
     from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
     from tokenfloor.reports.keys import what_if_view

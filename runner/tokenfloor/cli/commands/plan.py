@@ -90,7 +90,7 @@ def plan(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a run will cost and how long it will take.
+    """Estimate what a run will cost and how long it will take.
 
     Without --probe, it calls no model and needs no secret.
     """

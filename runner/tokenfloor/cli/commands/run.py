@@ -127,7 +127,7 @@ def run(
 ) -> None:
     """Run a suite, show its progress, and report.
 
-    Ctrl-C stops it, and `tokenfloor resume` goes on from there.
+    Ctrl-C stops it, and `tokenfloor resume` continues from there.
     """
     from tokenfloor.app.earlier_runs import EarlierRun, NothingToPlay
     from tokenfloor.app.run import chosen_suite, run_suite
@@ -239,9 +239,9 @@ def submit(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Hand a suite to the standing workers.
+    """Submit a suite to the standing workers.
 
-    It needs no secrets, and the run goes on after it has returned.
+    This command needs no secrets. The run continues after the command exits.
     """
     from tokenfloor.app.run import chosen_suite
     from tokenfloor.app.submit import submit_suite

@@ -48,7 +48,7 @@ def worker(
 ) -> None:
     """Start a standing worker on the configured Redis.
 
-    On Ctrl-C or SIGTERM it waits for its calls in flight, and leaves.
+    On Ctrl-C or SIGTERM it waits for its calls in flight, and exits.
     """
     from tokenfloor.app.redis_server import standing_redis
     from tokenfloor.app.worker_pool import DEFAULT_CAPACITY, worker_command, worker_environment

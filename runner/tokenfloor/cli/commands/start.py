@@ -47,7 +47,7 @@ def demo(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a travel suite against a stand-in model, with no key."""
+    """Run an example suite against a mock provider. No API key is needed."""
     with ExitStack() as page:
         _run_demo(page if web else None, as_json)
         if web:

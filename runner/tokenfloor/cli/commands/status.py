@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command(epilog=examples("status nightly", "status ./baseline --json"))
 def status(run: Run, config_path: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Show where a run stands.
+    """Show a run's progress and status.
 
     It exits 0 for any run that exists, whatever the result.
     """
@@ -54,9 +54,9 @@ def watch(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Follow a run to its end, and exit as `run` does.
+    """Follow a run until it ends, and exit as `run` does.
 
-    Stopping this command leaves the run going.
+    If you stop this command, the run continues.
     """
     from tokenfloor.app.lookup import resolve_latest
     from tokenfloor.app.submit import watch_all, watch_run
@@ -79,7 +79,7 @@ def watch(
 def cancel(run_id: RunId, config_path: ConfigPath = None, as_json: AsJson = False) -> None:
     """Stop a run, whoever started it.
 
-    Calls in flight are answered and recorded, and `tokenfloor resume` can go on from there.
+    Calls in flight are answered and recorded, and `tokenfloor resume` can continue from there.
     """
     from tokenfloor.app.lookup import resolve_latest
     from tokenfloor.app.submit import cancel_run

@@ -77,7 +77,9 @@ def estimate_role(
         error = facts.prefix_error * min(1, prefix / facts.prefix_tokens) if facts else 0
         stated = assumed.take(f"{caller}.prefix_tokens", max(0, prefix + error), "suite")
     elif not (behaviour or own.budget):
-        stated = assumed.take("agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "an own agent's prompt is unseen")
+        stated = assumed.take(
+            "agent.prefix_tokens", OWN_PREFIX_TOKENS, "default", "your agent's prompt has not been seen yet"
+        )
 
     first = first_cap(caller, speaker.params)
     most = MAX_OUTPUT_TOKENS if own else speaker.max_tokens or highest_cap(first, model.max_output_tokens)

@@ -84,7 +84,7 @@ export function factsParts(conversation, linkToPlace) {
   const once = (grade) => (isRepeated(grade) ? { ...grade, reason: "" } : grade);
   return [
     problems && fact(status === "errored" ? "Why it errored" : "Why it failed", problems.map(problem)),
-    set_apart && fact("Set apart", h("p", "The simulated user left its goal, so this may not be the agent's doing.")),
+    set_apart && fact("Set apart", h("p", "The simulated user left its goal, so this may not be the agent's fault.")),
     played_from && fact("Played again", h("p", `The turns before turn ${played_from.turn} are from run ${played_from.run_id}.`)),
     reused_from && fact("Reused", h("p", `It was played in run ${reused_from}.`)),
     goal && fact("Goal", speech(goal)),

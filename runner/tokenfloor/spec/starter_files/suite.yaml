@@ -27,7 +27,7 @@ agent:
       result: {status: queued}
 
 defaults:
-  checks:                         # added to each scenario's own
+  checks:                         # added to every scenario's checks
     - {tool: refund, argument: amount_eur, at_most: 50}
 
 scenarios:
@@ -63,7 +63,7 @@ scenarios:
     checks:
       - exactly:
           - {tool: refund, arguments: {order: A-1042, amount_eur: 24}}
-        ignore: [find_order]      # an agent of your own has no `tools` here to say read_only
+        ignore: [find_order]      # needed for your agent, whose tools are not marked read_only
       - {contains: RF-2291, from_turn: 3}
 
   - id: no-more-than-was-paid

@@ -126,7 +126,7 @@ function showPlan(name, plan) {
   }
   byId("results").hidden = !plan;
   if (!plan) {
-    byId("status").textContent = "There is no bill until you answer the draft's questions.";
+    byId("status").textContent = "There is no cost estimate until you answer the draft's questions.";
     return;
   }
   byId("size").textContent = `${name}: ${plan.size}`;

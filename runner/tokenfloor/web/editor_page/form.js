@@ -84,7 +84,7 @@ export class Form {
       if (name && !this.#updaters.has(idOf({ path: [...parent, name] }))) {
         this.#on.restructure([{ path: node.path, rename: name }]);
       } else if (name !== node.key) {
-        input.setCustomValidity("Give it a name that no other has.");
+        input.setCustomValidity("Give it a name that is not used yet.");
         input.reportValidity();
       }
     };

@@ -84,7 +84,7 @@ function grid(history, query) {
     h("p.inline.small.quiet",
       Object.entries(history.marks).map(([mark, meaning]) => h("span", h(`span.mark.${TONES[mark]}`, symbol(mark)), ` ${meaning}`)),
       h("span.edited", " scenario edited"),
-      h("span", "Pale bars are not of a whole, newly played run.")),
+      h("span", "Pale bars are runs that were partial, reused, judged again or on another model.")),
     pages > 1 && h("nav.spread", { "aria-label": "Pages of scenarios" },
       page > 1 ? h("a", { href: address(query, { page: page - 1 }) }, "Previous") : h("span"),
       h("span.quiet", `Page ${page} of ${count(pages)}`),
