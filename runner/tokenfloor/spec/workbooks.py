@@ -4,16 +4,15 @@ import re
 import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
-from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.utils import get_column_letter
-from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.worksheet.cell_range import CellRange
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.spec.cell_formats import displayed
@@ -21,6 +20,8 @@ from tokenfloor.spec.documents import MAX_COLUMNS, MAX_FILE_BYTES, MAX_VALUES, L
 from tokenfloor.spec.values import UnreadableCell
 
 MAX_UNZIPPED_BYTES = 2 * MAX_FILE_BYTES
+MAX_CELLS_WITH_GAPS = 10 * MAX_VALUES  # openpyxl yields a cell for each gap in a row
+_MERGED = re.compile(rb"<(?:\w{1,20}:)?mergeCell\s{1,20}ref=[\"']([A-Z0-9:$]{1,30})")
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _NOT_CALCULATED = "has a formula with no stored value; open the workbook in a spreadsheet program and save it again"
 
@@ -36,9 +37,7 @@ def open_workbook(path: Path) -> Iterator["Workbook"]:
                 > MAX_UNZIPPED_BYTES
             ):
                 raise InputError(f"{path}: is larger than the limit of {MAX_UNZIPPED_BYTES // 10**6} MB when unzipped")
-            settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
-            with closing(load_workbook(content, read_only=True, data_only=True, keep_links=False)) as book:
-                yield Workbook(book, str(path), is_calculated=b'fullCalcOnLoad="1"' not in settings)
+            yield Workbook(content, archive, str(path))
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
@@ -48,27 +47,30 @@ def open_workbook(path: Path) -> Iterator["Workbook"]:
 
 
 class Workbook:
-    """An open workbook. It is not `is_calculated` if the program that wrote it left its formulas to Excel."""
+    """An open workbook."""
 
-    def __init__(self, book: Any, file: str, is_calculated: bool) -> None:
-        self._book, self._file, self._is_calculated = book, file, is_calculated
-        self._cells = 0
-        self.sheet_names: list[str] = [sheet.title for sheet in book.worksheets]
-        self.visible_sheet_names: list[str] = [each.title for each in book.worksheets if each.sheet_state == "visible"]
+    def __init__(self, content: BytesIO, archive: ZipFile, file: str) -> None:
+        # Streaming keeps memory small, but gives either a cell's value or its formula, and no merged cells.
+        reader = ExcelReader(content, read_only=True, data_only=True, keep_links=False)
+        reader.read()
+        self._values, self._formulas = reader.wb, load_workbook(content, read_only=True, keep_links=False)
+        self._parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        self._archive, self._file, self._cells = archive, file, 0
+        # A program that leaves its formulas for Excel to calculate says so.
+        self._is_calculated = b'fullCalcOnLoad="1"' not in archive.read(reader.parser.workbook_part_name)
+        sheets = self._values.worksheets
+        self.sheet_names: list[str] = [sheet.title for sheet in sheets]
+        self.visible_sheet_names: list[str] = [sheet.title for sheet in sheets if sheet.sheet_state == "visible"]
 
     def rows(self, name: str) -> list[Row]:
         """Return the rows of a sheet that are not empty.
 
         A cell that is merged downwards counts in each of its rows. One merged across every column is a title.
         """
-        sheet, rows = self._book[name], dict[int, list[str]]()
-        with sheet._get_source() as source:
-            parser = _Parser(source, sheet)
-            for number, cells in parser.parse():
-                for cell in cells:
-                    if text := self._text(sheet, cell):
-                        self._put(rows.setdefault(number, []), number, cell["column"], text)
-        merges = parser.merged_cells.mergeCell if parser.merged_cells else ()
+        rows = dict[int, list[str]]()
+        for number, column, text in self._cells_in(name):
+            self._put(rows.setdefault(number, []), number, column, text)
+        merges = [CellRange(cells.decode()) for cells in _MERGED.findall(self._archive.read(self._parts[name]))]
         width = max(map(len, rows.values()), default=0)
         left = min((next(n for n, text in enumerate(row, 1) if text) for row in rows.values()), default=0)
         for merged in merges:
@@ -81,6 +83,19 @@ class Workbook:
                     self._put(rows[number], number, merged.min_col, text)
         return [(Location(self._file, number), rows[number]) for number in numbers]
 
+    def _cells_in(self, name: str) -> Iterator[tuple[int, int, str]]:
+        """Yield the row, column and text of each cell that is not empty."""
+        sheets: list[Any] = [self._values[name], self._formulas[name]]
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some programs state too small a size, and openpyxl would stop there
+        seen = 0
+        for number, (cells, formulas) in enumerate(zip(sheets[0].rows, sheets[1].rows, strict=True), 1):
+            if (seen := seen + len(cells) + 1) > MAX_CELLS_WITH_GAPS:
+                raise InputError(f"{self._file}:{number}: has too many empty cells; delete the unused rows and columns")
+            for cell, written in zip(cells, formulas, strict=True):
+                if written.value is not None and (text := self._text(cell, written)):
+                    yield number, cell.column, text
+
     def _put(self, row: list[str], number: int, column: int, text: str) -> None:
         if column > MAX_COLUMNS:
             raise InputError(f"{self._file}:{number}: has more than the limit of {MAX_COLUMNS:,} columns")
@@ -90,33 +105,19 @@ class Workbook:
         row += [""] * (column - len(row))
         row[column - 1] = text
 
-    def _text(self, sheet: Any, cell: dict[str, Any]) -> str:
-        formula, value = cell.pop("formula"), cell["value"]
-        # For a formula that they cannot calculate, libraries store nothing, or 0.
-        if formula is not None and (value is None or (value == 0 and not self._is_calculated)):
-            return UnreadableCell(f"={formula}", _NOT_CALCULATED)
-        if value is None:
+    def _text(self, cell: Any, written: Any) -> str:
+        value = cell.value
+        if cell.data_type == "str":  # a formula whose result is empty text
             return ""
-        if cell["data_type"] == "e":
+        # For a formula that they cannot calculate, libraries store nothing, or 0.
+        if written.data_type == "f" and (value is None or (value == 0 and not self._is_calculated)):
+            return UnreadableCell(written.value if isinstance(written.value, str) else "=", _NOT_CALCULATED)
+        if cell.data_type == "e":
             return UnreadableCell(value, f"shows the error {value}; correct it, or empty the cell")
         if isinstance(value, str):
             text = _ESCAPED_CONTROL.sub(lambda code: chr(int(code[1], 16)), value)
             return re.sub(r"\r\n?", "\n", text).strip()
         try:
-            return displayed(value, ReadOnlyCell(sheet, **cell).number_format or "General")
+            return displayed(value, cell.number_format or "General")
         except ValueError as error:
-            return UnreadableCell(str(value), f"{error}; format column {get_column_letter(cell['column'])} as text")
-
-
-class _Parser(WorkSheetParser):
-    """openpyxl's streaming parser. Its public readers give a formula or its value, and no merged cells if streaming."""
-
-    def __init__(self, source: Any, sheet: Any) -> None:
-        book = sheet.parent
-        super().__init__(source, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats)
-
-    def parse_cell(self, element: Any) -> dict[str, Any]:
-        cell, formula = super().parse_cell(element), element.find(FORMULA_TAG)
-        if cell["value"] is None and element.get("t") == "str":  # a formula whose result is empty text
-            cell["value"] = ""
-        return cell | {"formula": None if formula is None else formula.text or ""}
+            return UnreadableCell(str(value), f"{error}; format column {cell.column_letter} as text")
