@@ -291,10 +291,25 @@ async def test_a_workbook_is_submitted_to_a_standing_worker(tmp_path, sandbox, r
         assert (await ended(await submit(db, config, suite))).conversations.passed == 2
 
 
+def test_a_list_of_references_has_one_for_each_turn(load, refusal):
+    def rows(*references):
+        return {"c.json": json.dumps([{"script": ["1+1?", "Double it."], "reference": each} for each in references])}
+
+    scenarios = load(CHECKED + JSON, rows(["2", 4], [None, "4"], ["2", ""], [], "4")).scenarios
+    assert [(each.reference_text, each.last_reference) for each in scenarios] == [
+        ("Turn 1: 2\n\nTurn 2: 4", "4"),
+        ("Turn 2: 4", "4"),
+        ("Turn 1: 2", ""),
+        ("", ""),
+        ("4", "4"),
+    ]
+    assert "one answer for each turn; it has 3" in refusal(CHECKED + JSON, rows(["4", "four", "IV"]))
+
+
 async def test_mt_bench_runs_from_its_own_file(shared, sandbox, redis_url):
     path = shared / "data/exports/mt-bench-questions.jsonl"
     questions = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
-    columns = {"question_id": "id", "turns": "script", "category": "tags", "reference": "data.reference"}
+    columns = {"question_id": "id", "turns": "script", "category": "tags"}
     suite = suite_of({"file": str(path), "columns": columns}, defaults={"checks": ["matches ."]})
     archive = await play(redis_url, config_for(sandbox()), suite)
     assert archive.summary.conversations.passed == len(questions) == 80

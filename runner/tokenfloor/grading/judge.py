@@ -167,7 +167,7 @@ def element(tag: str, text: str, attributes: str = "") -> str:
 
 
 def _scenario_element(scenario: Scenario) -> str:
-    parts = [("goal", scenario.goal), ("criteria", scenario.criteria_text), ("reference", scenario.reference)]
+    parts = [("goal", scenario.goal), ("criteria", scenario.criteria_text), ("reference", scenario.reference_text)]
     return "\n".join(["<scenario>", *(element(tag, text) for tag, text in parts if text), "</scenario>"])
 
 

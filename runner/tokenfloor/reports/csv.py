@@ -81,7 +81,7 @@ def _sheet(columns: Sequence[str], rows: Mapping[str, Sequence[str]], delimiter:
 
 
 def _aims(scenario: Scenario) -> str:
-    aims = {"Goal": scenario.goal, "Criteria": scenario.criteria_text, "A right answer": scenario.reference}
+    aims = {"Goal": scenario.goal, "Criteria": scenario.criteria_text, "A right answer": scenario.reference_text}
     return "\n".join(f"{label}: {text}" for label, text in aims.items() if text)
 
 

@@ -186,10 +186,12 @@ class RowReader:
             return script
         if not isinstance(value, list):
             return value
-        if column in ("opening", "goal", "persona", "reference") or column.startswith("turn_"):
+        if column == "reference":  # an answer's place in the list is its turn
+            return ["" if item is None else item for item in value]
+        if column in ("opening", "goal", "persona") or column.startswith("turn_"):
             raise ValueError(
                 f"`{column}` takes one text, and this is a list; under the suite's `columns`, map it to "
-                + (f"data.{column}" if column == "reference" else "`script` if it is the user's turns")
+                "`script` if it is the user's turns"
             )
         return [item for item in value if item is not None]
 

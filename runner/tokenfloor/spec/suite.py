@@ -108,8 +108,8 @@ class Scenario(Spec):
     """Canned answers that these tools give in this scenario, in place of their own."""
     criteria: Annotated[str | list[str], BeforeValidator(_criteria)] = ""
     """What the judge's verdict asks for. Each item of a list gets a result of its own."""
-    reference: str = ""
-    """A right answer, shown to the judge."""
+    reference: str | list[str] = ""
+    """A right answer, shown to the judge. A list has one for each turn, or "" for a turn that has none."""
     context: Passages = Field(default=[])
     """What the agent retrieves, for evaluators to check its claims against. The agent is not given it."""
     tool_path: Names = Field(default=[])
@@ -128,6 +128,18 @@ class Scenario(Spec):
         return "\n".join(f"{number}. {text}" for number, text in enumerate(self.criteria, 1))
 
     @property
+    def reference_text(self) -> str:
+        """The reference as one text. A list has a paragraph for each turn that has an answer."""
+        if isinstance(self.reference, str):
+            return self.reference
+        return "\n\n".join(f"Turn {turn}: {text}" for turn, text in enumerate(self.reference, 1) if text.strip())
+
+    @property
+    def last_reference(self) -> str:
+        """The right answer for the last turn."""
+        return self.reference if isinstance(self.reference, str) else "".join(self.reference[-1:])
+
+    @property
     def last_turn(self) -> int:
         return self.turns or self.max_turns or max(self.script, default=0)
 
@@ -139,6 +151,9 @@ class Scenario(Spec):
             raise ValueError("has no turns; give it a `script` (in a sheet, an `opening`), `turns` or `max_turns`")
         if (scripted := max(self.script, default=0)) > self.last_turn:
             raise FieldError("script", f"has a turn {scripted}, but the scenario ends at turn {self.last_turn}")
+        if isinstance(self.reference, list) and len(self.reference) not in (0, self.last_turn):
+            counts = f"it has {len(self.reference)}, and the scenario ends at turn {self.last_turn}"
+            raise FieldError("reference", f"must be one text, or a list with one answer for each turn; {counts}")
         return self
 
 

@@ -25,7 +25,7 @@ def _f1_score(conversation: EvaluatedConversation, _: Targets) -> Evaluation:
         return not_applicable(why)
     # What it said before its tool calls is no part of its answer.
     said = [message.text for message in conversation.turns[-1].messages if message.role == "assistant" and message.text]
-    f1 = token_f1(said[-1] if said else "", conversation.scenario.reference)
+    f1 = token_f1(said[-1] if said else "", conversation.scenario.last_reference)
     return scored(f1, f"the last reply has an F1 of {f1:.2f} against the reference", f1)
 
 

@@ -73,7 +73,7 @@ class EvaluatedConversation:
             case "goal":
                 return bool(self.scenario.goal.strip() or self.scenario.criteria_text.strip())
             case "reference":
-                return bool(self.scenario.reference.strip())
+                return bool(self.scenario.last_reference.strip())
             case "context":
                 return bool(self.scenario.context)
             case "instructions":

@@ -66,7 +66,7 @@ def material_for(rubric: Definition, conversation: EvaluatedConversation) -> str
     if "goal" in shown:
         parts += [("user_goal", scenario.goal), ("criteria", scenario.criteria_text)]
     if "reference" in shown:
-        parts.append(("reference", scenario.reference))
+        parts.append(("reference", scenario.reference_text))
     if shown & {"context", "sources"}:
         parts += [("context", passage) for passage in scenario.context]
     lines = [element(tag, text) for tag, text in parts if text.strip()]

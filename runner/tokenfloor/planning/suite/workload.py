@@ -80,7 +80,7 @@ def _nearest(sized: list[tuple[int, Scenario]], size: float) -> tuple[int, Scena
 
 def scenario_bytes(scenario: Scenario) -> int:
     """Return the size of the text that a scenario adds to prompts."""
-    texts = (*scenario.script.values(), scenario.goal, scenario.criteria_text, scenario.reference)
+    texts = (*scenario.script.values(), scenario.goal, scenario.criteria_text, scenario.reference_text)
     texts += (*scenario.context, scenario.persona, *(each.content or "" for each in scenario.history))
     return len("".join(texts).encode(errors="replace"))
 
