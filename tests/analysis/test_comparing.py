@@ -11,7 +11,7 @@ from tokenfloor.core.baseline import Tolerance
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.results import Evaluations, scored
 from tokenfloor.grading.evaluators import choose
-from tokenfloor.reports.compare import comparison_markdown, comparison_view
+from tokenfloor.reports.compare import comparisons_markdown, comparisons_view
 from tokenfloor.reports.terminal import render_lines
 from tokenfloor.spec.evaluators import Evaluators
 from tokenfloor.store.manifest import Source
@@ -38,7 +38,7 @@ def test_one_version_can_be_cheaper_and_the_other_faster():
     assert (found.verdict, found.cheaper, found.faster, found.cost_usd) == ("within noise", "b", "a", None)
     assert (3 * found.tokens.a, 3 * found.tokens.b) == (360, 210)
     assert (3 * found.latency_seconds.a, 3 * found.latency_seconds.b) == pytest.approx((0.26, 0.43))
-    assert "could have missed any change" in "".join(comparison_markdown(found))
+    assert "could have missed any change" in "".join(comparisons_markdown([found]))
 
 
 @pytest.mark.parametrize(("flips", "verdict", "status"), [(5, "within noise", 0), (6, "worse", 1)])
@@ -146,8 +146,8 @@ def test_runs_with_no_scenario_in_common_are_refused():
 def test_a_scenarios_name_stays_text():
     name = "`<b>[red]@all\u202e"
     found = compared([played(name)], [played(name, "F")])
-    assert "- **Now fail**: `` 1 scenario: `<b>[red]@all\\u202e ``" in list(comparison_markdown(found))
-    assert "`<b>[red]@all\\u202e" in "".join(render_lines(comparison_view(found), io.StringIO()))
+    assert "- **Now fail**: `` 1 scenario: `<b>[red]@all\\u202e ``" in list(comparisons_markdown([found]))
+    assert "`<b>[red]@all\\u202e" in "".join(render_lines(comparisons_view([found]), io.StringIO()))
 
 
 def test_a_few_scenarios_that_break_for_good_fail_the_gate_and_are_named():
@@ -155,7 +155,7 @@ def test_a_few_scenarios_that_break_for_good_fail_the_gate_and_are_named():
     assert (found.verdict, found.gate.exit_status) == ("worse", 1)
     assert found.pass_rate.on_scenarios_like_these == "within noise"
     assert [each.scenario for each in found.broken] == ["0", "1", "2"]
-    assert "- **Now fail**: `1 scenario: 39`" in list(comparison_markdown(found))
+    assert "- **Now fail**: `1 scenario: 39`" in list(comparisons_markdown([found]))
 
 
 def test_repeats_count_for_scores_too():
@@ -178,7 +178,7 @@ def test_a_reused_conversation_is_no_new_trial():
     a = graded(*["PF", "PP"] * 20)
     copied = compared(a, graded(*["PF", "PP"] * 20, reused_from="a"))
     assert (copied.resolution, copied.pass_rate.p_value) == (None, 1) and "Reused" in copied.caveats[0]
-    assert "could have missed any change" in "".join(comparison_markdown(copied))
+    assert "could have missed any change" in "".join(comparisons_markdown([copied]))
     assert compared(a, graded(*["FF"] * 40, reused_from="another")).verdict == "worse"
 
 

@@ -31,7 +31,8 @@ def test_repeats_that_always_agree_do_not_narrow_the_interval():
 
 def test_pass_k_is_the_chance_that_k_tries_all_pass():
     found = arm_of(graded("PPP", "PPF", "PEF")).pass_k
-    assert [found[k].value for k in (1, 2, 3)] == pytest.approx([(1 + 2 / 3 + 1 / 2) / 3, (1 + 1 / 3) / 3, 1 / 2])
+    assert [found[k].value for k in found] == pytest.approx([(1 + 2 / 3 + 1 / 2) / 3, (1 + 1 / 3) / 3])
+    assert arm_of(graded("PPP", "PPF", "PPPF")).pass_k[3].value == pytest.approx((1 + 0 + 1 / 4) / 3)
 
 
 def test_rates_by_arm_and_by_tag():

@@ -17,7 +17,10 @@ BAD_REQUEST = RawResponse(400, body={"error": {"message": "No \x1b[2J such luck"
 @pytest.mark.slow
 def test_a_failed_run_exits_1_and_its_archive_needs_neither_redis_nor_config(project, home, monkeypatch):
     report = project.text(*RUN, status=1)
-    assert all(part in report for part in ("books", "[red]Tromsø", "1 of 2 passed (50%)", str(home / "runs/first")))
+    assert all(
+        part in report
+        for part in ("books", "[red]Tromsø", "1 passed, 1 failed, 0 errored. Pass rate 50.0%", str(home / "runs/first"))
+    )
     assert "first: 0/2 done" in project.stderr and "\x1b" not in report + project.stderr
     assert "in use" in project.json(*RUN, status=2)["error"]
 

@@ -1,5 +1,6 @@
 """Runs with chosen words and grades."""
 
+from collections import Counter
 from dataclasses import replace
 
 from tests.analysis.builders import played, run_of
@@ -8,6 +9,7 @@ from tokenfloor.core.summary import Conversations, Problem
 from tokenfloor.core.transcript import Message, ToolCall, Turn
 from tokenfloor.grading.checks import run_checks
 from tokenfloor.grading.gate import judge_run
+from tokenfloor.grading.headline import with_headline
 from tokenfloor.providers.tool_calls import read_tool_calls
 from tokenfloor.reports.contents import build_report
 from tokenfloor.spec.checks import ArgumentCheck
@@ -52,13 +54,19 @@ def booking():
     return outcome, spend, Transcript(conversation=outcome.conversation, turns=[turn])
 
 
+def _counts(outcomes):
+    return Conversations(total=len(outcomes), **Counter(outcome.status for outcome in outcomes))
+
+
 def run_with(conversations, **settings):
     run = run_of([(outcome, spend) for outcome, spend, _ in conversations], **({"judge": JUDGE} | settings))
-    statuses = [outcome.status for outcome in run.outcomes]
     faulty = [outcome for outcome in run.outcomes if outcome.problems]
-    counts = Conversations(total=len(conversations), **{status: statuses.count(status) for status in set(statuses)})
     problems = tuple(Problem(conversation=o.conversation, status=o.status, reasons=o.problems) for o in faulty)
-    summary = run.summary.model_copy(update={"conversations": counts, "problems": problems})
+    arms = {arm: _counts([o for o in run.outcomes if o.arm == arm]) for arm in run.manifest.suite.arms}
+    summary = run.summary.model_copy(
+        update={"conversations": _counts(run.outcomes), "arms": arms, "problems": problems}
+    )
+    summary = with_headline(summary, run.outcomes, None)
     summary = summary.model_copy(update={"gate": judge_run(run.manifest.suite.gate, summary, faulty)})
     return replace(run, summary=summary, transcripts=lambda: (transcript for *_, transcript in conversations))
 

@@ -40,19 +40,21 @@ def row(**fields):
 
 def test_the_terminal_has_each_arm_its_cliff_and_those_set_apart():
     text = shown(two_arms())
-    assert "arm full 100% 88.4% to 100% 30 0 0 0" in text  # Clopper and Pearson's, for 30 of 30
-    assert "tag even in full 100% 78.2% to 100% 15 0 0 0" in text
+    assert "arm full 100% 88.4% to 100% 30 0 0 arm short 0%" in text  # Clopper and Pearson's, for 30 of 30
+    assert "tag even in full 100% 78.2% to 100% 15 0 0" in text
     assert "Arm short. A cliff at turn 3: the score falls from 5.00 to 2.00." in text
     assert "Arm full. A cliff" not in text
     assert "left its goal in 1 conversation, which the gate still counts: s0@short#1." in text
     assert "The judge, model, is the agent's own model" in text and "no calibration on record" in text
 
 
-def test_errored_and_unscored_stand_beside_the_rate():
+def test_errored_conversations_stand_beside_the_rate():
     text = shown(
         report_of([conversation_of("a", scores=(5, None)), conversation_of("b", "F"), conversation_of("c", "E")])
     )
-    assert "Pass rate 50.0% (1.3% to 98.7%); 1 passed, 1 failed, 1 errored, 1 unscored Gate Incomplete" in text
+    assert (
+        "1 passed, 1 failed, 1 errored. Pass rate 50.0% (1.3% to 98.7%). Mean score 4.75 of 5. Gate Incomplete" in text
+    )
 
 
 def test_crashes_are_not_hidden_by_a_level_plot():

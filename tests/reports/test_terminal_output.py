@@ -10,7 +10,7 @@ from tokenfloor.reports.progress import progress_line, progress_view
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import ledger_table, runs_table
 from tokenfloor.reports.terminal import render_lines
-from tokenfloor.reports.wording import dollars, duration, percent
+from tokenfloor.reports.wording import dollars, duration, share
 
 TRICK = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nGate Passed"
 ALLOWANCE = {
@@ -53,7 +53,7 @@ def test_small_costs_stay_visible(cost, text):
 
 
 def test_rounding_hides_nothing():
-    assert [percent(part, 20_000) for part in (0, 1, 19_999, 20_000)] == ["0%", "0.1%", "99.9%", "100%"]
+    assert [share(part / 20_000) for part in (0, 1, 19_999, 20_000)] == ["0%", "0.1%", "99.9%", "100%"]
     assert list(map(duration, (59.99, 119.7, 3600))) == ["1 min 00 s", "2 min 00 s", "1 h 00 min"]
 
 
@@ -78,7 +78,7 @@ def test_an_incomplete_run_shows_what_is_missing_and_how_to_go_on():
         attempts={"unconfirmed": 2},
         checks_not_exercised=1,
     )
-    assert "3 of 4 passed (75%), 1 failed, 2 errored, 3 unfinished, 4 turns unscored" in text
+    assert "3 passed, 1 failed, 2 errored, 3 unfinished.\n" in text and "left 4 of 9 turns unscored" in text
     for part in ("Incomplete: quota is spent", "2 unconfirmed", "1 check not exercised", "tokenfloor resume nightly"):
         assert part in text
 

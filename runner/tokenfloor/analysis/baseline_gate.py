@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Literal
 
-from tokenfloor.analysis.data import mean_score, passed
 from tokenfloor.analysis.measures import Difference, Measures, Ratio
 from tokenfloor.analysis.sequential import OTHERS_TAIL, tail_of
 from tokenfloor.analysis.sides import Side
 from tokenfloor.core.baseline import Graded, Tolerance
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import mean_score, passed
 
 Level = Callable[[float], float]  # from a test's chance of a false alarm to the p-value that it must reach
 
@@ -29,9 +29,20 @@ class BaselineGate(Record):
 
 
 def baseline_gate(
-    a: Side, b: Side, found: Measures, tolerance: Tolerance, *, by_tokens: bool, level: Level, resolution: float | None
+    a: Side,
+    b: Side,
+    found: Measures,
+    tolerance: Tolerance,
+    *,
+    by_tokens: bool,
+    level: Level,
+    resolution: float | None,
+    share: float,
 ) -> BaselineGate:
-    """`resolution` is the smallest change of pass rate that the comparison would have found."""
+    """`resolution` is the smallest change of pass rate that the comparison would have found.
+
+    `share` is this gate's part of the chance of a false alarm, which `level` allows for already.
+    """
     spending, spent = ("tokens", found.tokens) if by_tokens else ("cost", found.cost)
     every = {
         "pass rate": found.pass_rate,
@@ -42,11 +53,11 @@ def baseline_gate(
     }
     checked = tuple(name for name, pairs in every.items() if pairs.scenarios)
 
-    regressions = list(_fallen_grades(a, found, tolerance, level))
-    if rise := _rise(spent.ratio(OTHERS_TAIL), tolerance.cost):
+    regressions = list(_fallen_grades(a, found, tolerance, level, share))
+    if rise := _rise(spent.ratio(OTHERS_TAIL * share), tolerance.cost):
         regressions.append(f"the agent's {spending} rose {rise}")
-    slowest = found.slow_turns.ratio(OTHERS_TAIL / 2) if found.slow_turns else None
-    for name, change in (("latency", found.latency.ratio(OTHERS_TAIL / 2)), ("p95 latency", slowest)):
+    slowest = found.slow_turns.ratio(OTHERS_TAIL * share / 2) if found.slow_turns else None
+    for name, change in (("latency", found.latency.ratio(OTHERS_TAIL * share / 2)), ("p95 latency", slowest)):
         if rise := _rise(change, tolerance.latency, MIN_LATENCY_RISE_SECONDS):
             regressions.append(f"the agent's {name} rose {rise}")
 
@@ -59,7 +70,7 @@ def baseline_gate(
     return BaselineGate(result=result, reasons=(*regressions, *gaps), checked=checked)
 
 
-def _fallen_grades(a: Side, found: Measures, tolerance: Tolerance, level: Level) -> Iterator[str]:
+def _fallen_grades(a: Side, found: Measures, tolerance: Tolerance, level: Level, share: float) -> Iterator[str]:
     both_scores = bool(found.score.scenarios and found.evaluated.scenarios)
     graded: dict[Graded, tuple[str, str]] = {
         "pass_rate": ("the pass rate", ".1%"),
@@ -72,7 +83,7 @@ def _fallen_grades(a: Side, found: Measures, tolerance: Tolerance, level: Level)
     chosen = a.run.manifest.evaluators.evaluators if a.run.manifest.evaluators else {}
     singles = {key: pairs for key, pairs in found.evaluators.items() if _SPEND_INPUTS.isdisjoint(chosen[key].needs)}
     for key, pairs in singles.items() if len(found.evaluators) > 1 else ():
-        change = pairs.difference(tail_of("evaluators", both_scores) / len(singles))
+        change = pairs.difference(tail_of("evaluators", both_scores) * share / len(singles))
         yield from _fall(key, ".2f", change, tolerance.evaluators)
 
 

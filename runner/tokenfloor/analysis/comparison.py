@@ -1,16 +1,17 @@
 """Compares two runs, arms or repeats, paired by scenario, and gates one against a baseline. Verdicts are about b."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 from typing import Literal
 
 from tokenfloor.analysis.baseline_gate import BaselineGate, Level, baseline_gate
-from tokenfloor.analysis.data import scores_of
 from tokenfloor.analysis.intervals import TAIL
 from tokenfloor.analysis.measures import Difference, Judgement, Pairs, Ratio, measures, paired
+from tokenfloor.analysis.noise import resolution as resolution_of
 from tokenfloor.analysis.permutation import fallen_strata
-from tokenfloor.analysis.power import FIVE_POINTS, POWER
+from tokenfloor.analysis.power import POWER
 from tokenfloor.analysis.rates import Rate, pass_rate
 from tokenfloor.analysis.sequential import Looks, design_of
 from tokenfloor.analysis.sides import Side, agent_was_repriced, caveats, played_against
@@ -19,13 +20,18 @@ from tokenfloor.core.baseline import Rounds, Tolerance
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import mean_over_scenarios, mean_score, scores_of
 
 Letter = Literal["a", "b"]
 
 
 class Compared(Record):
     name: str
-    pass_rate: Rate  # of all its conversations, paired or not
+    model: str | None  # the agent's, as its provider knows it
+    pass_rate: Rate  # like the rest, of all its conversations, paired or not
+    unfinished: int
+    mean_score: float | None
+    cost_usd: float | None  # the agent's, for one conversation; None if unknown, or if the run is unfinished
     latency: Latency | None
 
 
@@ -49,8 +55,8 @@ class Broken(Record):
 class DetectableChange(Record):
     change: float | None  # a smaller change of pass rate may not show; None when none could have
     power: float
-    scenarios_for_five_points: int  # with these repeats
-    repeats_for_five_points: int  # on each side, with these scenarios
+    scenarios_for_five_points: int  # with a's repeats
+    repeats_for_five_points: int  # on each side, with a's scenarios
 
 
 class Comparison(Record):
@@ -77,7 +83,13 @@ class Comparison(Record):
     gate: BaselineGate | None
 
 
-def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
+def compare_each(a: Side, others: Sequence[Side], gate: Tolerance | None = None) -> tuple[Comparison, ...]:
+    """Compare each of the others with a. Together they have the chance of a false alarm that one comparison has."""
+    return tuple(compare(a, b, gate, share=1 / len(others)) for b in others)
+
+
+def compare(a: Side, b: Side, gate: Tolerance | None = None, share: float = 1) -> Comparison:
+    """`share` is this comparison's part of the chance of a false alarm (Bonferroni's correction)."""
     if a.run.manifest.played_from != b.run.manifest.played_from:
         partial = a if a.run.manifest.played_from else b
         raise InputError(
@@ -87,12 +99,15 @@ def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
     if a.run.scenarios.keys().isdisjoint(b.run.scenarios):
         raise InputError(f"{a.name} and {b.name} have no scenario id in common, so there is nothing to pair.")
     found = measures(a, b)
-    rounds, level, last_level = _levels(a, b)
-    rate, seconds = found.pass_rate.difference(level=level(TAIL)), found.latency.ratio()
-    resolution = _detectable_change(found.pass_rate, last_level)
-    tokens, cost = found.tokens.ratio(), found.cost.ratio()
+    rounds, level, last_level = _levels(a, b, share)
+    rate, seconds = found.pass_rate.difference(level=level(TAIL)), found.latency.ratio(TAIL * share)
+    resolution = _detectable_change(a, found.pass_rate, last_level)
+    tokens, cost = found.tokens.ratio(TAIL * share), found.cost.ratio(TAIL * share)
     by_tokens = cost is None or not (cost.a or cost.b) or agent_was_repriced(a, b)
     smallest = resolution.change if resolution else None
+    gated = gate and baseline_gate(
+        a, b, found, gate, by_tokens=by_tokens, level=level, resolution=smallest, share=share
+    )
     return Comparison(
         a=_compared(a),
         b=_compared(b),
@@ -106,27 +121,52 @@ def compare(a: Side, b: Side, gate: Tolerance | None = None) -> Comparison:
         evaluators={
             key: change
             for key, pairs in found.evaluators.items()
-            if (change := pairs.difference(TAIL / len(found.evaluators)))
+            if (change := pairs.difference(TAIL * share / len(found.evaluators)))
         },
         tokens=tokens,
         cost_usd=cost,
         latency_seconds=seconds,
-        latency_p95_seconds=found.slow_turns.ratio() if found.slow_turns else None,
+        latency_p95_seconds=found.slow_turns.ratio(TAIL * share) if found.slow_turns else None,
         cheaper=_lower(tokens if by_tokens else cost),
         cheaper_by="tokens" if by_tokens else "cost",
         faster=_lower(seconds),
         broken=_broken(found.pass_rate),
         flipped=_flips(found.pass_rate),
         caveats=tuple(caveats(a, b)),
-        gate=baseline_gate(a, b, found, gate, by_tokens=by_tokens, level=level, resolution=smallest) if gate else None,
+        gate=gated,
+    )
+
+
+def joint_gate(comparisons: Sequence[Comparison]) -> BaselineGate | None:
+    """Combine the gates of several candidates. It fails if any of them does, and is otherwise undecided if any is."""
+    gates = [(each.b.name, each.gate) for each in comparisons if each.gate]
+    if len(gates) < 2:
+        return gates[0][1] if gates else None
+    return BaselineGate(
+        result=min((gate.result for _, gate in gates), key=("failed", "undecided", "passed").index),
+        reasons=tuple(f"{name}: {reason}" for name, gate in gates for reason in gate.reasons),
+        checked=tuple(dict.fromkeys(measure for _, gate in gates for measure in gate.checked)),
     )
 
 
 def _compared(side: Side) -> Compared:
-    return Compared(name=side.name, pass_rate=pass_rate(side.outcomes), latency=latency(side.outcomes, side.run.spend))
+    def agent_cost(outcome: Outcome) -> float | None:
+        cost = side.run.spend[outcome.conversation].agent_cost_usd
+        return None if cost is None else float(cost)
+
+    model, costs = side.model(side.suite.agent), side.means(agent_cost)
+    return Compared(
+        name=side.name,
+        model=model.name if model else None,
+        pass_rate=pass_rate(side.outcomes),
+        unfinished=side.unfinished,
+        mean_score=mean_over_scenarios(side.outcomes, mean_score),
+        cost_usd=fmean(costs.values()) if costs and not side.unfinished else None,
+        latency=latency(side.outcomes, side.run.spend),
+    )
 
 
-def _levels(a: Side, b: Side) -> tuple[Rounds | None, Level, float]:
+def _levels(a: Side, b: Side, share: float) -> tuple[Rounds | None, Level, float]:
     """The rounds, the p-values that tests must reach after them, and the one that the last round would have asked.
 
     A run that was looked at after each round is held to the bound of the look at which it stopped.
@@ -135,19 +175,24 @@ def _levels(a: Side, b: Side) -> tuple[Rounds | None, Level, float]:
         against, rounds = candidate.run.manifest.against, candidate.run.summary.rounds
         if against and rounds and played_against(candidate, baseline):
             looks = Looks(against.repeats, rounds.most)
-            return rounds, partial(looks.level, rounds.played), looks.level(rounds.most)
-    return None, lambda tail: tail, TAIL
+            return rounds, _scaled(partial(looks.level, rounds.played), share), looks.level(rounds.most, TAIL * share)
+    return None, lambda tail: tail * share, TAIL * share
 
 
-def _detectable_change(rates: Pairs, tail: float) -> DetectableChange | None:
-    if not rates.strata:
+def _scaled(level: Level, share: float) -> Level:
+    return lambda tail: level(tail * share)
+
+
+def _detectable_change(baseline: Side, rates: Pairs, tail: float) -> DetectableChange | None:
+    """What five points would take is the baseline's own figure, so that it is the same here and in its report."""
+    needed = resolution_of(baseline.run, baseline.outcomes)
+    if not rates.strata or needed is None:
         return None
-    design = design_of(list(rates.strata.values()), tail)
     return DetectableChange(
-        change=design.resolution(),
+        change=design_of(list(rates.strata.values()), tail).resolution(),
         power=POWER,
-        scenarios_for_five_points=design.scenarios_to_detect(FIVE_POINTS),
-        repeats_for_five_points=design.repeats_to_detect(FIVE_POINTS),
+        scenarios_for_five_points=needed.five_points.scenarios,
+        repeats_for_five_points=needed.five_points_by_repeats.repeats,
     )
 
 

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from tokenfloor.analysis.agreement import JudgeIdentity, calibration_path, conversation_id, judges_of
-from tokenfloor.analysis.data import RunData, passed, scenario_means
+from tokenfloor.analysis.data import RunData
 from tokenfloor.analysis.intervals import TAIL, Estimate, Values
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import passed, scenario_means
 from tokenfloor.store.files import read_versioned, replacing
 
 FORMAT_VERSION = 1

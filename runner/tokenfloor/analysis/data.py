@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from statistics import fmean
 
 from tokenfloor.archive import Archive
 from tokenfloor.core.baseline import Graded, Trials
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
+from tokenfloor.grading.headline import mean_score, passed, with_headline
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store.manifest import Manifest
 
@@ -43,15 +43,6 @@ class RunData:
         return [*self.manifest.suite.arms] or [None]
 
 
-def scenario_means(values: Iterable[tuple[str, float | None]]) -> dict[str, float]:
-    """Averages each scenario's values, since its repeats are not independent. None is left out."""
-    grouped = defaultdict(list)
-    for scenario, value in values:
-        if value is not None:
-            grouped[scenario].append(value)
-    return {scenario: fmean(found) for scenario, found in grouped.items()}
-
-
 def trials_of(outcomes: Iterable[Outcome], measure: Callable[[Outcome], float | None]) -> Trials:
     """A measure's values by scenario, without errored conversations, which were cut short and look cheap."""
     trials: Trials = {}
@@ -67,21 +58,6 @@ def graded_trials(outcomes: Sequence[Outcome]) -> dict[Graded, Trials]:
         "score": trials_of(outcomes, mean_score),
         "evaluators": trials_of(outcomes, evaluator_score),
     }
-
-
-def passed(outcome: Outcome) -> float | None:
-    return {"passed": 1.0, "failed": 0.0}.get(outcome.status)
-
-
-def scores_of(outcome: Outcome) -> dict[int, int]:
-    """A conversation's scores by turn, without the unscored turns."""
-    return {score.turn: score.score for score in outcome.scores if score.score is not None}
-
-
-def mean_score(outcome: Outcome) -> float | None:
-    """A conversation's mean score. None if it errored, since it then lacks its later and harder turns."""
-    scores = scores_of(outcome)
-    return fmean(scores.values()) if scores and outcome.status != "errored" else None
 
 
 def evaluator_score(outcome: Outcome, key: str | None = None) -> float | None:
@@ -106,7 +82,7 @@ def read_results(archive: Archive) -> RunData:
     outcomes = tuple(archive.outcomes())
     return RunData(
         manifest=archive.manifest,
-        summary=archive.summary,
+        summary=with_headline(archive.summary, outcomes, archive.manifest.evaluators),  # not every archive has it
         scenarios={scenario.id: scenario for scenario in archive.scenarios()},
         outcomes=outcomes,
         spend={outcome.conversation: Spend() for outcome in outcomes} | _spend(archive, outcomes),

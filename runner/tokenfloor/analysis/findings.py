@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 
-from tokenfloor.analysis.data import RunData, evaluator_score, mean_score, scenario_means
+from tokenfloor.analysis.data import RunData, evaluator_score
 from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate
 from tokenfloor.analysis.noise import NoiseFloor, Resolution, noise_floor, resolution
 from tokenfloor.analysis.rates import Rate, pass_k, pass_rate, rates_by_tag, user_left_goal
@@ -12,6 +12,7 @@ from tokenfloor.analysis.turns import Cliff, Latency, TurnPoint, by_turn, cliffs
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Dollars
+from tokenfloor.grading.headline import mean_score, scenario_means
 from tokenfloor.grading.judge import escalates
 from tokenfloor.spec.roles import Screen
 

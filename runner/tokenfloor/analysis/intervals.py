@@ -4,6 +4,7 @@ Scenarios lie along the last axis, so the same code serves one suite and a study
 """
 
 from collections.abc import Collection
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def estimate(values: Collection[float], least: float = 0, most: float = 1) -> Es
         return None
     array = np.fromiter(values, float)
     low, high = bounded_mean(array, least, most)
-    return Estimate(value=float(array.mean()), low=float(low), high=float(high), scenarios=len(array))
+    return Estimate(value=fmean(values), low=float(low), high=float(high), scenarios=len(array))
 
 
 def bounded_mean(values: Values, least: Any, most: Any, tail: float = TAIL) -> Bounds:

@@ -8,13 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from tokenfloor.analysis.data import Spend, evaluator_score, mean_score, passed, trials_of
+from tokenfloor.analysis.data import Spend, evaluator_score, trials_of
 from tokenfloor.analysis.intervals import TAIL, Values, mean_difference, ratio_of_totals
 from tokenfloor.analysis.permutation import PValues, Stratum, permutation_test
 from tokenfloor.analysis.sequential import strata_of
 from tokenfloor.analysis.sides import Side, chosen_for_failing, new_trials, same_evaluators
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import mean_score, passed
 
 Judgement = Literal["better", "worse", "within noise"]
 

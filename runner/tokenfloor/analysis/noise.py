@@ -7,11 +7,12 @@ from statistics import fmean, harmonic_mean, variance
 
 import numpy as np
 
-from tokenfloor.analysis.data import RunData, mean_score, trials_of
+from tokenfloor.analysis.data import RunData, trials_of
 from tokenfloor.analysis.power import FIVE_POINTS, POWER, Design, noise_of_run
 from tokenfloor.analysis.rates import Rate, grades_by_scenario, pass_rate
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import mean_score
 
 _Z = 1.96
 
@@ -81,7 +82,8 @@ def _spread(trials: Sequence[Sequence[float]]) -> float | None:
 
 def _required_run(run: RunData, outcomes: Sequence[Outcome], scenarios: int, repeats: int) -> RequiredRun:
     conversations = scenarios * repeats
-    if run.manifest.source:  # its cost and time are the grading's alone
+    # A run that grades again has only the grading's cost, and an unfinished one has only its shortest conversations.
+    if run.manifest.source or run.summary.state != "finished":
         return RequiredRun(scenarios=scenarios, repeats=repeats, cost_usd=None, minutes=None)
     costs = [run.spend[outcome.conversation].cost_usd for outcome in outcomes if outcome.status != "errored"]
     known = [float(cost) for cost in costs if cost is not None]

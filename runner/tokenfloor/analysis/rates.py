@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from tokenfloor.analysis.data import passed, scenario_means
 from tokenfloor.analysis.intervals import Estimate, estimate
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import passed, scenario_means
+
+PASS_K_COVERAGE = 0.9
 
 
 class Rate(Record):
@@ -43,14 +45,25 @@ def rates_by_tag(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
 
 
 def pass_k(outcomes: Sequence[Outcome]) -> dict[int, Estimate]:
-    """The chance that k tries of a scenario all pass, over the scenarios that have k graded repeats."""
+    """The chance that k tries of a scenario all pass, for each k that nearly all graded scenarios have repeats for.
+
+    The few that are left when a run is cut short are not typical. Nor are they if more tries seem easier to pass.
+    """
     chances: dict[int, list[tuple[str, float]]] = defaultdict(list)
     for (scenario, _), grades in grades_by_scenario(outcomes).items():
         chance, passes = 1.0, sum(grades)
         for drawn in range(len(grades)):
             chance *= max(0, passes - drawn) / (len(grades) - drawn)
             chances[drawn + 1].append((scenario, chance))
-    return {k: found for k in sorted(chances) if (found := estimate(scenario_means(chances[k]).values()))}
+    found: dict[int, Estimate] = {}
+    for k in sorted(chances):
+        each = estimate(scenario_means(chances[k]).values())
+        if not each or len(chances[k]) < PASS_K_COVERAGE * len(chances[1]):
+            break
+        if k > 1 and each.value > found[k - 1].value + 1e-9:
+            break
+        found[k] = each
+    return found
 
 
 def grades_by_scenario(outcomes: Sequence[Outcome]) -> dict[tuple[str, str | None], list[float]]:

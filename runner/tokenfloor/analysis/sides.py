@@ -29,6 +29,16 @@ class Side:
     def scenarios(self) -> set[str]:
         return {outcome.scenario for outcome in self.outcomes}
 
+    @property
+    def unfinished(self) -> int:
+        """How many of its conversations the run never finished."""
+        summary = self.run.summary
+        if summary.state == "finished":
+            return 0
+        if self.repeat is not None:
+            return len(self.run.scenarios) - len(self.outcomes)
+        return summary.counts_by_arm.get(self.arm, summary.conversations).unfinished
+
     def means(self, measure: Callable[[Outcome], float | None]) -> dict[str, float]:
         return {scenario: fmean(values) for scenario, values in trials_of(self.outcomes, measure).items()}
 
@@ -49,6 +59,11 @@ def side_of(run: RunData, arm: str | None = None, repeat: int | None = None) -> 
     name += (f"@{arm}" if arm else "") + (f"#{repeat}" if repeat else "")
     arm = arm or next(iter(arms), None)
     return Side(name, run, run.manifest.suite.arm(arm), outcomes, arm, repeat)
+
+
+def arms_of(run: RunData) -> list[Side]:
+    """Each arm as a side, in the suite's order. A run without arms is one side."""
+    return [side_of(run, arm) for arm in run.arms]
 
 
 def new_trials(a: Side, b: Side) -> tuple[Outcome, ...]:

@@ -6,10 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from tokenfloor.analysis.data import Spend, scenario_means, scores_of
+from tokenfloor.analysis.data import Spend
 from tokenfloor.analysis.intervals import HIGHEST_SCORE, LOWEST_SCORE, Estimate, estimate, mean_difference
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome
+from tokenfloor.grading.headline import scenario_means, scores_of
 
 Measure = Literal["score", "broken"]
 Series = list[tuple[str, Mapping[int, float]]]  # for each conversation, its scenario and a value by turn

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -119,3 +120,17 @@ def find_side(name: str, config_path: Path | None, warn: Warn) -> tuple["Side", 
     run, arm, repeat = split_name(name)
     archive = ended_run(run, config_path, warn)
     return side_of(read_results(archive), arm, repeat), archive.folder
+
+
+def find_sides(names: Sequence[str], config_path: Path | None, warn: Warn) -> list["Side"]:
+    """Read the sides of a comparison. One run alone stands for its arms."""
+    from tokenfloor.analysis.data import read_results
+    from tokenfloor.analysis.sides import arms_of
+
+    if len(names) > 1:
+        return [find_side(name, config_path, warn)[0] for name in names]
+    run, arm, repeat = split_name(names[0])
+    sides = arms_of(read_results(ended_run(run, config_path, warn))) if arm is None and repeat is None else []
+    if len(sides) < 2:
+        raise InputError(f"There is nothing to compare {names[0]!r} with. Name a second run, or one run that has arms.")
+    return sides

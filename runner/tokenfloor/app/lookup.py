@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +24,7 @@ from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome, Transcript
 from tokenfloor.core.summary import Summary
+from tokenfloor.grading.headline import with_headline
 from tokenfloor.runs.service import status_of
 from tokenfloor.spec.config import load_config
 from tokenfloor.spec.project import this_project
@@ -178,6 +179,14 @@ def all_runs(config_path: Path | None, warn: Warn) -> list[FoundRun]:
 def archive_of(run_id: str) -> Archive | None:
     check_run_id(run_id)
     return Archive(folder_of(run_id)) if (folder_of(run_id) / HEAD_FILE).exists() else None
+
+
+def archived_summary(archive: Archive) -> Summary:
+    """Return an archive's summary, computing the headline figures that an import or format 1 does not store."""
+    if not archive.summary.headline and not archive.summary.proxy:
+        with suppress(InputError):  # the counts can be shown all the same, and a report names the damage
+            return with_headline(archive.summary, list(archive.outcomes()), archive.manifest.evaluators)
+    return archive.summary
 
 
 def archive_named(name: str) -> Archive | None:

@@ -13,7 +13,7 @@ from tokenfloor.core.summary import RunState
 from tokenfloor.reports.tables import result_of
 from tokenfloor.spec.problems import suggestion
 
-STATES = (*get_args(RunState), "passed", "failed", "incomplete")
+STATES = (*get_args(RunState), "passed", "failed", "ungraded", "incomplete")
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 

@@ -55,7 +55,7 @@ def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command
     from tokenfloor.analysis.data import read_results
     from tokenfloor.analysis.sides import side_of
     from tokenfloor.archive import HEAD_FILE, Archive
-    from tokenfloor.reports.compare import comparison_view
+    from tokenfloor.reports.compare import comparison_document, comparisons_view
     from tokenfloor.reports.summary import summary_view
 
     candidate = side_of(read_results(Archive(folder)))
@@ -70,12 +70,12 @@ def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command
     found = compare(side_of(read_results(archive), against.arm, against.repeat), candidate, against.tolerance)
     assert found.gate
     if as_json:
-        more = {"archive": str(folder), "comparison": found.model_dump(mode="json")}
+        more = {"archive": str(folder), "comparison": comparison_document(found)}
         output.document(summary.model_dump(mode="json") | more)
     else:
         output.show(summary_view(summary, folder, next_command))
         output.lines(["", "The gate above is the suite's own. The exit status follows this comparison.", ""])
-        output.show(comparison_view(found))
+        output.show(comparisons_view([found]))
     raise typer.Exit(found.gate.exit_status)
 
 

@@ -8,7 +8,8 @@ from typing import NoReturn
 
 import typer
 
-from tokenfloor.archive import folder_of
+from tokenfloor.app.lookup import archived_summary
+from tokenfloor.archive import Archive, folder_of
 from tokenfloor.cli import output
 from tokenfloor.cli.baseline import finish_against
 from tokenfloor.core.summary import Summary
@@ -17,6 +18,8 @@ from tokenfloor.reports.tables import runs_table
 
 
 def print_summary(summary: Summary, folder: Path | None, as_json: bool, next_command: str) -> None:
+    if folder and summary.conversations.done and summary.state != "running" and not summary.headline:
+        summary = archived_summary(Archive(folder))
     if as_json:
         output.document(summary.model_dump(mode="json") | {"archive": folder and str(folder)})
     else:

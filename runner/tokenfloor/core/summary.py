@@ -38,6 +38,27 @@ class Conversations(Record):
     def done(self) -> int:
         return self.passed + self.failed + self.errored + self.ungraded
 
+    @property
+    def unfinished(self) -> int:
+        return self.total - self.done
+
+
+class Headline(Record):
+    """The figures of one arm, or of a run that has no arms. Each scenario weighs the same in them."""
+
+    arm: str | None = None
+    pass_rate: float | None = None
+    mean_score: float | None = None  # the judge's, from 1 to 5
+    evaluators_score: float | None = None  # weighted, from 0 to 1
+
+
+class OriginalRun(Record):
+    """The run that played the conversations which a later run grades again. None is unknown."""
+
+    run_id: str
+    cost_usd: Dollars | None
+    wall_seconds: float | None
+
 
 class Calls(Usage):
     """A number of answered calls, and their usage."""
@@ -79,7 +100,7 @@ class Scores(Record):
 
     scored: int = 0
     unscored: int = 0
-    mean: float | None = None
+    mean: float | None = None  # as in `Headline`, but over all arms
 
 
 def config_name(meter: str, period_seconds: float) -> str:
@@ -147,6 +168,7 @@ class Summary(Record):
     origin: Origin = Origin()
     conversations: Conversations
     arms: dict[str, Conversations] = Field(default={})  # without `playing`
+    headline: tuple[Headline, ...] = ()  # one for each arm; empty where the outcomes were not read
     progress: float  # the part of all turns that have been played
     usage: Calls
     cost_usd: Dollars | None
@@ -168,8 +190,10 @@ class Summary(Record):
     notices: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     gate: GateResult | None = None  # None while the run is incomplete
+    gated_on_scores: bool = False  # the gate asks for a least score from the evaluators
     rounds: Rounds | None = None  # of a run against a baseline
     judged_from: str | None = None  # the run whose conversations it grades again
+    original: OriginalRun | None = None  # with `judged_from`, when `cost_usd` and `wall_seconds` are the grading's
     played_from: StartingPoint | None = None  # of a run that plays one stored conversation again from a turn
     proxy: bool = False  # it is a proxy's: it has calls, and no conversations or gate
     imported: bool = False  # then `wall_seconds` and `floor_seconds` are unknown, and null in JSON
@@ -191,6 +215,20 @@ class Summary(Record):
             fields = fields | {"wall_seconds": 0, "floor_seconds": 0}
             return fields if fields.get("usage_known", True) else fields | {"usage": Calls()}
         return fields
+
+    @property
+    def counts_by_arm(self) -> dict[str | None, Conversations]:
+        """The counts of each arm. A run without arms has them under None."""
+        return {arm: counts for arm, counts in self.arms.items()} or {None: self.conversations}  # noqa: C416
+
+    @property
+    def gate_result(self) -> Literal["passed", "failed", "ungraded"] | None:
+        """None while the run is incomplete. A run that only measured has exit status 0, but has passed nothing."""
+        if self.gate is None:
+            return None
+        if not self.gate.passed:
+            return "failed"
+        return "passed" if self.conversations.passed + self.conversations.failed or self.gated_on_scores else "ungraded"
 
     @property
     def complete(self) -> bool:

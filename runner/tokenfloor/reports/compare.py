@@ -1,5 +1,6 @@
-"""Renders a comparison of two runs, for the terminal and as Markdown."""
+"""Renders comparisons of runs or arms with a baseline, for the terminal, as Markdown and as JSON."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 
@@ -8,12 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis.against import RoundsPlan
-from tokenfloor.analysis.baseline_gate import BaselineGate
-from tokenfloor.analysis.comparison import Broken, Compared, Comparison, Flip, Letter
+from tokenfloor.analysis.baseline_gate import MIN_LATENCY_RISE_SECONDS, BaselineGate
+from tokenfloor.analysis.comparison import Broken, Compared, Comparison, Flip, Letter, joint_gate
 from tokenfloor.analysis.measures import Difference, Ratio
 from tokenfloor.analysis.power import FIVE_POINTS, POWER
 from tokenfloor.core.baseline import Rounds
-from tokenfloor.reports.contents import rate_in_words
+from tokenfloor.core.record import Json
+from tokenfloor.reports.headline import pass_rate_name
 from tokenfloor.reports.terminal import label_grid
 from tokenfloor.reports.wording import (
     code_span,
@@ -23,6 +25,7 @@ from tokenfloor.reports.wording import (
     duration,
     escape_controls,
     latency_in_words,
+    share,
 )
 
 HEADINGS = ("", "a", "b", "change", "on scenarios like these", "p", "b is")
@@ -31,24 +34,80 @@ _MAX_FLIPS_NAMED = 20
 _STYLES = {"better": "green", "passed": "green", "worse": "red", "failed": "red", "undecided": "yellow"}
 
 
-def _headline(comparison: Comparison) -> str:
+def verdict_sentence(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
+    """Say the result in one sentence that can be repeated without the table. `quote` escapes a side's name."""
+    a, b = map(quote, short_names(comparison))
+    if (rate := comparison.pass_rate) is None:
+        return f"There is no verdict, because no scenario is graded in both {a} and {b}."
+    where = "On this suite"
+    if comparison.a.unfinished or comparison.b.unfinished:
+        where = "On the conversations that finished"
+    elif rate.scenarios < max(comparison.a.pass_rate.scenarios, comparison.b.pass_rate.scenarios):
+        where = f"On the {counted(rate.scenarios, 'scenario')} graded in both"
+    judged: str = "not clearly better or worse" if rate.verdict == "within noise" else rate.verdict
+    clauses = [f"it passes {share(rate.b)} of the time, compared with {share(rate.a)}", *_other_changes(comparison)]
+    if rate.verdict == "within noise" and len(clauses) > 1:  # it does differ, in something else
+        judged = "not clearly more or less likely to pass"
+    listed = f"{', '.join(clauses[:-1])}, and {clauses[-1]}" if len(clauses) > 1 else clauses[0]
+    return f"{where}, {b} is {judged} than {a}: {listed}."
+
+
+def short_names(comparison: Comparison) -> tuple[str, str]:
+    """Name two arms of one run by the arms alone."""
+    (run_a, _, arm_a), (run_b, _, arm_b) = comparison.a.name.partition("@"), comparison.b.name.partition("@")
+    if run_a == run_b and arm_a and arm_b:
+        return f"arm {arm_a}", f"arm {arm_b}"
+    return comparison.a.name, comparison.b.name
+
+
+def _other_changes(comparison: Comparison) -> Iterator[str]:
+    """Yield a clause for each of score, cost and time that has changed beyond noise, and by enough to mention."""
+    scores = {"the judge": comparison.score, "the evaluators": comparison.evaluators_score}
+    for grader, score in scores.items():
+        if score and score.verdict != "within noise":
+            yield f"scores {'higher' if score.verdict == 'better' else 'lower'} with {grader}"
+    if comparison.cheaper_by == "cost":
+        yield from _ratio_clause(comparison.cost_usd, "costs {}", "less", "more")
+    else:
+        yield from _ratio_clause(comparison.tokens, "uses {} tokens", "fewer", "more")
+    if (taken := comparison.latency_seconds) and abs(taken.b - taken.a) > MIN_LATENCY_RISE_SECONDS:
+        yield from _ratio_clause(taken, "takes {} time to answer", "less", "more")
+
+
+def _ratio_clause(change: Ratio | None, clause: str, less: str, more: str) -> Iterator[str]:
+    if change and change.verdict != "within noise":
+        if change.ratio is None:
+            yield clause.format(more)
+        elif abs(change.ratio - 1) >= 0.01:
+            yield clause.format(f"{abs(change.ratio - 1):,.0%} {less if change.ratio < 1 else more}")
+
+
+def verdict_limits(comparison: Comparison) -> str:
+    """Say what the verdict does not show, if there is anything to say."""
     rate, resolution = comparison.pass_rate, comparison.resolution
     if rate is None:
-        return "No verdict: no scenario is graded on both sides."
+        return ""
     if rate.verdict != "within noise":
-        moved = f"{'fell' if rate.difference < 0 else 'rose'} by {abs(rate.difference) * 100:.1f} points"
-        beyond = "" if rate.on_scenarios_like_these == rate.verdict else " It may not hold on other scenarios."
-        return f"On this suite, b is {rate.verdict} than a: the pass rate {moved}.{beyond}"
-    found = "On this suite, b's pass rate is within noise of a's, but this could have missed"
+        return "" if rate.on_scenarios_like_these == rate.verdict else "It may not hold on other scenarios."
     if resolution is None:
-        return f"{found} any change: b has no new trial."
+        return "This could have missed any change, because there is no new trial."
     size = "any change" if resolution.change is None else f"a change of less than {resolution.change * 100:.1f} points"
-    if resolution.change is not None and resolution.change <= FIVE_POINTS:
-        return f"{found} {size}."
+    missed = f"This could have missed {size} in the pass rate."
+    if (resolution.change or 1) <= FIVE_POINTS or resolution.scenarios_for_five_points <= rate.scenarios:
+        return missed
     return (
-        f"{found} {size}. To detect 5 points, you would need about "
+        f"{missed} To detect a change of 5 points, you would need about "
         f"{counted(resolution.repeats_for_five_points, 'repeat')} on each side, "
         f"or {counted(resolution.scenarios_for_five_points, 'scenario')}."
+    )
+
+
+def several_comparisons_note(comparisons: Sequence[Comparison]) -> str:
+    if len(comparisons) < 2:
+        return ""
+    return (
+        f"These {len(comparisons)} comparisons share one chance of a false alarm, "
+        "so each needs more evidence than it would alone."
     )
 
 
@@ -61,28 +120,49 @@ def _rounds_in_words(rounds: Rounds) -> str:
     return f"{played}."
 
 
-def _side_in_words(side: Compared) -> str:
-    words = f"{rate_in_words(side.pass_rate)}; {counts_in_words(side.pass_rate)}"
+def agent_cost(cost: float | None) -> str:
+    return dollars(None if cost is None else Decimal(cost))
+
+
+def _side_in_words(side: Compared, quote: Callable[[str], str]) -> str:
+    rate, sentences = side.pass_rate, [counts_in_words(side.pass_rate, side.unfinished)]
+    if rate.value is not None and rate.low is not None and rate.high is not None:
+        interval = f"{share(rate.low)} to {share(rate.high)}"
+        sentences.append(f"{pass_rate_name(side.unfinished)} {share(rate.value)} ({interval})")
+    if side.model:
+        sentences.append(f"Model {quote(side.model)}")
     if taken := side.latency:
-        p50, p95 = latency_in_words(taken.p50_seconds), latency_in_words(taken.p95_seconds)
-        words += f"; a turn takes p50 {p50}, p95 {p95}"
-    return words
+        sentences.append(
+            f"Latency p50 {latency_in_words(taken.p50_seconds)}, p95 {latency_in_words(taken.p95_seconds)}"
+        )
+    return ". ".join(sentences) + "."
 
 
-def _measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+    """Yield the cells under HEADINGS. A row is named differently where pairing gives it other values than the sides."""
+    a, b = comparison.a, comparison.b
+
+    def named(name: str, change: Difference | Ratio | None, *own: float | None) -> str:
+        paired = (change.a, change.b) if change else ()
+        same = all(each is not None and math.isclose(each, other) for each, other in zip(own, paired, strict=False))
+        return name if same else f"{name}, paired"
+
     if rate := comparison.pass_rate:
         change, interval = f"{rate.difference * 100:+.1f} points", f"{rate.low * 100:+.1f} to {rate.high * 100:+.1f}"
-        yield "pass rate", f"{rate.a:.1%}", f"{rate.b:.1%}", change, interval, _p(rate.p_value), rate.verdict
+        name = named("pass rate", rate, a.pass_rate.value, b.pass_rate.value)
+        yield name, share(rate.a), share(rate.b), change, interval, _p(rate.p_value), rate.verdict
     if comparison.score:
-        yield _score_row("mean score", comparison.score)
+        yield _score_row(named("mean score", comparison.score, a.mean_score, b.mean_score), comparison.score)
     if comparison.evaluators_score:
         yield _score_row("evaluators, weighted", comparison.evaluators_score)
     yield from (_score_row(key, change) for key, change in comparison.evaluators.items())
     yield _ratio_row("agent tokens a conversation", comparison.tokens, lambda tokens: f"{tokens:,.0f}")
-    yield _ratio_row("agent cost a conversation", comparison.cost_usd, lambda cost: dollars(Decimal(cost)))
-    yield _ratio_row("agent time a turn", comparison.latency_seconds, latency_in_words)
-    if comparison.latency_p95_seconds:
-        yield _ratio_row("agent time a turn, p95", comparison.latency_p95_seconds, latency_in_words)
+    name = named("agent cost a conversation", comparison.cost_usd, a.cost_usd, b.cost_usd)
+    yield _ratio_row(name, comparison.cost_usd, agent_cost)
+    yield _ratio_row("latency, mean", comparison.latency_seconds, latency_in_words)
+    if slowest := comparison.latency_p95_seconds:
+        name = named("latency, p95", slowest, *(side.latency.p95_seconds if side.latency else None for side in (a, b)))
+        yield _ratio_row(name, slowest, latency_in_words)
 
 
 def _turn_rows(comparison: Comparison) -> list[tuple[str, ...]]:
@@ -108,7 +188,7 @@ def _flips(comparison: Comparison) -> dict[str, str]:
     return {label: _flip_list(group) for label, group in groups.items() if group}
 
 
-def _gate_in_words(gate: BaselineGate) -> str:
+def gate_in_words(gate: BaselineGate) -> str:
     reasons = "; ".join(gate.reasons) or f"no regression beyond noise and tolerance in {', '.join(gate.checked)}"
     return f"{gate.result.capitalize()}: {reasons}."
 
@@ -171,16 +251,45 @@ def _rounds_plan_sentences(plan: RoundsPlan, detect: float | None) -> Iterator[s
         yield f"So --detect {detect * 100:g} will probably exit 3. Give both runs more repeats, or more scenarios."
 
 
-def comparison_view(comparison: Comparison) -> RenderableType:
-    """Render a comparison for the terminal. The verdict comes last, so that it stays on the screen."""
+def comparison_document(comparison: Comparison) -> Json:
+    return comparison.model_dump(mode="json") | {"sentence": verdict_sentence(comparison)}
+
+
+def comparisons_document(comparisons: Sequence[Comparison]) -> Json:
+    """Return the JSON that `compare --json` prints."""
+    if len(comparisons) == 1:
+        return comparison_document(comparisons[0])
+    gate = joint_gate(comparisons)
+    return {"comparisons": list(map(comparison_document, comparisons)), "gate": gate and gate.model_dump(mode="json")}
+
+
+def comparisons_view(comparisons: Sequence[Comparison]) -> RenderableType:
+    """Render comparisons with one baseline for the terminal. Verdicts come last, so that they stay on the screen."""
+    closing = label_grid()
+    closing.add_row("Verdict", verdicts_view(comparisons))
+    if gate := joint_gate(comparisons):
+        closing.add_row("Gate", Text(escape_controls(gate_in_words(gate)), _STYLES[gate.result]))
+    return Group(*(part for each in comparisons for part in (_measures_view(each), "")), closing)
+
+
+def verdicts_view(comparisons: Sequence[Comparison]) -> RenderableType:
+    lines = []
+    for each in comparisons:
+        lines.append(Text(verdict_sentence(each, escape_controls), _STYLES.get(each.verdict or "", "")))
+        lines.append(Text(verdict_limits(each)))
+    return Group(*filter(None, [*lines, Text(several_comparisons_note(comparisons))]))
+
+
+def _measures_view(comparison: Comparison) -> RenderableType:
     sides = label_grid()
     for letter, side in (("a", comparison.a), ("b", comparison.b)):
-        sides.add_row(letter, Text.assemble((escape_controls(side.name), "bold"), f": {_side_in_words(side)}"))
+        words = _side_in_words(side, escape_controls)
+        sides.add_row(letter, Text.assemble((escape_controls(side.name), "bold"), f": {words}"))
 
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading, justify in zip(HEADINGS, "<>>>>><", strict=True):
         table.add_column(heading, justify="left" if justify == "<" else "right", overflow="fold")
-    for *cells, verdict in (*_measure_rows(comparison), *_turn_rows(comparison)):
+    for *cells, verdict in (*measure_rows(comparison), *_turn_rows(comparison)):
         table.add_row(*cells, Text(verdict, _STYLES.get(verdict, "")))
 
     closing = label_grid()
@@ -190,21 +299,34 @@ def comparison_view(comparison: Comparison) -> RenderableType:
         closing.add_row("Note", Text(escape_controls(caveat), "yellow"))
     if comparison.rounds:
         closing.add_row("Rounds", _rounds_in_words(comparison.rounds))
-    closing.add_row("Verdict", Text(_headline(comparison), _STYLES.get(comparison.verdict or "", "")))
-    if gate := comparison.gate:
-        closing.add_row("Gate", Text(_gate_in_words(gate), _STYLES[gate.result]))
     return Group(sides, "", table, "", closing)
 
 
-def comparison_markdown(comparison: Comparison) -> Iterator[str]:
-    """Yield the lines of a comparison as Markdown, for a pull request."""
-    yield from (f"### {code_span(comparison.b.name)} against {code_span(comparison.a.name)}", "")
-    if comparison.gate:
-        yield from (f"**Gate.** {_gate_in_words(comparison.gate)}", "")
-    yield from (_headline(comparison), "")
-    yield from _markdown_table(_measure_rows(comparison))
+def comparisons_markdown(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Yield the lines of comparisons with one baseline as Markdown, for a pull request."""
+    candidates = ", ".join(code_span(each.b.name) for each in comparisons)
+    yield from (f"### {candidates} against {code_span(comparisons[0].a.name)}", "")
+    if gate := joint_gate(comparisons):
+        quoted = gate.model_copy(update={"reasons": tuple(map(code_span, gate.reasons))})  # these start with names
+        yield from (f"**Gate.** {gate_in_words(quoted if len(comparisons) > 1 else gate)}", "")
+    yield from verdicts_markdown(comparisons)
+    for each in comparisons:
+        if len(comparisons) > 1:
+            yield from ("", f"#### {code_span(each.b.name)}", "")
+        yield from _measures_markdown(each)
+
+
+def verdicts_markdown(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    for each in comparisons:
+        yield from (f"**{verdict_sentence(each, code_span)}** {verdict_limits(each)}".strip(), "")
+    if note := several_comparisons_note(comparisons):
+        yield from (note, "")
+
+
+def _measures_markdown(comparison: Comparison) -> Iterator[str]:
+    yield from _markdown_table(measure_rows(comparison))
     for letter, side in (("a", comparison.a), ("b", comparison.b)):
-        yield f"- **{letter}**, {code_span(side.name)}: {_side_in_words(side)}"
+        yield f"- **{letter}**, {code_span(side.name)}: {_side_in_words(side, code_span)}"
     yield from (f"- **{label}**: {text}" for label, text in _winners(comparison).items())
     yield from (f"- **{label}**: {code_span(text)}" for label, text in _flips(comparison).items())
     if comparison.rounds:

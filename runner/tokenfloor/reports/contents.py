@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 from tokenfloor.analysis import Estimate, Findings, Rate, RunData, analyse
 from tokenfloor.analysis.agreement import Calibration, JudgeIdentity, SharedFamily, judge_identity, shared_families
+from tokenfloor.analysis.comparison import Comparison, compare_each
 from tokenfloor.analysis.corrected_rate import CorrectedRate, RatedRun, corrected_rate
+from tokenfloor.analysis.sides import arms_of
 from tokenfloor.core.record import Json, Record
-from tokenfloor.reports.wording import share_with_interval
+from tokenfloor.reports.compare import comparison_document
+from tokenfloor.reports.headline import arm_headlines
+from tokenfloor.reports.wording import share_between
 
 
 class UntrustedText(str):
@@ -40,6 +44,14 @@ class Note:
 
     def __str__(self) -> str:
         return "".join(self.parts)
+
+    def spans(self) -> list[tuple[str, bool]]:
+        """Return the text in pieces, each with whether it is code: a setting or a command between backticks."""
+        spans = []
+        for part in self.parts:
+            pieces = [part] if isinstance(part, UntrustedText) else part.split("`")
+            spans += [(piece, bool(index % 2)) for index, piece in enumerate(pieces)]
+        return spans
 
 
 @dataclass(frozen=True)
@@ -87,13 +99,15 @@ class Report:
     findings: Findings
     judges: tuple[JudgeCalibration, ...]
     shared_families: tuple[SharedFamily, ...]
+    comparisons: tuple[Comparison, ...]  # of each arm after the first, with the first
 
 
 def build_report(
     run: RunData, find_calibration: CalibrationLookup, find_verdicts: VerdictsLookup = lambda _: ()
 ) -> Report:
     """Analyse a run, and look up its judges' calibrations."""
-    return Report(run, analyse(run), judge_calibrations(run, find_calibration, find_verdicts), shared_families(run))
+    judges, (first, *others) = judge_calibrations(run, find_calibration, find_verdicts), arms_of(run)
+    return Report(run, analyse(run), judges, shared_families(run), compare_each(first, others))
 
 
 def judge_calibrations(
@@ -120,6 +134,7 @@ def report_document(report: Report) -> Json:
     return report.run.summary.model_dump(mode="json") | {
         "pass_k": {str(k): chance.value for k, chance in report.findings.pass_k.items()},
         "analysis": report.findings.model_dump(mode="json"),
+        "comparisons": list(map(comparison_document, report.comparisons)),
         "plan": plan and plan.model_dump(mode="json"),
         "judges": [judge.model_dump(mode="json") for judge in report.judges],
         "same_family": [kinship.model_dump(mode="json") for kinship in report.shared_families],
@@ -133,6 +148,11 @@ def interval_of(rate: Rate) -> Estimate | None:
     return Estimate(value=rate.value, low=rate.low, high=rate.high, scenarios=rate.scenarios)
 
 
-def rate_in_words(rate: Rate) -> str:
-    found = interval_of(rate)
-    return share_with_interval(found) if found else "none graded"
+def headline_notes(report: Report) -> list[Note]:
+    """Return the headline of each arm, with its pass rate's interval."""
+    notes = []
+    for headline, arm in zip(arm_headlines(report.run.summary), report.findings.arms, strict=True):
+        rate = interval_of(arm.pass_rate)
+        named = ("Arm ", UntrustedText(arm.arm), ": ") if arm.arm else ()
+        notes.append(Note(*named, headline.sentences(share_between(rate) if rate else "")))
+    return notes

@@ -20,7 +20,7 @@ from tokenfloor.reports.contents import (
     arm_caption,
     arm_prefix,
 )
-from tokenfloor.reports.summary import by_reason, dropped_words, score_words
+from tokenfloor.reports.summary import NO_WEIGHTED_SCORE, by_reason, dropped_words
 from tokenfloor.reports.wording import counted, dollars, figure_with_interval, one_line, share, share_with_interval
 
 _EVALUATOR_HEADINGS = ("evaluator", "weight", "score (95%)", "scored", "n/a", "unscored", "calls", "cost")
@@ -54,7 +54,7 @@ def criteria_section(report: Report) -> Section:
             if name in scored
         ]
         if rows:
-            grids.append(Grid(("check", "mean score", "conversations"), rows, arm_caption(arm)))
+            grids.append(Grid(("check", "mean credit", "conversations"), rows, arm_caption(arm)))
     return Section("criteria", "Criteria and partial credit", grids, notes)
 
 
@@ -62,9 +62,11 @@ def evaluators_section(report: Report) -> Section:
     if (found := report.run.summary.evaluations) is None:
         return Section("evaluators", "Evaluators")
     keys = sorted(found.evaluators, key=lambda key: -found.evaluators[key].weight)
-    grids = [Grid(_EVALUATOR_HEADINGS, [_evaluator_row(key, found.evaluators[key], report.findings) for key in keys])]
-    grids += _by_arm([key for key in keys if key in report.findings.evaluators], report.findings.arms)
-    notes = [Note(score_words(found), " Scores are from 0 to 1, and n/a counts neither for nor against.")]
+    rows = [_evaluator_row(key, found.evaluators[key], report.findings) for key in keys]
+    grids = list(_by_arm([key for key in keys if key in report.findings.evaluators], report.findings.arms))
+    grids.append(Grid(_EVALUATOR_HEADINGS, rows, "all arms together" if len(report.findings.arms) > 1 else ""))
+    notes = [Note(NO_WEIGHTED_SCORE)] if found.score is None else []
+    notes.append(Note("Scores are from 0 to 1, and n/a counts neither for nor against."))
     totals = found.evaluators.items()
     chosen = report.run.manifest.evaluators
     of_the_run = [key for key, each in chosen.evaluators.items() if each.per == "run"] if chosen else []

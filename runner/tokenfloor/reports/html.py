@@ -1,4 +1,4 @@
-"""Renders a report as one self-contained HTML file, from the templates in page/."""
+"""Renders a report or a comparison as one self-contained HTML file, from the templates in page/."""
 
 import hashlib
 import json
@@ -6,21 +6,26 @@ import math
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokenfloor.analysis import ArmFindings, Cliff, Estimate, RunData
+from tokenfloor.analysis.comparison import Comparison, joint_gate
+from tokenfloor.analysis.sides import Side, arms_of
 from tokenfloor.core.record import Json
+from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Turn
+from tokenfloor.reports.compare import gate_in_words
+from tokenfloor.reports.comparison_page import comparison_layout
 from tokenfloor.reports.contents import Report, interval_of
 from tokenfloor.reports.conversations import Listed, conversation_row, conversation_view, list_conversations
+from tokenfloor.reports.headline import arm_headlines, cost_name, time_name
 from tokenfloor.reports.page_files import joined_script, joined_styles
 from tokenfloor.reports.sections import graded_by_turn, report_sections
 from tokenfloor.reports.summary import gate_words
 from tokenfloor.reports.wording import (
     counted,
-    counts_in_words,
     dollars,
     duration,
     figure_with_interval,
@@ -114,19 +119,11 @@ def _y_of_share(share: float) -> float:
 def viewer_data(run: RunData, max_characters: int = MAX_CHARACTERS) -> Iterator[tuple[int | None, str]]:
     """Yield the viewer's JSON: each conversation with its number, and last, with None, the rows of the list."""
     listed = list_conversations(run.manifest, run.summary, list(run.scenarios.values()), run.outcomes)
-    waiting = {each.name: each for each in listed}
-
-    def with_turns() -> Iterator[tuple[Listed, Sequence[Turn]]]:
-        for transcript in run.transcripts():
-            if each := waiting.pop(transcript.conversation, None):
-                yield each, transcript.turns
-        yield from ((each, ()) for each in waiting.values())
-
     rows, written, left_out = [], 0, 0
-    for each, turns in with_turns():
+    for each, turns in _with_turns(run, {each.name: each for each in listed}):
         rows.append(conversation_row(each, turns))
         if turns and written >= max_characters / (2 if each.status == "passed" else 1):
-            view, left_out = conversation_view(each, ()) | {"turns": [], "missing": _LEFT_OUT}, left_out + 1
+            view, left_out = _left_out(each), left_out + 1
         else:
             view = conversation_view(each, turns)
         text = _in_script(view)
@@ -134,6 +131,18 @@ def viewer_data(run: RunData, max_characters: int = MAX_CHARACTERS) -> Iterator[
         yield each.number, text
     full = f"This page is full, so it leaves out {counted(left_out, 'transcript')}, and does not search them."
     yield None, _in_script({"rows": sorted(rows, key=lambda row: row["number"]), "notices": [full] * bool(left_out)})
+
+
+def _with_turns(run: RunData, waiting: dict[str, Listed]) -> Iterator[tuple[Listed, Sequence[Turn]]]:
+    """Yield each of the conversations with its turns, reading the transcripts once. It empties `waiting` as it goes."""
+    for transcript in run.transcripts():
+        if each := waiting.pop(transcript.conversation, None):
+            yield each, transcript.turns
+    yield from ((each, ()) for each in waiting.values())
+
+
+def _left_out(listed: Listed) -> Json:
+    return conversation_view(listed, ()) | {"turns": [], "missing": _LEFT_OUT}
 
 
 def _in_script(document: Json) -> str:
@@ -153,20 +162,65 @@ class Tile:
 
 def report_page(report: Report) -> Iterator[str]:
     """Yield the HTML report in pieces, so that a large one is never held in memory."""
-    script, style = joined_script("report.js"), joined_styles("base.css", "report.css", "viewer.css")
-    loader = PackageLoader(__package__, "page")
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["percent"] = lambda value: f"{value:.2f}%"
-    run = report.run
-    return pages.get_template("report.html").generate(
+    run, comparison, pairs = report.run, None, ""
+    if report.comparisons:
+        listed = list_conversations(run.manifest, run.summary, list(run.scenarios.values()), run.outcomes)
+        numbers = {each.name: each.number for each in listed}
+        comparison = comparison_layout(arms_of(run), report.comparisons)
+        pairs = _in_script(comparison.script_data(lambda _, outcome: numbers[outcome.conversation]))
+    return _page(
+        "report",
         summary=run.summary,
         gate=gate_words(run.summary),
         about=list(_about(report)),
-        tiles=list(_tiles(report)),
+        comparison=comparison,
+        pairs=pairs,
+        tiles=[*(() if comparison else _result_tiles(report)), *_spend_tiles(report)],
         sections=report_sections(report),
         plots=plots(graded_by_turn(report)),
         viewer_data=viewer_data(run),
-        style=style,
+    )
+
+
+def comparison_page(sides: Sequence[Side], comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Yield the page of `compare --html` in pieces. It has the transcripts of the scenarios that changed."""
+    layout, gate = comparison_layout(sides, comparisons), joint_gate(comparisons)
+    wanted: list[dict[str, Listed]] = [{} for _ in sides]
+    numbers = count()
+
+    def number_of(place: int, outcome: Outcome) -> int:
+        name, scenario = outcome.conversation, sides[place].run.scenarios.get(outcome.scenario)
+        return wanted[place].setdefault(name, Listed(next(numbers), name, scenario, outcome, arm=outcome.arm)).number
+
+    def conversations() -> Iterator[tuple[int, str]]:
+        for side, waiting in zip(sides, wanted, strict=True):
+            written = 0
+            for each, turns in _with_turns(side.run, waiting):
+                text = _in_script(
+                    _left_out(each) if written >= MAX_CHARACTERS / len(sides) else conversation_view(each, turns)
+                )
+                written += len(text)
+                yield each.number, text
+
+    return _page(
+        "compare",
+        comparison=layout,
+        pairs=_in_script(layout.script_data(number_of)),
+        suites=list(dict.fromkeys(side.run.summary.suite for side in sides)),
+        gate=gate and (gate.result, gate_in_words(gate).partition(": ")[2]),
+        conversations=conversations(),
+    )
+
+
+def _page(name: str, **values: object) -> Iterator[str]:
+    """Fill the template of this name, with the script of this name and the styles written into it."""
+    script = joined_script(f"{name}.js")
+    loader = PackageLoader(__package__, "page")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["percent"] = lambda value: f"{value:.2f}%"
+    return pages.get_template(f"{name}.html").generate(
+        values,
+        style=joined_styles("base.css", "report.css", "viewer.css", "comparison.css"),
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -186,28 +240,36 @@ def _about(report: Report) -> Iterator[str]:
     yield from dict.fromkeys(f"agent {model.name}" for model in agents if model)
 
 
-def _tiles(report: Report) -> Iterator[Tile]:
-    summary, findings = report.run.summary, report.findings
-    counts = counts_in_words(findings.pass_rate)
-    if rate := interval_of(findings.pass_rate):
-        yield Tile("Pass rate", share(rate.value), (f"95% interval: {share_between(rate)}", counts), rate)
+def _result_tiles(report: Report) -> Iterator[Tile]:
+    """Yield the figures of a run with one agent. With several arms, the comparison has them for each."""
+    [headline], [arm] = arm_headlines(report.run.summary), report.findings.arms
+    if rate := interval_of(arm.pass_rate):
+        lines = (f"95% interval: {share_between(rate)}", headline.counts, headline.weighting)
+        yield Tile(headline.pass_rate_name, headline.pass_rate, lines, rate)
     else:
-        yield Tile("Pass rate", "none graded", (counts,))
-    if (k := len(findings.pass_k)) > 1:
-        chance = findings.pass_k[k]
+        yield Tile("Pass rate", "none graded", (headline.counts,))
+    if (k := len(arm.pass_k)) > 1:
+        chance = arm.pass_k[k]
         yield Tile(f"Pass^{k}", share(chance.value), (share_between(chance), f"all {k} tries pass"))
-    elif len(findings.arms) == 1 and (score := findings.arms[0].score):
-        yield Tile("Mean score", f"{score.value:.2f}", (f"{score.low:.2f} to {score.high:.2f}", "out of 5"))
-    if (found := summary.evaluations) and found.score is not None:
-        yield Tile(
-            "Evaluators", f"{found.score:.2f}", ("out of 1", f"{len(found.dropped)} dropped" * bool(found.dropped))
-        )
+    if score := arm.score:
+        yield Tile("Mean score", headline.mean_score, (f"{score.low:.2f} to {score.high:.2f}", "out of 5"))
+    if headline.evaluators_score and (found := report.run.summary.evaluations):
+        dropped = f"{len(found.dropped)} dropped" * bool(found.dropped)
+        yield Tile("Evaluators' score", headline.evaluators_score, ("out of 1", dropped))
+    if taken := arm.latency:
+        yield Tile("Latency, p50", latency_in_words(taken.p50_seconds), (f"p95 {latency_in_words(taken.p95_seconds)}",))
+
+
+def _spend_tiles(report: Report) -> Iterator[Tile]:
+    summary = report.run.summary
+    cost = seconds = "so far" if summary.conversations.unfinished else "for all arms" if report.comparisons else ""
+    if (original := summary.original) and original.wall_seconds is not None:
+        cost = f"the original run cost {'an unknown sum' if original.cost_usd is None else dollars(original.cost_usd)}"
+        seconds = f"the original run took {duration(original.wall_seconds)}"
     calls = counted(summary.usage.calls, "call") if summary.usage_known else "no token counts"
-    yield Tile("Cost", dollars(summary.cost_usd), (calls,))
+    yield Tile(cost_name(summary), dollars(summary.cost_usd), (cost, calls))
     floor = f"the floor is {duration(summary.floor_seconds)}" if summary.floor_seconds >= 0.05 else ""
     if summary.imported:
         yield Tile("Time", "unknown", ("recorded elsewhere",))
     else:
-        yield Tile("Time", duration(summary.wall_seconds), (floor,))
-    if taken := findings.latency:
-        yield Tile("Agent, p50", latency_in_words(taken.p50_seconds), (f"p95 {latency_in_words(taken.p95_seconds)}",))
+        yield Tile(time_name(summary), duration(summary.wall_seconds), (seconds, floor))

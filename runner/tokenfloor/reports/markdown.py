@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokenfloor.core.summary import Problem
-from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText, rate_in_words
+from tokenfloor.reports.compare import verdicts_markdown
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, UntrustedText, headline_notes
 from tokenfloor.reports.sections import report_sections
 from tokenfloor.reports.summary import gate_words
-from tokenfloor.reports.wording import code_span, counts_in_words, one_line
+from tokenfloor.reports.wording import code_span, one_line
 
 MAX_BYTES = 60_000  # a comment on GitHub holds 65,536 characters; the rest is for what a workflow adds
 _ITEMS_SHOWN = (200, 50, 20, 8, 3, 1)
@@ -20,19 +21,20 @@ def report_markdown(report: Report) -> str:
         key=lambda s: s.key not in _EXPANDED_SECTIONS,
     )
     for limit in _ITEMS_SHOWN:
-        text = "\n".join([*_opening(report, sections), *(line for s in sections for line in _section(s, limit))])
+        text = "\n".join([*_opening(report, sections, limit), *(line for s in sections for line in _section(s, limit))])
         if len(text.encode()) <= MAX_BYTES:
             break
     return text
 
 
-def _opening(report: Report, sections: Iterable[Section]) -> Iterator[str]:
-    summary, rate = report.run.summary, report.findings.pass_rate
+def _opening(report: Report, sections: Iterable[Section], limit: int) -> Iterator[str]:
+    summary = report.run.summary
     word, reason = gate_words(summary)
     yield from (f"### {word}: {_text(UntrustedText(summary.suite))}, run {_text(UntrustedText(summary.run_id))}", "")
     if reason:
         yield from (_text(UntrustedText(reason)), "")
-    yield from (f"**Pass rate: {rate_in_words(rate)}**; {counts_in_words(rate)}.", "")
+    yield from (*map(_note, headline_notes(report)), "")
+    yield from verdicts_markdown(report.comparisons[:limit])
     if cliffs := [note for section in sections if section.key == "turns" for note in section.notes if note.warns]:
         yield from (*map(_note, cliffs[:4]), "")
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from tokenfloor.analysis import ArmFindings, Cliff, Rate, RequiredRun, Resolution
+from tokenfloor.analysis.rates import pass_rate, user_left_goal
 from tokenfloor.core.usage import ROLES
 from tokenfloor.reports.contents import (
     Grid,
@@ -29,8 +30,9 @@ from tokenfloor.reports.grader_sections import (
     last_calibration_section,
     screening_section,
 )
+from tokenfloor.reports.headline import cost_name, original_run_in_words
 from tokenfloor.reports.plan_wording import is_a_guess
-from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows
+from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows, unscored_turns
 from tokenfloor.reports.wording import (
     bottleneck_in_words,
     counted,
@@ -72,22 +74,24 @@ def report_sections(report: Report) -> list[Section]:
 
 def rates_section(report: Report) -> Section:
     findings, summary = report.findings, report.run.summary
-    arms = [arm for arm in findings.arms if arm.arm]
-    rates: list[tuple[str, Rate]] = [("all", findings.pass_rate)]
-    rates += [(UntrustedText(f"arm {arm.arm}"), arm.pass_rate) for arm in arms]
+    rates: list[tuple[str, Rate]] = [(arm_caption(arm.arm) or "all", arm.pass_rate) for arm in findings.arms]
     notes = [note for judge in report.judges for note in corrected_rate_notes(judge.corrected)]
     if apart := findings.set_apart:
-        rates.append(("without those set apart", apart.pass_rate_without))
+        for name in report.run.arms:
+            kept = [each for each in report.run.outcomes if each.arm == name and not user_left_goal(each)]
+            label = UntrustedText(f"arm {name}, without those set apart") if name else "without those set apart"
+            rates.append((label, pass_rate(kept)))
         strayed = f"Set apart: the simulated user left its goal in {counted(len(apart.conversations), 'conversation')}"
         notes.append(Note(f"{strayed}, which the gate still counts: ", *name_list(apart.conversations), warns=True))
     for arm in findings.arms:
         rates += [
             (UntrustedText(f"tag {tag}{f' in {arm.arm}' if arm.arm else ''}"), rate) for tag, rate in arm.tags.items()
         ]
-    if unfinished := summary.conversations.total - summary.conversations.done:
-        notes.append(
-            Note(f"{counted(unfinished, 'conversation')} did not finish, and the rates leave them out.", warns=True)
-        )
+    if unfinished := summary.conversations.unfinished:
+        left_out = f"{counted(unfinished, 'conversation')} did not finish, and the rates leave them out."
+        notes.append(Note(f"{left_out} Short conversations finish first, so the rest may differ.", warns=True))
+    if summary.scores.unscored:
+        notes.append(Note(unscored_turns(summary)))
     if summary.checks_not_exercised:
         notes.append(
             Note(f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called.")
@@ -95,7 +99,7 @@ def rates_section(report: Report) -> Section:
     notes.append(
         Note("Each scenario weighs the same, however often it was played. Rates leave out errored conversations.")
     )
-    return Section("rates", "Pass rates", [_rates_grid(rates, first_is_whole=True)], notes)
+    return Section("rates", "Pass rates", [_rates_grid(rates, strong=len(findings.arms))], notes)
 
 
 def graded_by_turn(report: Report) -> list[ArmFindings]:
@@ -159,10 +163,12 @@ def reliability_section(report: Report) -> Section:
                 if k <= _FIRST_KS or k == len(arm.pass_k)
             ]
             grids.append(Grid(("", "all pass", "95% interval", "scenarios"), rows, arm_caption(arm.arm)))
-    whole = report.findings.pass_rate
-    left_out = f"({whole.errored:,} errored, {whole.unscored:,} unscored)"
-    note = Note(f"pass^k is the chance that k tries of one scenario all pass {left_out}.")
-    return Section("reliability", "Reliability", grids, [note] if grids else [])
+    notes = [Note("pass^k is the chance that k tries of one scenario all pass.")] if grids else []
+    for arm in report.findings.arms:
+        if arm.noise_floor and (k := len(arm.pass_k) + 1) <= len(arm.noise_floor.repeats):
+            too_few = f"There is no pass^{k}, because too few scenarios have {k} graded repeats."
+            notes.append(Note(*arm_prefix(arm.arm), too_few))
+    return Section("reliability", "Reliability", grids, notes)
 
 
 def noise_section(report: Report) -> Section:
@@ -186,22 +192,27 @@ def noise_section(report: Report) -> Section:
                 notes.append(
                     Note(*arm_prefix(arm.arm), f"The noise floor: no scenario both passed and failed.{scores}")
                 )
-        if arm.resolution:
-            notes.append(Note(*arm_prefix(arm.arm), _resolution_in_words(arm.resolution)))
-    if any(arm.resolution and not arm.resolution.measured for arm in report.findings.arms):
-        notes.append(Note("Without repeats, the noise is taken at its worst. A run with --repeats 5 measures it."))
+    if resolution := report.findings.arms[0].resolution:  # the other arms are compared with the first
+        if len(report.findings.arms) == 1:  # with more, the comparison says what it could have missed
+            notes.append(Note(_smallest_change_in_words(resolution)))
+        notes.append(Note(_five_points_in_words(resolution)))
+        if not resolution.measured:
+            notes.append(Note("Without repeats, the noise is taken at its worst. A run with --repeats 5 measures it."))
     return Section("noise", "Noise floor and resolution", grids, notes)
 
 
-def _resolution_in_words(resolution: Resolution) -> str:
-    found = "This suite is too small to show any change of pass rate."
-    if resolution.change is not None:
-        found = f"The smallest change that this suite finds {resolution.power:.0%} of the time"
-        found += f" is {resolution.change * 100:.1f} points."
+def _smallest_change_in_words(resolution: Resolution) -> str:
+    if resolution.change is None:
+        return "This suite is too small to show any change of pass rate."
+    found = f"The smallest change that this suite finds {resolution.power:.0%} of the time"
+    return f"{found} is {resolution.change * 100:.1f} points."
+
+
+def _five_points_in_words(resolution: Resolution) -> str:
     longer, wider = resolution.five_points_by_repeats, resolution.five_points
     by_repeats = f"{counted(longer.repeats, 'repeat')} of these scenarios{_price_of(longer)}"
     by_scenarios = f"{counted(wider.scenarios, 'scenario')} with {counted(wider.repeats, 'repeat')}{_price_of(wider)}"
-    return f"{found} To detect a change of 5 points, you would need about {by_repeats}, or {by_scenarios}."
+    return f"To detect a change of 5 points, you would need about {by_repeats}, or {by_scenarios}."
 
 
 def _price_of(needed: RequiredRun) -> str:
@@ -210,15 +221,16 @@ def _price_of(needed: RequiredRun) -> str:
     return f" ({' and '.join(price)} a run)" if price else ""
 
 
-def _rates_grid(rates: list[tuple[str, Rate]], caption: str = "", first_is_whole: bool = False) -> Grid:
-    counts = ["passed", "failed", "errored", "unscored", *["ungraded"] * any(rate.ungraded for _, rate in rates)]
+def _rates_grid(rates: list[tuple[str, Rate]], caption: str = "", strong: int = 0) -> Grid:
+    """Build a table of rates, in which the first `strong` rows stand out."""
+    counts = ["passed", "failed", "errored", *["ungraded"] * any(rate.ungraded for _, rate in rates)]
 
     def rows() -> Iterator[Row]:
         for index, (name, rate) in enumerate(rates):
             found = interval_of(rate)
             figures = (share(found.value), share_between(found)) if found else ("none graded", "-")
             cells = (name, *figures, *(f"{getattr(rate, count):,}" for count in counts))
-            yield Row(cells, found, strong=first_is_whole and not index)
+            yield Row(cells, found, strong=index < strong)
 
     return Grid(("", "pass rate", "95% interval", *counts), list(rows()), caption)
 
@@ -229,7 +241,9 @@ def cost_section(report: Report) -> Section:
     notes = [Note(words, warns=warns) for words, warns in spend_notes(summary)]
     if rows and not summary.usage.cache_read_tokens and not (summary.caching and summary.caching.saved_usd):
         notes.insert(0, Note("Nothing was read from a cache."))
-    return Section("cost", "Cost", [Grid(SPEND_HEADINGS, rows)] if rows else [], notes)
+    if original := original_run_in_words(summary):
+        notes.append(Note(original))
+    return Section("cost", cost_name(summary), [Grid(SPEND_HEADINGS, rows)] if rows else [], notes)
 
 
 def time_section(report: Report) -> Section:
@@ -248,9 +262,16 @@ def time_section(report: Report) -> Section:
     if summary.imported:
         notes.append(Note("Unknown: the conversations were recorded elsewhere."))
     else:
-        notes.append(Note(f"The run took {time_against_floor(summary)}. {head_start_note(summary)}".strip()))
+        took = "The grading took" if summary.judged_from else "The run took"
+        notes.append(Note(f"{took} {time_against_floor(summary)}. {head_start_note(summary)}".strip()))
     if bound := bottleneck_in_words(summary):
-        notes.append(Note(UntrustedText(bound) if summary.binding == "allowance" else bound))  # it names a key
+        cause, stop, advice = bound.partition(". ")  # the cause may name a key, and the advice a setting
+        notes.append(
+            Note(
+                UntrustedText(cause + stop.strip()) if summary.binding == "allowance" else cause + stop.strip(),
+                f" {advice}".rstrip(),
+            )
+        )
     return Section("time", "Time", [Grid(("latency", "p50", "p95", "turns"), rows)] if rows else [], notes)
 
 
@@ -260,6 +281,8 @@ def plan_section(report: Report) -> Section:
         return Section("plan", "Plan against actual")
     heading = "guessed" if is_a_guess(report.run.manifest.plan) else "planned"
     grid = Grid(("", heading, "actual", "plan off by"), list(_plan_rows(report)))
+    if report.run.summary.state != "finished":  # how far the plan is off is not known yet
+        grid = Grid(("", heading, "so far"), [Row(row.cells[:3]) for row in grid.rows])
     if (rounds := report.run.summary.rounds) and rounds.stopped_for:
         early = Note(f"The plan is for all {rounds.most} rounds, and the run needed {rounds.played}.")
         return Section("plan", "Plan against actual", [grid], [early])

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from tokenfloor.core.results import RunEvaluations
 from tokenfloor.core.summary import Caching, Calls, Problem, Summary
+from tokenfloor.reports.headline import arm_headlines, cost_name, original_run_in_words, time_name
 from tokenfloor.reports.terminal import label_grid
 from tokenfloor.reports.wording import (
     bottleneck_in_words,
@@ -21,7 +22,6 @@ from tokenfloor.reports.wording import (
     escape_controls,
     head_start_note,
     one_line,
-    percent,
     time_against_floor,
     time_left,
 )
@@ -31,6 +31,7 @@ MAX_NAMES = 12
 MAX_REASONS = 4
 MAX_TRACEBACK_LINES = 8
 
+NO_WEIGHTED_SCORE = "There is no weighted score."
 SPEND_HEADINGS = ("role", "cost", "calls", "tokens in", "of them cached", "tokens out")
 
 
@@ -88,9 +89,9 @@ def summary_view(summary: Summary, folder: Path | None, next_command: str, show_
     """Render the summary that ends a run. The gate's result comes last, so that it stays on the screen."""
     sections: dict[str, list[RenderableType]] = {
         "Results": list(_results(summary)),
-        "Scores": list(_scores(summary.evaluations)),
+        "Scores": list(_scores(summary)),
         "Cost": list(_cost(summary)),
-        "Time": list(filter(None, _time(summary))),
+        "Time": list(filter(None, [*_time(summary), original_run_in_words(summary)])),
         "Notices": [Text(one_line(notice), "yellow") for notice in summary.notices],
         "Gate": [gate_view(summary)],
     }
@@ -124,27 +125,21 @@ def _whole_line(label: str, text: str) -> Text:
 
 
 def _results(summary: Summary) -> Iterator[str]:
-    counts, scores = summary.conversations, summary.scores
-    graded = counts.passed + counts.failed
-    rate = f"{counts.passed:,} of {graded:,} passed ({percent(counts.passed, graded)})" if graded else "none graded"
-    parts = [rate, f"{counts.failed:,} failed", f"{counts.errored:,} errored"]
-    if counts.ungraded:
-        parts.append(f"{counts.ungraded:,} ungraded")
-    if counts.done < counts.total:
-        parts.append(f"{counts.total - counts.done:,} unfinished")
-    if scores.scored or scores.unscored:
-        parts.append(f"{counted(scores.unscored, 'turn')} unscored")
-    yield ", ".join(parts)
-    for name, arm in summary.arms.items():
-        yield f"Arm {one_line(name, 80)}: {arm.passed:,} passed, {arm.failed:,} failed, {arm.errored:,} errored"
-    if scores.mean is not None:
-        yield f"Mean score {scores.mean:.2f} of 5, over {counted(scores.scored, 'turn')}."
+    for each in arm_headlines(summary):
+        yield f"Arm {one_line(each.arm, 80)}: {each.sentences()}" if each.arm else each.sentences()
+    if summary.scores.unscored:
+        yield unscored_turns(summary)
     if summary.checks_not_exercised:
         yield f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called."
 
 
-def _scores(found: RunEvaluations | None) -> Iterator[RenderableType]:
-    if found is None:
+def unscored_turns(summary: Summary) -> str:
+    scores = summary.scores
+    return f"The judge left {scores.unscored:,} of {counted(scores.scored + scores.unscored, 'turn')} unscored."
+
+
+def _scores(summary: Summary) -> Iterator[RenderableType]:
+    if (found := summary.evaluations) is None:
         return
     table = Table(box=None, pad_edge=False, show_header=False)
     for key, total in sorted(found.evaluators.items(), key=lambda each: -each[1].weight):
@@ -153,13 +148,11 @@ def _scores(found: RunEvaluations | None) -> Iterator[RenderableType]:
             counts["with unscored turns"] = total.partly_scored
             words = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
             table.add_row(key, "-" if total.score is None else f"{total.score:.2f}", Text(words, "dim"))
-    yield from (table, Text(score_words(found)))
+    yield Text("`tokenfloor report` has each evaluator's score for each arm.") if len(summary.arms) > 1 else table
+    if found.score is None:
+        yield Text(NO_WEIGHTED_SCORE)
     if found.dropped:
         yield Text(dropped_words(found), "yellow")
-
-
-def score_words(found: RunEvaluations) -> str:
-    return "There is no weighted score." if found.score is None else f"The weighted score is {found.score:.2f} of 1."
 
 
 def dropped_words(found: RunEvaluations) -> str:
@@ -175,6 +168,8 @@ def by_reason(reasons: Mapping[str, str]) -> list[str]:
 
 
 def _cost(summary: Summary) -> Iterator[RenderableType]:
+    if summary.judged_from:
+        yield f"{cost_name(summary)}: {dollars(summary.cost_usd)}."
     if rows := list(spend_rows(summary)):
         table = Table(box=None, pad_edge=False, header_style="dim")
         for heading in SPEND_HEADINGS:
@@ -236,19 +231,25 @@ def _time(summary: Summary) -> list[str]:
     if summary.imported:
         return ["Unknown: the conversations were recorded elsewhere."]
     clock = ", ".join(filter(None, [time_against_floor(summary), time_left(summary)]))
-    return [f"{clock}.", head_start_note(summary), bottleneck_in_words(summary)]
+    named = f"{time_name(summary)}: " if summary.judged_from else ""
+    return [f"{named}{clock}.", head_start_note(summary), bottleneck_in_words(summary)]
 
 
 def gate_words(summary: Summary) -> tuple[str, str]:
     """Return the gate's result and the reason for it, which may be empty."""
     if summary.gate is None:
         return "Still running" if summary.state == "running" else "Incomplete", one_line(_why_incomplete(summary), 1000)
-    if summary.gate.passed and summary.conversations.ungraded == summary.conversations.total:
-        return "Passed", "the evaluators measured, and no conversation either passed or failed"
+    counts = summary.conversations
+    if summary.gate_result == "ungraded":
+        return "Ungraded", "the evaluators measured, and no conversation either passed or failed"
     if summary.gate.passed:
-        lenient = summary.conversations.passed < summary.conversations.total
-        return "Passed", "the suite's gate allows for those that did not pass" * lenient
-    return "Failed", "; ".join(map(one_line, summary.gate.reasons))
+        reasons = ["the evaluators' scores meet the suite's gate"] * summary.gated_on_scores
+        reasons += ["the suite's gate allows for those that did not pass"] * bool(counts.failed + counts.errored)
+        reasons += [f"it leaves out {counted(counts.ungraded, 'ungraded conversation')}"] * bool(counts.ungraded)
+    else:
+        reasons = list(map(one_line, summary.gate.reasons))
+    together = " (the gate counts all arms together)" if reasons and len(summary.arms) > 1 else ""
+    return "Passed" if summary.gate.passed else "Failed", "; ".join(reasons) + together
 
 
 def gate_view(summary: Summary) -> Text:

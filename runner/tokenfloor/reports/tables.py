@@ -14,6 +14,7 @@ from tokenfloor.reports.csv import Value, csv_rows
 from tokenfloor.reports.wording import dollars, duration, one_line
 
 ROWS_MEASURED = 1000
+_MAX_ARMS = 3
 
 
 def ledger_document(row: LedgerRow) -> Json:
@@ -42,14 +43,14 @@ def ledger_table(rows: Iterable[LedgerRow]) -> Iterator[str]:
 
 
 def runs_table(summaries: Iterable[Summary]) -> Iterator[str]:
-    headings = ("id", "started (UTC)", "result", "passed", "errored", "cost", "time", "commit", "label")
-    return aligned(headings, "<<<>>>><<", map(_run_cells, summaries), drop_empty=True)
+    headings = ("id", "started (UTC)", "result", "passed", "errored", "unfinished", "cost", "time", "commit", "label")
+    return aligned(headings, "<<<>>>>><<", map(_run_cells, summaries), drop_empty=True)
 
 
 def result_of(summary: Summary) -> str:
-    """Sum a run up in a word: passed, failed or incomplete if it has finished, and otherwise its state."""
-    if summary.gate:
-        return "passed" if summary.gate.passed else "failed"
+    """Sum a run up in a word: passed, failed, ungraded or incomplete if it has finished, and otherwise its state."""
+    if summary.gate_result:
+        return summary.gate_result
     return "incomplete" if summary.state == "finished" and not summary.proxy else summary.state
 
 
@@ -76,13 +77,29 @@ def _ledger_cells(row: LedgerRow) -> list[str]:
 
 
 def _run_cells(summary: Summary) -> list[str]:
-    counts = summary.conversations
+    counts, grading = summary.conversations, "grading " if summary.judged_from else ""
     return [
         *(summary.run_id, f"{summary.created_at.astimezone(UTC):%Y-%m-%d %H:%M}", result_of(summary)),
-        *(("-", "-") if summary.proxy else (f"{counts.passed}/{counts.total}", str(counts.errored))),
-        *(dollars(summary.cost_usd), "unknown" if summary.imported else duration(summary.wall_seconds)),
+        *(("-", "-") if summary.proxy else (_passed_by_arm(summary), str(counts.errored))),
+        str(counts.unfinished or ""),
+        *(
+            grading + dollars(summary.cost_usd),
+            "unknown" if summary.imported else grading + duration(summary.wall_seconds),
+        ),
         *(commit_in_words(summary.origin.git_commit, summary.origin.git_dirty), summary.label or ""),
     ]
+
+
+def _passed_by_arm(summary: Summary) -> str:
+    """Give each arm's passes out of its graded conversations."""
+    cells = []
+    for arm, counts in summary.counts_by_arm.items():
+        graded = counts.passed + counts.failed
+        cells.append(
+            (f"{one_line(arm, 20)} " if arm else "") + (f"{counts.passed}/{graded}" if graded else "none graded")
+        )
+    more = f" and {len(cells) - _MAX_ARMS} more" if len(cells) > _MAX_ARMS else ""
+    return ", ".join(cells[:_MAX_ARMS]) + more
 
 
 def aligned(

@@ -8,20 +8,23 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenfloor.analysis import TurnPoint
-from tokenfloor.reports.contents import Grid, Report, Row, Section, rate_in_words
+from tokenfloor.reports.compare import verdicts_view
+from tokenfloor.reports.contents import Grid, Report, Row, Section, headline_notes
 from tokenfloor.reports.sections import graded_by_turn, report_sections
 from tokenfloor.reports.summary import gate_view, problems_view, title_view
 from tokenfloor.reports.terminal import label_grid
-from tokenfloor.reports.wording import counts_in_words, one_line
+from tokenfloor.reports.wording import one_line
 
 _SCORE_BAR, _BROKEN_BAR = 10, 10
 
 
 def report_view(report: Report) -> RenderableType:
     """Render a whole report. The result comes last, so that it stays on the screen."""
-    summary, rate = report.run.summary, report.findings.pass_rate
+    summary = report.run.summary
     closing = label_grid()
-    closing.add_row("Pass rate", f"{rate_in_words(rate)}; {counts_in_words(rate)}")
+    closing.add_row("Results", Group(*(Text(one_line(str(note))) for note in headline_notes(report))))
+    if report.comparisons:
+        closing.add_row("Verdict", verdicts_view(report.comparisons))
     closing.add_row("Gate", gate_view(summary))
     sections = [
         _with_bars(section, report) if section.key == "turns" else section for section in report_sections(report)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenfloor.analysis import Estimate, Rate
-    from tokenfloor.core.summary import Allowance, Cause, Delay, Summary
+    from tokenfloor.core.summary import Allowance, Cause, Conversations, Delay, Summary
 
 # Control codes, line separators, and the marks that turn the direction of writing.
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -44,9 +44,7 @@ def duration(seconds: float) -> str:
 
 
 def percent(part: int, whole: int) -> str:
-    """Format a part of a whole. It is never rounded to 0% or 100%."""
-    share = 100 * part / whole
-    return f"{min(99.9, max(0.1, share)) if 0 < part < whole else share:.3g}%"
+    return share(part / whole)
 
 
 def counted(count: int, noun: str) -> str:
@@ -76,9 +74,11 @@ def figure_with_interval(found: Estimate | None, form: str = ".2f") -> str:
     return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})" if found else "-"
 
 
-def counts_in_words(rate: Rate) -> str:
-    words = f"{rate.passed:,} passed, {rate.failed:,} failed, {rate.errored:,} errored, {rate.unscored:,} unscored"
-    return words + (f", {rate.ungraded:,} ungraded" if rate.ungraded else "")
+def counts_in_words(counts: Rate | Conversations, unfinished: int) -> str:
+    """Count conversations by status. The counts add up to all of them."""
+    more = {"ungraded": counts.ungraded, "unfinished": unfinished}
+    words = f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.errored:,} errored"
+    return words + "".join(f", {count:,} {name}" for name, count in more.items() if count)
 
 
 def latency_in_words(seconds: float) -> str:
@@ -132,7 +132,9 @@ def bottleneck_in_words(summary: Summary) -> str:
     }
     live = summary.state == "running"
     sentences = []
-    if cause in lost and not live:
+    if summary.proxy and cause == "latency":  # it only answers, so nothing of its own holds it back
+        sentences.append(f"Its clients set the pace, and no rate limit {'holds' if live else 'held'} them back.")
+    elif cause in lost and not live:
         sentences += [_time_lost(summary, cause, lost.pop(cause)), _remedy(summary, cause)]
     elif cause:
         sentences += [_what_sets_the_pace(summary, cause), _remedy(summary, cause)]
@@ -161,7 +163,7 @@ def _what_sets_the_pace(summary: Summary, cause: Cause) -> str:
             scarcest = summary.allowances[0] if summary.allowances else None
             return f"The limit{f' of {limit_in_words(scarcest)}{_how_enforced(scarcest)}' if scarcest else ''} {sets}."
         case "latency":
-            return f"Response time {sets}{'' if summary.proxy else ', since each turn waits for the last'}."
+            return f"Response time {sets}, since each turn waits for the last."
         case "workers":
             return "The workers set the pace, having no room for more conversations."
         case "cpu":

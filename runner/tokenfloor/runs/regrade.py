@@ -12,6 +12,7 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import Telemetry
 from tokenfloor.core.prompt import Prompt
 from tokenfloor.core.results import Evaluation, Outcome, PriorGrades, Verdict
+from tokenfloor.core.summary import OriginalRun, Summary
 from tokenfloor.core.tokens import BYTES_PER_TOKEN
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.core.usage import Usage
@@ -158,7 +159,7 @@ class Regrading:
         frozen = freeze(self.suite, config, run_id)
         self.manifest = frozen.model_copy(
             update={
-                "source": Source(run_id=old.run_id, seats=slots),
+                "source": Source(run_id=old.run_id, seats=slots, original=_original_run(archive.summary)),
                 "origin": old.origin.model_copy(update={"project": frozen.origin.project}),  # the commit that played
                 "models": old.models | frozen.models,
                 "total_turns": sum(scenarios[slot.scenario_index].last_turn for slot in slots),
@@ -342,3 +343,10 @@ def _prompts(
         for planned in planned_calls(chosen, evaluated, played=True).values():
             unanswered = (each for each in planned.questions if not each.earlier_answer(recorded.evaluations))
             yield from ((chosen.model, question.prompt) for question in unanswered)
+
+
+def _original_run(summary: Summary) -> OriginalRun | None:
+    if summary.judged_from:
+        return summary.original
+    seconds = None if summary.imported else summary.wall_seconds
+    return OriginalRun(run_id=summary.run_id, cost_usd=summary.cost_usd, wall_seconds=seconds)

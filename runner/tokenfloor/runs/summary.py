@@ -25,6 +25,7 @@ from tokenfloor.core.summary import (
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
+from tokenfloor.grading.headline import with_headline
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.pace import with_pace
@@ -91,7 +92,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     fees = Decimal(totals["tool:pico"]) / PICO
     unpriced = any(None in model.prices.values() for model in manifest.models.values())
     progress = 1 if state == "finished" else 0 if manifest.proxy else _progress(manifest, totals)
-    rounds = rounds_of(manifest, fields)
+    rounds, asked = rounds_of(manifest, fields), manifest.suite.gate
     total = manifest.scenario_count * rounds.played if rounds and rounds.stopped_for else manifest.conversations
     summary = Summary(
         run_id=manifest.run_id,
@@ -100,6 +101,8 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         proxy=manifest.proxy,
         rounds=rounds,
         judged_from=manifest.source and manifest.source.run_id,
+        original=manifest.source and manifest.source.original,
+        gated_on_scores=bool(asked and (asked.score is not None or asked.evaluators)),
         played_from=manifest.played_from,
         reason=reason,
         remedy=cast(Remedy, fields.get("remedy", "resume")),
@@ -125,11 +128,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
             errors=totals["status:error"],
             unconfirmed=totals["status:unconfirmed"] + (0 if live else await run.count_unanswered()),
         ),
-        scores=Scores(
-            scored=totals["scored"],
-            unscored=totals["unscored"],
-            mean=totals["score_sum"] / totals["scored"] if totals["scored"] else None,
-        ),
+        scores=Scores(scored=totals["scored"], unscored=totals["unscored"]),
         incomplete_replies=incomplete_replies(totals),
         unanswered=totals["unanswered"],
         checks_not_exercised=totals["not_exercised"],
@@ -142,9 +141,10 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     if not with_problems or manifest.proxy:
         return summary
     every, selection = run.outcomes(manifest.conversations), manifest.evaluators
-    outcomes = [outcome async for _, outcome in every if selection or outcome.status != "passed"]
+    outcomes = [outcome async for _, outcome in every]
     if selection:
         summary = summary.model_copy(update={"evaluations": evaluate_run(selection, EvaluatedRun.of(outcomes))})
+    summary = with_headline(summary, outcomes, selection)
     not_passed = [outcome for outcome in outcomes if outcome.status != "passed"]
     problems = tuple(
         Problem(conversation=o.conversation, status=o.status, reasons=o.problems)
@@ -189,6 +189,8 @@ def _progress(manifest: Manifest, totals: Counter[str]) -> float:
 
 def _of_arm(manifest: Manifest, totals: Counter[str], arm: str, of_all: int) -> Conversations:
     counts = {status: totals[of_arm(arm, status)] for status in STATUSES}
+    if manifest.source:
+        return Conversations(total=sum(seat.arm == arm for seat in manifest.source.seats), **counts)
     return Conversations(
         total=of_all if manifest.against else manifest.scenario_count * manifest.suite.repeats, **counts
     )

@@ -13,6 +13,7 @@ from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.results import CheckResult, Evaluation, PriorGrades, StartingPoint, TurnScore, Verdict
+from tokenfloor.core.summary import OriginalRun
 from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.providers.prices import price_of
@@ -51,6 +52,7 @@ class Source(Record):
 
     run_id: str
     seats: tuple[ConversationSlot, ...]
+    original: OriginalRun | None = None
 
 
 class KeptTurns(Record):

@@ -47,7 +47,6 @@ def of_outcome(outcome: Outcome) -> Counter[str]:
             outcome.status: 1,
             **({of_arm(outcome.arm, outcome.status): 1} if outcome.arm else {}),
             "scored": len(scores),
-            "score_sum": sum(scores),
             "unscored": len(outcome.scores) - len(scores),
             "unanswered": int(outcome.unanswered),
             "not_exercised": sum(not check.exercised for check in outcome.checks),

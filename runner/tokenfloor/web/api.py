@@ -7,6 +7,7 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -19,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.json_schema import models_json_schema
 
 from tokenfloor.app.follow import wait_until_over
-from tokenfloor.app.lookup import archive_of
+from tokenfloor.app.lookup import archive_of, archived_summary
 from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json, Record
@@ -271,7 +272,8 @@ class _Api:
         overviews, summaries = (await run_overviews(self._db))[params.start :], []
         for store in (RunStore(self._db, overview.run_id) for overview in overviews[:PAGE_ROWS]):
             if manifest := await store.manifest():
-                summaries.append(await service.status_of(store, manifest, with_problems=False))
+                summary = await service.status_of(store, manifest, with_problems=False)
+                summaries.append(await asyncio.to_thread(_with_archived_headline, summary))
         return RunList(runs=summaries, more=len(overviews) > PAGE_ROWS)
 
     async def status(self, params: StatusQuery, run_id: str) -> Summary:
@@ -343,3 +345,13 @@ class _Api:
         if not await store.token() and not await asyncio.to_thread(archive_of, run_id):
             raise _NotFound(f"There is no run {run_id!r}.")
         return store
+
+
+def _with_archived_headline(summary: Summary) -> Summary:
+    """Add the figures that take every outcome to compute, if the archive is of the run as it is now."""
+    with suppress(InputError):
+        if summary.state != "running" and (archive := archive_of(summary.run_id)):
+            stored = archived_summary(archive)
+            if (stored.created_at, stored.conversations) == (summary.created_at, summary.conversations):
+                return summary.model_copy(update={"headline": stored.headline, "scores": stored.scores})
+    return summary

@@ -10,12 +10,13 @@ from dataclasses import asdict
 from aiohttp import web
 from redis.exceptions import RedisError
 
-from tokenfloor.app.lookup import archive_of
+from tokenfloor.app.lookup import archive_of, archived_summary
 from tokenfloor.archive import check_run_id
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.core.summary import Summary
 from tokenfloor.ratelimit.status import Gauge
+from tokenfloor.reports.headline import arm_headlines, original_run_in_words
 from tokenfloor.reports.plan_wording import is_a_guess
 from tokenfloor.reports.wording import (
     bottleneck_in_words,
@@ -63,7 +64,7 @@ class _ArchivedRuns(ArchiveCache[Json]):
     """The JSON of every archived run."""
 
     def __init__(self) -> None:
-        super().__init__(lambda archive: run_view(archive.manifest, archive.summary), ARCHIVES_FRESH_SECONDS)
+        super().__init__(lambda archive: run_view(archive.manifest, archived_summary(archive)), ARCHIVES_FRESH_SECONDS)
 
     async def views(self) -> dict[str, Json]:
         return {view["id"]: view for view in (await self.read()).values()}
@@ -144,7 +145,7 @@ class _LivePage:
                     view, trouble = await self._view_from_redis(run_id), ""
         archived = (await self._archives.views()).get(run_id)
         if not view and not archived and (archive := await asyncio.to_thread(archive_of, run_id)):  # says if damaged
-            archived = run_view(archive.manifest, archive.summary)
+            archived = run_view(archive.manifest, archived_summary(archive))
         if not view and not archived:
             raise TokenfloorError(trouble) if trouble else InputError(f"There is no run {run_id!r} here.")
         return web.json_response({"run": _with_gate(view, archived) if view else archived, "trouble": trouble})
@@ -163,9 +164,9 @@ def _integer(text: str, name: str, least: int, most: int) -> int:
 
 
 def _with_gate(view: Json, archived: Json | None) -> Json:
-    """Add the gate's result, if the archive is of the run as it is now. From Redis, it would take every outcome."""
+    """Add the gate and the headline, if the archive is of the run as it is now. From Redis, they take every outcome."""
     if archived and all(archived[name] == view[name] for name in ("created_at", "state", "conversations", "calls")):
-        return view | {"gate": archived["gate"]}
+        return view | {name: archived[name] for name in ("gate", "arms")}
     return view
 
 
@@ -201,19 +202,23 @@ def run_view(manifest: Manifest, summary: Summary) -> Json:
     planned_wall, planned_floor, planned_cost = (
         (plan.wall_seconds, plan.floor_seconds, plan.cost_usd) if plan else [None] * 3
     )
+    cause = summary.pace.cause or summary.binding
     head_start = "" if summary.state == "running" else head_start_note(summary)
     return {
         "id": summary.run_id,
         "suite": summary.suite,
         "state": summary.state,
-        "gate": summary.gate and ("passed" if summary.gate.passed else "failed"),
+        "gate": summary.gate_result,
         "proxy": summary.proxy,
         "created_at": summary.created_at.timestamp(),
         "conversations": summary.conversations.model_dump(),
+        "arms": _arms(summary),
+        "graded_again": bool(summary.judged_from),
+        "original": original_run_in_words(summary),
         "progress": summary.progress,
         "seconds_left": summary.seconds_left,
         "left": time_left(summary),
-        "cause": summary.pace.cause or summary.binding,
+        "cause": None if summary.proxy and cause == "latency" else cause,
         "sentence": f"{bottleneck_in_words(summary)} {head_start}".strip(),
         "notices": [text for text in (summary.reason, *summary.notices) if text],
         "calls": counted(summary.usage.calls, "call") if summary.usage_known else "",
@@ -229,6 +234,13 @@ def run_view(manifest: Manifest, summary: Summary) -> Json:
             "plan_text": None if planned_cost is None else dollars(planned_cost),
         },
     }
+
+
+def _arms(summary: Summary) -> list[Json]:
+    return [
+        {"name": headline.arm, "conversations": counts.model_dump(), "figures": headline.figures}
+        for headline, counts in zip(arm_headlines(summary), summary.counts_by_arm.values(), strict=True)
+    ]
 
 
 def _time_and_plan(seconds: float | None, planned: float | None) -> Json:

@@ -228,16 +228,26 @@ def _show_last_calibration(run: "RunData", as_json: bool, **more: object) -> Non
 @app.command(
     epilog=examples(
         "compare monday tuesday",
+        "compare monday tuesday wednesday --html comparison.html",
         "compare nightly@full nightly@windowed",
         "compare nightly#1 nightly#2",
         "compare ./baseline candidate --gate --detect 10 --markdown",
     )
 )
 def compare(
-    a: Annotated[str, typer.Argument(metavar="A", help="The baseline: RUN, RUN@ARM, RUN#REPEAT or RUN@ARM#REPEAT.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The candidate, which is compared with the baseline.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN...",
+            help="The baseline, then each candidate: RUN, RUN@ARM, RUN#REPEAT or RUN@ARM#REPEAT. "
+            "One RUN alone stands for all its arms.",
+        ),
+    ],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write one page, with transcripts side by side.")
+    ] = None,
     gate: Annotated[
-        bool, typer.Option("--gate", help="Exit with 1 on a regression, and with 3 if B is incomplete.")
+        bool, typer.Option("--gate", help="Exit with 1 on a regression, and with 3 if a candidate is incomplete.")
     ] = False,
     tolerate: Tolerate = None,
     detect: Detect = None,
@@ -245,13 +255,14 @@ def compare(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two runs, arms or repeats, paired by scenario.
+    """Compare runs, arms or repeats with the first of them, paired by scenario.
 
     Without --gate or --detect it exits 0, whatever the verdict.
     """
-    from tokenfloor.analysis import comparison
-    from tokenfloor.app.earlier_runs import find_side
-    from tokenfloor.reports.compare import comparison_markdown, comparison_view
+    from tokenfloor.analysis.comparison import compare_each, joint_gate
+    from tokenfloor.app.earlier_runs import find_sides
+    from tokenfloor.reports.compare import comparisons_document, comparisons_markdown, comparisons_view
+    from tokenfloor.reports.html import comparison_page
 
     if markdown and as_json:
         raise InputError("--markdown cannot go with --json; keep one.")
@@ -259,16 +270,20 @@ def compare(
     if tolerate and not gate:
         raise InputError("--tolerate does nothing without --gate; add it.")
     tolerance = read_tolerance(tolerate or [], detect) if gate else None
-    found = comparison.compare(
-        find_side(a, config_path, output.warn)[0], find_side(b, config_path, output.warn)[0], tolerance
-    )
+    first, *others = find_sides(names, config_path, output.warn)
+    found = compare_each(first, others, tolerance)
+    if html:
+        _write_atomically(html, comparison_page([first, *others], found))
     if as_json:
-        output.document(found.model_dump(mode="json"))
+        output.document(comparisons_document(found))
     elif markdown:
-        output.lines(comparison_markdown(found))
+        output.lines(comparisons_markdown(found))
     else:
-        output.show(comparison_view(found))
-    raise typer.Exit(found.gate.exit_status if found.gate else 0)
+        output.show(comparisons_view(found))
+    if html:
+        output.warn(f"Wrote {html}")
+    joint = joint_gate(found)
+    raise typer.Exit(joint.exit_status if joint else 0)
 
 
 def _last_calibration(instrument: "JudgeIdentity") -> "Calibration | None":

@@ -1,5 +1,6 @@
 // Starts the viewer in the HTML report, whose data is in <script> elements. A conversation is parsed when it is needed.
 import { searchedText } from "./search.js";
+import { showSideBySide } from "./side-by-side.js";
 import { createViewer } from "./viewer.js";
 
 const PARSED_AT_ONCE = 500;
@@ -44,3 +45,5 @@ createViewer(root, {
     return new Set(results.rows.filter((_, index) => words.every((word) => all[index].includes(word))).map((row) => row.number));
   },
 }).show();
+
+if (document.getElementById("pairs")) showSideBySide();

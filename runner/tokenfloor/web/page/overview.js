@@ -3,6 +3,7 @@ import { chart, roundUp } from "./chart.js";
 import { count, h, percent, pill } from "./dom.js";
 import { breakable, causePill, gatePill, runCard, runLink, unfinished, withCode } from "./progress.js";
 
+const ARMS_LISTED = 3;
 const SPANS = { 30: "30 s", 60: "1 min", 600: "10 min", 3600: "1 h" };
 
 const clock = (seconds, more) =>
@@ -36,10 +37,12 @@ function charts({ allowances, history, depth, playing, workers }) {
 
 // The pass count is of the graded conversations, as in the terminal.
 function passedCell(run) {
-  const { passed, failed } = run.conversations;
   if (run.proxy) return h("span.quiet", "a proxy");
+  const line = ({ name, conversations: { passed, failed } }) => h("div", name && h("span.quiet", `${name}: `),
+    passed + failed ? [h("span.narrow", "Passed "), `${count(passed)} of ${count(passed + failed)}`] : h("span.quiet", "none graded"));
   return [
-    passed + failed ? [h("span.narrow", "Passed "), `${count(passed)} of ${count(passed + failed)}`] : h("span.quiet", "none graded"),
+    run.arms.slice(0, ARMS_LISTED).map(line),
+    run.arms.length > ARMS_LISTED && h("small.quiet", `and ${count(run.arms.length - ARMS_LISTED)} more`),
     unfinished(run) > 0 && h("small.quiet", `${count(unfinished(run))} unfinished`),
   ];
 }
@@ -47,17 +50,18 @@ function passedCell(run) {
 function stoppedTable(runs) {
   const counted = ({ id, conversations }, status) =>
     conversations[status] ? h("a", { href: `${runLink(id)}?status=${status}` }, count(conversations[status])) : "0";
+  const ofGrading = (run) => run.graded_again && h("small.quiet", "grading only");
   const row = (run) => h("tr",
     h("td.name", h("a", { href: runLink(run.id) }, breakable(run.id))),
     h("td", run.gate ? gatePill(run.gate) : pill(run.state)),
     h("td", passedCell(run)),
     h("td.wide", counted(run, "failed")), h("td.wide", counted(run, "errored")),
-    h("td.wide", run.time.text), h("td.wide", run.floor.text), h("td", run.spend.text),
+    h("td.wide", run.time.text, ofGrading(run)), h("td.wide", run.floor.text), h("td", run.spend.text, ofGrading(run)),
     h("td.quiet", clock(run.created_at, { month: "short", day: "numeric" })));
   const wide = (...names) => names.map((name) => h("th.wide", name));
   return h("div.card.list", { id: "stopped" }, h("table",
     h("thead", h("tr", h("th", "Run"), h("th", "State"), h("th", "Passed"),
-      wide("Failed", "Errored", "Time", "Floor"), h("th", "Spend"), h("th", "Started"))),
+      wide("Failed", "Errored", "Time", "Floor"), h("th", "Cost"), h("th", "Started"))),
     h("tbody", runs.map(row))));
 }
 

@@ -16,7 +16,7 @@ const CAUSES = {
 
 export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const causePill = (cause) => cause && pill(CAUSES[cause][1], CAUSES[cause][0]);
-export const gatePill = (gate) => gate && pill(gate, `gate ${gate}`);
+export const gatePill = (gate) => gate && pill(gate, gate === "ungraded" ? gate : `gate ${gate}`);
 export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
 // A long name breaks after its punctuation, and inside a word only where it must.
@@ -41,13 +41,23 @@ function measure(name, { value, text, plan, plan_text }, guessed) {
     plan > 0 && value !== null && bar([[value > plan ? "over" : "within", value / plan]])));
 }
 
-export function runCard(run, withSentence) {
-  const { total, passed, failed, errored, ungraded, playing } = run.conversations;
-  const done = Object.entries({ passed, failed, errored, ungraded });
-  const underWay = run.progress - (passed + failed + errored + ungraded) / total;
-  const waiting = run.state === "running" ? total - passed - failed - errored - ungraded - playing : 0;
-  const tally = [...done, ...Object.entries({ playing, waiting, unfinished: unfinished(run) })]
+// One arm's counts and figures. A run without arms has one such line. Only the whole run knows how many are playing.
+function armLine(run, { name, conversations, figures }) {
+  const { total, passed, failed, errored, ungraded, playing } = conversations;
+  const rest = total - passed - failed - errored - ungraded;
+  const open = run.state !== "running" ? { unfinished: unfinished(run) && rest } : name ? { unfinished: rest } : { playing, waiting: rest - playing };
+  const tally = Object.entries({ passed, failed, errored, ungraded, ...open })
     .filter(([status, number]) => number > 0 || (status === "passed" && failed > 0));
+  return h("div.inline.arm", name && h("b", `Arm ${name}`),
+    tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`)), figures.map((words) => h("b", words)));
+}
+
+export function runCard(run, withSentence) {
+  const { total, passed, failed, errored, ungraded } = run.conversations;
+  // The passes of several arms together describe none of them.
+  const done = Object.entries(run.arms.length > 1 ? { running: passed + failed, errored, ungraded } : { passed, failed, errored, ungraded });
+  const underWay = run.progress - (passed + failed + errored + ungraded) / total;
+  const [time, cost] = run.graded_again ? ["Grading time", "Grading cost"] : ["Time", "Cost"];
   const facts = [
     run.calls,
     run.refused > 0 && `${count(run.refused)} refused`,
@@ -65,10 +75,11 @@ export function runCard(run, withSentence) {
       [run.state === "running" ? "playing" : "unfinished", underWay],
     ]),
     h("div.spread.small",
-      !run.proxy && h("div.inline", tally.map(([status, number]) => h(`span.dot.${status}`, `${count(number)} ${status}`))),
+      !run.proxy && h("div", run.arms.map((arm) => armLine(run, arm))),
       h("span.quiet", facts.filter(Boolean).join(" · "))),
-    h("dl.measures", Object.entries({ Time: run.time, Floor: run.floor, Spend: run.spend })
+    h("dl.measures", Object.entries({ [time]: run.time, Floor: run.floor, [cost]: run.spend })
       .map(([name, figures]) => measure(name, figures, run.guessed))),
+    run.original && h("p.quiet.small", run.original),
     withSentence && run.sentence && h("p.sentence", causePill(run.cause), withCode(run.sentence)),
     run.notices.map((text) => h("p.notice", withCode(text))));
 }
