@@ -91,12 +91,14 @@ def verdict_limits(comparison: Comparison) -> str:
         return "" if rate.on_scenarios_like_these == rate.verdict else "It may not hold on other scenarios."
     if resolution is None:
         return "This could have missed any change, because there is no new trial."
-    size = "any change" if resolution.change is None else f"a change of less than {resolution.change * 100:.1f} points"
+    size = "any change"
+    if resolution.change is not None:
+        size = f"a change of less than {resolution.change * 100:.1f} percentage points"
     missed = f"This could have missed {size} in the pass rate."
     if (resolution.change or 1) <= FIVE_POINTS or resolution.scenarios_for_five_points <= rate.scenarios:
         return missed
     return (
-        f"{missed} To detect a change of 5 points, you would need about "
+        f"{missed} To detect a change of 5 percentage points, you would need about "
         f"{counted(resolution.repeats_for_five_points, 'repeat')} on each side, "
         f"or {counted(resolution.scenarios_for_five_points, 'scenario')}."
     )
@@ -246,7 +248,7 @@ def _rounds_plan_sentences(plan: RoundsPlan, detect: float | None) -> Iterator[s
     if plan.resolution is None:
         yield "That is too little to find a drop of pass rate."
     else:
-        yield f"That finds a drop of {plan.resolution * 100:.1f} points or more, {POWER:.0%} of the time."
+        yield f"That finds a drop of {plan.resolution * 100:.1f} percentage points or more, {POWER:.0%} of the time."
     if detect and (plan.resolution is None or plan.resolution > detect):
         yield f"So --detect {detect * 100:g} will probably exit 3. Give both runs more repeats, or more scenarios."
 

@@ -205,14 +205,14 @@ def _smallest_change_in_words(resolution: Resolution) -> str:
     if resolution.change is None:
         return "This suite is too small to show any change of pass rate."
     found = f"The smallest change that this suite finds {resolution.power:.0%} of the time"
-    return f"{found} is {resolution.change * 100:.1f} points."
+    return f"{found} is {resolution.change * 100:.1f} percentage points."
 
 
 def _five_points_in_words(resolution: Resolution) -> str:
     longer, wider = resolution.five_points_by_repeats, resolution.five_points
     by_repeats = f"{counted(longer.repeats, 'repeat')} of these scenarios{_price_of(longer)}"
     by_scenarios = f"{counted(wider.scenarios, 'scenario')} with {counted(wider.repeats, 'repeat')}{_price_of(wider)}"
-    return f"To detect a change of 5 points, you would need about {by_repeats}, or {by_scenarios}."
+    return f"To detect a change of 5 percentage points, you would need about {by_repeats}, or {by_scenarios}."
 
 
 def _price_of(needed: RequiredRun) -> str:
