@@ -148,6 +148,23 @@ def test_output_is_bounded_and_no_cut_leaves_part_of_a_secret(repeats):
     assert text.startswith("start [secret]") and text.endswith("[secret] end")
 
 
+def test_output_loses_whatever_the_environment_names_as_a_secret(monkeypatch):
+    secrets = {
+        "PGPASSWORD": "QZQZQZQZ1",
+        "SECRET_KEY_BASE": "QZQZQZQZ2",
+        "DB_PASSWORD": "QZ QZ QZ 3",
+        "DATABASE_URL": "postgres://app:QZQZQZQZ4@db/app",
+        "SLACK_WEBHOOK_URL": "https://hooks.example.com/QZ5",
+    }
+    plain = {"TOKENIZER": "o200k_base", "MAX_TOKENS": "4096", "SHOP_URL": "https://shop.example.com"}
+    output = Output([])
+    for name, value in (secrets | plain).items():
+        monkeypatch.setenv(name, value)
+        output.write(f"{name}={value}\n".encode())
+    text = output.take()
+    assert "QZ" not in text and all(value in text for value in plain.values())
+
+
 async def test_a_program_that_stays_alive_remembers_and_its_logs_are_not_answers(host):
     script = 'while read turn; do n=$((n+1)); echo \'{"level": 30}\'; echo "{\\"reply\\": $n}"; done'
     argv, answers = ["sh", "-c", script], []

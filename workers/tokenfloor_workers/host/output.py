@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from tokenfloor.core.redaction import hide, secrets_in_environment
+from tokenfloor.core.redaction import WHOLE_WORD_BELOW, hide, possible_secrets_in_environment
 
 HEAD_BYTES, TAIL_BYTES = 2_000, 6_000
 _MARGIN_BYTES = 4_096  # kept beside each cut, where half a secret may have to be dropped
@@ -45,7 +45,7 @@ class Output:
         return text
 
     def _hidden(self, data: bytes) -> bytes:
-        return hide(data, self._all_secrets())
+        return hide(data, self._all_secrets(), shortest=WHOLE_WORD_BELOW)
 
     def _all_secrets(self) -> set[str]:
-        return {*self.secrets, *secrets_in_environment().values()}
+        return self.secrets | possible_secrets_in_environment()
