@@ -178,3 +178,8 @@ async def test_a_run_that_waits_for_the_workers_names_the_one_that_has_them(redi
             return summary.pace.cause == "shared_workers" and summary
 
         assert "for the workers behind urgent" in bottleneck_in_words(await eventually(waits))
+
+
+@pytest.mark.parametrize(("wall", "binding"), [(8, "latency"), (1.5, "allowance")])
+def test_a_slow_trip_to_redis_is_not_put_down_to_a_limit_that_was_hardly_used(wall, binding):
+    assert paced("finished", wall, 0.8, 1, RATE_LIMITED | {"status:ok": 300}).binding == binding

@@ -139,7 +139,9 @@ def _cause_apart_from_delays(summary: Summary, totals: Counter[str]) -> Cause | 
         return "provider_errors"
     paused = summary.pace.lost_seconds.get("provider_errors", 0) > 0.25 * own  # calls wait through a pause too
     shared = "shared_allowance" in summary.pace.lost_seconds
-    limited = drawn_down or shared or (allowances and totals["status:ok"] > 100)
+    # A wait includes the trip to Redis, so with a quick model it shows no limit unless much of that limit is in use.
+    in_use = floor > 0.25 * own or any(each.other_traffic or each.meter == "in_flight" for each in allowances)
+    limited = drawn_down or shared or (in_use and totals["status:ok"] > 100)
     if limited and totals["waited_ms"] > totals["busy_ms"] and not paused:
         return "allowance"  # shared with other runs, or with other traffic
     if totals["cpu_bound_ms"] / 1000 > max(MIN_DELAY_SECONDS, 0.5 * own):
