@@ -3,10 +3,13 @@ import json
 import pytest
 
 from tests.reports.builders import PRICE_CHECK, booking, conversation_of
+from tests.reports.commands import cli
+from tokenfloor.archive import Archive, folder_of
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Ending, Message, ToolCall, Turn
+from tokenfloor.grading.checks import run_checks
 from tokenfloor.providers.formats.items import read_messages
-from tokenfloor.providers.parsing import parse_reply
+from tokenfloor.providers.parsing import parse_as_written, parse_reply
 from tokenfloor.reports.conversations import (
     MISSING_TRANSCRIPT,
     Listed,
@@ -16,6 +19,7 @@ from tokenfloor.reports.conversations import (
     texts_in,
 )
 from tokenfloor.spec.suite import Scenario
+from tokenfloor_workers.agents.returned import read_returned
 
 SCENARIO = Scenario(id="a", script={1: "Hello."}, checks=[PRICE_CHECK])
 NUMBERS = '{"id": 1234567890123456789012, "fees": [1.10, 1e3, 0.1000000000000000055], "note": "2.50"}'
@@ -52,7 +56,7 @@ def test_a_breach_is_on_the_call_that_caused_it(format_version):
         assert outcome.checks[0].breaches[0].call is None
     view = view_of(outcome, transcript.turns)
     assert [call["id"] for call in calls_in(view) if "breaches" in call] == ["turn-1-call-7"]
-    assert view["problems"] == [{"text": "turn 1: book price 610.1 is above 600", "at": "turn-1-call-7"}]
+    assert view["problems"] == [{"text": "turn 1: book price 610.10 is above 600", "at": "turn-1-call-7"}]
 
 
 def test_parallel_calls_hold_their_own_results_and_no_result_is_dropped():
@@ -111,3 +115,31 @@ def test_the_server_searches_the_words_that_a_report_does():
     words = set(searched_text(listed, [turn]).split())
     assert words == set(" ".join(texts_in(conversation_view(listed, [turn]))).lower().split())
     assert {"m-why", '"u-résult"', "because", "out"} <= words
+
+
+SENT = (
+    '[{"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "book", "input": {"price": 610.10}}]},'
+    '{"role": "tool", "tool_call_id": "c", "content": {"paid": 610.10}}, {"role": "assistant", "content": "Done."}]'
+)
+
+
+def assert_numbers_are_as_sent(turns):
+    stored = [Turn.model_validate_json(turn.compact_json()) for turn in turns]
+    (call,) = calls_in(view_of(None, stored))
+    assert (call["text"], call["result"]["text"]) == ('{"price": 610.10}', '{"paid":610.10}')
+    checks = Scenario(
+        id="a", turns=1, checks=[PRICE_CHECK, {"exactly": [{"tool": "book", "arguments": {"price": 5}}]}]
+    ).checks
+    above, other = (breach.message for check in run_checks(checks, stored) for breach in check.breaches)
+    assert "610.10 is above" in above and "is 610.10, not 5" in other
+
+
+def test_an_own_agents_numbers_are_as_sent_in_calls_results_and_checks():
+    messages = read_returned(parse_as_written(SENT), {}).messages
+    assert_numbers_are_as_sent([Turn(number=1, user="Hello.", scripted=True, messages=messages)])
+
+
+def test_an_imports_numbers_are_as_sent(tmp_path):
+    (tmp_path / "chat.jsonl").write_text(f'{{"messages": [{{"role": "user", "content": "Hello."}}, {SENT[1:]}}}')
+    assert cli(tmp_path, "import", "chat.jsonl", "--id", "r").status == 0
+    assert_numbers_are_as_sent(next(Archive(folder_of("r")).transcripts()).turns)

@@ -142,7 +142,7 @@ def test_a_conversation_opens_at_its_cause_on_a_phone_and_prints_whole(opened, t
     paper = printed(address, ".call.broke")
     assert paper.count('"seat": 39,') == 6 and "Late is best" in paper and not tab.is_visible("text=Late is best")
     paper = printed(address.partition("#")[0] + "#/runs/run", ".rows")
-    assert all(words in paper for words in ("price 610.1 is above 600", "s59@None#1", "Mean score", "unscored"))
+    assert all(words in paper for words in ("price 610.10 is above 600", "s59@None#1", "Mean score", "unscored"))
 
 
 def test_a_full_page_keeps_room_for_failures_and_says_what_it_left_out():

@@ -1,5 +1,6 @@
 """Runs the checks that need no model against a transcript. Each kind in spec/checks.py has one function here."""
 
+import json
 import math
 import time
 import unicodedata
@@ -16,6 +17,7 @@ from tokenfloor.core.results import CheckResult, Violation
 from tokenfloor.core.transcript import ToolCall, Turn
 from tokenfloor.grading.text import contains_text, fold, fold_pattern
 from tokenfloor.grading.tool_calls import Step, steps_in
+from tokenfloor.providers.parsing import read_float, text_as_written
 from tokenfloor.spec.checks import (
     ArgumentCheck,
     BaseCheck,
@@ -31,7 +33,7 @@ from tokenfloor.spec.checks import (
     PythonCheck,
     ToolErrors,
     path_steps,
-    quoted,
+    shortened,
 )
 
 PATTERN_SECONDS = 0.25  # for one check on one conversation: it runs on a worker's event loop
@@ -122,7 +124,7 @@ def _argument(check: ArgumentCheck, scope: _Scope) -> CheckResult:
             breaches += (_breach(step, fault) for fault in _argument_faults(check, step.call, search))
         except TimeoutError:
             if not breaches:
-                stopped = f"the pattern {quoted(check.matches)} was stopped after {PATTERN_SECONDS} s; simplify it"
+                stopped = f"the pattern {_quoted(check.matches)} was stopped after {PATTERN_SECONDS} s; simplify it"
                 return scope.undecided(_breach(step, f"{check.argument}: {stopped}").message)
             break
     return scope.result(breaches, exercised=bool(steps))
@@ -156,17 +158,17 @@ def _exactly(check: ExactlyCheck, scope: _Scope) -> CheckResult:
     _, unmet = _unpaired(unseen, unmet)  # those calls may have succeeded
     breaches = []
     for step in extra:
-        arguments = step.call.arguments
+        arguments = _arguments_as_sent(step.call)
         if candidates := [call for call in unmet if call.tool == step.call.name and arguments is not None]:
             closest = min(candidates, key=lambda call: len(list(_differences(arguments, call.arguments))))
             unmet.remove(closest)
             breaches.append(_breach(step, "; ".join(list(_differences(arguments, closest.arguments))[:5])))
         else:
-            written = quoted(step.call.raw_arguments if arguments is None else arguments)
+            written = _quoted(step.call.raw_arguments if arguments is None else arguments)
             doubt = ", and only its text says that it failed; if that is enough, list the text in `tool_errors`"
             breaches.append(_breach(step, f"{written} is a call that was not expected{doubt if step.failed else ''}"))
     for call in unmet:
-        written = "" if call.arguments is None else f" {quoted(call.arguments)}"
+        written = "" if call.arguments is None else f" {_quoted(call.arguments)}"
         breaches.append(scope.absence(f"no successful call of {call.tool}{written}"))
     if unseen and not breaches:
         why = "was called, but its result was never seen, so `exactly` cannot tell whether it succeeded"
@@ -177,14 +179,14 @@ def _exactly(check: ExactlyCheck, scope: _Scope) -> CheckResult:
 @_run.register
 def _contains(check: ContainsCheck, scope: _Scope) -> CheckResult:
     found = any(contains_text(turn.reply, check.contains) for turn in scope.turns)
-    return scope.result([] if found else [scope.absence(f"no reply contains {quoted(check.contains)}")])
+    return scope.result([] if found else [scope.absence(f"no reply contains {_quoted(check.contains)}")])
 
 
 @_run.register
 def _lacks(check: LacksCheck, scope: _Scope) -> CheckResult:
     numbers = [turn.number for turn in scope.turns if contains_text(turn.reply, check.lacks)]
     return scope.result(
-        Violation(turn=n, message=f"turn {n}: the reply contains {quoted(check.lacks)}") for n in numbers
+        Violation(turn=n, message=f"turn {n}: the reply contains {_quoted(check.lacks)}") for n in numbers
     )
 
 
@@ -196,9 +198,9 @@ def _matches(check: MatchesCheck, scope: _Scope) -> CheckResult:
             if search(turn.reply):
                 return scope.result()
         except TimeoutError:
-            stopped = f"the pattern {quoted(check.matches)} was stopped after {PATTERN_SECONDS} s on this reply"
+            stopped = f"the pattern {_quoted(check.matches)} was stopped after {PATTERN_SECONDS} s on this reply"
             return scope.undecided(f"turn {turn.number}: {stopped}; simplify it")
-    return scope.result([scope.absence(f"no reply matches {quoted(check.matches)}")])
+    return scope.result([scope.absence(f"no reply matches {_quoted(check.matches)}")])
 
 
 def _searcher(pattern: str) -> Callable[[str], bool]:
@@ -237,8 +239,17 @@ def end_state_result(check: PythonCheck, value: Any) -> CheckResult | None:
     return CheckResult(check=check.describe(), breaches=breaches, score=score)
 
 
+def _arguments_as_sent(call: ToolCall) -> Json | None:
+    """Return a call's arguments. Their values are the same, but a message can quote 1.10 as it was sent."""
+    return json.loads(call.written_arguments, parse_float=read_float) if call.written_arguments else call.arguments
+
+
+def _quoted(value: Any) -> str:
+    return shortened(text_as_written(value))
+
+
 def _breach(step: Step, words: str) -> Violation:
-    name = step.call.name if step.call.name.isprintable() else quoted(step.call.name)
+    name = step.call.name if step.call.name.isprintable() else _quoted(step.call.name)
     return Violation(turn=step.turn, message=f"turn {step.turn}: {name} {words}", call=step.number)
 
 
@@ -259,14 +270,15 @@ def _meets(call: ToolCall, expected: ExpectedCall) -> bool:
 
 
 def _argument_faults(check: ArgumentCheck, call: ToolCall, search: Callable[[str], bool] | None) -> Iterator[str]:
-    if call.arguments is None:
-        yield f"{check.argument} cannot be read: the arguments {quoted(call.raw_arguments or '')} are not a JSON object"
+    if (arguments := _arguments_as_sent(call)) is None:
+        written = _quoted(call.raw_arguments or "")
+        yield f"{check.argument} cannot be read: the arguments {written} are not a JSON object"
         return
-    for path, value in _values_at(call.arguments, check.argument):
+    for path, value in _values_at(arguments, check.argument):
         if value is _MISSING:
             yield f"{path} is missing"
         elif fault := _value_fault(check, value) or _text_fault(check, value, search):
-            yield f"{path} {quoted(value)} {fault}"
+            yield f"{path} {_quoted(value)} {fault}"
 
 
 def _value_fault(check: ArgumentCheck, value: Any) -> str | None:
@@ -278,9 +290,9 @@ def _value_fault(check: ArgumentCheck, value: Any) -> str | None:
         if check.at_least is not None and amount < check.at_least:
             return f"is below {check.at_least:f}"
     if check.equals is not None and not _equal(value, check.equals):
-        return f"is not {quoted(check.equals)}"
+        return f"is not {_quoted(check.equals)}"
     if check.one_of is not None and not any(_equal(value, option) for option in check.one_of):
-        return f"is not one of {quoted(check.one_of)}"
+        return f"is not one of {_quoted(check.one_of)}"
     return None
 
 
@@ -290,10 +302,10 @@ def _text_fault(check: ArgumentCheck, value: Any, search: Callable[[str], bool] 
     if not isinstance(value, str):
         return "is not text"
     if check.contains and not contains_text(value, check.contains):
-        return f"does not contain {quoted(check.contains)}"
+        return f"does not contain {_quoted(check.contains)}"
     if check.lacks and contains_text(value, check.lacks):
-        return f"contains {quoted(check.lacks)}"
-    return f"does not match {quoted(check.matches)}" if search and not search(value) else None
+        return f"contains {_quoted(check.lacks)}"
+    return f"does not match {_quoted(check.matches)}" if search and not search(value) else None
 
 
 def _values_at(arguments: Json, path: str) -> list[tuple[str, Any]]:
@@ -339,6 +351,6 @@ def _differences(found: Any, wanted: Any, at: str = "") -> Iterator[str]:
     elif found is _MISSING:
         yield f"{at} is missing"
     elif wanted is _MISSING:
-        yield f"{quoted(at)} was not expected"
+        yield f"{_quoted(at)} was not expected"
     elif found != wanted or isinstance(found, bool) != isinstance(wanted, bool):
-        yield f"{at} is {quoted(found)}, not {quoted(wanted)}"
+        yield f"{at} is {_quoted(found)}, not {_quoted(wanted)}"

@@ -10,7 +10,7 @@ from typing import IO, Any, TextIO
 
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.record import Json
-from tokenfloor.providers.parsing import read_float
+from tokenfloor.providers.parsing import has_written_float, read_float, text_as_written
 from tokenfloor.spec.documents import Location
 
 MAX_TOTAL_BYTES = 1_000_000_000
@@ -63,11 +63,12 @@ class SpooledList:
         self._file, self._name = file, name
 
     def append(self, place: Location, value: Any) -> None:
-        self._file.write(json.dumps([place.line, value]) + "\n")
+        write = text_as_written if has_written_float(value) else json.dumps
+        self._file.write(write([place.line, value]) + "\n")
 
     def __iter__(self) -> Iterator[tuple[Location, Any]]:
         self._file.seek(0)
-        for line, value in map(json.loads, self._file):
+        for line, value in map(_DECODER.decode, self._file):
             yield Location(self._name, line), value
 
 

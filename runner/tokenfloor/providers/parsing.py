@@ -67,17 +67,19 @@ def parse_reply(body: bytes) -> Any:
     return parse(body)
 
 
-def text_as_written(value: object) -> str:
-    """Return what `json.dumps` does, but with each WrittenFloat as it was written."""
+def text_as_written(value: object, space: str = " ") -> str:
+    """Return what `json.dumps` does, but with each WrittenFloat as it was written. `space` follows , and :."""
     if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{text_as_written(str(key))}: {text_as_written(each)}" for key, each in value.items())
-            + "}"
-        )
+        fields = (f"{text_as_written(str(key))}:{space}{text_as_written(each, space)}" for key, each in value.items())
+        return "{" + f",{space}".join(fields) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(text_as_written, value)) + "]"
+        return "[" + f",{space}".join(text_as_written(each, space) for each in value) + "]"
     return value.text if isinstance(value, WrittenFloat) else json.dumps(value, ensure_ascii=False)
+
+
+def compact_text(value: object) -> str:
+    """Return what `serialise` does, as text, but with each WrittenFloat as it was written."""
+    return text_as_written(value, space="") if has_written_float(value) else serialise(value).decode()
 
 
 def has_written_float(value: object) -> bool:

@@ -40,7 +40,11 @@ _PATH = re.compile(r"[^.\[\]]+(\.[^.\[\]]+|\[(\*|[0-9]{1,9})\])*")
 
 def quoted(value: Any) -> str:
     """Format a value as one short line of JSON, with nothing in it that a terminal would act on."""
-    text = json.dumps(value, ensure_ascii=False)
+    return shortened(json.dumps(value, ensure_ascii=False))
+
+
+def shortened(text: str) -> str:
+    """Cut JSON text to one short line, and escape what a terminal would act on."""
     if len(text) > _MAX_QUOTED_LENGTH:
         text = text[:_MAX_QUOTED_LENGTH] + "…"
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

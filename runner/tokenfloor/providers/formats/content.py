@@ -6,7 +6,7 @@ from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.record import Json
 from tokenfloor.core.transcript import Message
 from tokenfloor.providers.formats.reasoning import paragraphs
-from tokenfloor.providers.parsing import as_object, as_objects, as_text, parse, serialise
+from tokenfloor.providers.parsing import as_object, as_objects, as_text, compact_text, parse
 
 SILENCE = "(no words)"  # stands in where an API refuses a blank text
 OPENAI_CACHE_MARK: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -138,7 +138,7 @@ def _result_text(content: object, attachments: list[str]) -> str:
         return content or ""
     parts = [content] if isinstance(content, dict) and attachment_of(content) else content
     if not isinstance(parts, list) or not any(_is_words(part) or _is_media(part) for part in parts):
-        return serialise(_without_bytes(content, attachments)).decode()
+        return compact_text(_without_bytes(content, attachments))
     lines = []
     for part in parts:
         if _is_media(part):
