@@ -70,7 +70,12 @@ async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_ur
         after = await read(client, f"/live/runs/trial/results?since={before['revision']}")
         assert [row["status"] for row in after["rows"]] == ["passed", "failed"] * 30
         assert after["gate"]["word"] == "Failed"
-        run = (await read(client, "/live/runs/trial/progress"))["run"]
+
+        async def stopped():  # the page's sample of Redis can be older than the archive
+            found = (await read(client, "/live/runs/trial/progress"))["run"]
+            return found["state"] != "running" and found
+
+        run = await eventually(stopped)
 
     with Redis.from_url(redis_url) as redis:
         redis.delete(*keys.RunKeys("trial").all(60))
