@@ -13,6 +13,7 @@ from typing import BinaryIO, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.core.history import DeletedRun
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import Outcome, Transcript
@@ -70,10 +71,17 @@ def check_writable(run_id: str) -> None:
     require_writable(folder_of(run_id), "the run's archive", "Put that right, or set TOKENFLOOR_HOME.")
 
 
-def mark_deleted(manifest: Manifest) -> None:
-    """Leave an empty file which says that a run was deleted, so that no copy of it in a Redis is archived again."""
+def mark_deleted(manifest: Manifest, spent: DeletedRun | None = None) -> None:
+    """Leave a file which says that a run was deleted, so that no copy of it in a Redis is archived again."""
     make_folder(_deletion_mark(manifest).parent)
-    _deletion_mark(manifest).touch()
+    _deletion_mark(manifest).write_text(spent.model_dump_json() if spent else "", "utf-8")
+
+
+def deleted_runs(but: Iterable[Manifest]) -> Iterator[DeletedRun]:
+    """Yield what the deleted runs spent. `but` leaves out those whose archives have been put back."""
+    for path in set((home() / "deleted").glob("*")) - set(map(_deletion_mark, but)):
+        with suppress(OSError, ValidationError):  # the mark of a run that spent nothing here is empty
+            yield DeletedRun.model_validate_json(path.read_bytes())
 
 
 def is_deleted(manifest: Manifest) -> bool:

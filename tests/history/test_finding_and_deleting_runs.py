@@ -2,17 +2,20 @@ import asyncio
 import shutil
 import subprocess
 from datetime import timedelta
+from io import StringIO
 from pathlib import Path
 
 import pytest
 from redis import Redis
 
 from tests.history.archives import write_run
+from tests.reports.commands import cli
 from tests.support.in_process import load, play, playing
 from tests.support.project import Project, config_for, suite_of
 from tokenfloor import archive
 from tokenfloor.app.delete import delete_runs
-from tokenfloor.app.lookup import all_runs, find_run, resolve_latest
+from tokenfloor.app.history import build_history
+from tokenfloor.app.lookup import all_archives, all_runs, find_run, resolve_latest
 from tokenfloor.app.run_filter import RunFilter, parse_age
 from tokenfloor.app.show import matching_conversations
 from tokenfloor.archive import folder_of
@@ -211,3 +214,46 @@ def test_the_commands_lead_from_a_failed_run_to_its_cause(tmp_path, redis, sandb
         unasked = project.cli("delete", "--older-than", "30d")
         assert (unasked.status, "--yes" in unasked.stderr, folder_of("old").exists()) == (2, True, True)
         assert project.cli("delete", "--older-than", "30d", "--yes", "--json").json == {"deleted": ["old"]}
+
+
+def test_latest_is_not_deleted_while_a_newer_run_may_be_unreadable():
+    write_run("kept", {"a": "P"})
+    write_run("newer", {"a": "P"})
+    (folder_of("newer") / archive.HEAD_FILE).write_text("{")
+    with pytest.raises(InputError, match="not certain which run is the latest"):
+        delete("latest")
+    assert folder_of("kept").exists()
+
+
+def test_what_a_deleted_run_spent_stays_in_the_month_and_counts_once(tmp_path):
+    def month():
+        found = build_history(all_archives(pytest.fail).values(), "orbit", pytest.fail).month
+        return found.runs, found.spent_usd
+
+    write_run("kept", {"a": "P"}, cost=1)
+    write_run("gone", {"a": "P"}, cost=2)
+    write_run("old", {"a": "P"}, cost=4, days_ago=40)
+    write_run("other", {"a": "P"}, cost=8, suite={"name": "other"})
+    write_run("theirs", {"a": "P"}, cost=16, origin=Origin(project="/elsewhere"))
+    shutil.copytree(folder_of("gone"), tmp_path / "backup")
+    delete("gone", "old", "other", "theirs")
+    assert month() == (2, 3)
+    shutil.copytree(tmp_path / "backup", folder_of("gone"))
+    assert month() == (2, 3)
+
+
+@pytest.mark.parametrize(("typed", "status"), [("\n", 2), ("", 2), ("no\n", 2), (" Y\n", 0)])
+def test_deleting_by_age_lists_the_runs_and_takes_only_a_yes(tmp_path, monkeypatch, typed, status):
+    write_run("old", {"a": "P"}, days_ago=40)
+    write_run("new", {"a": "P"})
+    monkeypatch.setattr("tokenfloor.cli.confirm.can_ask", lambda: True)
+    monkeypatch.setattr("sys.stdin", StringIO(typed))
+    done = cli(tmp_path, "delete", "--older-than", "30d")
+    assert "old" in done.stderr and "new" not in done.stderr and "[y/N]" in done.stderr
+    assert (done.status, folder_of("old").exists(), folder_of("new").exists()) == (status, bool(status), True)
+
+
+def test_an_empty_label_deletes_nothing(tmp_path):
+    write_run("old", {"a": "P"}, days_ago=40)
+    assert cli(tmp_path, "delete", "--older-than", "30d", "--label", "", "--yes").status == 2
+    assert folder_of("old").exists()

@@ -67,7 +67,11 @@ def test_in_30_runs_it_names_each_planted_scenario_and_no_other(seed):
         ("PFPFFPFP" + "F" * 10, "a" * 18, "", ["newly_broken"]),
         ("PPPu", "aaaa", "", ["not_exercised"]),
         ("PPuuP", "aaaaa", "", []),
-        ("uuu", "aaa", "", []),
+        ("uuu", "aaa", "", ["never_exercised"]),
+        ("u", "a", "", []),
+        ("PPPFPPPPFPPP", "abcdefghijkl", "", ["flaky"]),
+        ("PPPFPPPPFPPPPPPF", "abcdefghijklmnop", "", ["flaky"]),  # its third failure is nothing new
+        ("FFFPPPFFFPPPFFFP", "abcdefghijklmnop", "", ["flaky"]),
         ("PuPuuPuPu", "a" * 9, "", []),  # it has always called the tool only now and then
         ("PPPff", "aaaaa", "", ["newly_broken"]),
     ],

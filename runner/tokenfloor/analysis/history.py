@@ -17,6 +17,7 @@ UNLIKELY_AFTER_A_CHANGE = 0.1
 MAX_RARE_CHANGES = 3
 MIN_STREAK = 3  # conversations
 BRIEF_RUNS = 2  # a result that lasts no longer than this, and then goes back, is a brief flip
+MANY_FLIPS = 5  # more than two breaks and their fixes make
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,19 +70,22 @@ def _flaky(trials: Sequence[Trial]) -> Finding | None:
 
 
 def _flips(trials: Sequence[Trial]) -> bool:
-    """Whether the result flipped briefly more often than changes to the agent explain.
+    """Whether the result flipped more often than changes to the agent explain.
 
-    Once is enough if it went back with nothing changed. Otherwise a flip may be a break and its fix, so it takes two
-    where changes cannot be seen, and three where they can. A setup that gives the same result again counts once.
+    One brief flip is enough if it went back with nothing changed. Otherwise it may be a break and its fix, so it takes
+    two, or many longer ones. A change of setup that flips the result again, as between two branches, counts once.
     """
     stretches = [list(group) for _, group in groupby(trials, lambda trial: bool(trial.passed))]
-    setups = []
-    for stretch, following in pairwise(stretches[1:]):
-        if len(stretch) <= BRIEF_RUNS:
-            setups.append(stretch[-1].setup_digest)
-            if setups[-1] is not None and setups[-1] == following[0].setup_digest:
+    causes: set[object] = set()
+    brief = 0
+    for place, (stretch, following) in enumerate(pairwise(stretches)):
+        before, after = stretch[-1].setup_digest, following[0].setup_digest
+        causes.add(place if before == after else (before, after))
+        if place and len(stretch) <= BRIEF_RUNS:
+            if before is not None and before == after:
                 return True
-    return setups.count(None) >= 2 or len(set(setups)) >= 3
+            brief += 1
+    return len(causes) >= MANY_FLIPS or (brief >= 2 and len(causes) >= 3)
 
 
 def _has_settled(trials: Sequence[Trial]) -> bool:
@@ -101,7 +105,7 @@ def _has_settled(trials: Sequence[Trial]) -> bool:
 
 
 def _not_exercised(trials: Sequence[Trial]) -> Iterator[Finding]:
-    """Find checks that were exercised, and now pass only because nothing reaches them."""
+    """Find checks that pass only because nothing reaches them, whether or not they were once exercised."""
     for check in sorted(trials[-1].idle):
         seen = [trial for trial in trials if check in trial.exercised or check in trial.idle]
         streak = _last(seen, lambda trial: check in trial.idle)  # noqa: B023 (it is called at once)
@@ -110,6 +114,8 @@ def _not_exercised(trials: Sequence[Trial]) -> Iterator[Finding]:
         if before and (not idle_before or _rate(idle_before, len(before)) ** len(streak) < UNLIKELY):
             evidence = f"{check}: last exercised in {before[-1].run_id}"
             yield _finding("not_exercised", streak, evidence)
+        elif not before and len(streak) > 1:
+            yield _finding("never_exercised", streak, f"{check}: its tool was called in none of {len(streak)} runs")
 
 
 def _finding(kind: FindingKind, shown_by: Sequence[Trial], evidence: str) -> Finding:

@@ -5,13 +5,18 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 from uuid import uuid4
 
 from tokenfloor import archive
-from tokenfloor.app.lookup import Warn, archive_of, no_run, resolve_latest
+from tokenfloor.app.lookup import Warn, archive_of, is_in_project, no_run, resolve_latest
 from tokenfloor.app.redis_server import existing_database
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.history import DeletedRun
+from tokenfloor.core.summary import Summary
 from tokenfloor.runs.start import holding_lock
+from tokenfloor.runs.summary import summarise
+from tokenfloor.spec.project import this_project
 from tokenfloor.store.connection import UNREACHABLE, Database, redis_lost
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE, remove_queue
@@ -23,14 +28,14 @@ class _Locked:
     """A stopped run that nothing can resume while it is being deleted."""
 
     run_id: str
-    archived: Manifest | None
+    archived: archive.Archive | None
     store: RunStore | None = None
     stored: Manifest | None = None
 
 
 def delete_runs(names: Sequence[str], config_path: Path | None, warn: Warn) -> list[str]:
     """Delete runs, and return their ids. If any of them cannot be deleted, InputError is raised and none is."""
-    run_ids = list(dict.fromkeys(_run_id_of(resolve_latest(name, config_path, warn)) for name in names))
+    run_ids = list(dict.fromkeys(_run_id_of(resolve_latest(name, config_path, _doubt_latest)) for name in names))
     if not run_ids:
         return []
     try:
@@ -38,6 +43,11 @@ def delete_runs(names: Sequence[str], config_path: Path | None, warn: Warn) -> l
     except UNREACHABLE as error:
         raise redis_lost(error) from None
     return run_ids
+
+
+def _doubt_latest(warning: str) -> NoReturn:
+    """A run that cannot be read may be the newest, and then `latest` would name the one before it."""
+    raise InputError(f"{warning}\nIt is not certain which run is the latest, so nothing was deleted. Give its id.")
 
 
 def _run_id_of(name: str) -> str:
@@ -58,11 +68,10 @@ async def _delete_all(run_ids: Sequence[str], config_path: Path | None, warn: Wa
 
 @asynccontextmanager
 async def _locked(db: Database | None, run_id: str, warn: Warn) -> AsyncIterator[_Locked]:
-    found = archive_of(run_id)
-    archived = found.manifest if found else None
+    archived = archive_of(run_id)
     store = RunStore(db, run_id) if db else None
     stored = await store.manifest() if store else None
-    if archived and stored and archived.token != stored.token:
+    if archived and stored and archived.manifest.token != stored.token:
         warn(f"Redis has another run with the id {run_id!r}. It is kept; to delete it too, run this command again.")
         stored = None
     if not (store and stored):
@@ -86,13 +95,20 @@ async def _locked(db: Database | None, run_id: str, warn: Warn) -> AsyncIterator
 
 async def _delete(run: _Locked) -> None:
     """Mark the run as deleted first, so that nothing archives it again while it is being removed."""
-    manifest = run.stored or run.archived
-    if manifest and manifest.run_id == run.run_id:  # otherwise the folder is a renamed copy of another run
-        archive.mark_deleted(manifest)
     if run.store and run.stored:
+        _mark_deleted(run.stored, await summarise(run.store, run.stored, with_problems=False))
         await _remove_from_redis(run.store, run.stored)
+    elif run.archived and run.archived.manifest.run_id == run.run_id:  # otherwise it is a renamed copy of another run
+        _mark_deleted(run.archived.manifest, run.archived.summary)
     if run.archived or (run.stored and run.stored.proxy):  # a proxy may have moved rows to disk, with no run.json
         archive.remove(archive.folder_of(run.run_id))
+
+
+def _mark_deleted(manifest: Manifest, summary: Summary) -> None:
+    here = this_project()
+    project = here if is_in_project(manifest, here) else manifest.origin.project or ""
+    spent = DeletedRun(suite=summary.suite, project=project, created_at=summary.created_at, cost_usd=summary.cost_usd)
+    archive.mark_deleted(manifest, None if summary.imported or manifest.proxy else spent)
 
 
 async def _remove_from_redis(store: RunStore, manifest: Manifest) -> None:

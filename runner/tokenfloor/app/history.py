@@ -13,11 +13,22 @@ from typing import get_args
 from tokenfloor.analysis.history import Trial, findings_of
 from tokenfloor.app.lookup import Warn, is_in_project
 from tokenfloor.app.run_filter import matches
-from tokenfloor.archive import Archive
+from tokenfloor.archive import Archive, deleted_runs
 from tokenfloor.core.bounds import HISTORY_RUNS
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.history import ArmResult, Cell, FindingKind, History, Month, PastRun, RunKind, ScenarioHistory
+from tokenfloor.core.history import (
+    ArmResult,
+    Cell,
+    DeletedRun,
+    FindingKind,
+    History,
+    Month,
+    PastRun,
+    RunKind,
+    ScenarioHistory,
+)
 from tokenfloor.core.results import Outcome
+from tokenfloor.core.summary import Summary
 from tokenfloor.runs.fingerprint import TOO_MANY_FILES
 from tokenfloor.spec.problems import suggestion
 from tokenfloor.spec.profile import Cadence, Costs
@@ -76,12 +87,14 @@ def build_history(
         except InputError as error:
             warn(str(error))
     past = [_past_run(run, _kind(runs, place)) for place, run in enumerate(runs)]
+    deleted = deleted_runs(but=(archive.manifest for archive in distinct))
+    deleted_of_suite = [run for run in deleted if run.suite == suite and (all_projects or run.project == project)]
     return History(
         suite=suite,
         runs=past,
         earlier_runs=max(0, len(listed) - limit),
         scenarios=_rows(runs, past),
-        month=_month(of_suite, costs or listed[-1].manifest.suite.costs, datetime.now(UTC)),
+        month=_month(of_suite, deleted_of_suite, costs or listed[-1].manifest.suite.costs, datetime.now(UTC)),
         other_suites=[name for name in names if name != suite],
     )
 
@@ -221,10 +234,10 @@ def _cells(runs: Sequence[_Run], key: RowKey) -> list[Cell | None]:
     return cells
 
 
-def _month(archives: Sequence[Archive], costs: Costs | None, now: datetime) -> Month:
-    """Add up the cost of every run that began in this month, whatever its kind."""
-    summaries = [archive.summary for archive in archives if not archive.summary.imported]
-    spent = [each.cost_usd for each in summaries if f"{each.created_at.astimezone(UTC):%Y-%m}" == f"{now:%Y-%m}"]
+def _month(archives: Sequence[Archive], deleted: Sequence[DeletedRun], costs: Costs | None, now: datetime) -> Month:
+    """Add up the cost of every run that began in this month, whatever its kind, and though it has been deleted."""
+    runs: list[Summary | DeletedRun] = [*(each.summary for each in archives if not each.summary.imported), *deleted]
+    spent = [each.cost_usd for each in runs if f"{each.created_at.astimezone(UTC):%Y-%m}" == f"{now:%Y-%m}"]
     cadences = list(costs.cadence.values()) if costs else []
     planned = [_month_cost(cadence, archives) for cadence in cadences]
     return Month(

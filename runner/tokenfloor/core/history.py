@@ -6,7 +6,7 @@ from typing import Literal
 from tokenfloor.core.record import Record
 from tokenfloor.core.summary import Dollars, RunState
 
-FindingKind = Literal["newly_broken", "always_failing", "flaky", "not_exercised"]
+FindingKind = Literal["newly_broken", "always_failing", "flaky", "not_exercised", "never_exercised"]
 RunKind = Literal["whole", "partial", "unfinished", "rejudged"]
 
 
@@ -75,13 +75,22 @@ class ScenarioHistory(Record):
         return bool(self.findings) or any(cell.failed or cell.errored for cell in self.cells if cell)
 
 
+class DeletedRun(Record):
+    """What is kept of a deleted run, so that the month's spend stays true."""
+
+    suite: str
+    project: str
+    created_at: datetime
+    cost_usd: Dollars | None
+
+
 class Month(Record):
     """What the suite's runs have cost in this calendar month, in UTC, and what its cadence plans."""
 
     month: str  # such as 2026-03
     day: int
     days: int
-    runs: int
+    runs: int  # deleted ones too
     spent_usd: Dollars
     unpriced_runs: int  # their cost is unknown, and is not in `spent_usd`
     planned_runs: float | None  # None without `costs.cadence`

@@ -16,6 +16,7 @@ FINDING_TITLES: dict[FindingKind, str] = {
     "always_failing": "Always failing",
     "flaky": "Flaky",
     "not_exercised": "No longer exercising a check",
+    "never_exercised": "Never seen to exercise a check",
 }
 MARKS = {
     ".": "passed",

@@ -117,6 +117,8 @@ def delete(
         raise InputError("Name the runs to delete, or give --older-than, but not both.")
     if names and (suite is not None or label is not None or all_projects):
         raise InputError("--suite, --label and --all-projects go only with --older-than.")
+    if label == "":  # as from a shell variable that is not set; it would match every run that has no label
+        raise InputError("--label is empty, so nothing was deleted.")
     if not names:
         wanted, project = (
             RunFilter(suite, label=label, older_than=parse_age(older_than, "--older-than")),
