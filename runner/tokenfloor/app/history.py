@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import get_args
 
 from tokenfloor.analysis.history import Trial, findings_of
-from tokenfloor.app.lookup import Warn, is_in_project
+from tokenfloor.app.lookup import Warn, archived_summary, is_in_project
 from tokenfloor.app.run_filter import matches
 from tokenfloor.archive import Archive, deleted_runs
 from tokenfloor.core.bounds import HISTORY_RUNS
@@ -179,10 +179,11 @@ def _kind(runs: Sequence[_Run], place: int) -> RunKind:
 
 
 def _past_run(run: _Run, kind: RunKind) -> PastRun:
-    summary = run.archive.summary
+    summary = archived_summary(run.archive)
     arms = []
-    for arm, counts in summary.arms.items() or [(None, summary.conversations)]:
-        rate = counts.passed / graded if (graded := counts.passed + counts.failed) else None
+    rates = {each.arm: each.pass_rate for each in summary.headline}
+    for arm, counts in summary.counts_by_arm.items():
+        rate = rates.get(arm)
         arms.append(
             ArmResult(arm=arm, passed=counts.passed, failed=counts.failed, errored=counts.errored, pass_rate=rate)
         )

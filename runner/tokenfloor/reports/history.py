@@ -6,7 +6,7 @@ from shlex import join
 
 from tokenfloor.core.history import ArmResult, Cell, FindingKind, History, Month, PastRun
 from tokenfloor.reports.tables import aligned, commit_in_words
-from tokenfloor.reports.wording import counted, dollars, duration, escape_controls, one_line, percent
+from tokenfloor.reports.wording import counted, dollars, duration, escape_controls, one_line, share
 
 MAX_FINDINGS = 20  # of each kind
 MAX_ROWS = 50
@@ -87,7 +87,7 @@ def month_in_words(month: Month) -> str:
 
 def _arm_cells(arm: ArmResult) -> list[str]:
     graded = arm.passed + arm.failed
-    rate = f"{arm.passed:,}/{graded:,} ({percent(arm.passed, graded)})" if graded else "none graded"
+    rate = "none graded" if arm.pass_rate is None else f"{arm.passed:,}/{graded:,} ({share(arm.pass_rate)})"
     return [f"{arm.arm}: {rate}" if arm.arm else rate, f"{arm.errored:,}"]
 
 
