@@ -177,6 +177,8 @@ def test_work_survives_leaving_the_page_a_draft_and_a_lost_sign_in(editor, addre
     editor.fill("#token", TOKEN)
     editor.press("#token", "Enter")
     editor.locator("#size", has_text="<b>bold</b>: 160 scenarios").wait_for()
+    editor.get_by_role("button", name="Sign out").click()
+    editor.locator("#token").wait_for()
     assert all(url.startswith(address.removesuffix("plan/")) for url in requested)
 
 

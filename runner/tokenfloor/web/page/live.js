@@ -82,20 +82,9 @@ async function refresh() {
   if (id && !found.run.proxy) viewer.show();
 }
 
-async function signOut() {
-  const request = { method: "POST", headers: { "Content-Type": "application/json" } };
-  try {
-    await fetch("sign-out", { ...request, signal: AbortSignal.timeout(PATIENCE_MS) });
-    location.reload();
-  } catch {
-    alert("You are still signed in, because the server does not answer.");
-  }
-}
-
 addEventListener("hashchange", ({ oldURL, newURL }) => {
   if (oldURL.split("?")[0] !== newURL.split("?")[0]) view.replaceChildren();
   refresh();
 });
-document.getElementById("sign-out").addEventListener("click", signOut);
 document.addEventListener("visibilitychange", refresh);
 refresh();
