@@ -3,7 +3,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY runner runner
 COPY workers workers
-RUN python -m venv /opt/tokenfloor && /opt/tokenfloor/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/tokenfloor && /opt/tokenfloor/bin/pip install --no-cache-dir '.[bedrock]'
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home tokenfloor && install -d -o tokenfloor -m 700 /var/lib/tokenfloor
