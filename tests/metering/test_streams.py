@@ -9,6 +9,7 @@ from aiohttp.test_utils import TestServer
 from tokenfloor.metering.network import Exchange, NoAnswer, Transport
 
 PIECES = [b"%d;" % number for number in range(30)]
+LARGE = b"data: 0\n\n" * 400_000  # far more than aiohttp buffers before it pauses reading
 
 
 @pytest.fixture
@@ -18,7 +19,11 @@ async def post():
     async def stream(request):
         ports.add(request.transport.get_extra_info("peername")[1])
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        if request.path == "/large-gzip":
+            response.enable_compression()
         await response.prepare(request)
+        if request.path.startswith("/large"):
+            await response.write(LARGE)
         for piece in PIECES:
             await response.write(piece)
             await asyncio.sleep(0)
@@ -67,3 +72,24 @@ async def test_a_fault_in_the_handler_reaches_the_caller(post):
 
     with pytest.raises(KeyError, match="ours"):
         await post("/hung", handler)
+
+
+@pytest.mark.parametrize("path", ["/large", "/large-gzip"])
+async def test_a_large_fast_stream_arrives_whole(post, path):
+    bodies = [bytearray() for _ in range(3)]
+    await asyncio.gather(*(post(path, body.extend) for body in bodies))
+    assert all(body == LARGE + b"".join(PIECES) for body in bodies)
+
+
+async def test_a_cancelled_stream_hands_on_no_more_and_spoils_no_other(post):
+    cut, whole = bytearray(), bytearray()
+
+    def cancel(chunk):
+        cut.extend(chunk)
+        task.cancel()
+
+    task = asyncio.create_task(post("/hung", cancel))
+    await asyncio.wait([task])
+    before = bytes(cut)
+    await post("/whole", whole.extend)
+    assert (task.cancelled(), cut, whole) == (True, before, b"".join(PIECES))

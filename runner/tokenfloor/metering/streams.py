@@ -95,6 +95,9 @@ class _Stream(asyncio.Protocol):
         self._transport = None
         self._protocol.connection_lost(error)
 
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
     def resume_writing(self) -> None:
         self._protocol.resume_writing()
 
