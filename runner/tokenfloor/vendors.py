@@ -182,7 +182,7 @@ def _claude_version(model_name: str) -> tuple[int, int] | None:
 def _burndown_rate(model_name: str) -> int:
     """How many tokens of Bedrock's quota one output token takes. A newer model is taken to be like the newest known."""
     if version := _claude_version(model_name):
-        return 1 if version < (3, 7) else 5 if version < (4, 8) else 15 if version < (5, 0) else 10
+        return 5 if version < (4, 8) else 15 if version < (5, 0) else 10
     return 10 if _from_gpt_5_6(model_name.rpartition("openai.")[2]) else 1
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tests.providers.builders import BOOK, encoded, key, model, prompt, sent, user
+from tests.support.native_provider import aws_frame
 from tokenfloor.core.prompt import Size
 from tokenfloor.core.tokens import first_cap
 from tokenfloor.core.transcript import Message, ToolCall
@@ -15,6 +16,9 @@ from tokenfloor.providers.errors import classify_error, read_provider_error
 from tokenfloor.providers.formats import format_of
 from tokenfloor.providers.prices import dearer_tier_field, price_of
 from tokenfloor.providers.wire import UnreadableReply, auth_headers, raw_request, read_output, read_reply, url_of
+from tokenfloor.providers.workarounds import NO_SCHEMA
+from tokenfloor.ratelimit.route import route_of
+from tokenfloor.spec.config import Config
 from tokenfloor.spec.roles import ModelRole
 from tokenfloor.vendors import rules_for
 
@@ -172,7 +176,7 @@ def test_a_reply_that_is_not_whole_never_passes_for_one(api, document, expected)
 @pytest.mark.parametrize(
     ("name", "rate"),
     [
-        ("anthropic.claude-3-haiku-20240307-v1:0", 1),
+        ("anthropic.claude-3-haiku-20240307-v1:0", 5),
         ("us.anthropic.claude-3-7-sonnet-20250219-v1:0", 5),
         ("us.anthropic.claude-sonnet-4-20250514-v1:0", 5),
         (SONNET, 5),
@@ -242,6 +246,42 @@ def test_a_model_that_refuses_caching_or_a_schema_is_asked_without():
     ]
     body = json.dumps(sent(BEDROCK, prompt(schema={"type": "object"}), model(SONNET), found))
     assert "cachePoint" not in body and "outputConfig" not in body
+
+
+def test_a_schema_that_claude_itself_refuses_on_bedrock_is_left_out():
+    message = "The model returned the following errors: output_config.format: Extra inputs are not permitted"
+    assert format_of("converse").workaround_for(400, read_provider_error(encoded({"message": message}))) == NO_SCHEMA
+
+
+@pytest.mark.parametrize("api", ["gemini", "gemini_array", "gemini_stream", "converse", "converse_stream"])
+def test_numbers_in_arguments_stay_as_they_were_written(api):
+    wire, written = format_of(api), '{"version": 1.10, "id": 12345678901234567890123}'
+    if "gemini" in api:
+        reply = gemini_reply({"functionCall": {"name": "book", "args": "?"}})
+    else:
+        reply = converse_reply({"toolUse": {"toolUseId": "a", "name": "book", "input": "?"}})
+    body = json.dumps([reply] if api == "gemini_array" else reply).replace('"?"', written).encode()
+    if wire.streamed:
+        pieces = {"start": {"toolUse": {"name": "book"}}}, {"delta": {"toolUse": {"input": written}}}
+        frames = b"".join(map(aws_frame, ("contentBlockStart", "contentBlockDelta"), pieces))
+        splitter, assembly = wire.splitter(), wire.assembly()
+        for raw in splitter.feed(b"data: " + body + b"\r\n\r\n" if "gemini" in api else frames):
+            assembly.feed(splitter.read(raw))
+    (call,) = read_output(wire, assembly.document if wire.streamed else wire.document(body)).messages[0].tool_calls
+    assert call.written_arguments == written
+
+
+def test_aws_accounts_have_buckets_of_their_own_and_temporary_keys_do_not(monkeypatch):
+    config = Config(keys={"aws": BEDROCK}, models={"m": {"key": "aws", "name": SONNET}})
+
+    def bucket(**variables):
+        for name in ("PROFILE", "ACCESS_KEY_ID", "ACCOUNT_ID"):
+            monkeypatch.setenv(f"AWS_{name}", variables.get(name, ""))
+        return route_of(config, "aws", "m").described["credential"]
+
+    assert len({bucket(**{name: value}) for name in ("PROFILE", "ACCESS_KEY_ID") for value in (name, name * 2)}) == 4
+    assert bucket(ACCESS_KEY_ID="ASIA1") == bucket(ACCESS_KEY_ID="ASIA2") == bucket(PROFILE="default")
+    assert bucket(ACCOUNT_ID="1", PROFILE="a") == bucket(ACCOUNT_ID="1", PROFILE="b") != bucket(ACCOUNT_ID="2")
 
 
 NAMES = st.sampled_from(

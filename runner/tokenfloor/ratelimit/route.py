@@ -9,7 +9,7 @@ from tokenfloor.core.limits import Dimension
 from tokenfloor.core.record import Json
 from tokenfloor.spec.config import Config, Key, Limits, Model
 from tokenfloor.store import keys
-from tokenfloor.vendors import Rules, rules_for
+from tokenfloor.vendors import Rules, rules_for, vendor_of
 
 DAY_SECONDS = 86_400
 _SHAPES = {"bucket": "bucket", "fixed": "window", "sliding": "sliding"}  # the scripts' names for the config's
@@ -96,7 +96,16 @@ def _credential(key: Key, rules: Rules | None) -> str:
         return fingerprint(key.base_url.partition("/openai")[0].removesuffix("/models"))
     # A key that is only named by `shares` need not have its secret here.
     secret = os.environ.get(key.env, key.env).strip() if key.env else " ".join(key.token_command or ())
+    if not secret and vendor_of(key).aws_service:
+        secret = _aws_identity()
     return fingerprint(key.base_url, "secret", secret)
+
+
+def _aws_identity() -> str:
+    """Tell AWS accounts apart without asking AWS. A temporary key is no use for that: each process may have its own."""
+    key_id = os.environ.get("AWS_ACCESS_KEY_ID", "")
+    lasting_key_id = "" if key_id.startswith("ASIA") else key_id
+    return os.environ.get("AWS_ACCOUNT_ID") or lasting_key_id or os.environ.get("AWS_PROFILE") or "default"
 
 
 def _pool(name: str, section: str, stated: Json) -> Json:

@@ -92,7 +92,7 @@ class Converse(WireFormat):
     def workaround_for(self, status: int, error: ProviderError) -> str | None:
         if status in (400, 403) and error.says("cachepoint", "prompt caching"):
             return workaround.NO_CACHE_MARKS
-        if status == 400 and error.says("outputconfig", "textformat"):
+        if status == 400 and error.says("outputconfig", "textformat", "output_config.format"):  # the last is Claude's
             return workaround.NO_SCHEMA
         return workaround.NO_EARLIER_THINKING if status == 400 and error.says("invalid `signature`") else None
 

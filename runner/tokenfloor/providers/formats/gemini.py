@@ -384,6 +384,8 @@ class _ChunkSplitter(Splitter):
         event = super().read(raw)
         if not event.payload:
             event.payload, event.data = raw, as_object(parse_reply(raw))
+        elif b'"args"' in event.payload:  # so that its numbers stay as they were written
+            event.data = as_object(parse_reply(event.payload))
         candidate = next(iter(as_objects(event.data.get("candidates"))), {})
         for part in _listed(as_object(candidate.get("content")).get("parts")):
             if text := as_text(part.get("text")):
