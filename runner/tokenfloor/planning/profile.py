@@ -210,7 +210,7 @@ def _first_call(profile: Profile, role: Role, caller: ProfileRole) -> CallGroup:
         model=role,
         price=_price(caller.price),
         allowances=(_allowance(role, caller),),
-        rules=rules_for(Key.model_construct(provider=profile.provider)),
+        rules=rules_for(Key.model_construct(provider=profile.provider), caller.model or ""),
         query_tokens=caller.query_tokens or ZERO,
         instruction_tokens=caller.instruction_tokens or ZERO,
         tool_tokens=getattr(caller, "tool_tokens", ZERO),

@@ -101,7 +101,7 @@ def _least_limits(pool: AllowanceLimits, draws: list[_Draw], seconds: float) -> 
     rules = draws[0].group.rules
     meters = [name for name in DIMENSIONS if getattr(pool.limits, f"{name}_per_minute")]
     if not meters and not pool.limits.max_in_flight:
-        meters = ["input_tokens", "output_tokens"] if rules.tokens == "input_plus_output" else ["tokens"]
+        meters = ["input_tokens", "output_tokens"] if rules.main_dimension == "input_tokens" else ["tokens"]
         meters.append("requests")
     for name in meters:
         burst, in_windows = _refill(pool.limits, name, draws)

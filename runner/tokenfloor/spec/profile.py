@@ -97,6 +97,8 @@ class ProfileRole(Spec):
     query_tokens: Tokens | None = None
     """The part of the input that is the turn's own words."""
     max_tokens: Count | None = None
+    model: Name | None = None
+    """The provider's name for the model. On Bedrock it sets how many tokens of the limit an output token takes."""
     price: TypedPrice | None = None
     limits: TypedLimits | None = None
     """Rate limits that apply to this role alone."""
@@ -277,7 +279,7 @@ class Profile(Spec):
     """The length at which the means and `conversation_seconds` hold. By default, `turns` in the file."""
     repeats: Annotated[int, Field(ge=1, le=1_000), _WHOLE] = 1
     arms: Annotated[int, Field(ge=1, le=100), _WHOLE] = 1
-    provider: Literal["openai", "anthropic", "azure", "gemini"] = "openai"
+    provider: Literal["openai", "anthropic", "azure", "gemini", "bedrock"] = "openai"
     """The provider whose rules decide how a call counts against the limits."""
     limits: TypedLimits = Limits()
     conversation_seconds: Seconds | None = None
@@ -292,6 +294,17 @@ class Profile(Spec):
     @property
     def open_questions(self) -> dict[str, Question]:
         return self.draft.questions if self.draft else {}
+
+    @model_validator(mode="after")
+    def _models_are_named(self) -> Self:
+        for name, role in self.roles if self.provider == "bedrock" else ():
+            if role and not role.model:
+                raise FieldError(
+                    ("roles", name),
+                    "needs a `model`, such as us.anthropic.claude-sonnet-4-6, since on Bedrock an output token of some "
+                    "models counts several times",
+                )
+        return self
 
     @model_validator(mode="after")
     def _steps_fit(self) -> Self:
