@@ -26,7 +26,7 @@ from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import worker_environment
 from tokenfloor.core.errors import InputError, TokenfloorError
-from tokenfloor.core.sdk_variables import aws_variables, client_variables
+from tokenfloor.core.sdk_variables import aws_variables, client_variables, keyed_urls, url_token
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.options import RunOptions
 from tokenfloor.runs.start import new_run_id, taken_over
@@ -156,11 +156,11 @@ def _url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def command_environment(config: Config, url: str, token: str) -> dict[str, str]:
+def command_environment(config: Config, url: str, token: str, run_token: str) -> dict[str, str]:
     """The environment of a client: the proxy's address and token, and none of the providers' secrets."""
     keys = {name: token if value == NO_KEY else value for name, value in without_secrets(config).items()}
     urls = client_variables(url, keys)
-    changed = {**os.environ, **keys, **urls, **aws_variables(urls, token)}
+    changed = {**os.environ, **keys, **urls, **keyed_urls(urls, url_token(token, run_token)), **aws_variables(urls)}
     return {name: value for name, value in changed.items() if value is not None}
 
 
@@ -215,7 +215,7 @@ class _ProxyRun:
         if settings.command:
             self._command = await asyncio.create_subprocess_exec(
                 *settings.command,
-                env=command_environment(self._config, url, settings.token),
+                env=command_environment(self._config, url, settings.token, self._manifest.token),
                 stdout=sys.stderr if settings.command_to_stderr else None,
             )
 

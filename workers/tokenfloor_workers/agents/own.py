@@ -32,6 +32,7 @@ from tokenfloor_workers.tools.toolbox import NEVER_OPENED, SealedTurn, Toolbox
 _MISSING_DEPENDENCY = re.compile(
     r"^(?:[\w.]+\.)?(?:ModuleNotFoundError|ImportError|ConnectionRefusedError|gaierror|ConnectError)\b.*"
     r"|^.*\b(?:Cannot find (?:module|package)|connect ECONNREFUSED|getaddrinfo ENOTFOUND|can't open file)\b.*"
+    r"|^(?:[\w.]+\.)?(?:NoCredentialsError|NoRegionError|CredentialsProviderError|DefaultCredentialsError)\b.*"
     r"|^.*: (?:command not found|No module named .*)$",
     re.MULTILINE,
 )

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed, Halted
 from tokenfloor.core.prompt import Api
+from tokenfloor.core.sdk_variables import url_token
 from tokenfloor.metering.client import MeteredClient, Purpose
 from tokenfloor.metering.providers import Providers
 from tokenfloor.metering.proxied_call import ProxiedReply, Rejected
@@ -38,7 +39,7 @@ class ProxyCalls:
 
     def __init__(self, providers: Providers, store: ProxyStore, manifest: Manifest) -> None:
         self._providers, self._store, self._manifest = providers, store, manifest
-        self.model = manifest.suite.agent.model
+        self.model, self.run_token = manifest.suite.agent.model, manifest.token
         self._clients: list[MeteredClient] = []
         self._calls: defaultdict[bytes, list[InFlightCall]] = defaultdict(list)  # by request
 
@@ -109,7 +110,8 @@ class Proxy(ApiServer[ProxyCalls]):
 
     def __init__(self, listener: socket.socket, token: str, calls: ProxyCalls) -> None:
         super().__init__(KEEP_ALIVE_SECONDS)
-        self._listener, self._token_digest, self._calls = listener, digest(token), calls
+        self._listener, self._calls = listener, calls
+        self._digests = (digest(token), digest(url_token(token, calls.run_token)))
         self._handlers: set[asyncio.Future[None]] = set()
 
     async def _listen(self) -> None:
@@ -125,7 +127,7 @@ class Proxy(ApiServer[ProxyCalls]):
             await asyncio.wait(self._handlers, timeout=seconds)
 
     def _has_token(self, request: web.Request) -> bool:
-        return any(hmac.compare_digest(digest(token), self._token_digest) for token in tokens_in(request))
+        return any(hmac.compare_digest(digest(token), ours) for token in tokens_in(request) for ours in self._digests)
 
     def _session_of(self, request: web.Request, api: Api) -> ProxyCalls:
         if not self._has_token(request):

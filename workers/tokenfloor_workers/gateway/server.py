@@ -10,6 +10,7 @@ from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
 from tokenfloor.core.prompt import Api
+from tokenfloor.core.sdk_variables import KEY_PATH
 from tokenfloor.metering.client import MeteredClient
 from tokenfloor.metering.proxied_call import Rejected
 from tokenfloor_workers.gateway.delivery import Delivery, error_response
@@ -70,6 +71,7 @@ class ApiServer(ABC, Generic[S]):
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.router.add_route("*", KEY_PATH + "{key}/{path:.*}", self._handle_keyed)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
         await self._runner.setup()
@@ -89,6 +91,13 @@ class ApiServer(ABC, Generic[S]):
     @abstractmethod
     def _session_of(self, request: web.Request, api: Api) -> S:
         """Find the session that a request's key stands for. Raises Rejected if there is none."""
+
+    async def _handle_keyed(self, request: web.Request) -> web.StreamResponse:
+        """Move a key from the URL to a header, so that nothing which quotes or relays the path shows it."""
+        key, _, rest = request.raw_path.removeprefix(KEY_PATH).partition("/")
+        headers = request.headers.copy()
+        headers.setdefault("x-api-key", key)
+        return await self._handle(request.clone(rel_url=f"/{rest.lstrip('/')}", headers=headers))
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         found, side_call = api_of(request), side_call_of(request)

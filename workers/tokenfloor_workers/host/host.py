@@ -200,7 +200,7 @@ class Host:
     async def _start_program(self, argv: Sequence[str], held: _Resources, api_key: str, keep_alive: bool) -> Program:
         held.output.secrets.add(api_key)
         program = Program(held.output, keep_alive)
-        variables = {**with_key(self._overrides, api_key), **aws_variables(self._overrides, api_key)}
+        variables = {**with_key(self._overrides, api_key), **aws_variables(self._overrides)}
         await program.start(self._launcher, argv, child_environment(variables))
         return program
 

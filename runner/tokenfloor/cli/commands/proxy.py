@@ -98,11 +98,12 @@ def proxy(
 
 def _exports(config: "Config", url: str, token: "Token") -> str:
     """The shell's lines that point a client at the proxy. A token of the user's own is never shown."""
-    from tokenfloor.core.sdk_variables import aws_variables, base_url_variables
+    from tokenfloor.core.sdk_variables import BEDROCK_KEY, base_url_variables
     from tokenfloor.spec.secrets import TOKEN_VARIABLE, key_variables
 
     shown = token.value if token.made else f"${TOKEN_VARIABLE}"
     keys = dict.fromkeys(key_variables(config), shown)
-    urls = base_url_variables(url, keys)
-    variables = sorted({**urls, **keys, **aws_variables(urls, shown)}.items())
+    # botocore sends a Bedrock API key only over HTTPS, so the token goes as the access key's id of a signed request.
+    aws = {"AWS_ACCESS_KEY_ID": shown, "AWS_SECRET_ACCESS_KEY": "unused", "AWS_SESSION_TOKEN": "", BEDROCK_KEY: ""}
+    variables = sorted({**base_url_variables(url, keys), **keys, **(aws if BEDROCK_KEY in keys else {})}.items())
     return "\n".join(f'export {name}="{value}"' if value else f"unset {name}" for name, value in variables)
