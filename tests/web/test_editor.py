@@ -87,7 +87,7 @@ def test_the_buttons_reach_every_field_of_a_profile_and_remove_every_part():
         nodes = nodes_of(text)
         seen |= {node["path"][-1] for node in nodes[1:]}
         buttons = {
-            (n["path"][:4], b["label"]): b for n in nodes for b in n.get("buttons", ()) if "means" not in b["label"]
+            (n["path"][:4], b["label"]): b for n in nodes for b in n.get("buttons", ()) if "averages" not in b["label"]
         }
         if not (key := next((key for key in buttons if key not in done), None)):
             break
