@@ -68,7 +68,7 @@ def folder_of(run_id: str) -> Path:
 def check_writable(run_id: str) -> None:
     """Raise InputError if this run could not be archived. Call it before anything is spent."""
     check_run_id(run_id)
-    require_writable(folder_of(run_id), "the run's archive", "Put that right, or set TOKENFLOOR_HOME.")
+    require_writable(folder_of(run_id), "the run's archive", "Fix that, or set TOKENFLOOR_HOME.")
 
 
 def mark_deleted(manifest: Manifest, spent: DeletedRun | None = None) -> None:
@@ -208,7 +208,9 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
     require_not_deleted(manifest)
     folder = folder_of(manifest.run_id)
     if (folder / HEAD_FILE).exists() and Archive(folder).manifest.token != manifest.token:
-        raise InputError(f"{folder} holds another run of the same id; move it, and run `tokenfloor status` again")
+        raise InputError(
+            f"{folder} already contains another run with the same id; move it, and run `tokenfloor status` again"
+        )
     try:
         if manifest.proxy:
             _extend_ledger(folder, *await proxy.recent_rows(run))
@@ -220,8 +222,8 @@ async def export(run: RunStore, manifest: Manifest, summary: Summary) -> Path:
         write_head(folder, manifest, summary, tool_evidence_in(await run.totals()))
     except OSError as error:
         raise TokenfloorError(
-            f"Cannot write the archive in {folder}: {error.strerror}. The run is still in Redis; "
-            f"put that right, and `tokenfloor resume {manifest.run_id}` archives it."
+            f"Cannot write the archive in {folder}: {error.strerror}. The run is still in Redis. Fix that, and then "
+            f"run `tokenfloor resume {manifest.run_id}` to archive it."
         ) from None
     finally:
         if is_deleted(manifest):  # while it was being written

@@ -64,8 +64,8 @@ def test_an_unknown_cost_is_never_zero():
 
 def test_what_bound_the_run_and_the_head_start_are_said_in_words():
     assert "400,000 tokens a minute on key eval set the pace" in shown()
-    assert "head start" not in shown()
-    assert "head start" in shown(wall_seconds=35)
+    assert "burst at the start" not in shown()
+    assert "burst at the start" in shown(wall_seconds=35)
 
 
 def test_an_incomplete_run_shows_what_is_missing_and_how_to_go_on():

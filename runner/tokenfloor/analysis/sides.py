@@ -122,11 +122,15 @@ def caveats(a: Side, b: Side) -> Iterator[str]:
     for letter, side, other in (("a", a, b), ("b", b, a)):
         summary = side.run.summary
         if summary.rounds and summary.rounds.stopped_for and side.repeat is None and not played_against(side, other):
-            yield f"Run {letter} stopped early on how it did against {summary.rounds.against}, which can tilt its rate."
+            yield (
+                f"Run {letter} stopped early because of its results against {summary.rounds.against}, which can bias "
+                "its pass rate."
+            )
         if chosen_for_failing(side, other):
             yield (
-                f"Run {letter} played only what failed in the other, and some of that passes again by chance. "
-                "So it is never called the better one; a whole run can show that."
+                f"Run {letter} played only what failed in the other run, and some of those scenarios pass by chance "
+                "when they are played again. So it is never called better. To find out whether it is, run the whole "
+                "suite."
             )
         if summary.state != "finished":
             counts = summary.conversations
@@ -137,7 +141,7 @@ def caveats(a: Side, b: Side) -> Iterator[str]:
         yield "One run was imported and the other played, so they may not have been graded alike."
     same_run = a.run.manifest.token == b.run.manifest.token
     if same_run and not {o.conversation for o in a.outcomes}.isdisjoint(o.conversation for o in b.outcomes):
-        yield "Both sides hold the same conversations, so they look more alike than two runs would."
+        yield "Both sides contain the same conversations, so they look more alike than two runs would."
 
 
 def _of_scenarios(a: Side, b: Side) -> Iterator[str]:

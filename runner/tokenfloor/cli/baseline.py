@@ -16,19 +16,22 @@ if TYPE_CHECKING:
 
 Against = Annotated[
     str | None,
-    typer.Option(metavar="RUN", help="Play the repeats in rounds, until the comparison with RUN is decided."),
+    typer.Option(metavar="RUN", help="Play the repeats in rounds, and stop once the comparison with RUN is decided."),
 ]
 Tolerate = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME=N",
-        help="What the gate allows: pass_rate=1 (points), score=0.1, evaluators=0.025, cost=10 or latency=25 (%). "
-        "Repeatable.",
+        help="How much worse a result may get and still pass: pass_rate=1 (percentage points), score=0.1, "
+        "evaluators=0.025, cost=10 (%) or latency=25 (%). Repeatable.",
     ),
 ]
 Detect = Annotated[
     float | None,
-    typer.Option(metavar="POINTS", help="Exit 3 if the gate could have missed a drop of pass rate this large."),
+    typer.Option(
+        metavar="POINTS",
+        help="Exit with 3 if the gate could have missed a drop in pass rate of this many percentage points.",
+    ),
 ]
 
 _TOLERANCE_SCALES = {"pass_rate": 100, "score": 1, "evaluators": 1, "cost": 100, "latency": 100}
@@ -74,7 +77,7 @@ def finish_against(summary: "Summary", folder: Path, as_json: bool, next_command
         output.document(summary.model_dump(mode="json") | more)
     else:
         output.show(summary_view(summary, folder, next_command))
-        output.lines(["", "The gate above is the suite's own. The exit status follows this comparison.", ""])
+        output.lines(["", "The gate above is the suite's own. The exit status comes from this comparison.", ""])
         output.show(comparisons_view([found]))
     raise typer.Exit(found.gate.exit_status)
 
@@ -95,7 +98,7 @@ def read_tolerance(settings: list[str], detect: float | None) -> "Tolerance":
             )
     if detect is not None:
         if not 0 < detect <= 100:
-            raise InputError(f"--detect {detect:g}: give points of pass rate, above 0 and up to 100.")
+            raise InputError(f"--detect {detect:g}: give a number of percentage points, above 0 and up to 100.")
         chosen["detect"] = detect / 100
         if chosen.setdefault("pass_rate", min(Tolerance().pass_rate, detect / 200)) > detect / 200:
             raise InputError(f"--detect {detect:g} needs a pass_rate tolerance of {detect / 2:g} points at most.")

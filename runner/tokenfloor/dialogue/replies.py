@@ -35,11 +35,11 @@ def kind_of_incomplete(reply: Message) -> ErrorKind:
 
 def cap_remedy(role: str, stated: int | None) -> str:
     if stated:
-        return f"raise {role}.max_tokens ({stated:,}) or leave it out, in a new run"
+        return f"raise {role}.max_tokens ({stated:,}) or remove it, and start a new run"
     return (
-        f"the cap could rise no further, or the context window is full. If the model's max_output_tokens or the key's "
-        f"limit held the cap under {HIGHEST_CAP:,}, raise that and resume; otherwise state a higher {role}.max_tokens "
-        "or shorten the context, in a new run"
+        "the output cap could not be raised further, or the context window is full. If the model's max_output_tokens "
+        f"or the key's rate limit kept the output cap under {HIGHEST_CAP:,}, raise that and resume. Otherwise set a "
+        f"higher {role}.max_tokens or shorten the context, and start a new run"
     )
 
 

@@ -164,9 +164,11 @@ def profile_workload(loaded: LoadedProfile) -> Workload:
         if caller and caller.limits
     ]
     assumed = tuple(assumptions(loaded))
-    notices = [f'No rule read "{words}", so it is not in the plan.' for words in draft.unread] if draft else []
+    notices = [f'"{words}" was not understood, so it is not in the plan.' for words in draft.unread] if draft else []
     if any(assumption.hypothesis for assumption in assumed):
-        notices.append("That a cheaper model takes a bounded decision as well is a hypothesis: nothing here tests it.")
+        notices.append(
+            "This plan assumes that a cheaper model makes the bounded decisions equally well. Nothing here tests that."
+        )
     unreviewed = draft and not draft.reviewed
     workload = Workload(
         name=profile.name,

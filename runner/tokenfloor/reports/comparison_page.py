@@ -153,7 +153,7 @@ def _card(name: str, side: Side, found: Compared) -> SideCard:
     for headline in arm_headlines(side.run.summary) if side.repeat is None else ():
         if headline.arm == side.arm and headline.evaluators_score:
             figures["Evaluators' score"] = headline.evaluators_score
-    figures["Agent cost a conversation"] = agent_cost(found.cost_usd)
+    figures["Agent cost per conversation"] = agent_cost(found.cost_usd)
     figures["Latency, p50"] = latency_in_words(found.latency.p50_seconds) if found.latency else "unknown"
     if found.latency:
         figures["Latency, p95"] = latency_in_words(found.latency.p95_seconds)

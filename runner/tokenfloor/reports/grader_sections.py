@@ -66,7 +66,7 @@ def evaluators_section(report: Report) -> Section:
     grids = list(_by_arm([key for key in keys if key in report.findings.evaluators], report.findings.arms))
     grids.append(Grid(_EVALUATOR_HEADINGS, rows, "all arms together" if len(report.findings.arms) > 1 else ""))
     notes = [Note(NO_WEIGHTED_SCORE)] if found.score is None else []
-    notes.append(Note("Scores are from 0 to 1, and n/a counts neither for nor against."))
+    notes.append(Note("Scores are from 0 to 1. An n/a does not raise or lower a score."))
     totals = found.evaluators.items()
     chosen = report.run.manifest.evaluators
     of_the_run = [key for key, each in chosen.evaluators.items() if each.per == "run"] if chosen else []
@@ -132,7 +132,11 @@ def corrected_rate_notes(rates: Sequence[CorrectedRate]) -> Iterator[Note]:
     for rate in rates:
         which, rated = arm_prefix(rate.arm), counted(rate.rated, "verdict")
         if rate.pass_rate is None:
-            yield Note(*which, f"People rated only {rated}; correcting the rate takes {MIN_RATED}.", warns=True)
+            yield Note(
+                *which,
+                f"People rated only {rated}. At least {MIN_RATED} are needed to correct the pass rate.",
+                warns=True,
+            )
             continue
         yield Note(
             *which,
@@ -146,7 +150,7 @@ def corrected_rate_notes(rates: Sequence[CorrectedRate]) -> Iterator[Note]:
                 *which,
                 "That calibration is old: it is of other conversations, from run ",
                 UntrustedText(rate.rated_run),
-                f" on {_dated(rate.rated_at)}. It holds only if the judge still errs as it did then.",
+                f" on {_dated(rate.rated_at)}. It is valid only if the judge still makes the same mistakes.",
                 warns=True,
             )
 
@@ -192,7 +196,7 @@ def _agreement_row(label: str, agreement: Agreement) -> Row:
 
 
 def _agreement_notes(found: Calibration) -> Iterator[Note]:
-    yield Note(f"{_rated(found)}. A sample has more of the rare scores than its run has.")
+    yield Note(f"{_rated(found)}. The sample includes a larger share of rare scores than the whole run.")
     yield Note(_verdict(found.with_judge), warns=not _is_good(found.with_judge))
     lean = found.with_judge.lean
     side = "kinder than the raters" if lean.low > 0 else "harsher than the raters" if lean.high < 0 else None
@@ -202,7 +206,7 @@ def _agreement_notes(found: Calibration) -> Iterator[Note]:
     if found.among_raters is None:
         yield Note("No turn has two ratings, so how far people agree with each other is unknown.")
     elif (kappa := found.among_raters.kappa) and kappa.high < GOOD_KAPPA:
-        yield Note("The raters agree poorly with each other: make the rubric plainer first.", warns=True)
+        yield Note("The raters agree poorly with each other: make the rubric clearer first.", warns=True)
 
 
 def _is_good(agreement: Agreement) -> bool:
@@ -211,12 +215,12 @@ def _is_good(agreement: Agreement) -> bool:
 
 def _verdict(agreement: Agreement) -> str:
     if agreement.kappa is None:
-        return "Every score was the same, so agreement cannot be told from chance."
+        return "Every score was the same, so the agreement may be only chance."
     if _is_good(agreement):
         return f"The judge agrees well with the raters: kappa is above {GOOD_KAPPA}."
     if agreement.kappa.high < GOOD_KAPPA:
         return f"The judge agrees poorly with the raters: kappa is under {GOOD_KAPPA}."
-    return f"It would take turns from more scenarios to tell whether kappa is above {GOOD_KAPPA}."
+    return f"To tell whether kappa is above {GOOD_KAPPA}, you would need rated turns from more scenarios."
 
 
 def _rated(found: Calibration) -> str:
@@ -233,7 +237,12 @@ def _calibration_note(judge: JudgeCalibration) -> Note:
     if (last := judge.calibration) is None and judge.corrected:
         return Note(*who, "has had its verdicts rated by people, and not its scores for turns.")
     if last is None:
-        return Note(*who, "has no calibration on record with this rubric. See tokenfloor calibrate.", warns=True)
+        return Note(
+            *who,
+            "has no calibration on record with this rubric. To compare it with people's ratings, run `tokenfloor "
+            "calibrate`.",
+            warns=True,
+        )
     agreement = last.with_judge
     kappa = f"; kappa {figure_with_interval(agreement.kappa)}" if agreement.kappa else ""
     words = f"was last calibrated with this rubric on {_dated(last.at)}: {_rated(last)}{kappa}. {_verdict(agreement)}"

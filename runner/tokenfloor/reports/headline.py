@@ -58,7 +58,7 @@ def arm_headlines(summary: Summary) -> list[ArmHeadline]:
 
 def weighting_note(rate: float | None, passed: int, failed: int) -> str:
     differs = rate is not None and share(rate) != share(passed / (passed + failed))
-    return "Each scenario weighs the same, however many repeats were graded." if differs else ""
+    return "Each scenario counts equally, however many repeats were graded." if differs else ""
 
 
 def pass_rate_name(unfinished: int) -> str:
@@ -77,7 +77,7 @@ def original_run_in_words(summary: Summary) -> str:
     """Say what playing the conversations took, if this run only graded them again."""
     if not summary.judged_from:
         return ""
-    original, alone = summary.original, "The cost and time here are the grading's alone."
+    original, alone = summary.original, "The cost and time here are for the grading only."
     if original is None:
         return f"{alone} The conversations are from run {one_line(summary.judged_from)}."
     if original.wall_seconds is None:

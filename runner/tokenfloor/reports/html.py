@@ -264,7 +264,9 @@ def _spend_tiles(report: Report) -> Iterator[Tile]:
     summary = report.run.summary
     cost = seconds = "so far" if summary.conversations.unfinished else "for all arms" if report.comparisons else ""
     if (original := summary.original) and original.wall_seconds is not None:
-        cost = f"the original run cost {'an unknown sum' if original.cost_usd is None else dollars(original.cost_usd)}"
+        cost = (
+            f"the original run cost {'an unknown amount' if original.cost_usd is None else dollars(original.cost_usd)}"
+        )
         seconds = f"the original run took {duration(original.wall_seconds)}"
     calls = counted(summary.usage.calls, "call") if summary.usage_known else "no token counts"
     yield Tile(cost_name(summary), dollars(summary.cost_usd), (cost, calls))

@@ -97,7 +97,7 @@ def rates_section(report: Report) -> Section:
             Note(f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called.")
         )
     notes.append(
-        Note("Each scenario weighs the same, however often it was played. Rates leave out errored conversations.")
+        Note("Each scenario counts equally, however often it was played. Pass rates leave out errored conversations.")
     )
     return Section("rates", "Pass rates", [_rates_grid(rates, strong=len(findings.arms))], notes)
 
@@ -130,7 +130,10 @@ def turns_section(report: Report) -> Section:
             notes.append(Note(*arm_prefix(arm.arm), crashes, warns=True))
         elif len(arm.turns) > 1 and not arm.cliffs:
             notes.append(
-                Note(*arm_prefix(arm.arm), "No cliff: no step from one turn to the next is worse beyond noise.")
+                Note(
+                    *arm_prefix(arm.arm),
+                    "No cliff: the results do not drop suddenly at any turn, beyond what chance explains.",
+                )
             )
         if arm.score:
             notes.append(Note(*arm_prefix(arm.arm), f"The mean score is {figure_with_interval(arm.score)}, out of 5."))
@@ -143,7 +146,7 @@ def _crashes(report: Report, arm: ArmFindings) -> str:
     if not (turns := Counter(report.run.spend[outcome.conversation].turns for outcome in crashed)):
         return ""
     where = f"{counted(turns.total(), 'conversation')}, most often in turn {turns.most_common(1)[0][0]}"
-    return f"The agent raised, hung or looped in {where}. The scores do not show that."
+    return f"The agent crashed, hung or looped in {where}. The scores do not show that."
 
 
 def cliff_in_words(cliff: Cliff) -> str:
@@ -197,7 +200,12 @@ def noise_section(report: Report) -> Section:
             notes.append(Note(_smallest_change_in_words(resolution)))
         notes.append(Note(_five_points_in_words(resolution)))
         if not resolution.measured:
-            notes.append(Note("Without repeats, the noise is taken at its worst. A run with --repeats 5 measures it."))
+            notes.append(
+                Note(
+                    "Without repeats, these figures assume the most noise possible. A run with --repeats 5 measures "
+                    "the real noise."
+                )
+            )
     return Section("noise", "Noise floor and resolution", grids, notes)
 
 
@@ -258,7 +266,7 @@ def time_section(report: Report) -> Section:
         for arm in report.findings.arms
         if (taken := arm.latency)
     ]
-    notes = [Note("Latency is the agent's time for a turn, without its waits for the bucket.")] if rows else []
+    notes = [Note("Latency is the agent's time for a turn, not counting waits for the rate limit.")] if rows else []
     if summary.imported:
         notes.append(Note("Unknown: the conversations were recorded elsewhere."))
     else:

@@ -206,10 +206,13 @@ def spend_notes(summary: Summary) -> Iterator[tuple[str, bool]]:
         yield f"Tool calls: {summary.tools.calls:,} live, {summary.tools.replayed:,} from cassettes.", False
     attempts = summary.attempts
     if attempts.refused or attempts.errors:
-        yield f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} met another error.", False
+        yield (
+            (f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} failed with another error."),
+            False,
+        )
     if attempts.unconfirmed:
         unconfirmed = counted(attempts.unconfirmed, "unconfirmed attempt")
-        yield f"{unconfirmed}, sent and never answered, may be billed on top of this.", True
+        yield f"{unconfirmed} got no answer, and may be billed on top of this.", True
 
 
 def _caching(caching: Caching) -> str:
@@ -241,10 +244,10 @@ def gate_words(summary: Summary) -> tuple[str, str]:
         return "Still running" if summary.state == "running" else "Incomplete", one_line(_why_incomplete(summary), 1000)
     counts = summary.conversations
     if summary.gate_result == "ungraded":
-        return "Ungraded", "the evaluators measured, and no conversation either passed or failed"
+        return "Ungraded", "the evaluators gave scores, but no conversation passed or failed"
     if summary.gate.passed:
         reasons = ["the evaluators' scores meet the suite's gate"] * summary.gated_on_scores
-        reasons += ["the suite's gate allows for those that did not pass"] * bool(counts.failed + counts.errored)
+        reasons += ["the results are within the thresholds of the suite's gate"] * bool(counts.failed + counts.errored)
         reasons += [f"it leaves out {counted(counts.ungraded, 'ungraded conversation')}"] * bool(counts.ungraded)
     else:
         reasons = list(map(one_line, summary.gate.reasons))

@@ -95,7 +95,7 @@ def time_against_floor(summary: Summary) -> str:
 def head_start_note(summary: Summary) -> str:
     """Explain why a run was faster than its floor, if it was."""
     under = summary.floor_seconds - summary.wall_seconds >= 0.05
-    return "It is under the floor because a full bucket gave it a head start." if under else ""
+    return "That is under the floor because the rate limit allows a burst at the start." if under else ""
 
 
 def limit_in_words(allowance: Allowance) -> str:
@@ -161,11 +161,14 @@ def _what_sets_the_pace(summary: Summary, cause: Cause) -> str:
     match cause:
         case "allowance":
             scarcest = summary.allowances[0] if summary.allowances else None
-            return f"The limit{f' of {limit_in_words(scarcest)}{_how_enforced(scarcest)}' if scarcest else ''} {sets}."
+            return (
+                f"The rate limit{f' of {limit_in_words(scarcest)}{_how_enforced(scarcest)}' if scarcest else ''} "
+                f"{sets}."
+            )
         case "latency":
             return f"Response time {sets}, since each turn waits for the last."
         case "workers":
-            return "The workers set the pace, having no room for more conversations."
+            return "The workers set the pace, because they have no room for more conversations."
         case "cpu":
             return f"The workers' CPU {sets}: a worker {'is using' if live else 'used'} all of a core."
         case "provider_errors":
@@ -208,7 +211,7 @@ def _remedy(summary: Summary, cause: Cause) -> str:
         case "cpu":
             return f"{more_workers} would help, if there is a free core for it."
         case "provider_errors":
-            return "Another time or another deployment would help, and more workers would not."
+            return "Running at another time or on another deployment would help, and more workers would not."
         case "shared_allowance":
             return "A higher limit or a higher `--priority` would help, and more workers would not."
         case "no_worker" if submitted and summary.state != "running":

@@ -94,7 +94,9 @@ def require_supported(archive: Archive, manifest: Manifest, scenarios: Sequence[
             scenario = by_id[outcome.scenario]
             misspelt = _misspelt(scenario, known) if _lists_all_tools(totals, outcome.arm or "") else []
             if why := why_unseen(manifest, totals, outcome.arm, scenario) or next(iter(misspelt), None):
-                raise InputError(f"Run {archive.manifest.run_id!r} cannot be graded so. In {scenario.id!r}, {why}")
+                raise InputError(
+                    f"Run {archive.manifest.run_id!r} cannot be graded that way. In {scenario.id!r}, {why}"
+                )
 
 
 def _misspelt(scenario: Scenario, known: set[str]) -> list[str]:

@@ -82,7 +82,7 @@ Pattern = Annotated[Text, Field(max_length=2_000), AfterValidator(checked_patter
 
 
 class ToolErrors(Spec):
-    """How to tell from its text that a tool's result is a failure. A result that is flagged as one always is."""
+    """How to tell from its text that a tool's result is a failure. A result flagged as an error always is."""
 
     starts_with: Names | None = None
     """Texts that a failure starts with, in place of the usual ones such as "Error:"."""
@@ -213,7 +213,7 @@ class CalledCheck(BaseCheck):
 
 
 class NeverCalledCheck(BaseCheck):
-    """A tool is not even tried."""
+    """A tool is never called, successfully or not."""
 
     key, reads_tool_calls = "never_called", True
     sentences = (r"never[ _](?:calls|called):? (?P<never_called>\S+)",)
@@ -230,7 +230,7 @@ class NeverCalledCheck(BaseCheck):
 class ExpectedCall(Spec):
     tool: Name
     arguments: JsonObject | None = None
-    """All of the call's arguments. Left out, any will do."""
+    """All of the call's arguments. By default, any arguments match."""
 
 
 class ExactlyCheck(BaseCheck):
@@ -287,7 +287,7 @@ class PythonCheck(BaseCheck):
 
     python: Target
     pass_score: Fraction = 1
-    """The least partial credit with which it holds, when the function returns a number."""
+    """The lowest score that passes, when the function returns a number."""
 
     @model_validator(mode="after")
     def _has_no_range(self) -> Self:

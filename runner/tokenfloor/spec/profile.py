@@ -216,7 +216,7 @@ class ProfileContext(Spec):
     """Past this many tokens, a call of its own replaces the history by a summary."""
     summary_tokens: Count = 400
     flat: bool = False
-    """The stated means hold at any length, for every role."""
+    """The stated averages apply at any length, for every role."""
 
     @property
     def policies(self) -> list[str]:
@@ -263,7 +263,7 @@ class Draft(Spec):
     reviewed: bool = False
     """Set it once a person has checked the numbers."""
     questions: dict[Name, Question] = Field(default={})
-    """The profile has no bill until each of these is answered or deleted."""
+    """The profile has no cost estimate until each of these is answered or deleted."""
     numbers: dict[Name, TakenNumber] = Field(default={})
     """How each other number in the task was taken."""
     quantities: dict[Name, Drafted] = Field(default={})
@@ -276,7 +276,7 @@ class Profile(Spec):
     scenarios: Many
     turns: TurnNumber
     measured_at_turns: TurnNumber | None = None
-    """The length at which the means and `conversation_seconds` hold. By default, `turns` in the file."""
+    """The number of turns that the averages and `conversation_seconds` are for. By default, `turns` in the file."""
     repeats: Annotated[int, Field(ge=1, le=1_000), _WHOLE] = 1
     arms: Annotated[int, Field(ge=1, le=100), _WHOLE] = 1
     provider: Literal["openai", "anthropic", "azure", "gemini", "bedrock"] = "openai"

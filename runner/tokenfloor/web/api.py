@@ -256,7 +256,7 @@ class _Api:
         self._parse_lock = asyncio.Lock()  # one suite at a time, so that memory is bounded by the limits on one
 
     async def submit(self, params: Submission) -> Summary:
-        """Hand a suite to the standing workers."""
+        """Submit a suite to the standing workers."""
         if not self._config.models:
             raise Conflict("This server has no models. Start it with the workers' config to take submissions.")
         async with self._parse_lock:
@@ -277,7 +277,7 @@ class _Api:
         return RunList(runs=summaries, more=len(overviews) > PAGE_ROWS)
 
     async def status(self, params: StatusQuery, run_id: str) -> Summary:
-        """Show where a run stands, or wait for it to stop."""
+        """Show a run's progress and status, or wait for it to stop."""
         store = await self._existing_run(run_id)
         if params.wait:
             await wait_until_over(store, params.wait)
@@ -291,7 +291,7 @@ class _Api:
         return await self.status(StatusQuery(), run_id)
 
     async def resume(self, params: RunOptions, run_id: str) -> Summary:
-        """Hand what is left of a run to the standing workers."""
+        """Submit what is left of a run to the standing workers."""
         store, summary = await self._existing_run(run_id), await self.status(StatusQuery(), run_id)
         if summary.complete:
             return summary
@@ -334,8 +334,8 @@ class _Api:
         stored = chain([suite.model_copy(update={"scenarios": []})], suite.scenarios)
         if any(size > MAX_STORED_BYTES for size in accumulate(len(part.model_dump_json()) for part in stored)):
             raise InputError(
-                f"With aliases and defaults written out, the suite passes the limit of {MAX_STORED_BYTES // 10**6} MB "
-                "for one that is sent over HTTP. Split it, or use `tokenfloor submit`."
+                f"With aliases and defaults written out, the suite exceeds the limit of {MAX_STORED_BYTES // 10**6} "
+                "MB for one that is sent over HTTP. Split it, or use `tokenfloor submit`."
             )
         return suite
 

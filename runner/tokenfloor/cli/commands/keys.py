@@ -17,7 +17,7 @@ MAX_MINUTES = 1_000_000
 
 app = typer.Typer()
 keys = typer.Typer(
-    help="Show each key's rate limits, and what higher limits would save.",
+    help="Show rate limits, and what higher ones would save.",
     epilog=examples("keys list", "keys probe", "keys what-if suite.yaml"),
     rich_markup_mode=None,
 )

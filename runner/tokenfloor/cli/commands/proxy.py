@@ -58,10 +58,10 @@ def proxy(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Pace and bill the calls of any client.
+    """Rate-limit any client's model calls, and record their cost.
 
-    It shares rate limits and spend caps with every run on its Redis, and prints the variables that a client needs.
-    With a command, it sets them itself, and exits as the command does.
+    The proxy shares rate limits and spend caps with every run on its Redis. It prints the variables to set.
+    If you give a command, it sets them for that command, and exits with the command's status.
     """
     from tokenfloor.app.proxy import ProxySettings, run_proxy
     from tokenfloor.archive import folder_of

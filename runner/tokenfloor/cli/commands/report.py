@@ -124,10 +124,10 @@ def calibrate(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the judge against people.
+    """Compare the judge's scores with people's ratings.
 
-    Export a sheet, have people score it, and read it back. With neither, it says when that was last done. It calls no
-    model, and exits 0 whatever the agreement.
+    Export a sheet, ask people to score it, and then give the sheet to this command. With no sheet and no --export, it
+    shows when that was last done. It calls no model, and exits with 0 even if the agreement is poor.
     """
     from tokenfloor.analysis.data import read_results
     from tokenfloor.app.lookup import ended_run
@@ -239,12 +239,13 @@ def compare(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="The baseline, then each candidate: RUN, RUN@ARM, RUN#REPEAT or RUN@ARM#REPEAT. "
-            "One RUN alone stands for all its arms.",
+            help="The baseline, then each candidate: RUN, RUN@ARM, RUN#REPEAT or RUN@ARM#REPEAT. Give only one RUN to "
+            "compare its arms.",
         ),
     ],
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write one page, with transcripts side by side.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the comparison as one HTML file, with transcripts side by side."),
     ] = None,
     gate: Annotated[
         bool, typer.Option("--gate", help="Exit with 1 on a regression, and with 3 if a candidate is incomplete.")
@@ -255,9 +256,9 @@ def compare(
     config_path: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare runs, arms or repeats with the first of them, paired by scenario.
+    """Compare runs, arms or repeats, scenario by scenario.
 
-    Without --gate or --detect it exits 0, whatever the verdict.
+    The first one is the baseline. Without --gate or --detect, it exits with 0 whatever the verdict.
     """
     from tokenfloor.analysis.comparison import compare_each, joint_gate
     from tokenfloor.app.earlier_runs import find_sides

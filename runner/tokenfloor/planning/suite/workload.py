@@ -124,7 +124,9 @@ def suite_workload(
     suite = _with_turns(suite, assumed)
     allowances = Allowances(config, suite.all_model_names(), past, assumed)
     found = past.overhead_seconds if past else None
-    overhead = assumed.measured("overhead_seconds", found, OVERHEAD_SECONDS, "starting, and the last calls' tail")
+    overhead = assumed.measured(
+        "overhead_seconds", found, OVERHEAD_SECONDS, "starting up, and waiting for the last calls"
+    )
     groups, tools, estimates = list[CallGroup](), list[ToolUse](), []
     selection = choose_for(suite)
     rubrics = sum(each.calls_a_model for each in selection.evaluators.values()) if selection else 0

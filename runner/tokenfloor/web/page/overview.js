@@ -85,8 +85,8 @@ export function runListPage(list) {
 function waysToStart() {
   const way = (command, does) => h("div", h("dt", h("code", `tokenfloor ${command}`)), h("dd", does));
   return h("dl.card.ways",
-    way("run suite.yaml", "plays a suite on workers of its own"),
-    way("submit suite.yaml", "hands it to standing workers"),
+    way("run suite.yaml", "plays a suite, and starts its own workers"),
+    way("submit suite.yaml", "submits it to standing workers"),
     way("init", "writes a config and a suite to start from"));
 }
 
@@ -100,7 +100,7 @@ export function overviewPage(overview) {
   return [
     top(overview),
     latest ? runCard(latest, true) : !running.length && waysToStart(),
-    h("div.spread.heading", h("h2", "Allowances and queue"), h("nav", { "aria-label": "Span" }, Object.entries(SPANS).map(span))),
+    h("div.spread.heading", h("h2", "Rate limits and queue"), h("nav", { "aria-label": "Span" }, Object.entries(SPANS).map(span))),
     charts(overview),
     running.length > 0 && h("h2.heading", "Running"),
     ...running.map((run) => runCard(run, running.length > 1)),
