@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.request import Request, read_request
 from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, RawResponse
 
 MAX_CACHE_MARKERS = 4
@@ -20,11 +20,13 @@ class MessagesWire:
     cache_reads_count = False
     has_output = True
 
-    def check(self, request: Request) -> None:
+    def read(self, body: Json) -> Request:
+        request = read_request(body)
         if request.max_tokens is None:
             raise ValueError("max_tokens: Field required")
         if sum(block.marked for block in request.blocks) > MAX_CACHE_MARKERS:
             raise ValueError(f"A maximum of {MAX_CACHE_MARKERS} blocks with cache_control may be provided.")
+        return request
 
     def tokens_charged(self, request: Request, input_tokens: int, output_tokens: int) -> tuple[int, int]:
         return input_tokens, output_tokens

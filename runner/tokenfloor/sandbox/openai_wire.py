@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tokenfloor.core.record import Json
 from tokenfloor.core.usage import Usage
-from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.request import Request, read_request
 from tokenfloor.sandbox.wire import Buckets, Completion, ExceededLimit, RawResponse
 
 LIMIT_NAMES = {
@@ -25,9 +25,11 @@ class ChatWire:
     cache_reads_count = True
     has_output = True
 
-    def check(self, request: Request) -> None:
+    def read(self, body: Json) -> Request:
+        request = read_request(body)
         if request.max_tokens == 0:
             raise ValueError("max_tokens must be at least 1")
+        return request
 
     def tokens_charged(self, request: Request, input_tokens: int, output_tokens: int) -> tuple[int, int]:
         return max(input_tokens, request.max_tokens or 0), 0

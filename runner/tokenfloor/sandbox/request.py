@@ -1,4 +1,4 @@
-"""Parses a request body of any of the sandbox's APIs into one form."""
+"""Parses a request body of Chat Completions or Messages into one form."""
 
 import json
 from dataclasses import dataclass
@@ -28,8 +28,6 @@ class Request:
 
 def read_request(body: Json) -> Request:
     """Parse a request body. Raises KeyError, TypeError, AttributeError or ValueError if its shape is wrong."""
-    if "input" in body:
-        body = _as_chat(body)
     schema = _schema(body)
     system = _parts(body.get("system"))
     blocks = [_block("tool", tool) for tool in body.get("tools") or ()]
@@ -52,29 +50,6 @@ def read_request(body: Json) -> Request:
     if cap is not None and (not isinstance(cap, int) or cap < 0):
         raise ValueError("max_tokens must be a whole number")
     return Request(str(body["model"]), _text(system), tuple(messages), schema, cap, tuple(blocks))
-
-
-def _as_chat(body: Json) -> Json:
-    """Convert a Responses or embeddings request to the form of Chat Completions."""
-    items = body["input"] if isinstance(body["input"], list) else [body["input"]]
-    shape = (body.get("text") or {}).get("format") or {}
-    return body | {
-        "system": body.get("instructions"),
-        "messages": [_chat_message(item) for item in items],
-        "max_tokens": body.get("max_output_tokens"),
-        "response_format": {"json_schema": shape} if "schema" in shape else None,
-    }
-
-
-def _chat_message(item: Any) -> Json:
-    if not isinstance(item, dict):
-        return {"role": "user", "content": str(item)}
-    if item.get("type") == "function_call":
-        function = {"name": item["name"], "arguments": item["arguments"]}
-        return {"role": "assistant", "tool_calls": [{"id": item["call_id"], "type": "function", "function": function}]}
-    is_result = item.get("type") == "function_call_output"
-    parts = [p | {"type": "text"} if "text" in p else p for p in _parts(item["output" if is_result else "content"])]
-    return {"role": "tool" if is_result else item["role"], "content": parts, "tool_call_id": item.get("call_id")}
 
 
 def _schema(body: Json) -> Json | None:

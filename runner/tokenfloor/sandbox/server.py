@@ -23,7 +23,7 @@ from tokenfloor.core.usage import Usage
 from tokenfloor.sandbox.anthropic_wire import MessagesWire
 from tokenfloor.sandbox.cache import CacheLookup, Prefix, PromptCache, extend_prefix
 from tokenfloor.sandbox.openai_wire import ChatWire
-from tokenfloor.sandbox.request import Request, read_request
+from tokenfloor.sandbox.request import Request
 from tokenfloor.sandbox.stand_ins import plain_answer
 from tokenfloor.sandbox.wire import Answer, Buckets, Completion, ExceededLimit, RawResponse, TokenBucket, Wire
 
@@ -172,8 +172,7 @@ class Sandbox:
         if call.account is None:
             return wire.wrong_secret(call.secret)
         try:
-            request = read_request(call.body)
-            wire.check(request)
+            request = wire.read(call.body)
         except KeyError as missing:
             return wire.bad_request(f"The request is not a JSON object with the field {missing}.")
         except (TypeError, AttributeError, ValueError) as error:

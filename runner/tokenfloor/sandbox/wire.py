@@ -107,8 +107,8 @@ class Wire(Protocol):
     cache_reads_count: bool
     has_output: bool  # whether a reply has output tokens
 
-    def check(self, request: Request) -> None:
-        """Raises ValueError for what this provider would not accept."""
+    def read(self, body: Json) -> Request:
+        """Parse a request. Raises as `read_request` does, and ValueError for what this provider would not accept."""
 
     def tokens_charged(self, request: Request, input_tokens: int, output_tokens: int) -> tuple[int, int]:
         """Return what counts against the combined token limit at admission, and at the end."""

@@ -4,13 +4,18 @@ import json
 import time
 from collections.abc import Iterator
 
+from tests.support.mock_provider.request import as_chat
 from tokenfloor.core.record import Json
 from tokenfloor.sandbox.openai_wire import ChatWire
+from tokenfloor.sandbox.request import Request
 from tokenfloor.sandbox.wire import Completion
 
 
 class ResponsesWire(ChatWire):
     """Responses, with the limits and errors of Chat Completions. It stores no response."""
+
+    def read(self, body: Json) -> Request:
+        return super().read(as_chat(body))
 
     def response_body(self, completion: Completion) -> Json:
         usage = completion.usage
