@@ -168,7 +168,6 @@ def web_address(url: str) -> str:
 
 
 Target = Annotated[str, AfterValidator(_target)]
-WebAddress = Annotated[str, AfterValidator(web_address)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -100,12 +100,14 @@ class Database(Redis):
                 self._note_outage(error)
 
     async def _execute_once(self, *args: Any, **options: Any) -> Any:
-        """Run a command with a time limit. redis-py's own makes a task per write, and can swallow a cancellation."""
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
-        except TimeoutError:
-            raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
+        return await _in_time(super().execute_command(*args, **options))  # type: ignore[no-untyped-call]
+
+    async def read_many(self, commands: Iterable[Sequence[str]]) -> list[Any]:
+        """Send commands that only read in one pipeline, and return their replies. It never waits out an outage."""
+        async with self.pipeline(transaction=False) as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(await _in_time(pipeline.execute()))
 
     def _note_outage(self, error: Exception) -> None:
         if (outage := describe_outage(error)) != self._outage:
@@ -242,3 +244,12 @@ class Script:
                 raise
             raise NewerFormat(f"Cannot use Redis at {without_password(db.url)}. {why}") from None
         return None if reply is None else from_json(reply)
+
+
+async def _in_time(reply: Awaitable[Any]) -> Any:
+    """Wait for a reply, with a time limit. redis-py's own makes a task per write, and can swallow a cancellation."""
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            return await reply
+    except TimeoutError:
+        raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None

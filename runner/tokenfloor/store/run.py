@@ -1,6 +1,5 @@
 """Reads and writes runs in Redis. keys.py says what each key holds."""
 
-import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -9,15 +8,13 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any, Literal, TypeVar, cast
 
-from redis import exceptions
-
 from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.summary import Remedy, RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
-from tokenfloor.store.connection import TIMEOUT_SECONDS, Database, Script
+from tokenfloor.store.connection import Database, Script
 from tokenfloor.store.manifest import Manifest, RecordedConversation
 
 LOCK_SECONDS = 5  # a run's lock expires after this, unless renewed
@@ -148,14 +145,11 @@ class RunStore:
     async def conversations(self, manifest: Manifest) -> AsyncIterator[tuple[str, dict[str, str]]]:
         """Yield each conversation's name and stored fields."""
         for page in pages(range(manifest.conversations), CONVERSATIONS_AT_ONCE):
-            try:  # a pipeline bypasses the time limit that Database gives each command
-                async with asyncio.timeout(TIMEOUT_SECONDS), self.db.pipeline(transaction=False) as pipeline:
-                    for number in page:
-                        pipeline.hget(self.keys.manifest, str(manifest.slot(number).scenario_index))
-                        pipeline.hgetall(self.keys.conversation(number))
-                    replies = await pipeline.execute()
-            except TimeoutError:
-                raise exceptions.TimeoutError(f"no answer in {TIMEOUT_SECONDS} s") from None
+            reads: list[Sequence[str]] = []
+            for number in page:
+                reads.append(("HGET", self.keys.manifest, str(manifest.slot(number).scenario_index)))
+                reads.append(("HGETALL", self.keys.conversation(number)))
+            replies = await self.db.read_many(reads)
             for number, scenario, fields in zip(page, replies[::2], replies[1::2], strict=True):
                 yield manifest.name_of(number, self._parse_scenario(scenario)), fields
 
