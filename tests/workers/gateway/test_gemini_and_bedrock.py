@@ -220,3 +220,11 @@ async def test_boto3_waits_gets_errors_as_its_own_and_never_the_secret(redis_url
                 with pytest.raises(EventStreamError, match="cut short"):
                     await asyncio.to_thread(converse, client, True)
             assert "cut short" in str(seen.fault)
+
+
+async def test_the_shared_key_in_a_url_errors_a_turn_only_if_the_call_may_be_its_own(redis_url):
+    async with native(redis_url, "bedrock") as (rig, _), rig.turn() as seen:
+        rig.session.shared_key = "shared"
+        for shown, spoils in (("tokenfloor-no-turn", False), ("tf-ended", False), ("", True)):
+            async with rig.post("/key/shared/model/agent/converse", {"api-key": shown}, json={}) as response:
+                assert (response.status, seen.fault is not None) == (401, spoils)

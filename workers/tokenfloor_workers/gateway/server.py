@@ -26,6 +26,7 @@ from tokenfloor_workers.gateway.request import (
 from tokenfloor_workers.gateway.session import GatewaySession
 from tokenfloor_workers.gateway.side_calls import forward_side_call, side_call_of
 
+_KEYS_OF_CALLS = ("tf-", "tokenfloor-no-turn")  # how the keys start that host/child/hooks.py puts in a request
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NOT_SERVED = (
     "is not forwarded, since its cost would be missing from the ledger. The gateway accepts Chat Completions, "
@@ -157,8 +158,10 @@ class Gateway(ApiServer[GatewaySession]):
         for token in tokens:
             if session := self._sessions.get(digest(token)):
                 return session
+        # A base URL may hold the process's key even when the call is known to be from no turn under way.
+        attributed = any(token.startswith(_KEYS_OF_CALLS) for token in tokens)
         for session in self._sessions.values():  # it came from one of the turns under way in that process
-            if session.seen and session.shared_key in tokens:
+            if session.seen and session.shared_key in tokens and not attributed:
                 session.seen.note_error(CallFailed(_STRAY, "a call that belongs to no conversation"))
         raise Rejected.by_us(api, "this is not the key of a running conversation; use the turn's api_key", 401)
 
