@@ -291,6 +291,31 @@ async def test_a_workbook_is_submitted_to_a_standing_worker(tmp_path, sandbox, r
         assert (await ended(await submit(db, config, suite))).conversations.passed == 2
 
 
+def test_the_row_numbers_that_pandas_writes_are_skipped(load, refusal):
+    rows = [["", *HEADER], [0, "a", "Hi", "x"], [7, "b", "Yo", "x"]]
+    for body, files in ((CSV, as_csv(*rows)), (XLSX, saved(workbook(*rows)))):
+        assert [(each.id, each.data) for each in load(body, files).scenarios] == [("a", {}), ("b", {})]
+    assert "no heading" in refusal(CSV, as_csv(["", *HEADER], ["secret", "a", "Hi", "x"]))
+
+
+def test_a_second_header_is_never_a_scenario(load, refusal):
+    first = [HEADER, ["a", "Hi", "x"]]
+    assert len(load(CSV, as_csv(*first, ["ID", "Opening", "Lacks"], ["b", "Yo", "x"])).scenarios) == 2
+    swapped = as_csv(*first, ["id", "lacks", "opening"], ["b", "x", "Yo"])
+    assert refusal(CSV, swapped).startswith("c.csv:3: looks like the header of a second table")
+
+
+@pytest.mark.parametrize("text", ["4.11111E+15", '"secret"', "“secret”"])
+def test_a_lacks_text_that_would_always_pass_is_refused_with_a_way_to_keep_it(load, refusal, text):
+    kept = refusal(CSV, as_csv(HEADER, ["a", "Hi", text])).partition(", or write ")[2]
+    assert json.loads(kept) == [text]
+    assert load(CSV, as_csv(HEADER, ["a", "Hi", kept])).scenarios[0].checks[0].lacks == text
+
+
+def test_a_negated_column_is_not_told_to_become_its_opposite(refusal):
+    assert "did you mean 'lacks'" in refusal(CSV, as_csv(["opening", "not_contains"], ["Hi", "x"]))
+
+
 def test_a_list_of_references_has_one_for_each_turn(load, refusal):
     def rows(*references):
         return {"c.json": json.dumps([{"script": ["1+1?", "Double it."], "reference": each} for each in references])}

@@ -61,6 +61,8 @@ def listed_values(column: str, cell: str) -> list[str] | None:
     """Return a cell's values if it is a list, or None if it is one text. Raises ValueError if it could be either."""
     if not isinstance(cell, FormattedNumber) and (digits := _whole_number(column, cell.strip())):
         return [digits]
+    if column == "lacks" and not isinstance(cell, FormattedNumber):
+        _refuse_unlikely_text(cell.strip())
     cell, items = cell.strip(), written_list(cell)
     if column == "matches":  # [123] and ["'] are patterns
         if items is None and not (is_bare_list(cell) and _WORDS_WITH_COMMAS.search(cell)):
@@ -89,6 +91,17 @@ def _whole_number(column: str, text: str) -> str | None:
     if column == "lacks":  # the wrong guess would pass unnoticed
         raise ValueError(f'{text} in `lacks` could mean {digits}; write {digits}, or ["{text}"] for that very text')
     return None
+
+
+def _refuse_unlikely_text(text: str) -> None:
+    """Refuse a `lacks` text that is probably not what was meant, since the check would always pass."""
+    if re.fullmatch(r"[0-9](?:[.,][0-9]+)?E\+[0-9]{2}", text):
+        fault = "is how a spreadsheet shortens a long number; format the column as text and type the number again"
+    elif re.fullmatch(r'["“][^"“”]+["”]', text):
+        fault = "has quotes, which may not be part of the text; remove them"
+    else:
+        return
+    raise ValueError(f"{text[:60]} in `lacks` {fault}, or write {json.dumps([text[:60]], ensure_ascii=False)}")
 
 
 def check_values(column: str, cell: str) -> list[str]:

@@ -263,6 +263,8 @@ def _our_column(heading: str) -> str | None:
 def _intended_column(name: str) -> str | None:
     if name in _CHECK_PARTS or name in ("calls", "never_calls", "assert"):
         return "checks"
+    if re.fullmatch(r"(?:not|no|never|dont|doesnt)_?contains?", name):  # spelled most like its opposite
+        return "lacks"
     stem = re.sub(r"[\W\d_]+$", "", name[:100].partition("(")[0])  # "checks (one a line)", "check 2", "goal*"
     number = re.search(r"\d+", name)
     if number and (stem.startswith("turn_") or nearest(stem, ["turn"], 0.75)):

@@ -71,6 +71,12 @@ def _criteria(criteria: object) -> object:
     return criteria or ""
 
 
+def _reference(reference: object) -> object:
+    if not all(isinstance(each, str) for each in (reference if isinstance(reference, list) else [reference])):
+        raise ValueError("must be text, or a list of texts; put a text that has a colon in quotes")
+    return reference
+
+
 def _arm_name(name: str) -> str:
     if "@" in name or "#" in name:
         raise ValueError("must have no @ or #, which separate the parts of a conversation's name")
@@ -108,7 +114,7 @@ class Scenario(Spec):
     """Canned answers that these tools give in this scenario, in place of their own."""
     criteria: Annotated[str | list[str], BeforeValidator(_criteria)] = ""
     """What the judge's verdict asks for. Each item of a list gets a result of its own."""
-    reference: str | list[str] = ""
+    reference: Annotated[str | list[str], BeforeValidator(_reference)] = ""
     """A right answer, shown to the judge. A list has one for each turn, or "" for a turn that has none."""
     context: Passages = Field(default=[])
     """What the agent retrieves, for evaluators to check its claims against. The agent is not given it."""

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +37,20 @@ def read_table(path: Path, is_known: IsKnown, no_header: str, sheet: str | None 
     place, header = rows[0]
     if any(header[MAX_COLUMNS:]):
         raise InputError(f"{place}: has more than the limit of {MAX_COLUMNS:,} columns")
-    return Table(place, header[:MAX_COLUMNS], [row for row in rows[1:] if any(row[1]) and row[1] != header])
+    body = [row for row in rows[1:] if any(row[1]) and not _repeats_header(row, header, is_known)]
+    if not header[0] and all(cells[0].isdecimal() for _, cells in body):  # the row numbers that pandas writes
+        header, body = header[1:], [(at, cells[1:]) for at, cells in body if any(cells[1:])]
+    return Table(place, header[:MAX_COLUMNS], body)
+
+
+def _repeats_header(row: Row, header: list[str], is_known: IsKnown) -> bool:
+    """Say whether a row is the header again. Raises InputError if it starts a table with other columns."""
+    place, cells = row
+    if all(cell.casefold() == heading.casefold() for cell, heading in zip_longest(cells, header, fillvalue="")):
+        return True
+    if all(is_known(cell) for cell in cells if cell) and len({cell.casefold() for cell in cells if cell}) > 1:
+        raise InputError(f"{place}: looks like the header of a second table; put each table in a file of its own")
+    return False
 
 
 def _header_among(candidates: Iterable[list[str]], is_known: IsKnown) -> int | None:

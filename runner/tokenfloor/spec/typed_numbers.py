@@ -32,7 +32,9 @@ def typed_count(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", value.strip()):
         thousands = value.strip().replace(".", ",")
         raise ValueError(f"must be a whole number, and its dot could mean two things; for thousands, write {thousands}")
-    return whole_number(typed_number(value))
+    if isinstance(value := typed_number(value), str) and re.search("[A-Za-z]", value):
+        raise ValueError("must be a whole number with no unit, such as 8, 400,000 or 450k")
+    return whole_number(value)
 
 
 def typed_dollars(value: Any) -> Any:
