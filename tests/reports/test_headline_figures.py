@@ -167,6 +167,8 @@ def test_a_comparison_and_its_baselines_report_agree_on_what_five_points_would_t
     reported, compared = analyse(before).arms[0].resolution, compare(side_of(before), side_of(after)).resolution
     assert compared.scenarios_for_five_points == reported.five_points.scenarios > 20
     assert compared.repeats_for_five_points == reported.five_points_by_repeats.repeats > 3
+    of_repeats = compare(side_of(before, repeat=1), side_of(before, repeat=3)).resolution
+    assert of_repeats.model_dump(exclude={"change"}) == compared.model_dump(exclude={"change"})
 
 
 def test_an_unfinished_run_prices_nothing():

@@ -48,7 +48,7 @@ def add_archive(run_id, minute, **changes):
 def test_the_list_of_runs_and_the_session(page, redis_url):  # noqa: F811
     for minute in range(43):
         add_archive(f"night-{minute}", minute)
-    add_archive(LONG_NAME, 50, state="cancelled", gate=None, conversations={"total": 40})
+    add_archive(LONG_NAME, 50, state="cancelled", gate=None, conversations={"total": 40}, arms={})
     names = page.locator("#stopped td.name")
     with serving(redis_url) as first, serving(redis_url, f"another-{TOKEN}") as second:
         page.goto(f"{second}/?token=another-{TOKEN}")

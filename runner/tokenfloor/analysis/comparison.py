@@ -55,7 +55,8 @@ class Broken(Record):
 class DetectableChange(Record):
     change: float | None  # a smaller change of pass rate may not show; None when none could have
     power: float
-    scenarios_for_five_points: int  # with a's repeats
+    scenarios_for_five_points: int
+    repeats_of_those_scenarios: int  # as many as a's run has
     repeats_for_five_points: int  # on each side, with a's scenarios
 
 
@@ -185,13 +186,14 @@ def _scaled(level: Level, share: float) -> Level:
 
 def _detectable_change(baseline: Side, rates: Pairs, tail: float) -> DetectableChange | None:
     """What five points would take is the baseline's own figure, so that it is the same here and in its report."""
-    needed = resolution_of(baseline.run, baseline.outcomes)
+    needed = resolution_of(baseline.run, [each for each in baseline.run.outcomes if each.arm == baseline.arm])
     if not rates.strata or needed is None:
         return None
     return DetectableChange(
         change=design_of(list(rates.strata.values()), tail).resolution(),
         power=POWER,
         scenarios_for_five_points=needed.five_points.scenarios,
+        repeats_of_those_scenarios=needed.five_points.repeats,
         repeats_for_five_points=needed.five_points_by_repeats.repeats,
     )
 

@@ -100,7 +100,8 @@ def verdict_limits(comparison: Comparison) -> str:
     return (
         f"{missed} To detect a change of 5 percentage points, you would need about "
         f"{counted(resolution.repeats_for_five_points, 'repeat')} on each side, "
-        f"or {counted(resolution.scenarios_for_five_points, 'scenario')}."
+        f"or {counted(resolution.scenarios_for_five_points, 'scenario')} "
+        f"with {counted(resolution.repeats_of_those_scenarios, 'repeat')}."
     )
 
 

@@ -43,10 +43,6 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {whole:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
 
 
-def percent(part: int, whole: int) -> str:
-    return share(part / whole)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
