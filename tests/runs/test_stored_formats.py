@@ -152,6 +152,13 @@ def test_report_ledger_and_compare_open_it(tmp_path):
     assert (rates["a"], rates["b"]) == pytest.approx((2 / 3, 2 / 3))
 
 
+def test_the_ledgers_csv_keeps_its_columns_in_their_places():
+    assert cli("ledger", ARCHIVE, "--csv").stdout.startswith(
+        "attempt,at,conversation,turn,role,evaluator,model,key,status,input_tokens,cache_read_tokens,cache_write_tokens,"
+        "output_tokens,cost_usd,uncached_cost_usd,estimated,reported,seconds,waited_seconds,http_status,detail,"
+    )
+
+
 def test_it_calibrates_a_plan(home, sandbox):
     config, _ = load(config_for(sandbox()) | {"models": MODELS})
     shutil.copytree(ARCHIVE, home / "runs" / "fixture")

@@ -15,13 +15,13 @@ _EVALUATOR_STEP = "evaluator:"
 
 
 class LedgerRow(Record):
+    # `ledger --csv` has its columns in this order, and scripts count on it. Add new fields at the end.
     attempt: str
     at: datetime
     conversation: str
     turn: int
     role: Role | Literal["tool"]
     evaluator: str = ""  # its key, where the judge's call was an evaluator's question
-    by_user: bool = False  # a call of one of the simulated user's tools
     model: str  # its name in the config, or the tool's
     key: str
     status: AttemptStatus
@@ -29,12 +29,13 @@ class LedgerRow(Record):
     cost_usd: Decimal | None = None  # None when the price or the outcome is unknown
     uncached_cost_usd: Decimal | None = None  # what an answered call would have cost with no cache
     estimated: bool = False  # the usage is from the sizes, or the cost lacks a fee; `detail` says which
-    price_incomplete: bool = False  # of those two, it is the second: the usage is the provider's own
     reported: bool = False  # a whole turn of an agent whose calls we did not see
     seconds: float = 0
     waited_seconds: float = 0  # for the rate limiter
     http_status: int | None = None
     detail: str = ""
+    by_user: bool = False  # a call of one of the simulated user's tools
+    price_incomplete: bool = False  # `estimated` only because the cost lacks a fee: the usage is the provider's own
 
     @property
     def usage_guessed(self) -> bool:
