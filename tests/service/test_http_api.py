@@ -69,6 +69,11 @@ async def test_the_document_has_every_route_and_no_other(api):
         jsonschema.Draft202012Validator.check_schema(schema)
 
 
+async def test_the_id_of_an_archived_run_is_a_conflict(api, home):
+    (home / "runs" / "pr-6").mkdir(parents=True)
+    assert "in use" in await api.refused(409, suite=yaml.safe_dump(suite_of()), id="pr-6")
+
+
 async def test_a_runs_whole_life(api, provider, pace):
     (worker,) = (await api.ask("GET", "/api/workers"))["workers"]
     assert worker["models"]["agent"] == "agent"

@@ -51,10 +51,10 @@ async def submit_run(
 
     store = RunStore(db, run_id)
     if not await store.lock(owner := uuid4().hex):
-        raise Conflict(str(start.id_in_use(run_id)))
+        raise start.id_in_use(run_id)
     async with holding_lock(store, owner):
         if await store.manifest():
-            raise Conflict(str(start.id_in_use(run_id)))
+            raise start.id_in_use(run_id)
         await store.create(manifest, suite.scenarios)
         await begin(store, manifest, STANDING_QUEUE, options)
     return manifest

@@ -45,8 +45,8 @@ def new_run_id(suite: Suite) -> str:
     return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
 
 
-def id_in_use(run_id: str) -> InputError:
-    return InputError(f"The id {run_id!r} is in use. Choose another, or finish it with `tokenfloor resume {run_id}`.")
+def id_in_use(run_id: str) -> Conflict:
+    return Conflict(f"The id {run_id!r} is in use. Choose another, or finish it with `tokenfloor resume {run_id}`.")
 
 
 def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) -> Manifest:
