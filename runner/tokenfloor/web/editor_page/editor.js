@@ -1,5 +1,6 @@
 // The server edits the profile's text, and does the arithmetic and the wording. This sends it the work and shows the answer.
-import { Form, button, element } from "./form.js";
+import { h } from "../dom.js";
+import { Form, button } from "./form.js";
 import { change, save, step, work } from "./work.js";
 
 const PAUSE_MS = 200;
@@ -30,7 +31,7 @@ async function request(path, body) {
 function setStatus(status, error = "", ...buttons) {
   document.body.classList.toggle("stale", !!status);
   byId("status").textContent = status;
-  byId("error").replaceChildren(element("span", {}, error), ...buttons);
+  byId("error").replaceChildren(h("span", error), ...buttons);
   byId("error").hidden = !error;
   byId("download").disabled = !work.now || work.now.edits.length > 0;
 }
@@ -110,7 +111,7 @@ function showDraft(draft) {
   const questions = Object.entries(draft.questions).map(([key, { words, why, choices }]) => {
     const answer = (letter) => () => restructure([{ path: ["draft", "questions", key], answer: letter }]);
     const buttons = Object.entries(choices).map(([letter, { means }]) => button(means, answer(letter)));
-    return element("li", {}, element("strong", {}, `"${words}"`), ` ${why}`, element("div", { className: "buttons" }, ...buttons));
+    return h("li", h("strong", `"${words}"`), ` ${why}`, h("div.buttons", ...buttons));
   });
   byId("questions").replaceChildren(...questions);
   byId("sentence").textContent = draft.task;
@@ -131,21 +132,21 @@ function showPlan(name, plan) {
   }
   byId("size").textContent = `${name}: ${plan.size}`;
   byId("time").textContent = plan.time.join(" ");
-  byId("notices").replaceChildren(...plan.notices.map((notice) => element("li", {}, notice)));
+  byId("notices").replaceChildren(...plan.notices.map((notice) => h("li", notice)));
   for (const [id, table] of Object.entries(plan.tables)) showTable(byId(id), table);
   const costs = Object.entries(plan.costs);
   byId("beyond").hidden = !costs.length;
   byId("costs").replaceChildren(
-    ...costs.flatMap(([label, lines]) => [element("dt", {}, label), ...lines.map((line) => element("dd", {}, line))]),
+    ...costs.flatMap(([label, lines]) => [h("dt", label), ...lines.map((line) => h("dd", line))]),
   );
   byId("ledger-cut").hidden = !plan.ledger_is_cut;
 }
 
 function showTable(table, { headings, rows, notes }) {
-  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const row = (tag, cells) => h("tr", ...cells.map((cell) => h(tag, cell)));
   const body = rows.map((cells) => row("td", cells));
-  notes?.forEach((note, index) => body[index].firstChild.append(element("small", { className: "quiet" }, note)));
-  table.replaceChildren(element("thead", {}, row("th", headings)), element("tbody", {}, ...body));
+  notes?.forEach((note, index) => body[index].firstChild.append(h("small.quiet", note)));
+  table.replaceChildren(h("thead", row("th", headings)), h("tbody", ...body));
   table.hidden = !rows.length;
 }
 
@@ -227,7 +228,7 @@ byId("draft").onsubmit = (event) => {
 
 byId("download").onclick = () => {
   const href = URL.createObjectURL(new Blob([work.now.text], { type: "application/yaml" }));
-  element("a", { href, download: `${fileName}-profile.yaml` }).click();
+  h("a", { href, download: `${fileName}-profile.yaml` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 };
 

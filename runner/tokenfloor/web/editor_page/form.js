@@ -1,12 +1,7 @@
 // Draws the form that the server describes. Whatever the server sends is shown as text, never as markup.
+import { h } from "../dom.js";
 
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
-}
-
-export const button = (label, onclick, more) => element("button", { type: "button", onclick, ...more }, label);
+export const button = (label, onclick, attributes) => Object.assign(h("button", { type: "button", ...attributes }, label), { onclick });
 
 const idOf = (node) => JSON.stringify(node.path);
 const shapeOf = (node) => [node.path, node.choices, node.buttons, node.remove, node.children?.map(shapeOf)];
@@ -41,11 +36,11 @@ export class Form {
   }
 
   #action({ label, edits }, text = label) {
-    return button(text, () => this.#on.restructure(edits), { ariaLabel: label, className: "small" });
+    return button(text, () => this.#on.restructure(edits), { "aria-label": label, class: "small" });
   }
 
   #group(node) {
-    const fault = element("p", { className: "fault" });
+    const fault = h("p.fault");
     const [fields, groups] = [false, true].map((isGroup) => node.children.filter((child) => !!child.children === isGroup));
     const more = button("", () => {
       if (!this.#expanded.delete(idOf(node))) this.#expanded.add(idOf(node));
@@ -57,16 +52,16 @@ export class Form {
       Object.assign(more, { textContent: isOpen ? "Fewer fields" : "More fields", ariaExpanded: isOpen });
     };
     more.className = "small link";
-    const title = element("span", {}, node.label);
-    const group = element(
+    const title = h("span", node.label);
+    const group = h(
       "fieldset",
       { name: node.name, title: node.help },
-      element("legend", {}, title, node.key !== undefined && this.#name(node), node.remove && this.#action(node.remove, "Remove")),
+      h("legend", title, node.key !== undefined && this.#name(node), node.remove && this.#action(node.remove, "Remove")),
       fault,
       ...fields.map((field) => this.#field(field)),
       more,
       ...groups.map((inner) => this.#group(inner)),
-      node.buttons.length && element("div", { className: "buttons" }, ...node.buttons.map((one) => this.#action(one))),
+      node.buttons.length > 0 && h("div.buttons", ...node.buttons.map((one) => this.#action(one))),
     );
     fold();
     this.#updaters.set(idOf(node), (now) => {
@@ -77,7 +72,7 @@ export class Form {
   }
 
   #name(node) {
-    const input = element("input", { value: node.key, ariaLabel: `Name of ${node.label} ${node.key}`, maxLength: 200 });
+    const input = h("input", { value: node.key, "aria-label": `Name of ${node.label} ${node.key}`, maxlength: 200 });
     input.oninput = () => input.setCustomValidity("");
     input.onchange = () => {
       const [name, parent] = [input.value.trim(), node.path.slice(0, -1)];
@@ -93,16 +88,16 @@ export class Form {
 
   #field(node) {
     const input = node.choices
-      ? element("select", {}, ...node.choices.map((choice) => element("option", { value: choice }, choice)))
-      : element("input", { autocomplete: "off" });
+      ? h("select", ...node.choices.map((choice) => new Option(choice, choice)))
+      : h("input", { autocomplete: "off" });
     input.name = node.name;
     input.oninput = () => this.#on.type(node.path, input.value.trim() || null);
-    const [origin, fault] = [element("small", { className: "origin" }), element("p", { className: "fault" })];
+    const [origin, fault] = [h("small.origin"), h("p.fault")];
     fault.id = `fault-${this.#updaters.size}`;
     input.setAttribute("aria-describedby", fault.id);
-    const words = element("span", {}, node.label, node.unit && element("small", {}, node.unit), origin);
-    const label = element("label", { title: node.help }, words, input);
-    const row = element("div", {}, label, node.remove && this.#action(node.remove, "Remove"), fault);
+    const words = h("span", node.label, node.unit && h("small", node.unit), origin);
+    const label = h("label", { title: node.help }, words, input);
+    const row = h("div", label, node.remove && this.#action(node.remove, "Remove"), fault);
     this.#updaters.set(idOf(node), (now, isFaulty) => {
       if (input !== document.activeElement) input.value = now.value;
       if (!isFaulty || !row.className) {
