@@ -15,6 +15,8 @@ from tests.support.project import Project
 from tokenfloor.archive import Archive, folder_of
 from tokenfloor.cli.commands.keys import what_if
 from tokenfloor.planning import planner
+from tokenfloor.planning.role_calibration import _fit_ratio
+from tokenfloor.planning.sizes.text import TextSize
 from tokenfloor.planning.what_if import what_if_for_run, what_if_for_suite
 from tokenfloor.reports.plan_wording import plan_in_brief
 from tokenfloor.runs.pace import seconds_left
@@ -182,3 +184,25 @@ def test_what_if_for_a_run_says_that_caching_would_save_money(archived, tmp_path
     assert "calibrated by run old, which took" in shown
     assert "It would save money, but no time." in shown
     assert "No rate limit is high enough to finish in 0.1 s" in shown
+
+
+def fitted_prefix(counts):
+    """Return the fitted size of a prefix of 400 estimated tokens, and the fitted total of all the prompts."""
+    ratio, extra = _fit_ratio(TextSize(400), [(TextSize(size), count) for size, count in counts.items()])
+    return 400 * ratio + extra, sum((400 + size) * ratio + extra for size in counts)
+
+
+def test_mixed_kinds_of_text_do_not_inflate_the_prefix():
+    ratios = {1000: 2.4, 2000: 1, 4000: 2.4, 6000: 1, 8000: 2.4, 12_000: 1}
+    counts = {size: 400 + size * ratio for size, ratio in ratios.items()}
+
+    prefix, total = fitted_prefix(counts)
+
+    assert 400 < prefix < 800
+    assert total == pytest.approx(sum(counts.values()))
+
+
+def test_long_text_that_a_provider_adds_to_every_prompt_is_prefix():
+    prefix, _ = fitted_prefix({size: 400 + 1500 + size for size in (1000, 2000, 4000, 8000)})
+
+    assert prefix == pytest.approx(1900, rel=0.02)

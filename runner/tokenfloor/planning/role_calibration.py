@@ -11,7 +11,7 @@ from statistics import fmean
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.results import Outcome
 from tokenfloor.core.transcript import Message, Turn
-from tokenfloor.planning.sizes.prompts import Caller, Prompts, scored_turns
+from tokenfloor.planning.sizes.prompts import ROLE_OF, Caller, Prompts, scored_turns
 from tokenfloor.planning.sizes.text import NOTHING, TextSize, size_of_messages
 from tokenfloor.spec.suite import Scenario, Suite
 
@@ -127,7 +127,7 @@ def _rebuilt_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) 
     return [(size, row.usage.input_tokens) for size, row in build(caller, prompts, one) if not row.estimated]
 
 
-def _agent_prompts(_: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
+def _agent_prompts(_: Caller, _prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
     shown, agent = NOTHING, one.suite.agent
     for turn in () if agent.is_own else one.turns[: agent.context.window]:
         rows = one.agent_rows[turn.number]
@@ -142,7 +142,7 @@ def _agent_prompts(_: Caller, prompts: Prompts, one: PlayedConversation) -> Iter
 
 
 def _user_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
-    shown = _running_totals(prompts.opening(caller, one.scenario), [prompts.shown("user", turn) for turn in one.turns])
+    shown = _shown(caller, prompts, one)
     rows, user = one.rows_of[caller], one.suite.user
     if user and user.python:  # its prompts are its own
         rows = []
@@ -152,7 +152,7 @@ def _user_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> 
 
 
 def _judge_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
-    shown = _running_totals(prompts.opening(caller, one.scenario), [prompts.shown("judge", turn) for turn in one.turns])
+    shown = _shown(caller, prompts, one)
     rows, on_a_turn, seen = one.rows_of[caller], prompts.question(False), set[int]()
     for row in rows:
         if caller == "judge" and row is rows[-1]:
@@ -163,21 +163,23 @@ def _judge_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) ->
 
 
 def _rubric_prompts(caller: Caller, prompts: Prompts, one: PlayedConversation) -> Iterator[tuple[TextSize, LedgerRow]]:
-    shown = _running_totals(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
+    shown = _shown(caller, prompts, one)
     rubrics, rows = list(prompts.rubrics(one.scenario, one.turns)), one.rows_of[caller]
     for rubric, row in zip(rubrics, rows if len(rows) == len(rubrics) else (), strict=False):
         yield shown[rubric.stop] - shown[rubric.start] + rubric.closing, row
 
 
-def _running_totals(opening: TextSize, turns: Sequence[TextSize]) -> list[TextSize]:
-    return list(accumulate(turns, initial=opening))
+def _shown(caller: Caller, prompts: Prompts, one: PlayedConversation) -> list[TextSize]:
+    """The size of the conversation as a user or a grader is shown it, before turn 1 and after each turn."""
+    opening = NOTHING if caller == "evaluators" else prompts.opening(caller, one.scenario)
+    return list(accumulate((prompts.shown(ROLE_OF[caller], turn) for turn in one.turns), initial=opening))
 
 
 def _fit_ratio(prefix: TextSize, prompts: Sequence[tuple[TextSize, int]]) -> tuple[float | None, float]:
     """Fit the provider's tokens for each estimated one, and what it counts in the prefix beyond that.
 
     The ratio comes from what the prompts have more than the shortest, since a provider may add text of its own to
-    the prefix.
+    the prefix. Mixed kinds of text have no one ratio, and their scatter must not be taken for such text.
     """
     if not prompts:
         return None, 0
@@ -186,7 +188,11 @@ def _fit_ratio(prefix: TextSize, prompts: Sequence[tuple[TextSize, int]]) -> tup
     least_estimated, least_counted = min(pairs)
     more_counted = max(0, counted - least_counted) + _MIN_SPREAD_TOKENS * max(1, counted) / estimated
     ratio = more_counted / (estimated - least_estimated + _MIN_SPREAD_TOKENS)
-    return ratio, counted - ratio * estimated
+    extra = counted - ratio * estimated
+    scatter = fmean(abs(count - extra - ratio * size) for size, count in pairs)
+    if ratio * prefix.tokens < extra < scatter:
+        return counted / estimated, 0
+    return ratio, extra
 
 
 def _stored(
@@ -194,7 +200,7 @@ def _stored(
 ) -> Iterator[float]:
     """For each call, how much of its prompt earlier calls of the conversation had left in the cache."""
     if caller == "evaluators":
-        shown = _running_totals(NOTHING, [prompts.shown("judge", turn) for turn in one.turns])
+        shown = _shown(caller, prompts, one)
         for rubric in prompts.rubrics(one.scenario, one.turns):
             if rubric.stored > rubric.start:
                 yield prefix_tokens + (shown[rubric.stored] - shown[rubric.start]).at(ratio).tokens
