@@ -61,6 +61,11 @@ def runs_folder() -> Path:
     return home() / "runs"
 
 
+def archive_folders() -> list[Path]:
+    """List the folders that hold an archive, in the order of their names."""
+    return sorted(head.parent for head in runs_folder().glob(f"*/{HEAD_FILE}"))
+
+
 def folder_of(run_id: str) -> Path:
     return runs_folder() / run_id
 

@@ -13,12 +13,12 @@ from tokenfloor.archive import (
     HEAD_FILE,
     RUN_ID,
     Archive,
+    archive_folders,
     check_run_id,
     export,
     folder_of,
     is_deleted,
     proxy_ledger,
-    runs_folder,
 )
 from tokenfloor.core.errors import InputError, TokenfloorError
 from tokenfloor.core.ledger import LedgerRow
@@ -150,9 +150,9 @@ async def stored_manifests(db: Database, but: Container[str]) -> dict[str, Manif
 def all_archives(warn: Warn) -> dict[str, Archive]:
     """Open every archive, by its run's id. One that cannot be read gets a warning, and does not hide the rest."""
     archives = {}
-    for head in runs_folder().glob(f"*/{HEAD_FILE}"):
+    for folder in archive_folders():
         with _errors_as_warnings(warn):
-            archives[head.parent.name] = Archive(head.parent)
+            archives[folder.name] = Archive(folder)
     return archives
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
 from statistics import median
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Literal, Protocol, get_args
 
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Basis, Plan
@@ -83,7 +83,7 @@ Measures = dict[Measure, Errors]
 
 
 class Cohort(Record):
-    """Plans that were made in the same way."""
+    """The errors of the plans that were made in the same way."""
 
     basis: Basis
     calibrated: bool
@@ -98,11 +98,6 @@ class Accuracy(Record):
     cohorts: tuple[Cohort, ...]
     runs: tuple[Scored, ...]
     left_out: tuple[LeftOut, ...]
-
-
-class _RunError(NamedTuple):
-    error: float
-    run_id: str
 
 
 def score(run: ArchivedRun) -> Scored | LeftOut:
@@ -120,10 +115,9 @@ def score(run: ArchivedRun) -> Scored | LeftOut:
         calibrated_from=None if "agent" in plan.guessed else plan.calibrated_from,
         content=content_of(islice(run.transcripts(), MAX_TRANSCRIPTS), manifest.suite.agent.system),
         length=_length(summary.roles.get("agent", _NO_SPEND)),
-        whole=_pairs(_figures_of_whole(plan), _figures_of_whole(summary)),
+        whole=_pairs(_figures(plan), _figures(summary)),
         roles={
-            role: _pairs(*(_figures_of_role(side.roles.get(role, _NO_SPEND)) for side in (plan, summary)))
-            for role in ROLES
+            role: _pairs(*(_figures(side.roles.get(role, _NO_SPEND)) for side in (plan, summary))) for role in ROLES
         },
     )
 
@@ -143,15 +137,15 @@ def accuracy(results: Sequence[Scored | LeftOut]) -> Accuracy:
 
 def errors_of(pairs: Mapping[str, Pair]) -> Errors | None:
     """Sums up the errors of pairs keyed by run. What was planned and never used counts only in the aggregate."""
-    misses = [_RunError(pair.planned / pair.actual - 1, run_id) for run_id, pair in pairs.items() if pair.actual]
+    misses = {run_id: pair.planned / pair.actual - 1 for run_id, pair in pairs.items() if pair.actual}
     if not misses:
         return None
-    worst = max(misses, key=lambda miss: abs(miss.error))
+    worst = max(misses, key=lambda run_id: abs(misses[run_id]))
     return Errors(
         runs=len(misses),
-        median=median(abs(miss.error) for miss in misses),
-        worst=worst.error,
-        worst_run=worst.run_id,
+        median=median(map(abs, misses.values())),
+        worst=misses[worst],
+        worst_run=worst,
         aggregate=sum(pair.planned for pair in pairs.values()) / sum(pair.actual for pair in pairs.values()) - 1,
     )
 
@@ -203,16 +197,9 @@ def _measures(runs: Mapping[str, Pairs]) -> Measures:
     }
 
 
-def _figures(usage: Calls, cost: Decimal | None) -> Figures:
-    return {"cost_usd": cost, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-
-
-def _figures_of_role(spend: RoleSpend) -> Figures:
-    return _figures(spend, spend.cost_usd)
-
-
-def _figures_of_whole(side: Plan | Summary) -> Figures:
-    return _figures(side.usage, side.cost_usd) | {"wall_seconds": side.wall_seconds}
+def _figures(of: Plan | Summary | RoleSpend) -> Figures:
+    usage, seconds = (of, None) if isinstance(of, RoleSpend) else (of.usage, of.wall_seconds)
+    return dict(zip(get_args(Measure), (of.cost_usd, usage.input_tokens, usage.output_tokens, seconds), strict=True))
 
 
 def _pairs(planned: Figures, actual: Figures) -> Pairs:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from pydantic_core import from_json
 
-from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
+from tokenfloor.archive import HEAD_FILE, Archive, archive_folders
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.plan import Plan
@@ -137,11 +137,11 @@ def calibration_from(archive: Archive, config: Config) -> Calibration | None:
 
 def _runs_named(name: str) -> list[Path]:
     dated = []
-    for head in runs_folder().glob(f"*/{HEAD_FILE}"):
-        with suppress(*ARCHIVE_ERRORS), head.open("rb") as file:
+    for folder in archive_folders():
+        with suppress(*ARCHIVE_ERRORS), (folder / HEAD_FILE).open("rb") as file:
             manifest = from_json(file.read(_OPENING_BYTES), allow_partial=True)["manifest"]
             if manifest["suite"]["name"] == name:
-                dated.append((str(manifest["created_at"]), head.parent))
+                dated.append((str(manifest["created_at"]), folder))
     return [folder for _, folder in sorted(dated, reverse=True)]
 
 

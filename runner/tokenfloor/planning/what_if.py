@@ -13,7 +13,7 @@ from tokenfloor.planning.suite.role import BEST_EFFORT_HITS, CACHE_HIT_RATE
 from tokenfloor.planning.suite.workload import suite_workload
 from tokenfloor.planning.timing import MINUTE, limits_for, timing
 from tokenfloor.planning.workload import AllowanceLimits, Workload, sum_limits
-from tokenfloor.spec.config import Config
+from tokenfloor.spec.config import Config, Limits
 from tokenfloor.spec.suite import Suite
 
 WORKING_HITS = 0.75  # with fewer, caching is taken to be off or broken
@@ -41,18 +41,18 @@ def compare_options(workload: Workload, alone: Workload, cached: Workload | None
 
 
 def _alternatives(workload: Workload, alone: Workload, cached: Workload | None) -> Iterator[Alternative]:
+    whole = {pool.name: pool.limits for pool in alone.allowances}
     yield _priced("now", "As it is", workload)
     yield _priced("separate_key", "A separate key of the same size", alone)
-    yield _priced("both_keys", "This key and a separate one", _with_both(workload, alone))
+    yield _priced("both_keys", "This key and a separate one", _with_both(workload, whole))
     for factor in HIGHER_LIMITS:
-        yield _priced(f"limit_x{factor}", f"Limits {factor} times as high", _raised(workload, alone, factor))
+        yield _priced(f"limit_x{factor}", f"Limits {factor} times as high", _raised(workload, whole, factor))
     if cached:
         yield _priced("caching", "Caching on", cached)
 
 
-def _with_both(workload: Workload, alone: Workload) -> Workload:
-    """Adds a second key. A limit that `alone` lacks is one key's `hold_to`, which does not bind the new key."""
-    whole = {pool.name: pool.limits for pool in alone.allowances}
+def _with_both(workload: Workload, whole: dict[str, Limits]) -> Workload:
+    """Adds a second key. A limit that `whole` lacks is one key's `hold_to`, which does not bind the new key."""
     beside = {name: whole.get(name) or whole.get(g.allowances[0]) for g in workload.groups for name in g.allowances}
     pools = (
         AllowanceLimits(p.name, sum_limits([p.limits, beside.get(p.name) or p.limits])) for p in workload.allowances
@@ -60,9 +60,8 @@ def _with_both(workload: Workload, alone: Workload) -> Workload:
     return replace(workload, allowances=tuple(pools))
 
 
-def _raised(workload: Workload, alone: Workload, factor: int) -> Workload:
+def _raised(workload: Workload, whole: dict[str, Limits], factor: int) -> Workload:
     """Multiplies the limits. Other traffic stays as it is, so the run gets all that is added."""
-    whole = {pool.name: pool.limits for pool in alone.allowances}
     added = (
         AllowanceLimits(p.name, sum_limits([p.limits, *[whole.get(p.name, p.limits)] * (factor - 1)]))
         for p in workload.allowances

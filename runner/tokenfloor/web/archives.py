@@ -1,4 +1,4 @@
-"""Keeps the heads of all archives at hand, for pages that ask about them every second."""
+"""Caches each archive's manifest and summary, for pages that ask about them every second."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tokenfloor.archive import HEAD_FILE, Archive, runs_folder
+from tokenfloor.archive import HEAD_FILE, Archive, archive_folders
 from tokenfloor.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,9 @@ class ArchiveCache(Generic[T]):
 
     def _list(self) -> dict[Version, T | None]:
         versions = []
-        for head in runs_folder().glob(f"*/{HEAD_FILE}"):
+        for folder in archive_folders():
             with suppress(OSError):
-                versions.append((head.parent, head.stat().st_mtime_ns))
+                versions.append((folder, (folder / HEAD_FILE).stat().st_mtime_ns))
         return {each: self._read[each] if each in self._read else self._open(each[0]) for each in versions}
 
     def _open(self, folder: Path) -> T | None:

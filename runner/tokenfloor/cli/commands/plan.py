@@ -271,11 +271,11 @@ def _show(workload: "Workload", costs: "Costs | None", ledger: bool, as_json: bo
 
 def show_accuracy(as_json: bool) -> None:
     """Print how accurate past plans were. It reads only archives, so it needs no config and no Redis."""
-    from tokenfloor.archive import HEAD_FILE, runs_folder
+    from tokenfloor.archive import archive_folders
     from tokenfloor.planning.accuracy import accuracy
     from tokenfloor.reports.plan_accuracy import accuracy_view
 
-    results = (_score(head.parent) for head in sorted(runs_folder().glob(f"*/{HEAD_FILE}")))
+    results = map(_score, archive_folders())
     found = accuracy(list({result.run_id: result for result in results}.values()))  # a copied folder counts once
     if as_json:
         output.document(found.model_dump(mode="json"))

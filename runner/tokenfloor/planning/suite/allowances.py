@@ -7,11 +7,7 @@ from tokenfloor.core.summary import Allowance, config_name
 from tokenfloor.planning.calibration import Calibration
 from tokenfloor.planning.suite.assumptions import Assumptions
 from tokenfloor.planning.timing import IN_FLIGHT, MINUTE
-from tokenfloor.planning.workload import (
-    LIMIT_FIELDS,
-    AllowanceLimits,
-    sum_limits,
-)
+from tokenfloor.planning.workload import LIMIT_FIELDS, AllowanceLimits, sum_limits
 from tokenfloor.spec.config import Config, Limits
 from tokenfloor.vendors import rules_for
 
@@ -51,10 +47,14 @@ class Allowances:
 
     def rule_of(self, model: str) -> str | None:
         """The charging rule that the earlier run found for a model, where that is not its vendor's."""
-        if not self._past or self._past.models.get(model) != self._config.models[model].name:
-            return None
-        its = (each for each in self._past.allowances if model in each.models and {*each.keys} & {*self._keys(model)})
+        its = (each for each in self._found_for(model) if {*each.keys} & {*self._keys(model)})
         return next(filter(None, (each.charging_rule for each in its)), None)
+
+    def _found_for(self, model: str) -> list[Allowance]:
+        """A model's allowances in the earlier run, unless its name in the config now stands for another model."""
+        if not self._past or self._past.models.get(model) != self._config.models[model].name:
+            return []
+        return [found for found in self._past.allowances if model in found.models]
 
     def _keys(self, model: str) -> list[str]:
         return self._config.models[model].keys
@@ -104,13 +104,10 @@ class Allowances:
 
     def _shown(self, key: str, model: str, stated: Limits) -> list[Allowance]:
         """The limits that the provider reported in the earlier run, unless the config has changed since."""
-        if not self._past or self._past.models.get(model) != self._config.models[model].name:
-            return []
         return [
             found
-            for found in self._past.allowances
+            for found in self._found_for(model)
             if key in found.keys
-            and model in found.models
             and (found.source == "provider" or (found.source, found.meter) == ("feel", IN_FLIGHT))
             and getattr(stated, config_name(found.meter, found.period_seconds), False)
             in (found.stated, found.limit, None)
@@ -131,11 +128,7 @@ class Allowances:
             elif self._past and found is self._past.allowances[0] and found.period_seconds == MINUTE:
                 burst, shape["window"] = found.burst_seconds, stated.window or found.window
                 if (left := self._past.left_by_others) < 1:
-                    figures[figure] = (
-                        found.limit * left,
-                        "run",
-                        f"what others left of {found.limit:,.0f}",
-                    )
+                    figures[figure] = (found.limit * left, "run", f"what others left of {found.limit:,.0f}")
                     burst *= (1 - self._config.keys[found.keys[0]].headroom) / left
         limits: dict[str, Any] = {}
         for figure in LIMIT_FIELDS:
