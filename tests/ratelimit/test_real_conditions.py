@@ -104,7 +104,7 @@ async def test_an_earlier_runs_outage_is_not_held_against_the_next(redis_url):
 async def test_a_day_that_is_nearly_spent_is_no_silent_wait(redis_url):
     async with workers_and_provider(redis_url, key={"limits": {"tokens_per_day": 10_000}}) as rig:
         await rig.ask(max_tokens=8_000)
-        with pytest.raises(Halted, match="daily limit of 10,000 tokens is spent"):
+        with pytest.raises(Halted, match="daily limit of 10,000 tokens is used up"):
             await rig.ask(model="judge", words="abc " * 1_800)  # at least 1,800 tokens, and likely 2,450
         assert time.monotonic() < 1
 

@@ -62,7 +62,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(read, texts, scores):
         ("id;score\nturn-b;3,5\n", "a.csv:2: 'score' is '3,5'; give a whole number"),
         ("id,score\nturn-b,3,5\n", "a.csv:2: a cell has no heading"),
         ("id,score,minutes\nturn-b,4,2\nturn-c,4,12\n", "put `note` in its heading"),
-        ("id,score\nturn-z,4\n", "no turn of this run"),
+        ("id,score\nturn-z,4\n", "not a turn of this run"),
         ("id,score\nturn-b,4\nturn-b,5\n", "both 4 and 5"),
         ("id,score,score\nturn-b,4,5\n", "each rater's name as the heading"),
         ("id,rater,score\nturn-b,a,4\nturn-c,,4\n", "`rater` is empty"),

@@ -25,7 +25,7 @@ def plan_view(plan: Plan) -> RenderableType:
         title,
         text_table(["assumption", "value", "from"], "<><", assumed),
         "",
-        _laid_out({"Changes": list(_levers(plan)), **_four_costs(plan), **_headline(plan)}),
+        _laid_out({"What if": list(_levers(plan)), **_four_costs(plan), **_headline(plan)}),
     )
 
 

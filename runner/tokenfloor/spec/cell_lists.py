@@ -89,7 +89,7 @@ def _whole_number(column: str, text: str) -> str | None:
     if len(digits := text.removesuffix(".0")) > 2:
         return digits
     if column == "lacks":  # the wrong guess would pass unnoticed
-        raise ValueError(f'{text} in `lacks` could mean {digits}; write {digits}, or ["{text}"] for that very text')
+        raise ValueError(f'{text} in `lacks` could mean {digits}; write {digits}, or ["{text}"] for that exact text')
     return None
 
 
