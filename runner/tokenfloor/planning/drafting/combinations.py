@@ -23,6 +23,7 @@ def multiply_groups(pairs: list[tuple[Mention, Reading]]) -> None:
         is_named = groups.counts(re.escape(each.per)) if each.per not in ("", MARK) else None
         is_next = each.per == MARK and groups.before.endswith(each.noun + each.after.partition(MARK)[0])
         is_implied = each.is_for_each and not each.per and groups.numeral.at < each.numeral.at
+        is_implied = is_implied and not groups.counts(v.CONVERSATION)  # "100 chats with 3 personas each"
         if each.counts(v.CONVERSATION) and (is_named or is_next or is_implied) and not groups.counts(v.UNIT):
             total = Meaning(m.SCENARIOS, each.value * groups.value)
             if total.is_possible and not groups.is_for_each:

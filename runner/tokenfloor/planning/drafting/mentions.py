@@ -184,7 +184,7 @@ def read_suite_shape(n: Mention) -> Reading | None:
     if n.counts("worker"):
         return n.means(m.WORKERS)
     if n.counts(f"{v.ARM}|prompt") and not n.step:
-        compared = re.search(r"\b(?:compar|test|tr[yi]|eval|across|on |a/b|^ ?$)", n.before)
+        compared = re.search(r"\b(?:compar|test|tr[yi]|eval|across|on |a/b)|^ ?$", n.before)
         if n.counts(v.ARM) or (n.value <= 5 and "compar" in n.before):
             return n.means(m.ARMS, doubt="" if compared and n.value <= 10 and not n.agent_acts else TWO_WAYS)
         if n.value <= 5:

@@ -189,7 +189,8 @@ class Reader:
             return n.means(m.SCENARIOS, m.TURNS, m.REPEATS, doubt=UNKNOWN)
         if n.counts(v.CONVERSATION):
             is_work = (n.step and n.step.tool != "classify") or (n.answers and not n.counts("chat|conversation"))
-            return either if is_work else n.means(m.SCENARIOS)
+            is_in_the_prompt = n.counts("example") and re.search(r"\bprompt\b|shot\b", n.clause)
+            return either if is_work or is_in_the_prompt else n.means(m.SCENARIOS)
         if re.search(r"\b(?:for|on) each of (?:the |our )?$", n.before):
             return either if n.agent_acts else n.means(m.SCENARIOS, doubt=QUALIFIED if self._suite_is_counted else "")
         is_object = (
@@ -216,7 +217,7 @@ class Reader:
 
     def _is_one_for_each_scenario(self, n: Mention) -> bool:
         """Whether these things are the suite, as in "we have 340 rows" and "translate 800 articles"."""
-        if self._suite_is_counted or n.is_for_each:
+        if self._suite_is_counted or n.is_for_each or re.search(v.SAMPLE, self._text):
             return False
         if not n.noun.endswith("s") or n.noun[0] == "-":
             return n.counts_them and bool(re.search(rf"\b(?:{v.CONVERSATION})s?\b", self._text[: n.numeral.at]))

@@ -74,22 +74,23 @@ HEDGE_BEFORE = (
 HEDGE_AFTER = (
     r"\b(?:more|extra|additional|fewer|less|of (?:them|which|those|these|the)|out of|combined|between them)\b|^\+"
 )
+SAMPLE = r"\b(?:sampl(?:e|ing)|subset|pick|choose|select) (?:\w+ ){0,2}§"
 WHOLE = r"\b(?:total\w*|altogether|in all|overall)\b"
 
 JUDGE = (
-    r"\b(?:judg(?:e[sd]?|ing)|grad(?:ers?|ed|ing)|grades?(?! § (?!(?:\w+ )?\w+s\b))|scor(?:ers?|ed|ing(?! §))"
+    r"\b(?:judg(?:e[sd]?|ing)|grad(?:ers?|ed|ing)|scor(?:ers?|ed|ing(?! §))"
+    rf"|grades?(?! § (?!(?:\w+ )?(?:{CONVERSATION}|{ITEM}|answer|replie|transcript)s\b))"  # not a school's grade 5
     r"|(?:score|rate)s? (?:each|every|the))\b"
 )
 AT_THE_END = (
     r"(?:judg|grad|scor)[^,.;]{0,40}\b(?:at the end|final|outcome|once per (?!turn)|whole (?:conv|chat|dial))"
     r"|\b(?:final|end-of-\w+) (?:\w+ )?(?:judg|grad|scor)"
 )
-TWO_VERSIONS = (
-    rf"\ba/b\b|\b(?:old|current|existing|new) (?:(?:{ARM}|prompt|agent) )?(?:and|vs\.?|versus|against|with|to) "
-    rf"(?:the |our |a )?(?:new|old|current|existing|§)|\bbefore and after\b"
-)
+_AGE, _VERSION = "(?:old|current|existing|new)", f"(?:{ARM}|prompt|agent)s?"
+_VERSUS = r"(?:and|vs\.?|versus|against|with|to) (?:the |our |a )?"
+TWO_VERSIONS = rf"\ba/b\b|\b{_AGE} (?:{_VERSION} {_VERSUS}{_AGE}|{_VERSUS}{_AGE} {_VERSION})\b|\bbefore and after\b"
 EACH_TURN = rf"\b(?:judg|grad|scor|rat)\w* (?:\w+ ){{0,2}}(?:each|every|per) (?:{TURN}|reply|answer|response)"
-COMPARISON = rf"\b(?:vs|versus|side by side|head to head)\b|\bcompar\w+ (?:\w+ ){{0,3}}(?:{ARM}|prompt|agent)s?\b"
+COMPARISON = rf"\b(?:vs|versus|side by side|head to head)\b|\bcompar\w+ (?:\w+ ){{0,4}}(?:{ARM}|prompt|agent)s?\b"
 SIMULATED_USER = (
     r"\b(?:(?:simulat\w+|synthetic|fake|pretend|virtual|ai|llm)\b[^,.;]{0,25}?\b(?:user|customer|caller|patient|client)s?"
     r"|user simulat\w+|play(?:s|ing)? the (?:user|customer))\b"
