@@ -5,9 +5,8 @@ from decimal import Decimal
 from itertools import count
 
 from tokenfloor import archive
-from tokenfloor.core.origin import Origin
 from tokenfloor.core.results import CheckResult, Outcome, Transcript
-from tokenfloor.core.summary import Attempts, Calls, Conversations, Scores, Summary
+from tokenfloor.core.summary import Attempts, Calls, Conversations, Origin, Scores, Summary
 from tokenfloor.core.transcript import Ending, Turn
 from tokenfloor.spec.project import this_project
 from tokenfloor.spec.suite import Scenario, Suite

@@ -20,7 +20,7 @@ from tokenfloor.app.run_filter import RunFilter, parse_age
 from tokenfloor.app.show import matching_conversations
 from tokenfloor.archive import folder_of
 from tokenfloor.core.errors import InputError, TokenfloorError
-from tokenfloor.core.origin import Origin
+from tokenfloor.core.summary import Origin
 from tokenfloor.runs.options import Choice
 from tokenfloor.spec.project import find_origin
 from tokenfloor.store.connection import connected

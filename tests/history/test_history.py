@@ -14,7 +14,7 @@ from tokenfloor.app.history import build_history
 from tokenfloor.app.lookup import all_archives
 from tokenfloor.archive import folder_of
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.origin import Origin
+from tokenfloor.core.summary import Origin
 from tokenfloor.planning.ownership_cost import whole_plan
 from tokenfloor.planning.planner import plan_to_freeze, workload_of
 from tokenfloor.reports.history import history_lines, mark_of

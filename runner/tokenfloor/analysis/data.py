@@ -40,7 +40,7 @@ class RunData:
     @property
     def arms(self) -> list[str | None]:
         """`[None]` for a suite without arms."""
-        return [*self.manifest.suite.arms] or [None]
+        return self.manifest.suite.arm_names
 
 
 def trials_of(outcomes: Iterable[Outcome], measure: Callable[[Outcome], float | None]) -> Trials:

@@ -108,7 +108,7 @@ def is_listed(archive: Archive) -> bool:
 def _read(archive: Archive) -> _Run:
     manifest, scenarios = archive.manifest, list(archive.scenarios())
     digests = {scenario.id: _digest(scenario.model_dump(mode="json", exclude={"tags"})) for scenario in scenarios}
-    setups = {arm: _setup_digest(manifest, arm) for arm in manifest.suite.arms or [None]}
+    setups = {arm: _setup_digest(manifest, arm) for arm in manifest.suite.arm_names}
     grouped: defaultdict[RowKey, list[Outcome]] = defaultdict(list)
     for outcome in archive.outcomes():
         grouped[outcome.scenario, outcome.arm, _chosen_model(manifest)].append(outcome)

@@ -15,6 +15,7 @@ from tokenfloor.cli.baseline import finish_against
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import runs_table
+from tokenfloor.reports.wording import command_to_show
 
 
 def print_summary(summary: Summary, folder: Path | None, as_json: bool, next_command: str) -> None:
@@ -32,7 +33,7 @@ def _show_command(summary: Summary, folder: Path | None) -> str:
         return ""
     first = min(summary.problems, key=lambda problem: problem.status != "failed").conversation
     run = summary.run_id if folder in (None, folder_of(summary.run_id)) else str(folder)
-    return shlex.join(["tokenfloor", "show", run, *["--"] * first.startswith("-"), first])
+    return command_to_show(run, first)
 
 
 def print_runs(summaries: Sequence[Summary], as_json: bool, if_none: str, others_from: int | None = None) -> None:

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tokenfloor.core.baseline import Rounds
-from tokenfloor.core.origin import Origin
 from tokenfloor.core.record import Record
 from tokenfloor.core.results import RunEvaluations, StartingPoint
 from tokenfloor.core.usage import Role, Usage
@@ -22,6 +21,14 @@ Delay = Literal["no_worker", "provider_errors", "stalled", "shared_allowance", "
 Cause = Literal[Binding, Delay, "cpu"]
 Replier = Literal["agent", "summary", "user", "judge", "screen", "evaluators"]
 Dollars = Annotated[Decimal, PlainSerializer(float, when_used="json")]
+
+
+class Origin(Record):
+    """The project that a run was started in, and the state of its suite's Git repository. None is unknown."""
+
+    project: str | None = None  # the project's folder: see spec/project.py
+    git_commit: str | None = None
+    git_dirty: bool | None = None  # a tracked file differed from that commit
 
 
 class Conversations(Record):

@@ -32,10 +32,9 @@ class SuiteFile(pytest.File):
             raise self.CollectError(str(error)) from None
         if not self.config.pluginmanager.has_plugin(_PLUGIN_NAME):
             self.config.pluginmanager.register(_Runs(self.session), _PLUGIN_NAME)
-        arms: list[str | None] = [*suite.arms] or [None]
         self.cases: list[Case] = []
         for scenario in suite.scenarios:
-            for arm in arms:
+            for arm in suite.arm_names:
                 name = f"{scenario.id}@{arm}" if arm else scenario.id
                 test = SuiteTest.from_parent(self, name=name, case=(scenario.id, arm))
                 self.cases.append((scenario.id, arm))

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC
-from shlex import join
 
 from tokenfloor.core.history import ArmResult, Cell, FindingKind, History, Month, PastRun
 from tokenfloor.reports.tables import aligned, commit_in_words
-from tokenfloor.reports.wording import counted, dollars, duration, escape_controls, one_line, share
+from tokenfloor.reports.wording import command_to_show, counted, dollars, duration, escape_controls, one_line, share
 
 MAX_FINDINGS = 20  # of each kind
 MAX_ROWS = 50
@@ -138,4 +137,4 @@ def nothing_found(runs: Sequence[PastRun]) -> str:
 def _show_command(history: History) -> str:
     """The command that prints a conversation of the first finding."""
     first = next((finding for row in history.scenarios for finding in row.findings), None)
-    return join(["tokenfloor", "show", first.run_id, first.conversation]) if first else ""
+    return command_to_show(first.run_id, first.conversation) if first else ""

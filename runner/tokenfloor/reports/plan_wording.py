@@ -5,6 +5,8 @@ from decimal import Decimal
 
 from tokenfloor.core.plan import Assumption, FourCosts, Lever, MeterPlan, Plan, ProbeResult, TurnLine, WhatIf
 from tokenfloor.reports.wording import counted, dollars, duration
+from tokenfloor.spec.profile import Draft
+from tokenfloor.spec.profile_file import how_to_answer, question_lines
 
 Cells = list[str]
 
@@ -194,3 +196,20 @@ def _against(max_minutes: float | None, in_time: bool | None) -> str:
 def _limit(meter: MeterPlan) -> str:
     unit = "calls at once" if meter.meter == "in_flight" else f"{meter.meter.replace('_', ' ')} a minute"
     return f"{meter.limit:,.0f} {unit} on {meter.allowance}"
+
+
+def draft_lines(draft: Draft, in_file: bool) -> Iterator[str]:
+    """Say how each number of a draft's sentence was taken, and what is still to be answered."""
+    if draft.numbers:
+        width = min(36, max(len(number.words) for number in draft.numbers.values())) + 2
+        yield "How the sentence was read:"
+        for number in draft.numbers.values():
+            quoted = f'"{number.words}"'
+            yield f"  {quoted:{width}}  {number.taken_as}"
+        yield ""
+    if draft.questions:
+        yield "There is no cost estimate yet, because part of the sentence is unclear."
+        yield ""
+        yield from question_lines(draft.questions)
+        yield ""
+        yield how_to_answer(draft.questions, in_file)

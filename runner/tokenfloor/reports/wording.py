@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -51,6 +52,11 @@ def code_span(text: str) -> str:
     """Wrap text in a Markdown code span, the only place where GitHub ignores links, mentions and markup."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {escape_controls(text)} {fence}" if "`" in text else f"`{escape_controls(text)}`"
+
+
+def command_to_show(run: str, conversation: str) -> str:
+    """Return the command that prints a conversation, quoted for a shell."""
+    return shlex.join(["tokenfloor", "show", run, *["--"] * conversation.startswith("-"), conversation])
 
 
 def share(value: float) -> str:

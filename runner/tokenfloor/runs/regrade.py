@@ -187,8 +187,7 @@ class KeptGrades:
     ) -> None:
         self._archive, self.suite, self._fresh, self._accepts_cut_off = archive, suite, fresh, accepts_cut_off
         old = archive.manifest
-        arms: list[str | None] = [*old.suite.arms] or [None]
-        arms = [arm for arm in arms if arm in (suite.arms or [None])]
+        arms = [arm for arm in old.suite.arm_names if arm in suite.arm_names]
         self._same_judge = {arm: _judge_of(old, arm) == _judge_of(new, arm) for arm in arms}
         self._same_evaluators = {arm: _same_evaluators(old, new, arm) for arm in arms}
         chosen = new.evaluators.evaluators.values() if new.evaluators else ()

@@ -94,7 +94,7 @@ def most_until_graded(manifest: Manifest, totals: Counter[str]) -> int | None:
     if manifest.evaluators and manifest.evaluators.most_calls(1) and not evaluated:
         return third
     short = manifest.total_turns < EARLY_TURNS * manifest.conversations
-    arms = zip(manifest.suite.arms or [None], manifest.suite.played(), strict=True)
+    arms = zip(manifest.suite.arm_names, manifest.suite.played(), strict=True)
     late = any(
         short or judge.from_turn >= EARLY_TURNS if judge.calls_for_each_turn else not totals[answers_of("judge", name)]
         for name, arm in arms

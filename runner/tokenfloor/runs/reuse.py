@@ -42,7 +42,7 @@ class Reuse:
 
     def __init__(self, earlier: Archive, suite: Suite, manifest: Manifest, config: Config) -> None:
         self._old, self.suite, self.manifest = earlier.manifest, suite, manifest
-        self._arms: list[str | None] = [*suite.arms] or [None]
+        self._arms = suite.arm_names
         self._finished = earlier.summary.state == "finished"
         before, now = self._old.fingerprint, manifest.fingerprint
         self._changed = sorted(part for part in before.keys() | now.keys() if before.get(part) != now.get(part))
@@ -93,7 +93,7 @@ class Reuse:
             return "that run played only the later turns"
         if not old.fingerprint:
             return "that run has no fingerprint, which only `run` takes"
-        if arm not in (old.suite.arms or [None]):
+        if arm not in old.suite.arm_names:
             return "not in that run"
         was, now = old.suite.arm(arm), self.suite.arm(arm)
         if TOO_MANY_FILES in old.fingerprint | self.manifest.fingerprint:

@@ -35,8 +35,7 @@ def silent(arm: str | None) -> str:
 
 def unproven(suite: Suite, totals: Counter[str]) -> list[str | None]:
     """The arms that should be calling the gateway, and have not yet."""
-    arms: list[str | None] = [*suite.arms] or [None]
-    agents = {arm: suite.arm(arm).agent for arm in arms}
+    agents = {arm: suite.arm(arm).agent for arm in suite.arm_names}
     return [arm for arm, agent in agents.items() if agent.is_own and not agent.budget and not _proven(totals, arm)]
 
 
@@ -52,8 +51,7 @@ def unmetered(suite: Suite, totals: Counter[str]) -> str:
 
 def unused_models(suite: Suite, totals: Counter[str]) -> list[str]:
     """Notices for agents that ignored their arm's model, or `--model`. Two models would only seem to do alike."""
-    arms: list[str | None] = [*suite.arms] or [None]
-    models = {arm: suite.arm(arm).agent.model for arm in arms}
+    models = {arm: suite.arm(arm).agent.model for arm in suite.arm_names}
     matters = len(set(models.values())) > 1 or bool(suite.chosen and suite.chosen.model)
     return [
         f"The agent{f' of arm {arm!r}' if arm else ''} called other models, but never the suite's model, {model!r}. "

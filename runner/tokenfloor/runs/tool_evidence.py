@@ -74,8 +74,7 @@ async def error_unsupported_grades(run: RunStore, manifest: Manifest, doubtful: 
 def of_archive(archive: Archive) -> tuple[str, ...]:
     """An archived run's evidence. Format 1 stored none, so its ledger and its transcripts must tell."""
     suite = archive.manifest.suite
-    arms: list[str | None] = [*suite.arms] or [None]
-    own = {routing.answered(arm) for arm in arms if suite.arm(arm).agent.is_own}
+    own = {routing.answered(arm) for arm in suite.arm_names if suite.arm(arm).agent.is_own}
     if not own or own & {*(archive.tool_evidence or ())}:
         return archive.tool_evidence or ()
     arm_of = {outcome.conversation: outcome.arm for outcome in archive.outcomes()}

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from tokenfloor.core.errors import InputError
-from tokenfloor.core.origin import Origin
+from tokenfloor.core.summary import Origin
 from tokenfloor.spec.config import find_config
 
 GIT_SECONDS = 10

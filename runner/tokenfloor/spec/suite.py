@@ -218,9 +218,14 @@ class Suite(Spec):
             return self
         return self.model_copy(update={role: settings for role, settings in self.arms[name] if settings} | {"arms": {}})
 
+    @property
+    def arm_names(self) -> list[str | None]:
+        """The names that `arm` takes. A suite with no arms has one, None."""
+        return [*self.arms] or [None]
+
     def played(self) -> list["Suite"]:
         """Return the suite of each arm, or just this one if it has no arms."""
-        return [self.arm(name) for name in self.arms] or [self]
+        return [self.arm(name) for name in self.arm_names]
 
     @property
     def conversations_each(self) -> int:

@@ -8,12 +8,11 @@ from typing import Literal, Self
 from pydantic import Field
 
 from tokenfloor.core.baseline import Baseline
-from tokenfloor.core.origin import Origin
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
 from tokenfloor.core.record import Json, Record
 from tokenfloor.core.results import CheckResult, Evaluation, PriorGrades, StartingPoint, TurnScore, Verdict
-from tokenfloor.core.summary import OriginalRun
+from tokenfloor.core.summary import Origin, OriginalRun
 from tokenfloor.core.transcript import Ending, Message, Turn
 from tokenfloor.grading.evaluators import Selection
 from tokenfloor.providers.prices import price_of
@@ -113,7 +112,7 @@ class Manifest(Record):
         """
         if self.source:
             return self.source.seats[number]
-        arms: list[str | None] = [*self.suite.arms] or [None]
+        arms = self.suite.arm_names
         row, place = divmod(number, len(arms))
         repeat, index = divmod(row, self.scenario_count)
         return ConversationSlot(index, repeat + 1, arms[(place + index + repeat) % len(arms)])

@@ -227,7 +227,7 @@ def _plan_profile(file: Path, overrides: list[str], ledger: bool, as_json: bool)
 def _draft(task: str, file: Path | None, overrides: list[str], ledger: bool, as_json: bool) -> None:
     from tokenfloor.planning.drafting import draft
     from tokenfloor.planning.profile import profile_workload
-    from tokenfloor.reports.draft import draft_lines
+    from tokenfloor.reports.plan_wording import draft_lines
     from tokenfloor.spec.profile_file import profile_text, read_profile
 
     loaded = read_profile(draft(task), "draft", overrides)

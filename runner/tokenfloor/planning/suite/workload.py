@@ -135,8 +135,7 @@ def suite_workload(
     tracks = {
         name: sampled(alike, MAX_WALKED_TURNS / work, reader) for name, alike in tracks_of(suite.scenarios).items()
     }
-    arms: list[str | None] = [*suite.arms] or [None]
-    for arm in arms:
+    for arm in suite.arm_names:
         assumed.arm = arm
         estimate = ArmEstimate(arm, _with_judge(suite.arm(arm), assumed), config, past, assumed, selection)
         estimates.append(estimate)

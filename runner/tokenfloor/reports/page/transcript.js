@@ -45,7 +45,7 @@ function gradeView({ state, tone, name, reason, raw }) {
 const printedView = (text) => text && step("printed", "Printed", codeBlock(text));
 
 // `linkToPlace(id)`, where it is given, returns the attributes of a link to a call or a turn.
-export function turnView(turn, linkToPlace) {
+function turnView(turn, linkToPlace) {
   const notes = [turn.steps.some((each) => each.scripted) && "scripted", turn.seconds >= 0.001 && duration(turn.seconds)];
   return h(`section.turn${turn.failing ? ".failing" : ""}`, place(turn.id), { "aria-label": `Turn ${turn.number}` },
     h("h3", linked(turn.id, linkToPlace, `Turn ${turn.number}`), turn.failing && pill("failed", "failing turn"), turn.unanswered && pill("errored", "not finished"),
