@@ -5,11 +5,15 @@ Usage: python -m scripts.write_format_fixture FOLDER
   archive/, cassettes/, redis.json   a run of suite.yaml
   rejudged/                          that run, judged again under another rubric
   imported/                          chats.jsonl, imported
+  from-turn/                         one of its conversations, played again from turn 2
+  probe/                             the run that `plan --probe` made
+  rated/, calibrations/              a run whose turns and verdicts were rated, with made-up ratings
   unfinished-redis.json              a run that errored in the middle of a turn, with its journal of replies
 
 Run it once for each format version, into a new folder under tests/fixtures/. Needs redis-server on PATH.
 """
 
+import csv
 import json
 import os
 import shutil
@@ -18,6 +22,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -138,6 +143,22 @@ def tokenfloor(project: Path, redis_url: str, command: str, status: int) -> None
         raise SystemExit(f"`tokenfloor {command}` should have exited {status}, and exited {ended.returncode}.")
 
 
+def rate(project: Path, redis_url: str, export: str, column: str, ratings: tuple[str, ...]) -> None:
+    """Exports a sheet, fills it in with these ratings in turn, and reads it back."""
+    tokenfloor(project, redis_url, f"calibrate rated --export {export}", status=0)
+    with (project / export.split()[0]).open(encoding="utf-8-sig", newline="") as sheet:
+        rows = [f"{row['id']},{rating}" for row, rating in zip(csv.DictReader(sheet), cycle(ratings))]
+    (project / "made-up.csv").write_text("\n".join([f"id,{column}", *rows]))
+    tokenfloor(project, redis_url, "calibrate rated made-up.csv", status=0)
+
+
+def commit_all(project: Path) -> None:
+    """Makes the project a git repository, so that its runs have a commit."""
+    git = ["git", "-c", "user.name=fixture", "-c", "user.email=fixture@example.com"]
+    for command in ("init --quiet", "add .", "commit --quiet --message Start"):
+        subprocess.run([*git, *command.split()], cwd=project, check=True)
+
+
 def run_judge_and_import(project: Path) -> dict:
     """Returns Redis's keys after the run. One of its calls is refused for the moment, and one for good."""
     faults = [
@@ -150,10 +171,16 @@ def run_judge_and_import(project: Path) -> dict:
 
     (project / "rubric.txt").write_text("5: brief and right. 1: neither.")
     with configured(project, intercept), private_redis(project / "home") as url:
-        tokenfloor(project, url, "run suite.yaml --id fixture --workers 1 --cassettes record --max-cost 5", status=1)
+        options = "--workers 1 --cassettes record --max-cost 5 --label first"
+        tokenfloor(project, url, f"run suite.yaml --id fixture {options}", status=1)
         state = stored_in(url)
         tokenfloor(project, url, "judge fixture --id rejudged --workers 1 --rubric rubric.txt", status=1)
         tokenfloor(project, url, "import chats.jsonl --id imported", status=0)
+        tokenfloor(project, url, "run suite.yaml --id from-turn --workers 1 --from fixture:cheap@full#1 --turn 2", 0)
+        tokenfloor(project, url, "run suite.yaml --id rated --workers 1 --only cheap --repeats 5", status=0)
+        rate(project, url, "turns.csv", "score", ("5", "4"))
+        rate(project, url, "verdicts.csv --verdicts", "verdict", ("pass", "pass", "fail"))
+        tokenfloor(project, url, "plan suite.yaml --probe --only cheap --only dear", status=0)
     return state
 
 
@@ -193,9 +220,13 @@ def main(target: Path) -> None:
         (project / "suite.yaml").write_text(yaml.safe_dump(SUITE, sort_keys=False, allow_unicode=True), "utf-8")
         (project / "shop.py").write_text(TOOLS, "utf-8")
         (project / "chats.jsonl").write_text("".join(json.dumps(each) + "\n" for each in CHATS))
+        commit_all(project)
         states = {"redis.json": run_judge_and_import(project), "unfinished-redis.json": leave_unfinished(project)}
-        for run_id, name in (("fixture", "archive"), ("rejudged", "rejudged"), ("imported", "imported")):
-            shutil.copytree(project / "home" / "runs" / run_id, kept / name)
+        for folder in (project / "home" / "runs").iterdir():
+            if folder.name != "unfinished":
+                name = "probe" if "probe" in folder.name else {"fixture": "archive"}.get(folder.name, folder.name)
+                shutil.copytree(folder, kept / name)
+        shutil.copytree(project / "home" / "calibrations", kept / "calibrations")
         shutil.copytree(project / "cassettes", kept / "cassettes")
         for name in ("suite.yaml", "shop.py", "chats.jsonl"):
             shutil.copy(project / name, kept)
