@@ -159,6 +159,16 @@ def test_the_ledgers_csv_keeps_its_columns_in_their_places():
     )
 
 
+@pytest.mark.parametrize("run", ["format-1/archive", "format-2/rated"])
+def test_a_stored_calibration_is_in_the_report(home, run):
+    folder = FIXTURE.parent / run
+    kept = shutil.copytree(folder.parent / "calibrations", home / "calibrations")
+    (turns,) = set(kept.iterdir()) - (verdicts := set(kept.glob("*-verdicts.json")))
+    judge = json.loads(cli("report", folder, "--json").stdout)["judges"][0]
+    assert lost(json.loads(turns.read_bytes())["calibration"], judge["calibration"]) == []
+    assert bool(judge["corrected"]) == bool(verdicts)
+
+
 def test_it_calibrates_a_plan(home, sandbox):
     config, _ = load(config_for(sandbox()) | {"models": MODELS})
     shutil.copytree(ARCHIVE, home / "runs" / "fixture")
