@@ -11,7 +11,7 @@ from tokenfloor.spec.profile_file import how_to_answer, question_lines
 Cells = list[str]
 
 ROLE_HEADINGS = ["role", "calls", "input", "cached", "output", "cost", "share"]
-LEVER_HEADINGS = ["ways to lower the cost or time", "cost", "time"]
+LEVER_HEADINGS = ["change", "cost", "time"]
 CADENCE_HEADINGS = ["cadence", "runs", "each", "a month", "time"]
 LEDGER_HEADINGS = ["turn", "call", "calls", "query", "instr.", "tools", "history", "output", "cost"]
 

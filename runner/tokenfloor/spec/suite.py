@@ -87,7 +87,7 @@ ArmName = Annotated[Name, AfterValidator(_arm_name)]
 
 
 class Scenario(Spec):
-    """One test case: what the user says or wants, how long it goes on, and what must hold."""
+    """One test case: what the user says or wants, how long it lasts, and what is checked."""
 
     id: Name
     goal: str = ""
@@ -204,7 +204,7 @@ class Suite(Spec):
     costs: Costs | None = None
     """How often it runs, what it takes to maintain and what it does not cover, for `plan`."""
     profile: Annotated[Profile | None, WithJsonSchema({"type": "string"}), Field(exclude=True)] = None
-    """A profile's file. Runs freeze its plan in place of the suite's own, for `plan --accuracy` to score."""
+    """A profile's file. Runs store its plan instead of the suite's own, for `plan --accuracy` to score."""
     folder: Path = Path()
     """Where the user's code is found and run, as a path from the suite's file."""
     recorded: SkipJsonSchema[bool] = False
