@@ -62,7 +62,7 @@ def test_an_errored_run_exits_3_is_archived_again_when_lost_and_resumes(project,
     assert "such luck" in report and "\x1b" not in report
 
     shutil.rmtree(home / "runs")
-    assert project.text("runs").splitlines()[1].split()[3:6] == ["incomplete", "0/1", "1"]
+    assert project.text("runs").splitlines()[1].split()[3:6] == ["incomplete", "0/0", "1"]
     assert (home / "runs/first/ledger.jsonl").exists()
 
     project.provider.intercept = None

@@ -92,12 +92,10 @@ def _run_cells(summary: Summary) -> list[str]:
 
 def _passed_by_arm(summary: Summary) -> str:
     """Give each arm's passes out of its graded conversations."""
-    cells = []
-    for arm, counts in summary.counts_by_arm.items():
-        graded = counts.passed + counts.failed
-        cells.append(
-            (f"{one_line(arm, 20)} " if arm else "") + (f"{counts.passed}/{graded}" if graded else "none graded")
-        )
+    cells = [
+        f"{one_line(arm or '', 20)} {counts.passed}/{counts.passed + counts.failed}".lstrip()
+        for arm, counts in summary.counts_by_arm.items()
+    ]
     more = f" and {len(cells) - _MAX_ARMS} more" if len(cells) > _MAX_ARMS else ""
     return ", ".join(cells[:_MAX_ARMS]) + more
 
