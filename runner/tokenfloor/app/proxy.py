@@ -26,6 +26,7 @@ from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import worker_environment
 from tokenfloor.core.errors import InputError, TokenfloorError
+from tokenfloor.core.hosts import local_url
 from tokenfloor.core.sdk_variables import aws_variables, client_variables, keyed_urls, url_token
 from tokenfloor.core.summary import Summary
 from tokenfloor.runs.options import RunOptions
@@ -42,7 +43,6 @@ from tokenfloor.store.manifest import FrozenModel, Manifest
 from tokenfloor.store.run import PAGE, RunStore
 
 MOVE_ROWS_SECONDS = 60  # a row stays in Redis at least this long, so that a write which is repeated is known as such
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = _LOOPBACK_OF.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    return local_url(*listener.getsockname()[:2])
 
 
 def command_environment(config: Config, url: str, token: str, run_token: str) -> dict[str, str]:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from ipaddress import ip_address
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Self
@@ -19,6 +18,7 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
 from tokenfloor.core.errors import TokenfloorError
+from tokenfloor.core.hosts import is_loopback
 from tokenfloor.metering.streams import ChunkHandler, Streams
 
 IDLE_SECONDS = 4  # many servers close an idle connection at 5 s, and a request that crosses that close is lost
@@ -47,7 +47,7 @@ def proxy_for(url: str) -> str | None:
     """
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or _is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc):
+    if not proxy or is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     try:
@@ -111,13 +111,6 @@ def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
         if hasattr(socket, name):
             made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), PROBE_SECONDS)
     return made
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @dataclass

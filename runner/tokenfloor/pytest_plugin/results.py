@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from shlex import join
 from typing import Literal
 
 from tokenfloor.archive import Archive
 from tokenfloor.core.results import Outcome
 from tokenfloor.reports.conversation_text import conversation_text
 from tokenfloor.reports.conversations import Listed
-from tokenfloor.reports.wording import one_line
+from tokenfloor.reports.wording import command_to_show, one_line
 
 Case = tuple[str, str | None]  # a scenario's id, and an arm
 
@@ -82,7 +81,7 @@ class RunResults:
         lines = [f"{count} {status}: {_reason(first)}", ""]
         lines += [conversation_text(listed, self._turns.get(first.conversation, ())), ""]
         lines += [f"{outcome.conversation}: {_reason(outcome)}" for outcome in wrong[1:]]
-        return "\n".join([*lines, f"Next: {join(['tokenfloor', 'show', self.summary.run_id, first.conversation])}"])
+        return "\n".join([*lines, f"Next: {command_to_show(self.summary.run_id, first.conversation)}"])
 
 
 GATE_LEFT_OUT = Result("skipped", "the gate is for the whole suite, and only a part of it is selected")

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tokenfloor.core.hosts import is_loopback
 from tokenfloor.spec.secrets import TOKEN_VARIABLE
-from tokenfloor.web.token import Token, is_loopback
+from tokenfloor.web.token import Token
 
 _ASSETS = files("tokenfloor.web") / "page"
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -3,11 +3,11 @@
 import os
 import secrets
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from tokenfloor.core.errors import InputError
+from tokenfloor.core.hosts import is_loopback
 from tokenfloor.spec.config import home
 from tokenfloor.spec.secrets import TOKEN_VARIABLE
 
@@ -24,13 +24,6 @@ class Token:
     def sign_in_address(self, address: str) -> str:
         """Return the address to open. A token of the user's own is never shown, since logs travel."""
         return f"{address}/?token={self.value}" if self.made else f"{address}/"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def token_for(host: str, file_name: str = FILE_NAME) -> Token:

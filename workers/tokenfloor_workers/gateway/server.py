@@ -9,6 +9,7 @@ from typing import Generic, Protocol, Self, TypeVar
 from aiohttp import web
 
 from tokenfloor.core.errors import CallFailed, Halted, InputError
+from tokenfloor.core.hosts import local_url
 from tokenfloor.core.prompt import Api
 from tokenfloor.core.sdk_variables import KEY_PATH
 from tokenfloor.metering.client import MeteredClient
@@ -27,7 +28,6 @@ from tokenfloor_workers.gateway.session import GatewaySession
 from tokenfloor_workers.gateway.side_calls import forward_side_call, side_call_of
 
 _KEYS_OF_CALLS = ("tf-", "tokenfloor-no-turn")  # how the keys start that host/child/hooks.py puts in a request
-_ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NOT_SERVED = (
     "is not forwarded, since its cost would be missing from the ledger. The gateway accepts Chat Completions, "
     "Responses, Messages, generateContent, Converse, embeddings, compaction, token counts, moderation and the list of "
@@ -139,8 +139,7 @@ class Gateway(ApiServer[GatewaySession]):
         except OSError as error:
             await self._runner.cleanup()
             raise InputError(f"The gateway cannot listen on {self._host}, port {self._port}: {error}") from None
-        host = _ANY_ADDRESS.get(self._host, self._host)
-        own = f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}"
+        own = local_url(self._host, self._runner.addresses[0][1])
         self.url = (self._public_url or own).rstrip("/")
 
     @contextmanager

@@ -7,6 +7,8 @@ from tokenfloor.cassettes import ROUTE, ROUTE_VARIABLE
 from tokenfloor.core.redaction import secret_in
 from tokenfloor.core.sdk_variables import BEDROCK_KEY, client_variables, keyed_urls
 
+NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
+
 Overrides = Mapping[str, str | None]  # None removes a variable
 
 

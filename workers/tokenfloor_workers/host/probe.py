@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tokenfloor_workers.host import CallScope, CodeFailed, Host, ProcessLost
-from tokenfloor_workers.host.environment import with_gateway
-
-_NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
+from tokenfloor_workers.host.environment import NO_GATEWAY, with_gateway
 
 
 async def _probe(
     folder: str, targets: list[str], interpreter: str | None, overrides: dict[str, Any], cassettes: bool
 ) -> dict[str, Any]:
-    async with Host(Path(folder), with_gateway(overrides, _NO_GATEWAY, cassettes), interpreter) as host:
+    async with Host(Path(folder), with_gateway(overrides, NO_GATEWAY, cassettes), interpreter) as host:
         for target in targets:
             try:
                 await host.load(target, "probe")

@@ -14,10 +14,9 @@ from tokenfloor.core.record import Json
 from tokenfloor.runs.code import find_interpreter, project_python
 from tokenfloor.spec.tools import McpServer
 from tokenfloor_workers.host import CallScope, CodeFailed, Host
-from tokenfloor_workers.host.environment import child_environment, with_gateway
+from tokenfloor_workers.host.environment import NO_GATEWAY, child_environment, with_gateway
 from tokenfloor_workers.tools.mcp_client import McpConnection, McpFailed
 
-_NO_GATEWAY = "http://127.0.0.1:0"  # nothing can listen there
 _DESCRIBE = "tokenfloor_child.describe_tools:describe_module"
 
 
@@ -44,7 +43,7 @@ async def _discover(
 
 
 async def _describe(source: Json, folder: str, python: str | None, overrides: dict[str, Any]) -> Json:
-    async with Host(Path(folder), with_gateway(overrides, _NO_GATEWAY, cassettes=True), python) as host:
+    async with Host(Path(folder), with_gateway(overrides, NO_GATEWAY, cassettes=True), python) as host:
         try:
             described: Json = (await host.call(_DESCRIBE, source, CallScope("discover", keywords=True)))["value"]
         except CodeFailed as error:
