@@ -18,6 +18,8 @@ DIMENSIONS = ("tokens", "input_tokens", "output_tokens", "requests")
 
 @dataclass(frozen=True)
 class _Draw:
+    """What a group of calls takes from one rate limit."""
+
     start_seconds: float  # the soonest that its conversations get this far
     group: CallGroup
     charges: dict[str, Decimal]  # of one call, by meter
@@ -25,6 +27,8 @@ class _Draw:
 
 @dataclass(frozen=True)
 class Timing:
+    """How long a workload takes, and what limits its speed."""
+
     meters: tuple[MeterPlan, ...]
     unpaced: tuple[str, ...]  # models whose limit is unknown
     floor_seconds: float

@@ -24,7 +24,7 @@ from tokenfloor.runs.consent import ConsentNeeded
 from tokenfloor.runs.options import Choice, RunOptions
 from tokenfloor.spec.suite import Suite
 
-LOOKS_FOR_EACH_LINE = 20
+UPDATES_PER_LINE = 20
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class Selection:
 
 
 class _Played(BaseModel):
+    """How one suite's run ended."""
+
     run_id: str = ""
     error: str = ""  # why it has no archive
     cut_short: bool = False
@@ -71,6 +73,8 @@ class _Session(BaseModel):
 
 
 class Player:
+    """Plays each suite once in a pytest session, and keeps their total cost under the spend cap."""
+
     def __init__(self, session: pytest.Session) -> None:
         self._pytest, self._option, self._session = session, session.config.option, _Session()
         folder = getattr(session.config, "workerinput", {}).get(SHARED_FOLDER)
@@ -165,12 +169,12 @@ class _Progress:
 
     def __init__(self, config: pytest.Config, enough: int | None) -> None:
         self._terminal = config.pluginmanager.get_plugin("terminalreporter")
-        self._enough, self._looks = enough, 0
+        self._enough, self._updates = enough, 0
         self.interrupts, self.has_interrupted = Interrupts(0), False
 
     def show(self, summary: Summary) -> None:
-        self._looks += 1
-        if self._looks % LOOKS_FOR_EACH_LINE == 0:
+        self._updates += 1
+        if self._updates % UPDATES_PER_LINE == 0:
             self.say(progress_line(summary))
         wrong = summary.conversations.failed + summary.conversations.errored
         if self._enough and wrong >= self._enough and not self.has_interrupted:

@@ -1,4 +1,4 @@
-"""Shapes conversations for a person to read: one in full, and one as a row of a list.
+"""Turns conversations into JSON for a person to read: one in full, and one as a row of a list.
 
 The viewer (page/viewer.js) draws this data, both in `serve` and in the HTML report. Tool arguments and results are
 text here, never parsed values, so that no reader can round their numbers.

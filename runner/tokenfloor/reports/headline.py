@@ -1,4 +1,4 @@
-"""Words a run's headline figures, so that each has the same name and value in the terminal and on every page."""
+"""Formats a run's headline figures, so that each has the same name and value in the terminal and on every page."""
 
 from dataclasses import dataclass
 

@@ -30,7 +30,7 @@ class Load:
 
 
 def seconds_until_done(own: Load, others: Sequence[Load]) -> float | None:
-    """Play the runs forward until `own` ends. Higher priorities take what they need, and equals share the rest."""
+    """Simulate the runs until `own` ends. Higher priorities take what they need, and equals share the rest."""
     loads, elapsed = [own, *others], 0.0
     left = {n: load.seconds for n, load in enumerate(loads)}
     while 0 in left:

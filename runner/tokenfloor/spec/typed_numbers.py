@@ -28,7 +28,7 @@ def typed_number(value: Any) -> Any:
 
 
 def typed_count(value: Any) -> Any:
-    """The same for a whole number, where 400.000 could be 400 or 400,000."""
+    """Read a typed whole number, where 400.000 could be 400 or 400,000."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", value.strip()):
         thousands = value.strip().replace(".", ",")
         raise ValueError(f"must be a whole number, and its dot could mean two things; for thousands, write {thousands}")
@@ -46,7 +46,7 @@ def typed_dollars(value: Any) -> Any:
 
 
 def typed_duration(value: Any) -> Any:
-    """The same for seconds or minutes, where 2m is not two million."""
+    """Read a typed number of seconds or minutes, where 2m is not two million."""
     if isinstance(value, str) and re.fullmatch(r"[0-9., ]+[a-zA-Z]+", value):
         raise ValueError("must be a number with no unit; the field's name has the unit")
     return typed_number(value)

@@ -35,7 +35,7 @@ from tokenfloor.spec.values import MAX_TURNS
 
 WeightedScenario = tuple[Scenario, int]  # with how many scenarios it stands for
 
-MAX_WALKED_TURNS = 3_000  # past this, scenarios stand for others like them
+MAX_WALKED_TURNS = 3_000  # a suite with more turns is estimated from a sample of its scenarios
 _SHORT_BITS = 11  # scenarios of fewer than 2 ** this bytes are priced together
 
 
@@ -87,7 +87,7 @@ def scenario_bytes(scenario: Scenario) -> int:
 
 @dataclass(slots=True)
 class _Tally:
-    """Sums over scenarios, each weighted by its odds."""
+    """Sums of calls and tokens over scenarios, each weighted by its probability."""
 
     scenarios: int = 0
     calls: float = 0
@@ -194,7 +194,7 @@ def _call_sources(estimate: ArmEstimate, scenario: Scenario) -> list[CallSource]
 
 
 class _Track:
-    """The summed calls of a group of similar scenarios, in one arm."""
+    """A track is a group of similar scenarios. This adds up their calls in one arm."""
 
     def __init__(self, estimate: ArmEstimate, name: str, scenarios: list[WeightedScenario], config: Config) -> None:
         self._estimate, self._name, self._repeats = estimate, name, estimate.suite.repeats
