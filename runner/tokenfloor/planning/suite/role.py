@@ -116,7 +116,7 @@ def estimate_role(
 
 
 def highest_price(config: Config, model: Model, by_own_agent: bool = False) -> Price | None:
-    """The price on the most expensive of a model's keys. An own agent writes its own requests, so `flex` does not reach it."""
+    """The highest price among a model's keys. An own agent writes its own requests, so `flex` does not reach it."""
     prices = []
     for key in (config.keys[name] for name in model.keys):
         price, factor = price_of(key, model), vendor_of(key).flex_factor
