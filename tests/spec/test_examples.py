@@ -25,7 +25,7 @@ def editor_complaints(path):
 
 
 def first_yaml_block(page):
-    path = Path(page).with_suffix(".yaml")
+    path = Path(Path(page).name).with_suffix(".yaml")
     path.write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)[1], "utf-8")
     return path
 
@@ -38,7 +38,7 @@ def test_each_example_loads_and_fits_its_schema(path):
 
 
 def test_the_manual_opens_with_files_that_load():
-    assert load_suite(first_yaml_block("suites.md"), load_config(first_yaml_block("config.md"))).scenarios
+    assert load_suite(first_yaml_block("how-to/suites.md"), load_config(first_yaml_block("config.md"))).scenarios
 
 
 def test_published_schemas_are_current():

@@ -1,4 +1,4 @@
-"""Runs docs/recipes.md, and the agents that `init` writes, as they are written."""
+"""Runs the recipes of docs/how-to/your-agent.md, and the agents that `init` writes, as they are written."""
 
 import re
 import shutil
@@ -21,7 +21,9 @@ from tokenfloor.core.errors import InputError
 from tokenfloor.spec.starter import write_starter
 
 ROOT = Path(__file__).parents[3]
-BLOCKS = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.DOTALL)
+PAGE = (ROOT / "docs/how-to/your-agent.md").read_text("utf-8")
+RECIPES = PAGE.partition("\n## Use a framework\n")[2].partition("\n## ")[0]
+BLOCKS = re.findall(r"```yaml\n(.*?)```", RECIPES, re.DOTALL)
 
 
 def recipe(word, environment, folder):
