@@ -24,7 +24,7 @@ PAYS = RawResponse(
     200,
     body='{"type": "message", "role": "assistant", "stop_reason": "tool_use", "usage": {"input_tokens": 9, '
     '"output_tokens": 9}, "content": [{"type": "tool_use", "id": "c", "name": "pay", '
-    '"input": {"order": 1234567890123456789, "fee": 1.10}}]}',
+    '"input": {"order": 1234567890123456789, "fee": 1.10, "to": "\\u202e610"}}]}',
 )
 TOOLS = [{"name": "pay", "description": "Pays.", "parameters": {"type": "object"}, "result": "paid"}]
 
@@ -95,7 +95,7 @@ def test_the_page_follows_a_run_to_its_gate_and_keeps_the_readers_place(page, re
         assert page.inner_text(":focus") == "case-52" and page.locator(".rows .pill.passed").count() == 5
 
         page.click(".rows a:text-is('payer')")
-        assert '{"order": 1234567890123456789, "fee": 1.10}' in page.inner_text(".call.broke:focus")
+        assert '{"order": 1234567890123456789, "fee": 1.10, "to": "\\u202e610"}' in page.inner_text(".call.broke:focus")
         page.go_back()
         page.wait_for_selector(".rows a:text-is('payer'):focus")
         assert "Page 2 of 2" in page.inner_text(".pager")
@@ -109,5 +109,12 @@ def test_the_page_follows_a_run_to_its_gate_and_keeps_the_readers_place(page, re
         page.wait_for_selector("h2:has-text('case-2')")
         page.goto(f"{address}/#/runs/trial/conversations/nobody")
         page.wait_for_selector("[role=alert]:has-text('no conversation named nobody')")
+        assert not complaints
+
+        page.route("**/conversation?*", lambda route: route.abort(), times=1)
+        page.evaluate("window.watch = new MutationObserver(() => (window.shown += results.innerText))")
+        page.evaluate("watch.observe(results, {childList: true})")
+        page.goto(f"{address}/#/runs/trial/conversations/case-7")
+        page.wait_for_selector("h2:has-text('case-7')")
+        assert "does not answer" not in page.evaluate("window.shown")
         page.goto("about:blank")
-    assert not complaints

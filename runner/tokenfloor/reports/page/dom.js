@@ -1,9 +1,18 @@
 // Elements are built from text nodes and never from markup, so nothing that a user or a model wrote can become any.
 
+// Control characters, and the two that reverse the text after them, so that 610 would read 016.
+const CONTROLS = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e]/g;
+
+function asEscape(character) {
+  const code = character.charCodeAt(0).toString(16);
+  return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+}
+
 function build(element, classes, parts) {
   if (classes.length) element.setAttribute("class", classes.join(" "));
   for (const part of parts.flat(Infinity)) {
-    if (part instanceof Node || typeof part === "number" || (part && typeof part === "string")) element.append(part);
+    if (part instanceof Node || typeof part === "number") element.append(part);
+    else if (part && typeof part === "string") element.append(part.replace(CONTROLS, asEscape));
     else for (const [name, value] of Object.entries(part || {})) if (value) element.setAttribute(name, value);
   }
   return element;

@@ -3,7 +3,8 @@
 let held = null; // the last run's {run, revision, results}
 
 async function read(run, part, query) {
-  const response = await fetch(`live/runs/${encodeURIComponent(run)}/${part}?${new URLSearchParams(query)}`).catch(() => null);
+  const ask = () => fetch(`live/runs/${encodeURIComponent(run)}/${part}?${new URLSearchParams(query)}`);
+  const response = await ask().catch(ask).catch(() => null); // one dropped request does not mean that the server is down
   const found = await response?.json().catch(() => null);
   if (!found || !response.ok) throw new Error(found?.error ?? "The server does not answer.");
   return found;
