@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, Host, NoAnswerLine, NotStarted, ProcessLost
+from tokenfloor_workers.host.calls import CodeFailed
 from tokenfloor_workers.host.output import HEAD_BYTES, TAIL_BYTES, Output
 
 CODE = """
@@ -148,7 +149,7 @@ def test_output_is_bounded_and_no_cut_leaves_part_of_a_secret(repeats):
     assert text.startswith("start [secret]") and text.endswith("[secret] end")
 
 
-def test_output_loses_whatever_the_environment_names_as_a_secret(monkeypatch):
+def test_output_and_errors_lose_whatever_the_environment_names_as_a_secret(monkeypatch):
     secrets = {
         "PGPASSWORD": "QZQZQZQZ1",
         "SECRET_KEY_BASE": "QZQZQZQZ2",
@@ -161,8 +162,8 @@ def test_output_loses_whatever_the_environment_names_as_a_secret(monkeypatch):
     for name, value in (secrets | plain).items():
         monkeypatch.setenv(name, value)
         output.write(f"{name}={value}\n".encode())
-    text = output.take()
-    assert "QZ" not in text and all(value in text for value in plain.values())
+    for text in (output.take(), str(CodeFailed("exited", " ".join((secrets | plain).values())))):
+        assert "QZ" not in text and all(value in text for value in plain.values())
 
 
 async def test_a_program_that_stays_alive_remembers_and_its_logs_are_not_answers(host):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokenfloor.core.errors import TokenfloorError
-from tokenfloor.core.redaction import hide, secrets_in_environment
+from tokenfloor.core.redaction import WHOLE_WORD_BELOW, hide, possible_secrets_in_environment
 
 MAX_DETAIL = 4_000  # characters
 MAX_OUTPUT_BYTES = 16_000_000  # of one answer
@@ -63,7 +63,7 @@ class ProcessLost(Exception):
 
 def _redacted(text: str) -> str:
     """Remove secrets: a database driver's error often quotes its address, and a client's its token."""
-    return hide(text.encode(errors="replace"), secrets_in_environment().values()).decode()
+    return hide(text.encode(errors="replace"), possible_secrets_in_environment(), WHOLE_WORD_BELOW).decode()
 
 
 @dataclass(frozen=True)
