@@ -132,7 +132,7 @@ def _bar(share: float, colour: str, caption: str) -> Table:
 def _counts(summary: Summary) -> str:
     counts = summary.conversations
     if len(summary.arms) > 1:  # a count of passes over all arms would describe none of them
-        return f"{counts.done:,} of {counts.total:,} done, {counts.errored:,} errored, {counts.playing:,} playing"
+        return f"{counts.errored:,} errored, {counts.playing:,} playing"
     return f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.errored:,} errored, {counts.playing:,} playing"
 
 
