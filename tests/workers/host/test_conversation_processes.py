@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from tokenfloor_workers.host import CallScope, CodeFailed, CodeRaised, Host, NoAnswerLine, NotStarted, ProcessLost
-from tokenfloor_workers.host.calls import CodeFailed
 from tokenfloor_workers.host.output import HEAD_BYTES, TAIL_BYTES, Output
 
 CODE = """
