@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tokenfloor.core.summary import Summary
     from tokenfloor.reports.progress import LineProgress
     from tokenfloor.runs.options import RunOptions
-    from tokenfloor.spec.config import Config, in_ci
+    from tokenfloor.spec.config import Config
 
 MetricsPort = Annotated[
     int | None,
@@ -305,6 +305,7 @@ def _submit_and_report(
     from tokenfloor.cli.confirm import confirming_cost
     from tokenfloor.cli.summary import finish, next_command, print_summary
     from tokenfloor.reports.progress import progress_display
+    from tokenfloor.spec.config import in_ci
 
     if not wait:
         if cancel_if_killed:
