@@ -24,7 +24,7 @@ from typing import NamedTuple
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
-READY = "provider is at|proxy is at|[Rr]unning on|[Rr]eady to accept connections|live page is at|plays up to"
+READY = "provider is at|export OPENAI_BASE_URL|[Rr]unning on|[Rr]eady to accept connections|live page is at|plays up to"
 REACTION_SECONDS = 2  # so that turns are under way; the run's floor keeps it going for five
 
 
