@@ -1,4 +1,4 @@
-# tokenfloor as a team's service. docs/deploying.md says how to start it.
+# tokenfloor as a team's service. docs/how-to/team.md says how to start it.
 name: tokenfloor
 
 x-tokenfloor: &tokenfloor
@@ -9,7 +9,7 @@ x-tokenfloor: &tokenfloor
   security_opt: ["no-new-privileges:true"]
 
 x-environment: &environment
-  TOKENFLOOR_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env, as docs/deploying.md shows}@redis:6379
+  TOKENFLOOR_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env, as docs/how-to/team.md shows}@redis:6379
   TOKENFLOOR_HOME: /var/lib/tokenfloor
   TOKENFLOOR_LOG_FORMAT: ${TOKENFLOOR_LOG_FORMAT:-text}
 
@@ -33,7 +33,7 @@ services:
       - --port
       - "6379"
       - --requirepass
-      - ${REDIS_PASSWORD:?set it in .env, as docs/deploying.md shows}
+      - ${REDIS_PASSWORD:?set it in .env, as docs/how-to/team.md shows}
       - --appendonly
       - "yes"
       - --dir
@@ -66,7 +66,7 @@ services:
     command: [tokenfloor, serve, --host, 0.0.0.0, --port, "8750", --config, /etc/tokenfloor/tokenfloor.yaml]
     environment:
       <<: *environment
-      TOKENFLOOR_TOKEN: ${TOKENFLOOR_TOKEN:?set it in .env, as docs/deploying.md shows}
+      TOKENFLOOR_TOKEN: ${TOKENFLOOR_TOKEN:?set it in .env, as docs/how-to/team.md shows}
     volumes: [*config, "runs:/var/lib/tokenfloor"]
     ports: ["127.0.0.1:8750:8750"]
     depends_on: {redis: {condition: service_healthy}}
@@ -93,7 +93,7 @@ services:
     image: grafana/grafana:12.1.0
     restart: unless-stopped
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in .env, as docs/deploying.md shows}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in .env, as docs/how-to/team.md shows}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/tokenfloor.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"

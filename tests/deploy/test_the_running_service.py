@@ -106,7 +106,7 @@ def test_promtool_passes_the_metrics_and_they_are_those_that_the_alerts_and_the_
     linted = subprocess.run([program("promtool"), "check", "metrics"], input=metrics, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stderr
     assert set(re.findall(r"tokenfloor_\w+", ALERTS.read_text())) <= {s.name for s in Scrape(metrics).samples}
-    manual = (ROOT / "docs/dashboards.md").read_text("utf-8")
+    manual = (ROOT / "docs/reference/http-api.md").read_text("utf-8")
     assert set(re.findall(r"`(tokenfloor_\w+)", manual)) == set(re.findall(r"# TYPE (\w+)", metrics))
 
 
