@@ -124,7 +124,7 @@ def test_the_terminal_the_pages_and_the_json_agree_on_every_headline_figure(page
             texts |= {where: flat(text) for where, text in texts.items()}
 
             for where, text in texts.items():
-                assert figures_in_text(text) == figures_in_json(summary), (run, where)
+                assert figures_in_text(text) == figures_in_json(summary), f"{run}, {where}: {text}"
                 assert dollars(Decimal(str(summary["cost_usd"]))) in text, (run, where)
                 assert duration(summary["wall_seconds"]) in text, (run, where)
                 assert ("Grading cost" in text) == (run == "rejudged"), (run, where)

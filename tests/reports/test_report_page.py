@@ -102,7 +102,7 @@ def test_a_conversation_opens_at_its_cause_on_a_phone_and_prints_whole(opened, t
     assert "DEBUG picked the late one" in tab.inner_text(".printed") and not tab.is_visible("text=Late is best")
     tab.focus(".problem a")
     tab.keyboard.press("Enter")
-    assert tab.url.endswith("?at=turn-1-call-7") and call.locator(".breach").evaluate(IS_SEEN)
+    assert tab.evaluate("location.hash").endswith("?at=turn-1-call-7") and call.locator(".breach").evaluate(IS_SEEN)
 
     result = tab.locator(".result .code").first
     assert '\n  {"seat": 0, "fee": 1.10, "city": "Tromsø"},\n' in result.text_content()
@@ -121,7 +121,7 @@ def test_a_conversation_opens_at_its_cause_on_a_phone_and_prints_whole(opened, t
 
     tab.fill("[name=q]", "[a](b)")
     tab.click(".rows tbody a:has-text('odd')")
-    assert tab.text_content(".agent p") == f"<!--<script>{MARKUP}"
+    assert tab.text_content(".agent p") == "<!--<script>" + MARKUP.replace("\x00\x1b", r"\x00\x1b")
     assert (tab.inner_text("h2 .text"), tab.locator("img").count()) == ("<b>odd/?%@None#1", 0)
 
     backgrounds = set()
