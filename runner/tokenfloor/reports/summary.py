@@ -207,7 +207,7 @@ def spend_notes(summary: Summary) -> Iterator[tuple[str, bool]]:
     attempts = summary.attempts
     if attempts.refused or attempts.errors:
         yield (
-            (f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} failed with another error."),
+            (f"Other attempts: {attempts.refused:,} refused (429), {attempts.errors:,} ended in another error."),
             False,
         )
     if attempts.unconfirmed:
