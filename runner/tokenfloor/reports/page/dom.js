@@ -53,6 +53,20 @@ export const count = (number) => number.toLocaleString("en");
 export const percent = (ratio) => `${Math.floor(ratio * 100 + 1e-9)}%`;
 export const pill = (tone, text = tone) => h(`span.pill.${tone}`, text);
 
+// A link that looks like a button. With no `href` it is disabled, and can still keep the focus.
+export const linkButton = (key, href, words) =>
+  h("a.button", { "data-key": key }, href ? { href } : { role: "link", "aria-disabled": "true", tabindex: "-1" }, words);
+
+// Opens every <details> while the page is printed.
+export function unfoldForPrint() {
+  let unfolded = [];
+  addEventListener("beforeprint", () => {
+    unfolded = [...document.querySelectorAll("details:not([open])")];
+    for (const each of unfolded) each.open = true;
+  });
+  addEventListener("afterprint", () => unfolded.forEach((each) => (each.open = false)));
+}
+
 const drawnAs = new WeakMap();
 
 // Sets the children of `parent`. An element that would be drawn as before is kept whole, with whatever the reader has

@@ -1,6 +1,6 @@
 // A run's conversations as a table, with its search, filters, sorting and pages. Rows are from `conversation_row`.
 import { linkTo } from "./address.js";
-import { count, h, pill, redraw } from "./dom.js";
+import { count, h, linkButton, pill, redraw } from "./dom.js";
 import { markWords, wordsOf } from "./search.js";
 
 export const PAGE_ROWS = 50;
@@ -92,10 +92,8 @@ function statusLinks(rows, anyStatus, address) {
 }
 
 function pagerView(page, pages, address) {
-  const link = (number, words) => h("a.button", { "data-key": `page ${words}` },
-    number !== page && number >= 1 && number <= pages
-      ? { href: linkTo({ ...address, page: number }) }
-      : { role: "link", "aria-disabled": "true", tabindex: "-1" }, words);
+  const link = (number, words) =>
+    linkButton(`page ${words}`, number !== page && number >= 1 && number <= pages && linkTo({ ...address, page: number }), words);
   return [link(1, "First"), link(page - 1, "Previous"), h("span", `Page ${count(page)} of ${count(pages)}`), link(page + 1, "Next"), link(pages, "Last")];
 }
 

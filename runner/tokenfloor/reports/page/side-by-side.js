@@ -1,7 +1,7 @@
 // Shows one scenario's transcripts from two sides, turn beside turn, and marks where they part. Its address is
 //   #/compare/CANDIDATE/SCENARIO?a=REPEAT&b=REPEAT&at=turn-3
 // It reads `script_data` of reports/comparison_page.py, and the conversations in the page's <script> elements.
-import { count, h, pill } from "./dom.js";
+import { count, h, linkButton, pill, unfoldForPrint } from "./dom.js";
 import { factsParts, findPlace, reveal, transcriptParts } from "./transcript.js";
 
 const LETTERS = ["a", "b"];
@@ -85,8 +85,6 @@ function pairView({ names, changed }, index, query) {
   };
   const rows = Array.from({ length: Math.max(...parts.map(({ turns }) => turns.length)) }, turnRow);
   const same = marks[0]?.index ?? 0;
-  const neighbour = (key, other, words) =>
-    h("a.button", { "data-key": key }, other ? { href: other.link } : { role: "link", "aria-disabled": "true" }, words);
   const repeats = (side) => entry.sides[side].length > 1 && h("nav.repeats", { "aria-label": `Repeats of ${names[side]}` },
     entry.sides[side].map((play) => h(`a.${play.status}`,
       { href: linkWith({ [LETTERS[side]]: play.repeat }), "data-key": `${side}-${play.repeat}`, "aria-current": play === plays[side] && "true" },
@@ -95,7 +93,7 @@ function pairView({ names, changed }, index, query) {
   return [
     h("nav.neighbours", { "aria-label": "Changed scenarios" }, h("a", { href: "#/", "data-key": "back" }, "← The comparison"),
       h("div", h("span.aside", `${count(index + 1)} of ${count(changed.length)}`),
-        neighbour("previous", changed[index - 1], "Previous"), neighbour("next", changed[index + 1], "Next"))),
+        linkButton("previous", changed[index - 1]?.link, "Previous"), linkButton("next", changed[index + 1]?.link, "Next"))),
     h("header", h("h2", { tabindex: "-1" }, entry.scenario, " ", pill(entry.tone, entry.change)),
       marks.map(({ index: turn, text }) => h("p", text, " ", h("a.go", { href: linkWith({ at: `turn-${turn + 1}` }) }, `Go to turn ${turn + 1}`))),
       isWhole && !marks.length && h("p", "The two transcripts are the same, and only their grades differ.")),
@@ -165,13 +163,7 @@ export function showSideBySide() {
     if (key && !event.ctrlKey && !event.metaKey && !event.altKey) root.querySelector(`[data-key="${key}"]`)?.click();
   });
 
-  let unfolded = [];
-  addEventListener("beforeprint", () => {
-    unfolded = [...document.querySelectorAll("details:not([open])")];
-    for (const each of unfolded) each.open = true;
-  });
-  addEventListener("afterprint", () => unfolded.forEach((each) => (each.open = false)));
-
+  unfoldForPrint();
   history.scrollRestoration = "manual";
   addEventListener("hashchange", show);
   show();

@@ -6,7 +6,7 @@
 //   search(run, words)       a Set of the numbers of the rows that have all the words
 //   defaultRun               optional: the run to show when the address names none
 import { linkTo, readAddress } from "./address.js";
-import { count, h, pill, redraw } from "./dom.js";
+import { count, h, linkButton, pill, redraw, unfoldForPrint } from "./dom.js";
 import { PAGE_ROWS, choose, createList } from "./list.js";
 import { bestHit, markWords, wordsOf } from "./search.js";
 import { factsParts, findPlace, firstFault, reveal, transcriptParts } from "./transcript.js";
@@ -23,10 +23,8 @@ function neighboursView(name, chosen, address) {
   const index = chosen.findIndex((row) => row.name === name);
   const pageOf = (place) => Math.floor(place / PAGE_ROWS) + 1;
   const inList = { ...address, at: "", page: index < 0 ? address.page : pageOf(index) };
-  const link = (key, place, words) => h("a.button", { "data-key": key },
-    chosen[place]
-      ? { href: linkTo({ ...inList, conversation: chosen[place].name, page: pageOf(place) }) }
-      : { role: "link", "aria-disabled": "true", tabindex: "-1" }, words);
+  const link = (key, place, words) =>
+    linkButton(key, chosen[place] && linkTo({ ...inList, conversation: chosen[place].name, page: pageOf(place) }), words);
   return h("nav.neighbours", { "aria-label": "Conversations" },
     h("a", { href: linkTo({ ...inList, conversation: "" }), "data-key": "list" }, "← ", address.run),
     index >= 0 && h("div", h("span.aside", `${count(index + 1)} of ${count(chosen.length)}`),
@@ -179,14 +177,11 @@ export function createViewer(root, source) {
   });
 
   // Paper has no way to unfold or to turn a page, so it gets everything.
-  let unfolded = [];
+  unfoldForPrint();
   addEventListener("beforeprint", () => {
-    unfolded = [...document.querySelectorAll("details:not([open])")];
-    for (const each of unfolded) each.open = true;
     if (drawn && !drawn.conversation) list.draw(drawn.results.rows, drawn.choice, drawn.address, { forPrint: true });
   });
   addEventListener("afterprint", () => {
-    for (const each of unfolded) each.open = false;
     if (drawn && !drawn.conversation) list.draw(drawn.results.rows, drawn.choice, drawn.address);
   });
 
