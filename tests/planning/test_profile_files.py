@@ -30,7 +30,8 @@ def test_each_example_fits_the_schema_and_is_written_back_as_it_was_read(path):
 
 
 def test_the_manuals_profiles_load():
-    blocks = re.findall(r"```yaml\n(name:.*?)```", (ROOT / "docs/profiles.md").read_text("utf-8"), re.S)
+    page = (ROOT / "docs/how-to/planning.md").read_text("utf-8")
+    blocks = re.findall(r"```yaml\n# \w+\.yaml\n(name:.*?)```", page, re.S)
     assert [plan_of(block).cost_usd > 0 for block in blocks] == [True, True]
 
 

@@ -17,7 +17,7 @@ from tests.workers.gateway.rig import create, rigged, say
 from tokenfloor.ratelimit.scripts import read_levels
 from tokenfloor.runs.summary import summarise
 
-LONGEST_BACKOFF_SECONDS = 30  # as docs/allowances.md says
+LONGEST_BACKOFF_SECONDS = 30  # as docs/background/rate-limits.md says
 
 
 def assert_never_above(calls, per_minute):
