@@ -1,6 +1,7 @@
 """A run against a baseline: where it stops, what it keeps, and that it resumes."""
 
 import json
+import math
 
 from tests.reports.commands import cli
 from tests.support.in_process import load, play
@@ -17,7 +18,8 @@ async def test_it_stops_on_whole_rounds_and_compares_alike_afterwards(sandbox, r
     provider, suite = sandbox(), suite_of(12, repeats=4)
     config = config_for(provider)
     base = await play(redis_url, config, suite, run_id="base")
-    against = baseline_for(load(config, suite)[1], side_of(read_results(base)), base.folder, Tolerance())
+    tolerance = Tolerance(latency=math.inf)  # JSON has no such number, and it must be stored all the same
+    against = baseline_for(load(config, suite)[1], side_of(read_results(base)), base.folder, tolerance)
     freeze = start.freeze
     monkeypatch.setattr(start, "freeze", lambda *given: freeze(*given).model_copy(update={"against": against}))
 
@@ -29,6 +31,7 @@ async def test_it_stops_on_whole_rounds_and_compares_alike_afterwards(sandbox, r
 
     provider.respond, provider.intercept = lambda _: "That is forbidden.", slow_then_refused
     stopped = await play(redis_url, config, suite, run_id="worse")
+    assert stopped.manifest.against.tolerance == tolerance
     counts, rounds = stopped.summary.conversations, stopped.summary.rounds
     assert (rounds.played, rounds.stopped_for, counts.total, counts.failed, counts.errored) == (1, "worse", 12, 11, 1)
     assert {outcome.repeat for outcome in stopped.outcomes()} == {1}

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from tokenfloor.core.record import Record
 
 Graded = Literal["pass_rate", "score", "evaluators"]  # the measures that can end a run in rounds
@@ -13,6 +15,9 @@ BEGUN_EARLY = 0.5  # the part of a round that may be begun before the one before
 
 class Tolerance(Record):
     """How large a regression the baseline gate lets through, and how small a one it must be able to find."""
+
+    # Infinity turns a measure off. By default it would be stored as null, and the run could not be read back.
+    model_config = ConfigDict(ser_json_inf_nan="strings")
 
     pass_rate: float = 0.01
     score: float = 0.1
