@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import in_process
 from tests.support.in_process import playing
 from tests.support.project import config_for, suite_of
 from tests.support.service import standing, submit
@@ -12,6 +13,7 @@ from tests.web.rig import leave_waiting
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.progress import progress_line
 from tokenfloor.reports.wording import bottleneck_in_words, time_left
+from tokenfloor.runs import start
 from tokenfloor.runs.forecast import Load, seconds_until_done
 from tokenfloor.runs.pace import with_pace
 from tokenfloor.runs.service import status_of
@@ -178,6 +180,15 @@ async def test_a_run_that_waits_for_the_workers_names_the_one_that_has_them(redi
             return summary.pace.cause == "shared_workers" and summary
 
         assert "for the workers behind urgent" in bottleneck_in_words(await eventually(waits))
+
+
+async def test_a_run_that_is_stored_and_not_yet_started_has_a_status(redis_url, sandbox):
+    config, suite = in_process.load(config_for(sandbox()), suite_of())
+    async with connected(redis_url) as db:
+        store, manifest = RunStore(db, "trial"), start.freeze(suite, config, "trial")
+        async with start.taken_over(store):
+            await store.create(manifest, suite.scenarios)
+            assert (await status_of(store, manifest)).state == "running"
 
 
 @pytest.mark.parametrize(("wall", "binding"), [(8, "latency"), (1.5, "allowance")])

@@ -85,6 +85,8 @@ async def with_other_runs(store: RunStore, manifest: Manifest, summary: Summary,
     if manifest.proxy or summary.pace.cause in ("no_worker", "provider_errors", "stalled"):
         return summary
     fields = await store.header()
+    if "advanced_at" not in fields:  # it is stored, and about to start
+        return summary
     outranked = float(fields.get("outranked_until", 0)) > float(fields["advanced_at"]) - RECENT_SECONDS
     if not outranked and fields.get("delay") != "shared_workers":
         return summary
