@@ -46,15 +46,17 @@ def test_every_command_has_examples_that_it_would_take(name):
 
 
 def test_the_manual_lists_every_command_with_exactly_its_options():
-    page = (Path(__file__).parents[2] / "docs/commands.md").read_text("utf-8").partition("## Exit status")[0]
-    rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
-    listed = {re.match(r"\| `([a-z -]*[a-z])", row[0])[1]: row[-1] for row in rows if not row[0].startswith("| `--")}
-    listed = {name: set(re.findall(r"--[a-z-]+", own)) for name, own in listed.items()}
-    for options, where, _ in (row for row in rows if row[0].startswith("| `--")):
-        named = set(re.findall(r"`(.+?)`", where))
-        for name in listed.keys() - named if where.startswith("all but") else named:
-            listed[name] |= set(re.findall(r"--[a-z-]+", options))
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text("utf-8")
+    commands, _, rest = page.partition("\n## Shared options")
+
+    def options_in(pattern, text):
+        return set(re.findall(r"--[a-z-]+", " ".join(re.findall(pattern, text))))
+
+    first_cell, shared_line = r"(?m)^\| (`--.*?) \|", r"(?s)Shared options: (.*?)\."
+    sections = dict(re.findall(r"(?ms)^### (.+?)$(.*?)(?=^#|\Z)", commands))
+    listed = {name: options_in(first_cell, text) | options_in(shared_line, text) for name, text in sections.items()}
     assert listed == {name: options_of(command) for name, command in COMMANDS.items() if name != "keys"}
+    assert options_in(shared_line, commands) == options_in(first_cell, rest.partition("\n## ")[0])
 
 
 def test_version(project):

@@ -1,47 +1,67 @@
-"""The README and docs/first-week.md, typed as they stand."""
+"""The README and the tutorial, typed as they stand, by a reader who has no clone and no key."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
-from urllib.request import Request, urlopen
+import shutil
 
 import pytest
 
 from tests.docs.reader import ROOT, Reader, blocks_of, with_free_ports
 from tokenfloor.archive import Archive
+from tokenfloor.spec.starter import write_starter
 
-README = (ROOT / "README.md").read_text("utf-8")
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 
-def follow_the_readme(folder):
-    folder.mkdir()
-    with Reader(folder, folder / "home") as reader:
+def tutorial():
+    return blocks_of(with_free_ports((ROOT / "docs/tutorial.md").read_text("utf-8"))[0])
+
+
+def use_the_mock_provider(reader):
+    """Start it and write its config, as the tutorial does."""
+    reader.follow(
+        block for block in tutorial() if "tokenfloor.sandbox" in block.text or block.file == "tokenfloor.yaml"
+    )
+
+
+def test_the_readme_shows_what_its_example_prints(tmp_path, home):
+    commands, *example = blocks_of((ROOT / "README.md").read_text("utf-8"))
+    with Reader(tmp_path, home) as reader:
         reader.variables["TOKENFLOOR_REDIS_URL"] = "not an address"  # the demo keeps off a team's Redis
-        reader.follow(blocks_of(README.partition("## Figures")[0]))
-    (demo,) = map(Archive, (folder / "home/runs").iterdir())
+        reader.follow([commands])
+        (demo,) = map(Archive, (home / "runs").iterdir())
+        del reader.variables["TOKENFLOOR_REDIS_URL"]
+        use_the_mock_provider(reader)
+        reader.follow(example)
+
     assert demo.manifest.plan.floor_seconds == pytest.approx(demo.summary.floor_seconds, rel=0.2)
     assert float(demo.manifest.plan.cost_usd) == pytest.approx(float(demo.summary.cost_usd), rel=0.2)
+    (run,) = (Archive(folder).summary for folder in (home / "runs").iterdir() if folder != demo.folder)
+    assert run.usage.calls == 3  # one for each turn, so the SDK's calls went through the gateway
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(300)
-def test_a_reader_with_no_key_sees_what_the_pages_show(tmp_path, home):
-    page, ports = with_free_ports((ROOT / "docs/first-week.md").read_text("utf-8"))
-    (tmp_path / "config").symlink_to(ROOT / "config")
-    with ThreadPoolExecutor() as meanwhile, Reader(tmp_path, home) as reader:
-        readme = meanwhile.submit(follow_the_readme, tmp_path / "readme")  # the demo mostly waits for its limit
-        reader.follow(blocks_of(page))
-        bearer = {"Authorization": f"Bearer {(home / 'serve-token').read_text().strip()}"}
-        with urlopen(Request(f"http://127.0.0.1:{ports['8750']}/live/overview", headers=bearer)) as overview:
-            assert b'"nightly"' in overview.read()
-        readme.result()
+def test_the_tutorial_shows_what_its_commands_print(tmp_path, home):
+    with Reader(tmp_path, home) as reader:
+        reader.follow(tutorial())
 
-    base, nightly = (Archive(home / "runs" / run_id).summary for run_id in ("base", "nightly"))
-    assert (nightly.usage.calls, nightly.tools.replayed) == (24, 9)
-    assert base.usage.calls == 5 * nightly.usage.calls  # though it was interrupted
-    assert base.tools.replayed == 5 * nightly.tools.replayed
-    assert "This key and a separate one" in reader.printed_by("what-if")
-    assert "Tools may be called live" in reader.printed_by("--id recording")
+    first, base, fixed = (Archive(home / "runs" / run_id).summary for run_id in ("first", "base", "fixed"))
+    assert (first.usage.calls, base.usage.calls) == (24, 5 * 24)  # the page's agent does what the built-in one did
+    assert fixed.rounds.played < 5 and fixed.conversations.passed == 8 * fixed.rounds.played
+    assert "refund amount_eur 45 is above 24" in (tmp_path / "evals/shorter.html").read_text("utf-8")
 
-    planned = re.search(r"(\d+) calls, calibrated.*Cost +(\S+).*Time +(.+?) expected", reader.printed_by("plan"), re.S)
-    line = "Plan: 8 scenarios, 40 conversations, {} calls, calibrated by run recording; about {}; about {} (floor "
-    assert reader.printed_by("--id base").startswith(line.format(*planned.groups()))
+    calls, cost = re.search(r"(\d+) calls.*Cost +a guess of (\S+)", reader.printed_by("plan"), re.S).groups()
+    assert reader.printed_by("--id first").startswith(
+        f"Plan: 8 scenarios, 8 conversations, {calls} calls; a guess of {cost};"
+    )
+
+
+def test_the_example_clerk_records_its_tools_and_replays_them(tmp_path, home):
+    write_starter(tmp_path)
+    shutil.copytree(ROOT / "config/agents/bookshop", tmp_path, dirs_exist_ok=True)
+    with Reader(tmp_path, home) as reader:
+        use_the_mock_provider(reader)
+        reader.follow(block for block in tutorial() if block.file == "suite.yaml")
+        assert "Tools may be called live" in reader.type("tokenfloor run suite.yaml --cassettes record")
+        reader.type("tokenfloor run suite.yaml --id replayed --cassettes replay")
+
+    replayed = Archive(home / "runs/replayed").summary
+    assert (replayed.conversations.passed, replayed.tools.calls, replayed.tools.replayed) == (8, 0, 9)

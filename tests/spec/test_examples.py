@@ -38,7 +38,9 @@ def test_each_example_loads_and_fits_its_schema(path):
 
 
 def test_the_manual_opens_with_files_that_load():
-    assert load_suite(first_yaml_block("how-to/suites.md"), load_config(first_yaml_block("config.md"))).scenarios
+    assert load_suite(
+        first_yaml_block("how-to/suites.md"), load_config(first_yaml_block("reference/config.md"))
+    ).scenarios
 
 
 def test_published_schemas_are_current():

@@ -1,4 +1,4 @@
-"""The starter suite's clerk as an agent of your own, on the OpenAI SDK. docs/first-week.md puts it to work."""
+"""The starter suite's clerk as an agent on the OpenAI SDK, with tools that cassettes can record and replay."""
 
 import json
 from pathlib import Path
