@@ -116,7 +116,7 @@ class Reader(ExitStack):
         return printed()
 
     def printed_by(self, words):
-        (printed,) = (text for command, text in self._printed.items() if f" {words} " in command)
+        (printed,) = (text for command, text in self._printed.items() if f" {words} " in f"{command} ")
         return printed
 
     def start(self, command):
