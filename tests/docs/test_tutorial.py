@@ -54,6 +54,13 @@ def test_the_tutorial_shows_what_its_commands_print(tmp_path, home):
     )
 
 
+def test_the_agent_that_init_writes_passes_on_the_mock_provider(tmp_path, home):
+    write_starter(tmp_path, "python")
+    with Reader(tmp_path, home) as reader:
+        use_the_mock_provider(reader)
+        assert "8 passed, 0 failed" in reader.type("tokenfloor run suite.yaml")
+
+
 def test_the_example_clerk_records_its_tools_and_replays_them(tmp_path, home):
     write_starter(tmp_path)
     shutil.copytree(ROOT / "config/agents/bookshop", tmp_path, dirs_exist_ok=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tokenfloor.core.record import Json
 from tokenfloor.sandbox.orbit_stand_ins import agent_answer, judge_answer, traveller_answer
-from tokenfloor.sandbox.request import read_request
+from tokenfloor.sandbox.request import as_chat, read_request
 from tokenfloor.sandbox.server import Settings
 from tokenfloor.sandbox.stand_ins import clerk_answer
 from tokenfloor.sandbox.wire import Answer
@@ -46,7 +46,7 @@ models:
 
 def play_stand_in(body: Json) -> Answer | None:
     """Answer a request for one of the stand-in models. Returns None for any other model."""
-    request = read_request(body)
+    request = read_request(as_chat(body))
     return STAND_INS[request.model](request) if request.model in STAND_INS else None
 
 

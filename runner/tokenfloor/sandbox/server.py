@@ -24,6 +24,7 @@ from tokenfloor.sandbox.anthropic_wire import MessagesWire
 from tokenfloor.sandbox.cache import CacheLookup, Prefix, PromptCache, extend_prefix
 from tokenfloor.sandbox.openai_wire import ChatWire
 from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.responses_wire import ResponsesWire
 from tokenfloor.sandbox.stand_ins import plain_answer
 from tokenfloor.sandbox.wire import Answer, Buckets, Completion, ExceededLimit, RawResponse, TokenBucket, Wire
 
@@ -145,7 +146,7 @@ class Sandbox:
 
     def routes(self) -> dict[str, Wire]:
         """The API that each path serves."""
-        return {"/v1/chat/completions": ChatWire(), "/v1/messages": MessagesWire()}
+        return {"/v1/chat/completions": ChatWire(), "/v1/responses": ResponsesWire(), "/v1/messages": MessagesWire()}
 
     async def _handle(self, wire: Wire, http: web.Request) -> web.StreamResponse:
         written = await http.read()

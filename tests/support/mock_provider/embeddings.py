@@ -2,10 +2,9 @@
 
 import hashlib
 
-from tests.support.mock_provider.request import as_chat
 from tokenfloor.core.record import Json
 from tokenfloor.sandbox.openai_wire import ChatWire
-from tokenfloor.sandbox.request import Request
+from tokenfloor.sandbox.request import Request, as_chat
 from tokenfloor.sandbox.wire import Completion
 
 

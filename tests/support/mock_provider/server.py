@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from tests.support.mock_provider.call_log import CallLog
 from tests.support.mock_provider.embeddings import EmbeddingsWire
 from tests.support.mock_provider.faults import Cut, Hang
-from tests.support.mock_provider.responses import ResponsesWire
 from tokenfloor import sandbox
 from tokenfloor.sandbox.openai_wire import ChatWire
+from tokenfloor.sandbox.responses_wire import ResponsesWire
 from tokenfloor.sandbox.wire import RawResponse
 
 
@@ -21,7 +21,7 @@ class Settings(sandbox.Settings):
 
 
 class MockProvider(sandbox.Sandbox):
-    """A sandbox that logs calls in `books`, checks secrets, and also serves Responses, embeddings and Azure paths.
+    """A sandbox that logs calls in `books`, checks secrets, and also serves embeddings and Azure paths.
 
     `respond` and `intercept` may be set at any time.
     """
@@ -36,7 +36,7 @@ class MockProvider(sandbox.Sandbox):
         routes = super().routes()
         for root in ("/v1", "/openai/v1", "/openai/deployments/{deployment}", "/models"):
             routes |= {f"{root}/chat/completions": ChatWire(), f"{root}/embeddings": EmbeddingsWire()}
-        return routes | {f"{root}/responses": ResponsesWire() for root in ("/v1", "/openai/v1", "/openai")}
+        return routes | {f"{root}/responses": ResponsesWire() for root in ("/openai/v1", "/openai")}
 
     async def answer(self, wire, http, call):
         if deployment := http.match_info.get("deployment"):
