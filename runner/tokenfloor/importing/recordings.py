@@ -73,7 +73,7 @@ def _read_messages(export: Export) -> tuple[Translation, list[Turn]]:
     if not isinstance(written, list):
         raise InputError(
             f"{place}: is not a conversation: a list of messages, an object with `messages`, or another kind of "
-            "export that docs/importing.md lists"
+            "export that docs/how-to/importing.md lists"
         )
     try:
         translation = Translation(written, export.translate)

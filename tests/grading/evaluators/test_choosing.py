@@ -50,7 +50,7 @@ def test_the_catalogue_has_the_keys_and_tiers_of_its_source(shared):
 
 
 def test_the_manual_lists_every_evaluator_and_preset_as_it_is():
-    manual = (Path(__file__).parents[3] / "docs/catalogue.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/reference/evaluators.md").read_text("utf-8")
     assert [e.key for e in catalogue().values() if f"| `{e.key}` | {e.tier} | {e.kind} | {e.per} |" not in manual] == []
     for name, members in presets().items():
         assert f"| `{name}` | {', '.join(f'{key} {weight}' for key, weight in members.items())} |" in manual

@@ -126,7 +126,7 @@ async def _run_python_evaluator(
 
 
 def _function_argument(conversation: EvaluatedConversation) -> Json:
-    """Build what a user's evaluator function is given; docs/evaluators.md lists the fields."""
+    """Build what a user's evaluator function is given; docs/reference/evaluators.md lists the fields."""
     fields = conversation.scenario.model_dump(
         mode="json", include={"id", "goal", "reference", "context", "tags", "data"}
     )

@@ -14,7 +14,7 @@ from tokenfloor.spec.documents import Location
 @dataclass(frozen=True)
 class Export:
     place: Location
-    fields: Json  # as docs/importing.md lists them: `messages`, `id`, `reward` and so on
+    fields: Json  # as docs/how-to/importing.md lists them: `messages`, `id`, `reward` and so on
     translate: Translator | None = None  # for messages that are neither a provider's nor a framework's
     ending: Ending | None = None
     usage: Usage | None = None  # where the file's own structure gives it
