@@ -88,3 +88,17 @@ async def test_a_cost_gate_with_no_price_is_refused_before_any_call(sandbox, red
     with pytest.raises(InputError, match="needs a price for model 'agent'"):
         await play(redis_url, config, suite_of(gate={"max_cost_usd": 1}))
     assert provider.books.calls == []
+
+
+def test_a_good_arm_does_not_carry_a_bad_one():
+    arms = {"a": {"total": 4, "passed": 4}, "b": {"total": 4, "passed": 1, "failed": 3}}
+    assert gated({"pass_rate": 0.6}, "pppppfff", arms=arms).gate.reasons == (
+        "in arm 'b', 1 of 4 passed, which is under 60%",
+    )
+    arms["b"] = {"total": 4, "errored": 4}
+    assert gated({"pass_rate": 0.6, "max_errored": 1}, "ppppeeee", arms=arms).exit_status == 3
+
+
+def test_the_gate_uses_the_pass_rate_that_is_shown():
+    summary = gated({"pass_rate": 0.75, "max_errored": 1}, "ppppfe", headline=[{"pass_rate": 2 / 3}])
+    assert summary.gate.reasons == ("the pass rate is 66.7%, which is under 75%",)

@@ -1,6 +1,6 @@
 """Whether a finished run passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from tokenfloor.core.errors import InputError
@@ -50,19 +50,38 @@ def _in_doubt(found: EvaluatorTotal | RunEvaluations, needed: float | None) -> b
     return found.least < needed <= found.score
 
 
-def _low_scores(gate: Gate, summary: Summary) -> Iterator[str]:
+def _in_arm(arm: str | None) -> str:
+    return f"in arm {arm!r}, " if arm else ""
+
+
+def _low_scores(gate: Gate, arm: str | None, found: RunEvaluations) -> Iterator[str]:
     """An evaluator that the budget tier dropped is not held to its figure, and the report names it."""
-    if not (found := summary.evaluations):
-        return
     held = [("the evaluators' score", found.score, gate.score)]
     held += [(key, total.score, gate.evaluators.get(key)) for key, total in found.evaluators.items()]
     for name, score, least in held:
         if score is not None and least is not None and score < least:
-            yield f"{name} is {score:.3g}, which is under {least:g}"
+            yield f"{_in_arm(arm)}{name} is {score:.3g}, which is under {least:g}"
 
 
-def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]) -> GateResult | None:
-    """None while too much is missing to say."""
+def _low_pass_rates(least: float, summary: Summary) -> Iterator[str]:
+    """The rate is the headline's. It differs from a count of conversations only where some repeats errored."""
+    headline = {figures.arm: figures.pass_rate for figures in summary.headline}
+    for arm, counts in summary.counts_by_arm.items():
+        graded = counts.passed + counts.failed
+        counted = round(counts.passed / graded, 12)
+        rate = counted if (weighted := headline.get(arm)) is None else round(weighted, 12)
+        if rate < least:
+            found = f"{counts.passed} of {graded} passed" if rate == counted else f"the pass rate is {rate:.1%}"
+            yield f"{_in_arm(arm)}{found}, which is under {least * 100:g}%"
+
+
+def judge_run(
+    gate: Gate | None,
+    summary: Summary,
+    not_passed: Sequence[Outcome],
+    scores_by_arm: Mapping[str | None, RunEvaluations] | None = None,
+) -> GateResult | None:
+    """Decide whether a run passes, or return None while too much is missing. Each arm must pass by itself."""
     gate, counts = gate or Gate(), summary.conversations
     graded = counts.passed + counts.failed
     required = [o for o in not_passed if not {o.scenario, *o.tags}.isdisjoint(gate.must_pass)]
@@ -71,12 +90,14 @@ def judge_run(gate: Gate | None, summary: Summary, not_passed: Sequence[Outcome]
     incomplete = summary.state != "finished" or counts.errored / counts.total > gate.max_errored
     if incomplete or not (graded or measured) or (required and not broken) or missing_scores(gate, summary):
         return None
+    if gate.pass_rate is not None and not all(arm.passed + arm.failed for arm in summary.counts_by_arm.values()):
+        return None
 
-    reasons = list(_low_scores(gate, summary))
+    reasons = [reason for arm, found in (scores_by_arm or {}).items() for reason in _low_scores(gate, arm, found)]
     if gate.pass_rate is None and not gate.must_pass and counts.failed:
         reasons.append(f"{counts.failed} of {graded} conversations failed")
-    if gate.pass_rate is not None and counts.passed / graded < gate.pass_rate:
-        reasons.append(f"{counts.passed} of {graded} passed, which is under {gate.pass_rate * 100:g}%")
+    if gate.pass_rate is not None:
+        reasons += _low_pass_rates(gate.pass_rate, summary)
     if broken:
         more = f" and {len(broken) - _MAX_NAMED} more" if len(broken) > _MAX_NAMED else ""
         reasons.append(f"must pass, and failed: {', '.join(broken[:_MAX_NAMED])}{more}")

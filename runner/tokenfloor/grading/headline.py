@@ -7,27 +7,38 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
-from tokenfloor.core.results import Outcome
+from tokenfloor.core.results import Outcome, RunEvaluations
 from tokenfloor.core.summary import Headline, Summary
 from tokenfloor.grading.evaluators import EvaluatedRun, Selection, evaluate_run
 
 
+def scores_by_arm(
+    summary: Summary, outcomes: Sequence[Outcome], selection: Selection | None
+) -> dict[str | None, RunEvaluations]:
+    """The evaluators' scores of each arm. A run without arms has them under None."""
+    if not (selection and summary.arms):
+        return {None: summary.evaluations} if summary.evaluations else {}
+    return {
+        arm: evaluate_run(selection, EvaluatedRun.of([outcome for outcome in outcomes if outcome.arm == arm]))
+        for arm in summary.arms
+    }
+
+
 def with_headline(summary: Summary, outcomes: Sequence[Outcome], selection: Selection | None) -> Summary:
     """Return the summary with the figures that take all of the run's outcomes to compute."""
-    headline = []
+    headline, scores = [], scores_by_arm(summary, outcomes, selection)
     for arm in summary.counts_by_arm:
         own = [outcome for outcome in outcomes if outcome.arm == arm]
-        evaluated = evaluate_run(selection, EvaluatedRun.of(own)) if selection and arm else summary.evaluations
         headline.append(
             Headline(
                 arm=arm,
                 pass_rate=mean_over_scenarios(own, passed),
                 mean_score=mean_over_scenarios(own, mean_score),
-                evaluators_score=evaluated.score if evaluated else None,
+                evaluators_score=scores[arm].score if arm in scores else None,
             )
         )
-    scores = summary.scores.model_copy(update={"mean": mean_over_scenarios(outcomes, mean_score)})
-    return summary.model_copy(update={"headline": tuple(headline), "scores": scores})
+    judged = summary.scores.model_copy(update={"mean": mean_over_scenarios(outcomes, mean_score)})
+    return summary.model_copy(update={"headline": tuple(headline), "scores": judged})
 
 
 def mean_over_scenarios(outcomes: Iterable[Outcome], measure: Callable[[Outcome], float | None]) -> float | None:

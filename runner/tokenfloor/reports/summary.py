@@ -251,8 +251,7 @@ def gate_words(summary: Summary) -> tuple[str, str]:
         reasons += [f"it leaves out {counted(counts.ungraded, 'ungraded conversation')}"] * bool(counts.ungraded)
     else:
         reasons = list(map(one_line, summary.gate.reasons))
-    together = " (the gate counts all arms together)" if reasons and len(summary.arms) > 1 else ""
-    return "Passed" if summary.gate.passed else "Failed", "; ".join(reasons) + together
+    return "Passed" if summary.gate.passed else "Failed", "; ".join(reasons)
 
 
 def gate_view(summary: Summary) -> Text:

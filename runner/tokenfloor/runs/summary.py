@@ -25,7 +25,7 @@ from tokenfloor.core.summary import (
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
 from tokenfloor.grading.gate import judge_run, missing_scores
-from tokenfloor.grading.headline import with_headline
+from tokenfloor.grading.headline import scores_by_arm, with_headline
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
 from tokenfloor.runs.pace import with_pace
@@ -155,7 +155,7 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         reason = f"the gate cannot decide: {'; '.join(missing)}"
     elif state == "finished" and summary.conversations.ungraded == manifest.conversations and not selection:
         reason = "no conversation has a grade"
-    gate = judge_run(manifest.suite.gate, summary, not_passed)
+    gate = judge_run(manifest.suite.gate, summary, not_passed, scores_by_arm(summary, outcomes, selection))
     remedy, none_graded = summary.remedy, not totals["passed"] + totals["failed"]
     if state == "finished":
         remedy = remedy_for_errors(not_passed, none_graded, regraded=bool(manifest.source))
