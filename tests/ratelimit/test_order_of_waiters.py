@@ -79,7 +79,7 @@ async def test_warming_a_prefix_holds_up_only_the_calls_that_share_it(redis_url)
 @on_a_skipping_clock
 async def test_a_call_that_can_never_fit_fails_with_both_figures(redis_url):
     async with client(redis_url, CONFIG) as worker:
-        with pytest.raises(CallFailed, match=r"at least 2,001 tokens.* is 2,000"):
+        with pytest.raises(CallFailed, match=r"at least 2,001 tokens.* is only 2,000"):
             await worker.call(2_001)
         await worker.call(2_000)
 

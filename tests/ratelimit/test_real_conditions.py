@@ -56,7 +56,7 @@ async def test_a_model_is_not_refused_for_the_limit_of_another(redis_url):
         await rig.ask()
         rig.sandbox.settings = replace(rig.sandbox.settings, tokens_per_minute=2_000_000)
         assert await rig.converse(5, 2, model="judge", max_tokens=40_000) < 1
-        with pytest.raises(CallFailed, match="is 30,000"):
+        with pytest.raises(CallFailed, match="is only 30,000"):
             await rig.ask(max_tokens=40_000)
         assert await rig.converse(5, 2) < 1
 

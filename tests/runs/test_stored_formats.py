@@ -208,7 +208,12 @@ async def test_its_redis_gives_the_same_archive_and_counters(stored_redis, redis
         "was refused with no header to say why. By feel, it takes",
         "got 429s with no rate-limit headers. From those 429s, its rate limit is about",
     )
-    assert lost(json.loads(reworded), Archive(folder).summary.model_dump(mode="json")) == []
+    summary = Archive(folder).summary
+    assert lost(json.loads(reworded), summary.model_dump(mode="json")) == [".gate.reasons"]  # format 1 pooled the arms
+    assert summary.gate.reasons == (
+        "in arm 'full', the pass rate is 66.7%, which is under 90%",
+        "in arm 'windowed', 4 of 6 passed, which is under 90%",
+    )
     assert usd == pytest.approx(HEAD["summary"]["cost_usd"])
 
 
