@@ -143,7 +143,7 @@ def cancel(run_id: str, *, config: File | None = None) -> Summary:
 def status(run: File, *, config: File | None = None) -> Summary:
     """Return a run's summary. `run` is an id, an archive's folder, or `latest`."""
     with lookup.find_run(fspath(run), _path(config), warn) as found:
-        return found.summary
+        return found.reported_summary()
 
 
 def list_runs(*, config: File | None = None) -> list[Summary]:

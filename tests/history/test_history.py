@@ -166,3 +166,9 @@ def test_it_reads_format_1():
         ("rejudged", "rejudged", None),
     ]
     assert grid(found)["dear@full"] == "F="
+
+
+def test_a_shared_check_is_named_only_if_no_scenario_of_the_arm_exercises_it():
+    for run_id in ("one", "two"):
+        write_run(run_id, {"refund@old": "P", "greeting@old": "u", "refund@new": "u", "greeting@new": "u"})
+    assert named(history()) == {"refund@new": "never_exercised", "greeting@new": "never_exercised"}

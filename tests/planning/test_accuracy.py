@@ -147,6 +147,7 @@ def test_runs_that_would_give_a_wrong_error_are_named_and_left_out(archived, sho
         archived(state, 100, summary={"state": state})
     archived("errored", 100, summary={"conversations": {"total": 4, "passed": 3, "errored": 1}})
     archived("imported", change=lambda head: head["manifest"].update(plan=None))
+    archived("probe", 100, change=lambda head: head["manifest"].update(probe=True))
     ledger = archived("guessed", 100) / "ledger.jsonl"
     ledger.write_text(ledger.read_text().replace('"estimated":false', '"estimated":true', 1))
     (archived("torn") / "ledger.jsonl").write_text("{")
@@ -156,6 +157,7 @@ def test_runs_that_would_give_a_wrong_error_are_named_and_left_out(archived, sho
         **dict.fromkeys(("capped", "cancelled", "interrupted", "errored"), "incomplete"),
         **dict.fromkeys(("torn", "headless"), "unreadable"),
         "imported": "no_plan",
+        "probe": "probe",
         "guessed": "estimated_usage",
     }
     assert found["cohorts"][0]["whole"]["cost_usd"] == pytest.approx(

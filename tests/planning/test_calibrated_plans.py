@@ -206,3 +206,11 @@ def test_long_text_that_a_provider_adds_to_every_prompt_is_prefix():
     prefix, _ = fitted_prefix({size: 400 + 1500 + size for size in (1000, 2000, 4000, 8000)})
 
     assert prefix == pytest.approx(1900, rel=0.02)
+
+
+def test_a_run_of_another_agent_is_not_said_to_calibrate_the_plan(archived):
+    archived("first", 2001)
+    own = {"python": "agent:reply", "system": "", "tools": [], "max_tokens": 1024}
+    said = " ".join(plan_in_brief(plan_of(small_suite(2, 2, own), config=config_of())))
+
+    assert "No run has measured this agent" in said and "calibrated" not in said

@@ -77,6 +77,8 @@ def test_each_assumption_says_where_it_came_from():
         ("agent.output_token=3", "agent.output_tokens"),
         ("turns=nan", "name=number"),
         ("turns=2.5", "whole number"),
+        ("limits.tokens_per_minute=400.000", "two things; for thousands, write 400,000"),
+        ("agent.prefix_tokens=1.500", "two things; for thousands, write 1,500"),
         ("agent.output_tokens=401", "from 0 to 400"),
     ],
 )

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from tokenfloor.analysis import Estimate
 from tokenfloor.core.ledger import LedgerRow
 from tokenfloor.core.summary import Summary
 from tokenfloor.reports.progress import progress_line, progress_view
 from tokenfloor.reports.summary import summary_view
 from tokenfloor.reports.tables import ledger_table, runs_table
 from tokenfloor.reports.terminal import render_lines
-from tokenfloor.reports.wording import dollars, duration, share
+from tokenfloor.reports.wording import bottleneck_in_words, dollars, duration, figure_with_interval, share
 
 TRICK = "[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nGate Passed"
 ALLOWANCE = {
@@ -130,3 +131,12 @@ def test_other_peoples_text_stays_text():
 def test_each_arm_has_its_counts():
     text = shown(arms={"full": {"total": 2, "passed": 2}, "short": {"total": 2, "failed": 1, "errored": 1}})
     assert "Arm full: 2 passed, 0 failed, 0 errored" in text and "Arm short: 0 passed, 1 failed, 1 errored" in text
+
+
+def test_a_figure_that_rounds_to_zero_has_no_minus_sign():
+    assert figure_with_interval(Estimate(value=-0.001, low=-0.3, high=-0.0, scenarios=9)) == "0.00 (-0.30 to 0.00)"
+
+
+def test_a_run_that_only_grades_is_given_no_advice_about_turns():
+    said = bottleneck_in_words(summary(binding="latency", judged_from="first"))
+    assert "faster judge" in said and "turn" not in said and "conversations" not in said

@@ -6,11 +6,15 @@ import pytest
 
 from tests.support import eventually
 from tests.support.books import assert_books_agree, calls_by
-from tests.support.in_process import play, playing
+from tests.support.in_process import load, play, playing, working
 from tests.support.mock_provider import Hang, RawResponse
 from tests.support.project import Project, config_for, suite_of
+from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.metering import attempt, slow_calls
+from tokenfloor.runs import start
 from tokenfloor.store.claim import ConversationClaim
+from tokenfloor.store.connection import connected
+from tokenfloor.store.run import RunStore
 from tokenfloor_workers.jobs import open_run
 
 JUDGE = {"model": "judge", "rubric": "5: kind. 1: rude.", "max_tokens": 100}
@@ -105,3 +109,29 @@ def test_a_home_that_cannot_take_the_archive_is_found_before_anything_is_spent(s
         command = project.run()
         assert (command.status, provider.books.calls) == (2, [])
         assert "Cannot write the run's archive" in command.stderr and "TOKENFLOOR_HOME" in command.stderr
+
+
+async def test_a_manifest_that_cannot_be_read_back_is_not_stored_and_stops_a_run_that_has_one(
+    redis_url, sandbox, monkeypatch
+):
+    monkeypatch.setenv("SANDBOX_KEY", "unused")
+    config, suite = load(config_for(sandbox()), suite_of(1))
+    sound = start.freeze(suite, config, "trial")
+    endless = sound.model_copy(update={"plan": sound.plan.model_copy(update={"least_wall_seconds": math.inf})})
+    async with connected(redis_url) as db:
+        store = RunStore(db, "trial")
+        with pytest.raises(TokenfloorError, match=r"was not started.*plan\.least_wall_seconds"):
+            await store.create(endless, suite.scenarios)
+        assert not await db.exists(store.keys.manifest)
+
+        await store.create(sound, suite.scenarios)
+        await db.set(store.keys.lock, "command", ex=60)
+        await start.start(store, sound, "own", 0)
+        await db.hset(store.keys.manifest, "run", endless.model_dump_json())
+
+        async def stopped():
+            return await store.state() == "stopped"
+
+        async with working(redis_url, config, "own"):
+            await eventually(stopped)
+        assert "cannot read its stored settings: plan.least_wall_seconds" in (await store.header())["reason"]

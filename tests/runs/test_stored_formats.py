@@ -14,9 +14,11 @@ import pytest
 import redis
 from typer.testing import CliRunner
 
+import tokenfloor
 from tests.support.in_process import load, play
 from tests.support.project import PRICE, Project, config_for, suite_of
-from tokenfloor.archive import HEAD_FILE, ROW_FILES, Archive, export
+from tokenfloor.analysis.data import read_results
+from tokenfloor.archive import HEAD_FILE, ROW_FILES, Archive, export, folder_of
 from tokenfloor.cli import output
 from tokenfloor.cli.app import build_app
 from tokenfloor.core.errors import InputError
@@ -297,3 +299,17 @@ async def test_an_idle_old_worker_does_not_hold_up_the_upgrade(stored_redis, red
     stored_redis.zadd(keys.workers(queue), {"old:offer:500": stored_redis.time()[0] + 600})
     async with connected(redis_url) as db:
         assert await db.get(keys.FORMAT) == "2"
+
+
+def test_an_old_archive_has_one_mean_score_wherever_it_is_shown():
+    run_id = HEAD["manifest"]["run_id"]
+    head = shutil.copytree(ARCHIVE, folder_of(run_id)) / HEAD_FILE
+    head.write_text(
+        json.dumps(HEAD | {"summary": HEAD["summary"] | {"scores": HEAD["summary"]["scores"] | {"mean": 1.23}}})
+    )
+    reported = read_results(Archive(head.parent)).summary.scores.mean
+
+    assert reported not in (None, 1.23)
+    assert json.loads(cli("runs", "--json").stdout)[0]["scores"]["mean"] == reported
+    assert tokenfloor.list_runs()[0].scores.mean == tokenfloor.status(run_id).scores.mean == reported
+    assert tokenfloor.wait(run_id).scores.mean == reported

@@ -340,3 +340,30 @@ async def test_mt_bench_runs_from_its_own_file(shared, sandbox, redis_url):
     assert archive.summary.conversations.passed == len(questions) == 80
     played = {each.conversation: [turn.user for turn in each.turns] for each in archive.transcripts()}
     assert played == {str(question["question_id"]): question["turns"] for question in questions}
+
+
+@pytest.mark.parametrize(
+    ("column", "ours"),
+    [
+        ("must_not_contain", "lacks"),
+        ("Should contain", "contains"),
+        ("expected_tool", "called"),
+        ("forbiddenTools", "never_called"),
+    ],
+)
+def test_a_column_named_like_a_check_must_check_something(load, refusal, column, ours):
+    def sheet(heading):
+        return as_csv(["opening", "matches", heading], ["Hi", ".", "book"])
+
+    assert f"name it {ours!r}" in refusal(CSV, sheet(column))
+    assert load(CSV, sheet(f"data.{column}")).scenarios[0].data == {column: "book"}
+    assert (
+        len(load(f"scenarios: {{file: c.csv, columns: {{{column}: {ours}}}}}", sheet(column)).scenarios[0].checks) == 2
+    )
+    for check in ("{called: '{{" + column + "}}'}", "{python: 'grading:check'}"):
+        assert len(load(f"defaults: {{checks: [{check}]}}\n{CSV}", sheet(column)).scenarios[0].checks) == 2
+
+
+def test_a_scenario_with_nothing_to_check_is_refused_and_its_data_is_named(refusal):
+    said = refusal(CSV, as_csv(["opening", "wanted"], ["Hi", "x"]))
+    assert "has nothing to check" in said and "only data: 'wanted'" in said

@@ -3,7 +3,7 @@
 It works on trials. A trial is what one run's newly played, graded conversations showed of one scenario in one arm.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise, takewhile
 from typing import TypeVar
@@ -34,13 +34,16 @@ class Trial:
     idle: frozenset[str] = frozenset()  # the others, if a conversation passed: a failure may have stopped short of them
 
 
-def findings_of(trials: Sequence[Trial]) -> list[Finding]:
-    """Return what one scenario's trials show. They are given oldest first."""
+def findings_of(trials: Sequence[Trial], exercised_in_suite: Container[str] = ()) -> list[Finding]:
+    """Return what one scenario's trials show. They are given oldest first.
+
+    `exercised_in_suite` has the checks that any scenario exercised. A shared check need not apply to every scenario.
+    """
     if not trials:
         return []
     as_it_is_now = _last(trials, lambda trial: trial.scenario_digest == trials[-1].scenario_digest)
     found = _flaky(as_it_is_now) or _failing(trials)
-    return [*filter(None, [found]), *_not_exercised(trials)]
+    return [*filter(None, [found]), *_not_exercised(trials, exercised_in_suite)]
 
 
 def _failing(trials: Sequence[Trial]) -> Finding | None:
@@ -104,7 +107,7 @@ def _has_settled(trials: Sequence[Trial]) -> bool:
     return any(length >= MIN_STREAK and rate**length < unlikely for length, unlikely in lengths)
 
 
-def _not_exercised(trials: Sequence[Trial]) -> Iterator[Finding]:
+def _not_exercised(trials: Sequence[Trial], exercised_in_suite: Container[str]) -> Iterator[Finding]:
     """Find checks that pass only because nothing reaches them, whether or not they were once exercised."""
     for check in sorted(trials[-1].idle):
         seen = [trial for trial in trials if check in trial.exercised or check in trial.idle]
@@ -114,7 +117,7 @@ def _not_exercised(trials: Sequence[Trial]) -> Iterator[Finding]:
         if before and (not idle_before or _rate(idle_before, len(before)) ** len(streak) < UNLIKELY):
             evidence = f"{check}: last exercised in {before[-1].run_id}"
             yield _finding("not_exercised", streak, evidence)
-        elif not before and len(streak) > 1:
+        elif not before and len(streak) > 1 and check not in exercised_in_suite:
             yield _finding("never_exercised", streak, f"{check}: its tool was called in none of {len(streak)} runs")
 
 

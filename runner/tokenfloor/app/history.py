@@ -208,12 +208,16 @@ def _rows(runs: Sequence[_Run], past: Sequence[PastRun]) -> list[ScenarioHistory
     start = max((place for place, run in enumerate(past) if run.kind == "whole" and not run.model), default=0)
     places = {name: n for n, name in enumerate(dict.fromkeys(name for run in runs[start:] for name in run.scenarios))}
     keys = {key for run in runs[start:] for key in run.cells}
+    trials = {key: [run.trials[key] for run in runs if key in run.trials] for key in keys}
+    exercised = defaultdict[tuple[str | None, str | None], set[str]](set)  # by arm and model
+    for key, own in trials.items():
+        exercised[key[1:]].update(*(trial.exercised for trial in own))
     rows = [
         ScenarioHistory(
             scenario=key[0],
             arm=key[1],
             model=key[2],
-            findings=findings_of([run.trials[key] for run in runs if key in run.trials]),
+            findings=findings_of(trials[key], exercised[key[1:]]),
             cells=_cells(runs, key),
         )
         for key in sorted(keys, key=lambda key: (places[key[0]], key[2] or "", key[1] or ""))

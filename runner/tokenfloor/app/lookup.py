@@ -58,6 +58,10 @@ class FoundRun:
         run_id = self.manifest.run_id
         return run_id if self.folder in (None, folder_of(run_id)) else str(self.folder)
 
+    def reported_summary(self) -> Summary:
+        """Return the summary with the figures that a report shows. For some archives, that reads every outcome."""
+        return archived_summary(self.rows) if isinstance(self.rows, Archive) else self.summary
+
     def ledger(self) -> Iterator[LedgerRow]:
         return self.rows.ledger()
 
@@ -158,7 +162,7 @@ def all_archives(warn: Warn) -> dict[str, Archive]:
 
 def list_runs(config_path: Path | None, warn: Warn) -> list[Summary]:
     """List the summaries of all runs, newest first."""
-    return [run.summary for run in all_runs(config_path, warn)]
+    return [run.reported_summary() for run in all_runs(config_path, warn)]
 
 
 def all_runs(config_path: Path | None, warn: Warn) -> list[FoundRun]:

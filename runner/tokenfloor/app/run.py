@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from pydantic import ValidationError
+
 from tokenfloor import archive
 from tokenfloor.app.earlier_runs import BuildsOn
 from tokenfloor.app.follow import POLL_SECONDS, Outages, Watcher, on_signals
-from tokenfloor.app.lookup import no_run
+from tokenfloor.app.lookup import archived_summary, no_run
 from tokenfloor.app.redis_server import redis_for
 from tokenfloor.app.worker_pool import WorkerPool
 from tokenfloor.archive import check_run_id
@@ -36,8 +38,8 @@ from tokenfloor.spec.suite import Scenario, Suite, load_suite
 from tokenfloor.spec.suite_in_code import suite_from_code
 from tokenfloor.store.connection import UNREACHABLE, Database, connected, redis_lost
 from tokenfloor.store.eviction import require_no_eviction
-from tokenfloor.store.files import require_writable
-from tokenfloor.store.manifest import Manifest
+from tokenfloor.store.files import describe_damage, require_writable
+from tokenfloor.store.manifest import Manifest, require_readable
 from tokenfloor.store.queue import open_queue, private_queue_name, remove_queue
 from tokenfloor.store.refusals import describe_outage
 from tokenfloor.store.run import RunStore
@@ -145,6 +147,7 @@ def _run_new(
             async with holding_lock(store, owner):
                 return await LocalRun(store, manifest, config, watcher, interrupts).play(workers, options, suite)
 
+    require_readable(manifest)  # before workers are started, or any conversation is stored
     with redis_for(config) as url:
         return asyncio.run(run(url))
 
@@ -162,7 +165,14 @@ def resume_run(
     async def resume(url: str) -> Summary:
         async with connected(url, lease_seconds=config.lease_seconds) as db:
             store = RunStore(db, run_id)
-            if (manifest := await store.manifest()) is None:
+            try:
+                manifest = await store.manifest()
+            except ValidationError as error:
+                raise TokenfloorError(
+                    f"Run {run_id!r} cannot be resumed, because its stored settings cannot be read: "
+                    f"{describe_damage(error)}. Start a new run."
+                ) from None
+            if manifest is None:
                 return _already_complete(run_id)
             start.check_models(manifest, config)
             _require_secrets(config, manifest.suite)
@@ -190,7 +200,7 @@ def _already_complete(run_id: str) -> Summary:
     folder = archive.folder_of(run_id)
     if not folder.exists():
         raise no_run(run_id)
-    if not (summary := archive.Archive(folder).summary).complete:
+    if not (summary := archived_summary(archive.Archive(folder))).complete:
         raise InputError(
             f"Run {run_id!r} is archived, but is not in this Redis: it has expired, or it used another Redis. Set "
             "TOKENFLOOR_REDIS_URL to that Redis, or start a new run."

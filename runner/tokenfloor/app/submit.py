@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenfloor.app.follow import POLL_SECONDS, Watcher, follow, on_signals, wait_until_over
-from tokenfloor.app.lookup import archive_of, no_run
+from tokenfloor.app.lookup import archive_of, archived_summary, no_run
 from tokenfloor.app.redis_server import existing_database, standing_redis
 from tokenfloor.archive import check_writable
 from tokenfloor.core.summary import Summary
@@ -158,10 +158,10 @@ async def _with_run(
 ) -> RunStatus:
     archived = archive_of(run_id)
     if archived and archived.summary.complete:
-        return RunStatus(archived.summary)
+        return RunStatus(archived_summary(archived))
     async with existing_database(config_path) as db:
         if db and (manifest := await (store := RunStore(db, run_id)).manifest()):
             return RunStatus(await act(store, manifest), submitted=await store.queue() == STANDING_QUEUE)
     if archived is None:
         raise no_run(run_id)
-    return RunStatus(archived.summary)
+    return RunStatus(archived_summary(archived))

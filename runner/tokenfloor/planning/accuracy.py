@@ -21,7 +21,7 @@ Measure = Literal["cost_usd", "input_tokens", "output_tokens", "wall_seconds"]
 Content = Literal["English", "CJK", "other language", "JSON", "code", "mixed"]
 Length = Literal["short", "long", "very long"]
 Figures = dict[Measure, Decimal | float | None]
-Reason = Literal["no_plan", "incomplete", "estimated_usage", "unreadable"]
+Reason = Literal["no_plan", "probe", "incomplete", "estimated_usage", "unreadable"]
 
 LONG_TOKENS, VERY_LONG_TOKENS = 2_000, 20_000  # in the agent's mean prompt
 MAX_TRANSCRIPTS = 200
@@ -105,6 +105,8 @@ def score(run: ArchivedRun) -> Scored | LeftOut:
     manifest, summary = run.manifest, run.summary
     if (plan := manifest.plan) is None or summary.imported or manifest.played_from:
         return LeftOut(run_id=manifest.run_id, reason="no_plan")
+    if manifest.probe:
+        return LeftOut(run_id=manifest.run_id, reason="probe")
     if not summary.complete or (summary.rounds and summary.rounds.stopped_for):  # the plan was for every round
         return LeftOut(run_id=manifest.run_id, reason="incomplete")
     if sum(_tokens(row.usage) for row in run.ledger() if row.estimated) > MAX_ESTIMATED * _tokens(summary.usage):

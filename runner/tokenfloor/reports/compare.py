@@ -151,7 +151,7 @@ def measure_rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
         return name if same else f"{name}, paired"
 
     if rate := comparison.pass_rate:
-        change, interval = f"{rate.difference * 100:+.1f} points", f"{rate.low * 100:+.1f} to {rate.high * 100:+.1f}"
+        change, interval = f"{rate.difference * 100:+z.1f} points", f"{rate.low * 100:+z.1f} to {rate.high * 100:+z.1f}"
         name = named("pass rate", rate, a.pass_rate.value, b.pass_rate.value)
         yield name, share(rate.a), share(rate.b), change, interval, _p(rate.p_value), rate.verdict
     if comparison.score:
@@ -197,8 +197,8 @@ def gate_in_words(gate: BaselineGate) -> str:
 
 
 def _score_row(label: str, score: Difference) -> tuple[str, ...]:
-    interval = f"{score.low:+.2f} to {score.high:+.2f}"
-    figures = f"{score.a:.2f}", f"{score.b:.2f}", f"{score.difference:+.2f}"
+    interval = f"{score.low:+z.2f} to {score.high:+z.2f}"
+    figures = f"{score.a:.2f}", f"{score.b:.2f}", f"{score.difference:+z.2f}"
     return label, *figures, interval, _p(score.p_value), score.verdict
 
 
@@ -209,10 +209,12 @@ def _p(value: float | None) -> str:
 def _ratio_row(label: str, change: Ratio | None, shown: Callable[[float], str]) -> tuple[str, ...]:
     if change is None:
         return label, "", "", "unknown", "", "", ""
-    moved = "" if change.ratio is None else f"{change.ratio - 1:+.1%}"
+    moved = "" if change.ratio is None else f"{change.ratio - 1:+z.1%}"
     interval = "none" if change.p_value is None else ""
     if change.low is not None and change.high is not None:
-        interval = f"{change.low - 1:+.1%} to " + (f"{change.high - 1:+.1%}" if change.high < 101 else "over +10,000%")
+        interval = f"{change.low - 1:+z.1%} to " + (
+            f"{change.high - 1:+z.1%}" if change.high < 101 else "over +10,000%"
+        )
     return label, shown(change.a), shown(change.b), moved, interval, _p(change.p_value), change.verdict
 
 

@@ -201,7 +201,7 @@ def _agreement_notes(found: Calibration) -> Iterator[Note]:
     lean = found.with_judge.lean
     side = "kinder than the raters" if lean.low > 0 else "harsher than the raters" if lean.high < 0 else None
     yield Note(
-        f"The judge is {side or 'neither kinder nor harsher beyond noise'}: {figure_with_interval(lean, '+.2f')}."
+        f"The judge is {side or 'neither kinder nor harsher beyond noise'}: {figure_with_interval(lean, '+z.2f')}."
     )
     if found.among_raters is None:
         yield Note("No turn has two ratings, so how far people agree with each other is unknown.")

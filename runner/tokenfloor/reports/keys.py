@@ -62,6 +62,8 @@ def what_if_view(answer: WhatIf) -> RenderableType:
     """Render what another key, a higher limit or caching would change."""
     basis = f"calibrated by run {answer.calibrated_from}" if answer.calibrated_from else "not calibrated by any run"
     took = "" if answer.took_seconds is None else f", which took {duration(answer.took_seconds)}"
+    if answer.calibrated_from and is_a_guess(answer):
+        basis, took = "not calibrated for this agent", ""
     cells = (
         [each.change, time_or_unknown(each.wall_seconds), time_or_unknown(each.floor_seconds), dollars(each.cost_usd)]
         for each in answer.alternatives

@@ -19,6 +19,7 @@ _MEASURES: dict[Measure, str] = {
 }
 _REASONS: dict[Reason, str] = {
     "no_plan": "The run has no stored plan",
+    "probe": "The run is a probe, which played only a few scenarios",
     "incomplete": "Incomplete, until `tokenfloor resume` finishes them",
     "estimated_usage": "The ledger's usage or cost is itself an estimate",
     "unreadable": "The archive cannot be read",

@@ -22,7 +22,7 @@ def time_or_unknown(seconds: float | None) -> str:
 
 def size(plan: Plan) -> str:
     parts = [counted(plan.scenarios, "scenario"), counted(plan.conversations, "conversation")]
-    calibrated = [f"calibrated by run {plan.calibrated_from}"] if plan.calibrated_from else []
+    calibrated = [f"calibrated by run {plan.calibrated_from}"] if plan.calibrated_from and not is_a_guess(plan) else []
     return ", ".join([*parts, counted(plan.usage.calls, "call"), *calibrated])
 
 

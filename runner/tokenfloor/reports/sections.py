@@ -319,5 +319,5 @@ def _plan_rows(report: Report) -> Iterator[Row]:
 def _planned_and_actual(
     label: str, planned: Figure | None, actual: Figure | None, shown: Callable[[Figure], str]
 ) -> Row:
-    off = f"{planned / actual - 1:+.1%}" if actual and planned is not None else "-"
+    off = f"{planned / actual - 1:+z.1%}" if actual and planned is not None else "-"
     return Row((label, *("unknown" if figure is None else shown(figure) for figure in (planned, actual)), off))

@@ -72,7 +72,7 @@ def share_with_interval(found: Estimate | None) -> str:
     return f"{share(found.value)} ({share_between(found)})" if found else "-"
 
 
-def figure_with_interval(found: Estimate | None, form: str = ".2f") -> str:
+def figure_with_interval(found: Estimate | None, form: str = "z.2f") -> str:
     return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})" if found else "-"
 
 
@@ -167,6 +167,8 @@ def _what_sets_the_pace(summary: Summary, cause: Cause) -> str:
                 f"The rate limit{f' of {limit_in_words(scarcest)}{_how_enforced(scarcest)}' if scarcest else ''} "
                 f"{sets}."
             )
+        case "latency" if summary.judged_from:
+            return f"The time that grading takes {sets}."
         case "latency":
             return f"Response time {sets}, since each turn waits for the last."
         case "workers":
@@ -206,6 +208,8 @@ def _remedy(summary: Summary, cause: Cause) -> str:
             return f"A higher limit or fewer {fewer} would help, and {more} would not.{line}"
         case "latency" if summary.proxy:
             return "More calls at once would help, and a higher limit would not."
+        case "latency" if summary.judged_from:
+            return "A faster judge or faster evaluators would help, and a higher limit would not."
         case "latency":
             return "A faster model or agent, or shorter conversations, would help, and a higher limit would not."
         case "workers" | "shared_workers":

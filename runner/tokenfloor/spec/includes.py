@@ -40,6 +40,7 @@ class Includes:
     def __init__(self, problems: Problems, budget: SizeBudget, reads_files: bool = True) -> None:
         self._problems, self._budget, self._reads_files = problems, budget, reads_files
         self.columns: set[str] = set()  # the sheets' columns of data, even those with no value in any row
+        self.check_like: dict[str, tuple[Location, str]] = {}  # see RowReader
         self._content_ids = Counter[str]()
 
     def read_texts(self, fields: Any) -> None:
@@ -117,6 +118,7 @@ class Includes:
                 stated = stated["scenarios"]
             found = self._entries(stated, top)
         self.columns |= reader.data_columns
+        self.check_like |= reader.check_like
         if (first := next(found, None)) is not None:
             yield first
             yield from found

@@ -37,6 +37,11 @@ _STRUCTURED = ("script", "data", "history", "tool_results")
 _MAY_BE_BLANK = ("goal", "persona", "criteria", "reference")  # in JSON, "" clears the default of these
 _NULLS = frozenset(("null", "NULL", "NaN", "nan"))
 _DATA = "data."
+_CHECK_LIKE = re.compile(  # must_not_contain, expected_tool, forbidden_words; without underscores
+    r"(?:(?:must|should|shall|does|expect(?:ed|s)?|required?)(?P<negated>not|never|n'?t)?|(?P<banned>forbidden|banned))"
+    r"(?:(?P<text>(?:contain|include|mention|say|keyword|substring|phrase|word)s?)"
+    r"|(?P<tool>(?:call|tool|toolcall|toolname|calltool|usetool)s?)|match|regex|pattern)"
+)
 _NO_HEADER = (
     "has no column that tokenfloor knows, such as `id` or `opening`. Name the columns in the first row, "
     "or map the file's own names beside `file`, such as `columns: {question: opening}`"
@@ -54,6 +59,7 @@ class RowReader:
         self._targets = {_normal(name): str(target) for name, target in renamed.items()}
         self._json = JsonReader(str(path), problems, budget)
         self._columns: dict[str, str] = {}  # our name for each of the file's headings
+        self.check_like: dict[str, tuple[Location, str]] = {}  # data columns named like checks, and the fault if unused
 
     @property
     def data_columns(self) -> set[str]:
@@ -124,6 +130,13 @@ class RowReader:
         if target is None and (meant := _intended_column(_normal(heading))):
             fix = f"If it is data, name it {_DATA + heading!r}, in the file or under the suite's `columns`"
             self._problems.add(place, f"the column {heading!r} is not known; did you mean {meant!r}? {fix}")
+        elif target is None and (meant := _intended_check(_normal(heading))):
+            fault = (
+                f"the column {heading!r} would check nothing, because it is read as data and no check uses it. To "
+                f"check it, name it {meant!r}, or else {_DATA + heading!r} to keep it as data. Rename it in the file, "
+                f"or beside `file`, as in `columns: {{{heading}: {meant}}}`"
+            )
+            self.check_like[heading] = place, fault
         return _DATA + heading
 
     def _check_renamed(self) -> None:
@@ -270,6 +283,15 @@ def _intended_column(name: str) -> str | None:
     if number and (stem.startswith("turn_") or nearest(stem, ["turn"], 0.75)):
         return f"turn_{number[0]}"
     return nearest(stem, _COLUMNS - _NEVER_SUGGESTED, 0.75)
+
+
+def _intended_check(name: str) -> str | None:
+    """Return our column for one that other tools use for a check, such as `lacks` for `must_not_contain`."""
+    if not (found := _CHECK_LIKE.fullmatch(name.replace("_", ""))):
+        return None
+    if found["negated"] or found["banned"]:
+        return "lacks" if found["text"] else "never_called" if found["tool"] else "checks"
+    return "contains" if found["text"] else "called" if found["tool"] else "matches"
 
 
 def _content_id(fields: Fields) -> str:

@@ -23,7 +23,13 @@ from tokenfloor.spec.profile_file import load_profile
 from tokenfloor.spec.roles import BUILT_IN_ONLY, OWN_KINDS, URL_ONLY, Arm
 from tokenfloor.spec.scenario_rows import split_check
 from tokenfloor.spec.suite import MAX_ARMS, MAX_CONVERSATIONS, MAX_SCENARIOS, Scenario, Suite
-from tokenfloor.spec.suite_rules import SuiteFacts, misplaced_fields, scenario_faults, unfilled_requests
+from tokenfloor.spec.suite_rules import (
+    SuiteFacts,
+    misplaced_fields,
+    scenario_faults,
+    unfilled_requests,
+    unused_check_columns,
+)
 from tokenfloor.spec.templates import placeholders_in
 from tokenfloor.spec.tool_sources import ToolSources
 from tokenfloor.spec.tools import Tool
@@ -133,6 +139,8 @@ def suite_from_text(
         filler.check_greeting(agent.get("greeting"), location_of(agent, "greeting"), scenarios)
     if head and len(scenarios) == len(written):
         _check_totals_and_gate(head, scenarios, fields, problems)
+        for unused in unused_check_columns(includes.check_like, whole, head, scenarios):
+            problems.add(*unused)
     problems.raise_any()
     assert head is not None
     folder = (path.parent / head.folder).resolve() if path else Path()

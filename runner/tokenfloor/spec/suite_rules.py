@@ -1,11 +1,19 @@
 """Checks that span the parts of a suite: can each scenario be played and graded, and will providers take its tools?"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenfloor.spec.checks import CHECK_FIELDS, CHECK_KINDS, ArgumentCheck, Check, ExactlyCheck, path_steps
+from tokenfloor.spec.checks import (
+    CHECK_FIELDS,
+    CHECK_KINDS,
+    ArgumentCheck,
+    Check,
+    ExactlyCheck,
+    PythonCheck,
+    path_steps,
+)
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.documents import Fields, Location, location_of
 from tokenfloor.spec.problems import nearest, suggestion
@@ -74,7 +82,8 @@ def scenario_faults(scenario: Scenario, fields: Fields, facts: SuiteFacts) -> It
     """Find what would keep a scenario from being played or graded."""
     name = f"scenario {scenario.id!r}"
     if not scenario.checks and not facts.has_judge and not facts.has_pass_score:
-        yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`"
+        data = f". These are only data: {', '.join(map(repr, list(scenario.data)[:10]))}" if scenario.data else ""
+        yield fields.place, f"{name} has nothing to check; give it `checks`, or give the suite a `judge`{data}"
     if scenario.criteria and not facts.has_judge:
         yield location_of(fields, "criteria"), "criteria are for a judge, and the suite has none; add `judge`"
     if len(scenario.script) < scenario.last_turn:
@@ -101,6 +110,18 @@ def scenario_faults(scenario: Scenario, fields: Fields, facts: SuiteFacts) -> It
         if reach > scenario.last_turn:
             fault = f"this check names turn {reach}, but {name} ends at turn {scenario.last_turn}"
             yield location_of(fields, "checks", index), fault
+
+
+def unused_check_columns(
+    check_like: Mapping[str, Fault], written: Any, head: Suite, scenarios: Sequence[Scenario]
+) -> list[Fault]:
+    """Find the columns that are named like checks, and that neither a placeholder nor a Python grader can read."""
+    if not check_like or any(own.python for own in (head.evaluators.own if head.evaluators else ())):
+        return []
+    if any(isinstance(check, PythonCheck) for scenario in scenarios for check in scenario.checks):
+        return []
+    used = {re.split(r"[.\[]", name.removeprefix("data."))[0] for name in placeholders_in(written)}
+    return [fault for column, fault in check_like.items() if column not in used]
 
 
 def _override_faults(name: str, override: ToolOverride, facts: SuiteFacts) -> Iterator[str]:

@@ -27,11 +27,16 @@ def typed_number(value: Any) -> Any:
     return value
 
 
-def typed_count(value: Any) -> Any:
-    """Read a typed whole number, where 400.000 could be 400 or 400,000."""
+def refuse_dotted_thousands(value: Any) -> None:
+    """Raise ValueError for a count such as 400.000, which could be 400 or 400,000."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", value.strip()):
         thousands = value.strip().replace(".", ",")
         raise ValueError(f"must be a whole number, and its dot could mean two things; for thousands, write {thousands}")
+
+
+def typed_count(value: Any) -> Any:
+    """Read a typed whole number."""
+    refuse_dotted_thousands(value)
     if isinstance(value := typed_number(value), str) and re.search("[A-Za-z]", value):
         raise ValueError("must be a whole number with no unit, such as 8, 400,000 or 450k")
     return whole_number(value)

@@ -5,9 +5,10 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from tokenfloor.core.baseline import Baseline
+from tokenfloor.core.errors import TokenfloorError
 from tokenfloor.core.plan import Plan
 from tokenfloor.core.price import Price
 from tokenfloor.core.record import Json, Record
@@ -18,6 +19,7 @@ from tokenfloor.grading.evaluators import Selection
 from tokenfloor.providers.prices import price_of
 from tokenfloor.spec.config import Config
 from tokenfloor.spec.suite import Scenario, Suite
+from tokenfloor.store.files import describe_damage
 
 ApiChoice = Literal["auto", "chat", "responses"]
 
@@ -123,6 +125,17 @@ class Manifest(Record):
         return slot.name or (
             scenario.id + (f"@{slot.arm}" if slot.arm else "") + (f"#{slot.repeat}" if self.suite.repeats > 1 else "")
         )
+
+
+def require_readable(manifest: Manifest) -> None:
+    """Raise TokenfloorError if a manifest could not be read back once stored, so that no worker could play its run."""
+    try:
+        Manifest.model_validate_json(manifest.model_dump_json())
+    except ValidationError as error:
+        raise TokenfloorError(
+            f"Run {manifest.run_id!r} was not started, because workers could not read its settings once they were "
+            f"stored: {describe_damage(error)}. Nothing was spent."
+        ) from None
 
 
 class RecordedConversation(Record):

@@ -15,7 +15,7 @@ from tokenfloor.core.summary import Remedy, RunState
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import keys, totals
 from tokenfloor.store.connection import Database, Script
-from tokenfloor.store.manifest import Manifest, RecordedConversation
+from tokenfloor.store.manifest import Manifest, RecordedConversation, require_readable
 
 LOCK_SECONDS = 5  # a run's lock expires after this, unless renewed
 DELETED_SECONDS = 7 * 86_400
@@ -73,6 +73,7 @@ class RunStore:
 
     async def create(self, manifest: Manifest, scenarios: Sequence[Scenario]) -> None:
         """Store a new run, under its lock. The manifest goes last, so that a run which exists is whole."""
+        require_readable(manifest)
         await self.db.delete(self.keys.deleted)
         for page in pages(range(len(scenarios))):
             await self.db.hset(self.keys.manifest, mapping={str(n): scenarios[n].model_dump_json() for n in page})

@@ -283,7 +283,7 @@ class _Api:
             await wait_until_over(store, params.wait)
         if manifest := await store.manifest():
             return await service.status_of(store, manifest)
-        return (await open_run(self._db, run_id)).summary
+        return await asyncio.to_thread(_with_archived_headline, (await open_run(self._db, run_id)).summary)
 
     async def cancel(self, _: Nothing, run_id: str) -> Summary:
         """Cancel a run. One that has stopped already is left as it is."""

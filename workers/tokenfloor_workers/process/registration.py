@@ -14,6 +14,7 @@ from tokenfloor.spec.policy import RequiredAccess
 from tokenfloor.spec.suite import Scenario
 from tokenfloor.store import roster
 from tokenfloor.store.connection import Database
+from tokenfloor.store.files import describe_damage
 from tokenfloor.store.manifest import Manifest
 from tokenfloor.store.queue import STANDING_QUEUE
 from tokenfloor.store.run import RunStore
@@ -98,7 +99,11 @@ class WorkerRegistration:
         """Return the run as this worker will play it, from its own copy of the code, or None if it may not."""
         store = RunStore(self._db, run_id)
         if self.offer is None:
-            return (store, manifest) if (manifest := await store.manifest()) else None
+            try:
+                return (store, manifest) if (manifest := await store.manifest()) else None
+            except ValidationError as error:  # its other workers are the same as this one, so none would play it
+                await store.stop("stopped", f"its workers cannot read its stored settings: {describe_damage(error)}")
+                return None
         if (token := await store.token()) is None or token in self._rejected_runs:
             return None
         try:

@@ -51,7 +51,7 @@ def runs(
     chosen = sorted(wanted.of(every), key=lambda run: not is_in_project(run.manifest, project))[:limit]
     if_none = "No run matches." if every else "No runs yet. `tokenfloor demo` makes one, and needs no API key."
     own = sum(is_in_project(run.manifest, project) for run in chosen)
-    print_runs([run.summary for run in chosen], as_json, if_none, others_from=own)
+    print_runs([run.reported_summary() for run in chosen], as_json, if_none, others_from=own)
 
 
 @app.command(epilog=examples("history", "history suite.yaml --label nightly --limit 60", "history --json"))

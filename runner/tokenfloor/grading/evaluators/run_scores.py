@@ -118,7 +118,7 @@ def _judge_agreement(run: EvaluatedRun) -> Evaluation:
     pairs, what = _known_grades(run)
     if (kappa := cohens_kappa(pairs)) is None:
         return not_applicable("every grade is the same, so kappa is undefined" if pairs else _NO_LABELS)
-    return scored(max(kappa, 0), f"Cohen's kappa is {kappa:.2f} over {len(pairs):,} {what}", kappa)
+    return scored(max(kappa, 0), f"Cohen's kappa is {kappa:z.2f} over {len(pairs):,} {what}", kappa)
 
 
 def _calibration_accuracy(run: EvaluatedRun) -> Evaluation:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.plan import Assumption, Source
 from tokenfloor.spec.problems import suggestion
-from tokenfloor.spec.typed_numbers import typed_number
+from tokenfloor.spec.typed_numbers import refuse_dotted_thousands, typed_number
 
 MAX_VALUE = 10**12
 UNTIL_A_RUN = "until a run measures it"
@@ -18,6 +18,7 @@ class Assumptions:
 
     def __init__(self, overrides: Sequence[str], run_id: str | None) -> None:
         self._overrides = dict(map(_read, overrides))
+        self._written = {name.strip(): text for name, _, text in (each.partition("=") for each in overrides)}
         self._run_id = run_id or ""
         self._taken: dict[str, dict[str | None, Assumption]] = {}
         self.arm: str | None = None  # whose figures are being taken
@@ -30,6 +31,8 @@ class Assumptions:
     ) -> float:
         """Records a figure and returns it, or its override, which must be from `least` to `most`."""
         if self.is_set(name):
+            if name.endswith("_tokens"):
+                self._require_clear_count(name)
             value, source, detail = self._overrides[name], "override", ""
             if not least <= value <= most:
                 raise InputError(f"--set {name}: must be from {least:,} to {most:,}")
@@ -39,9 +42,16 @@ class Assumptions:
         return value
 
     def take_int(self, name: str, value: int, source: Source, most: int = MAX_VALUE, detail: str = "") -> int:
+        self._require_clear_count(name)
         if (taken := self.take(name, value, source, detail, 1, most)) != int(taken):
             raise InputError(f"--set {name}: must be a whole number")
         return int(taken)
+
+    def _require_clear_count(self, name: str) -> None:
+        try:
+            refuse_dotted_thousands(self._written.get(name))
+        except ValueError as error:
+            raise InputError(f"--set {name}: {error}") from None
 
     def measured(
         self, name: str, found: float | None, default: float, why: str, least: float = 0, most: float = MAX_VALUE
