@@ -193,10 +193,12 @@ class Summary(Record):
     evaluations: RunEvaluations | None = None
     unanswered: int = 0  # conversations that lack a score because the provider gave no reply
     checks_not_exercised: int = 0
+    unexercised_checks: tuple[str, ...] = ()  # those checks in words, each once; empty where outcomes were not read
     allowances: tuple[Allowance, ...] = ()  # scarcest first
     notices: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     gate: GateResult | None = None  # None while the run is incomplete
+    gate_thresholds: tuple[str, ...] = ()  # in words, those that let a run pass with failed or errored conversations
     gated_on_scores: bool = False  # the gate asks for a least score from the evaluators
     rounds: Rounds | None = None  # of a run against a baseline
     judged_from: str | None = None  # the run whose conversations it grades again

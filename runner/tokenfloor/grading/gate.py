@@ -27,6 +27,18 @@ def check_gate(gate: Gate | None, selection: Selection | None) -> None:
             raise InputError(f"gate.evaluators names {key!r}, which is not chosen{suggestion(key, chosen)}")
 
 
+def thresholds_in_words(gate: Gate | None) -> tuple[str, ...]:
+    """The thresholds that let a run pass although some of its conversations failed or errored."""
+    gate, thresholds = gate or Gate(), []
+    if gate.pass_rate is not None:
+        thresholds.append(f"the pass rate is at least {gate.pass_rate * 100:g}%")
+    if gate.must_pass:
+        thresholds.append("every conversation in `must_pass` passed")
+    if gate.max_errored:
+        thresholds.append(f"at most {gate.max_errored * 100:g}% of the conversations errored")
+    return tuple(thresholds)
+
+
 def missing_scores(gate: Gate | None, summary: Summary) -> list[str]:
     """Why the gate cannot decide on the evaluators' scores."""
     if not gate or not (found := summary.evaluations):

@@ -143,7 +143,8 @@ class _Writer:
         self._problems: list[Problem] = []
         self._files_notices: dict[str, None] = {}
         self._usage, self._system = Usage(), ""
-        self._calls = self._with_usage = self._not_exercised = 0
+        self._calls = self._with_usage = 0
+        self._not_exercised: Counter[str] = Counter()
 
     def add(self, recording: Recording) -> None:
         outcome = self._grader.grade(recording)
@@ -153,7 +154,7 @@ class _Writer:
         self._write(outcome)
         self._write(Transcript(conversation=outcome.conversation, turns=tuple(recording.turns)))
         self._statuses[outcome.status] += 1
-        self._not_exercised += sum(not check.exercised for check in outcome.checks)
+        self._not_exercised.update(check.check for check in outcome.checks if not check.exercised)
         self._files_notices |= dict.fromkeys(recording.notices)
         if outcome.status == "failed" or outcome.status == "errored":
             name = outcome.conversation
@@ -231,7 +232,8 @@ class _Writer:
             roles={"agent": RoleSpend(cost_usd=None, **usage.model_dump())} if known else {},
             attempts=Attempts(),
             scores=Scores(),
-            checks_not_exercised=self._not_exercised,
+            checks_not_exercised=self._not_exercised.total(),
+            unexercised_checks=tuple(self._not_exercised),
             notices=(lengths.description, *self._files_notices, *self._notices(counts)),
             problems=tuple(self._problems),
         )

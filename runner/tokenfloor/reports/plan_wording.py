@@ -119,8 +119,8 @@ def time_sentences(plan: Plan) -> Iterator[str]:
     if plan.wall_seconds is not None and plan.wall_seconds < (plan.floor_seconds or 0):
         yield "The time is below the floor because the rate limit allows a burst at the start."
     yield (
-        "Dividing the serial time by the number of workers ignores the rate limit, and gives "
-        f"{duration(plan.naive_seconds)} ({duration(plan.serial_seconds)} / {plan.workers:,})."
+        f"One call at a time, the run would take {duration(plan.serial_seconds)}. An estimate that splits this among "
+        f"{counted(plan.workers, 'worker')}, and ignores the rate limit, would say {duration(plan.naive_seconds)}."
     )
 
 

@@ -32,7 +32,7 @@ from tokenfloor.reports.grader_sections import (
 )
 from tokenfloor.reports.headline import cost_name, original_run_in_words
 from tokenfloor.reports.plan_wording import is_a_guess
-from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows, unscored_turns
+from tokenfloor.reports.summary import SPEND_HEADINGS, spend_notes, spend_rows, unexercised_checks, unscored_turns
 from tokenfloor.reports.wording import (
     bottleneck_in_words,
     counted,
@@ -93,9 +93,7 @@ def rates_section(report: Report) -> Section:
     if summary.scores.unscored:
         notes.append(Note(unscored_turns(summary)))
     if summary.checks_not_exercised:
-        notes.append(
-            Note(f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called.")
-        )
+        notes.append(Note(unexercised_checks(summary)))
     notes.append(
         Note("Each scenario counts equally, however often it was played. Pass rates leave out errored conversations.")
     )

@@ -130,7 +130,7 @@ def _results(summary: Summary) -> Iterator[str]:
     if summary.scores.unscored:
         yield unscored_turns(summary)
     if summary.checks_not_exercised:
-        yield f"{counted(summary.checks_not_exercised, 'check')} not exercised: the tool was never called."
+        yield unexercised_checks(summary)
 
 
 def unscored_turns(summary: Summary) -> str:
@@ -238,6 +238,15 @@ def _time(summary: Summary) -> list[str]:
     return [f"{named}{clock}.", head_start_note(summary), bottleneck_in_words(summary)]
 
 
+def unexercised_checks(summary: Summary) -> str:
+    """Say how many checks tested nothing, and name the first few, whose words include their tools."""
+    named = [one_line(check, 80) for check in summary.unexercised_checks[:3]]
+    if more := len(summary.unexercised_checks) - len(named):
+        named.append(f"and {more:,} more")
+    count, which = counted(summary.checks_not_exercised, "check"), f": {'; '.join(named)}" if named else ""
+    return f"{count} not exercised, because the tool was not called in that conversation{which}."
+
+
 def gate_words(summary: Summary) -> tuple[str, str]:
     """Return the gate's result and the reason for it, which may be empty."""
     if summary.gate is None:
@@ -247,7 +256,8 @@ def gate_words(summary: Summary) -> tuple[str, str]:
         return "Ungraded", "the evaluators gave scores, but no conversation passed or failed"
     if summary.gate.passed:
         reasons = ["the evaluators' scores meet the suite's gate"] * summary.gated_on_scores
-        reasons += ["the results are within the thresholds of the suite's gate"] * bool(counts.failed + counts.errored)
+        if counts.failed + counts.errored:
+            reasons += summary.gate_thresholds or ["the results are within the thresholds of the suite's gate"]
         reasons += [f"it leaves out {counted(counts.ungraded, 'ungraded conversation')}"] * bool(counts.ungraded)
     else:
         reasons = list(map(one_line, summary.gate.reasons))

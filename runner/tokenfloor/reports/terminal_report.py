@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tokenfloor.analysis import TurnPoint
 from tokenfloor.reports.compare import verdicts_view
-from tokenfloor.reports.contents import Grid, Report, Row, Section, headline_notes
+from tokenfloor.reports.contents import Grid, Note, Report, Row, Section, headline_notes
 from tokenfloor.reports.sections import graded_by_turn, report_sections
 from tokenfloor.reports.summary import gate_view, problems_view, title_view
 from tokenfloor.reports.terminal import label_grid
@@ -66,7 +66,12 @@ def _with_bars(section: Section, report: Report) -> Section:
     for grid, arm in zip(section.grids, arms, strict=True):
         rows = [Row(_barred(r.cells, point), strong=r.strong) for r, point in zip(grid.rows, arm.turns, strict=True)]
         grids.append(Grid(("turn", "of", *grid.headings[2:3], "", *grid.headings[3:], ""), rows, grid.caption))
-    return Section(section.key, section.title, grids, section.notes)
+    points = [point for arm in arms for point in arm.turns]
+    legend = ["A bar of # shows the mean score."] * any(point.score for point in points)
+    legend += ["A bar of x shows the share of conversations that broke a check at that turn."] * any(
+        point.broken and point.breaches for point in points
+    )
+    return Section(section.key, section.title, grids, [*map(Note, legend), *section.notes])
 
 
 def _barred(cells: Sequence[str], point: TurnPoint) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ MAX_UNPROVEN = 4  # conversations at once
 MAX_SILENT_TURNS = 10  # enough for each of those to open with two canned replies
 
 _ADVICE = (
-    "Give its client the turn's base_url and api_key. If its calls cannot be routed, or it makes none, "
-    "declare agent.budget."
+    "Give its client the turn's base_url and api_key. If its calls cannot be routed, estimate them in agent.budget. "
+    "If it calls no model, add `budget: {calls: 0}` to the suite's `agent`."
 )
 
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from uuid import uuid4
 
-from tokenfloor.archive import check_run_id, folder_of, require_not_deleted
+from tokenfloor.archive import Archive, check_run_id, folder_of, require_not_deleted
 from tokenfloor.core.errors import InputError
 from tokenfloor.core.tasks import supervise
 from tokenfloor.core.tokens import BYTES_PER_TOKEN, first_cap
@@ -46,7 +46,17 @@ def new_run_id(suite: Suite) -> str:
 
 
 def id_in_use(run_id: str) -> Conflict:
-    return Conflict(f"The id {run_id!r} is in use. Choose another, or finish it with `tokenfloor resume {run_id}`.")
+    """The error for a taken id. Ids are shared by all projects, so it says whose run has it, if that is archived."""
+    resume = f"finish it with `tokenfloor resume {run_id}`"
+    try:
+        summary = Archive(folder_of(run_id)).summary
+    except InputError:
+        return Conflict(f"The id {run_id!r} is in use. Choose another. If that run was interrupted, {resume}.")
+    whose = f"run of the suite {summary.suite!r}" + (f" in {summary.origin.project}" if summary.origin.project else "")
+    if summary.state == "finished":
+        return Conflict(f"The id {run_id!r} is in use by a finished {whose}. Choose another.")
+    advice = f", or {resume}" if summary.remedy in ("resume", "resume_with_yes") and not summary.proxy else ""
+    return Conflict(f"The id {run_id!r} is in use by an unfinished {whose}. Choose another{advice}.")
 
 
 def freeze(suite: Suite, config: Config, run_id: str, with_code: bool = True) -> Manifest:
@@ -151,7 +161,7 @@ def _opening(suite: Suite, config: Config) -> int:
     cap = suite.agent.max_tokens or first_cap("agent", suite.agent.params)
     first_call_tokens = max(cap, len(suite.agent.model_dump_json()) // BYTES_PER_TOKEN)
     if budget := suite.agent.budget:
-        first_call_tokens = budget.input_tokens // budget.calls + 1
+        first_call_tokens = budget.input_tokens // max(1, budget.calls) + 1
     return scheduler.opening(sum(filter(None, rates)) or None, first_call_tokens)
 
 

@@ -24,7 +24,7 @@ from tokenfloor.core.summary import (
 )
 from tokenfloor.core.usage import ROLES, Role
 from tokenfloor.grading.evaluators import EvaluatedRun, evaluate_run
-from tokenfloor.grading.gate import judge_run, missing_scores
+from tokenfloor.grading.gate import judge_run, missing_scores, thresholds_in_words
 from tokenfloor.grading.headline import scores_by_arm, with_headline
 from tokenfloor.ratelimit.status import allowances_of
 from tokenfloor.runs import routing, tool_evidence
@@ -74,9 +74,10 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     fields = await run.header()
     totals = await run.totals()
     state, reason = await _state(run, fields)
+    remedy = cast(Remedy, fields.get("remedy", "resume"))
     writes_refused = state == "running" and bool(reason)
     if state == "finished" and (unmetered := routing.unmetered(manifest.suite, totals)):
-        state, reason = "stopped", unmetered
+        state, reason, remedy = "stopped", unmetered, "change_suite"
     live = state == "running"
     now = await run.db.seconds()
     allowances = await allowances_of(run, with_saturation=live)
@@ -103,9 +104,10 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
         judged_from=manifest.source and manifest.source.run_id,
         original=manifest.source and manifest.source.original,
         gated_on_scores=bool(asked and (asked.score is not None or asked.evaluators)),
+        gate_thresholds=thresholds_in_words(asked),
         played_from=manifest.played_from,
         reason=reason,
-        remedy=cast(Remedy, fields.get("remedy", "resume")),
+        remedy=remedy,
         created_at=manifest.created_at,
         label=fields.get("label") or None,
         origin=manifest.origin,
@@ -156,10 +158,12 @@ async def summarise(run: RunStore, manifest: Manifest, with_problems: bool = Tru
     elif state == "finished" and summary.conversations.ungraded == manifest.conversations and not selection:
         reason = "no conversation has a grade"
     gate = judge_run(manifest.suite.gate, summary, not_passed, scores_by_arm(summary, outcomes, selection))
-    remedy, none_graded = summary.remedy, not totals["passed"] + totals["failed"]
+    none_graded = not totals["passed"] + totals["failed"]
     if state == "finished":
         remedy = remedy_for_errors(not_passed, none_graded, regraded=bool(manifest.source))
-    return summary.model_copy(update={"problems": problems, "gate": gate, "reason": reason, "remedy": remedy})
+    unexercised = tuple(dict.fromkeys(check.check for o in outcomes for check in o.checks if not check.exercised))
+    found = {"problems": problems, "unexercised_checks": unexercised, "gate": gate}
+    return summary.model_copy(update=found | {"reason": reason, "remedy": remedy})
 
 
 async def _state(run: RunStore, fields: dict[str, str]) -> tuple[RunState, str]:

@@ -4,6 +4,7 @@ One conversation cannot tell: an agent may offer a tool, or report its calls, on
 over the run, and the grades that it does not support become errors when the run ends.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -49,11 +50,11 @@ def why_unseen(manifest: Manifest, totals: Counter[str], arm: str | None, scenar
 
 def doubtful_arms(totals: Counter[str]) -> set[str | None]:
     """The arms whose tool calls were graded but never seen, or whose checks may name a tool that does not exist."""
-    unknown = _names_under(_CHECKED, totals) - _names_under(_KNOWN, totals)
+    checked, known = _names_under(_CHECKED, totals), _names_under(_KNOWN, totals)
     return {
         arm or None
         for arm in _names_under(_GRADED, totals)
-        if _is_blind(totals, arm) or (unknown and _lists_all_tools(totals, arm))
+        if _is_blind(totals, arm) or _misspelt(checked, known, _lists_all_tools(totals, arm))
     }
 
 
@@ -67,7 +68,8 @@ async def error_unsupported_grades(run: RunStore, manifest: Manifest, doubtful: 
             continue
         scenario = scenarios[manifest.slot(number).scenario_index]
         unseen = why_unseen(manifest, totals, outcome.arm, scenario)
-        if problems := [unseen] if unseen else _misspelt(scenario, known):
+        all_listed = _lists_all_tools(totals, outcome.arm or "")
+        if problems := [unseen] if unseen else _misspelt(_checked_names(scenario), known, all_listed):
             await _make_errored(run, number, outcome, problems)
 
 
@@ -91,18 +93,54 @@ def require_supported(archive: Archive, manifest: Manifest, scenarios: Sequence[
     for outcome in archive.outcomes():
         if totals[routing.answered(outcome.arm)] and outcome.ending.by not in ("error", "agent_failure"):
             scenario = by_id[outcome.scenario]
-            misspelt = _misspelt(scenario, known) if _lists_all_tools(totals, outcome.arm or "") else []
+            misspelt = _misspelt(_checked_names(scenario), known, _lists_all_tools(totals, outcome.arm or ""))
             if why := why_unseen(manifest, totals, outcome.arm, scenario) or next(iter(misspelt), None):
                 raise InputError(
                     f"Run {archive.manifest.run_id!r} cannot be graded that way. In {scenario.id!r}, {why}"
                 )
 
 
-def _misspelt(scenario: Scenario, known: set[str]) -> list[str]:
-    return [
-        f"a check names the tool {name!r}, which no conversation offered or called{suggestion(name, known)}"
-        for name in sorted(_checked_names(scenario) - known)
-    ]
+def is_typo_of(name: str, tool: str) -> bool:
+    """Whether `name` is `tool` with other capitals or separators, or with one slip inside a word.
+
+    Real tools often differ in a word's first letter (get_user, set_user), a plural, a number or a short word
+    (get_card, get_cart), so those differences do not count.
+    """
+    written, real = _words(name), _words(tool)
+    if "".join(written) == "".join(real):
+        return True
+    if len(written) != len(real):
+        return False
+    differing = [(one, other) for one, other in zip(written, real, strict=True) if one != other]
+    return len(differing) == 1 and _is_one_slip(*sorted(differing[0], key=len))
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold())
+
+
+def _is_one_slip(shorter: str, longer: str) -> bool:
+    """Whether two words differ by swapped neighbours, or by one letter that is missing or wrong."""
+    if not (shorter + longer).isalpha() or longer == shorter + "s":
+        return False
+    at = next((n for n, letter in enumerate(shorter) if letter != longer[n]), len(shorter))
+    if shorter[at:] == longer[at : at + 2][::-1] + longer[at + 2 :]:
+        return True
+    inside, is_long = 0 < at < len(longer) - 1, len(longer) >= 5
+    if shorter[at:] == longer[at + 1 :]:
+        return inside or (at > 0 and is_long)
+    return shorter[at + 1 :] == longer[at + 1 :] and len(shorter) == len(longer) and inside and is_long
+
+
+def _misspelt(checked: set[str], known: set[str], all_listed: bool) -> list[str]:
+    """A problem for each unknown name. Unless all tools were listed, a name may be real, so only a typo counts."""
+    problems = []
+    for name in sorted(checked - known):
+        meant = [tool for tool in known if is_typo_of(name, tool)]
+        if meant or all_listed:
+            hint = suggestion(name, meant or known)
+            problems.append(f"a check names the tool {name!r}, which no conversation offered or called{hint}")
+    return problems
 
 
 async def _make_errored(run: RunStore, number: int, graded: Outcome, problems: list[str]) -> None:

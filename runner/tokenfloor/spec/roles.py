@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tokenfloor.core.record import Json
 from tokenfloor.spec.addresses import Address
@@ -23,6 +23,7 @@ from tokenfloor.spec.values import (
     Target,
     Text,
     TurnNumber,
+    whole_number,
 )
 
 OWN_KINDS = ("python", "command", "url")
@@ -119,12 +120,24 @@ class Party(ModelRole):
             raise FieldError("accept_cut_off", "needs `max_tokens`: without it, a cut-off reply is asked for again")
 
 
-class TurnBudget(Spec):
-    """What one turn of a deployed agent is expected to use."""
+TokenCount = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(whole_number)]
 
-    input_tokens: Count
-    output_tokens: Count
-    calls: Annotated[int, Field(ge=1, le=1_000)] = 1
+
+class TurnBudget(Spec):
+    """What one turn of a deployed agent is expected to use. `{calls: 0}` says that it calls no model."""
+
+    input_tokens: TokenCount = 0
+    output_tokens: TokenCount = 0
+    calls: Annotated[int, Field(ge=0, le=1_000)] = 1
+
+    @model_validator(mode="after")
+    def _has_tokens_only_with_calls(self) -> Self:
+        for name in ("input_tokens", "output_tokens"):
+            if self.calls and not getattr(self, name):
+                raise FieldError(name, "must be at least 1; if the agent calls no model, write `budget: {calls: 0}`")
+            if getattr(self, name) and not self.calls:
+                raise FieldError(name, "must be left out when `calls` is 0")
+        return self
 
 
 class Agent(Party):
@@ -167,6 +180,15 @@ class Agent(Party):
     """If your agent takes longer over a turn, not counting waits for the rate limit, it has failed."""
     budget: TurnBudget | None = None
     """For an agent whose calls cannot go through tokenfloor: the expected usage of a turn, used to pace it."""
+
+    @property
+    def bypasses_gateway(self) -> bool:
+        """Whether it calls its provider directly, so that its `budget` stands for those calls."""
+        return bool(self.budget and self.budget.calls)
+
+    @property
+    def calls_no_model(self) -> bool:
+        return bool(self.budget and not self.budget.calls)
 
     @property
     def is_own(self) -> bool:

@@ -14,9 +14,12 @@ from tests.support.project import config_for, scripted, suite_of
 from tests.workers.agents.test_own_agents import by_name
 from tokenfloor.archive import HEAD_FILE, Archive
 from tokenfloor.core.errors import InputError
+from tokenfloor.reports.summary import gate_words, unexercised_checks
 from tokenfloor.runs.regrade import Changes, Regrading
 from tokenfloor.runs.repeated_errors import MAX_ALIKE
 from tokenfloor.runs.routing import MAX_UNPROVEN
+from tokenfloor.runs.start import id_in_use
+from tokenfloor.runs.tool_evidence import is_typo_of
 
 CALL = """
 import contextlib, json, os, urllib.request
@@ -201,3 +204,32 @@ def listed(turn): return [{{"role": "assistant", "content": "Done."}}]
                 Regrading(archive, checking(check), load(config)[0], "new")
         if name == "reply":
             Regrading(Archive(played.folder), checking("never calls refund"), load(config)[0], "new")
+
+
+def test_a_typo_is_told_from_a_sibling_tool():
+    for typo in ("place_ordr", "place_orde", "plcae_order", "place_ordar", "place_orderr", "placeOrder", "place-order"):
+        assert is_typo_of(typo, "place_order"), typo
+    siblings = "cancel_order/place_order get_user/set_user get_user/get_users lock/unlock lock_user/block_user"
+    for pair in f"{siblings} get_card/get_cart search_v1/search_v2 get_state/get_stats plan_a/plan_b".split():
+        one, other = pair.split("/")
+        assert not is_typo_of(one, other) and not is_typo_of(other, one), pair
+
+
+async def test_an_agent_with_no_model_costs_nothing_and_its_misspelt_checks_are_errors(own, sandbox, redis_url):
+    code = """
+def reply(turn):
+    calls = [{"id": "1", "function": {"name": "place_order", "arguments": '{"quantity": 50}'}}]
+    return [{"role": "assistant", "tool_calls": calls}, {"role": "assistant", "content": "Ordered."}]
+"""
+    tools = {"typo": "place_ordr", "right": "place_order", "sibling": "cancel_order"}
+    scenarios = [scripted(name, checks=[f"{tool} quantity at most 10"]) for name, tool in tools.items()]
+    suite = own(code, scenarios, agent={"budget": {"calls": 0}}) | {"gate": {"pass_rate": 0.5, "max_errored": 0.5}}
+    archive = await play(redis_url, config_for(sandbox()), suite)
+    expected = {"typo": ("errored", "did you mean 'place_order'?"), "right": ("failed", "is above 10")}
+    assert_outcomes(archive, expected | {"sibling": ("passed", "")})
+    summary = archive.summary
+    assert (summary.state, summary.cost_usd, summary.usage.calls) == ("finished", 0, 0)
+    assert "cancel_order" in unexercised_checks(summary)
+    assert gate_words(summary)[1].startswith("the pass rate is at least 50%")
+    refusal = str(id_in_use(summary.run_id))
+    assert f"a finished run of the suite {summary.suite!r}" in refusal and "resume" not in refusal

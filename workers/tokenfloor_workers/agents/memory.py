@@ -104,7 +104,7 @@ class Memory:
         for turn in turns:
             if side_effect := self._claim.checkpoint.side_effects.get(turn.number):
                 return f"its code {side_effect}, so its turns are not safe to play again"
-        if self._agent.budget:
+        if self._agent.bypasses_gateway:
             return "its calls do not go through the gateway"
         if 1 not in self._claim.checkpoint.carried_history:  # format 1
             return "an earlier release played those turns and kept no journal of them"

@@ -114,7 +114,7 @@ class OwnAgent:
             totals = await conversation.store.totals()
             if not totals[routing.answered(conversation.slot.arm)]:
                 return miswired(f"the agent has given no answer that could be read: it {error}")
-        if self._agent.budget and (isinstance(error, TimedOut) or _PROVIDERS_FAULT.search(str(error))):
+        if self._agent.bypasses_gateway and (isinstance(error, TimedOut) or _PROVIDERS_FAULT.search(str(error))):
             why = "the provider may be at fault, since the calls of an agent with a `budget` cannot be seen"
             return CallFailed(f"{why}: it {error}", "a provider that is slow or down")
         return AgentFailed(f"the agent {error}")
@@ -139,7 +139,7 @@ class OwnAgent:
         purpose, report = conversation.purpose("agent", number), None
         earlier_words = conversation.turns[-1].user if keeps_a_process(agent) and conversation.turns else ""
         async with AsyncExitStack() as meters:
-            if budget:
+            if budget and budget.calls:
                 expected = Usage(input_tokens=budget.input_tokens, output_tokens=budget.output_tokens)
                 reporting = conversation.client.report(agent.model, purpose, expected, budget.calls)
                 report = await meters.enter_async_context(reporting)
@@ -188,7 +188,7 @@ class OwnAgent:
         """Raise Halted if the run has stopped. An agent that makes no call would not learn it from the rate limiter."""
         run = self._conversation.run
         if not self._agent.budget and (why := routing.bypassed(await run.store.totals(), self._conversation.slot.arm)):
-            await run.store.stop("stopped", why)
+            await run.store.stop("stopped", why, remedy="change_suite")
         if self._conversation.worker_stopping.is_set() or await run.store.state() != "running":
             raise Halted("the run has stopped")
 
@@ -240,7 +240,7 @@ class OwnAgent:
     async def _send(self, turn: Json, scope: CallScope) -> bytes:
         agent = self._agent
         if agent.url:
-            if agent.budget:  # then a call that a proxy relayed here would be billed twice
+            if agent.bypasses_gateway:  # then a call that a proxy relayed here would be billed twice
                 return await send_turn(agent, turn, scope)
             async with traced_turn(self._session) as trace_id:
                 return await send_turn(agent, turn, scope, trace_id)

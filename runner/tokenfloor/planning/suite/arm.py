@@ -95,6 +95,8 @@ class AnswerEstimator:
     def _calls_and_output(self) -> tuple[float, float]:
         agent, earlier, assumed, most = self._agent, self._earlier, self._assumed, self._max_calls
         name, output = "agent.calls_per_turn", self._roles["agent"].output_tokens
+        if agent.calls_no_model:  # its replies still have a size, which the other roles read
+            return assumed.take(name, 0, "suite", "its budget", 0, 0), output
         if agent.budget and not earlier:
             calls = assumed.take(name, agent.budget.calls, "suite", "its budget", 1, most)
             return calls, assumed.take("agent.output_tokens", agent.budget.output_tokens / agent.budget.calls, "suite")
@@ -158,7 +160,7 @@ class AnswerEstimator:
 
         returned = results(profile.tool_results)
         return AnswerEstimate(
-            calls=profile.calls,
+            calls=0 if self._agent.calls_no_model else profile.calls,
             output_tokens=profile.output_tokens / profile.calls if profile.calls else 0,
             shown={
                 caller: (profile.shown[ROLE_OF[caller]] + (NOTHING if caller == "user" else returned)).at(role.ratio)
@@ -320,7 +322,8 @@ class ArmEstimate:
             self.roles["agent"] = self.roles["agent"].at_price_times(factor)
             return OwnAgentPrompts(by_turn, growth, read, min(own_prompts.write_share, 1 - read))
         if budget:
-            each = self._assumed.take("agent.input_tokens", budget.input_tokens / budget.calls, "suite", "its budget")
+            each = budget.input_tokens / max(1, budget.calls)
+            each = self._assumed.take("agent.input_tokens", each, "suite", "its budget")
             return OwnAgentPrompts({1: each}, 0, 0, 0)
         return None
 

@@ -127,7 +127,7 @@ def highest_price(config: Config, model: Model, by_own_agent: bool = False) -> P
 def _ratio(caller: Caller, assumed: Assumptions, facts: RoleCalibration | None) -> float:
     """Return the model's tokens for each estimated one. `--set` gives a factor on it."""
     fitted = facts.ratio if facts else None
-    detail = f"{BYTES_PER_TOKEN / (fitted or 1):.1f} bytes of ASCII a token"
+    detail = f"a factor on token counts, where 1 means {BYTES_PER_TOKEN / (fitted or 1):.1f} characters a token"
     if fitted:
         return fitted * assumed.take(f"{caller}.tokenizer", 1, "run", detail, 0.01, 100)
     return assumed.take("tokenizer", 1, "default", detail, 0.01, 100)
