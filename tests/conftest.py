@@ -59,7 +59,7 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TOKENFLOOR_HOME", str(folder))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # or botocore would ask the cloud for credentials
     monkeypatch.delenv("TOKENFLOOR_YES", raising=False)
-    for name in ("TOKENFLOOR_REDIS_URL", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
+    for name in ("TOKENFLOOR_REDIS_URL", "SANDBOX_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     return folder
 

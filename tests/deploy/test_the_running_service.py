@@ -68,7 +68,7 @@ def test_the_page_follows_the_run_down_to_a_transcript(stack, page):  # noqa: F8
     assert page.inner_text("h1").startswith("Ends in about") and page.inner_text("#workers") == "1"
     saturation = page.locator(".chart", has_text="Saturation of key sandbox").locator(".trace").last
     assert "L" in saturation.get_attribute("d")
-    against_the_plan = r"Time\s+[\d.]+ .*guessed\s+Floor\s+[\d.]+ .*guessed\s+Spend\s+\$0\.\d+\s+of \$[\d.]+ guessed"
+    against_the_plan = r"Time\s+[\d.]+ .*guessed\s+Floor\s+[\d.]+ .*guessed\s+Cost\s+\$0\.\d+\s+of \$[\d.]+ guessed"
     before = page.inner_text(".measures")
     assert re.search(against_the_plan, before, re.DOTALL)
     wait_until(lambda: page.inner_text(".measures") != before)
