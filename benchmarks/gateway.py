@@ -101,6 +101,7 @@ async def start_gateway(
 ) -> tuple[str, list[str]]:
     gateway = await stack.enter_async_context(Gateway())
     manifest = freeze(Suite(name="benchmark", agent=Agent(model="model"), scenarios=[]), providers.config, run.run_id)
+    manifest = manifest.model_copy(update={"scenario_count": streams})
     await run.open(run.run_id, 0, list(range(streams)), {})
     tokens = []
     for number in range(streams):
