@@ -62,7 +62,7 @@ def with_quoted_thousands(text: str) -> str:
     spans, is_value = [], False
     try:
         for token in yaml.scan(text, Loader=yaml.CBaseLoader) if _WITH_COMMAS.search(text) else ():
-            if is_value and isinstance(token, yaml.ScalarToken) and token.plain:
+            if is_value and isinstance(token, yaml.ScalarToken) and token.plain and token.start_mark and token.end_mark:
                 found = _WITH_COMMAS.match(text, token.start_mark.index)
                 if found and found.end() > token.end_mark.index:
                     spans.append(found.span())
