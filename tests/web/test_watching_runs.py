@@ -71,9 +71,9 @@ async def test_a_standing_run_is_archived_and_reads_the_same_from_there(redis_ur
         assert [row["status"] for row in after["rows"]] == ["passed", "failed"] * 30
         assert after["gate"]["word"] == "Failed"
 
-        async def stopped():  # the page's sample of Redis can be older than the archive
+        async def stopped():  # the page's sample of Redis, and its list of archives, can be two seconds old
             found = (await read(client, "/live/runs/trial/progress"))["run"]
-            return found["state"] != "running" and found
+            return found["state"] != "running" and found["arms"][0]["figures"] and found
 
         run = await eventually(stopped)
 
