@@ -65,7 +65,9 @@ def test_the_page_follows_the_run_down_to_a_transcript(stack, page):  # noqa: F8
     page.click("button")
 
     page.wait_for_selector("#sentence:has-text('200,000 tokens a minute on key sandbox sets the pace')")
-    assert page.inner_text("h1").startswith("Ends in about") and page.inner_text("#workers") == "1"
+    # A plan that is a guess gives no time left, so the page has one only after up to 30 s of the run.
+    page.wait_for_selector("h1:has-text('Ends in about')", timeout=60_000)
+    assert page.inner_text("#workers") == "1"
     saturation = page.locator(".chart", has_text="Saturation of key sandbox").locator(".trace").last
     assert "L" in saturation.get_attribute("d")
     against_the_plan = r"Time\s+[\d.]+ .*guessed\s+Floor\s+[\d.]+ .*guessed\s+Cost\s+\$0\.\d+\s+of \$[\d.]+ guessed"
